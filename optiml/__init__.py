@@ -1,0 +1,1 @@
+"""OptiML: makes CUDA kernels faster, and checks that they still do the same thing."""

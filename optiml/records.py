@@ -1,0 +1,231 @@
+"""The plain values that the parts of OptiML exchange. Journals store them, so a new field needs a default."""
+
+import hashlib
+import json
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+Dim3 = tuple[int, int, int]
+Precision = Literal["exact", "same", "fast"]
+Property = Literal["alignment", "aliasing", "determinism", "capture"]
+EditSize = Literal["algorithm", "patch", "constants"]
+BottleneckKind = Literal[
+    "uncoalesced",  # requests touch many more lines or sectors than their bytes need
+    "dram",
+    "l2",
+    "l1",  # the load/store pipe: too many requests, however well formed
+    "atomics",
+    "bank_conflicts",
+    "latency",  # warps wait on dependent loads, with too little else in flight
+    "occupancy",  # too few threads, or too few fit on an SM
+    "barriers",
+    "compute",
+    "fp64",
+    "launch",  # launch overhead, synchronisation and allocation on the host
+]
+
+
+@dataclass(frozen=True)
+class Program:
+    """A set of source files, with the host function that runs them."""
+
+    files: dict[str, str]  # relative path to text
+    main: str  # the file that nvcc compiles
+    entry: str
+    flags: tuple[str, ...] = ()
+
+    @property
+    def source(self) -> str:
+        return self.files[self.main]
+
+    @property
+    def digest(self) -> str:
+        text = json.dumps([self.files, self.main, self.entry, self.flags], sort_keys=True)
+        return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+    def with_source(self, text: str) -> "Program":
+        return replace(self, files={**self.files, self.main: text})
+
+
+@dataclass(frozen=True)
+class Card:
+    """A GPU, present or forecast for. Rates are peaks."""
+
+    name: str
+    capability: tuple[int, int]
+    sm_count: int
+    clock_ghz: float
+    dram_gb_per_s: float
+    memory_bytes: int
+    l2_bytes: int
+    shared_bytes_per_sm: int
+    shared_bytes_per_block: int  # with the opt-in of cudaFuncSetAttribute
+    threads_per_sm: int
+    blocks_per_sm: int
+    registers_per_sm: int = 65536
+
+    @property
+    def arch(self) -> str:
+        """The target to build for. Hopper's own instructions (wgmma) need the `a`."""
+        return "{}{}".format(*self.capability) + ("a" if self.capability == (9, 0) else "")
+
+    @property
+    def fp32_lanes_per_sm(self) -> int:
+        return 64 if self.capability <= (8, 0) else 128
+
+    @property
+    def fp64_lanes_per_sm(self) -> int:
+        return self.fp32_lanes_per_sm // 2 if self.capability in {(7, 0), (8, 0), (9, 0), (10, 0)} else 2
+
+
+@dataclass(frozen=True)
+class KernelResources:
+    """What ptxas reports for one kernel."""
+
+    symbol: str  # mangled, as in the PTX
+    name: str  # as in the source, without scope or template arguments
+    registers: int
+    shared_bytes: int  # static only
+    spill_bytes: int
+    stack_bytes: int
+
+
+@dataclass(frozen=True)
+class Move:
+    """One legal way to apply a built-in rewrite to a program."""
+
+    rewrite: str
+    kernel: str  # the kernel that it changes, or "" for the whole program
+    settings: dict[str, int | str] = field(default_factory=dict)
+    size: EditSize = "patch"
+    prior: float = 0.5  # in (0, 1]: how promising it is before any profile is seen
+    relieves: tuple[BottleneckKind, ...] = ()
+
+    @property
+    def label(self) -> str:
+        details = [self.kernel] * bool(self.kernel) + [f"{name}={value}" for name, value in self.settings.items()]
+        return f"{self.rewrite}({', '.join(details)})"
+
+
+@dataclass(frozen=True)
+class Edit:
+    """A changed program, and why it should be faster."""
+
+    program: Program
+    title: str
+    rationale: str = ""
+
+
+@dataclass(frozen=True)
+class HotLine:
+    """A source line that accounts for much of one kind of cost."""
+
+    file: str
+    line: int
+    cost: Literal["stalls", "excess_sectors", "bank_conflicts", "atomics", "instructions"]
+    share: float  # of the kernel's total of that cost
+
+
+@dataclass(frozen=True)
+class KernelProfile:
+    """The counters of one launch, which stands for `count` launches like it.
+
+    Counts are totals over the whole grid, and instructions and requests are counted per warp. A counter
+    that is absent is unknown, not zero. docs/profiling.md lists the names.
+    """
+
+    name: str
+    grid: Dim3
+    block: Dim3
+    count: int
+    counters: dict[str, float]
+    hot_lines: tuple[HotLine, ...] = ()
+
+
+@dataclass(frozen=True)
+class Profile:
+    origin: Literal["ncu", "trace"]
+    kernels: tuple[KernelProfile, ...]
+    complete: bool = True  # False when some launch could not be followed to its end
+
+    def total(self, counter: str) -> float | None:
+        """The counter summed over all launches, or None unless every launch has it."""
+        if not self.kernels or any(counter not in kernel.counters for kernel in self.kernels):
+            return None
+        return sum(kernel.counters[counter] * kernel.count for kernel in self.kernels)
+
+
+@dataclass(frozen=True)
+class Bottleneck:
+    kind: BottleneckKind
+    kernel: str
+    weight: float  # roughly the share of the program's time that it explains
+    text: str  # one sentence, with the counters behind it
+    lines: tuple[HotLine, ...] = ()
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    origin: Literal["ncu", "trace"]
+    bottlenecks: tuple[Bottleneck, ...]  # heaviest first
+    kernel_shares: dict[str, float]  # each kernel's share of the time
+    floor_ms: float | None = None  # the card's roofline for this work
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """A predicted runtime, with a 90% interval."""
+
+    milliseconds: float
+    low_ms: float
+    high_ms: float
+    limiter: BottleneckKind
+    kernel_ms: tuple[float, ...] = ()  # one launch of each kernel of the profile, in its order
+
+
+@dataclass(frozen=True)
+class Usage:
+    """What a model call cost."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    dollars: float | None = None  # None when the model's price is unknown
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """An earlier edit and how it went, as a model is told of it."""
+
+    title: str
+    outcome: str
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What every proposer must respect, and the facts that it may rely on."""
+
+    card: Card
+    scalars: tuple[dict[str, int | float], ...] = ()  # the entry's scalar arguments, in each timed workload
+    buffers: dict[str, str] = field(default_factory=dict)  # name to a description: "input, float32[M * K]"
+    precision: Precision = "same"
+    assume: tuple[str, ...] = ()
+    keep: tuple[Property, ...] = ("alignment", "aliasing", "determinism", "capture")  # held, and not given up
+    aliases: tuple[tuple[str, str], ...] = ()  # (input, output) pairs that callers may pass as one buffer
+
+
+@dataclass(frozen=True)
+class Brief:
+    """All that a model is told when it is asked for an edit."""
+
+    program: Program
+    terms: Terms
+    size: EditSize
+    milliseconds: float | None = None
+    evidence: Literal["measured", "predicted"] = "measured"
+    diagnosis: Diagnosis | None = None
+    resources: tuple[KernelResources, ...] = ()
+    path: tuple[Attempt, ...] = ()  # the edits that led from the original to this program
+    siblings: tuple[Attempt, ...] = ()  # other edits of this program
+    ordinal: int = 0  # how many requests for this program came before, so that concurrent ones can differ
+    broken: Edit | None = None  # when repairing: the attempt that failed
+    error: str = ""  # when repairing: how it failed

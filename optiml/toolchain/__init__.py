@@ -1,0 +1,1 @@
+"""Finding CUDA, building programs, and the build cache."""

@@ -1,0 +1,116 @@
+"""Compiling a program once, and linking it against the real runtime or the emulator's."""
+
+import functools
+import hashlib
+import re
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from optiml.records import KernelResources, Program
+from optiml.toolchain.cache import cached_folder
+from optiml.toolchain.find import toolchain
+from optiml.toolchain.native import BuildError, run_tool
+
+ENTRY_HEADER = Path(__file__).with_name("entry.cuh")
+UNIT = "optiml_unit"
+
+
+@dataclass(frozen=True)
+class Build:
+    """A compiled program. Its libraries export `void optiml_call(void** arguments)`."""
+
+    folder: Path
+
+    @property
+    def object_file(self) -> Path:
+        return self.folder / f"{UNIT}.o"
+
+    @functools.cached_property
+    def ptx(self) -> str:
+        return (self.folder / f"{UNIT}.ptx").read_text(errors="replace")
+
+    @functools.cached_property
+    def resources(self) -> tuple[KernelResources, ...]:
+        sections = (self.folder / "nvcc.log").read_text().split("Compiling entry function '")[1:]
+        return tuple(map(_resources, sections))
+
+    @functools.cached_property
+    def identity(self) -> str:
+        """The same for two programs whose device and host code are the same, comments and line numbers aside."""
+        device = re.sub(r"(?m)^\s*\.(loc|file)\b.*\n|//.*", "", self.ptx.split(".section")[0])
+        dump = run_tool(["objdump", "-s", "-r", self.object_file.name], self.folder)
+        sections = re.split(r"(?m)^(?=Contents of section |RELOCATION RECORDS FOR )", dump)
+        host = [text for text in sections if re.match(r".*[ \[]\.(text|rodata|data)", text)]
+        registers = [kernel.registers for kernel in self.resources]
+        return hashlib.sha256(repr((device.split(), host, registers)).encode()).hexdigest()[:16]
+
+    def symbols(self, *options: str) -> list[str]:
+        listing = run_tool(["nm", "--format=posix", *options, self.object_file.name], self.folder)
+        return [line.split()[0] for line in listing.splitlines()]
+
+
+def build(program: Program, arch: str, epilogue: str = "") -> Build:
+    """Compile for `arch` ("90a"), or raise BuildError with the compiler's words. `epilogue` is extra code."""
+    tools = toolchain()
+    unit = f'#include "{program.main}"\n#define OPTIML_ENTRY {program.entry}\n{ENTRY_HEADER.read_text()}\n{epilogue}'
+    command = [str(tools.nvcc), "-ccbin", str(tools.cxx), "-c", "-O3", f"-gencode=arch=compute_{arch},code=sm_{arch}"]
+    command += ["-lineinfo", "-Xptxas=-v", "-Xcompiler=-fPIC", "--keep", "--keep-dir=steps", *program.flags]
+
+    def make(folder: Path) -> None:
+        work = folder / "source"
+        (work / "steps").mkdir(parents=True)
+        for name, text in {**program.files, f"{UNIT}.cu": unit}.items():
+            (work / name).parent.mkdir(parents=True, exist_ok=True)
+            (work / name).write_text(text, encoding="utf-8", errors="replace")
+        log = run_tool([*command, f"{UNIT}.cu", "-o", f"../{UNIT}.o"], work)
+        (folder / "nvcc.log").write_text(log)
+        ptx = next((work / "steps").glob("*.ptx"), None)
+        if ptx is None:
+            raise BuildError("nvcc wrote no PTX. Leave flags that choose its output or target out of `flags`.")
+        (folder / f"{UNIT}.ptx").write_text(ptx.read_text(errors="replace").replace(f"{work}/", ""))
+        shutil.rmtree(work)
+
+    return Build(cached_folder((program.digest, unit, command, tools.version), make))
+
+
+def link(built: Build, runtime: Path, *options: str) -> Path:
+    """A shared library whose CUDA calls go to the library `runtime`."""
+    # -Bsymbolic keeps kernels of the same name, in libraries loaded side by side, apart.
+    command = [str(toolchain().cxx), "-shared", "-Wl,-Bsymbolic", str(built.object_file), *options, str(runtime)]
+    command += [f"-Wl,-rpath,{runtime.parent}", "-o", "program.so"]
+
+    def make(folder: Path) -> None:
+        run_tool(command, folder)
+
+    return cached_folder(command, make) / "program.so"
+
+
+def source_name(symbol: str) -> str:
+    """A mangled function's own name: `_ZN2ns4tileILi8EEEvPf` is `tile`."""
+    mangled = re.match(r"_ZN?L?", symbol)
+    if mangled is None:
+        return symbol
+    name, rest = symbol, symbol[mangled.end() :]
+    while length := re.match(r"L?(\d+)", rest):
+        end = length.end() + int(length[1])
+        name, rest = rest[length.end() : end], rest[end:]
+        if "N" not in mangled[0]:
+            break
+    return name
+
+
+def _resources(section: str) -> KernelResources:
+    def number(pattern: str) -> int:
+        found = re.search(pattern, section)
+        return int(found[1]) if found else 0
+
+    symbol = section.split("'")[0]
+    return KernelResources(
+        symbol,
+        source_name(symbol),
+        registers=number(r"Used (\d+) registers"),
+        shared_bytes=number(r"(\d+) bytes smem"),
+        spill_bytes=number(r"(\d+) bytes spill stores"),
+        stack_bytes=number(r"(\d+) bytes stack frame"),
+    )

@@ -1,0 +1,75 @@
+"""Running compilers, and building OptiML's own native helpers on first use."""
+
+import os
+import re
+import signal
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+
+from optiml.toolchain.cache import cached_folder
+from optiml.toolchain.find import toolchain
+
+BUILD_SECONDS = 180
+_SECRET = re.compile(r"KEY|TOKEN|SECRET|PASSW|CREDENTIAL|AUTH|COOKIE|^OPENAI_|^AWS_|^AZURE_", re.IGNORECASE)
+
+
+class BuildError(Exception):
+    """A compiler or linker refused the code. The message is what it said."""
+
+
+def environment_without_secrets() -> dict[str, str]:
+    """For every process that compiles or runs a candidate. URLs with a password in them go too."""
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if not _SECRET.search(name) and not re.search(r"://[^/\s]+@", value)
+    }
+
+
+def run_tool(command: Sequence[str], folder: Path) -> str:
+    with subprocess.Popen(
+        command,
+        cwd=folder,
+        env={**environment_without_secrets(), "LC_ALL": "C"},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        errors="replace",
+        start_new_session=True,
+    ) as process:
+        try:
+            output = process.communicate(timeout=BUILD_SECONDS)[0]
+        except subprocess.TimeoutExpired:
+            os.killpg(process.pid, signal.SIGKILL)
+            raise BuildError(f"{Path(command[0]).name} did not finish in {BUILD_SECONDS} s") from None
+    if process.returncode:
+        lines = [line for line in output.replace(f"{folder}/", "").splitlines() if not line.startswith("ptxas info")]
+        raise BuildError("\n".join(lines).strip()[:4000])
+    return output
+
+
+def host_binary(source: Path, *options: str) -> Path:
+    """`source` compiled as C++ with CUDA's headers in reach: a shared library, or an object file with `-c`."""
+    tools = toolchain()
+    name = f"{source.stem}.o" if "-c" in options else f"liboptiml_{source.stem}.so"
+    kind = [] if "-c" in options else ["-shared", f"-Wl,-soname,{name}"]
+    command = [str(tools.cxx), "-std=c++17", "-O2", "-fPIC", f"-I{tools.include}", *kind, *options, "-x", "c++"]
+    return _helper(command, source, name)
+
+
+def device_library(source: Path, arch: str) -> Path:
+    """`source` compiled by nvcc into a shared library that uses the same runtime as the candidates."""
+    tools = toolchain()
+    command = [str(tools.nvcc), "-ccbin", str(tools.cxx), "-std=c++17", "-O3", "-shared", "-Xcompiler=-fPIC"]
+    command += [f"-gencode=arch=compute_{arch},code=sm_{arch}", "-cudart=none", f"-L{tools.cudart.parent}"]
+    command += [f"-l:{tools.cudart.name}", f"-Xlinker=-rpath,{tools.cudart.parent}"]
+    return _helper(command, source, f"liboptiml_{source.stem}_cuda.so")
+
+
+def _helper(command: list[str], source: Path, name: str) -> Path:
+    def make(folder: Path) -> None:
+        run_tool([*command, str(source), "-o", name], folder)
+
+    return cached_folder((command, source.read_text(), toolchain().version), make) / name
