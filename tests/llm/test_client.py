@@ -1,0 +1,228 @@
+import os
+import socket
+import subprocess
+import sys
+import traceback
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from optiml.errors import InputError
+from optiml.llm import Client, ModelError, client
+from optiml.records import Usage
+from tests.llm.server import HANG_UP, KEY, Response, completion, prompt_of, serve
+
+MESSAGES = [{"role": "user", "content": "Make it faster."}]
+PRICE = (2.0, 10.0)
+USED = {"prompt_tokens": 1000, "completion_tokens": 500}
+
+
+@pytest.fixture(autouse=True)
+def no_waiting(monkeypatch):
+    monkeypatch.setattr(client, "RETRY_DELAYS_S", (0, 0))
+
+
+def error(status, message, **fields):
+    return Response(status, {"error": {"message": message, **fields}})
+
+
+def failure(response, messages=MESSAGES, **options):
+    """The error that a server which always answers so causes, and the number of requests that it gets."""
+    with serve(lambda request: response) as server, pytest.raises(ModelError) as caught:
+        Client("coder", PRICE, **options).complete(messages)
+    return caught.value, len(server.requests)
+
+
+def test_a_reply_comes_with_its_tokens_and_dollars():
+    with serve([completion("Done.", usage=USED)]) as server:
+        reply = Client("coder", PRICE).complete(MESSAGES)
+    assert (reply.text, reply.usage) == ("Done.", Usage(1000, 500, 0.007))
+    assert server.requests == [{"model": "coder", "messages": MESSAGES, "max_tokens": client.MAX_TOKENS}]
+    assert server.authorizations == [f"Bearer {KEY}"]
+
+
+def test_without_a_price_dollars_are_unknown():
+    with serve(["Done."]):
+        model = Client("coder")
+        assert model.complete(MESSAGES).usage.dollars is None
+        assert model.worst_cost(MESSAGES) is None
+
+
+def test_reasoning_that_only_the_total_counts_is_billed():
+    with serve([completion("Done.", usage={**USED, "total_tokens": 4000})]):
+        assert Client("coder").complete(MESSAGES).usage.output_tokens == 3000
+
+
+@pytest.mark.parametrize("usage", [None, {}, {"prompt_tokens": None, "completion_tokens": "7"}, []])
+def test_a_reply_without_usage_is_charged_the_worst_case(usage):
+    with serve([completion("Done.", usage=usage)]):
+        model = Client("coder", PRICE)
+        assert model.complete(MESSAGES).usage.dollars == model.worst_cost(MESSAGES)
+
+
+def test_the_worst_cost_covers_a_token_for_every_byte_and_a_full_reply():
+    messages = [{"role": "user", "content": "µ" * 1000}]
+    with serve([completion("Done.", usage={"prompt_tokens": 2010, "completion_tokens": 4096})]):
+        model = Client("coder", PRICE, max_tokens=4096)
+        assert model.complete(messages).usage.dollars <= model.worst_cost(messages) < 0.05
+
+
+def test_content_in_parts_is_joined_without_the_reasoning():
+    parts = [{"type": "thinking", "text": "draft"}, {"type": "text", "text": "Do"}, {"type": "text", "text": "ne."}]
+    with serve([completion(parts)]):
+        assert Client("coder").complete(MESSAGES).text == "Done."
+
+
+def test_a_local_server_needs_no_key():
+    with serve(["Done."]):
+        del os.environ["OPENAI_API_KEY"]
+        assert Client("coder").complete(MESSAGES).text == "Done."
+
+
+def test_importing_and_constructing_load_no_sdk_and_send_nothing():
+    script = "import sys, optiml.llm; optiml.llm.Client('coder'); print('openai' in sys.modules)"
+    with serve([]) as server:
+        assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False\n"
+    assert not server.requests
+
+
+@pytest.mark.parametrize(
+    ("key", "url", "price", "words"),
+    [
+        ("", "", None, "needs OPENAI_API_KEY"),
+        ("a\nsecret", "", None, "Copy the key again"),
+        ("", "localhost:8000", None, "not a URL"),
+        ("", "http://localhost:port", None, "not a URL"),
+        ("secret", "", (1, -1), "two numbers"),
+    ],
+)
+def test_bad_settings_are_refused_at_once(monkeypatch, key, url, price, words):
+    monkeypatch.setenv("OPENAI_API_KEY", key)
+    monkeypatch.setenv("OPENAI_BASE_URL", url)
+    with pytest.raises(InputError, match=words) as caught:
+        Client("coder", price)
+    assert "secret" not in str(caught.value)
+
+
+def test_the_limits_name_is_switched_once_when_the_server_asks():
+    refusal = error(400, "Unsupported parameter: 'max_tokens'. Use 'max_completion_tokens' instead.")
+    with serve(lambda request: refusal if "max_tokens" in request else "Done.") as server:
+        model = Client("coder")
+        assert [model.complete(MESSAGES).text for _ in range(2)] == ["Done."] * 2
+    assert ["max_completion_tokens" in request for request in server.requests] == [False, True, True]
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "'max_tokens' or 'max_completion_tokens' is too large: {}.",
+        "This model's maximum context length is 9000 tokens. However, you requested {} in the completion.",
+    ],
+)
+def test_a_limit_that_is_too_large_for_the_model_is_lowered(words):
+    def reply(request):
+        return error(400, words.format(request["max_tokens"])) if request["max_tokens"] > 8192 else "Done."
+
+    with serve(reply) as server:
+        assert Client("coder").complete(MESSAGES).text == "Done."
+    assert server.requests[-1]["max_tokens"] == 8192
+
+
+def test_a_busy_server_is_asked_again():
+    with serve([Response(429, "slow down", {"Retry-After": "0"}), Response(503, "<html>"), "Done."]):
+        assert Client("coder").complete(MESSAGES).text == "Done."
+
+
+@pytest.mark.parametrize(
+    ("response", "words"),
+    [
+        (error(401, "Incorrect API key provided"), "OPENAI_API_KEY"),
+        (Response(400, [{"error": {"message": "API key not valid."}}]), "OPENAI_API_KEY"),
+        (error(403, "Not in your region"), "Not in your region"),
+        (error(404, "The model does not exist"), "no model 'coder'"),
+        (error(400, "coder is not a valid model ID"), "no model 'coder'"),
+        (error(429, "You exceeded your quota", code="insufficient_quota"), "out of quota"),
+        (error(200, "Pay first", code=402), "out of quota"),
+    ],
+)
+def test_a_fault_that_will_last_is_fatal_free_and_not_retried(response, words):
+    fault, requests = failure(response)
+    assert words in str(fault)
+    assert (fault.fatal, fault.usage.dollars, requests) == (True, 0, 1)
+
+
+def test_an_unreachable_server_is_fatal(monkeypatch):
+    with socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("OPENAI_BASE_URL", f"http://user:secret@127.0.0.1:{unheard.getsockname()[1]}/v1")
+        monkeypatch.setenv("OPENAI_API_KEY", KEY)
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        with pytest.raises(ModelError, match="cannot be reached") as caught:
+            Client("coder").complete(MESSAGES)
+    assert caught.value.fatal
+    assert "secret" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("response", "words"),
+    [
+        (Response(body={"choices": None}), "no chat completion"),
+        (Response(body={"choices": []}), "no chat completion"),
+        (Response(body={"choices": [{"message": None}]}), "empty"),
+        (Response(body="<html>Sign in</html>", headers={"Content-Type": "text/html"}), "Sign in"),
+        (Response(body=""), "empty"),
+        (Response(body=[]), "no chat completion"),
+        (Response(body={"error": "overloaded"}), "overloaded"),
+        (Response(400, [{"error": {"message": "bad request"}}]), "bad request"),
+        (completion(None), "empty"),
+        (completion("half a ker", finish_reason="length"), "cut off"),
+        (completion("half a ker", finish_reason="content_filter"), "early"),
+        (error(400, "Too many tokens", code="context_length_exceeded"), "longer context"),
+        (error(500, "The request exceeds the available context size"), "longer context"),
+    ],
+)
+def test_a_malformed_answer_loses_one_request(response, words):
+    fault, requests = failure(response)
+    assert words in str(fault)
+    assert (fault.fatal, requests) == (False, 1)
+
+
+@pytest.mark.parametrize(
+    ("response", "requests"),
+    [(error(500, "oops"), 3), (error(400, "max_tokens, max_completion_tokens?"), 2), (error(400, "max_tokens > 1"), 6)],
+)
+def test_retries_end(response, requests):
+    fault, sent = failure(response)
+    assert (fault.fatal, sent) == (False, requests)
+
+
+def test_a_reply_that_was_cut_off_is_still_paid_for():
+    fault, _ = failure(completion("half", finish_reason="length", usage=USED))
+    assert fault.usage == Usage(1000, 500, 0.007)
+
+
+def test_a_reply_to_a_silently_truncated_prompt_is_discarded():
+    response = completion("Done.", usage={"prompt_tokens": 2048, "completion_tokens": 5})
+    fault, _ = failure(response, [{"role": "user", "content": "x = y; " * 4000}])
+    assert "only 2048 tokens" in str(fault)
+
+
+@pytest.mark.parametrize(("response", "seconds"), [(HANG_UP, 60), (Response(delay_s=60), 0.5)])
+def test_a_request_that_may_have_been_billed_is_charged_in_full_and_not_repeated(response, seconds):
+    fault, requests = failure(response, seconds=seconds)
+    assert (fault.fatal, requests) == (False, 1)
+    assert fault.usage.dollars > client.MAX_TOKENS * PRICE[1] / 1e6
+
+
+@pytest.mark.parametrize("status", [200, 400, 401, 403, 404, 500])
+def test_a_key_that_the_server_echoes_is_not_shown(status):
+    fault, _ = failure(error(status, f"Bearer {KEY}, also known as sk-test****6789"))
+    shown = "".join(traceback.format_exception(fault))
+    assert KEY not in shown and "6789" not in str(fault)
+
+
+def test_threads_share_a_client():
+    words = [f"request {number}" for number in range(8)]
+    with serve(prompt_of), ThreadPoolExecutor(4) as pool:
+        model = Client("coder")
+        assert list(pool.map(lambda text: model.complete([{"role": "user", "content": text}]).text, words)) == words

@@ -1,0 +1,106 @@
+from dataclasses import replace
+
+import pytest
+
+from optiml.llm import prompt
+from optiml.records import Attempt, Bottleneck, Brief, Diagnosis, Edit, HotLine, KernelResources, Program, Terms
+from optiml.toolchain.cards import CARDS
+
+SOURCE = "__global__ void scale(float* x) {\n    x[32 * threadIdx.x] *= 2;  // {{ braces }}\n}\nvoid solve(float* x);\n"
+PROGRAM = Program({"scale.cu": SOURCE}, "scale.cu", "solve", ("-DWIDE",))
+TERMS = Terms(CARDS["H100"], ({"N": 4096, "a": 0.5},), {"x": "input, float32[N]"}, assume=("N % 4 == 0",))
+LINES = (HotLine("/build/scale.cu", 2, "excess_sectors", 0.9), HotLine("mma.hpp", 2, "stalls", 0.1))
+BOTTLENECKS = (
+    Bottleneck("uncoalesced", "scale", 0.8, "32.0 sectors per load request.", LINES),
+    Bottleneck("launch", "", 0.2, "The host waits."),
+)
+BRIEF = Brief(
+    PROGRAM,
+    TERMS,
+    "algorithm",
+    milliseconds=2.5,
+    diagnosis=Diagnosis("ncu", BOTTLENECKS, {"scale": 0.75, "finish": 0.25}, floor_ms=0.125),
+    resources=(KernelResources("_Z5scalePf", "scale", 40, 0, 16, 16),),
+    path=(Attempt("Wider blocks", "1.2x faster"),),
+    siblings=(Attempt("Unrolling", "no gain"),),
+)
+
+
+def text(brief=BRIEF, **changes):
+    (message,) = prompt(replace(brief, **changes))
+    assert message["role"] == "user"
+    return message["content"]
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        SOURCE,
+        "-DWIDE",
+        "132 SMs",
+        "N = 4096, a = 0.5",
+        "`x`: input, float32[N]",
+        "`N % 4 == 0`",
+        "2.5 ms (measured)",
+        "20.0x the roofline",
+        "`finish` 25%",
+        "32.0 sectors per load request",
+        "90% of the excess sectors: `x[32 * threadIdx.x] *= 2;",
+        "40 registers",
+        "Wider blocks: 1.2x faster",
+        "Unrolling: no gain",
+        "Strategy: ",
+        "constexpr",
+    ],
+)
+def test_the_prompt_carries_all_of_the_brief(words):
+    assert words in text()
+
+
+def test_a_line_outside_the_program_is_not_quoted():
+    assert "mma.hpp" not in text()
+
+
+@pytest.mark.parametrize("size", ["algorithm", "patch", "constants"])
+def test_what_is_unknown_goes_unmentioned(size):
+    bare = text(Brief(PROGRAM, Terms(CARDS["T4"]), size))
+    assert not [word for word in ("None", "How it runs", "tried\n", "workload\n", "\n\n\n") if word in bare]
+
+
+def test_concurrent_requests_differ():
+    assert len({text(ordinal=ordinal) for ordinal in range(12)}) == 12
+    assert "bottleneck `uncoalesced` in `scale`" in text(size="patch")
+    assert "bottleneck `launch`," in text(size="patch", ordinal=1)
+
+
+def test_only_what_the_card_has_and_the_checker_can_run_is_offered():
+    assert "`wgmma` (" in text()
+    assert "cp.async" not in text(terms=replace(TERMS, card=CARDS["T4"]))
+    assert "cannot run `wgmma`" in text(evidence="predicted")
+
+
+def test_properties_are_demanded_or_waived():
+    kept = text(terms=replace(TERMS, aliases=(("x", "y"),)))
+    assert "Determinism:" in kept and "both `x` and `y`" in kept
+    waived = text(terms=replace(TERMS, keep=("alignment",)))
+    assert "Alignment:" in waived and "Determinism:" not in waived and "You may let rounding vary" in waived
+
+
+@pytest.mark.parametrize(
+    ("precision", "words"), [("exact", "same bits as"), ("same", "no half"), ("fast", "is enough")]
+)
+def test_the_precision_is_explained(precision, words):
+    assert words in text(terms=replace(TERMS, precision=precision))
+
+
+def test_a_repair_shows_the_plan_the_attempt_and_the_error():
+    broken = Edit(PROGRAM.with_source("void solve(flaot* x);"), "Vector loads", "Fewer requests.")
+    repair = text(broken=broken, error='identifier "flaot" is undefined\n' + "more\n" * 10_000)
+    for words in ("Vector loads", "void solve(flaot* x);", '"flaot" is undefined', "apply to the failed attempt"):
+        assert words in repair
+    assert "Be bold" not in repair
+    assert len(repair) < 12_000
+
+
+def test_a_repair_of_an_unreadable_reply_shows_the_program_once():
+    assert text(broken=Edit(PROGRAM, "Vector loads"), error="No code.").count(SOURCE) == 1
