@@ -1,4 +1,4 @@
-"""How long one launch keeps each part of the GPU busy, from its counters. An absent counter costs nothing."""
+"""How long one launch keeps each part of the GPU busy, from its counters."""
 
 import math
 from collections import defaultdict
@@ -56,7 +56,7 @@ def launch_ms(times: Times, constants: Constants = CONSTANTS) -> float:
 
 def resource_ms(kernel: KernelProfile, card: Card, constants: Constants = CONSTANTS) -> Times:
     """The time that the launch would take if each resource were the only limit."""
-    c = defaultdict(float, kernel.counters)
+    c = _counters(kernel)
     blocks = max(1, math.prod(kernel.grid))
     sms = blocks / math.ceil(blocks / card.sm_count)  # the busiest SM decides
     ms_per_cycle = 1e-6 / card.clock_ghz
@@ -93,7 +93,7 @@ def resource_ms(kernel: KernelProfile, card: Card, constants: Constants = CONSTA
 
 def causes(kernel: KernelProfile, times: Times) -> Times:
     """The resources' times, with the avoidable part of each moved to what causes it."""
-    c = defaultdict(float, kernel.counters)
+    c = _counters(kernel)
     sectors = c["global_load_sectors"] + c["global_store_sectors"]
     ideal = c["global_ideal_sectors"] or sectors
     ideal_lines = max(c["global_load_requests"] + c["global_store_requests"], ideal / SECTORS_PER_LINE)
@@ -125,9 +125,18 @@ def barriers_per_warp(kernel: KernelProfile) -> float:
     return kernel.counters.get("barriers", 0) / max(1, warps)
 
 
+def _counters(kernel: KernelProfile) -> dict[str, float]:
+    """Unknown traffic is taken to find no reuse between blocks. Any other absent counter costs nothing."""
+    c = defaultdict(float, kernel.counters)
+    requested = SECTOR_BYTES * (c["global_load_sectors"] + c["global_store_sectors"])
+    c.setdefault("l2_bytes", c["block_footprint_bytes"] * math.prod(kernel.grid) or requested)
+    c.setdefault("dram_bytes", c["l2_bytes"])
+    return c
+
+
 def _serial_cycles(kernel: KernelProfile, constants: Constants) -> float:
     """How long one block lives when nothing is in its way."""
-    c = defaultdict(float, kernel.counters)
+    c = _counters(kernel)
     moved = SECTOR_BYTES * (c["global_load_sectors"] + c["global_store_sectors"])
     beyond_l1 = min(1, c["l2_bytes"] / moved) if moved else 0
     beyond_l2 = min(1, c["dram_bytes"] / moved) if moved else 0

@@ -38,6 +38,11 @@ def test_a_card_with_few_fp64_lanes_is_much_slower_at_fp64():
     assert forecast(profile, CARDS["RTX4090"]).milliseconds > 20 * forecast(profile, H100).milliseconds
 
 
+def test_unknown_traffic_is_not_free():
+    unknown = traced(global_load_sectors=1e8, block_footprint_bytes=2**18)
+    assert forecast(unknown, H100).milliseconds >= forecast(traced(dram_bytes=2**30), H100).milliseconds
+
+
 def test_one_block_has_only_one_sm():
     one, many = (forecast(traced(blocks, instructions=1e9), H100).milliseconds for blocks in (1, 132))
     assert one / many == pytest.approx(132, rel=0.01)
