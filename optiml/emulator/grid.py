@@ -1,0 +1,98 @@
+"""Runs the blocks of a launch, a batch at a time."""
+
+import itertools
+
+import numpy as np
+
+from optiml.emulator.kernel import Launch
+from optiml.emulator.memory import Buffer
+from optiml.emulator.ordering import Clock
+from optiml.emulator.races import RaceCheck
+from optiml.emulator.results import CannotRunError, FaultError
+from optiml.emulator.scheduler import Scheduler, site_of
+from optiml.emulator.shadow import Shadow
+from optiml.emulator.state import Batch, Run
+
+BATCH_LANES = 1 << 14  # more would spill the registers' arrays out of the CPU's cache
+BATCH_BYTES = 1 << 22  # of shared and local memory
+SAMPLED_BLOCKS = 8  # a grid this small runs whole
+
+
+def run_grid(run: Run, launch: Launch) -> None:
+    block_ids = _sample(launch) if run.sampled and launch.blocks > SAMPLED_BLOCKS else _all_blocks(launch)
+    if run.shuffler:
+        block_ids = run.shuffler.permutation(block_ids)
+    partial = len(block_ids) < launch.blocks
+    run.partial |= partial
+    run.used.clear()
+    try:
+        _run_blocks(run, launch, block_ids)
+    except FaultError as error:
+        if inputs := _unfinished_inputs(run):
+            raise CannotRunError(
+                f"{launch.kernel.name} reads `{inputs[0]}`, which a sample of an earlier launch left unfinished, "
+                f"so this may not happen in a full run: {error}"
+            ) from None
+        raise
+    if partial or _unfinished_inputs(run):
+        run.unfinished |= {buffer for buffer, kind in run.used if kind != "read"}
+
+
+def blocks_per_batch(launch: Launch) -> int:
+    nbytes = launch.shared_bytes + launch.width * launch.kernel.function.body.frame_bytes
+    return max(min(BATCH_LANES // launch.width, BATCH_BYTES // max(nbytes, 1)), 1)
+
+
+def stall_error(scheduler: Scheduler) -> Exception:
+    """Why a batch that waits for memory to change will never go on."""
+    batch = scheduler.batch
+    for sleeper in scheduler.sleepers:
+        if any("shared" not in poll.modifiers for poll in sleeper.loop.polls):
+            return CannotRunError(
+                f"In {batch.launch.kernel.name} at {site_of(sleeper.loop)}, threads wait for a value in global "
+                "memory that none of the blocks being emulated writes."
+            )
+    sleeper = scheduler.sleepers[0]
+    text = f"{batch.who(sleeper.group.lanes.index[0])} never leaves this loop: a trip changes no variable or memory"
+    return batch.stop("endless_loop", site_of(sleeper.loop), text)
+
+
+def _unfinished_inputs(run: Run) -> list[str]:
+    return sorted(buffer.name for buffer, kind in run.used if kind != "write" and buffer in run.unfinished)
+
+
+def _all_blocks(launch: Launch) -> np.ndarray:
+    if launch.blocks * launch.width >= 1 << 30:
+        raise CannotRunError(f"{launch.kernel.name} has {launch.blocks} blocks, too many to emulate.")
+    return np.arange(launch.blocks)
+
+
+def _sample(launch: Launch) -> np.ndarray:
+    """The grid's corners and its middle."""
+    x, y, _ = launch.grid
+    points = [*itertools.product(*((0, size - 1) for size in launch.grid)), [size // 2 for size in launch.grid]]
+    return np.unique([i + x * (j + y * k) for i, j, k in points])
+
+
+def _run_blocks(run: Run, launch: Launch, block_ids: np.ndarray) -> None:
+    clock = Clock(block_ids)
+    shadows: dict[Buffer, Shadow] = {}
+    waiting: list[Scheduler] = []  # batches that spin on memory, which a later one may write
+    step = blocks_per_batch(launch)
+    for first in range(0, len(block_ids), step):
+        run.check_time()
+        batch = Batch(run, launch, block_ids[first : first + step])
+        if run.check_races:
+            batch.races = RaceCheck(batch, clock, first, shadows)
+        waiting.append(Scheduler(batch))
+        while runnable := [scheduler for scheduler in waiting if not scheduler.stalled]:
+            for scheduler in runnable:
+                if scheduler.run():
+                    waiting.remove(scheduler)
+                    scheduler.batch.races = None  # a reference cycle would keep its shadow memory alive
+                elif isinstance(error := stall_error(scheduler), FaultError):
+                    raise error
+        if sum(scheduler.batch.size for scheduler in waiting) > run.card.sm_count * run.card.threads_per_sm:
+            break
+    if waiting:
+        raise stall_error(waiting[0])

@@ -1,0 +1,77 @@
+"""Turns instructions into closures that advance a group of lanes. Branches and barriers are the scheduler's."""
+
+from optiml.emulator.flow import Graph
+from optiml.emulator.instructions import bitwise, compare, convert, floating, integer, tensor, transfer, warp
+from optiml.emulator.instructions.operands import Step, is_floating
+from optiml.emulator.ptx import SINK, Instruction, Register
+from optiml.emulator.results import CannotRunError
+from optiml.emulator.state import Group, select
+
+# Hints, and waits for earlier kernels, which here have always finished.
+_WITHOUT_EFFECT = frozenset(
+    {"griddepcontrol", "nanosleep", "prefetch", "prefetchu", "createpolicy", "applypriority", "setmaxnreg", "pmevent"}
+)
+_UNTYPED = bitwise.DECODERS | compare.DECODERS | convert.DECODERS | warp.DECODERS | tensor.DECODERS
+_FEATURES = {"wgmma": "wgmma", "bulk": "TMA", "mbarrier": "mbarrier", "cluster": "clusters", "tex": "textures"}
+
+
+def decode(instruction: Instruction, graph: Graph) -> Step:
+    """An instruction that cannot be run becomes a step that says so, if any lane ever reaches it."""
+    try:
+        step = _decode(instruction, graph)
+    except CannotRunError:
+        step = _refusal(instruction)
+    return _guarded(step, instruction, instruction.guard) if instruction.guard else step
+
+
+def _decode(instruction: Instruction, graph: Graph) -> Step:
+    opcode = instruction.opcode
+    if opcode in _UNTYPED:
+        return _UNTYPED[opcode](instruction)
+    if opcode in transfer.DECODERS:
+        return transfer.DECODERS[opcode](instruction, graph)
+    family = floating.DECODERS if instruction.types and is_floating(instruction.types[0]) else integer.DECODERS
+    if opcode in family:
+        return family[opcode](instruction)
+    if opcode in _WITHOUT_EFFECT:
+        return lambda group: None
+    if opcode in ("trap", "brkpt"):
+        return _trap(instruction)
+    raise CannotRunError
+
+
+def _trap(instruction: Instruction) -> Step:
+    def step(group: Group) -> None:
+        raise group.batch.stop("trap", instruction.site, f"{group.batch.who(group.lanes.index[0])} executes a trap")
+
+    return step
+
+
+def _refusal(instruction: Instruction) -> Step:
+    feature = next((f"{name}: " for word, name in _FEATURES.items() if word in instruction.name), "")
+
+    def step(group: Group) -> None:
+        kernel = group.batch.launch.kernel.name
+        raise CannotRunError(f"The emulator cannot run {feature}{instruction.name} in {kernel} at {instruction.site}.")
+
+    return step
+
+
+def _guarded(step: Step, instruction: Instruction, guard: Register) -> Step:
+    slots = [slot for slot in instruction.writes if slot != SINK]
+
+    def guarded(group: Group) -> None:
+        everyone, registers = group.lanes, group.registers
+        holding, failing = everyone.split(registers[guard.slot])
+        chosen = failing if guard.negated else holding
+        if chosen is everyone:
+            step(group)
+        elif chosen:
+            before = [registers[slot] for slot in slots]
+            group.lanes = chosen
+            step(group)
+            group.lanes = everyone
+            for slot, old in zip(slots, before, strict=True):
+                registers[slot] = select(chosen.mask, registers[slot], old)
+
+    return guarded

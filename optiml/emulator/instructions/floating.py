@@ -1,0 +1,130 @@
+"""Floating-point arithmetic, in all four precisions and on packed pairs."""
+
+from collections.abc import Callable
+
+import ml_dtypes
+import numpy as np
+
+from optiml.emulator.instructions.operands import (
+    F32,
+    F64,
+    U32,
+    U64,
+    Function,
+    Step,
+    compute,
+    dtype_of,
+    expect,
+    packed,
+    unsigned,
+)
+from optiml.emulator.instructions.rounding import flush, narrow, rectify, rounding_of, saturate
+from optiml.emulator.memory import SHARED_POISON
+from optiml.emulator.ptx import Instruction
+from optiml.emulator.results import CannotRunError
+from optiml.emulator.ufuncs import ROUNDINGS, rounded
+
+_TURN = np.array([1 / (2 * np.pi)], F32)
+
+
+def _of_turns(function: Function) -> Function:
+    """The hardware first scales an angle to turns in float32, which is why __sinf is poor on large ones."""
+    return lambda a: function(2 * np.pi * rounded("mul", "f32", "rz", 2)(a, _TURN).astype(F64)).astype(F32)
+
+
+def _extreme(operation: np.ufunc, ignoring_nan: np.ufunc, join_signs: np.ufunc) -> Function:
+    def function(a: np.ndarray, b: np.ndarray, keep_nan: bool = False) -> np.ndarray:
+        result, bits = operation(a, b), unsigned(8 * a.itemsize)
+        if not keep_nan and np.count_nonzero(np.isnan(result)):
+            # The NaN that marks uninitialised memory stands for any number, so it must not be dropped.
+            poisoned = result.view(bits) == SHARED_POISON if a.itemsize == 4 else False
+            result = np.where(poisoned, result, ignoring_nan(a, b))
+        if np.count_nonzero(tied := a == b):  # -0 is less than +0
+            result = np.where(tied, join_signs(a.view(bits), b.view(bits)).view(a.dtype), result)
+        return result
+
+    return function
+
+
+_ROUNDED: dict[str, tuple[Function, int]] = {  # to nearest; the other roundings are native
+    "add": (np.add, 2),
+    "sub": (np.subtract, 2),
+    "mul": (np.multiply, 2),
+    "div": (np.divide, 2),
+    "rcp": (np.reciprocal, 1),
+    "sqrt": (np.sqrt, 1),
+    "fma": (lambda a, b, c: a * b + c, 3),  # only for 16-bit types, which compute in double
+}
+_OTHERS: dict[str, Function] = {
+    "abs": np.abs,
+    "neg": np.negative,
+    "copysign": lambda sign, value: np.copysign(value, sign),
+    "min": _extreme(np.minimum, np.fmin, np.bitwise_or),
+    "max": _extreme(np.maximum, np.fmax, np.bitwise_and),
+    "rsqrt": lambda a: 1 / np.sqrt(a),
+    "ex2": np.exp2,
+    "lg2": np.log2,
+    "sin": _of_turns(np.sin),
+    "cos": _of_turns(np.cos),
+    "tanh": np.tanh,
+}
+_CLASSES: dict[str, Function] = {
+    "finite": np.isfinite,
+    "infinite": np.isinf,
+    "number": lambda a: ~np.isnan(a),
+    "notanumber": np.isnan,
+    "normal": lambda a: np.isfinite(a) & ((a == 0) | (np.abs(a) >= ml_dtypes.finfo(a.dtype).smallest_normal)),
+    "subnormal": lambda a: (a != 0) & (np.abs(a) < ml_dtypes.finfo(a.dtype).smallest_normal),
+}
+
+
+def _then(first: Function, second: Function) -> Function:
+    return lambda *values: second(first(*values))
+
+
+def _operation(instruction: Instruction, dtype: np.dtype, modifiers: set[str]) -> Function:
+    opcode = "fma" if instruction.opcode == "mad" else instruction.opcode
+    rounding = rounding_of(modifiers)
+    if opcode == "div" and "approx" in modifiers:
+        return lambda a, b: np.where(np.abs(b) > 2.0**126, a * (1 / b * 0), a / b)
+    if opcode in _ROUNDED:
+        function, arity = _ROUNDED[opcode]
+        if dtype.itemsize > 2 and (rounding != "rn" or opcode == "fma"):
+            return rounded(opcode, f"f{8 * dtype.itemsize}", rounding, arity)
+        return function
+    if "NaN" in modifiers:
+        return lambda a, b: _OTHERS[opcode](a, b, keep_nan=True)
+    return _OTHERS[opcode]
+
+
+def _arithmetic(instruction: Instruction) -> Step:
+    modifiers = expect(instruction, *ROUNDINGS, "approx", "full", "ftz", "sat", "relu", "NaN")
+    if len(instruction.types) != 1 or (instruction.opcode in ("min", "max") and len(instruction.operands) != 3):
+        raise CannotRunError
+    dtype = dtype_of(instruction.types[0])
+    function = operation = _operation(instruction, dtype, modifiers)
+    if dtype.itemsize == 2:
+        wide = F64 if instruction.opcode == "fma" else F32
+        function = lambda *values: narrow(operation(*[value.astype(wide) for value in values]), dtype)  # noqa: E731
+    if dtype == F64 and {"approx", "ftz"} <= modifiers:  # a seed for Newton's method: only the high word is computed
+        function = _then(function, lambda result: (result.view(U64) >> 32 << 32).view(F64))
+    if "ftz" in modifiers:
+        unflushed = function
+        function = lambda *values: flush(unflushed(*map(flush, values)))  # noqa: E731
+    if "sat" in modifiers:
+        function = _then(function, saturate)
+    if "relu" in modifiers:
+        function = _then(function, rectify)
+    if instruction.types[0].endswith("x2"):
+        return compute(instruction, packed(function, dtype), U32 if dtype.itemsize == 2 else U64)
+    return compute(instruction, function, dtype)
+
+
+def _classify(instruction: Instruction) -> Step:
+    return compute(instruction, _CLASSES[expect(instruction, *_CLASSES).pop()], dtype_of(instruction.types[0]))
+
+
+DECODERS: dict[str, Callable[[Instruction], Step]] = {
+    **dict.fromkeys((*_ROUNDED, *_OTHERS, "mad"), _arithmetic),
+    "testp": _classify,
+}

@@ -1,0 +1,51 @@
+"""Special registers, such as %tid.x."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from optiml.emulator.kernel import GRID_WORKSPACE
+from optiml.emulator.results import CannotRunError
+from optiml.emulator.state import Batch
+from optiml.records import Dim3
+
+_SCALARS: dict[str, Callable[[Batch], np.ndarray | int]] = {
+    "%laneid": lambda batch: batch.lane_ids & 31,
+    "%warpid": lambda batch: batch.thread_of >> 5,
+    "%nwarpid": lambda batch: batch.run.card.threads_per_sm // 32,
+    "%smid": lambda batch: batch.block_ids.repeat(batch.width) % batch.run.card.sm_count,
+    "%nsmid": lambda batch: batch.run.card.sm_count,
+    "%lanemask_eq": lambda batch: 1 << (batch.lane_ids & 31),
+    "%lanemask_lt": lambda batch: (1 << (batch.lane_ids & 31)) - 1,
+    "%lanemask_le": lambda batch: (2 << (batch.lane_ids & 31)) - 1,
+    "%lanemask_ge": lambda batch: -(1 << (batch.lane_ids & 31)),
+    "%lanemask_gt": lambda batch: -(2 << (batch.lane_ids & 31)),
+    "%dynamic_smem_size": lambda batch: batch.launch.dynamic_bytes,
+    "%total_smem_size": lambda batch: batch.launch.shared_bytes,
+    "%envreg1": lambda batch: batch.launch.symbols.get(GRID_WORKSPACE, 0) >> 32,
+    "%envreg2": lambda batch: batch.launch.symbols.get(GRID_WORKSPACE, 0),
+}
+
+
+def special_register(batch: Batch, name: str) -> np.ndarray | int:
+    if name in _SCALARS:
+        return _SCALARS[name](batch)
+    family, _, letter = name.partition(".")
+    axis, launch = "xyz".find(letter), batch.launch
+    match family:
+        case "%ntid":
+            return launch.block[axis]
+        case "%nctaid":
+            return launch.grid[axis]
+        case "%tid":
+            return _coordinate(np.minimum(batch.thread_of, launch.threads - 1), launch.block, axis)
+        case "%ctaid":
+            blocks = _coordinate(batch.block_ids, launch.grid, axis)
+            return blocks if blocks.size == 1 else blocks.repeat(batch.width)
+    raise CannotRunError(f"The emulator does not know {name}, which {launch.kernel.name} uses.")
+
+
+def _coordinate(linear: np.ndarray, shape: Dim3, axis: int) -> np.ndarray:
+    values = linear // math.prod(shape[:axis]) % shape[axis]
+    return values[:1] if (values == values[0]).all() else values

@@ -1,0 +1,185 @@
+"""Shuffles, votes, matches and reductions among the lanes of a warp."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from optiml.emulator.instructions.bitwise import bit_length
+from optiml.emulator.instructions.operands import (
+    BOOL,
+    S32,
+    U32,
+    Function,
+    Reader,
+    Step,
+    dtype_of,
+    expect,
+    is_floating,
+    items,
+    reader,
+    writer,
+)
+from optiml.emulator.memory import POISON
+from optiml.emulator.ptx import Instruction
+from optiml.emulator.results import CannotRunError
+from optiml.emulator.state import Group, warp_bits
+
+_LANE = np.arange(32, dtype=S32)
+_LANE_BITS = np.uint32(1) << _LANE.view(U32)
+
+_SOURCES: dict[str, Function] = {  # (lane, b, segment mask) -> the lane to read
+    "up": lambda lane, b, segment: lane - b,
+    "down": lambda lane, b, segment: lane + b,
+    "bfly": lambda lane, b, segment: lane ^ b,
+    "idx": lambda lane, b, segment: lane & segment | b & ~segment,
+}
+_VOTES: dict[str, Function] = {  # (ayes, voters) as bits
+    "ballot": lambda ayes, voters: ayes,
+    "any": lambda ayes, voters: ayes != 0,
+    "all": lambda ayes, voters: ayes == voters,
+    "uni": lambda ayes, voters: (ayes == 0) | (ayes == voters),
+}
+_REDUCTIONS: dict[str, np.ufunc] = {
+    "add": np.add,
+    "min": np.minimum,
+    "max": np.maximum,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+}
+
+
+def _by_warp(values: np.ndarray) -> np.ndarray:
+    return values.reshape(-1, min(values.size, 32))
+
+
+def _meeting(instruction: Instruction) -> Reader:
+    """Synchronises the lanes that the member mask names, and gives that mask."""
+    read_members = reader(instruction.operands[-1], U32)
+
+    def meet(group: Group) -> np.ndarray:
+        batch, members = group.batch, read_members(group)
+        if batch.races:
+            batch.races.ordering.sync_warps(group.lanes, members)
+        for other in batch.elsewhere.values():
+            if instruction.opcode in other.block.collectives and other.path == group.path:
+                named = group.lanes.pick(members & other.lanes.bits.repeat(32)).any()
+                if named and not group.block.reaches(other.block) and not batch.recorder:
+                    raise CannotRunError(
+                        f"At {instruction.site}, lanes on two sides of a branch meet in one {instruction.opcode}, "
+                        "which the emulator cannot run."
+                    )
+        return members
+
+    return meet
+
+
+def _participants(instruction: Instruction) -> Reader:
+    """For each lane, the bits of the lanes that take part with it."""
+    meet = _meeting(instruction)
+    return lambda group: group.lanes.bits.repeat(32) & meet(group)
+
+
+def _shuffle(instruction: Instruction) -> Step:
+    mode = (expect(instruction, "sync", *_SOURCES) - {"sync"}).pop()
+    if "sync" not in instruction.modifiers:
+        raise CannotRunError
+    targets, meet = items(instruction.operands[0]), _meeting(instruction)
+    read_value, read_b, read_c = (reader(source, S32) for source in instruction.operands[1:4])
+    write, write_valid = writer(targets[0], S32), writer(targets[1], BOOL) if len(targets) > 1 else None
+
+    def step(group: Group) -> None:
+        batch, lanes = group.batch, group.lanes
+        meet(group)
+        b, c = _by_warp(read_b(group)) & 31, _by_warp(read_c(group))
+        segment = c >> 8 & 31
+        bound, source = _LANE & segment | c & 31 & ~segment, _SOURCES[mode](_LANE, b, segment)
+        valid = source >= bound if mode == "up" else source <= bound
+        index = (batch.lane_ids[::32, None] + np.where(valid, source, _LANE)).reshape(-1)
+        values = batch.expand(read_value(group)).take(index)
+        if not lanes.full and np.count_nonzero(absent := lanes.mask > lanes.mask.take(index)):
+            values[absent] = POISON
+            if instruction.site not in batch.run.uninitialised and batch.races:
+                lane = absent.argmax()
+                text = f"{batch.who(lane)} shuffles in an undefined value: lane {index[lane] % 32} does not take part"
+                batch.run.uninitialised[instruction.site] = batch.fault("uninitialised_shared", instruction.site, text)
+        write(group, values)
+        if write_valid:
+            write_valid(group, valid.reshape(-1) if len(valid) > 1 else valid.repeat(batch.size // 32, 0).reshape(-1))
+
+    return step
+
+
+def _vote(instruction: Instruction) -> Step:
+    if "sync" not in expect(instruction, "sync", *_VOTES):
+        raise CannotRunError
+    tally, participants = _VOTES[instruction.modifiers[-1]], _participants(instruction)
+    read, write = reader(instruction.operands[1], BOOL), writer(instruction.operands[0], dtype_of(instruction.types[0]))
+
+    def step(group: Group) -> None:
+        voters = participants(group)
+        write(group, tally(warp_bits(group.batch.expand(read(group))).repeat(32) & voters, voters))
+
+    return step
+
+
+def _match(instruction: Instruction) -> Step:
+    wants_all, participants = "all" in expect(instruction, "sync", "any", "all"), _participants(instruction)
+    read, targets = reader(instruction.operands[1], dtype_of(instruction.types[0])), items(instruction.operands[0])
+    write, write_agreed = writer(targets[0], U32), writer(targets[1], BOOL) if len(targets) > 1 else None
+
+    def step(group: Group) -> None:
+        values, present = _by_warp(group.batch.expand(read(group))), participants(group)
+        peers = warp_bits((values[:, :, None] == values[:, None, :]).reshape(-1)) & present
+        write(group, present * (peers == present) if wants_all else peers)
+        if write_agreed:
+            write_agreed(group, peers == present)
+
+    return step
+
+
+def _reduce(instruction: Instruction) -> Step:
+    operation = _REDUCTIONS[(expect(instruction, "sync", *_REDUCTIONS) - {"sync"}).pop()]
+    if is_floating(instruction.types[0]):
+        raise CannotRunError
+    dtype, participants = dtype_of(instruction.types[0]), _participants(instruction)
+    read, write = reader(instruction.operands[1], dtype), writer(instruction.operands[0], dtype)
+    limits = np.iinfo(dtype)
+    neutral = dtype.type({np.minimum: limits.max, np.maximum: limits.min, np.bitwise_and: limits.max}.get(operation, 0))
+
+    def step(group: Group) -> None:
+        values, present = _by_warp(group.batch.expand(read(group))), _by_warp(participants(group))
+        present = present[:, :1] if (present == present[:, :1]).all() else present
+        terms = np.where(present[:, :, None] & _LANE_BITS != 0, values[:, None, :], neutral)
+        totals = operation.reduce(terms, axis=2, dtype=dtype)
+        write(group, totals.repeat(32 // totals.shape[1]))
+
+    return step
+
+
+def _active_mask(instruction: Instruction) -> Step:
+    write = writer(instruction.operands[0], U32)
+    return lambda group: write(group, group.lanes.bits.repeat(32))
+
+
+def _elect(instruction: Instruction) -> Step:
+    participants, (leader, chosen) = _participants(instruction), items(instruction.operands[0])
+    write_leader, write_chosen = writer(leader, U32), writer(chosen, BOOL)
+
+    def step(group: Group) -> None:
+        present = participants(group)
+        lowest = bit_length(present & -present) - 1
+        write_leader(group, lowest)
+        write_chosen(group, lowest == group.batch.lane_ids & 31)
+
+    return step
+
+
+DECODERS: dict[str, Callable[[Instruction], Step]] = {
+    "shfl": _shuffle,
+    "vote": _vote,
+    "match": _match,
+    "redux": _reduce,
+    "activemask": _active_mask,
+    "elect": _elect,
+}

@@ -1,0 +1,113 @@
+"""The emulated card: loads programs, runs them and traces them."""
+
+import dataclasses
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+import numpy as np
+
+from optiml.emulator.grid import run_grid
+from optiml.emulator.memory import Buffer, Memory
+from optiml.emulator.module import Module
+from optiml.emulator.results import CannotRunError, Execution, FaultError, OutOfTimeError, Region, Touched
+from optiml.emulator.runtime import Runtime
+from optiml.emulator.state import Run
+from optiml.emulator.tracing import Tracer
+from optiml.errors import UnsupportedError
+from optiml.records import Card, KernelResources, Profile
+
+_LOAD_SECONDS = 20.0  # for the constructors of a program's static objects
+
+
+class Machine:
+    """One process can run one call at a time, because the stand-in runtime is global."""
+
+    def __init__(self, card: Card) -> None:
+        self.card = card
+
+    def load(self, library: Path, ptx: str, resources: tuple[KernelResources, ...] = ()) -> Module:
+        """`library` is linked against `runtime_library()`. Given `resources`, registers limit launches too."""
+        module = Module(ptx)
+        module.learn(resources)
+        runtime = Runtime(module, Run(self.card, _memory(module, []), _LOAD_SECONDS), run_grid, tracing=False)
+        with runtime.serving():
+            module.open(library)
+        if runtime.stopped:
+            module.close()
+            raise UnsupportedError(f"The program's static initialisers cannot run on the CPU. {runtime.stopped}")
+        return module
+
+    def run(
+        self,
+        module: Module,
+        call: Callable[[], None],
+        regions: Iterable[Region],
+        *,
+        races: bool = True,
+        sampled: bool = False,
+        shuffle: int = 0,
+        seconds: float = 20.0,
+    ) -> Execution:
+        """Runs what `call` launches, in program order.
+
+        `races` also turns on the check for uninitialised shared memory. `sampled` runs only the corners and the
+        middle of each grid. A `shuffle` other than 0 seeds the order of blocks and of atomics.
+        """
+        shuffler = np.random.default_rng(abs(shuffle)) if shuffle else None
+        run = Run(self.card, _memory(module, regions), seconds, races, sampled, shuffler)
+        runtime = Runtime(module, run, run_grid, tracing=False)
+        with runtime.serving():
+            call()
+        return _execution(runtime)
+
+    def trace(
+        self,
+        module: Module,
+        call: Callable[[], None],
+        regions: Iterable[Region],
+        resources: tuple[KernelResources, ...],
+        *,
+        seconds: float = 5.0,
+    ) -> Execution:
+        """Counts what a few blocks of each launch do, skipping through loops. It leaves garbage in memory."""
+        module.learn(resources)
+        tracer = Tracer()
+        runtime = Runtime(module, Run(self.card, _memory(module, regions), seconds), tracer.launch, tracing=True)
+        with runtime.serving():
+            call()
+        execution = _execution(runtime)
+        return dataclasses.replace(
+            execution,
+            unsupported="" if isinstance(runtime.stopped, OutOfTimeError) else execution.unsupported,
+            instructions=tracer.instructions,
+            steps=tracer.steps,
+            profile=Profile("trace", tracer.kernels, tracer.complete and not runtime.stopped),
+        )
+
+
+def _memory(module: Module, regions: Iterable[Region]) -> Memory:
+    buffers = [Buffer(region.name, "global", region.address, region.nbytes) for region in regions]
+    for buffer in buffers:
+        buffer.is_region = True
+    return Memory([*buffers, *module.variables.values(), *module.allocations.values()])
+
+
+def _execution(runtime: Runtime) -> Execution:
+    run, stopped = runtime.run, runtime.stopped
+    return Execution(
+        fault=stopped.fault if isinstance(stopped, FaultError) else None,
+        unsupported=str(stopped) if isinstance(stopped, CannotRunError) else "",
+        races=tuple(run.races.values()),
+        uninitialised=tuple(run.uninitialised.values()),
+        touched={
+            buffer.name: Touched(max(buffer.read_end - buffer.start, 0), max(buffer.write_end - buffer.start, 0))
+            for buffer in run.memory.buffers
+            if buffer.is_region
+        },
+        covered=frozenset((graph.function.name, block.number) for graph, block in run.covered if block.code),
+        instructions=run.instructions,
+        steps=run.steps,
+        launches=runtime.launches,
+        partial=run.partial,
+        copied_bytes=runtime.copied_bytes,
+    )

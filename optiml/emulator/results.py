@@ -1,0 +1,76 @@
+"""What the emulator is given, and what it reports."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from optiml.records import Profile
+
+FaultKind = Literal[
+    "out_of_bounds", "misaligned", "uninitialised_shared", "invalid_launch", "endless_loop", "barrier", "trap"
+]
+
+
+@dataclass(frozen=True)
+class Region:
+    """Host memory that the caller owns, and that the program may treat as device memory."""
+
+    name: str
+    address: int
+    nbytes: int
+
+
+@dataclass(frozen=True)
+class Fault:
+    kind: FaultKind
+    message: str  # a whole sentence, which names the line too
+    file: str = ""
+    line: int = 0
+
+
+@dataclass(frozen=True)
+class Race:
+    space: Literal["shared", "global"]
+    buffer: str
+    message: str
+    file: str
+    line: int
+
+
+@dataclass(frozen=True)
+class Touched:
+    """One past the highest byte offset that was read and written, or 0."""
+
+    read_end: int
+    write_end: int
+
+
+@dataclass(frozen=True)
+class Execution:
+    fault: Fault | None = None
+    unsupported: str = ""  # what could not be run; the run then neither passed nor failed
+    races: tuple[Race, ...] = ()
+    uninitialised: tuple[Fault, ...] = ()  # reads of undefined values, which are harmless if they are discarded
+    touched: dict[str, Touched] = field(default_factory=dict)
+    covered: frozenset[tuple[str, int]] = frozenset()  # (function symbol, basic block)
+    instructions: int = 0  # summed over threads
+    steps: int = 0  # of the interpreter, each for a whole batch of blocks
+    profile: Profile | None = None
+    launches: int = 0
+    partial: bool = False  # some launch ran only a sample of its blocks
+    copied_bytes: int = 0  # by cudaMemset and cudaMemcpy, which no profile counts
+
+
+class FaultError(Exception):
+    """Ends a run because the program is wrong."""
+
+    def __init__(self, fault: Fault) -> None:
+        super().__init__(fault.message)
+        self.fault = fault
+
+
+class CannotRunError(Exception):
+    """Ends a run because the emulator cannot follow the program."""
+
+
+class OutOfTimeError(CannotRunError):
+    pass

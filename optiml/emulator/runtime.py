@@ -1,0 +1,278 @@
+"""The Python half of the stand-in runtime: what the calls that runtime.cpp forwards do."""
+
+import contextlib
+import ctypes
+import functools
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import numpy as np
+
+from optiml.emulator.kernel import DEFAULT_SHARED_LIMIT, GRID_WORKSPACE, MAX_BLOCK, MAX_GRID, Kernel, Launch
+from optiml.emulator.memory import Buffer, allocate, host_bytes, poison
+from optiml.emulator.module import Module
+from optiml.emulator.results import CannotRunError, Fault, FaultError
+from optiml.emulator.state import Run
+from optiml.records import Card
+from optiml.toolchain.native import host_binary
+
+INVALID_VALUE, OUT_OF_MEMORY, INVALID_CONFIGURATION, INVALID_SYMBOL, LAUNCH_FAILURE = 1, 2, 9, 13, 719
+
+_HOST_TO_DEVICE, _DEVICE_TO_HOST, _DEVICE_TO_DEVICE = 1, 2, 3
+_POISONED_BYTES = 1 << 26  # of an allocation; the rest stays zero, and unmapped until it is used
+_SKETCHED_BYTES = 1 << 20  # of a memset or copy in a trace
+_CALLS_IGNORED = 10_000
+_WORK = frozenset({"launch", "fill", "copy", "copy_to_symbol", "copy_from_symbol"})
+_HANDLER = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_char_p, ctypes.POINTER(ctypes.c_uint64), ctypes.c_int)
+
+
+@functools.cache
+def runtime_library() -> Path:
+    """The stand-in for libcudart, to link programs against."""
+    return host_binary(Path(__file__).with_name("runtime.cpp"))
+
+
+@functools.cache
+def _stand_in() -> ctypes.CDLL:
+    return ctypes.CDLL(str(runtime_library()))
+
+
+class Runtime:
+    """Serves one call of a program. A method `on_x` answers runtime.cpp's `forward("x", ...)` with an error code."""
+
+    def __init__(self, module: Module, run: Run, execute: Callable[[Run, Launch], None], tracing: bool) -> None:
+        self.module = module
+        self.run = run
+        self.execute = execute
+        self.tracing = tracing
+        self.stopped: BaseException | None = None
+        self.launches = self.copied_bytes = self.ignored = 0
+        self.cooperative = False
+
+    @contextlib.contextmanager
+    def serving(self) -> Iterator[None]:
+        handler = _HANDLER(self._handle)
+        _stand_in().optiml_set_handler(handler)
+        try:
+            with np.errstate(all="ignore"):
+                yield
+        finally:
+            _stand_in().optiml_set_handler(None)
+        if self.stopped and not isinstance(self.stopped, FaultError | CannotRunError):
+            raise self.stopped
+
+    def _handle(self, name: bytes, arguments: "ctypes._Pointer[ctypes.c_uint64]", count: int) -> int:
+        try:
+            if self.stopped and name.decode() in _WORK:
+                # An error would make many programs exit, and the finding would go with them. But a host loop
+                # that waits for a result needs one in the end.
+                self.ignored += 1
+                return LAUNCH_FAILURE if self.ignored > _CALLS_IGNORED else 0
+            return getattr(self, f"on_{name.decode()}")(*arguments[:count]) or 0
+        except BaseException as error:  # ctypes would print it and carry on
+            self.stopped = self.stopped or error
+            return 0
+
+    def on_register(self, host_address: int, name: int) -> None:
+        self.module.registered[host_address] = ctypes.string_at(name).decode()
+
+    def on_register_managed(self, host_pointer: int, name: int) -> None:
+        address = self.module.symbols[ctypes.string_at(name).decode()]
+        self.on_register(address, name)
+        _put(host_pointer, address)
+
+    def on_refuse(self, what: int) -> None:
+        raise CannotRunError(f"The emulator cannot run {ctypes.string_at(what).decode()}.")
+
+    def on_cooperate(self) -> None:
+        self.cooperative = True
+
+    def on_launch(self, stub: int, *shape: int) -> int:
+        gx, gy, gz, bx, by, bz, arguments, dynamic_bytes = shape
+        kernel, card, memory = self._kernel(stub), self.run.card, self.run.memory
+        cooperative, self.cooperative = self.cooperative, False
+        parameters = allocate("the kernel's arguments", "param", kernel.parameter_bytes)
+        pointers = ctypes.cast(arguments, ctypes.POINTER(ctypes.c_void_p))
+        for at, parameter in enumerate(kernel.function.parameters):
+            ctypes.memmove(
+                parameters.address + kernel.parameter_offsets[parameter.name], pointers[at], parameter.nbytes
+            )
+        temporary, symbols = [parameters], self.module.symbols
+        if cooperative:
+            temporary.append(allocate("the grid's barrier", "global", 8))
+            symbols = {**symbols, GRID_WORKSPACE: temporary[-1].address}
+        launch = Launch(kernel, (gx, gy, gz), (bx, by, bz), dynamic_bytes, parameters, symbols)
+        objection = launch.objection(card)
+        if cooperative and launch.blocks > card.sm_count * kernel.resident_blocks(card, launch.threads, dynamic_bytes):
+            objection = objection or "the blocks of a cooperative launch must all fit on the card at once"
+        if objection:
+            text = f"The launch of {kernel.name} with grid {launch.grid} and block {launch.block} fails: {objection}."
+            self.stopped = FaultError(Fault("invalid_launch", text))
+            return INVALID_VALUE if dynamic_bytes > kernel.dynamic_shared_limit else INVALID_CONFIGURATION
+        if any(size > 1 for size in kernel.directive("reqnctapercluster")):
+            raise CannotRunError(f"The emulator cannot run clusters, which {kernel.name} uses.")
+        self.launches += 1
+        for buffer in temporary:
+            memory.add(buffer)
+        self.execute(self.run, launch)
+        for buffer in temporary:
+            memory.remove(buffer)
+        return 0
+
+    def on_allow_shared(self, stub: int, nbytes: int) -> int:
+        kernel = self._kernel(stub)
+        if nbytes + kernel.static_shared_bytes > self.run.card.shared_bytes_per_block:
+            return INVALID_VALUE
+        kernel.dynamic_limit = nbytes
+        return 0
+
+    def on_kernel_attributes(self, stub: int, registers: int, threads: int, static: int, dynamic: int) -> None:
+        kernel = self._kernel(stub)
+        _put(registers, kernel.registers or 32, ctypes.c_int)
+        _put(threads, kernel.max_threads(self.run.card), ctypes.c_int)
+        _put(static, kernel.static_shared_bytes)
+        _put(dynamic, kernel.dynamic_shared_limit, ctypes.c_int)
+
+    def on_occupancy(self, blocks: int, stub: int, threads: int, dynamic_bytes: int) -> None:
+        _put(blocks, self._kernel(stub).resident_blocks(self.run.card, threads, dynamic_bytes), ctypes.c_int)
+
+    def on_device_attribute(self, value: int, which: int) -> None:
+        attributes = _device_attributes(self.run.card)
+        if which not in attributes:
+            _put(value, 1, ctypes.c_int)  # the host code goes on, and may divide by it
+            raise CannotRunError(f"The emulator does not know device attribute {which} of the {self.run.card.name}.")
+        _put(value, attributes[which], ctypes.c_int)
+
+    def on_describe(self, name: int, memory_bytes: int) -> None:
+        if name:
+            text = self.run.card.name.encode()[:255] + b"\0"
+            ctypes.memmove(name, text, len(text))
+        _put(memory_bytes, self.run.card.memory_bytes)
+
+    def on_allocate(self, pointer: int, nbytes: int) -> int:
+        if nbytes > self.run.card.memory_bytes:
+            return OUT_OF_MEMORY
+        try:
+            buffer = allocate(f"cudaMalloc #{len(self.module.allocations) + 1}", "global", nbytes)
+        except OSError:
+            _put(pointer, 0)
+            raise CannotRunError(f"This machine cannot spare the {nbytes} bytes that the program allocates.") from None
+        if not self.tracing:
+            poison(buffer.data[:_POISONED_BYTES])
+        self.module.allocations[buffer.address] = buffer
+        self.run.memory.add(buffer)
+        _put(pointer, buffer.address)
+        return 0
+
+    def on_free(self, address: int) -> int:
+        if address in self.module.allocations:
+            self.run.memory.remove(self.module.allocations.pop(address))
+            return 0
+        if address and (buffer := self.run.memory.find(address)):
+            text = f"The program frees a pointer into `{buffer.name}`, which is not the start of its own allocation."
+            raise FaultError(Fault("out_of_bounds", text))
+        return INVALID_VALUE if address else 0
+
+    def on_fill(self, to: int, pitch: int, value: int, width: int, height: int) -> None:
+        if width and height:
+            self._rows("cudaMemset", "writes", to, pitch, width, height, on_device=True)[...] = value
+            self.copied_bytes += width * height
+
+    def on_copy(self, to: int, to_pitch: int, source: int, pitch: int, width: int, height: int, kind: int) -> None:
+        if width and height:
+            from_device = kind in (_DEVICE_TO_HOST, _DEVICE_TO_DEVICE)
+            to_device = kind in (_HOST_TO_DEVICE, _DEVICE_TO_DEVICE)
+            rows = self._rows("cudaMemcpy", "reads", source, pitch, width, height, from_device)
+            self._rows("cudaMemcpy", "writes", to, to_pitch, width, height, to_device)[...] = rows
+            self.copied_bytes += width * height
+            if self.run.memory.find(source) in self.run.unfinished and (target := self.run.memory.find(to)):
+                self.run.unfinished.add(target)
+
+    def on_copy_to_symbol(self, symbol: int, source: int, nbytes: int, offset: int, kind: int) -> int:
+        if buffer := self._variable(symbol):
+            self.on_copy(buffer.address + offset, nbytes, source, nbytes, nbytes, 1, kind)
+        return 0 if buffer else INVALID_SYMBOL
+
+    def on_copy_from_symbol(self, to: int, symbol: int, nbytes: int, offset: int, kind: int) -> int:
+        if buffer := self._variable(symbol):
+            self.on_copy(to, nbytes, buffer.address + offset, nbytes, nbytes, 1, kind)
+        return 0 if buffer else INVALID_SYMBOL
+
+    def on_find_symbol(self, symbol: int, address: int, nbytes: int) -> int:
+        if buffer := self._variable(symbol):
+            _put(address, buffer.address)
+            _put(nbytes, buffer.nbytes)
+        return 0 if buffer else INVALID_SYMBOL
+
+    def _kernel(self, stub: int) -> Kernel:
+        name = self.module.registered.get(stub, "")
+        if name not in self.module.kernels:
+            raise CannotRunError(f"The kernel {name or hex(stub)} is not in the program's PTX.")
+        return self.module.kernels[name]
+
+    def _variable(self, symbol: int) -> Buffer | None:
+        return self.module.variables.get(self.module.registered.get(symbol, ""))
+
+    def _rows(
+        self, call: str, verb: str, address: int, pitch: int, width: int, height: int, on_device: bool
+    ) -> np.ndarray:
+        """The bytes that one side of a copy touches, after checking those on the device."""
+        self.run.check_time()
+        span = pitch * (height - 1) + width
+        buffer = self.run.memory.find(address)
+        if buffer is None and (on_device or not address):
+            buffer = self.run.memory.nearest(address)
+            if buffer is None:
+                text = f"{call} {verb} {span} bytes at {address:#x}, which is not device memory."
+                raise FaultError(Fault("out_of_bounds", text))
+        if buffer:
+            offset = address - buffer.address
+            if not 0 <= offset <= buffer.nbytes - span:
+                text = (
+                    f"{call} {verb} {span} bytes at byte {offset} of `{buffer.name}`, which has {buffer.nbytes} bytes."
+                )
+                raise FaultError(Fault("out_of_bounds", text))
+            if verb == "reads":
+                buffer.read_end = max(buffer.read_end, buffer.start + offset + span)
+            else:
+                buffer.write_end = max(buffer.write_end, buffer.start + offset + span)
+        rows = np.lib.stride_tricks.as_strided(host_bytes(address, span), (height, width), (pitch, 1))
+        return rows[: max(_SKETCHED_BYTES // width, 1), :_SKETCHED_BYTES] if self.tracing else rows
+
+
+def _put(address: int, value: int, kind: type[ctypes.c_int | ctypes.c_uint64] = ctypes.c_uint64) -> None:
+    if address:
+        kind.from_address(address).value = value
+
+
+def _device_attributes(card: Card) -> dict[int, int]:
+    """By the values of cudaDeviceAttr."""
+    return {
+        1: 1024,  # MaxThreadsPerBlock
+        **dict(enumerate(MAX_BLOCK + MAX_GRID, 2)),
+        8: DEFAULT_SHARED_LIMIT,
+        9: 1 << 16,  # TotalConstantMemory
+        10: 32,  # WarpSize
+        12: card.registers_per_sm,  # MaxRegistersPerBlock
+        13: round(card.clock_ghz * 1e6),
+        16: card.sm_count,
+        31: 1,  # ConcurrentKernels
+        36: round(card.dram_gb_per_s * 1e6 / 1024),  # MemoryClockRate, which with the next gives the bandwidth
+        37: 4096,  # GlobalMemoryBusWidth
+        38: card.l2_bytes,
+        39: card.threads_per_sm,
+        41: 1,  # UnifiedAddressing
+        75: card.capability[0],
+        76: card.capability[1],
+        81: card.shared_bytes_per_sm,
+        82: card.registers_per_sm,
+        83: 1,  # ManagedMemory
+        95: 1,  # CooperativeLaunch
+        97: card.shared_bytes_per_block,
+        106: card.blocks_per_sm,
+        108: card.l2_bytes // 2,  # MaxPersistingL2CacheSize
+        109: 1 << 27,  # MaxAccessPolicyWindowSize
+        111: 1024 if card.capability >= (8, 0) else 0,  # ReservedSharedMemoryPerBlock
+        115: 1,  # MemoryPoolsSupported
+        120: int(card.capability >= (9, 0)),  # ClusterLaunch
+    }
