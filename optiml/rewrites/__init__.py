@@ -1,0 +1,7 @@
+"""Edits that need no model. docs/rewrites.md lists them."""
+
+from optiml.rewrites.declined import Declined
+from optiml.rewrites.driver import apply, moves, refusals
+from optiml.rewrites.inference import infer_launch
+
+__all__ = ["Declined", "apply", "infer_launch", "moves", "refusals"]

@@ -1,0 +1,5 @@
+"""Rewrites of contractions."""
+
+from optiml.rewrites.rewrite import Rewrite
+
+REWRITES: list[Rewrite] = []

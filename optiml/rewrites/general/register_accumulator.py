@@ -1,0 +1,127 @@
+"""Keep an element that a loop updates in a register, and store it once."""
+
+import re
+from dataclasses import replace
+
+from optiml.rewrites.declined import Declined
+from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
+from optiml.rewrites.view import Access, Kernel, Scope, accesses, counted, distance, may_overlap, with_body
+from optiml.rewrites.view.facts import Facts
+from optiml.rewrites.view.naming import claim
+from optiml.rewrites.view.tidying import own_jumps
+from optiml.source.parser import parse_expression
+from optiml.source.syntax import Assign, Body, Declare, Evaluate, Index, Name, Node, Stmt, Type, Unary
+from optiml.source.trees import find, names, replace_where, with_bodies
+
+
+def promoted(scope: Scope, body: Body, facts: Facts, taken: set[str]) -> Body:
+    """The body with a register for each element that a loop in it stores to again and again, where that is legal.
+
+    Between the first and the last statement that touch the element, nothing else may touch it under another name and
+    nothing may jump out. The element must be touched for certain, or the added load and store could be out of bounds.
+    """
+    by_statement = [accesses(scope, (statement,)) for statement in body]
+    everything = [access for found in by_statement for access in found]
+    for store in everything:
+        repeats = store.kind == "write" and store.loops and store.space == "global"
+        if repeats and (region := _region(store, body, by_statement, scope, facts)):
+            new = _with_register(store, body, region, scope, facts, taken)
+            return promoted(scope.within(new), new, facts, taken)
+    return tuple(with_bodies(statement, lambda inner: promoted(scope, inner, facts, taken)) for statement in body)
+
+
+def _is_same(access: Access, store: Access, scope: Scope, facts: Facts) -> bool:
+    apart = distance(access, store, scope, facts) if access.buffer == store.buffer else None
+    plain = isinstance(access.node, Index | Unary) and access.type == store.type
+    return plain and apart is not None and apart.constant == 0
+
+
+def _region(store: Access, body: Body, by_statement: list[list[Access]], scope: Scope, facts: Facts) -> range | None:
+    if store.index is None or store.type is None or not scope.is_stable(store.index):
+        return None
+    users = [at for at, found in enumerate(by_statement) if any(_is_same(a, store, scope, facts) for a in found)]
+    region = range(users[0], users[-1] + 1) if users else range(0)
+    inside = [access for at in region for access in by_statement[at]]
+    own = [access for access in inside if _is_same(access, store, scope, facts)]
+    statements = body[region.start : region.stop]
+    if not own or store.index.names & {declare.name for declare in find(statements, Declare)} or own_jumps(statements):
+        return None
+    if any(may_overlap(access, store, scope, facts) for access in inside if access not in own):
+        return None
+    addresses = [node.operand for node in find(statements, Unary) if node.op == "&"]
+    if any(access.node in addresses for access in own) or any(store.buffer in scope.depends_on(a) for a in addresses):
+        return None
+    writes = [access for access in own if access.kind == "write" and not access.conditions]
+    return region if any(_always_happens(access, scope, facts) for access in writes) else None
+
+
+def _always_happens(access: Access, scope: Scope, facts: Facts) -> bool:
+    """Whether it is in no loop, or only in loops that make a trip whenever the sizes are positive."""
+    loops = [counted(loop, scope) for loop in access.loops]
+    trips = [loop and loop.trips(scope) for loop in loops]
+    return all(count and scope.is_uniform(count) and facts.at_most(1, count) for count in trips)
+
+
+def _with_register(store: Access, body: Body, region: range, scope: Scope, facts: Facts, taken: set[str]) -> Body:
+    assert store.index is not None and store.type is not None
+    statements = body[region.start : region.stop]
+    own = [access for access in accesses(scope, statements) if _is_same(access, store, scope, facts)]
+    inner = {declare.name for declare in find(statements, Declare)}
+    element = next((access.node for access in own if not names(access.node) & inner), None)
+    element = element or Index(parse_expression(store.buffer), store.index.expr(wide=True))
+    name = Name(claim(re.sub(r"\W", "_", store.buffer).lower() + "_acc", taken))
+    type = _written_type(store, scope)
+    nodes = {id(access.node) for access in own}
+
+    def use_register(node: Node) -> Node | None:
+        return name if id(node) in nodes else None
+
+    new: list[Stmt] = list(replace_where(statements, use_register))
+    match new[0]:
+        case Evaluate(Assign("=", target, value)) if target == name and name.name not in names(value):
+            new[0] = Declare(type, name.name, value, comments=new[0].comments, remark=new[0].remark)
+        case _:
+            new[:1] = [Declare(type, name.name, element, comments=new[0].comments), replace(new[0], comments=())]
+    return (*body[: region.start], *new, Evaluate(Assign("=", element, name)), *body[region.stop :])
+
+
+def _written_type(store: Access, scope: Scope) -> Type:
+    assert store.type is not None
+    kernels = [function for function in scope.source.functions if function.kind == "global"]
+    written = [scope.source.parameter_types(function).get(store.buffer) for function in kernels]
+    return next(
+        (type.element for type in written if type and scope.typer.standard(type.element) == store.type), store.type
+    )
+
+
+def check_accumulators(kernel: Kernel) -> Body:
+    if kernel.scope.obstacle:
+        raise Declined(kernel.scope.obstacle)
+    if any("volatile" in type.qualifiers for type in kernel.parameters.values()):
+        raise Declined("it has volatile accesses")
+    if not any(access.kind == "write" and access.loops and access.space == "global" for access in kernel.accesses):
+        raise Declined("no loop stores to global memory")
+    body = promoted(kernel.scope, kernel.body, kernel.facts, set(kernel.taken))
+    if body == kernel.body:
+        raise Declined("no loop stores to one element that nothing else in it may touch")
+    return body
+
+
+def options(kernel: Kernel) -> list[Option]:
+    check_accumulators(kernel)
+    return [Option(prior=0.8)]
+
+
+def transform(kernel: Kernel, settings: Settings) -> str:
+    return with_body(kernel, check_accumulators(kernel), "Accumulates in registers, and stores each result once.")
+
+
+REWRITE = KernelRewrite(
+    name="register_accumulator",
+    title="Accumulate in a register",
+    rationale="The compiler must store and reload a global accumulator on every trip, as it may alias an input.",
+    size="patch",
+    relieves=("l1", "l2", "latency", "uncoalesced"),
+    options=options,
+    transform=transform,
+)

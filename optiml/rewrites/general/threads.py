@@ -1,0 +1,130 @@
+"""Assigning threads to the points of a domain."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from optiml.rewrites.view import ONE, ZERO, Axis, Domain, ceil_div, without_unused
+from optiml.rewrites.view.facts import GRID_LIMITS
+from optiml.source.ctype import size_of
+from optiml.source.parser import parse_expression
+from optiml.source.syntax import Assign, Binary, Body, Call, Cast, Conditional, Expr, For, If, Name, number
+from optiml.source.trees import chain
+
+
+@dataclass(frozen=True)
+class Threads:
+    body: Body
+    grid: tuple[Expr, ...]
+    block: tuple[int, ...]
+
+
+def thread_per_point(domain: Domain, axes: Sequence[Axis], block: Sequence[int], body: Body) -> Threads:
+    """A kernel that runs `body` for each value of up to three axes, which take x, y and z in their order.
+
+    Where the grid's y or z could exceed what CUDA allows, it is capped and threads loop.
+    """
+    facts = domain.kernel.facts
+    heads, tests, loops, grid = [], [], [], []
+    for axis, d, size, limit in zip(axes, "xyz", block, GRID_LIMITS, strict=False):
+        # Starting at zero, and not at a small lower bound, keeps a warp's accesses within whole lines.
+        first = ZERO if axis.lower.constant is not None and 0 <= axis.lower.offset < 8 else axis.lower
+        start = _thread_index(domain, axis, d, size)
+        start = start if first == ZERO else Binary("+", start, domain.spell(first))
+        blocks = ceil_div(axis.upper - first, size)
+        below = Binary("<", Name(axis.name), domain.spell(axis.upper))
+        tests += [Binary(">=", Name(axis.name), domain.spell(axis.lower))] * (first != axis.lower)
+        if d == "x" or facts.at_most(blocks, limit):
+            heads.append(axis.declare(start))
+            tests += [below] * (size > 1)
+            grid.append(blocks)
+        else:
+            step = parse_expression(f"gridDim.{d} * blockDim.{d}" if size > 1 else f"gridDim.{d}")
+            init = replace(axis.declare(start), comments=(), remark="")
+            loops.append(For((init,), below, (Assign("+=", Name(axis.name), step),), (), braces=True))
+            grid.append(smaller(domain, blocks, limit))
+    body = (If(chain("&&", tests), body, braces=len(body) > 1),) if tests else body
+    for loop in loops:
+        body = (replace(loop, body=body),)
+    return Threads(without_unused((*domain.prelude, *heads, *body)), tuple(grid), tuple(block[: len(axes)]))
+
+
+def smaller(domain: Domain, size: Expr, limit: int) -> Expr:
+    """For the host, whose `min` takes only two ints without ambiguity."""
+    if domain.scope.type_of(size) == domain.scope.type_of(number(limit)):
+        return Call("min", (size, number(limit)))
+    return Conditional(Binary("<", size, number(limit)), size, number(limit))
+
+
+def _thread_index(domain: Domain, axis: Axis, d: str, size: int) -> Expr:
+    block: Expr = Name(f"blockIdx.{d}")
+    if size == 1:
+        return block
+    if size_of(domain.scope.typer.standard(axis.type)) == 8:
+        block = Cast(axis.type, block)
+    return Binary("+", Binary("*", block, Name(f"blockDim.{d}")), Name(f"threadIdx.{d}"))
+
+
+def folded(domain: Domain, axes: Sequence[Axis], most: int, body: Body) -> tuple[list[Axis], Body]:
+    """At most `most` axes: the slowest ones become the digits of one, and the body starts by taking it apart."""
+    if len(axes) <= most:
+        return list(axes), body
+    digits, name = axes[most - 1 :], domain.kernel.fresh("flat")
+    heads, stride = [], ONE
+    for axis in digits:
+        value: Expr = Name(name) if stride == ONE else Binary("/", Name(name), domain.spell(stride))
+        value = value if axis is digits[-1] else Binary("%", value, domain.spell(axis.extent))
+        heads.append(axis.declare(value if axis.lower == ZERO else Binary("+", value, domain.spell(axis.lower))))
+        stride *= axis.extent
+    widest = max(digits, key=lambda axis: size_of(domain.scope.typer.standard(axis.type)) or 0)
+    return [*axes[: most - 1], Axis(name, widest.type, ZERO, stride, ())], (*heads, *body)
+
+
+def memory_cost(domain: Domain, axis: Axis) -> float:
+    """Roughly the lines that a warp touches per point's worth of accesses, if its lanes run along `axis`."""
+    total = 0.0
+    for access in domain.accesses:
+        if access.space != "global":
+            continue
+        stride = access.index.coefficient(axis.name) if access.index else None
+        if access.index and axis not in domain.axes_of(access.index):
+            lines = 1.0
+        elif stride is None or stride == ZERO:
+            lines = 8.0
+        else:
+            elements = stride.constant if stride.constant is not None else domain.kernel.facts.timed(stride)
+            lines = min(32.0, max(1.0, abs(32 if elements is None else elements) * (size_of(access.type) or 4) / 4))
+        total += lines * 16 ** len(access.loops) * (1 if access.kind == "read" else 2)
+    return total
+
+
+def by_locality(domain: Domain) -> list[Axis]:
+    """The axes, the best one for a warp's lanes first, and then by how near in memory their neighbours are."""
+
+    def reach(axis: Axis) -> int:
+        strides = [access.index.coefficient(axis.name) for access in domain.accesses if access.index]
+        return sum(
+            abs(domain.kernel.facts.timed(stride) or 1000 ** len(stride.atoms))
+            for stride in strides
+            if stride and stride != ZERO
+        )
+
+    best = min(domain.axes, key=lambda axis: memory_cost(domain, axis))
+    return [best, *sorted((axis for axis in domain.axes if axis is not best), key=reach)]
+
+
+def timed_extent(domain: Domain, axis: Axis, default: int = 4096) -> int:
+    return domain.kernel.facts.timed(axis.extent) or default
+
+
+def power_of_two_above(count: int) -> int:
+    return 1 << max(count - 1, 0).bit_length()
+
+
+def shape_for(domain: Domain, axes: Sequence[Axis], width: int, threads: int) -> tuple[int, ...]:
+    """A block of about `threads` threads, `width` of them along x, and no larger than the timed extents need."""
+    shape = []
+    for at, axis in enumerate(axes):
+        most = width if at == 0 and len(axes) > 1 else min(threads, 64) if at == 2 else threads
+        shape.append(min(most, threads, power_of_two_above(timed_extent(domain, axis))))
+        threads //= shape[-1]
+    return (shape[0] * threads, *shape[1:])

@@ -1,0 +1,5 @@
+"""Rewrites of reductions."""
+
+from optiml.rewrites.rewrite import Rewrite
+
+REWRITES: list[Rewrite] = []

@@ -1,0 +1,42 @@
+"""What a rewrite is: a legality check that offers settings, and a transformation."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from optiml.records import BottleneckKind, EditSize
+from optiml.rewrites.view import Kernel, Unit
+
+Settings = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Option:
+    settings: dict[str, int | str] = field(default_factory=dict)
+    prior: float = 0.5
+    kernel: str = ""  # for a rewrite of the whole program: the kernel that gains, if it is one
+
+
+@dataclass(frozen=True)
+class KernelRewrite:
+    name: str
+    title: str  # imperative: "Keep the sum in a register"
+    rationale: str
+    size: EditSize
+    relieves: tuple[BottleneckKind, ...]
+    options: Callable[[Kernel], Iterable[Option]]  # raises Declined unless the rewrite is legal
+    transform: Callable[[Kernel, Settings], str]  # gives the whole new text
+
+
+@dataclass(frozen=True)
+class ProgramRewrite:
+    name: str
+    title: str
+    rationale: str
+    size: EditSize
+    relieves: tuple[BottleneckKind, ...]
+    options: Callable[[Unit], Iterable[Option]]
+    transform: Callable[[Unit, Settings], str]
+
+
+Rewrite = KernelRewrite | ProgramRewrite

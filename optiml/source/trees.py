@@ -1,0 +1,198 @@
+"""Walking and rebuilding syntax trees. Every function takes a node or a tuple of nodes."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, TypeVar
+
+from optiml.source.syntax import (
+    Assign,
+    Binary,
+    Body,
+    Call,
+    Declare,
+    Expr,
+    Index,
+    Member,
+    Name,
+    Node,
+    Opaque,
+    Stmt,
+    Unary,
+)
+
+Tree = Node | tuple[Node, ...] | None
+T = TypeVar("T", bound=Tree)
+N = TypeVar("N", bound=Node)
+STEPS = ("++", "--", "post++", "post--")
+_SLOTS = {
+    kind: tuple(f.name for f in dataclasses.fields(kind) if "Expr" in str(f.type) or "Stmt" in str(f.type))
+    for kind in (*Expr.__subclasses__(), *Stmt.__subclasses__())
+}
+
+
+def children(node: Node) -> list[Node]:
+    found: list[Node] = []
+    for slot in _SLOTS[type(node)]:
+        value = getattr(node, slot)
+        if isinstance(value, tuple):
+            found += value
+        elif value is not None:
+            found.append(value)
+    return found
+
+
+def walk(tree: Tree) -> Iterator[Node]:
+    """Every node, parents first, in the order of the text."""
+    stack = [] if tree is None else list(reversed(tree)) if isinstance(tree, tuple) else [tree]
+    while stack:
+        node = stack.pop()
+        yield node
+        stack += reversed(children(node))
+
+
+def find(tree: Tree, kind: type[N]) -> list[N]:
+    return [node for node in walk(tree) if isinstance(node, kind)]
+
+
+def rebuild(node: N, change: Callable[[Any], Any]) -> N:
+    """The node with `change` applied to each child. In a body, a statement may become a tuple of statements."""
+    changed: dict[str, Any] = {}
+    for slot in _SLOTS[type(node)]:
+        old = getattr(node, slot)
+        new = _each(old, change) if isinstance(old, tuple) else old and change(old)
+        if new is not old:
+            changed[slot] = new
+    return dataclasses.replace(node, **changed) if changed else node
+
+
+def _each(nodes: tuple[Node, ...], change: Callable[[Any], Any]) -> tuple[Node, ...]:
+    results = [change(node) for node in nodes]
+    if all(new is old for new, old in zip(results, nodes, strict=True)):
+        return nodes
+    return tuple(node for result in results for node in (result if isinstance(result, tuple) else (result,)))
+
+
+def transform(tree: T, change: Callable[[Any], Any]) -> T:
+    """Rebuild from the leaves up. `change` returns a node's replacement, or None to keep it."""
+
+    def visit(node: Node) -> Any:
+        node = rebuild(node, visit)
+        new = change(node)
+        return node if new is None else new
+
+    return _apply(tree, visit)
+
+
+def replace_where(tree: T, change: Callable[[Any], Any]) -> T:
+    """Rebuild from the root down. What `change` replaces is not entered."""
+
+    def visit(node: Node) -> Any:
+        new = change(node)
+        return rebuild(node, visit) if new is None else new
+
+    return _apply(tree, visit)
+
+
+def _apply(tree: Any, visit: Callable[[Any], Any]) -> Any:
+    return _each(tree, visit) if isinstance(tree, tuple) else tree and visit(tree)
+
+
+def map_bodies(body: Body, change: Callable[[Body], Body]) -> Body:
+    """Apply `change` to every nested list of statements, innermost first, and then to `body`."""
+    return change(tuple(with_bodies(statement, lambda inner: map_bodies(inner, change)) for statement in body))
+
+
+def bodies(statement: Stmt) -> dict[str, Body]:
+    return {slot: getattr(statement, slot) for slot in ("then", "otherwise", "body") if hasattr(statement, slot)}
+
+
+def with_bodies(statement: Stmt, change: Callable[[Body], Body]) -> Stmt:
+    changed: dict[str, Any] = {slot: change(inner) for slot, inner in bodies(statement).items()}
+    return dataclasses.replace(statement, **changed) if changed else statement
+
+
+def dotted(expr: Node) -> str | None:
+    """ "n" for a name, "p.n" for a member of one."""
+    if isinstance(expr, Member):
+        return (base := dotted(expr.base)) and f"{base}.{expr.name}"
+    return expr.name if isinstance(expr, Name) else None
+
+
+def substitute(tree: T, values: Mapping[str, Expr]) -> T:
+    """Replace names (and members, by keys such as "p.n") all at once."""
+    return replace_where(tree, lambda node: values.get(dotted(node) or "")) if values else tree
+
+
+def rename(tree: T, new_names: Mapping[str, str]) -> T:
+    """Rename variables where they are declared and where they are used."""
+
+    def change(node: Node) -> Node | None:
+        if isinstance(node, Name | Declare) and node.name in new_names:
+            return dataclasses.replace(node, name=new_names[node.name])
+        return None
+
+    return transform(tree, change)
+
+
+def names(tree: Tree) -> set[str]:
+    """The variables and constants that are mentioned."""
+    found: set[str] = set()
+    for node in walk(tree):
+        if isinstance(node, Name):
+            found.add(node.name)
+        elif isinstance(node, Opaque):
+            found |= node.names
+    return found
+
+
+def variable_of(target: Expr) -> str | None:
+    """The variable that a store to `target` changes, unless it goes through a subscript or a pointer."""
+    while isinstance(target, Member):
+        target = target.base
+    return target.name if isinstance(target, Name) else None
+
+
+def assigned(tree: Tree) -> set[str]:
+    """The variables that may change after their declaration: assigned, stepped, or with their address taken."""
+    found: set[str | None] = set()
+    for node in walk(tree):
+        match node:
+            case Assign(target=target):
+                found.add(variable_of(target))
+            case Unary(op, operand) if op in STEPS or op == "&":
+                found.add(variable_of(operand))
+            case Declare(type, value=Expr() as value) if type.is_reference and "const" not in type.qualifiers:
+                found.add(variable_of(value))
+            case Call(function, arguments) if function.endswith("swap"):
+                found.update(map(variable_of, arguments))
+            case Opaque(names=mentioned):
+                found |= mentioned
+    return {name for name in found if name}
+
+
+def has_stores(tree: Tree) -> bool:
+    return any(isinstance(node, Assign) or (isinstance(node, Unary) and node.op in STEPS) for node in walk(tree))
+
+
+def has_loads(tree: Tree) -> bool:
+    """Whether memory is touched. `&a[i]` only computes an address."""
+    if tree is None or isinstance(tree, tuple):
+        return any(map(has_loads, tree or ()))
+    match tree:
+        case Unary("&", Index(base, index)):
+            return has_loads((base, index))
+        case Index() | Unary("*"):
+            return True
+    return has_loads(tuple(children(tree)))
+
+
+def operands(expr: Expr, op: str) -> list[Expr]:
+    """The parts of `a && b && c`, or of a chain of any other operator."""
+    if isinstance(expr, Binary) and expr.op == op:
+        return operands(expr.left, op) + operands(expr.right, op)
+    return [expr]
+
+
+def chain(op: str, parts: Iterable[Expr]) -> Expr:
+    return functools.reduce(lambda left, right: Binary(op, left, right), parts)
