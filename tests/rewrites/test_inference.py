@@ -45,7 +45,7 @@ def test_a_block_per_row_takes_the_unused_size_and_sizes_its_shared_array():
 def test_a_warp_per_row_counts_warps():
     body = """int row = (blockIdx.x * blockDim.x + threadIdx.x) / 32; if (row >= n) return;
               x[row] = __shfl_xor_sync(~0u, x[row], 1);"""
-    assert launch(body)[0][0] == "(32 * n + 255) / 256"
+    assert launch(body)[0][0] == "(n + 7) / 8"
 
 
 def test_a_batch_axis_is_read_from_the_strides():
