@@ -91,6 +91,35 @@ class KernelResources:
 
 
 @dataclass(frozen=True)
+class Call:
+    """Something other than a launch that a launcher asked of the CUDA runtime."""
+
+    kind: str  # copy, allocate, symbol, sync_device, sync_stream, sync_event, record, wait, stream or missing
+    name: str
+    stream: int
+    event: int
+    number: int  # bytes moved, or a new stream's flags
+
+
+@dataclass(frozen=True)
+class Launch:
+    name: str  # mangled
+    stream: int
+    error: int
+    shared_bytes: int
+    grid: Dim3
+    block: Dim3
+    kind: str = "launch"
+
+
+Calls = tuple[Call | Launch, ...]
+
+
+def launches(calls: Calls) -> list[Launch]:
+    return [call for call in calls if isinstance(call, Launch)]
+
+
+@dataclass(frozen=True)
 class Move:
     """One legal way to apply a built-in rewrite to a program."""
 
@@ -181,6 +210,33 @@ class Forecast:
     high_ms: float
     limiter: BottleneckKind
     kernel_ms: tuple[float, ...] = ()  # one launch of each kernel of the profile, in its order
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """Whether a candidate does what the original does, as far as tests can tell."""
+
+    status: Literal["passed", "failed", "unsupported"]
+    reason: str = ""
+    losses: dict[Property, str] = field(default_factory=dict)  # what the original has and it lacks, and how that shows
+    notes: tuple[str, ...] = ()  # what was assumed, disclosed or left unchecked
+    tests: int = 0
+
+    @property
+    def caveats(self) -> list[Property]:
+        return list(self.losses)
+
+
+@dataclass(frozen=True)
+class Speedup:
+    """The original's time over a candidate's, on one workload."""
+
+    workload: str
+    original_ms: float
+    milliseconds: float
+    speedup: float
+    low: float
+    high: float
 
 
 @dataclass(frozen=True)

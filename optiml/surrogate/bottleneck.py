@@ -38,7 +38,6 @@ class Constants:
     launch_ms: float = 0.0025
     synchronisation_ms: float = 0.008
     allocation_ms: float = 0.1
-    copy_gb_per_s: float = 20  # between host and device
 
 
 CONSTANTS = Constants()

@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 
-from optiml.records import BottleneckKind, Card, Forecast, Profile
+from optiml.records import BottleneckKind, Call, Calls, Card, Forecast, Profile
 from optiml.surrogate.bottleneck import CONSTANTS, Constants, causes, launch_ms, resource_ms
 
 # The intervals are a rule of thumb, not a calibration. Two such errors make about 1.3x on a speedup.
@@ -11,19 +11,18 @@ ERROR_FACTOR = 1.2
 INCOMPLETE_ERROR_FACTOR = 10.0
 
 
-def forecast(
-    profile: Profile,
-    card: Card,
-    *,
-    synchronisations: int = 0,
-    allocations: int = 0,
-    copied_bytes: int = 0,
-    constants: Constants = CONSTANTS,
-) -> Forecast:
-    """The time of one call. `copied_bytes` are those that cross between host and device."""
-    host_ms = synchronisations * constants.synchronisation_ms + allocations * constants.allocation_ms
-    host_ms += copied_bytes / (constants.copy_gb_per_s * 1e6)
-    blame: dict[BottleneckKind, float] = defaultdict(float, {"launch": host_ms})
+def forecast(profile: Profile, card: Card, calls: Calls = (), *, constants: Constants = CONSTANTS) -> Forecast:
+    """The time of one call of the entry point, whose launcher made these `calls`."""
+    blame: dict[BottleneckKind, float] = defaultdict(float, {"launch": 0.0})
+    for call in calls:
+        if call.kind.startswith("sync"):
+            blame["launch"] += constants.synchronisation_ms
+        elif call.kind == "allocate":
+            blame["launch"] += constants.allocation_ms
+        elif isinstance(call, Call) and call.kind == "copy":
+            blame["dram"] += constants.launch_ms / 2 + call.number / (
+                card.dram_gb_per_s * constants.dram_efficiency * 1e6
+            )
     kernel_ms = []
     for kernel in profile.kernels:
         times = resource_ms(kernel, card, constants)

@@ -45,9 +45,17 @@ class Build:
         registers = [kernel.registers for kernel in self.resources]
         return hashlib.sha256(repr((device.split(), host, registers)).encode()).hexdigest()[:16]
 
-    def symbols(self, *options: str) -> list[str]:
-        listing = run_tool(["nm", "--format=posix", *options, self.object_file.name], self.folder)
-        return [line.split()[0] for line in listing.splitlines()]
+    @functools.cached_property
+    def symbols(self) -> dict[str, str]:
+        """Each demangled symbol, with nm's letter for it: T is exported, U is needed from elsewhere."""
+        listing = run_tool(["nm", "--demangle", self.object_file.name], self.folder)
+        return {line[19:]: line[17] for line in listing.splitlines() if len(line) > 19}
+
+    @property
+    def facts(self) -> dict[int, tuple[int, str]]:
+        """The number and the type of each `Fact` (see entry.cuh), by its key."""
+        matches = (re.fullmatch(r"optiml_entry::Fact<(\d+), (\d+)ul, (.*?) ?>::symbol", name) for name in self.symbols)
+        return {int(match[1]): (int(match[2]), match[3]) for match in matches if match}
 
 
 def build(program: Program, arch: str, epilogue: str = "") -> Build:

@@ -5,12 +5,15 @@ import hashlib
 import os
 import shutil
 import tempfile
+import threading
 import time
+import weakref
 from collections.abc import Callable
 from pathlib import Path
 
 FORMAT = 1
 KEEP_SECONDS = 14 * 24 * 3600
+_making: weakref.WeakValueDictionary[Path, threading.Lock] = weakref.WeakValueDictionary()
 
 
 def cache_root() -> Path:
@@ -19,11 +22,17 @@ def cache_root() -> Path:
 
 
 def cached_folder(key: object, make: Callable[[Path], None]) -> Path:
-    """The folder that `make` fills for this key. It appears whole or not at all, so there are no locks."""
+    """The folder that `make` fills for this key. It appears whole or not at all, so there are no lock files."""
     folder = cache_root() / hashlib.sha256(repr(key).encode()).hexdigest()[:24]
-    if folder.exists():
-        os.utime(folder)
-        return folder
+    with _making.setdefault(folder, threading.Lock()):  # only to spare this process's threads the same work
+        if folder.exists():
+            os.utime(folder)
+        else:
+            _make(folder, make)
+    return folder
+
+
+def _make(folder: Path, make: Callable[[Path], None]) -> None:
     folder.parent.mkdir(parents=True, exist_ok=True)
     draft = Path(tempfile.mkdtemp(prefix="draft-", dir=folder.parent))
     try:
@@ -35,7 +44,6 @@ def cached_folder(key: object, make: Callable[[Path], None]) -> Path:
                 raise
     finally:
         shutil.rmtree(draft, ignore_errors=True)
-    return folder
 
 
 def prune() -> None:

@@ -63,6 +63,7 @@ def device_library(source: Path, arch: str) -> Path:
     """`source` compiled by nvcc into a shared library that uses the same runtime as the candidates."""
     tools = toolchain()
     command = [str(tools.nvcc), "-ccbin", str(tools.cxx), "-std=c++17", "-O3", "-shared", "-Xcompiler=-fPIC"]
+    command += ["--extended-lambda", "-Xcompiler=-fno-strict-aliasing"]
     command += [f"-gencode=arch=compute_{arch},code=sm_{arch}", "-cudart=none", f"-L{tools.cudart.parent}"]
     command += [f"-l:{tools.cudart.name}", f"-Xlinker=-rpath,{tools.cudart.parent}"]
     return _helper(command, source, f"liboptiml_{source.stem}_cuda.so")

@@ -1,6 +1,6 @@
 import pytest
 
-from optiml.records import KernelProfile, Profile
+from optiml.records import Call, KernelProfile, Profile
 from optiml.surrogate import forecast, speedup
 from optiml.toolchain.cards import CARDS
 
@@ -53,9 +53,9 @@ def test_kernel_times_are_for_one_launch_and_the_total_for_all():
     assert predicted.milliseconds == pytest.approx(10 * predicted.kernel_ms[0])
 
 
-@pytest.mark.parametrize("host", [{"synchronisations": 5}, {"allocations": 1}, {"copied_bytes": 10**6}])
+@pytest.mark.parametrize("host", [("sync_device",) * 5, ("allocate",)])
 def test_work_on_the_host_adds_time(host):
-    predicted = forecast(traced(), H100, **host)
+    predicted = forecast(traced(), H100, tuple(Call(kind, "", 0, 0, 0) for kind in host))
     assert predicted.milliseconds > 2 * forecast(traced(), H100).milliseconds
     assert predicted.limiter == "launch"
 
@@ -73,3 +73,8 @@ def test_an_incomplete_trace_cannot_show_a_modest_gain():
 
 def test_a_program_that_launches_nothing_still_takes_time():
     assert forecast(Profile("trace", ()), H100).low_ms > 0
+
+
+def test_a_copy_by_the_runtime_takes_as_long_as_one_by_a_kernel():
+    copy = forecast(Profile("trace", ()), H100, (Call("copy", "cudaMemcpyAsync", 0, 0, 10**9),))
+    assert copy.milliseconds == pytest.approx(forecast(traced(dram_bytes=1e9), H100).milliseconds, rel=0.05)

@@ -1,0 +1,103 @@
+"""The emulator as a device."""
+
+from collections.abc import Iterable
+from typing import cast
+
+from optiml.device.arrays import Arrays
+from optiml.device.base import Loaded, Manner, Outcome, copy_globals, refused_launch
+from optiml.device.calls import link_recorded, take_calls
+from optiml.device.mirage import Mirage
+from optiml.device.stage import Arguments, Stage
+from optiml.emulator import Execution, Machine, Module, Region, runtime_library
+from optiml.records import Call, Calls, Card
+from optiml.task.probe import Mode, Sighting
+from optiml.task.signature import Signature
+from optiml.task.workload import Workload
+from optiml.toolchain.build import Build
+
+_SECONDS_PER_STEP, _SECONDS_PER_INSTRUCTION = 1e-5, 4e-9
+
+
+class EmulatedDevice:
+    is_gpu = False
+    is_broken = False
+    stream = 0x57EA0
+
+    def __init__(self, card: Card) -> None:
+        self.machine = Machine(card)
+        self.arrays = Arrays(None)
+
+    def load(self, built: Build) -> Module:
+        return self.machine.load(link_recorded(built, runtime_library()), built.ptx, built.resources)
+
+    def call(self, program: Loaded, stage: Stage, arguments: Arguments, manner: Manner) -> Outcome:
+        regions = [Region(name, each.address, each.allocation.nbytes) for name, each in stage.buffers.items()]
+        module = cast(Module, program)
+        self._copy_globals(module, arguments, regions, to_device=True)
+        execution = self.machine.run(
+            module,
+            lambda: module.library.optiml_call(arguments.pointers),
+            regions,
+            races=manner.races,
+            sampled=manner.sampled,
+            shuffle=manner.shuffle,
+            seconds=manner.seconds,
+        )
+        outcome = _outcome(execution, take_calls(module.library))
+        self._copy_globals(module, arguments, regions, to_device=False)
+        return outcome
+
+    def probe(self, module: Module, built: Build, signature: Signature, workload: Workload, mode: Mode) -> Sighting:
+        """Watch a call whose outputs do not matter, on buffers that cost memory only where they are touched."""
+        mirages = {each.name: Mirage(self.arrays, each) for each in workload.allocations}
+        regions = [Region(each.name, mirages[each.name].address, each.nbytes) for each in workload.allocations]
+        arguments = Arguments(signature, workload, {name: each.address for name, each in mirages.items()}, self.stream)
+        self._copy_globals(module, arguments, regions, to_device=True)
+
+        def call() -> None:
+            module.library.optiml_call(arguments.pointers)
+
+        if mode == "trace":
+            execution = self.machine.trace(module, call, regions, built.resources)
+        else:
+            execution = self.machine.run(module, call, regions, races=mode == "races", seconds=10)
+        outcome = _outcome(execution, take_calls(module.library))
+        read, written = {}, {}
+        for each in workload.allocations:
+            touched = execution.touched.get(each.name)
+            ends = (touched.read_end, touched.write_end) if touched else (0, 0)
+            read[each.name], written[each.name] = (-(-end // each.element.size) for end in ends)
+        return Sighting(
+            outcome.fault,
+            outcome.refused,
+            outcome.unsupported,
+            outcome.races,
+            read,
+            written,
+            execution.instructions,
+            execution.steps * _SECONDS_PER_STEP + execution.instructions * _SECONDS_PER_INSTRUCTION,
+            execution.covered,
+            outcome.calls,
+            execution.profile,
+        )
+
+    def _copy_globals(
+        self, module: Module, arguments: Arguments, regions: Iterable[Region], *, to_device: bool
+    ) -> None:
+        if len(arguments.globals):
+            self.machine.run(module, lambda: copy_globals(module, arguments, to_device=to_device), list(regions))
+
+
+def _outcome(execution: Execution, calls: Calls) -> Outcome:
+    fault = execution.fault
+    missing = (f"the emulator lacks {call.name}" for call in calls if isinstance(call, Call) and call.kind == "missing")
+    unsupported = next(missing, execution.unsupported)
+    return Outcome(
+        calls,
+        fault="" if unsupported else fault.message if fault else refused_launch(calls),
+        refused=fault is not None and fault.kind == "invalid_launch",
+        unsupported=unsupported,
+        races=tuple(("shared" if race.space == "shared" else race.buffer, race.message) for race in execution.races),
+        hints=tuple(each.message for each in execution.uninitialised),
+        covered=execution.covered,
+    )

@@ -1,0 +1,99 @@
+"""A real GPU."""
+
+import _ctypes
+import ctypes
+from dataclasses import dataclass
+from pathlib import Path
+
+from optiml.device.arrays import Arrays, DeviceError
+from optiml.device.base import Loaded, Manner, Outcome, copy_globals, refused_launch
+from optiml.device.calls import link_recorded, take_calls
+from optiml.device.stage import Arguments, Stage
+from optiml.errors import UnsupportedError
+from optiml.records import Card
+from optiml.toolchain.build import Build
+from optiml.toolchain.find import toolchain
+from optiml.toolchain.native import device_library
+
+TIMING = Path(__file__).with_name("timing.cu")
+
+
+def timing_library(arch: str) -> Path:
+    return device_library(TIMING, arch)
+
+
+def gpu_library(built: Build) -> Path:
+    return link_recorded(built, toolchain().cudart)
+
+
+@dataclass(frozen=True)
+class Library:
+    library: ctypes.CDLL
+
+    def close(self) -> None:
+        _ctypes.dlclose(self.library._handle)
+
+
+class CudaDevice:
+    is_gpu = True
+
+    def __init__(self, card: Card, ordinal: int) -> None:
+        self.native = ctypes.CDLL(str(timing_library(card.arch)))
+        self.native.error_text.restype = ctypes.c_char_p
+        stream = ctypes.c_void_p()
+        if error := self.native.open_device(ordinal, ctypes.c_size_t(card.l2_bytes), ctypes.byref(stream)):
+            raise UnsupportedError(
+                f"The GPU cannot be used: {self._text(error)}. Run `optiml doctor`, or pass device='cpu'."
+            )
+        self.stream = int(stream.value or 0)
+        self.arrays = Arrays(card.arch)
+
+    def load(self, built: Build) -> Loaded:
+        try:
+            return Library(ctypes.CDLL(str(gpu_library(built))))
+        except OSError as error:
+            missing = str(error).rpartition(": ")[2]
+            raise UnsupportedError(f"it needs `{missing}`, from a library that is not linked") from None
+
+    def call(self, program: Loaded, stage: Stage, arguments: Arguments, manner: Manner) -> Outcome:
+        self._begin(program, arguments)
+        program.library.optiml_call(arguments.pointers)
+        return self._end(program, arguments)
+
+    def timed_call(self, program: Loaded, arguments: Arguments) -> tuple[Outcome, float]:
+        self._begin(program, arguments)
+        milliseconds = ctypes.c_float()
+        stream = ctypes.c_void_p(arguments.stream)
+        self.native.time_call(program.library.optiml_call, arguments.pointers, stream, ctypes.byref(milliseconds))
+        return self._end(program, arguments), milliseconds.value
+
+    def profiled_call(self, program: Loaded, arguments: Arguments) -> Outcome:
+        self._begin(program, arguments)
+        self.native.set_profiling(True)
+        program.library.optiml_call(arguments.pointers)
+        outcome = self._end(program, arguments)
+        self.native.set_profiling(False)
+        return outcome
+
+    @property
+    def is_broken(self) -> bool:
+        """After a fault in a kernel, CUDA refuses all work until the process ends."""
+        return bool(self.native.finish())
+
+    def _begin(self, program: Loaded, arguments: Arguments) -> None:
+        copy_globals(program, arguments, to_device=True)
+        if error := self.native.finish():
+            raise DeviceError(self._text(error))
+
+    def _end(self, program: Loaded, arguments: Arguments) -> Outcome:
+        error = self.native.finish()
+        calls = take_calls(program.library)
+        if error and self.is_broken:
+            return Outcome(calls, fault=f"a kernel faulted: {self._text(error)}")
+        copy_globals(program, arguments, to_device=False)
+        if refusal := refused_launch(calls):
+            return Outcome(calls, fault=refusal, refused=True)
+        return Outcome(calls, fault=f"a CUDA call failed: {self._text(error)}" if error else "")
+
+    def _text(self, error: int) -> str:
+        return str(self.native.error_text(error).decode())

@@ -1,0 +1,62 @@
+// Timing one call with a cold L2 cache. This is native code so that no interpreter sits between the events.
+#include <cuda_profiler_api.h>
+#include <cuda_runtime.h>
+
+#include <chrono>
+
+static cudaEvent_t start, end;
+static uint4* ballast;
+static size_t ballast_count;
+
+// Reading evicts the cache without leaving dirty lines, whose write-back would be charged to the call.
+__global__ void evict(uint4* data, size_t count) {
+    unsigned sum = 0;
+    for (size_t i = blockIdx.x * size_t(blockDim.x) + threadIdx.x; i < count; i += size_t(gridDim.x) * blockDim.x) {
+        uint4 value = data[i];
+        sum += value.x + value.y + value.z + value.w;
+    }
+    if (sum == 1) data[0].x = 0;
+}
+
+static double now_ms() {
+    static auto origin = std::chrono::steady_clock::now();
+    return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - origin).count();
+}
+
+extern "C" int open_device(int ordinal, size_t l2_bytes, cudaStream_t* stream) {
+    if (cudaError_t error = cudaSetDevice(ordinal)) return error;
+    ballast_count = 8 * l2_bytes / sizeof(uint4);
+    cudaMalloc(&ballast, ballast_count * sizeof(uint4));
+    cudaMemset(ballast, 0, ballast_count * sizeof(uint4));
+    cudaEventCreate(&start);
+    cudaEventCreate(&end);
+    cudaStreamCreateWithFlags(stream, cudaStreamNonBlocking);
+    return cudaGetLastError();
+}
+
+extern "C" int finish() {
+    cudaError_t running = cudaDeviceSynchronize(), pending = cudaGetLastError();
+    return running ? running : pending;
+}
+
+extern "C" const char* error_text(int error) { return cudaGetErrorString(cudaError_t(error)); }
+
+extern "C" int set_profiling(bool on) { return on ? cudaProfilerStart() : cudaProfilerStop(); }
+
+extern "C" void time_call(void (*call)(void**), void** arguments, cudaStream_t stream, float* milliseconds) {
+    cudaDeviceSynchronize();
+    cudaCtxResetPersistingL2Cache();  // persisting lines would survive the eviction
+    cudaGetLastError();
+    // The call is queued while the eviction runs, so the latency of its first launch is not counted.
+    evict<<<2048, 512, 0, stream>>>(ballast, ballast_count);
+    cudaEventRecord(start, stream);
+    call(arguments);
+    cudaEventRecord(end, stream);
+    cudaEventSynchronize(end);
+    double finished = now_ms();
+    cudaDeviceSynchronize();
+    double stragglers = now_ms() - finished;  // work left on streams that the caller's does not wait for
+    *milliseconds = 0;
+    cudaEventElapsedTime(milliseconds, start, end);
+    if (stragglers > 0.05) *milliseconds += stragglers;
+}

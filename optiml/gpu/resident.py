@@ -1,0 +1,68 @@
+"""The devices that a worker process keeps open between requests."""
+
+import functools
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from optiml.device.base import Device
+from optiml.device.cuda import CudaDevice
+from optiml.errors import UnsupportedError
+from optiml.gpu import inside
+from optiml.gpu.steps import Step
+from optiml.records import Card
+from optiml.task.model import Subject
+from optiml.task.probe import Mode, Sighting
+from optiml.task.workload import Workload
+from optiml.toolchain.build import Build
+
+if TYPE_CHECKING:
+    from optiml.device.cpu import EmulatedDevice
+    from optiml.emulator import Module
+
+
+@dataclass(frozen=True)
+class Place:
+    """A GPU by its ordinal, or with None the emulator standing in for the card."""
+
+    card: Card
+    ordinal: int | None = None
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.ordinal is not None
+
+
+def device_at(place: Place) -> Device:
+    return emulator(place.card) if place.ordinal is None else gpu(place.card, place.ordinal)
+
+
+@functools.cache
+def gpu(card: Card, ordinal: int) -> CudaDevice:
+    device = CudaDevice(card, ordinal)
+    inside.spent_checks.append(lambda: device.is_broken)
+    return device
+
+
+@functools.cache
+def emulator(card: Card) -> "EmulatedDevice":
+    from optiml.device.cpu import EmulatedDevice
+
+    return EmulatedDevice(card)
+
+
+def warm_up(place: Place) -> None:
+    device_at(place)
+
+
+def probe(subject: Subject, built: Build, workload: Workload, mode: Mode) -> Sighting:
+    """One emulated call of a fresh copy of the program."""
+    device = emulator(subject.card)
+    try:
+        module: Module = device.load(built)
+    except UnsupportedError as error:
+        return Sighting(unsupported=str(error))
+    inside.announce(Step("candidate", workload.label, seconds=20))
+    try:
+        return device.probe(module, built, subject.signature, workload, mode)
+    finally:
+        module.close()

@@ -1,0 +1,77 @@
+"""Timing programs in turn on one set of buffers, and checking the output of every timed call. Runs inside a worker."""
+
+import contextlib
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import cast
+
+from optiml.device.cuda import CudaDevice
+from optiml.gpu.inside import announce
+from optiml.gpu.resident import Place
+from optiml.gpu.steps import Step
+from optiml.records import Calls
+from optiml.toolchain.build import Build
+from optiml.verify.checker import Spoiled, checker_at, failure
+from optiml.verify.exam import Exam
+
+_LOADING_MS = 10.0
+
+
+@dataclass(frozen=True)
+class StoppingRule:
+    fewest: int
+    most: int
+    milliseconds: float  # of the program's own time, after which `fewest` calls are enough
+    hopeless_ms: float = float("inf")  # one call this slow is enough
+
+    def is_met(self, times: Sequence[float]) -> bool:
+        if times and statistics.median(times) > self.hopeless_ms:
+            return True
+        return len(times) >= self.most or (len(times) >= self.fewest and sum(times) >= self.milliseconds)
+
+
+@dataclass
+class Times:
+    samples: list[list[float]] = field(default_factory=list)  # milliseconds, for each workload
+    calls: Calls = ()
+    failure: str = ""
+
+
+def time_programs(place: Place, exam: Exam, builds: Sequence[Build], rules: Sequence[StoppingRule]) -> list[Times]:
+    """`rules` has one entry for each workload. If one program breaks the device, the others are left untimed."""
+    checker = checker_at(place)
+    device = cast(CudaDevice, checker.device)
+    results = [Times() for _ in builds]
+    with contextlib.ExitStack() as stack:
+        programs = [stack.enter_context(checker.loaded(built)) for built in builds]
+        for pair, rule in zip(exam.timed, rules, strict=True):
+            cases = [checker.case(exam, test) for test in pair]
+            if problem := cases[0].out_of_scope:
+                raise Spoiled(problem, Step("original", pair[0].label))
+            cases = [case for case in cases if not case.out_of_scope]
+            for result in results:
+                result.samples.append([])
+            # The first round loads the kernels and counts only for a program too slow for that to matter.
+            for turn in range(rule.most + 1):
+                active = [
+                    i
+                    for i, each in enumerate(results)
+                    if not each.failure and not (turn and rule.is_met(each.samples[-1]))
+                ]
+                for index in active[:: 1 if turn % 4 < 2 else -1]:
+                    case, result = cases[turn % len(cases)], results[index]
+                    stage = checker.stage(case)
+                    announce(Step("candidate", case.test.label, exam.call_seconds, index))
+                    outcome, milliseconds = device.timed_call(
+                        programs[index], checker.arguments(exam, case.test, stage)
+                    )
+                    announce(Step())
+                    result.calls = result.calls or outcome.calls
+                    if turn > 0 or milliseconds > max(rule.hopeless_ms, _LOADING_MS):
+                        result.samples[-1].append(milliseconds)
+                    if complaint := checker.complaint(exam, case, stage, outcome):
+                        result.failure = failure(case.test.label, complaint)
+                        if device.is_broken:
+                            return results
+    return results

@@ -1,0 +1,96 @@
+"""A run's journal: a header line with the format version, then one event a line, only ever appended to."""
+
+import fcntl
+import os
+from pathlib import Path
+from types import TracebackType
+from typing import get_args
+
+import msgspec
+
+from optiml.errors import InputError
+from optiml.events import Event
+
+FORMAT = 1
+FILE = "journal.jsonl"
+_TYPES = {kind.__name__: kind for kind in get_args(Event)}
+
+Entry = tuple[float, Event]  # the seconds that the run had spent, and what happened
+
+
+class _Line(msgspec.Struct):
+    at: float
+    type: str
+    data: msgspec.Raw
+
+
+def read_journal(run_dir: Path) -> list[Entry]:
+    try:
+        return _parse(run_dir / FILE, (run_dir / FILE).read_bytes())
+    except OSError as error:
+        raise InputError(f"{run_dir} holds no OptiML run: {FILE} cannot be read ({error.strerror}).") from None
+
+
+class Journal:
+    """The one writer of a run. The operating system drops its lock when the process ends, however that happens."""
+
+    def __init__(self, run_dir: Path) -> None:
+        self.path = run_dir / FILE
+        try:
+            run_dir.mkdir(parents=True, exist_ok=True)
+            self._file = self.path.open("a+b", buffering=0)
+        except OSError as error:
+            raise InputError(f"Cannot write a run to {run_dir}: {error.strerror}.") from None
+        try:
+            fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            data = self.path.read_bytes()
+            self.entries = _parse(self.path, data)
+        except BlockingIOError:
+            self._file.close()
+            raise InputError(
+                f"Another process is writing the run in {run_dir}. Wait for it, or use another folder."
+            ) from None
+        except InputError:
+            self._file.close()
+            raise
+        self._file.truncate(data.rfind(b"\n") + 1)
+        if b"\n" not in data:
+            self._write({"optiml_journal": FORMAT})
+
+    def append(self, at: float, event: Event) -> None:
+        self._write({"at": round(at, 3), "type": type(event).__name__, "data": event})
+
+    def __enter__(self) -> "Journal":
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        os.fsync(self._file.fileno())
+        self._file.close()
+
+    def _write(self, value: object) -> None:
+        line = memoryview(msgspec.json.encode(value) + b"\n")
+        while line:
+            line = line[self._file.write(line) :]
+
+
+def _parse(path: Path, data: bytes) -> list[Entry]:
+    """A last line without its newline was torn by a crash, and is left out."""
+    lines = data.split(b"\n")[:-1]
+    if not lines:
+        return []
+    try:
+        version = msgspec.json.decode(lines[0], type=dict[str, int])["optiml_journal"]
+    except (msgspec.DecodeError, KeyError):
+        raise InputError(f"{path} is not an OptiML journal.") from None
+    if version > FORMAT:
+        raise InputError(f"{path} has format {version}, and this OptiML reads up to {FORMAT}. Upgrade optiml-cuda.")
+    entries: list[Entry] = []
+    for number, text in enumerate(lines[1:], 2):
+        try:
+            line = msgspec.json.decode(text, type=_Line)
+            entries.append((line.at, msgspec.json.decode(line.data, type=_TYPES[line.type])))
+        except (msgspec.DecodeError, KeyError) as error:
+            raise InputError(
+                f"Line {number} of {path} is damaged ({error}). Cut the file there to keep the rest."
+            ) from None
+    return entries

@@ -1,0 +1,58 @@
+"""Building a candidate, and the whole check of one."""
+
+import re
+from dataclasses import replace
+
+from optiml.records import Program, Verdict
+from optiml.runner.neighbours import Neighbours
+from optiml.source import read
+from optiml.toolchain.build import Build, build
+from optiml.toolchain.native import BuildError
+from optiml.verify import inspection
+from optiml.verify.exam import Exam
+from optiml.verify.examiner import Examiner
+
+_FAST_INTRINSIC = re.compile(
+    r"__(exp|exp10|log|log2|log10|sin|cos|sincos|tan|tanh|pow|fdivide)f|rsqrtf|h2?(exp2?|tanh_approx)"
+)
+
+
+class Refused(Exception):
+    """The candidate does not compile, or may not be run."""
+
+
+def build_candidate(exam: Exam, program: Program) -> Build:
+    subject = exam.task.subject
+    try:
+        built = build(program, subject.card.arch, subject.epilogue)
+    except BuildError as error:
+        raise Refused(f"it does not compile:\n{error}") from None
+    if change := inspection.interface_change(exam.original, built):
+        raise Refused(change)
+    for arch in exam.task.options.archs:
+        try:
+            build(program, arch)
+        except BuildError as error:
+            raise Refused(f"it does not compile for sm_{arch}, which archs= names:\n{error}") from None
+    return built
+
+
+def full_check(examiner: Examiner, neighbours: Neighbours, program: Program, built: Build) -> Verdict:
+    verdict = neighbours.extend(examiner.examine(built), program, built)
+    if verdict.status != "passed":
+        return verdict
+    return replace(verdict, notes=(*verdict.notes, *_disclosures(examiner.exam, program, built)))
+
+
+def _disclosures(exam: Exam, program: Program, built: Build) -> list[str]:
+    subject, notes = exam.task.subject, []
+    words = read(program.source).identifiers - read(subject.program.source).identifiers
+    approximate = inspection.approximations(built) - inspection.approximations(exam.original)
+    if added := sorted({*filter(_FAST_INTRINSIC.fullmatch, words), *approximate}):
+        notes.append(f"It uses approximate instructions that the original does not: {', '.join(added)}.")
+    if least := inspection.least_architecture(built):
+        if least != inspection.least_architecture(exam.original):
+            notes.append(f"It uses instructions that need -gencode=arch=compute_{least},code=sm_{least}.")
+    if exam.task.options.compare:
+        notes.append(f"{', '.join(exam.task.options.compare)} was judged by compare=, not by the usual tolerance.")
+    return notes

@@ -1,0 +1,193 @@
+"""Answering a search's requests with this machine's compiler, emulator, GPU and model."""
+
+import functools
+import threading
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from optiml import events, llm, profiling, surrogate
+from optiml.device.cuda import gpu_library
+from optiml.events import MODEL, Answer, Finalist, Request
+from optiml.gpu.replay import replay_command
+from optiml.gpu.statistics import measured_speedup
+from optiml.gpu.timing import StoppingRule
+from optiml.gpu.worker import child_environment
+from optiml.records import Forecast, Profile, Program, Speedup, Terms, Verdict, launches
+from optiml.runner import rewriting
+from optiml.runner.briefs import brief_for
+from optiml.runner.candidates import Refused, build_candidate, full_check
+from optiml.runner.machine import Machine
+from optiml.runner.neighbours import Neighbours
+from optiml.search.state import Search, confirmed_speedup, is_gain
+from optiml.search.tree import Node
+from optiml.task.probe import Sighting
+from optiml.toolchain.build import Build
+from optiml.verify.examiner import Examiner, prober
+
+SCREENING = StoppingRule(fewest=3, most=11, milliseconds=15)
+CONFIRMING = StoppingRule(fewest=5, most=41, milliseconds=100)
+ONCE = StoppingRule(fewest=0, most=0, milliseconds=0)
+_HOPELESS = 2.0  # times the best so far
+_INSTRUMENTED_MS = 3.0  # above this, ncu's pass that counts instructions takes seconds
+
+Job = Callable[[], Answer]
+
+
+class Lab:
+    def __init__(self, examiner: Examiner, neighbours: Neighbours, machine: Machine, client: llm.Client | None) -> None:
+        self.examiner, self.neighbours, self.machine, self.client = examiner, neighbours, machine, client
+        self.subject = examiner.exam.task.subject
+        self._gpu = threading.Lock()  # a time means nothing unless the GPU is doing nothing else
+        self._folders: dict[str, Path] = {}
+
+    def job(self, search: Search, request: Request) -> Job:
+        """The work that answers a request. It may run on another thread, so all it needs of the search is read now."""
+        node, terms, cpu = search.nodes[request.node], search.started.terms, self.machine.workers.cpu
+        program = node.edit.program
+        match request.kind:
+            case "survey":
+                return functools.partial(cpu.run, rewriting.survey, request.id, program, terms)
+            case "propose" if request.move is not None and request.move.rewrite != MODEL:
+                return functools.partial(cpu.run, rewriting.propose, request.id, program, request.move, terms)
+            case "propose":
+                brief = brief_for(search, request)
+                base = brief.broken.program if brief.broken else program
+                return functools.partial(self._ask_model, request.id, base, llm.prompt(brief))
+            case "build":
+                return functools.partial(self._build, request.id, program)
+            case "trace":
+                return functools.partial(self._trace, request.id, program)
+            case "measure":
+                return functools.partial(self._measure, request.id, program, search.best.milliseconds)
+            case "profile":
+                return functools.partial(self._profile, request.id, program, node.trace, node.measured_ms or 0, terms)
+        return functools.partial(self._confirm, request.id, search.root, [search.nodes[i] for i in request.finalists])
+
+    def worst_cost(self, search: Search, request: Request) -> float:
+        return (self.client and self.client.worst_cost(llm.prompt(brief_for(search, request)))) or 0.0
+
+    def _built(self, program: Program) -> Build:
+        """Only the folder is kept, since a Build holds on to its PTX."""
+        if program.digest not in self._folders:
+            self._folders[program.digest] = build_candidate(self.examiner.exam, program).folder
+        return Build(self._folders[program.digest])
+
+    def _ask_model(self, id: int, base: Program, messages: list[dict[str, str]]) -> events.Proposed:
+        if self.client is None:
+            return events.Proposed(id, None, "no model was given")
+        try:
+            reply = self.client.complete(messages)
+        except llm.ModelError as error:
+            return events.Proposed(id, None, str(error), usage=error.usage, fatal=error.fatal)
+        try:
+            return events.Proposed(id, llm.read_reply(base, reply.text), reply=reply.text, usage=reply.usage)
+        except llm.BadReply as error:
+            return events.Proposed(id, None, error.reason, error.title, reply.text, reply.usage)
+
+    def _build(self, id: int, program: Program) -> events.Built:
+        try:
+            built = self._built(program)
+        except Refused as reason:
+            return events.Built(id, str(reason))
+        if self.machine.workers.place.is_gpu:
+            gpu_library(built)  # linked now, so that the GPU does not wait for it
+        return events.Built(id, identity=built.identity, resources=built.resources)
+
+    def _trace(self, id: int, program: Program) -> events.Traced:
+        probe, card = prober(self.machine.workers.cpu, self.subject, self._built(program)), self.subject.card
+        workloads = self.examiner.exam.task.workloads
+        seen = [probe(workload, "trace") for workload in workloads]
+        profile = seen[0].profile
+        if profile is None or any(each.problem for each in seen):
+            return events.Traced(id, error=next(each.problem for each in seen if each.problem))
+        forecasts = tuple(map(self._forecast, seen))
+        diagnosis = profiling.diagnose(profile, card, buffer_bytes=workloads[0].nbytes, forecast=forecasts[0])
+        return events.Traced(id, profile, diagnosis, forecasts)
+
+    def _forecast(self, seen: Sighting) -> Forecast:
+        assert seen.profile is not None
+        return surrogate.forecast(seen.profile, self.subject.card, seen.calls)
+
+    def _measure(self, id: int, program: Program, best_ms: Sequence[float]) -> events.Measured:
+        built = self._built(program)
+        if not self.machine.workers.place.is_gpu:
+            return events.Measured(id, *self.examiner.screen(built))
+        with self._gpu:
+            start = time.perf_counter()
+            verdict, milliseconds = self.examiner.screen(built, self._screening_rules(best_ms))
+            return events.Measured(id, verdict, milliseconds, time.perf_counter() - start)
+
+    def _screening_rules(self, best_ms: Sequence[float]) -> list[StoppingRule]:
+        rules = [replace(SCREENING, hopeless_ms=_HOPELESS * each) for each in best_ms]
+        return rules or [SCREENING] * len(self.examiner.exam.timed)
+
+    def _profile(self, id: int, program: Program, trace: Profile | None, ms: float, terms: Terms) -> events.Profiled:
+        built, workload = self._built(program), self.examiner.exam.timed[0][0].workload
+        ordinal = self.machine.workers.place.ordinal or 0
+        with self._gpu, replay_command(self.subject, ordinal, built, [workload]) as command:
+            start = time.perf_counter()
+            calls = self.examiner.time([built], [ONCE] * len(self.examiner.exam.timed))[0].calls
+            try:
+                profile = profiling.profile(
+                    command,
+                    environment=child_environment(),
+                    launches=[(each.name, each.grid, each.block) for each in launches(calls)],
+                    seconds=20 + ms / 10,
+                    instrument=ms < _INSTRUMENTED_MS,
+                )
+            except (profiling.ProfilerUnavailable, profiling.ProfileFailed) as error:
+                fatal = isinstance(error, profiling.ProfilerUnavailable)
+                return events.Profiled(id, error=str(error), fatal=fatal, gpu_seconds=time.perf_counter() - start)
+            seconds = time.perf_counter() - start
+        diagnosis = profiling.diagnose(_completed(profile, trace), terms.card, buffer_bytes=workload.nbytes)
+        return events.Profiled(id, profile, diagnosis, gpu_seconds=seconds)
+
+    def _confirm(self, id: int, root: Node, nodes: Sequence[Node]) -> events.Confirmed:
+        with self._gpu:
+            start, is_gpu = time.perf_counter(), self.machine.workers.place.is_gpu
+            self.machine.use_fresh_process()
+            finalists = self._timed_again(nodes) if is_gpu else [self._forecast_of(root, node) for node in nodes]
+            finalists.sort(key=lambda finalist: -confirmed_speedup(finalist)[0])
+            programs = {node.id: node.edit.program for node in nodes}
+            for index, finalist in enumerate(finalists):
+                if finalist.verdict is None and is_gain(finalist):
+                    program = programs[finalist.node]
+                    verdict = full_check(self.examiner, self.neighbours, program, self._built(program))
+                    finalists[index] = replace(finalist, verdict=verdict)
+                    if verdict.status == "passed" and not self.examiner.exam.required_properties & set(verdict.losses):
+                        break
+            return events.Confirmed(id, tuple(finalists), (time.perf_counter() - start) * is_gpu)
+
+    def _timed_again(self, nodes: Sequence[Node]) -> list[Finalist]:
+        exam = self.examiner.exam
+        builds = [exam.original, *(self._built(node.edit.program) for node in nodes)]
+        original, *others = self.examiner.time(builds, [CONFIRMING] * len(exam.timed))
+        failed = [
+            Finalist(n.id, verdict=Verdict("failed", t.failure))
+            for n, t in zip(nodes, others, strict=True)
+            if t.failure
+        ]
+        if failed:  # the others' times may be cut short, so they wait for the next round
+            return failed
+        if original.failure:
+            reason = f"the original disagrees with itself when it is timed: {original.failure}"
+            return [Finalist(node.id, verdict=Verdict("unsupported", reason)) for node in nodes]
+        labels = [workload.label for workload in exam.task.workloads]
+        return [
+            Finalist(node.id, tuple(map(measured_speedup, labels, original.samples, times.samples)))
+            for node, times in zip(nodes, others, strict=True)
+        ]
+
+    def _forecast_of(self, root: Node, node: Node) -> Finalist:
+        rows = zip(self.examiner.exam.task.workloads, root.forecasts, node.forecasts, strict=True)
+        speedups = (Speedup(w.label, a.milliseconds, b.milliseconds, *surrogate.speedup(a, b)) for w, a, b in rows)
+        return Finalist(node.id, tuple(speedups))
+
+
+def _completed(profile: Profile, trace: Profile | None) -> Profile:
+    """ncu's counters, and the trace's for those that ncu did not collect."""
+    traced = {(kernel.name, kernel.grid, kernel.block): kernel.counters for kernel in (trace.kernels if trace else ())}
+    kernels = (replace(k, counters=traced.get((k.name, k.grid, k.block), {}) | k.counters) for k in profile.kernels)
+    return replace(profile, kernels=tuple(kernels))

@@ -1,0 +1,151 @@
+"""From what the user gave to a calibrated exam. Every complaint about the input comes from here, before any search."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from optiml import rewrites
+from optiml.errors import InputError
+from optiml.records import Dim3, Terms
+from optiml.runner.machine import Machine
+from optiml.source import read
+from optiml.task.arguments import given_workload
+from optiml.task.entry import Entry, find_entry
+from optiml.task.infer import infer
+from optiml.task.model import Subject, Task
+from optiml.task.options import PROPERTIES, Args, Options, require_known
+from optiml.task.signature import Signature
+from optiml.task.subject import describe
+from optiml.toolchain.build import Build, build
+from optiml.toolchain.native import BuildError
+from optiml.verify import inspection
+from optiml.verify.exam import Exam
+from optiml.verify.examiner import Examiner, prober
+from optiml.verify.plan import Planner
+from optiml.verify.widen import corresponds, widened
+
+_GENERATED_TESTS = 12  # calls of a `tests` function
+
+
+@dataclass(frozen=True)
+class Problem:
+    """What the user gave."""
+
+    files: dict[str, str]
+    main: str
+    args: Args | Sequence[Args] | None
+    options: Options
+    seed: int
+    arrays_dir: Path
+
+    @property
+    def workloads(self) -> list[Args]:
+        return list(self.args) if isinstance(self.args, list | tuple) and self.args else [self.args or {}]  # type: ignore[list-item]
+
+    def entry(self) -> Entry:
+        first = self.workloads[0]
+        scalars = first if isinstance(first, Mapping) and len(self.workloads) == 1 else {}
+        return find_entry(self.files, self.main, self.options, scalars, _infer_launch)
+
+
+def prepare(problem: Problem, machine: Machine) -> Examiner:
+    entry, workers = problem.entry(), machine.workers
+    try:
+        subject = _subject(entry, problem, machine)
+        original = build(subject.program, subject.card.arch, subject.epilogue)
+        for arch in problem.options.archs:
+            build(subject.program, arch)
+    except BuildError as error:
+        raise InputError(f"The source does not compile. Fix it, or pass the flags that it needs.\n{error}") from None
+    wide = machine.threads.submit(_wide, subject, entry)
+    probe = prober(workers.cpu, subject, original)
+    task = _task(problem, entry, subject, original, machine)
+    planner = Planner(task, probe, machine.threads.map, on_gpu=workers.place.is_gpu)
+    tests, races = planner.tests()
+    notes = [f"The original has a race of its own: {message}" for _, message in races[:1]]
+    exam = Exam(task, original, tuple(tests), tuple(planner.timed()), wide.result(), races=frozenset(dict(races)))
+    examiner = Examiner(replace(exam, notes=(*entry.notes, *task.assumptions, *notes)), workers)
+    examiner.calibrate()
+    return examiner
+
+
+def terms_of(exam: Exam) -> Terms:
+    task = exam.task
+    workload, buffers = task.workloads[0], {}
+    for parameter in (each for each in task.subject.signature if each.is_buffer):
+        home = workload.home(parameter.name)
+        if home is None:
+            buffers[parameter.name] = "null in the timed workload"
+            continue
+        role = "output" if home in exam.overwritten else "updated in place" if home in exam.outputs else "input"
+        role = "scratch, free to overwrite" if parameter.name in task.options.scratch else role
+        extent = task.shapes.extents.get(home, workload.allocation(home).count)
+        buffers[parameter.name] = f"{role}, {parameter.element.name}[{extent}]"
+    shared = [(name, home) for name in buffers if (home := workload.home(name)) and home != name]
+    keep = exam.required_properties
+    return Terms(
+        task.subject.card,
+        tuple(each.scalars for each in task.workloads),
+        buffers,
+        task.options.precision,
+        task.shapes.conditions,
+        tuple(name for name in PROPERTIES if name in keep),
+        (*(exam.aliases if "aliasing" in keep else ()), *shared, *((b, a) for a, b in shared)),
+    )
+
+
+def _infer_launch(text: str, kernel: str, block: Dim3 | None) -> tuple[tuple[str, ...], tuple[int, ...], str]:
+    try:
+        return rewrites.infer_launch(text, kernel, block)
+    except rewrites.Declined as reason:
+        raise InputError(
+            f"The launch of `{kernel}` cannot be inferred: {str(reason).rstrip('.')}. "
+            "Pass grid= and block=; the grid may be a formula, such as '(n + 255) / 256'."
+        ) from None
+
+
+def _subject(entry: Entry, problem: Problem, machine: Machine) -> Subject:
+    """A device variable belongs to the workload if args name it, or if it is a constant that nothing here sets."""
+    card = machine.workers.place.card
+    plain = build(entry.program, card.arch)
+    constants, variables = (inspection.device_variables(plain, space) for space in ("const", "global"))
+    named = {name for args in problem.workloads if isinstance(args, Mapping) for name in args}
+    sets_them = any(
+        call in plain.symbols for call in ("cudaMemcpyToSymbol", "cudaMemcpyToSymbolAsync", "cudaGetSymbolAddress")
+    )
+    chosen = ((constants | variables) & named) | (set() if sets_them else constants)
+    return describe(entry.program, card, entry.parameters, sorted(chosen - set(entry.parameters)))
+
+
+def _wide(subject: Subject, entry: Entry) -> tuple[Build, Signature] | None:
+    program = widened(subject.program)
+    if program is None:
+        return None
+    try:
+        variables = [each.name for each in subject.signature if each.kind == "global"]
+        wide = describe(program, subject.card, entry.parameters, variables)
+        built = build(program, subject.card.arch, wide.epilogue)
+    except (BuildError, InputError):
+        return None
+    return (built, wide.signature) if corresponds(subject.signature, wide.signature) else None
+
+
+def _task(problem: Problem, entry: Entry, subject: Subject, original: Build, machine: Machine) -> Task:
+    options = problem.options
+    buffers = [each.name for each in subject.signature if each.is_buffer]
+    for keyword in ("scratch", "compare", "extents"):
+        require_known(getattr(options, keyword), buffers, f"buffer in {keyword}=")
+    own = options.tests or ()
+    if callable(own):
+        random = np.random.default_rng(problem.seed)
+        drawn = [own(random) for _ in range(_GENERATED_TESTS)]
+        own = [args for each in drawn for args in ([each] if isinstance(each, Mapping) else each)]
+    read_args = functools.partial(given_workload, signature=subject.signature, folder=problem.arrays_dir)
+    expressions = read(subject.program.source).size_expressions(subject.program.entry.split("<")[0])
+    probe = prober(machine.workers.cpu, subject, original)
+    given, tests = list(map(read_args, problem.workloads)), list(map(read_args, own))
+    task = infer(subject, options, given, tests, expressions, probe, machine.threads.map, entry.fixed_launch)
+    return replace(task, seed=problem.seed)

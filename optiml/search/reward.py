@@ -1,0 +1,71 @@
+"""The composite reward. Time dominates; the other terms only order programs whose times are close."""
+
+import math
+
+from optiml.records import BottleneckKind, Profile
+from optiml.search.tree import Node
+
+PROXY_WEIGHT = 0.02  # for halving the cost behind the whole bottleneck
+GUARDRAIL_WEIGHT = 0.01
+
+# The counter whose fall relieves each bottleneck. For occupancy it is a rise.
+PROXIES: dict[BottleneckKind, str] = {
+    "uncoalesced": "global_lines",
+    "dram": "dram_bytes",
+    "l2": "l2_bytes",
+    "l1": "global_lines",
+    "atomics": "atomic_contention",
+    "bank_conflicts": "shared_wavefronts",
+    "latency": "dependent_loads",
+    "occupancy": "occupancy",
+    "barriers": "barriers",
+    "compute": "instructions",
+    "fp64": "fp64_instructions",
+}
+
+
+def reward_terms(node: Node, speedup: float) -> dict[str, float]:
+    """The time is compared with the original's, and the counters with the parent's."""
+    terms = {"time": math.log(speedup)}
+    parent = node.parent
+    if parent is None:
+        return terms
+    terms["proxies"] = PROXY_WEIGHT * sum(
+        bottleneck.weight
+        * _doublings(parent.trace, node.trace, PROXIES[bottleneck.kind])
+        * (1 if bottleneck.kind == "occupancy" else -1)
+        for bottleneck in (parent.diagnosis.bottlenecks if parent.diagnosis else ())
+        if bottleneck.kind in PROXIES
+    )
+    hits = {name: -GUARDRAIL_WEIGHT * size for name, size in _guardrails(parent, node).items() if size > 0}
+    return terms | hits
+
+
+def _guardrails(parent: Node, node: Node) -> dict[str, float]:
+    """Regressions that a lucky time can hide, each from 0 to 1."""
+
+    def most(of: Node, resource: str) -> int:
+        return max((getattr(kernel, resource) for kernel in of.resources), default=0)
+
+    more_registers = most(node, "registers") > most(parent, "registers")
+    return {
+        "spills": min(1.0, (most(node, "spill_bytes") - most(parent, "spill_bytes")) / 64),
+        "occupancy": -_doublings(parent.trace, node.trace, "occupancy") if more_registers else 0.0,
+        "traffic": _doublings(parent.trace, node.trace, "dram_bytes") - 0.1,
+        "instructions": _doublings(parent.trace, node.trace, "instructions") - 0.1,
+    }
+
+
+def _doublings(before: Profile | None, after: Profile | None, counter: str) -> float:
+    """log2 of the counter's growth, within [-1, 1]; 0 if either side lacks it."""
+    old, new = (_amount(profile, counter) for profile in (before, after))
+    if old is None or new is None:
+        return 0.0
+    return max(-1.0, min(1.0, math.log2((new + 1e-9) / (old + 1e-9))))
+
+
+def _amount(profile: Profile | None, counter: str) -> float | None:
+    total = profile.total(counter) if profile and profile.complete else None
+    if profile is None or total is None or counter != "occupancy":
+        return total
+    return total / sum(kernel.count for kernel in profile.kernels)

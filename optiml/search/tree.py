@@ -1,0 +1,80 @@
+"""The tree of programs, as plain data."""
+
+import math
+import statistics
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Literal
+
+from optiml.events import MODEL, Finalist
+from optiml.records import Diagnosis, Edit, Forecast, KernelResources, Move, Profile, Usage, Verdict
+
+Status = Literal[
+    "pending",  # on its way through building, tracing and measuring
+    "valid",  # passed every check so far
+    "restricted",  # right, but gives up a property that `allow` does not name
+    "duplicate",  # compiles to the same code as another node
+    "failed",
+    "unsupported",
+]
+
+
+@dataclass
+class Node:
+    id: int
+    parent: "Node | None" = field(repr=False)
+    edit: Edit
+    move: Move | None = None
+    status: Status = "pending"
+    reason: str = ""
+    attempt: int = 0  # how many repairs of its plan came before it
+    usage: Usage | None = None
+    seconds: float = 0.0  # when it got its status
+
+    resources: tuple[KernelResources, ...] = ()
+    trace: Profile | None = None
+    profile: Profile | None = None  # from ncu
+    diagnosis: Diagnosis | None = None
+    forecasts: tuple[Forecast, ...] = ()
+    milliseconds: tuple[float, ...] = ()  # measured, for each workload
+    verdict: Verdict | None = None
+    confirmation: Finalist | None = None
+    profile_asked: bool = False
+
+    reward_terms: dict[str, float] = field(default_factory=dict)
+    untried: list[Move] = field(default_factory=list)
+    children: list["Node"] = field(default_factory=list, repr=False)
+    expansions: int = 0  # proposals asked for here
+    model_calls: int = 0
+    visits: int = 0  # proposals asked for here or below
+    model_visits: int = 0  # those of them that went to the model
+    waiting: int = 0  # visits that have no outcome yet: the virtual loss
+    value: float = -math.inf  # the best reward here or below
+
+    @property
+    def reward(self) -> float | None:
+        return sum(self.reward_terms.values()) if self.reward_terms else None
+
+    @property
+    def by_model(self) -> bool:
+        return self.move is not None and self.move.rewrite == MODEL
+
+    @property
+    def depth(self) -> int:
+        return sum(1 for _ in self.lineage()) - 1
+
+    @property
+    def measured_ms(self) -> float | None:
+        """The geometric mean over the workloads."""
+        return statistics.geometric_mean(self.milliseconds) if self.milliseconds else None
+
+    @property
+    def predicted_ms(self) -> float | None:
+        return statistics.geometric_mean(each.milliseconds for each in self.forecasts) if self.forecasts else None
+
+    def lineage(self) -> Iterator["Node"]:
+        """This node, its parent, and so on up to the root."""
+        node: Node | None = self
+        while node is not None:
+            yield node
+            node = node.parent

@@ -1,0 +1,95 @@
+"""Integer formulas over the entry's scalars: preconditions, extents and launch sizes, in C or Python spelling."""
+
+import ast
+import functools
+import operator
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from optiml.errors import InputError
+
+_OPERATORS: dict[type, Callable[..., Any]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: lambda a, b: a // b if isinstance(a + b, int) else a / b,
+    ast.FloorDiv: operator.floordiv,
+    ast.Mod: operator.mod,
+    ast.Pow: lambda a, b: a ** min(b, 128),
+    ast.LShift: lambda a, b: a << min(b, 128),
+    ast.RShift: operator.rshift,
+    ast.BitAnd: operator.and_,
+    ast.BitOr: operator.or_,
+    ast.BitXor: operator.xor,
+    ast.USub: operator.neg,
+    ast.UAdd: operator.pos,
+    ast.Invert: operator.invert,
+    ast.Not: operator.not_,
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+    ast.In: lambda a, b: a in b,
+    ast.NotIn: lambda a, b: a not in b,
+}
+_FUNCTIONS: dict[str, Callable[..., Any]] = {"min": min, "max": max, "abs": abs}
+
+
+@functools.lru_cache(4096)
+def _parse(formula: str) -> ast.expr:
+    text = re.sub(r"!(?!=)", " not ", formula.replace("&&", " and ").replace("||", " or "))
+    try:
+        return ast.parse(text.strip(), mode="eval").body
+    except (SyntaxError, ValueError, RecursionError):
+        raise InputError(f"`{formula}` is not a formula. Write one such as `K % 128 == 0` or `2 * n + 1`.") from None
+
+
+def names_in(formula: str) -> frozenset[str]:
+    return frozenset(node.id for node in ast.walk(_parse(formula)) if isinstance(node, ast.Name)) - set(_FUNCTIONS)
+
+
+def constants_in(formula: str) -> set[int]:
+    constants = (node.value for node in ast.walk(_parse(formula)) if isinstance(node, ast.Constant))
+    return {value for value in constants if isinstance(value, int)}
+
+
+def evaluate(formula: str, scalars: Mapping[str, int | float]) -> Any:
+    """The formula's value, or None where it has none (a division by zero)."""
+
+    def value(node: ast.expr) -> Any:
+        match node:
+            case ast.Constant(value=int() | float() as constant):
+                return constant
+            case ast.Name(id=name) if name in scalars:
+                return scalars[name]
+            case ast.Name(id=name):
+                known = ", ".join(scalars) or "none"
+                raise InputError(f"`{formula}` uses `{name}`, which is not a scalar parameter (those are: {known}).")
+            case ast.BinOp(left, op, right) if type(op) in _OPERATORS:
+                return _OPERATORS[type(op)](value(left), value(right))
+            case ast.UnaryOp(op, operand):
+                return _OPERATORS[type(op)](value(operand))
+            case ast.BoolOp(op, values):
+                return (all if isinstance(op, ast.And) else any)([value(each) for each in values])
+            case ast.Compare(left, ops, rights) if all(type(op) in _OPERATORS for op in ops):
+                terms = [value(term) for term in (left, *rights)]
+                return all(_OPERATORS[type(op)](a, b) for op, a, b in zip(ops, terms, terms[1:], strict=False))
+            case ast.Tuple(elts) | ast.List(elts) | ast.Set(elts):
+                return [value(each) for each in elts]
+            case ast.Call(ast.Name(id=name), arguments, []) if name in _FUNCTIONS:
+                return _FUNCTIONS[name](*map(value, arguments))
+        raise InputError(f"`{formula}` may use only numbers, scalar parameters, operators, min, max and abs.")
+
+    try:
+        return value(_parse(formula))
+    except InputError:
+        raise
+    except (ArithmeticError, ValueError, TypeError):
+        return None
+
+
+def broken(conditions: tuple[str, ...], scalars: Mapping[str, int | float]) -> list[str]:
+    return [condition for condition in conditions if not evaluate(condition, scalars)]

@@ -1,0 +1,198 @@
+"""Studying the original before any candidate is judged, and testing the checker itself. Runs inside a worker."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from optiml.errors import InputError, UnsupportedError
+from optiml.gpu.resident import Place
+from optiml.records import Property
+from optiml.task.workload import Generated, Workload
+from optiml.verify import inspection, ordering
+from optiml.verify.case import Case
+from optiml.verify.checker import Checker, checker_at
+from optiml.verify.exam import Exam, Test
+
+_SAME_FUNCTION = 0.02  # the most by which an oracle may differ from the original on a small, ordinary test
+_INACCURATE = 1e-4
+
+
+def calibrate(place: Place, exam: Exam) -> Exam:
+    checker = checker_at(place)
+    exam = _with_defined_values(checker, exam)
+    exam = _with_roles(checker, exam)
+    first = _first_case(checker, exam)
+    exam = _with_trusted_oracle(exam, first)
+    _test_the_checker(checker, exam)
+    exam = _with_properties(checker, exam)
+    return replace(exam, notes=(*exam.notes, *_accuracy_notes(checker, exam)))
+
+
+def _first_case(checker: Checker, exam: Exam) -> Case:
+    problems = []
+    for test in exam.of("required"):
+        case = checker.case(exam, test)
+        if not case.out_of_scope and case.written(case.original):
+            return case
+        problems.append((case.outcome.unsupported, case.out_of_scope, test.label))
+    unsupported, problem, label = problems[0] if problems else ("every test is too large to emulate", "", "")
+    if unsupported:
+        raise UnsupportedError(f"The original cannot be run here: {unsupported.rstrip('.')}.")
+    if problem:
+        raise InputError(f"The original itself fails on {label}: {problem.rstrip('.')}. Fix it, or check args.")
+    raise InputError(f"The original writes to none of its buffers on {label}, so there is nothing to compare.")
+
+
+def _with_defined_values(checker: Checker, exam: Exam) -> Exam:
+    """A kernel that takes logarithms or roots of its inputs is given positive ones wherever ordinary ones are meant."""
+
+    def positive(workload: Workload) -> Workload:
+        floats = (a for a in workload.allocations if not a.element.has_integers)
+        normal = {
+            a.name: a.contents
+            for a in floats
+            if isinstance(a.contents, Generated) and a.contents.distribution == "normal"
+        }
+        return workload.with_contents({name: replace(old, distribution="positive") for name, old in normal.items()})
+
+    def changed(test: Test) -> Test:
+        return replace(test, workload=positive(test.workload), apart=test.apart and positive(test.apart))
+
+    case = _first_case(checker, exam)
+    if not case.new_nans() or checker.case(exam, changed(case.test)).new_nans() >= case.new_nans():
+        return exam
+    note = "Generated inputs are positive, because the original gives NaN on negative ones."
+    timed = tuple((changed(first), changed(second)) for first, second in exam.timed)
+    return replace(exam, tests=tuple(map(changed, exam.tests)), timed=timed, notes=(*exam.notes, note))
+
+
+def _with_roles(checker: Checker, exam: Exam) -> Exam:
+    """An output is overwritten, not updated, if poison in it changes nothing that the original writes."""
+    plain, arrays = _first_case(checker, exam), checker.device.arrays
+    outputs, overwritten = frozenset(plain.original), set()
+    for name in outputs - set(plain.test.workload.globals):
+        poisoned = checker.case(replace(exam, outputs=outputs, overwritten=frozenset([name])), plain.test)
+
+        def agrees(output: str, poisoned: Case = poisoned) -> bool:
+            buffers = plain.initial[output], plain.original[output], poisoned.original[output]
+            for lanes in zip(*(buffer.lanes for buffer in buffers), strict=True):
+                before, after, other = (arrays.sample(lane, 1 << 16) for lane in lanes)
+                written = (before != after) & np.isfinite(after)
+                margin = 0.01 * np.abs(after[written]).max(initial=0) * lanes[0].is_float
+                if not (np.abs(other[written] - after[written]) <= margin).all():
+                    return False
+            return True
+
+        if not poisoned.out_of_scope and all(map(agrees, outputs)):
+            overwritten.add(name)
+    scratch = exam.task.options.scratch
+    roles = {"Inputs": [a.name for a in plain.test.workload.allocations if a.name not in (*outputs, *scratch)]}
+    roles |= {
+        "outputs": sorted(overwritten),
+        "updated in place": sorted(outputs - overwritten),
+        "scratch": list(scratch),
+    }
+    note = "; ".join(f"{role}: {', '.join(names)}" for role, names in roles.items() if names)
+    return replace(
+        exam, outputs=outputs, overwritten=frozenset(overwritten), notes=(*exam.notes, f"{note[0].upper()}{note[1:]}.")
+    )
+
+
+def _with_trusted_oracle(exam: Exam, case: Case) -> Exam:
+    options = exam.task.options
+    if options.precision == "exact":
+        return exam
+    error, name = case.inaccuracy()
+    if options.reference is not None:
+        if error > _SAME_FUNCTION:
+            raise InputError(f"reference= and the original differ in `{name}` by {error:.0%} on {case.test.label}.")
+        return exam
+    if exam.wide is not None and error <= _SAME_FUNCTION:
+        return exam
+    has_floats = any(lane.dtype == "float32" for each in exam.task.subject.signature for lane in each.element.lanes)
+    note = "The original could not be widened to double, so tolerances follow its spread under last-bit changes of its inputs."
+    return replace(exam, wide=None, notes=(*exam.notes, *[note] * has_floats))
+
+
+def _test_the_checker(checker: Checker, exam: Exam) -> None:
+    """Zeros, a constant and the answer to other inputs must each be refused on one of the first few tests."""
+    arrays, tests = checker.device.arrays, exam.of("required")
+
+    def other_answer(case: Case, name: str) -> Case | None:
+        layout = [(a.name, a.count) for a in case.test.workload.allocations]
+        twins = (t for t in tests if t != case.test and layout == [(a.name, a.count) for a in t.workload.allocations])
+        return next((twin for test in twins if name in (twin := checker.case(exam, test)).original), None)
+
+    def is_refused(case: Case, value: float | None) -> bool | None:
+        """None if the decoy happens to be the right answer."""
+        decoys = {name: buffer.clone() for name, buffer in case.original.items()}
+        for name, decoy in decoys.items():
+            twin = other_answer(case, name) if value is None else None
+            if twin is not None:
+                arrays.copy(decoy.address, twin.original[name].address, decoy.allocation.nbytes)
+            for lane in decoy.lanes * (value is not None):
+                arrays.fill(lane, "integers", value or 0, 0, 0)
+        lanes = (pair for n, out in case.original.items() for pair in zip(out.lanes, decoys[n].lanes, strict=True))
+        return bool(case.difference(decoys)) if any(arrays.count_different(a, b).count for a, b in lanes) else None
+
+    for words, value in (("all zeros", 0.0), ("a constant", 1.37), ("the answer to other inputs", None)):
+        cases = (case for test in tests[:4] if not (case := checker.case(exam, test)).out_of_scope)
+        answers = []
+        for case in cases:
+            answers.append(is_refused(case, value))
+            if answers[-1]:
+                break
+        if False in answers and True not in answers:
+            raise UnsupportedError(
+                f"The checker cannot tell right from wrong for this kernel: {words} passes as its output. Either compare= "
+                "is too loose, or the original's output varies from run to run and needs a function in compare=."
+            )
+
+
+def _with_properties(checker: Checker, exam: Exam) -> Exam:
+    case = _first_case(checker, exam)
+    stream = checker.arguments(exam, case.test, checker.stage(case)).stream
+    quick = [test for test in exam.tests if test.quick]
+    failing = {test.alias for test in quick if test.alias and not _works_in_place(checker, exam, test)}
+    exam = replace(exam, tests=tuple(test for test in exam.tests if test.alias not in failing or not test.alias))
+    holds: dict[Property, bool] = {
+        "alignment": any(not checker.case(exam, test).out_of_scope for test in exam.of("alignment", quick=True)),
+        "aliasing": bool(exam.aliases),
+        "determinism": not inspection.has_float_atomics(exam.original)
+        and not checker.variation(exam, exam.original, [case.test]),
+        "capture": not ordering.capture_obstacle(case.outcome.calls),
+    }
+    if exam.task.options.precision == "exact" and not holds["determinism"]:
+        raise InputError("precision='exact' asks for the original's bits, but they vary from run to run. Use 'same'.")
+    return replace(
+        exam,
+        holds=frozenset(name for name, held in holds.items() if held),
+        is_ordered=not ordering.disorder(case.outcome.calls, stream),
+        uses_stream=bool(stream) and ordering.uses_stream(case.outcome.calls, stream),
+    )
+
+
+def _works_in_place(checker: Checker, exam: Exam, test: Test) -> bool:
+    assert test.alias is not None and test.apart is not None
+    source, target = test.alias
+    together, apart = checker.case(exam, test), checker.case(exam, replace(test, workload=test.apart))
+    if together.out_of_scope or apart.out_of_scope or source not in together.original:
+        return False
+    outputs = {**together.original, target: together.original[source]}
+    return set(apart.original) <= set(outputs) and not apart.difference(outputs)
+
+
+def _accuracy_notes(checker: Checker, exam: Exam) -> list[str]:
+    if exam.task.options.precision == "exact" or (exam.wide is None and exam.task.options.reference is None):
+        return []
+    tests = [pair[0] for pair in exam.timed[:1] if checker.device.is_gpu]
+    tests += [test for test in exam.of("required", quick=True) if "large mean" in test.values][:1]
+    for case in (case for test in tests if not (case := checker.case(exam, test)).out_of_scope):
+        error, name = case.inaccuracy()
+        is_single = name and case.original[name].lanes[0].dtype == "float32"
+        if error > (_INACCURATE if is_single else 0.01):
+            return [
+                f"The original is itself inaccurate: `{name}` is off by {error:.2g} of its largest value on "
+                f"{case.test.label}. Candidates may be as far off."
+            ]
+    return []

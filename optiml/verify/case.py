@@ -1,0 +1,282 @@
+"""One test made concrete on a device: its inputs, what the original made of them, and the judging of other outputs."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from optiml.device.arrays import Arrays, Block, Bounds, View
+from optiml.device.base import Outcome
+from optiml.device.stage import Buffer, Stage
+from optiml.errors import InputError
+from optiml.task.signature import Element
+from optiml.task.workload import Allocation, Generated, Pointer, Workload
+from optiml.verify import tolerance
+from optiml.verify.exam import Exam, Test
+from optiml.verify.tolerance import Tolerance
+
+Buffers = Mapping[str, Buffer]
+RunOriginal = Callable[[Stage, Workload, bool], Outcome]  # the flag chooses the widened build
+_SAMPLES = 1 << 15
+_NUDGES = (0, 2, 8)  # runs of the original on inputs moved by a last bit, by the end of each level
+
+
+class Case:
+    """Most outputs match the original's closely, so the oracle and the noise are computed only when one does not.
+
+    Each level can only widen the bounds around the truth. The verdict is therefore that of the last level,
+    whichever candidates came before.
+    """
+
+    def __init__(self, arrays: Arrays, exam: Exam, test: Test, run_original: RunOriginal) -> None:
+        self.arrays, self.exam, self.test, self._run = arrays, exam, test, run_original
+        workload, options = test.workload, exam.task.options
+        self._scratch = {workload.home(name) for name in options.scratch}
+        self._poisoned = frozenset() if test.dirty else exam.overwritten
+        poison = {name: Generated("poison") for name in self._poisoned}
+        self.initial = {
+            each.name: Buffer(arrays, each).filled() for each in workload.with_contents({**poison}).allocations
+        }
+        stage = self.fresh_stage()
+        self.outcome = run_original(stage, workload, False)
+        self.out_of_scope = self.outcome.unsupported or fault_of(self.outcome, test) or self.trespass(stage)
+        self.original: dict[str, Buffer] = {}
+        if not self.out_of_scope:
+            changed = (n for n, buffer in stage.buffers.items() if n in exam.outputs or self._changes(buffer, n))
+            self.original = {name: stage.buffers[name] for name in changed if name not in self._scratch}
+        self._truth: Buffers = self.original
+        self._noise: dict[tuple[str, int], Block] = {}
+        self._tolerances: dict[tuple[str, int], tuple[Tolerance, Block]] = {}
+        self._level = 0
+        if options.reference is not None and self.original and not test.sampled:
+            self.refine()
+
+    @property
+    def nbytes(self) -> int:
+        return self.test.workload.nbytes + 4 * sum(buffer.allocation.nbytes for buffer in self.original.values())
+
+    def fresh_stage(self) -> Stage:
+        stage = Stage(self.arrays, self.test.workload)
+        stage.restore(self.initial)
+        return stage
+
+    def written(self, buffers: Buffers) -> int:
+        return sum(self._changes(buffers[name], name) for name in self.original)
+
+    def new_nans(self) -> int:
+        lanes = (
+            pair for n, out in self.original.items() for pair in zip(out.lanes, self.initial[n].lanes, strict=True)
+        )
+        return sum(self.arrays.count_new_nans(after, before).count for after, before in lanes if after.is_float)
+
+    def trespass(self, stage: Stage) -> str:
+        for name, buffer in stage.buffers.items():
+            sides = zip(("before the start", "past the end"), buffer.guards(), self.initial[name].guards(), strict=True)
+            for side, now, then in sides:
+                if self.arrays.count_different(now, then).count:
+                    return f"it writes {side} of `{name}` ({buffer.allocation.count} elements); check the bounds"
+        return ""
+
+    def complaint(self, stage: Stage) -> str:
+        """What is wrong with the buffers after a call, if anything."""
+        if trespass := self.trespass(stage):
+            return trespass
+        for name, buffer in stage.buffers.items():
+            if name not in self.original and name not in self._scratch and (count := self._changes(buffer, name)):
+                return f"it changes {count} values of `{name}`, which the original leaves alone (see scratch=)"
+        return self.difference(stage.buffers)
+
+    def difference(self, outputs: Buffers) -> str:
+        while (found := self._first_difference(outputs)) and self.refine():
+            pass
+        return found
+
+    def refine(self) -> bool:
+        """Learn more of the original's rounding. False if there is no more to learn."""
+        if self._level + 1 == len(_NUDGES) or self.exam.task.options.precision == "exact":
+            return False
+        if self._level == 0:
+            self._truth = {**self.original, **(self._from_reference() or self._from_wide())}
+            self._add_noise(self._truth)
+        for seed in range(_NUDGES[self._level], _NUDGES[self._level + 1]):
+            stage = self.fresh_stage()
+            if not self._is_exact():
+                self._nudge(stage, seed)
+            if not self._run(stage, self.test.workload, False).fault:
+                self._add_noise(stage.buffers)
+        self._level += 1
+        self._tolerances.clear()
+        return True
+
+    def inaccuracy(self) -> tuple[float, str]:
+        """The original's largest error, as a share of the largest true value, and the output that has it."""
+        if self._level == 0:
+            self.refine()
+        errors = [(0.0, "")]
+        for name, buffer in self.original.items():
+            for lanes in zip(buffer.lanes, self._truth[name].lanes, strict=True):
+                got, truth = (self.arrays.sample(lane, _SAMPLES) for lane in lanes)
+                known = np.isfinite(got) & np.isfinite(truth)
+                if lanes[0].is_float and known.any() and truth[known].any():
+                    errors.append((float(np.abs(got[known] - truth[known]).max() / np.abs(truth[known]).max()), name))
+        return max(errors)
+
+    # Judging
+
+    def _changes(self, buffer: Buffer, name: str) -> int:
+        lanes = zip(buffer.lanes, self.initial[name].lanes, strict=True)
+        return sum(self.arrays.count_different(now, then).count for now, then in lanes)
+
+    def _first_difference(self, outputs: Buffers) -> str:
+        options, workload = self.exam.task.options, self.test.workload
+        custom = {workload.home(name): comparison for name, comparison in options.compare.items()}
+        for name, original in self.original.items():
+            comparison = custom.get(name)
+            if callable(comparison):
+                if not _call_user("compare", comparison, original.to_numpy(), outputs[name].to_numpy()):
+                    return f"`{name}` is refused by its function in compare="
+                continue
+            for index in range(len(original.lanes)):
+                if found := self._lane_difference(name, index, outputs[name].lanes[index], comparison):
+                    return found
+        return ""
+
+    def _lane_difference(self, name: str, index: int, actual: View, own: float | tuple[float, float] | None) -> str:
+        original, initial, truth = (each[name].lanes[index] for each in (self.original, self.initial, self._truth))
+        noise = self._noise_view(name, index) if (name, index) in self._noise else View()
+        if (name, index) not in self._tolerances:
+            chosen = tolerance.fixed(*own) if isinstance(own, tuple) else self._derived(original, truth, noise)
+            self._tolerances[name, index] = chosen, self.arrays.upload(chosen.by_binade)
+        allowed, table = self._tolerances[name, index]
+        truth = original if own else truth
+        exact = self.exam.task.options.precision == "exact" and not own
+        flags = exact, name in self._poisoned, self.test.purpose == "nonfinite", self.test.sampled
+        bounds = Bounds(table.address, allowed.relative, allowed.noise_factor, *flags)
+        wrong = self.arrays.count_wrong(actual, original, initial, truth, noise, bounds)
+        if not wrong.count:
+            return ""
+        got, was, before, true = (
+            self.arrays.raw_item(view, wrong.first) for view in (actual, original, initial, truth)
+        )
+        place = _place(name, self.original[name].allocation.element, index, wrong.first)
+        share = f"{wrong.count} of {actual.count} values are wrong"
+        if got.tobytes() == before.tobytes():
+            return f"{place} is not written, or depends on its old value; the original gives {_text(was)} ({share})"
+        if was.tobytes() == before.tobytes() and name in self._poisoned:
+            return f"{place} is set to {_text(got)}, but the original leaves it alone ({share})"
+        if name in self._poisoned and actual.is_float and np.isnan(float(got[0])):
+            return f"{place} is NaN, from an overflow or from reading what it has not written; the original gives {_text(was)} ({share})"
+        spread = float(self.arrays.raw_item(noise, wrong.first)[0]) if noise.base else 0.0
+        margin = 0.0 if exact else allowed.at(float(true[0]), spread)
+        within = f", and rounding explains at most {margin:.2g}" if margin > 0 and np.isfinite(margin) else ""
+        return f"{place} is {_text(got)}, but the original gives {_text(was)}{within} ({share})"
+
+    def _derived(self, original: View, truth: View, noise: View) -> Tolerance:
+        values = self.arrays.sample(truth, _SAMPLES)
+        spread = self.arrays.sample(noise, _SAMPLES) if noise.base else np.zeros_like(values)
+        return tolerance.derived(original.dtype, self.exam.task.options.precision, values, spread)
+
+    # The truth, and the original's noise
+
+    def _noise_view(self, name: str, index: int) -> View:
+        lane = self.original[name].lanes[index]
+        dtype = "float64" if lane.size == 8 else "float32"
+        if (name, index) not in self._noise:
+            self._noise[name, index] = self.arrays.block(lane.count * np.dtype(dtype).itemsize, 0)
+        return self._noise[name, index].view(dtype)
+
+    def _add_noise(self, others: Buffers) -> None:
+        for name, buffer in self.original.items():
+            for index, (lane, other) in enumerate(zip(buffer.lanes, others[name].lanes, strict=True)):
+                self.arrays.raise_noise(self._noise_view(name, index), lane, other)
+
+    def _is_exact(self) -> bool:
+        """On small integers a sum has no rounding at all, and so no lost term can hide in it."""
+        contents = [each.contents for each in self.test.workload.allocations]
+        if not any(isinstance(each, Generated) and each.distribution == "integers" for each in contents):
+            return False
+        values = (self.arrays.sample(lane, 256) for buffer in self.original.values() for lane in buffer.lanes)
+        return all(
+            np.array_equal(each, np.round(each), equal_nan=True) and not (np.abs(each) > 1 << 22).any()
+            for each in values
+        )
+
+    def _nudge(self, stage: Stage, seed: int) -> None:
+        for lane in (lane for buffer in stage.buffers.values() for lane in buffer.lanes if lane.is_float):
+            self.arrays.nudge(lane, tolerance.last_bit(lane.dtype, self.exam.task.options.precision), seed)
+
+    def _from_wide(self) -> Buffers:
+        if self.exam.wide is None:
+            return {}
+        workload, elements = self.test.workload, {each.name: each.element for each in self.exam.wide[1]}
+        if any(isinstance(each, Pointer) and each.offset for each in workload.arguments.values()):
+            return {}
+        allocations = tuple(replace(a, element=_counterpart(a, elements[a.name]), skew=0) for a in workload.allocations)
+        rounded = {p.name: float(np.float32(workload.scalars[p.name])) for p in self.exam.task.subject.signature
+                   if p.is_number and p.element.name == "float32"}  # fmt: skip
+        wide = replace(workload, allocations=allocations, arguments={**workload.arguments, **rounded})
+        stage = Stage(self.arrays, wide)
+        for name, buffer in stage.buffers.items():
+            if buffer.allocation.element == self.initial[name].allocation.element:
+                self.arrays.copy(buffer.address, self.initial[name].address, buffer.allocation.nbytes)
+            else:
+                for to, source in zip(buffer.lanes, self.initial[name].lanes, strict=True):
+                    self.arrays.convert(to, source)
+        outcome = self._run(stage, wide, True)
+        return {} if outcome.fault or outcome.unsupported else {name: stage.buffers[name] for name in self.original}
+
+    def _from_reference(self) -> Buffers:
+        reference, workload = self.exam.task.options.reference, self.test.workload
+        if reference is None or self.test.sampled:
+            return {}
+        values: dict[str, object] = dict(workload.arguments)
+        for name, argument in workload.arguments.items():
+            if isinstance(argument, Pointer):
+                array = self.initial[argument.allocation].to_numpy()
+                array = array[argument.offset // array.itemsize :]
+                values[name] = array.astype(np.float64) if "float" in array.dtype.name else array
+        answers = _call_user("reference", reference, **values)
+        if not isinstance(answers, Mapping) or not all(workload.home(name) for name in answers):
+            raise InputError("reference= must return a dict from the names of output parameters to arrays.")
+        truth = {}
+        for name, answer in answers.items():
+            home = workload.home(name) or name
+            if home in self.original and self.original[home].allocation.element.is_uniform:
+                flat = np.asarray(answer.cpu() if hasattr(answer, "cpu") else answer, np.float64).ravel()
+                count = self.original[home].lanes[0].count
+                if flat.size != count:
+                    raise InputError(
+                        f"reference= gave {flat.size} values for `{name}`, which has {count} at {workload.label}."
+                    )
+                truth[home] = Buffer(self.arrays, Allocation(home, Element.of("float64"), count, Generated("poison")))
+                self.arrays.write(truth[home].address, flat)
+        return truth
+
+
+def fault_of(outcome: Outcome, test: Test) -> str:
+    """An empty grid is how most launchers meet an empty input, and does no harm."""
+    return "" if outcome.refused and test.purpose == "empty" else outcome.fault
+
+
+def _counterpart(allocation: Allocation, wide: Element) -> Element:
+    return wide if wide.name != "void" else allocation.element
+
+
+def _call_user(keyword: str, function: Callable[..., object], *args: object, **kwargs: object) -> object:
+    try:
+        return function(*args, **kwargs)
+    except Exception as error:
+        hint = "It gets each buffer as a flat numpy array, at many sizes"
+        raise InputError(f"The function in {keyword}= raised {type(error).__name__}: {error}. {hint}.") from error
+
+
+def _place(name: str, element: Element, lane: int, index: int) -> str:
+    width = element.lanes[lane].width
+    if element.is_uniform and width == 1:
+        return f"`{name}[{index}]`"
+    offset = element.lanes[lane].offset + index % width * element.lanes[lane].itemsize
+    return f"the number at byte {offset} of `{name}[{index // width}]`"
+
+
+def _text(value: np.ndarray) -> str:
+    return f"{float(value[0]):.9g}" if "float" in value.dtype.name else str(value[0])

@@ -1,0 +1,62 @@
+"""The tests of a task, and what is known of the original's behaviour on them."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from optiml.records import Property
+from optiml.task.model import Task
+from optiml.task.signature import Signature
+from optiml.task.workload import Workload
+from optiml.toolchain.build import Build
+
+# A difference fails a required test, is disclosed on the next two, and costs a property on the last two.
+Purpose = Literal["required", "nonfinite", "empty", "alignment", "aliasing"]
+
+
+@dataclass(frozen=True)
+class Test:
+    __test__ = False
+
+    workload: Workload
+    values: str  # what is special about it, in words
+    purpose: Purpose = "required"
+    quick: bool = False  # part of the screening of every candidate
+    dirty: bool = False  # outputs start with ordinary values instead of poison
+    seconds: float = 0.0  # what it costs the emulator
+    alias: tuple[str, str] | None = None  # the input and the output that are one buffer
+    apart: Workload | None = None  # the same call with those two apart
+    sampled: bool = False  # only a few blocks run
+
+    @property
+    def label(self) -> str:
+        return f"{self.workload.label}, {self.values}"
+
+
+@dataclass(frozen=True)
+class Exam:
+    task: Task
+    original: Build
+    tests: tuple[Test, ...]
+    timed: tuple[tuple[Test, Test], ...]  # each timed workload with two sets of values
+    wide: tuple[Build, Signature] | None = None  # the original in double precision
+    outputs: frozenset[str] = frozenset()  # allocations that the original writes
+    overwritten: frozenset[str] = frozenset()  # those of them whose old values do not matter
+    holds: frozenset[Property] = frozenset()
+    is_ordered: bool = False  # all its work follows the caller's on the caller's stream
+    uses_stream: bool = False
+    races: frozenset[str] = frozenset()  # where it has races of its own
+    call_seconds: float = 30.0  # how long one call may take on the GPU before it counts as a hang
+    dropped: frozenset[str] = frozenset()  # the labels of tests on which it took a worker down
+    notes: tuple[str, ...] = ()
+
+    def of(self, purpose: str, *, quick: bool = False) -> list[Test]:
+        chosen = (test for test in self.tests if test.purpose == purpose and (test.quick or not quick))
+        return [test for test in chosen if test.label not in self.dropped]
+
+    @property
+    def aliases(self) -> tuple[tuple[str, str], ...]:
+        return tuple(dict.fromkeys(test.alias for test in self.tests if test.alias))
+
+    @property
+    def required_properties(self) -> frozenset[Property]:
+        return self.holds - set(self.task.options.allow)

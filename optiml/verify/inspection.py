@@ -1,0 +1,76 @@
+"""What a build shows without being run."""
+
+import re
+
+from optiml.toolchain.build import Build, source_name
+
+_OUTSIDE_WORLD = re.compile(
+    r"_*(f?open(at)?|freopen|fdopen|creat|opendir|tmpfile|mk\w*temp|mkdir|rmdir|unlink(at)?|remove|rename(at)?|f?truncate"
+    r"|chmod|symlink|link|p?read|p?write|socket(pair)?|connect|bind|listen|accept4?|send\w*|recv\w*|getaddrinfo"
+    r"|gethostby\w+|system|popen|v?fork|clone|exec\w+|posix_spawnp?|kill|ptrace|syscall|ioctl|dlm?open|dlv?sym|mmap|mprotect"
+    r"|shm\w+|(secure_)?getenv|environ|pthread_create|signal|sigaction|alarm)(64)?(_2|_chk)?"
+    r"|.*\bstd::(basic_([io]?fstream|filebuf)|__basic_file|filesystem|thread)\b.*"
+)
+_APPROXIMATE = re.compile(r"\b(?:tanh|sin|cos|lg2|ex2|rcp|rsqrt|sqrt|div)\.(?:approx|full)\b|\.tf32\b")
+
+
+def interface_change(original: Build, candidate: Build) -> str:
+    """Why the candidate cannot be linked in the original's place, or may not be run at all."""
+    needed = {
+        name.split("@")[0] for name, kind in candidate.symbols.items() if kind == "U" and name not in original.symbols
+    }
+    if reaching := sorted(filter(_OUTSIDE_WORLD.fullmatch, needed)):
+        return f"it adds access to files, the network or processes (`{reaching[0]}`), so it was not run"
+    if candidate.facts[0] != original.facts[0]:
+        return f"it changes the entry point's type from `{original.facts[0][1]}` to `{candidate.facts[0][1]}`"
+    kernels = {kernel.name for kernel in original.resources}
+    for symbol in exported(original):
+        is_kernel = plain_name(symbol) in kernels or "__device_stub" in symbol
+        if not is_kernel and original.symbols[symbol] == "T" and symbol not in exported(candidate):
+            return f"it no longer exports `{symbol}`"
+    return ""
+
+
+def exported(built: Build) -> list[str]:
+    return [symbol for symbol, kind in built.symbols.items() if kind in "TW"]
+
+
+def plain_name(symbol: str) -> str:
+    """A demangled function's own name: `void ns::run<float>(float*)` is `run`."""
+    return re.split(r"[ :]", re.split(r"[<(]", symbol)[0])[-1]
+
+
+def device_variables(built: Build, space: str) -> set[str]:
+    """The variables in `global` or `const` memory that are not initialised tables."""
+    declared = re.findall(rf"(?m)^(?:\.\w+ )*\.{space} (?:\.\S+ |\d+ )+([\w$]+)(\[\d+\])?\s*(=?)", built.ptx)
+    names = (symbol for symbol, is_array, has_values in declared if not (has_values and (is_array or space == "const")))
+    # Cooperative groups and the C++ library declare one-byte tags of their own.
+    return {source_name(name) for name in names if not re.search(r"\$|4cuda3|6thrust|^__nv|^__cuda", name)}
+
+
+def has_float_atomics(built: Build) -> bool:
+    return bool(re.search(r"\b(atom|red)[.\w:]*\.add[.\w:]*\.b?f(16|32|64)", built.ptx))
+
+
+def approximations(built: Build) -> set[str]:
+    return {found.strip(".") for found in _APPROXIMATE.findall(built.ptx)}
+
+
+def kernel_code(built: Build) -> dict[str, str]:
+    """Each kernel's PTX by its symbol, without line information or the numbering of labels."""
+    text = re.sub(r"(?m)^\s*\.(loc|file)\b.*\n|//.*|(?<=\$L__BB)\d+|(?<=__local_depot)\d+", "", built.ptx)
+    return {name: " ".join(body.split()) for name, body in re.findall(r"(?ms)\.entry (\S+?)\((.*?)^}", text)}
+
+
+def has_atomics(built: Build) -> bool:
+    return bool(re.search(r"\b(atom|red)\.(?!shared)", built.ptx))
+
+
+def least_architecture(built: Build) -> str:
+    """The oldest target that has the instructions used, where that is newer than nvcc's default."""
+    newest_first = {
+        "90a": r"wgmma|setmaxnreg",
+        "90": r"cp\.async\.bulk|griddepcontrol|stmatrix|elect\.sync|barrier\.cluster",
+        "80": r"cp\.async|redux\.sync|mma\.sync\S*m16n8k16|mma\S*\.(bf16|tf32)|mbarrier",
+    }
+    return next((arch for arch, pattern in newest_first.items() if re.search(rf"\b({pattern})", built.ptx)), "")

@@ -1,0 +1,138 @@
+"""The other sizes at which candidates are tested: awkward ones, small enough to emulate, that the original handles."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+
+from optiml.task.model import Task
+from optiml.task.probe import Probe, Sighting
+from optiml.task.scalars import SMALL, satisfying
+from optiml.task.workload import Number, Workload
+
+TEST_SECONDS = 0.15  # of the emulator's time for the original, so that a full check takes seconds
+
+# By the number of sizes: a few tiles each way, and never square.
+_MAGNITUDES = {1: (5000,), 2: (150, 270), 3: (70, 140, 45), 4: (13, 37, 21, 9)}
+_MANY = (9, 19, 13, 6, 11)
+_FLAVOURS: dict[str, Callable[[float, int], int]] = {
+    "odd": lambda size, _: int(size) | 1,
+    "fours": lambda size, _: int(size) // 8 * 8 + 4,
+    "eights": lambda size, _: int(size) // 16 * 16 + 8,
+    "aligned": lambda size, _: 1 << round(math.log2(max(size, 1))),
+    "edges": lambda size, index: max(1, (1 << round(math.log2(max(size, 2)))) + (1, -1)[index % 2]),
+    "evens": lambda size, _: int(size) // 4 * 4 + 2,
+}
+
+
+@dataclass(frozen=True)
+class Wish:
+    name: str
+    flavour: str
+    magnitudes: dict[str, float]  # these shrink until the test is affordable
+    fixed: dict[str, Number] = field(default_factory=dict)
+    large: bool = False  # for a GPU only
+
+
+@dataclass(frozen=True)
+class Size:
+    name: str
+    workload: Workload
+    seen: Sighting  # the original on it
+
+
+def wishes(task: Task, *, on_gpu: bool) -> list[Wish]:
+    timed = task.workloads[0].scalars
+    integers = [each.name for each in task.subject.signature if each.is_integer]
+    large = [name for name in integers if timed[name] > SMALL]
+    small = [name for name in integers if name not in large]
+    if not task.shapes.resizable or not integers:
+        return []
+    scale = _MAGNITUDES.get(max(1, len(task.shapes.sizes.intersection(large))), _MANY)
+
+    def spread(turn: int = 0, factor: float = 1) -> dict[str, float]:
+        return {name: factor * scale[(index + turn) % len(scale)] for index, name in enumerate(large)}
+
+    def near(turn: int) -> dict[str, Number]:
+        """Counts of heads shrink to save work; windows and strides change so that their own paths are left."""
+        steps = (-2, 1, -1, 2)
+        if turn == 0:
+            return {name: min(timed[name], 3) if timed[name] > 7 else timed[name] for name in small}
+        return {n: max(int(timed[n] > 0), min(timed[n], 5) + steps[(turn + i) % 4]) for i, n in enumerate(small)}
+
+    own = {name: timed[name] for name in small}
+    few = dict.fromkeys(large, 5.0 + 2 * max([0, *near(0).values()]))
+    found = [
+        Wish("odd", "odd", spread(), near(0)),
+        Wish("aligned", "aligned", spread(1), own),
+        Wish("fours", "fours", spread(2), near(0)),
+        Wish("eights", "eights", spread(1), near(1)),
+        Wish("edges", "edges", spread(), near(2)),
+        Wish("evens", "evens", spread(1, 0.4), near(3)),
+        Wish("other windows", "odd", spread(1, 0.6), near(4)),
+        Wish("few", "odd", {name: 2.0 + 2 * index for index, name in enumerate(large)}, near(0)),
+        Wish("ones", "odd", {}, dict.fromkeys(large, 1) | {name: min(timed[name], 1) for name in small}),
+    ]
+    for name in integers:
+        others = {other: size for other, size in few.items() if other != name}
+        found.append(
+            Wish(f"long {name}", "odd", others | {name: 4200 if name in large else 70}, _without(near(0), name))
+        )
+        if name in large and len(large) > 1:
+            found.append(Wish(f"timed {name}", "fours", others, own | {name: timed[name]}))
+    if on_gpu and large:
+        for flavour, factor in (("odd", 0.3), ("aligned", 0.125), ("eights", 0.55), ("edges", 1)):
+            magnitudes = {name: timed[name] * factor ** (1 if timed[name] > 256 else 0) for name in large}
+            found.append(Wish(f"large {flavour}", flavour, magnitudes, own, large=True))
+    return found
+
+
+def granted(task: Task, wish: Wish, probe: Probe) -> Size | None:
+    """The nearest affordable workload that meets the preconditions, unless the original fails on it."""
+    magnitudes, last = dict(wish.magnitudes), None
+    for _ in range(8):
+        sizes = {name: _FLAVOURS[wish.flavour](size, index) for index, (name, size) in enumerate(magnitudes.items())}
+        workload = resized(task, {**wish.fixed, **sizes})
+        if workload is None:
+            return None
+        if last is None or last.workload != workload:
+            last = Size(wish.name, workload, probe(workload, "trace"))
+        if last.seen.fault:
+            return None
+        if wish.large or last.seen.unsupported:
+            return last
+        excess = last.seen.emulated_seconds / TEST_SECONDS
+        if excess <= 1:
+            break
+        # Only the longest sizes shrink, so that a long dimension is not bought by making the others 1.
+        longest = max(magnitudes.values(), default=0)
+        step = min(3.0, max(1.3, excess ** (1 / max(1, len(magnitudes)))))
+        magnitudes = {name: max(1, size / step) if size > longest / 4 else size for name, size in magnitudes.items()}
+    if last is None or last.seen.emulated_seconds > 5 * TEST_SECONDS:
+        return None
+    seen = probe(last.workload, "races")
+    return None if seen.fault else replace(last, seen=seen)
+
+
+def resized(task: Task, changes: Mapping[str, Number], workload: Workload | None = None) -> Workload | None:
+    """A timed workload at about these scalars."""
+    workload, shapes = workload or task.workloads[0], task.shapes
+    integers = [each.name for each in task.subject.signature if each.is_integer]
+    met = satisfying(workload.scalars | dict(changes), shapes.conditions + shapes.caps, integers, workload.scalars)
+    return None if met is None else shapes.resized(workload, met, task.seed)
+
+
+def smallest(task: Task, workload: Workload, reaches: Callable[[Workload], bool]) -> Workload:
+    """Shrink one size at a time, for as long as `reaches` holds."""
+    names = [each.name for each in task.subject.signature if each.is_integer and each.name in task.shapes.sizes]
+    for divisor in (64, 8, 2):
+        for name in sorted(names, key=lambda name: -workload.scalars[name]):
+            while workload.scalars[name] >= divisor:
+                smaller = resized(task, {name: workload.scalars[name] // divisor}, workload)
+                if smaller is None or smaller.scalars[name] >= workload.scalars[name] or not reaches(smaller):
+                    break
+                workload = smaller
+    return workload
+
+
+def _without(scalars: dict[str, Number], name: str) -> dict[str, Number]:
+    return {other: value for other, value in scalars.items() if other != name}
