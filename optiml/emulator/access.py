@@ -168,12 +168,9 @@ def _scattered(batch: Batch, access: Access, lanes: np.ndarray, addresses: np.nd
         if chosen.size and (place := _within(batch, access, buffer, lanes[chosen], addresses[chosen] - buffer.origin)):
             places.append(place._replace(chosen=chosen))
             stray[chosen] = False
-    if stray.any():
-        if not batch.recorder:
-            first = stray.argmax()
-            raise _bad_access(batch, access, int(lanes[first]), int(addresses[first]))
-        # A trace computes with garbage, so a stray address proves nothing.
-        batch.recorder.strays += 1
+    if stray.any() and not batch.recorder:  # a trace computes with garbage, so there a stray proves nothing
+        first = stray.argmax()
+        raise _bad_access(batch, access, int(lanes[first]), int(addresses[first]))
     return places
 
 

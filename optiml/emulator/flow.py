@@ -67,6 +67,7 @@ class Block:
 class Loop:
     header: Block
     blocks: set[Block]
+    outermost: bool
 
     @functools.cached_property
     def code(self) -> list[Instruction]:
@@ -174,7 +175,7 @@ def _order(entry: Block) -> list[Block]:
         stack = [block for block in predecessors[header] if rank[block] >= rank[header]]
         if not stack:
             continue
-        loop = loops[rank[header]] = Loop(header, {header})
+        loop = loops[rank[header]] = Loop(header, {header}, outermost=not nest[header])
         while stack:
             block = stack.pop()
             if block not in loop.blocks and rank[block] > rank[header]:

@@ -22,20 +22,17 @@ def run_grid(run: Run, launch: Launch) -> None:
     block_ids = _sample(launch) if run.sampled and launch.blocks > SAMPLED_BLOCKS else _all_blocks(launch)
     if run.shuffler:
         block_ids = run.shuffler.permutation(block_ids)
-    partial = len(block_ids) < launch.blocks
-    run.partial |= partial
     run.used.clear()
     try:
         _run_blocks(run, launch, block_ids)
     except FaultError as error:
-        if inputs := _unfinished_inputs(run):
+        if inputs := run.unfinished_inputs():
             raise CannotRunError(
                 f"{launch.kernel.name} reads `{inputs[0]}`, which a sample of an earlier launch left unfinished, "
                 f"so this may not happen in a full run: {error}"
             ) from None
         raise
-    if partial or _unfinished_inputs(run):
-        run.unfinished |= {buffer for buffer, kind in run.used if kind != "read"}
+    run.finish_launch(partial=len(block_ids) < launch.blocks)
 
 
 def blocks_per_batch(launch: Launch) -> int:
@@ -55,10 +52,6 @@ def stall_error(scheduler: Scheduler) -> Exception:
     sleeper = scheduler.sleepers[0]
     text = f"{batch.who(sleeper.group.lanes.index[0])} never leaves this loop: a trip changes no variable or memory"
     return batch.stop("endless_loop", site_of(sleeper.loop), text)
-
-
-def _unfinished_inputs(run: Run) -> list[str]:
-    return sorted(buffer.name for buffer, kind in run.used if kind != "write" and buffer in run.unfinished)
 
 
 def _all_blocks(launch: Launch) -> np.ndarray:

@@ -27,7 +27,8 @@ class Kernel:
 
     @functools.cached_property
     def _shared_variables(self) -> list[Variable]:
-        functions, variables = [self.function], {}
+        functions = [self.function]
+        variables: dict[str, Variable] = {}
         for function in functions:
             variables |= {variable.name: variable for variable in function.body.shared}
             for name in sorted(function.body.symbols):

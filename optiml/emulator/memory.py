@@ -83,7 +83,7 @@ class Memory:
 
 def host_bytes(address: int, nbytes: int) -> np.ndarray:
     pointer = ctypes.cast(address or 1, ctypes.POINTER(ctypes.c_uint8 * (1 << 46)))
-    return np.frombuffer(pointer.contents, np.uint8, nbytes)
+    return np.frombuffer(memoryview(pointer.contents), np.uint8, nbytes)
 
 
 def allocate(name: str, space: str, nbytes: int) -> Buffer:

@@ -98,9 +98,11 @@ class Scheduler:
         run.steps += length
         run.instructions += length * group.lanes.count
         if batch.recorder:
-            batch.recorder.block(group)
+            batch.recorder.before(group)
         for step in block.steps:
             step(group)
+        if batch.recorder:
+            batch.recorder.after(group)
         if block.terminator:
             self._terminate(group, block.terminator)
         elif block.repeats:
@@ -108,15 +110,11 @@ class Scheduler:
         else:
             if block.enters:
                 self.visits[group.path, block.enters] = _Visit()
-                if batch.recorder:
-                    batch.recorder.enter(group, block.enters)
             self._go(group, block.next)
 
     def _terminate(self, group: Group, instruction: Instruction) -> None:
         block, opcode = group.block, instruction.opcode
         if guard := instruction.guard:
-            if block.loop and self.batch.recorder:
-                self.batch.recorder.branch(group)
             taking, skipping = group.lanes.split(group.registers[guard.slot])
             if guard.negated:
                 taking, skipping = skipping, taking
@@ -200,8 +198,6 @@ class Scheduler:
         visit = self.visits.get((group.path, loop)) or self.visits.setdefault((group.path, loop), _Visit())
         visit.trips += 1
         batch.run.check_time()
-        if batch.recorder:
-            batch.recorder.repeat(group, loop)
         if visit.seen:
             seen, visit.seen, memory.watching = visit.seen, None, False
             if seen[:2] == (group.lanes.count, memory.changes) and _unchanged(group, loop, seen[2]):

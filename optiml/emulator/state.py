@@ -44,6 +44,15 @@ class Run:
     instructions: int = 0
     steps: int = 0
 
+    def unfinished_inputs(self) -> list[str]:
+        """The buffers that the present launch read, and in which an earlier one left gaps."""
+        return sorted(buffer.name for buffer, kind in self.used if kind != "write" and buffer in self.unfinished)
+
+    def finish_launch(self, partial: bool) -> None:
+        self.partial |= partial
+        if partial or self.unfinished_inputs():
+            self.unfinished |= {buffer for buffer, kind in self.used if kind != "read" and buffer.space == "global"}
+
     def check_time(self) -> None:
         if time.monotonic() - self.started > self.seconds:
             raise OutOfTimeError(f"The emulator did not finish in {self.seconds:g} s.")
@@ -181,7 +190,7 @@ class Batch:
     def retire(self, lanes: Lanes) -> None:
         self.live = Lanes(self.live.mask ^ lanes.mask, self.live.count - lanes.count)
 
-    def who(self, lane: int) -> str:
+    def who(self, lane: int | np.integer) -> str:
         return describe_thread(self.launch, int(self.block_ids[lane // self.width]), int(lane % self.width))
 
     def fault(self, kind: FaultKind, site: Site, text: str) -> Fault:

@@ -139,19 +139,19 @@ def _match(instruction: Instruction) -> Step:
 
 
 def _reduce(instruction: Instruction) -> Step:
-    operation = _REDUCTIONS[(expect(instruction, "sync", *_REDUCTIONS) - {"sync"}).pop()]
+    name = (expect(instruction, "sync", *_REDUCTIONS) - {"sync"}).pop()
     if is_floating(instruction.types[0]):
         raise CannotRunError
     dtype, participants = dtype_of(instruction.types[0]), _participants(instruction)
     read, write = reader(instruction.operands[1], dtype), writer(instruction.operands[0], dtype)
     limits = np.iinfo(dtype)
-    neutral = dtype.type({np.minimum: limits.max, np.maximum: limits.min, np.bitwise_and: limits.max}.get(operation, 0))
+    neutral = dtype.type(limits.max if name in ("min", "and") else limits.min if name == "max" else 0)
 
     def step(group: Group) -> None:
         values, present = _by_warp(group.batch.expand(read(group))), _by_warp(participants(group))
         present = present[:, :1] if (present == present[:, :1]).all() else present
         terms = np.where(present[:, :, None] & _LANE_BITS != 0, values[:, None, :], neutral)
-        totals = operation.reduce(terms, axis=2, dtype=dtype)
+        totals = _REDUCTIONS[name].reduce(terms, axis=2, dtype=dtype)
         write(group, totals.repeat(32 // totals.shape[1]))
 
     return step

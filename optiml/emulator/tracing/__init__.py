@@ -1,20 +1,119 @@
-"""Counters from a few blocks of each launch."""
+"""Counters for a whole launch, from a few of its blocks."""
 
-from optiml.emulator.grid import run_grid
+import dataclasses
+from dataclasses import dataclass
+
+import numpy as np
+
+from optiml.emulator.flow import Graph, graph_of
+from optiml.emulator.grid import blocks_per_batch
+from optiml.emulator.instructions.operands import is_floating
 from optiml.emulator.kernel import Launch
-from optiml.emulator.state import Run
+from optiml.emulator.ptx import Address, registers_in
+from optiml.emulator.results import FaultError
+from optiml.emulator.scheduler import Scheduler
+from optiml.emulator.state import Batch, Run
+from optiml.emulator.tracing.counters import Tally
+from optiml.emulator.tracing.events import Recorder
+from optiml.emulator.tracing.weights import Weights
 from optiml.records import KernelProfile
+
+_TRACED_BLOCKS = 4
+_VARIANTS = 3  # of one kernel and geometry with other arguments; after these, only ever rarer ones are traced
+_EDGES_MATTER = 100  # blocks; in a larger grid the first and the last are run but not counted
+
+
+@dataclass
+class _Traced:
+    profile: KernelProfile
+    instructions: float
+    steps: float
+    count: int = 1
 
 
 class Tracer:
     def __init__(self) -> None:
-        self.kernels: tuple[KernelProfile, ...] = ()
-        self.complete = False
-        self.instructions = self.steps = 0
+        self.complete = True
+        self._traced: list[_Traced] = []
+        self._variants: dict[tuple, dict[bytes, _Traced]] = {}  # by kernel and geometry, then by arguments
+
+    @property
+    def kernels(self) -> tuple[KernelProfile, ...]:
+        return tuple(dataclasses.replace(each.profile, count=each.count) for each in self._traced)
+
+    @property
+    def instructions(self) -> int:
+        return round(sum(each.instructions * each.count for each in self._traced))
+
+    @property
+    def steps(self) -> int:
+        return round(sum(each.steps * each.count for each in self._traced))
 
     def launch(self, run: Run, launch: Launch) -> None:
-        run.sampled, before = True, run.instructions
-        run_grid(run, launch)
-        self.instructions += (run.instructions - before) * max(launch.blocks // 3, 1)
-        self.steps = run.steps
-        self.kernels += (KernelProfile(launch.kernel.name, launch.grid, launch.block, 1, {}),)
+        run.check_time()
+        variants = self._variants.setdefault((launch.kernel, launch.grid, launch.block, launch.dynamic_bytes), {})
+        arguments = launch.parameters.data.tobytes()
+        if arguments not in variants and len(variants) >= _VARIANTS and len(variants).bit_count() > 1:
+            variants[arguments] = next(reversed(variants.values()))
+        if arguments in variants:
+            variants[arguments].count += 1
+            return
+        block_ids, shares = _sample(launch)
+        run.used.clear()
+        batch = Batch(run, launch, block_ids)
+        recorder = batch.recorder = Recorder()
+        try:
+            self.complete &= Scheduler(batch).run()
+        except FaultError:  # memory holds garbage and loops are cut short, so it proves nothing
+            self.complete = False
+        finally:
+            variants[arguments] = _summarise(batch, recorder, shares)
+            self._traced.append(variants[arguments])
+        if run.unfinished_inputs() and _is_steered_by_data(graph_of(launch.kernel.function)):
+            self.complete = False
+        run.finish_launch(partial=len(block_ids) < launch.blocks or bool(recorder.samples))
+
+
+def _sample(launch: Launch) -> tuple[np.ndarray, np.ndarray]:
+    """The blocks to trace, and how many each stands for.
+
+    The first and the last show the buffers' extents. The other two mirror each other, away from the edges and
+    the diagonal, so that their mean is right where work grows along an axis.
+    """
+    if launch.blocks <= _TRACED_BLOCKS:
+        return np.arange(launch.blocks), np.ones(launch.blocks)
+    x, y, z = launch.grid
+    inner = max(int(0.31 * x) + x * (int(0.62 * y) + y * int(0.31 * z)), 1)
+    inner = min(inner, launch.blocks - 2)
+    inner -= 2 * inner == launch.blocks - 1
+    edge = float(launch.blocks <= _EDGES_MATTER)
+    block_ids = [0, *sorted((inner, launch.blocks - 1 - inner)), launch.blocks - 1]
+    return np.array(block_ids), np.array([edge, *[launch.blocks / 2 - edge] * 2, edge])
+
+
+def _is_steered_by_data(graph: Graph) -> bool:
+    """Whether integers from global memory decide a branch or a global address, as counts and offsets do."""
+    steering = set()
+    for instruction in graph.function.body.instructions:
+        if instruction.opcode == "bra":
+            steering.update(instruction.reads)
+        elif "global" in instruction.modifiers:
+            addresses = [operand for operand in instruction.operands if isinstance(operand, Address)]
+            steering.update(register.slot for address in addresses for register in registers_in(address))
+    stack = list(steering)
+    while stack:
+        for instruction in graph.definitions.get(stack.pop(), ()):
+            if not any(map(is_floating, instruction.types)):
+                if instruction.opcode in ("ld", "atom") and "global" in instruction.modifiers:
+                    return True
+                stack += set(instruction.reads) - steering
+                steering.update(instruction.reads)
+    return False
+
+
+def _summarise(batch: Batch, recorder: Recorder, shares: np.ndarray) -> _Traced:
+    weights = Weights(batch, recorder, shares)
+    lengths = np.array([len(each.block.code) for each in recorder.executed])
+    batches = -(-batch.launch.blocks // blocks_per_batch(batch.launch))
+    steps = batches * (lengths @ weights.repeats.max(axis=1))
+    return _Traced(Tally(batch, recorder, weights).profile(), float(lengths @ weights.threads), float(steps))
