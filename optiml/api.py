@@ -10,7 +10,7 @@ from typing import Any, Unpack
 from optiml.errors import InputError
 from optiml.events import Limits
 from optiml.journal import read_journal
-from optiml.records import Verdict
+from optiml.records import Progress, Verdict
 from optiml.result import Result
 from optiml.search.state import Search
 from optiml.task.options import Args, TaskKeywords, read_options
@@ -26,6 +26,7 @@ def optimize(
     *,
     model: str | None = None,
     price: tuple[float, float] | None = None,
+    rewrites: bool = True,
     device: str = "auto",
     candidates: int | None = None,
     gpu_runs: int | None = None,
@@ -39,11 +40,12 @@ def optimize(
 
     `kernel_src` is source text or a path. `args` maps parameter names to scalars, arrays or tensors, or is a list of
     such workloads; what it leaves out is inferred. `model` names a model at an OpenAI-compatible server, and `price`
-    is its dollars per million input and output tokens; without a model, nothing is sent anywhere. The first limit
+    is its dollars per million input and output tokens; without a model, nothing is sent anywhere, and with
+    `rewrites=False` the model alone proposes edits. The first limit
     reached ends the search. An existing `run_dir` resumes. docs/api.md lists the task keywords.
     """
-    limits = Limits(candidates, gpu_runs, seconds, dollars, model)
-    return watched_optimize(kernel_src, args, limits, price, device, run_dir, seed, task, lambda search: None)
+    limits = Limits(candidates, gpu_runs, seconds, dollars, model, rewrites)
+    return watched_optimize(kernel_src, args, limits, price, device, run_dir, seed, task, lambda progress: None)
 
 
 def check(
@@ -81,7 +83,7 @@ def watched_optimize(
     run_dir: str | os.PathLike[str] | None,
     seed: int,
     task: Mapping[str, Any],
-    watch: Callable[[Search], None],
+    watch: Callable[[Progress], None],
 ) -> Result:
     from optiml.llm import Client
     from optiml.runner.prepare import Problem
@@ -113,9 +115,11 @@ def _checked_limits(limits: Limits, price: tuple[float, float] | None) -> Limits
         given[name] = kind(value)
     if limits.model is not None and "dollars" in given and price is None:
         raise InputError("dollars= needs the model's price: pass price=(input, output), in dollars per million tokens.")
+    if limits.model is None and not limits.rewrites:
+        raise InputError("With rewrites=False and no model, nothing could propose an edit. Pass model=.")
     if not given.keys() - {"dollars"}:
         given |= {"seconds": DEFAULT_SECONDS} if limits.model is None else {"candidates": DEFAULT_CANDIDATES}
-    return Limits(**given, model=limits.model)
+    return Limits(**given, model=limits.model, rewrites=bool(limits.rewrites))
 
 
 def _checked_seed(seed: int) -> int:

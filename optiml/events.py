@@ -50,6 +50,7 @@ class Limits:
     seconds: float | None = None
     dollars: float | None = None
     model: str | None = None
+    rewrites: bool = True
     reserve_seconds: float = 0.0  # kept back for the confirmation
 
 

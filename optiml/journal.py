@@ -1,5 +1,6 @@
 """A run's journal: a header line with the format version, then one event a line, only ever appended to."""
 
+import contextlib
 import fcntl
 import os
 from pathlib import Path
@@ -53,11 +54,13 @@ class Journal:
         except InputError:
             self._file.close()
             raise
+        self._is_empty = not self.entries
         self._file.truncate(data.rfind(b"\n") + 1)
         if b"\n" not in data:
             self._write({"optiml_journal": FORMAT})
 
     def append(self, at: float, event: Event) -> None:
+        self._is_empty = False
         self._write({"at": round(at, 3), "type": type(event).__name__, "data": event})
 
     def __enter__(self) -> "Journal":
@@ -65,6 +68,10 @@ class Journal:
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         os.fsync(self._file.fileno())
+        if self._is_empty:  # bad input should leave no run behind
+            self.path.unlink()
+            with contextlib.suppress(OSError):
+                self.path.parent.rmdir()
         self._file.close()
 
     def _write(self, value: object) -> None:

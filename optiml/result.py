@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from optiml.events import Evidence
 from optiml.records import Speedup
+from optiml.search.budget import gpu_runs_used
 from optiml.search.state import Search, confirmed_speedup
 from optiml.search.tree import Node
 
@@ -91,9 +92,11 @@ class Result:
 
     @property
     def cost(self) -> dict[str, float]:
-        """Seconds, seconds of the GPU, tokens, and dollars (0 unless the model's price was given)."""
+        """Candidates, GPU runs, seconds, seconds of the GPU, tokens, and dollars (0 unless the model's price was given)."""
         names = ("seconds", "gpu_seconds", "input_tokens", "output_tokens", "dollars")
-        return {name: getattr(self._search, name) for name in names}
+        search = self._search
+        counts = {"candidates": len(search.nodes) - 1, "gpu_runs": gpu_runs_used(search) * search.is_measured}
+        return counts | {name: getattr(search, name) for name in names}
 
     @property
     def trials(self) -> "pandas.DataFrame":

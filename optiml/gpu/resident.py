@@ -1,13 +1,13 @@
 """The devices that a worker process keeps open between requests."""
 
 import functools
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from optiml.device.base import Device
 from optiml.device.cuda import CudaDevice
 from optiml.errors import UnsupportedError
 from optiml.gpu import inside
+from optiml.gpu.detect import Place
 from optiml.gpu.steps import Step
 from optiml.records import Card
 from optiml.task.model import Subject
@@ -18,18 +18,6 @@ from optiml.toolchain.build import Build
 if TYPE_CHECKING:
     from optiml.device.cpu import EmulatedDevice
     from optiml.emulator import Module
-
-
-@dataclass(frozen=True)
-class Place:
-    """A GPU by its ordinal, or with None the emulator standing in for the card."""
-
-    card: Card
-    ordinal: int | None = None
-
-    @property
-    def is_gpu(self) -> bool:
-        return self.ordinal is not None
 
 
 def device_at(place: Place) -> Device:

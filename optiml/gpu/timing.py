@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import cast
 
 from optiml.device.cuda import CudaDevice
+from optiml.gpu.detect import Place
 from optiml.gpu.inside import announce
-from optiml.gpu.resident import Place
 from optiml.gpu.steps import Step
 from optiml.records import Calls
 from optiml.toolchain.build import Build

@@ -50,9 +50,9 @@ def _disclosures(exam: Exam, program: Program, built: Build) -> list[str]:
     approximate = inspection.approximations(built) - inspection.approximations(exam.original)
     if added := sorted({*filter(_FAST_INTRINSIC.fullmatch, words), *approximate}):
         notes.append(f"It uses approximate instructions that the original does not: {', '.join(added)}.")
-    if least := inspection.least_architecture(built):
-        if least != inspection.least_architecture(exam.original):
-            notes.append(f"It uses instructions that need -gencode=arch=compute_{least},code=sm_{least}.")
+    least = inspection.least_architecture(built)
+    if least and least != inspection.least_architecture(exam.original):
+        notes.append(f"It uses instructions that need -gencode=arch=compute_{least},code=sm_{least}.")
     if exam.task.options.compare:
         notes.append(f"{', '.join(exam.task.options.compare)} was judged by compare=, not by the usual tolerance.")
     return notes

@@ -13,6 +13,7 @@ from optiml.events import MODEL, Answer, Finalist, Request
 from optiml.gpu.replay import replay_command
 from optiml.gpu.statistics import measured_speedup
 from optiml.gpu.timing import StoppingRule
+from optiml.gpu.turns import turn
 from optiml.gpu.worker import child_environment
 from optiml.records import Forecast, Profile, Program, Speedup, Terms, Verdict, launches
 from optiml.runner import rewriting
@@ -39,7 +40,7 @@ class Lab:
     def __init__(self, examiner: Examiner, neighbours: Neighbours, machine: Machine, client: llm.Client | None) -> None:
         self.examiner, self.neighbours, self.machine, self.client = examiner, neighbours, machine, client
         self.subject = examiner.exam.task.subject
-        self._gpu = threading.Lock()  # a time means nothing unless the GPU is doing nothing else
+        self._gpu = threading.Lock()  # the confirmation replaces the worker, so it waits for whoever is using that
         self._folders: dict[str, Path] = {}
 
     def job(self, search: Search, request: Request) -> Job:
@@ -130,13 +131,14 @@ class Lab:
             start = time.perf_counter()
             calls = self.examiner.time([built], [ONCE] * len(self.examiner.exam.timed))[0].calls
             try:
-                profile = profiling.profile(
-                    command,
-                    environment=child_environment(),
-                    launches=[(each.name, each.grid, each.block) for each in launches(calls)],
-                    seconds=20 + ms / 10,
-                    instrument=ms < _INSTRUMENTED_MS,
-                )
+                with turn(self.machine.workers.place, alone=True):
+                    profile = profiling.profile(
+                        command,
+                        environment=child_environment(),
+                        launches=[(each.name, each.grid, each.block) for each in launches(calls)],
+                        seconds=20 + ms / 10,
+                        instrument=ms < _INSTRUMENTED_MS,
+                    )
             except (profiling.ProfilerUnavailable, profiling.ProfileFailed) as error:
                 fatal = isinstance(error, profiling.ProfilerUnavailable)
                 return events.Profiled(id, error=str(error), fatal=fatal, gpu_seconds=time.perf_counter() - start)

@@ -10,6 +10,8 @@ from typing import Protocol
 
 from optiml.events import Answer, Event, Request, Stopped
 from optiml.journal import Journal
+from optiml.records import Progress
+from optiml.search.budget import progress
 from optiml.search.schedule import Moment, Resource, next_event, resource_of
 from optiml.search.state import Search
 
@@ -28,7 +30,7 @@ def drive(
     answerer: Answerer,
     capacity: Mapping[Resource, int],
     clock: Callable[[], float],
-    watch: Callable[[Search], None] = lambda search: None,
+    watch: Callable[[Progress], None] = lambda progress: None,
 ) -> None:
     """Run until the search has finished. A first Ctrl-C goes on to the confirmation; a second is raised."""
     answers: queue.SimpleQueue[Answer | BaseException] = queue.SimpleQueue()
@@ -58,7 +60,7 @@ def drive(
             if isinstance(event, Request):
                 start(event)
             return
-        watch(search)
+        watch(progress(search, clock()))
         try:
             answer = answers.get(timeout=_TICK_SECONDS)
         except queue.Empty:

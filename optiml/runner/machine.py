@@ -12,8 +12,7 @@ from optiml.device.calls import recorder
 from optiml.device.cuda import timing_library
 from optiml.errors import InputError, UnsupportedError
 from optiml.gpu import resident
-from optiml.gpu.detect import has_driver, present_cards
-from optiml.gpu.resident import Place
+from optiml.gpu.detect import Place, has_driver, present_gpus
 from optiml.gpu.worker import Pool
 from optiml.toolchain import cache
 from optiml.toolchain.cards import card_named
@@ -62,7 +61,8 @@ def open_machine(device: str, gpu: str | None, *, with_spare: bool) -> Iterator[
 
 def _place(device: str, gpu: str | None, pool: Pool) -> Place:
     named = card_named(gpu) if gpu else None
-    cards = pool.run(present_cards) if has_driver() and not (device == "cpu" and named) else []
+    present = pool.run(present_gpus) if has_driver() and not (device == "cpu" and named) else []
+    cards = [place.card for place in present]
     ordinal = int(device.partition(":")[2] or 0)
     if device.startswith("cuda") and ordinal >= len(cards):
         raise UnsupportedError(
@@ -74,7 +74,7 @@ def _place(device: str, gpu: str | None, pool: Pool) -> Place:
         raise InputError(
             f"gpu={gpu!r} is not the {cards[ordinal].name} that is present. To forecast for it, add device='cpu'."
         )
-    return Place(cards[ordinal], ordinal)
+    return present[ordinal]
 
 
 def _warm_up(place: Place, cpu: Pool, gpus: list[Pool], threads: ThreadPoolExecutor) -> None:

@@ -11,7 +11,7 @@ from optiml import llm
 from optiml.errors import InputError, UnsupportedError
 from optiml.events import Limits, Started
 from optiml.journal import Journal
-from optiml.records import Program, Verdict
+from optiml.records import Program, Progress, Verdict
 from optiml.runner.candidates import Refused, build_candidate, full_check
 from optiml.runner.lab import Lab
 from optiml.runner.loop import drive, stopwatch
@@ -34,9 +34,9 @@ def search_in(
     device: str,
     limits: Limits,
     client: llm.Client | None,
-    watch: Callable[[Search], None],
+    watch: Callable[[Progress], None],
 ) -> Search:
-    problem.entry()  # its complaints need no workers, and should leave no run behind
+    problem.entry()  # its complaints need no workers
     with Journal(run_dir) as journal:
         clock = stopwatch(journal.entries[-1][0] if journal.entries else 0.0)
         with open_machine(device, problem.options.gpu, with_spare=True) as machine:

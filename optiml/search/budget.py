@@ -1,5 +1,6 @@
 """What a run has used of its limits."""
 
+from optiml.records import Progress
 from optiml.search.state import Search
 
 
@@ -27,3 +28,16 @@ def dollars_left(search: Search) -> float:
     """Calls under way count at their worst."""
     limit = search.limits.dollars
     return float("inf") if limit is None else limit - search.dollars - sum(r.dollars for r in search.pending.values())
+
+
+def progress(search: Search, now: float) -> Progress:
+    limits = search.limits
+    amounts = {
+        "candidates": (limits.candidates, len(search.nodes) - 1),
+        "GPU runs": (limits.gpu_runs, gpu_runs_used(search)),
+        "s": (limits.seconds, round(now)),
+        "dollars": (limits.dollars, search.dollars),
+    }
+    left = {unit: limit - used for unit, (limit, used) in amounts.items() if limit is not None}
+    speedup = search.speedup(search.best) or 1.0
+    return Progress(len(search.nodes) - 1, speedup, search.started.evidence, left, bool(search.stop_reason))

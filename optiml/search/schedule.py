@@ -7,7 +7,7 @@ from typing import Literal
 
 from optiml.events import MODEL, Finished, Request, RequestKind, Stopped
 from optiml.search import budget
-from optiml.search.mcts import select
+from optiml.search.mcts import ROOT_PLANS, select
 from optiml.search.state import Search
 from optiml.search.tree import Node
 
@@ -109,14 +109,21 @@ def _expansion(search: Search, moment: Moment) -> tuple[Request | None, str]:
             return replace(request, dollars=cost), ""
     in_progress = search.root.waiting - sum(resource_of(search, r) == "model" for r in search.pending.values())
     may_start = "cpu" in moment.free and in_progress < min(moment.backlog, budget.gpu_runs_left(search))
-    if may_start and _is_rewrites_turn(search) and (choice := select(search, rewrites=True, model=False)):
+    if (
+        may_start
+        and search.limits.rewrites
+        and _is_rewrites_turn(search)
+        and (choice := select(search, rewrites=True, model=False))
+    ):
         return replace(_request(search, "propose", choice[0]), move=choice[1]), ""
     return None, "exhausted"
 
 
 def _is_models_turn(search: Search) -> bool:
     """Each round of calls waits for the outcome of the last, so that the model builds on what was learned."""
-    return bool(search.queues["repair"]) or search.model_waiting < 3
+    left = (search.limits.candidates or math.inf) - budget.candidates_used(search)
+    has_room = left > 2 * search.model_waiting  # for the repair of each call that is under way
+    return bool(search.queues["repair"]) or (search.model_waiting < ROOT_PLANS and has_room)
 
 
 def _is_rewrites_turn(search: Search) -> bool:
@@ -125,7 +132,10 @@ def _is_rewrites_turn(search: Search) -> bool:
     if not search.has_model or limit == math.inf:
         return True
     by_model = search.root.model_visits
-    return by_model > 0 and search.root.visits - by_model < 3 * (by_model - search.model_waiting) + limit / 8
+    has_room = (search.limits.candidates or math.inf) - budget.candidates_used(search) > search.model_waiting
+    return (
+        by_model > 0 and has_room and search.root.visits - by_model < 3 * (by_model - search.model_waiting) + limit / 8
+    )
 
 
 def _model_request(search: Search) -> Request | None:

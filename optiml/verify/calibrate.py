@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from optiml.errors import InputError, UnsupportedError
-from optiml.gpu.resident import Place
+from optiml.gpu.detect import Place
 from optiml.records import Property
 from optiml.task.workload import Generated, Workload
 from optiml.verify import inspection, ordering

@@ -11,8 +11,9 @@ from optiml.device.arrays import DeviceError
 from optiml.device.base import Device, Loaded, Manner, Outcome
 from optiml.device.stage import Arguments, Stage
 from optiml.errors import UnsupportedError
+from optiml.gpu.detect import Place
 from optiml.gpu.inside import announce
-from optiml.gpu.resident import Place, device_at
+from optiml.gpu.resident import device_at
 from optiml.gpu.steps import Step
 from optiml.records import Calls, launches
 from optiml.task.workload import Workload

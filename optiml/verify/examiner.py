@@ -9,9 +9,10 @@ from typing import Any, TypeVar
 
 from optiml.errors import InputError, UnsupportedError
 from optiml.gpu import resident
-from optiml.gpu.resident import Place
+from optiml.gpu.detect import Place
 from optiml.gpu.sanitizer import SanitizerUnavailable, Tool, sanitize
 from optiml.gpu.timing import StoppingRule, Times, time_programs
+from optiml.gpu.turns import turn
 from optiml.gpu.worker import Pool, WorkerLost
 from optiml.records import Calls, Property, Verdict, launches
 from optiml.task.model import Subject
@@ -106,7 +107,8 @@ class Examiner:
         while True:
             exam = self.exam
             try:
-                return self.workers.device.run(function, self.workers.place, exam, *arguments)
+                with turn(self.workers.place, alone=function is time_programs):
+                    return self.workers.device.run(function, self.workers.place, exam, *arguments)
             except MemoryError:
                 needed = max(workload.nbytes for workload in exam.task.workloads) / 2**30
                 raise UnsupportedError(
@@ -192,7 +194,7 @@ class Examiner:
             return found if found and not sanitize(tool, subject, ordinal, self.exam.original, workloads) else ""
 
         try:
-            with ThreadPoolExecutor(2) as both:
+            with turn(self.workers.place, alone=False), ThreadPoolExecutor(2) as both:
                 return next(filter(None, list(both.map(new_finding, ("memcheck", "racecheck")))), ""), []
         except SanitizerUnavailable as error:
             probe = self._probe(built)

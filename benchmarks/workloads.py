@@ -1,0 +1,32 @@
+"""How each benchmark kernel is called: its scalars, and what its comments state."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+
+HERE = Path(__file__).parent
+SUITE, HARD, UNSEEN = HERE / "suite", HERE / "suite" / "hard", HERE / "unseen"
+KEYWORDS = {
+    "causal_attention": {"assume": "dim <= 128"},
+    "int4_gemm": {"assume": "K % 128 == 0"},
+    "sort": {"scratch": "scratch", "extents": {"scratch": "2 * n + 65536"}},
+    "topk": {"assume": ["k <= 64", "k <= cols"]},
+    "fft": {"assume": ["n & (n - 1) == 0", "n >= 2"]},
+}
+
+
+def scalars(folder: Path) -> dict[str, dict]:
+    return json.loads((folder / "scalars.json").read_text())
+
+
+def arguments(folder: Path, name: str, *, small: bool = False) -> dict:
+    """Scalars alone, except for the one kernel whose index arrays cannot be inferred."""
+    given = scalars(folder)[name]
+    if name != "spmv_csr":
+        return given
+    random, rows = np.random.default_rng(0), 301 if small else given["rows"]
+    row_ptr = np.concatenate([[0], random.integers(0, 129, rows).cumsum()]).astype(np.int32)
+    col = random.integers(0, rows, row_ptr[-1], dtype=np.int32)
+    val, x = (random.standard_normal(count, dtype=np.float32) for count in (row_ptr[-1], rows))
+    return {"row_ptr": row_ptr, "col": col, "val": val, "x": x, "rows": rows}

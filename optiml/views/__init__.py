@@ -1,0 +1,1 @@
+"""Showing results. Nothing here computes anything, and everything that came from outside stays text."""
