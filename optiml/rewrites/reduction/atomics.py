@@ -1,0 +1,81 @@
+"""The atomics of a kernel that may be gathered in any grouping before they reach memory."""
+
+from dataclasses import dataclass
+
+from optiml.rewrites.declined import Declined
+from optiml.rewrites.reduction.operators import ATOMICS
+from optiml.rewrites.reduction.streams import outside
+from optiml.rewrites.view import Access, Domain, Kernel, Scope, distance, may_share_buffer
+from optiml.source.ctype import is_floating, is_integer, size_of
+from optiml.source.syntax import Call, Cast, Declare, Evaluate, Expr, Node, Type, Unary
+from optiml.source.trees import find, has_stores
+
+_OPERATORS = {function: op for op, function in ATOMICS.items()} | {"atomicSub": "+"}
+
+
+@dataclass(frozen=True)
+class Atomic:
+    """A statement that folds `value` into `*pointer`, and does not use the old value."""
+
+    statement: Evaluate
+    op: str
+    pointer: Expr
+    value: Expr  # converted to `type`
+    type: Type
+
+    def call(self, pointer: Expr, value: Expr) -> Evaluate:
+        return Evaluate(Call(ATOMICS[self.op], (pointer, value)))
+
+
+def as_atomic(statement: Node, scope: Scope) -> Atomic | None:
+    match statement:
+        case Evaluate(Call(function, (pointer, value))) if function in _OPERATORS and not has_stores(statement):
+            type = (own := scope.type_of(pointer)) and own.element
+            if type and (is_integer(type) or is_floating(type)) and (size_of(type) or 0) >= 4:
+                if scope.source.function(function) and not (function == "atomicAdd" and type.name == "double"):
+                    return None  # the file's own overload, other than the usual stand-in for old cards
+                value = value if scope.type_of(value) == type else Cast(type, value)
+                value = Unary("-", value) if function == "atomicSub" else value
+                return Atomic(statement, _OPERATORS[function], pointer, value, type)
+    return None
+
+
+def deferrable(domain: Domain) -> list[tuple[Atomic, Access]]:
+    """The atomics whose effect nothing in the kernel can observe. Declines if there are none."""
+    kernel, scope = domain.kernel, domain.scope
+    atomics = {s.expr: atomic for s in find(domain.body, Evaluate) if (atomic := as_atomic(s, scope))}
+    if not any(access.kind == "atomic" for access in domain.accesses):
+        raise Declined("it has no atomics")
+
+    def commute(a: Access, b: Access) -> bool:
+        if not may_share_buffer(a, b, kernel.facts):
+            return True
+        if b.node in atomics and (atomics[a.node].op, a.type) == (atomics[b.node].op, b.type):
+            return calls.count(b.node) == statements.count(b.node)
+        apart = distance(a, b, scope, kernel.facts) if b.index and scope.is_uniform(b.index) else None
+        return apart is not None and bool(apart.constant)
+
+    calls, statements = find(domain.body, Call), [s.expr for s in find(domain.body, Evaluate)]
+    own = [access for access in domain.accesses if access.node in atomics and access.space == "global"]
+    found = [(atomics[a.node], a) for a in own if all(commute(a, b) for b in domain.accesses)]
+    if not found:
+        raise Declined("the results of its atomics are used, or their targets are touched in other ways")
+    check_order_is_free(kernel, [atomic for atomic, _ in found])
+    return found
+
+
+def check_order_is_free(kernel: Kernel, atomics: list[Atomic]) -> None:
+    """Float atomics from several blocks come in no fixed order as it is. Those of one block may have had one."""
+    is_alone = all(kernel.facts.timed(f"gridDim.{d}") == 1 for d in "xyz")
+    rounds = any(is_floating(atomic.type) for atomic in atomics)
+    if rounds and kernel.terms.precision == "exact":
+        raise Declined("another order of summation would change the last bits")
+    if rounds and is_alone and "determinism" in kernel.terms.keep:
+        raise Declined("float atomics from several blocks would give up determinism")
+
+
+def shared_by_points(pointer: Expr, domain: Domain) -> Expr | None:
+    """The pointer as code outside of the body would write it, if it is the same for all points."""
+    if not domain.scope.is_uniform(pointer):
+        return None
+    return outside(pointer, {declare.name for declare in find(domain.body, Declare)}, domain.scope)

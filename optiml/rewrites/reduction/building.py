@@ -1,0 +1,39 @@
+"""Short ways to write the statements that these rewrites emit."""
+
+from dataclasses import replace
+
+from optiml.source.syntax import Assign, Binary, Body, Declare, Evaluate, Expr, For, Name, Stmt, Type, number
+
+
+def plus(a: Expr, b: Expr) -> Expr:
+    return b if a == number(0) else a if b == number(0) else Binary("+", a, b)
+
+
+def times(a: Expr, b: Expr) -> Expr:
+    return b if a == number(1) else a if b == number(1) else Binary("*", a, b)
+
+
+def assign(target: Expr, value: Expr) -> Stmt:
+    return Evaluate(Assign("=", target, value))
+
+
+def constant(type: Type, name: str, value: Expr) -> Declare:
+    return Declare(Type(type.name, qualifiers=("const",)), name, value)
+
+
+def loop(type: Type, counter: str, start: Expr, stop: Expr, step: Expr, body: Body, pragma: str = "") -> For:
+    advance = Assign("+=", Name(counter), step, spelling="++" * (step == number(1)))
+    return For((Declare(Type(type.name), counter, start),), Binary("<", Name(counter), stop), (advance,), body, pragma)
+
+
+def unrolled(counter: str, count: Expr, body: Body) -> For:
+    return loop(Type("int"), counter, number(0), count, number(1), body, "unroll")
+
+
+def under(comments: tuple[str, ...], body: Body) -> Body:
+    """The statements, with more comment lines above the first."""
+    return (replace(body[0], comments=comments + body[0].comments), *body[1:]) if body else body
+
+
+def power_of_two_above(count: int) -> int:
+    return 1 << max(count - 1, 0).bit_length()

@@ -1,0 +1,64 @@
+"""What a rewritten kernel needs at file level: its constants, and the device functions that it calls."""
+
+import itertools
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from optiml.rewrites.reduction.operators import WORDS, combined
+from optiml.rewrites.view import Kernel, render
+from optiml.rewrites.view.naming import claim
+from optiml.source.syntax import Declare, Expr, Name
+from optiml.source.trees import find
+
+SKELETONS = Path(__file__).with_name("skeletons")
+
+
+def skeleton(name: str, /, **values: object) -> str:
+    return render(SKELETONS / f"{name}.cu.jinja", **values)
+
+
+@dataclass
+class Helpers:
+    """Hands out names that clash with nothing, and collects the definitions behind them."""
+
+    kernel: Kernel
+    taken: set[str] = field(default_factory=set)
+    names: dict[object, str] = field(default_factory=dict)
+    definitions: dict[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.taken |= self.kernel.taken | {declare.name for declare in find(self.kernel.body, Declare)}
+
+    def local(self, hint: str, meaning: object = None) -> str:
+        """A variable's name. One meaning, by default the hint, always gets one name."""
+        meaning = hint if meaning is None else meaning
+        if meaning not in self.names:
+            self.names[meaning] = claim(hint, self.taken)
+        return self.names[meaning]
+
+    def constant(self, hint: str) -> Name:
+        return Name(self.kernel.unit.fresh(hint))
+
+    def function(self, kind: str, op: str = "") -> str:
+        """The name of the function that the skeleton `kind` defines. One that an earlier rewrite added is reused."""
+
+        def combine(a: str, b: str) -> Expr:
+            return combined(op, Name(a), Name(b))
+
+        hint = f"{kind.removesuffix('_reduce')}_{WORDS[op]}" if op else kind
+        source, own = self.kernel.source, self.kernel.function
+        name = hint
+        for count in itertools.count(2):
+            text = skeleton(kind, name=name, word=WORDS.get(op), combine=combine)
+            if name not in source.identifiers:
+                self.definitions[name] = text
+                break
+            if (known := source.function(name)) and known.span[0] < own.span[0] and known.qualified_name == name:
+                definition = "".join(source.text[slice(*known.span)].split())
+                if "".join(text.split()).endswith(definition):
+                    break
+            name = f"{hint}_{count}"
+        return name
+
+    def preamble(self, constants: str) -> str:
+        return "\n\n".join(filter(None, [constants, *self.definitions.values()]))

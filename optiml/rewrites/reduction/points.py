@@ -1,0 +1,57 @@
+"""Numbering a domain's points with one index."""
+
+import math
+from collections.abc import Sequence
+
+from optiml.rewrites.reduction.building import plus
+from optiml.rewrites.view import ONE, ZERO, Axis, Domain, Kernel, Poly, without_unused
+from optiml.source.ctype import is_integer
+from optiml.source.syntax import Binary, Body, Cast, Conditional, Expr, Name, Node, Type, number
+from optiml.source.trees import replace_where
+
+LONG = Type("long long")
+
+
+def with_normal_body(kernel: Kernel, body: Body) -> Kernel:
+    """The kernel as if its normal form were `body`, which must do the same under the same launches."""
+    other = Kernel(kernel.unit, kernel.function)
+    other.body, other.taken = body, kernel.taken | set(kernel.scope.declarations)
+    return other
+
+
+def flattened(domain: Domain, axes: Sequence[Axis], name: str, type: Type) -> tuple[Axis, Body]:
+    """One axis from zero in place of several, the fastest first, and the body that takes it apart."""
+    if len(axes) == 1 and axes[0].lower == ZERO:
+        return axes[0], domain.body
+    heads, stride, whole = [], ONE, ZERO
+    for axis in axes:
+        extent = _never_negative(domain, axis.extent) if len(axes) > 1 else axis.extent
+        digit: Expr = Name(name) if stride == ONE else Binary("/", Name(name), stride.expr(wide=type == LONG))
+        digit = digit if axis is axes[-1] else Binary("%", digit, extent.expr())
+        heads.append(axis.declare(plus(digit, domain.spell(axis.lower))))
+        whole += (Poly.of(axis.name) - axis.lower) * stride
+        stride *= extent
+
+    def use_whole(node: Node) -> Expr | None:
+        own = domain.scope.type_of(node) if isinstance(node, Binary) else None
+        if isinstance(node, Binary) and own and is_integer(own) and domain.scope.form(node) == whole:
+            return Name(name) if own == type else Cast(own, Name(name))
+        return None
+
+    return Axis(name, type, ZERO, stride, ()), without_unused((*heads, *replace_where(domain.body, use_whole)))
+
+
+def _never_negative(domain: Domain, extent: Poly) -> Poly:
+    """Two empty axes must not multiply to a positive count."""
+    if not may_be(domain.kernel, Binary("<", extent.expr(), number(0))):
+        return extent
+    return Poly.of(Conditional(Binary(">", extent.expr(), number(0)), extent.expr(), number(0)))
+
+
+def may_be(kernel: Kernel, condition: Expr) -> bool:
+    """Whether the condition holds at some valid launch, those with a size of zero included."""
+    return any(kernel.facts.over_samples(condition, empty=True))
+
+
+def timed_count(domain: Domain, axes: Sequence[Axis]) -> int | None:
+    return domain.kernel.facts.timed(math.prod((axis.extent for axis in axes), start=ONE).expr(wide=True))

@@ -1,0 +1,142 @@
+"""The elements that a loop touches once a trip, which can move between memory and registers apart from it."""
+
+import math
+from dataclasses import dataclass, field
+
+from optiml.rewrites.view import ONE, ZERO, Access, Counted, Kernel, Poly, Scope, accesses, may_share_buffer, negated
+from optiml.rewrites.view.calls import LOADS
+from optiml.source.ctype import is_floating, is_integer, size_of
+from optiml.source.syntax import Binary, Call, Declare, Expr, Index, Name, Type, Unary, number
+from optiml.source.trees import find, names, substitute
+
+
+@dataclass(frozen=True)
+class Stream:
+    """`buffer[offset + stride * counter]`. Streams of two loops are equal if equal counters give one element."""
+
+    buffer: str
+    offset: Poly
+    stride: Poly
+    type: Type = field(compare=False)  # as written
+    size: int = field(compare=False)  # of an element, in bytes
+    counter: str = field(compare=False)
+    element: Expr = field(compare=False)  # over the counter and variables from outside the loop
+    uses: tuple[Access, ...] = field(compare=False)
+    is_read: bool = field(compare=False)  # whether its value from before the trip matters
+
+    @property
+    def is_written(self) -> bool:
+        return any(use.kind == "write" for use in self.uses)
+
+    def at(self, counter: Expr) -> Expr:
+        return substitute(self.element, {self.counter: counter})
+
+
+def streams_of(loop: Counted, scope: Scope, kernel: Kernel) -> list[Stream]:
+    """For a loop with independent trips. A stream may be loaded before its trip and stored after it."""
+    found = accesses(scope, loop.body)
+    keys = [(access.buffer, access.index) for access in found]
+    entangled = set()
+    for at, earlier in enumerate(found):
+        for other, later in enumerate(found):
+            follows = other > at or bool(earlier.loops and later.loops)
+            differs = keys[at] != keys[other]
+            if earlier.kind != "read" and follows and differs and may_share_buffer(earlier, later, kernel.facts):
+                entangled |= {keys[at], keys[other]}
+    groups = [[a for a in found if (a.buffer, a.index) == key] for key in dict.fromkeys(keys) if key not in entangled]
+    return [stream for group in groups if (stream := _as_stream(group, loop, scope, kernel))]
+
+
+def _as_stream(uses: list[Access], loop: Counted, scope: Scope, kernel: Kernel) -> Stream | None:
+    first, local = uses[0], {declare.name for declare in find(loop.body, Declare)}
+    type = element_type(kernel, first.buffer)
+    if type is None or first.index is None or not scope.is_stable(first.index) or first.index.names & local:
+        return None
+    standard, stride = scope.typer.standard(type), first.index.coefficient(loop.counter)
+    if stride is None or stride == ZERO or not (is_integer(standard) or is_floating(standard)):
+        return None
+    if not all(use.type == standard and _is_plain(use) for use in uses) or not _always_happen(uses, scope):
+        return None
+    element = outside(_element(first.node), local, scope)
+    if element is None:
+        return None
+    leading = uses[: next((at for at, use in enumerate(uses) if use.kind == "read"), len(uses))]
+    offset, size = first.index.without(loop.counter), size_of(standard) or 0
+    is_read = not _always_happen(leading, scope)
+    return Stream(first.buffer, offset, stride, type, size, loop.counter, element, tuple(uses), is_read)
+
+
+def element_type(kernel: Kernel, buffer: str) -> Type | None:
+    """What a pointer parameter, or a pointer in a struct parameter, points to, as written."""
+    name, _, member = buffer.partition(".")
+    type = kernel.parameters.get(name)
+    if type and member:
+        type = kernel.source.member_types(kernel.typer.standard(type).name).get(member)
+    return type.element if type and type.pointers == 1 else None
+
+
+def outside(expr: Expr, local: set[str], scope: Scope) -> Expr | None:
+    """The expression with the definitions of the `local` variables in their place, if they all have one."""
+    while inner := names(expr) & local:
+        if not inner <= scope.definitions.keys():
+            return None
+        expr = substitute(expr, {name: scope.definitions[name] for name in inner})
+    return expr
+
+
+def _is_plain(use: Access) -> bool:
+    return use.kind != "atomic" and (not isinstance(use.node, Call) or use.node.function in LOADS)
+
+
+def _element(node: Expr) -> Expr:
+    if not isinstance(node, Call):
+        return node
+    pointer = node.arguments[0]
+    return pointer.operand if isinstance(pointer, Unary) and pointer.op == "&" else Unary("*", pointer)
+
+
+def _always_happen(uses: list[Access], scope: Scope) -> bool:
+    """Whether every trip makes one of the accesses, so that moving the element cannot leave its buffer."""
+    paths = {use.conditions for use in uses if not use.loops}
+    return () in paths or any(len(path) == 1 and (negated(path[0], scope.typer),) in paths for path in paths)
+
+
+def pointer_name(stream: Stream) -> str:
+    match stream.uses[0].node:
+        case Index(Name(name)):
+            return name
+    return stream.buffer.rpartition(".")[2]
+
+
+def pack_width(streams: list[Stream]) -> int:
+    """How many elements make 16 bytes of the widest contiguous stream."""
+    return 16 // max((stream.size for stream in streams if stream.stride == ONE), default=16)
+
+
+def multiples(form: Poly, width: int, scope: Scope, kernel: Kernel) -> list[Poly] | None:
+    """Sizes that the host knows, such that the form is a multiple of `width` if they all are.
+
+    None if there are no such sizes, or if they are not multiples in the timed workload.
+    """
+    factors: dict[tuple[str, ...], Poly] = {}
+    for monomial, factor in form.terms:
+        known = [atom for atom in monomial if is_size(Poly.of(atom.expr), scope)]
+        rest = tuple(atom for atom in monomial if atom not in known)
+        product = math.prod((Poly.of(atom.expr) for atom in known), start=Poly.of(factor))
+        factors[rest] = factors.get(rest, ZERO) + product
+    needed = [size for size in factors.values() if size.divided(width) is None]
+    if any(size.constant is not None or (kernel.facts.timed(size) or 0) % width for size in needed):
+        return None
+    return needed
+
+
+def is_size(form: Poly, scope: Scope) -> bool:
+    """Whether the host can compute it."""
+    return scope.is_uniform(form) and not form.names & scope.declarations.keys()
+
+
+def divisible(sizes: list[Poly], width: int) -> list[Expr]:
+    """The tests that the sizes are multiples of `width`, less those that follow from others."""
+    sizes = list(dict.fromkeys(sizes))
+    kept = [a for a in sizes if not any(a.divided(b) is not None and b.divided(a) is None for b in sizes)]
+    return [Binary("==", Binary("%", size.expr(), number(width)), number(0)) for size in kept]
