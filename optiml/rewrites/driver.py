@@ -79,7 +79,8 @@ def _offered(rewrite: Rewrite, unit: Unit, kernel: str) -> list[Move]:
     if not options:
         raise Declined("it has nothing to gain here")
     return [
-        Move(rewrite.name, kernel or o.kernel, o.settings, rewrite.size, o.prior, rewrite.relieves) for o in options
+        Move(rewrite.name, kernel or o.kernel, o.settings, rewrite.size, round(o.prior, 3), rewrite.relieves)
+        for o in options
     ]
 
 

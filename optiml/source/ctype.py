@@ -104,7 +104,12 @@ def size_of(type: Type | None) -> int | None:
 def is_library_function(name: str) -> bool:
     """Whether it is one of CUDA's functions whose result depends on its arguments' values alone."""
     name = name.removeprefix("std::").removeprefix("::")
-    known = name in MATH_FUNCTIONS or name[:-1] in MATH_FUNCTIONS or name.startswith("make_") or is_builtin_type(name)
+    known = (
+        name in MATH_FUNCTIONS
+        or name.removesuffix("f") in MATH_FUNCTIONS
+        or name.startswith("make_")
+        or is_builtin_type(name)
+    )
     patterns = [_LIKE_ARGUMENTS.pattern, _HALF_MATH.pattern, *(pattern for pattern, _ in _RESULTS)]
     return known or "numeric_limits" in name or any(re.fullmatch(pattern, name) for pattern in patterns)
 

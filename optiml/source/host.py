@@ -37,7 +37,19 @@ from optiml.source.syntax import (
     Unary,
     While,
 )
-from optiml.source.trees import assigned, bodies, dotted, find, has_loads, names, rebuild, substitute, walk
+from optiml.source.trees import (
+    assigned,
+    bodies,
+    dotted,
+    find,
+    has_loads,
+    names,
+    operands,
+    rebuild,
+    replace_where,
+    substitute,
+    walk,
+)
 
 ALLOCATED = "$allocated"  # ends the symbol of a buffer that the host code allocates itself
 _ALLOCATORS = ("cudaMalloc", "cudaMallocAsync", "cudaMallocManaged")
@@ -325,6 +337,8 @@ class _Tracer:
                 arguments[f"{parameter.name}.{name}"] = self.member(arguments[parameter.name], type, name)
         grid, block = (_components(self.converted(size, Type("dim3"), frame)) for size in statement.config[:2])
         shared = self.value(statement.config[2], frame) if len(statement.config) > 2 else Literal("0")
+        x, y, z, bx, by, bz, shared, *values = _knowing(frame.conditions, (*grid, *block, shared, *arguments.values()))
+        grid, block, arguments = (x, y, z), (bx, by, bz), dict(zip(arguments, values, strict=True))
         self.trace.launches.append(
             LaunchSite(
                 *(frame.function, statement, self.root, grid, block, shared, arguments, template),
@@ -332,6 +346,13 @@ class _Tracer:
             )
         )
         self.forget(assigned(statement), frame)
+
+
+def _knowing(conditions: tuple[Expr, ...], values: tuple[Expr, ...]) -> tuple[Expr, ...]:
+    """Under `if (k == 3)`, k is 3."""
+    tests = [test for condition in conditions for test in operands(condition, "&&") if isinstance(test, Binary)]
+    known = {test.left: test.right for test in tests if test.op == "==" and isinstance(test.right, Literal)}
+    return replace_where(values, known.get) if known else values
 
 
 def bound_types(template: Mapping[str, Expr]) -> dict[str, Type]:

@@ -11,7 +11,7 @@ from optiml.source.expressions import ExpressionParser, ParseError
 from optiml.source.macros import Macro, preprocess
 from optiml.source.outline import Function, outline
 from optiml.source.parser import Parser, parse_type
-from optiml.source.syntax import Alias, Binary, Body, Call, Declare, Expr, Literal, Name, Type, TypeName
+from optiml.source.syntax import Alias, Binary, Body, Call, Declare, Evaluate, Expr, Literal, Name, Type, TypeName
 from optiml.source.tokens import Token, closing, code_only, spell, tokenize
 
 
@@ -26,6 +26,7 @@ class Source:
         self.aliases: dict[str, Type] = {}  # typedefs, `using`, and macros that stand for a type
         self.constants: dict[str, Expr] = {}  # constexpr and const variables, enumerators, and macros for a value
         self.variables: dict[str, Declare] = {}  # all file-level variables, constant or not
+        self.assertions: list[Expr] = []  # the static_asserts at file level
         self._kept_macros: set[str] = set()
         self._bodies: dict[Span, Body] = {}
         self._read_file_level()
@@ -152,6 +153,8 @@ class Source:
                 if isinstance(statement, Alias | Declare):
                     seen[statement.name] += 1
                     self._read_declaration(statement)
+                elif isinstance(statement, Evaluate) and isinstance(statement.expr, Call):
+                    self.assertions.append(statement.expr)
         for name in [name for name, count in seen.items() if count > 1]:  # the same name in several namespaces
             self.constants.pop(name, None)
             self.aliases.pop(name, None)

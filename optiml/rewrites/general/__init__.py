@@ -1,6 +1,36 @@
 """Rewrites that are not tied to one kind of computation."""
 
-from optiml.rewrites.general import block_shape, coalesce, register_accumulator
+from optiml.rewrites.general import (
+    asynchronous,
+    block_shape,
+    coalesce,
+    constants,
+    fuse,
+    intrinsics,
+    launch_bounds,
+    register_accumulator,
+    register_tile,
+    restrict,
+    single_precision,
+    specialise,
+    unroll,
+    vectorize,
+)
 from optiml.rewrites.rewrite import Rewrite
 
-REWRITES: list[Rewrite] = [coalesce.REWRITE, register_accumulator.REWRITE, block_shape.REWRITE]
+REWRITES: list[Rewrite] = [
+    fuse.REWRITE,
+    single_precision.REWRITE,
+    asynchronous.REWRITE,
+    vectorize.REWRITE,
+    register_tile.REWRITE,
+    coalesce.REWRITE,
+    register_accumulator.REWRITE,
+    specialise.REWRITE,
+    intrinsics.REWRITE,
+    block_shape.REWRITE,
+    constants.REWRITE,
+    unroll.REWRITE,
+    launch_bounds.REWRITE,
+    restrict.REWRITE,
+]

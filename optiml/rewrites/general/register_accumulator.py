@@ -14,7 +14,7 @@ from optiml.source.syntax import Assign, Body, Declare, Evaluate, Index, Name, N
 from optiml.source.trees import find, names, replace_where, with_bodies
 
 
-def promoted(scope: Scope, body: Body, facts: Facts, taken: set[str]) -> Body:
+def promoted(scope: Scope, body: Body, facts: Facts, taken: set[str], only_in_loops: bool = True) -> Body:
     """The body with a register for each element that a loop in it stores to again and again, where that is legal.
 
     Between the first and the last statement that touch the element, nothing else may touch it under another name and
@@ -22,12 +22,16 @@ def promoted(scope: Scope, body: Body, facts: Facts, taken: set[str]) -> Body:
     """
     by_statement = [accesses(scope, (statement,)) for statement in body]
     everything = [access for found in by_statement for access in found]
-    for store in everything:
-        repeats = store.kind == "write" and store.loops and store.space == "global"
+    for at, store in enumerate(everything):
+        repeats = store.kind == "write" and store.space == "global"
+        again = everything[at + 1 :] if not only_in_loops else []
+        repeats = repeats and bool(store.loops or any(_is_same(later, store, scope, facts) for later in again))
         if repeats and (region := _region(store, body, by_statement, scope, facts)):
             new = _with_register(store, body, region, scope, facts, taken)
-            return promoted(scope.within(new), new, facts, taken)
-    return tuple(with_bodies(statement, lambda inner: promoted(scope, inner, facts, taken)) for statement in body)
+            return promoted(scope.within(new), new, facts, taken, only_in_loops)
+    return tuple(
+        with_bodies(statement, lambda inner: promoted(scope, inner, facts, taken, only_in_loops)) for statement in body
+    )
 
 
 def _is_same(access: Access, store: Access, scope: Scope, facts: Facts) -> bool:
@@ -46,7 +50,10 @@ def _region(store: Access, body: Body, by_statement: list[list[Access]], scope: 
     statements = body[region.start : region.stop]
     if not own or store.index.names & {declare.name for declare in find(statements, Declare)} or own_jumps(statements):
         return None
-    if any(may_overlap(access, store, scope, facts) for access in inside if access not in own):
+    # What is read before the first store sees the same memory either way, even if it is this element.
+    first_store = next((at for at, access in enumerate(inside) if access in own and access.kind == "write"), 0)
+    others = [a for at, a in enumerate(inside) if a not in own and (at > first_store or a.loops or a.kind != "read")]
+    if any(may_overlap(access, store, scope, facts) for access in others):
         return None
     addresses = [node.operand for node in find(statements, Unary) if node.op == "&"]
     if any(access.node in addresses for access in own) or any(store.buffer in scope.depends_on(a) for a in addresses):
@@ -69,7 +76,7 @@ def _with_register(store: Access, body: Body, region: range, scope: Scope, facts
     inner = {declare.name for declare in find(statements, Declare)}
     element = next((access.node for access in own if not names(access.node) & inner), None)
     element = element or Index(parse_expression(store.buffer), store.index.expr(wide=True))
-    name = Name(claim(re.sub(r"\W", "_", store.buffer).lower() + "_acc", taken))
+    name = Name(claim(re.sub(r"\W", "_", store.buffer).lower() + ("_acc" if store.loops else "_value"), taken))
     type = _written_type(store, scope)
     nodes = {id(access.node) for access in own}
 

@@ -76,6 +76,10 @@ def folded(domain: Domain, axes: Sequence[Axis], most: int, body: Body) -> tuple
         heads.append(axis.declare(value if axis.lower == ZERO else Binary("+", value, domain.spell(axis.lower))))
         stride *= axis.extent
     widest = max(digits, key=lambda axis: size_of(domain.scope.typer.standard(axis.type)) or 0)
+    # Two negative extents would make a positive count.
+    doubtful = [axis for axis in digits if not domain.kernel.facts.at_most(0, axis.extent)]
+    if len(doubtful) > 1:
+        body = (If(chain("&&", [Binary("<", Name(a.name), domain.spell(a.upper)) for a in doubtful]), body),)
     return [*axes[: most - 1], Axis(name, widest.type, ZERO, stride, ())], (*heads, *body)
 
 

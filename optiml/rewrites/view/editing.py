@@ -13,7 +13,7 @@ from optiml.source.ctype import INT
 from optiml.source.edits import Splice, line_start, margin, splice
 from optiml.source.host import LaunchSite
 from optiml.source.parser import parse_statements
-from optiml.source.printer import reindent, show_body, show_type
+from optiml.source.printer import WIDTH, reindent, show_body, show_type
 from optiml.source.syntax import Binary, Block, Body, Call, Cast, Declare, Expr, If, Launch, Literal, Name, Node, number
 from optiml.source.trees import T, chain, substitute, transform
 
@@ -26,7 +26,7 @@ class Version:
     and blockDim; it is translated for each launch. Texts are indented by fours, from the margin.
     """
 
-    body: Body | str
+    body: Body | str | None  # None keeps the text of the old one
     note: str  # the comment that says what changed
     grid: tuple[Quantity, ...] | None = None  # None keeps the launch's own
     block: tuple[Quantity, ...] | None = None
@@ -35,6 +35,7 @@ class Version:
     suffix: str = "fast"  # for its name, if it cannot take the old kernel's
     launch_bounds: str = ""  # "256" or "256, 2"
     extra: Mapping[str, Quantity] = field(default_factory=dict)  # declaration to argument: {"int chunk": "n / 8"}
+    fixed: Mapping[str, int] = field(default_factory=dict)  # parameters that it has as constants instead
     preamble: str = ""  # file-level text to go ahead of the kernels: constants, helpers, more kernels
     includes: tuple[str, ...] = ()  # "mma.h"
     before: str = ""  # host statements around the launch, in which STREAM is the launch's stream
@@ -67,7 +68,7 @@ def install(kernel: Kernel, *versions: Version) -> str:
         edits.append(Splice((top, top), reindent(preamble.strip("\n"), source.indent) + "\n\n"))
     for name, version in named:
         header = _header(kernel, name, version)
-        definition = f"{comment(version.note)}{header}{_braced(kernel, version.body)}"
+        definition = f"{comment(version.note)}{header}{_body_text(kernel, version)}"
         declaration = f"{header.rstrip()};"
         if name == kernel.name:
             edits.append(Splice(function.span, definition))
@@ -92,7 +93,7 @@ def noted(source: Source, position: int, note: str) -> Splice:
 def with_body(kernel: Kernel, body: Body | str, note: str) -> str:
     """The file with a new body for the kernel, whose signature and launches stay as they are."""
     start, end = kernel.function.body_span
-    edits = [noted(kernel.source, kernel.function.span[0], note), Splice((start, end), _braced(kernel, body))]
+    edits = [noted(kernel.source, kernel.function.span[0], note), Splice((start, end), braced(kernel, body))]
     return splice(kernel.source.text, edits)
 
 
@@ -110,7 +111,7 @@ def above_comments(text: str, position: int) -> int:
 def _completed(kernel: Kernel, version: Version) -> Version:
     """With its implied sizes as parameters, and with a condition if its grid may not fit."""
     facts = kernel.facts
-    text = version.body if isinstance(version.body, str) else show_body(version.body)
+    text = version.body if isinstance(version.body, str) else show_body(version.body or ())
     used = set(re.findall(r"\w+", re.sub(r"//.*", "", text)))
     implied = {
         f"{show_type(kernel.implied_type(size))} {name}": Name(name)
@@ -132,14 +133,35 @@ def _header(kernel: Kernel, name: str, version: Version) -> str:
     if version.block is not None or version.launch_bounds:
         head = re.sub(r"__launch_bounds__\s*\((?:[^()]|\([^()]*\))*\)\s*", "", head)
     head += f"__launch_bounds__({version.launch_bounds}) " if version.launch_bounds else ""
-    if version.extra:
+    if version.extra or version.fixed:
         own = parameters[1:-1].rstrip() if function.parameters else ""
+        own = ", ".join(p.text for p in function.parameters if p.name not in version.fixed) if version.fixed else own
         own += "\n" if "//" in own.rpartition("\n")[2] else ""
         parameters = f"({', '.join(filter(None, [own, *version.extra]))})"
+        if len(line := f"{head}{name}{parameters}".rpartition("\n")[2]) > WIDTH and "\n" not in parameters:
+            parameters = wrapped_list(parameters, len(line) - len(parameters) + 1)
     return f"{head}{name}{parameters}{text[function.parameters_span[1] : function.body_span[0]]}"
 
 
-def _braced(kernel: Kernel, body: Body | str) -> str:
+def wrapped_list(listed: str, column: int) -> str:
+    """A list in parentheses over several lines, each of which starts at `column`."""
+    unbroken = re.sub(r"(?<!,) ", "\0", listed)
+    return (
+        ("\n" + " " * column).join(textwrap.wrap(unbroken, WIDTH - column, break_long_words=False)).replace("\0", " ")
+    )
+
+
+def _body_text(kernel: Kernel, version: Version) -> str:
+    source = kernel.source
+    text = source.text[slice(*kernel.function.body_span)] if version.body is None else braced(kernel, version.body)
+    start = "\n" + margin(source.text, kernel.function.span[0]) + source.indent
+    types = {name: show_type(kernel.parameters[name].bare) for name in version.fixed}
+    return (
+        "{" + "".join(f"{start}constexpr {types[name]} {name} = {n};" for name, n in version.fixed.items()) + text[1:]
+    )
+
+
+def braced(kernel: Kernel, body: Body | str) -> str:
     indent = kernel.source.indent
     text = reindent(body.strip("\n"), indent, 1) if isinstance(body, str) else show_body(body, indent, 1)
     outer = margin(kernel.source.text, kernel.function.span[0])
@@ -162,7 +184,7 @@ def _include(source: Source, header: str) -> Splice:
 def _dispatch(kernel: Kernel, site: LaunchSite, named: list[tuple[str, Version]]) -> Body:
     result: Body = (replace(site.statement, comments=(), remark=""),)
     for name, version in reversed(named):
-        launch = _launch(kernel, site, name, version)
+        launch = launch_at(kernel, site, name, version)
         if version.when is None:
             result = launch
         else:
@@ -191,10 +213,12 @@ def _is_positive(kernel: Kernel, size: Expr) -> Expr:
         case Binary("/", count, Literal() as divisor) if kernel.typer.of(count) == INT:
             form = kernel.scope.form(count) - kernel.scope.form(divisor) + 1
             return Binary(">", (form - form.offset).expr(), number(-form.offset))
+        case Binary("-", count, Literal() as less) if kernel.typer.of(count) == INT:
+            return Binary(">", count, less)
     return Binary(">", size if kernel.typer.of(size) == INT else Cast(INT, size), number(0))
 
 
-def _launch(kernel: Kernel, site: LaunchSite, name: str, version: Version) -> Body:
+def launch_at(kernel: Kernel, site: LaunchSite, name: str, version: Version) -> Body:
     def host(quantity: Quantity) -> Expr:
         return _for_host(kernel, site, version, as_expr(quantity))
 
@@ -209,7 +233,8 @@ def _launch(kernel: Kernel, site: LaunchSite, name: str, version: Version) -> Bo
     config[1] = config[1] if version.block is None else dim3(version.block)
     config[2:3] = config[2:3] if version.shared_bytes is None else [host(version.shared_bytes)]
     called = old.kernel.removesuffix(kernel.name) + name
-    arguments = (*old.arguments, *map(host, version.extra.values()))
+    kept = [value for own, value in zip(kernel.parameters, old.arguments, strict=True) if own not in version.fixed]
+    arguments = (*kept, *map(host, version.extra.values()))
     body: Body = (Launch(called, old.template, tuple(config), arguments),)
     applies = kernel.facts.over_samples(1 if version.when is None else version.when, empty=True)
     tests = []

@@ -15,10 +15,12 @@ from optiml.source.syntax import (
     Block,
     Body,
     Call,
+    Conditional,
     Declare,
     Evaluate,
     Expr,
     For,
+    If,
     Index,
     Literal,
     Name,
@@ -55,13 +57,13 @@ def normalised(source: Source, function: Function, typer: Typer, taken: set[str]
     own = set(parameters) | {declare.name for declare in find(body, Declare)}
     body = Inliner(source, typer, taken, own, function.qualified_name).inline(body)
     body = _unshadowed(body, {*parameters, *source.constants, *source.variables}, taken)
-    body = _distinct(body, typer, taken, by_value=False)
+    body = distinct(body, typer, taken, by_value=False)
     body = transform(body, _compound)
     body = map_bodies(body, lambda inner: _counted_whiles(_without_references(_unchained(inner))))
     body = transform(body, lambda node: _without_continues(node, typer))
     body = map_bodies(body, _sunk)
     body = _single_assignments(body, parameters, set(), typer, taken)
-    return _distinct(body, typer, taken, by_value=True)
+    return distinct(body, typer, taken, by_value=True)
 
 
 def _unshadowed(body: Body, visible: set[str], taken: set[str]) -> Body:
@@ -84,7 +86,7 @@ def _unshadowed(body: Body, visible: set[str], taken: set[str]) -> Body:
     return tuple(done)
 
 
-def _distinct(body: Body, typer: Typer, taken: set[str], by_value: bool) -> Body:
+def distinct(body: Body, typer: Typer, taken: set[str], by_value: bool) -> Body:
     """Let a name that is declared in several scopes have one type and, if it is an index, one definition."""
     meanings: dict[str, dict[object, str]] = {}
 
@@ -240,13 +242,15 @@ def _single_assignments(body: Body, declared: dict[str, Type], live: set[str], t
     declared = dict(declared)
     for at in range(len(body)):
         statement, rest = body[at], body[at + 1 :]
-        match statement:
+        match _as_assignment(statement) or statement:
             case Declare(type, name):
                 declared[name] = type
-            case Evaluate(Assign(op, Name(name) as target, value)) if name in declared and name not in live:
+            case Assign(op, Name(name) as target, value) if name in declared and name not in live:
                 nested = assigned(tuple(later for later in rest if not _assigns(later, name)))
                 is_index = is_integer(typer.of(target)) or is_pointer(typer.of(target))
                 aliased = name in assigned(tuple(earlier for earlier in body[:at] if isinstance(earlier, Declare)))
+                # A choice that rests on floats is a result, such as an arg-max, and no index arithmetic.
+                is_index &= all(is_integer(typer.of(Name(n))) or is_pointer(typer.of(Name(n))) for n in names(value))
                 if is_index and name not in nested and not (aliased or has_loads(value) or has_stores(value)):
                     new = claim(name, taken)
                     declared[new], typer.variables[new] = replace(declared[name], suffix=()), typer.of(target)
@@ -262,7 +266,22 @@ def _single_assignments(body: Body, declared: dict[str, Type], live: set[str], t
     return body
 
 
+def _as_assignment(statement: Stmt) -> Assign | None:
+    """The statement as one assignment to a variable: `if (x < 0) x = 0;` is `x = x < 0 ? 0 : x`."""
+    match statement:
+        case Evaluate(Assign(target=Name()) as assignment):
+            return assignment
+        case If(test, (then,), otherwise) if len(otherwise) < 2 and (first := _as_assignment(then)):
+            second = _as_assignment(otherwise[0]) if otherwise else Assign("=", first.target, first.target)
+            if second and second.target == first.target:
+                return Assign("=", first.target, Conditional(test, _value_of(first), _value_of(second)))
+    return None
+
+
+def _value_of(assignment: Assign) -> Expr:
+    return assignment.value if assignment.op == "=" else Binary(assignment.op[:-1], assignment.target, assignment.value)
+
+
 def _assigns(statement: Stmt, name: str) -> bool:
-    return (
-        isinstance(statement, Evaluate) and isinstance(statement.expr, Assign) and statement.expr.target == Name(name)
-    )
+    assignment = _as_assignment(statement)
+    return assignment is not None and assignment.target == Name(name) and not has_stores(assignment.value)

@@ -134,7 +134,7 @@ class Poly:
         if (addend := rest.divided(cofactor)) is not None:
             return _summed([(1, [cofactor.expr(wide), (common + addend).expr(wide)])], wide)
         product, tail = _summed([(1, [cofactor.expr(wide), atom.expr])], wide), rest.expr(wide)
-        return _appended(product, tail)
+        return appended(product, tail)
 
 
 def _summed(products: list[tuple[int, list[Expr]]], wide: bool) -> Expr:
@@ -152,10 +152,10 @@ def _summed(products: list[tuple[int, list[Expr]]], wide: bool) -> Expr:
     return result or number(0)
 
 
-def _appended(head: Expr, tail: Expr) -> Expr:
+def appended(head: Expr, tail: Expr) -> Expr:
     """`head + tail` without parentheses around the tail."""
     if isinstance(tail, Binary) and tail.op in "+-":
-        return Binary(tail.op, _appended(head, tail.left), tail.right)
+        return Binary(tail.op, appended(head, tail.left), tail.right)
     return Binary("-", head, tail.operand) if isinstance(tail, Unary) and tail.op == "-" else Binary("+", head, tail)
 
 

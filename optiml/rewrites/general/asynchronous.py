@@ -1,0 +1,149 @@
+"""Drop the waits between launches, and take per-call workspace from the stream-ordered pool."""
+
+from pathlib import Path
+
+from optiml.rewrites.declined import Declined
+from optiml.rewrites.general.host_code import WAITS, allocated_by, blocks_of, is_only, runtime_calls, stream_of
+from optiml.rewrites.rewrite import Option, ProgramRewrite, Settings
+from optiml.rewrites.view import Unit, noted, render
+from optiml.rewrites.view.editing import above_comments
+from optiml.source import Function
+from optiml.source.edits import Splice, deletion, margin, splice
+from optiml.source.printer import reindent, show
+from optiml.source.syntax import Body, Call, Declare, Evaluate, Expr, Jump, Launch, Literal, Name, Stmt
+from optiml.source.tokens import closing
+from optiml.source.trees import find, has_loads, with_bodies
+
+_POOL = Path(__file__).with_name("pool.cu.j2")
+# Calls that are ordered with the launches of the default stream, with the place of the stream in those that take one.
+_ORDERED = ("cudaMalloc", "cudaFree", "cudaMemset", "cudaMemcpy", "cudaMemcpyToSymbol")
+_ORDERED_ON = {
+    "cudaMemsetAsync": 3,
+    "cudaMemcpyAsync": 4,
+    "cudaMallocAsync": 2,
+    "cudaFreeAsync": 1,
+    "cudaStreamSynchronize": 0,
+}
+
+
+def check_one_stream(unit: Unit) -> tuple[Function, Expr]:
+    """The function that does the launching, which must put all of its work on one stream and do nothing else."""
+    hosts = {site.host for site in unit.launches if site.root == unit.entry.rpartition("::")[2]}
+    if len(hosts) != 1:
+        raise Declined("its launches are not all in one function")
+    function = hosts.pop()
+    body = unit.source.body(function)
+    streams = {stream_of(launch) for launch in find(body, Launch)}
+    for statement in [
+        statement for block in blocks_of(body) for statement in block if not isinstance(statement, Launch)
+    ]:
+        head = with_bodies(statement, lambda _: ())
+        is_swap = isinstance(head, Evaluate) and isinstance(head.expr, Call) and head.expr.function.endswith("swap")
+        calls = [] if is_swap and not has_loads(head) else runtime_calls(head, unit.source)
+        if calls is None:
+            raise Declined("the host does work of its own that may need the device to have finished")
+        for call in calls:
+            if call.function in _ORDERED_ON:
+                at = _ORDERED_ON[call.function]
+                streams.add(call.arguments[at] if at < len(call.arguments) else Literal("0"))
+                if call.function == "cudaMemcpyAsync" and Name("cudaMemcpyDeviceToDevice") not in call.arguments:
+                    raise Declined("it copies to or from the host asynchronously")
+            elif call.function.startswith("cudaMem") and call.function in _ORDERED:
+                streams.add(Literal("0"))
+            elif call.function not in (*_ORDERED, *WAITS):
+                raise Declined(f"it calls {call.function}")
+    stream = streams.pop()
+    if streams or not (stream == Literal("0") or show(stream) in [parameter.name for parameter in function.parameters]):
+        raise Declined("it uses several streams, or one of its own")
+    return function, stream
+
+
+def _wait_edits(unit: Unit, function: Function) -> list[Splice]:
+    """Every wait goes but one that ends the function's work, which its callers may rely on."""
+    source, body = unit.source, unit.source.body(function)
+    launching = [at for at, statement in enumerate(body) if find(statement, Launch)]
+    first, last = launching[0], launching[-1]
+    waits = [s for s in _statements(body[first : last + 1]) if is_only(s, source, *WAITS) and _has_a_line(unit, s)]
+    waits = [wait for wait in waits if not any(other.span != wait.span and _inside(wait, other) for other in waits)]
+    edits = [deletion(source.text, wait.span) for wait in waits if wait.span]
+    if any(
+        jump.kind == "return" and not any(_inside(jump, w) for w in waits)
+        for jump in find(body[first : last + 1], Jump)
+    ):
+        return []  # a wait before an early return ends the work too
+    if waits and not any(is_only(s, source, *WAITS) for s in body[last + 1 :]) and not isinstance(body[last], Launch):
+        if (span := body[last].span) is None:
+            return []
+        text = source.text[slice(*waits[-1].span or (0, 0))]
+        edits.append(Splice((span[1], span[1]), f"\n{margin(source.text, span[0])}{text}"))
+    return edits
+
+
+def _statements(body: Body) -> list[Stmt]:
+    return [statement for block in blocks_of(body) for statement in block]
+
+
+def _inside(inner: Stmt, outer: Stmt) -> bool:
+    return bool(inner.span and outer.span and outer.span[0] <= inner.span[0] and inner.span[1] <= outer.span[1])
+
+
+def _has_a_line(unit: Unit, statement: Stmt) -> bool:
+    """Whether it can go without leaving an `if` or a loop to govern the next statement."""
+    earlier = [
+        t.text for t in unit.source.tokens if t.kind != "comment" and statement.span and t.start < statement.span[0]
+    ]
+    return bool(earlier) and earlier[-1] in (";", "{", "}")
+
+
+def _pool_edits(unit: Unit, function: Function, stream: Expr) -> list[Splice]:
+    source, body = unit.source, unit.source.body(function)
+    tokens = [
+        t for t in source.tokens if function.body_span[0] <= t.start < function.body_span[1] and t.kind != "comment"
+    ]
+    calls = [call for call in find(body, Call) if call.function in ("cudaMalloc", "cudaFree")]
+    allocated = sorted(allocated_by(call) or "" for call in calls if call.function == "cudaMalloc")
+    local = {d.name for d in find(body, Declare) if "static" not in d.type.qualifiers}
+    places = [at for at, token in enumerate(tokens) if token.text in ("cudaMalloc", "cudaFree")]
+    if not allocated or 2 * len(allocated) != len(calls) or not set(allocated) <= local or len(places) != len(calls):
+        return []
+    edits = []
+    for at in places:
+        end = tokens[closing(tokens, at + 1)].start
+        edits += [Splice((tokens[at].end,) * 2, "Async"), Splice((end, end), f", {show(stream)}")]
+    name, top = unit.fresh("keep_pool_memory"), above_comments(source.text, function.span[0])
+    first = next(statement for statement in body if any(call in calls for call in find(statement, Call)))
+    if first.span is None:
+        return []
+    start = first.span[0]
+    edits.append(Splice((start, start), f"{name}();\n{margin(source.text, start)}"))
+    return [Splice((top, top), reindent(render(_POOL, name=name), source.indent) + "\n\n"), *edits]
+
+
+def check_needless_stalls(unit: Unit) -> tuple[list[Splice], list[Splice]]:
+    function, stream = check_one_stream(unit)
+    waits, pool = _wait_edits(unit, function), _pool_edits(unit, function, stream)
+    if not waits and not pool:
+        raise Declined("it neither waits between launches nor allocates on each call")
+    note = [noted(unit.source, function.span[0], "The stream orders the work, so the host does not wait in between.")]
+    return [*note, *waits] if waits else [], pool
+
+
+def options(unit: Unit) -> list[Option]:
+    waits, pool = check_needless_stalls(unit)
+    return [Option(prior=0.95 if pool or len(waits) > 2 else 0.7)]
+
+
+def transform(unit: Unit, settings: Settings) -> str:
+    waits, pool = check_needless_stalls(unit)
+    return splice(unit.text, [*pool, *waits])
+
+
+REWRITE = ProgramRewrite(
+    name="asynchronous",
+    title="Drop needless waits and per-call allocation",
+    rationale="Each wait, cudaMalloc and cudaFree leaves the GPU idle, and a stream orders its work anyway.",
+    size="patch",
+    relieves=("launch",),
+    options=options,
+    transform=transform,
+)

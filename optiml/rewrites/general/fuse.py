@@ -1,0 +1,206 @@
+"""Run consecutive launches as one kernel, so that what one writes and the next reads stays in a register."""
+
+import contextlib
+from dataclasses import replace
+
+from optiml.rewrites.declined import Declined
+from optiml.rewrites.general.forwarding import forwarded
+from optiml.rewrites.general.host_code import WAITS, is_only
+from optiml.rewrites.general.pairing import Dense, Pair, as_later, check_point_to_point, consecutive, facts_of_both
+from optiml.rewrites.general.threads import folded, shape_for, thread_per_point
+from optiml.rewrites.rewrite import Option, ProgramRewrite, Settings
+from optiml.rewrites.view import ONE, Unit, Version
+from optiml.rewrites.view.editing import above_comments, braced, comment, launch_at, wrapped_list
+from optiml.rewrites.view.hosting import at_site, replace_statement, without_dead_variables
+from optiml.rewrites.view.naming import claim
+from optiml.source.edits import Splice, deletion, splice
+from optiml.source.printer import show_type
+from optiml.source.syntax import (
+    Binary,
+    Body,
+    Declare,
+    Expr,
+    For,
+    Launch,
+    Name,
+    Type,
+    While,
+)
+from optiml.source.trees import find, names, rename, transform, walk
+
+Parameters = dict[str, tuple[Type, Expr]]  # each with its type and the host's argument
+
+
+def check_fusable(pair: Pair) -> tuple[Dense, Dense]:
+    first, second = pair.first.function, pair.second.function
+    if first.qualified_name.removesuffix(first.name) != second.qualified_name.removesuffix(second.name):
+        raise Declined("the kernels are in different namespaces")
+    if second.template_parameters and (second.template_parameters, pair.late.template) != (
+        first.template_parameters,
+        pair.early.template,
+    ):
+        raise Declined("the kernels have different template parameters")
+    if max(first.span[1], second.span[1]) > pair.early.host.span[0]:
+        raise Declined("a kernel is defined after its launch")
+    numberings = check_point_to_point(pair)
+    if any(isinstance(node, For | While) for node in walk(pair.second.domain.body)):
+        raise Declined(f"{second.name} has loops, which are better tuned in a kernel of their own")
+    return numberings
+
+
+def _fusable(unit: Unit) -> list[Pair]:
+    found, refusal = [], "no two launches follow each other on one stream"
+    for pair in consecutive(unit):
+        try:
+            check_fusable(pair)
+            found.append(pair)
+        except Declined as reason:
+            refusal = str(reason)
+    if not found:
+        raise Declined(refusal)
+    return found
+
+
+def _merged(pair: Pair, producer: Dense, consumer: Dense) -> tuple[Parameters, Body]:
+    """The parameters of both kernels, and the first's per-point body followed by the second's."""
+    first, second, early, late = producer.domain, consumer.domain, pair.early, pair.late
+    parameters = {
+        name: (type, value)
+        for (name, type), value in zip(pair.first.parameters.items(), early.statement.arguments, strict=True)
+    }
+    taken = pair.first.taken | set(first.scope.declarations) | set(first.scope.varying)
+    own = [
+        *pair.second.parameters,
+        *pair.second.facts.implied,
+        *sorted(second.scope.varying),
+        *second.scope.declarations,
+    ]
+    blocked = pair.second.taken - set(own)
+    new_names: dict[str, str] = {}
+    for (name, type), value in zip(pair.second.parameters.items(), late.statement.arguments, strict=True):
+        twins = [
+            n
+            for n, (t, _) in parameters.items()
+            if early.arguments.get(n) == late.arguments[name] and t.bare == type.bare
+        ]
+        twin = next(
+            (
+                n
+                for n in twins
+                if "const" in type.qualifiers or "const" not in parameters[n][0].qualifiers or not type.pointers
+            ),
+            None,
+        )
+        new_names[name] = twin or claim(name, taken)
+        parameters.setdefault(new_names[name], (type, value))
+    new_names |= {name: claim(name, taken) for name in own if name not in new_names}
+    if (
+        blocked
+        & (set(first.scope.declarations) | set(first.scope.varying) | set(pair.first.parameters))
+        & names(second.prelude + second.body)
+    ):
+        raise Declined(f"a variable of {pair.first.name} would hide a name that {pair.second.name} uses")
+    for kernel, site, renamed in ((pair.first, early, {}), (pair.second, late, new_names)):
+        for name, size in kernel.facts.implied.items():
+            parameters[renamed.get(name, name)] = (kernel.implied_type(size), at_site(kernel, site, Name(name)))
+    facts, body = facts_of_both(pair), rename(second.prelude + second.body, new_names)
+    pairs = list(zip(producer.digits, consumer.digits, strict=False))
+    if len(producer.digits) == len(consumer.digits) and all(
+        facts.equal(a.extent, as_later(b.extent, pair.second)) for (a, _), (b, _) in pairs
+    ):
+        same = {new_names[b.name]: a.name for (a, _), (b, _) in pairs if a.type == b.type}
+        heads = [Declare(b.type, new_names[b.name], Name(a.name)) for (a, _), (b, _) in pairs if a.type != b.type]
+        return parameters, (*first.body, *heads, *rename(body, same))
+    assert producer.access.index is not None
+    flat = producer.access.index.expr(wide=any("long" in second.scope.typer.standard(a.type).name for a in second.axes))
+    heads = []
+    for axis, stride in consumer.digits:
+        digit = flat if stride == ONE else Binary("/", flat, rename(stride.expr(), new_names))
+        digit = digit if axis is consumer.digits[-1][0] else Binary("%", digit, rename(axis.extent.expr(), new_names))
+        heads.append(Declare(axis.type, new_names[axis.name], digit))
+    return parameters, (*first.body, *heads, *body)
+
+
+def _fused(unit: Unit, pair: Pair) -> tuple[str, str]:
+    """The new text, and the name of the kernel that stands for the two."""
+    producer, consumer = check_fusable(pair)
+    parameters, body = _merged(pair, producer, consumer)
+    domain, source = producer.domain, unit.source
+    axes, body = folded(domain, domain.axes, 3, body)
+    threads = thread_per_point(domain, axes, shape_for(domain, axes, 32, 256), body)
+    used = {
+        name: parameter
+        for name, parameter in parameters.items()
+        if name in names(threads.body) or parameter[0].name in pair.first.template
+    }
+    name = unit.fresh(f"{pair.first.name.removesuffix('_kernel')}_{pair.second.name}")
+    listed = ", ".join(f"{show_type(replace(type, suffix=()))} {own}" for own, (type, _) in used.items())
+    template = ", ".join(
+        f"{kind} {own}" + f" = {default}" * bool(default)
+        for kind, own, default in pair.first.function.template_parameters
+    )
+    head = f"{'static ' * pair.first.function.is_static}__global__ void {name}"
+    definition = comment(
+        f"{pair.first.name} and then {pair.second.name}, in one pass over memory."
+    ) + f"template <{template}>\n" * bool(template)
+    definition += f"{head}{wrapped_list(f'({listed})', len(head) + 1)} {braced(pair.first, threads.body)}"
+    launch = launch_at(pair.first, pair.early, name, Version(None, "", threads.grid, threads.block))
+    arguments = tuple(value for _, value in used.values())
+    launch = transform(launch, lambda node: replace(node, arguments=arguments) if isinstance(node, Launch) else None)
+    gone = [pair.early.statement, *(statement for statement in pair.between if is_only(statement, source, *WAITS))]
+    edits = [
+        replace_statement(source, pair.late.statement, launch),
+        *(deletion(source.text, s.span) for s in gone if s.span),
+    ]
+    edits += _in_place_of_both(pair, definition)
+    return without_dead_variables(source, splice(source.text, edits)), name
+
+
+def _in_place_of_both(pair: Pair, definition: str) -> list[Splice]:
+    """Add the definition after the later kernel. A kernel that has no launch left goes, and hands on its comments."""
+    text, edits, comments = pair.first.source.text, [], ""
+    kernels = sorted({pair.first, pair.second}, key=lambda kernel: kernel.function.span)
+    lead = "\n\n"
+    for kernel in kernels:
+        is_spent = all(
+            site.statement.span in (pair.early.statement.span, pair.late.statement.span) for site in kernel.launches
+        )
+        if is_spent and not kernel.source.prototypes(kernel.name):
+            start, end = kernel.function.span
+            top = above_comments(text, start)
+            comments += text[top:start]
+            lead = "" if kernel is kernels[-1] else lead
+            edits.append(
+                Splice((top, end if kernel is kernels[-1] else len(text) - len(text[end:].lstrip("\r\n"))), "")
+            )
+    end = kernels[-1].function.span[1]
+    return [*edits, Splice((end, end), lead + comments + definition)]
+
+
+def options(unit: Unit) -> list[Option]:
+    pairs = _fusable(unit)
+    found = [Option({"after": pair.first.name}, 0.5 if find(pair.first.domain.body, For) else 1.0) for pair in pairs]
+    return found[:1] + [option for option in found[1:] if option != found[0]]
+
+
+def transform_text(unit: Unit, settings: Settings) -> str:
+    """Fuse the first pair that starts with the kernel, and then as many of the following launches as can be."""
+    name, text = settings["after"], None
+    with contextlib.suppress(Declined):
+        while pair := next((pair for pair in _fusable(unit) if pair.first.name == name), None):
+            text, name = _fused(unit, pair)
+            unit = Unit(text, unit.entry, unit.terms)
+    if text is None:
+        raise Declined(f"no launch can be fused into one of {name}")
+    return forwarded(unit.kernels[name])
+
+
+REWRITE = ProgramRewrite(
+    name="fuse",
+    title="Fuse consecutive launches",
+    rationale="What one kernel writes and the next reads then stays in a register, and a launch is saved.",
+    size="algorithm",
+    relieves=("dram", "launch", "l2", "latency"),
+    options=options,
+    transform=transform_text,
+)

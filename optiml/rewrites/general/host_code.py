@@ -1,0 +1,85 @@
+"""What the statements of a host function do, as far as launches are concerned."""
+
+import re
+from collections.abc import Iterator
+
+from optiml.rewrites.view.calls import is_pure
+from optiml.source import Function, Source
+from optiml.source.syntax import (
+    Assign,
+    Body,
+    Call,
+    Declare,
+    Evaluate,
+    Expr,
+    For,
+    If,
+    Jump,
+    Launch,
+    Literal,
+    Member,
+    Name,
+    Opaque,
+    Stmt,
+    While,
+)
+from optiml.source.trees import assigned, bodies, find, has_loads, walk
+
+_REPORTING = re.compile(
+    r"(std::)?(f?printf|exit|abort|assert|__assert_fail)|cuda(GetLastError|PeekAtLastError|GetError\w+)"
+)
+WAITS = ("cudaDeviceSynchronize", "cudaStreamSynchronize", "cudaThreadSynchronize")
+
+
+def runtime_calls(statement: Stmt, source: Source) -> list[Call] | None:
+    """The CUDA calls of a statement that does nothing else but compute values and report errors; else None."""
+    if has_loads(statement) or any(isinstance(node, Launch | Opaque) for node in walk(statement)):
+        return None
+    found = []
+    for call in find(statement, Call):
+        if _REPORTING.fullmatch(call.function) or call.function == "dim3" or is_pure(call, source):
+            continue
+        callee = source.function(call.function)
+        if callee and _is_error_check(callee, source):
+            continue
+        if callee or not call.function.startswith("cuda"):
+            return None
+        found.append(call)
+    return found
+
+
+def _is_error_check(function: Function, source: Source) -> bool:
+    types = source.parameter_types(function).values()
+    takes_memory = any(type.is_reference or (type.pointers and type.name != "char") for type in types)
+    return not takes_memory and not function.launches and all(map(_REPORTING.fullmatch, function.calls))
+
+
+def is_only(statement: Stmt, source: Source, *functions: str) -> Call | None:
+    """The call, if the statement is one call of one of the functions, perhaps inside an error check."""
+    calls = runtime_calls(statement, source)
+    if not calls or len(calls) > 1 or calls[0].function not in functions or statement.span is None:
+        return None
+    match statement:
+        case Evaluate(Assign()) | Declare() | Jump() | For() | While():
+            return None
+        case If() if not find(statement.test, Call):
+            return None
+    return calls[0]
+
+
+def blocks_of(body: Body) -> Iterator[Body]:
+    yield body
+    for statement in body:
+        for inner in bodies(statement).values():
+            yield from blocks_of(inner)
+
+
+def stream_of(launch: Launch) -> Expr:
+    stream = launch.config[3] if len(launch.config) > 3 else Literal("0")
+    return Literal("0") if stream in (Name("nullptr"), Name("NULL"), Name("cudaStreamDefault")) else stream
+
+
+def allocated_by(call: Call) -> str | None:
+    """The variable that `cudaMalloc((void**)&p, ...)` sets."""
+    changed = assigned(call.arguments[:1])
+    return changed.pop() if len(changed) == 1 and not find(call.arguments[0], Member) else None

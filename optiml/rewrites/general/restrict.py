@@ -1,0 +1,54 @@
+"""Mark the pointers that cannot alias, so that loads may move ahead of stores."""
+
+import re
+
+from optiml.rewrites.declined import Declined
+from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
+from optiml.rewrites.view import Kernel
+from optiml.source.edits import Splice, splice
+
+
+def check_distinct_pointers(kernel: Kernel) -> list[Splice]:
+    """An edit for each pointer parameter that overlaps no other at any launch."""
+    kernel.check_launches_are_known()
+    pointers = [name for name, type in kernel.parameters.items() if kernel.typer.standard(type).pointers]
+    pointers += [access.buffer for access in kernel.accesses if "." in access.buffer]
+    if any("volatile" in type.qualifiers for type in kernel.parameters.values()):
+        raise Declined("it has volatile accesses")
+    if any(call.startswith(("__threadfence", "grid", ".sync")) for call in kernel.function.calls):
+        raise Declined("its blocks communicate through memory")
+    edits = []
+    for parameter in kernel.function.parameters:
+        name, type = parameter.name, kernel.parameters.get(parameter.name)
+        if not type or type.pointers != 1 or any("restrict" in word for word in type.suffix):
+            continue
+        found = re.search(rf"\*\s*(?:const\s+)?({re.escape(name)})$", parameter.text)
+        if found and not any(kernel.facts.may_alias(name, other) for other in pointers if other != name):
+            at = parameter.span[0] + found.start(1)
+            edits.append(Splice((at, at), " " * (parameter.text[found.start(1) - 1] == "*") + "__restrict__ "))
+    if not edits or len(pointers) < 2:
+        raise Declined("every pointer is marked already, or may be passed in place")
+    return edits
+
+
+def options(kernel: Kernel) -> list[Option]:
+    check_distinct_pointers(kernel)
+    kinds = [access for access in kernel.accesses if access.space == "global"]
+    first_store = next((at for at, access in enumerate(kinds) if access.kind != "read"), len(kinds))
+    holds_up_loads = any(access.kind == "read" or access.loops for access in kinds[first_store:])
+    return [Option(prior=0.25 if holds_up_loads else 0.05)]
+
+
+def transform(kernel: Kernel, settings: Settings) -> str:
+    return splice(kernel.source.text, check_distinct_pointers(kernel))
+
+
+REWRITE = KernelRewrite(
+    name="restrict",
+    title="Mark pointers __restrict__",
+    rationale="Loads can then move ahead of stores, and go through the read-only cache.",
+    size="patch",
+    relieves=("latency", "l1"),
+    options=options,
+    transform=transform,
+)

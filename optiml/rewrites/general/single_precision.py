@@ -1,0 +1,150 @@
+"""Float arithmetic where only a literal or a function's name made it double, and products in place of `pow`."""
+
+import functools
+from dataclasses import replace
+
+from optiml.rewrites.declined import Declined
+from optiml.rewrites.general.retouching import device_code, splices
+from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
+from optiml.rewrites.view import Kernel, Scope, noted
+from optiml.source import Function
+from optiml.source.ctype import DOUBLE, FLOAT, MATH_FUNCTIONS, is_floating, is_integer
+from optiml.source.edits import Splice, splice
+from optiml.source.evaluate import evaluate
+from optiml.source.parser import parse_type
+from optiml.source.syntax import (
+    Assign,
+    Binary,
+    Call,
+    Cast,
+    Conditional,
+    Declare,
+    Expr,
+    Jump,
+    Literal,
+    Node,
+    Stmt,
+    Type,
+    Unary,
+)
+from optiml.source.trees import chain, find, names, transform
+
+_STEPWISE = {"floor", "ceil", "round", "rint", "nearbyint", "trunc", "fmod", "remainder"}  # a rounding can move a step
+_FLOAT_FUNCTIONS = {f"{name}f" for name in MATH_FUNCTIONS - _STEPWISE} | {"__expf", "__logf", "__fdividef"}
+
+
+def _narrowed(expr: Expr, scope: Scope) -> Expr | None:
+    """A double expression in float, or None if a double variable or a step function is part of it."""
+    type = scope.type_of(expr)
+    if type != DOUBLE:
+        return expr if type == FLOAT or is_integer(type) else None
+    if not isinstance(expr, Literal) and names(expr) <= {*scope.constants, *(n for n in names(expr) if n[:2] == "M_")}:
+        value = evaluate(scope.resolve(expr))
+        if not find(expr, Call) and (value is None or _fits(value)):
+            return Cast(FLOAT, expr)  # folded by the compiler, in double
+    match expr:
+        case Literal(text):
+            return Literal(text + "f") if text[-1] not in "lL" and _fits(evaluate(expr)) else None
+        case Cast(_, operand) if (inner := _narrowed(operand, scope)) and is_integer(scope.type_of(operand)):
+            return Cast(FLOAT, inner)
+        case Unary("-" | "+", operand) if inner := _narrowed(operand, scope):
+            return replace(expr, operand=inner)
+        case Binary("+" | "-" | "*" | "/", left, right) if (a := _narrowed(left, scope)) and (
+            b := _narrowed(right, scope)
+        ):
+            return replace(expr, left=a, right=b)
+        case Conditional(_, left, right) if (a := _narrowed(left, scope)) and (b := _narrowed(right, scope)):
+            return replace(expr, then=a, otherwise=b)
+        case Call(function, arguments) if not scope.source.function(function):
+            name, parts = function.rpartition("::")[2], [_narrowed(argument, scope) for argument in arguments]
+            name = f"f{name}" if name in ("min", "max", "abs") else name
+            if name in MATH_FUNCTIONS - _STEPWISE and all(parts):
+                return Call(f"{name}f", tuple(part for part in parts if part))
+    return None
+
+
+def _fits(value: float | None) -> bool:
+    return value is not None and (value == 0 or 1e-37 < abs(value) < 1e38)
+
+
+def _as_product(call: Call, scope: Scope) -> Expr | None:
+    base, exponent = call.arguments[0], evaluate(scope.resolve(call.arguments[1]))
+    if scope.type_of(call) != scope.type_of(base) or not scope.is_pure(base, loads=True) or not names(base):
+        return None
+    one = Literal("1.0f" if scope.type_of(base) == FLOAT else "1.0")
+    if exponent in (1, 2, 3, 4, -1, -2):
+        product = chain("*", [base] * abs(int(exponent or 0)))
+        return product if (exponent or 0) > 0 else Binary("/", one, product)
+    roots = {0.5: "sqrt", -0.5: "rsqrt"}
+    return Call(roots[exponent] + one.text[3:], (base,)) if exponent in roots else None
+
+
+def _in_float(statement: Stmt, function: Function, scope: Scope) -> Stmt:
+    def into(type: Type | None, value: Expr) -> Expr:
+        is_narrow = type is not None and is_floating(type := scope.typer.standard(type)) and type != DOUBLE
+        is_work = not isinstance(value, Literal) and evaluate(scope.resolve(value)) is None
+        return (is_narrow and is_work and scope.type_of(value) == DOUBLE and _narrowed(value, scope)) or value
+
+    def narrow(node: Node) -> Node | None:
+        match node:
+            case Declare(type, _, Expr() as value):
+                return replace(node, value=into(type, value))
+            case Assign("=", target, value):
+                return replace(node, value=into(scope.type_of(target), value))
+            case Assign(_, target, value) if scope.type_of(target) == FLOAT and scope.type_of(value) == DOUBLE:
+                return replace(node, value=_narrowed(value, scope) or value)
+            case Cast(type, operand):
+                return replace(node, operand=into(type, operand))
+            case Jump(_, Expr() as value):
+                return replace(node, value=into(parse_type(function.return_type), value))
+            case Call(name, arguments) if name in _FLOAT_FUNCTIONS or name.startswith("__float2half"):
+                return replace(node, arguments=tuple(into(FLOAT, argument) for argument in arguments))
+        return None
+
+    def multiply(node: Node) -> Expr | None:
+        is_power = isinstance(node, Call) and node.function.rpartition("::")[2] in ("pow", "powf")
+        return _as_product(node, scope) if isinstance(node, Call) and is_power and len(node.arguments) == 2 else None
+
+    return transform(transform(statement, narrow), multiply)
+
+
+def check_float_results(kernel: Kernel) -> list[Splice]:
+    """Only an expression whose result is rounded to float at once, and that reads no double, is changed."""
+    if kernel.terms.precision == "exact":
+        raise Declined("the results must keep their bits")
+    if any(
+        kind in ("typename", "class") and name not in kernel.template
+        for kind, name, _ in kernel.function.template_parameters
+    ):
+        raise Declined("it is instantiated for several types")
+    edits = [
+        edit
+        for function, scope in device_code(kernel)
+        for edit in splices(scope.body, functools.partial(_in_float, function=function, scope=scope))
+    ]
+    if not edits:
+        raise Declined("it has no accidental double arithmetic, and no pow with a small constant exponent")
+    return edits
+
+
+def options(kernel: Kernel) -> list[Option]:
+    check_float_results(kernel)
+    return [Option(prior=1.0)]
+
+
+def transform_text(kernel: Kernel, settings: Settings) -> str:
+    note = noted(
+        kernel.source, kernel.function.span[0], "Computes float results in float, and small powers as products."
+    )
+    return splice(kernel.source.text, [note, *check_float_results(kernel)])
+
+
+REWRITE = KernelRewrite(
+    name="single_precision",
+    title="Keep float arithmetic in float",
+    rationale="A literal without `f` makes its whole expression double, and pow is a long routine even for a square.",
+    size="patch",
+    relieves=("fp64", "compute", "latency"),
+    options=options,
+    transform=transform_text,
+)

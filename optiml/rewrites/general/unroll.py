@@ -1,0 +1,47 @@
+"""Unroll innermost loops further than the compiler does, so that more loads are in flight."""
+
+from optiml.rewrites.declined import Declined
+from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
+from optiml.rewrites.view import Kernel, Scope, counted
+from optiml.source.edits import Splice, line_start, margin, splice
+from optiml.source.syntax import For, While
+from optiml.source.trees import find, has_loads, walk
+
+
+def check_long_inner_loops(kernel: Kernel) -> list[int]:
+    """Where the innermost counted loops start that load from memory and have no pragma."""
+    scope, text = Scope(kernel.source, kernel.written, kernel.typer, kernel.constants), kernel.source.text
+    starts = []
+    for statement in find(kernel.written, For):
+        loop, span = counted(statement, scope), statement.span
+        if not loop or not span or statement.pragma or text[line_start(text, span[0]) : span[0]].strip():
+            continue
+        trips = kernel.facts.timed(scope.form(loop.stop) - scope.form(loop.start))
+        is_innermost = not any(isinstance(node, For | While) for node in walk(loop.body))
+        if is_innermost and has_loads(loop.body) and (trips is None or abs(trips) > 16):
+            starts.append(span[0])
+    if not starts:
+        raise Declined("it has no long innermost loop that loads and has no pragma yet")
+    return starts
+
+
+def options(kernel: Kernel) -> list[Option]:
+    check_long_inner_loops(kernel)
+    return [Option({"factor": 8}, 0.2), Option({"factor": 16}, 0.1)]
+
+
+def transform(kernel: Kernel, settings: Settings) -> str:
+    text = kernel.source.text
+    pragma = f"#pragma unroll {settings['factor']}\n"
+    return splice(text, [Splice((at, at), pragma + margin(text, at)) for at in check_long_inner_loops(kernel)])
+
+
+REWRITE = KernelRewrite(
+    name="unroll",
+    title="Unroll the innermost loops",
+    rationale="More trips at once put more independent loads in flight and spend less on the loop itself.",
+    size="constants",
+    relieves=("latency", "compute"),
+    options=options,
+    transform=transform,
+)

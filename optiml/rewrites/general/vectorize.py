@@ -1,0 +1,87 @@
+"""Several elements per thread in a streaming kernel, moved as vectors of up to 16 bytes."""
+
+from optiml.rewrites.declined import Declined
+from optiml.rewrites.general.jam import Tile, jam
+from optiml.rewrites.general.threads import by_locality, folded, shape_for, thread_per_point, timed_extent
+from optiml.rewrites.general.unrolling import constant_range
+from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
+from optiml.rewrites.view import ZERO, Access, Domain, Kernel, Version, install
+from optiml.source.ctype import size_of
+from optiml.source.syntax import For, While
+from optiml.source.trees import find, walk
+
+_LARGEST_BODY = 600  # in nodes
+
+
+def check_streams(kernel: Kernel) -> None:
+    """Independent points, with little work each."""
+    domain = kernel.domain
+    if any(access.kind == "atomic" for access in domain.accesses):
+        raise Declined("it uses atomics")
+    if find(domain.body, While) or not all(constant_range(loop, domain.scope) for loop in find(domain.body, For)):
+        raise Declined("its points run long loops")
+    check_not_yet_tiled(domain)
+
+
+def check_not_yet_tiled(domain: Domain) -> None:
+    if any(access.width > 1 for access in domain.accesses) or any(axis.name.endswith("_tile") for axis in domain.axes):
+        raise Declined("its threads already take several elements each")
+    if sum(1 for _ in walk(domain.body)) > _LARGEST_BODY:
+        raise Declined("its body is too long to unroll")
+
+
+def _streams(domain: Domain) -> list[Access]:
+    """The accesses that move by a few elements from one lane to the next."""
+    lane = by_locality(domain)[0].name
+    steps = [(a, a.index.coefficient(lane)) for a in domain.accesses if a.index and a.space == "global"]
+    return [a for a, step in steps if step and step != ZERO and abs(step.constant or 99) <= 4 and size_of(a.type)]
+
+
+def _domain_for(kernel: Kernel, count: int) -> Domain:
+    """Split a flat index if its rows hold whole vectors: broadcasts are then vectors too, with one division each."""
+    whole, split = kernel.domain, kernel.domain.split
+    fits = timed_extent(split, by_locality(split)[0]) % count == 0
+    return split if fits or len(_streams(whole)) < sum(a.kind == "write" for a in _streams(split)) else whole
+
+
+def options(kernel: Kernel) -> list[Option]:
+    check_streams(kernel)
+    domain = kernel.domain.split
+    sizes = [size_of(access.type) or 16 for access in _streams(domain) or _streams(kernel.domain)]
+    # A small problem needs its threads more than it needs wide accesses.
+    scale = 1.0 if (domain.timed_points or 2**30) >= 2048 * kernel.terms.card.sm_count else 0.4
+    reads = {(access.buffer, access.index) for access in domain.accesses if access.kind == "read"}
+    if len(domain.axes) > 1 and len(reads) > 2 * len({buffer for buffer, _ in reads}):
+        scale /= 2  # a stencil, which gains more from a tile
+    found = [Option({"elements": 4, "threads": 256, "layout": "strided"}, 0.3 * scale)]
+    if sizes and max(sizes) < 16:
+        count = 16 // max(sizes)
+        wishes = [(count, 256, 0.9), (2 * count, 128, 0.4 if min(sizes) < max(sizes) else 0.2), (count, 512, 0.15)]
+        found += [Option({"elements": n, "threads": t, "layout": "vector"}, prior * scale) for n, t, prior in wishes]
+    return found
+
+
+def transform(kernel: Kernel, settings: Settings) -> str:
+    count, size, is_vector = settings["elements"], settings["threads"], settings["layout"] == "vector"
+    domain = _domain_for(kernel, count) if is_vector else kernel.domain
+    order = by_locality(domain)
+    is_flat = len(kernel.domain.axes) == 1
+    spacing = size if is_flat and not is_vector else 1
+    tile = Tile(order[0] if is_vector or is_flat else order[1], count, spacing)
+    jammed = jam(domain, order, [tile], without_edges=timed_extent(domain, order[0]) >= 1024)
+    axes, body = folded(domain, jammed.axes, 1 if is_flat else 3, jammed.body)
+    threads = thread_per_point(domain, axes, shape_for(domain, axes, size, size), body)
+    note = f"Each thread takes {count} values of {tile.axis.name}, and loads before it stores"
+    note += ", in vectors where the data is aligned." if jammed.is_vectorized else "."
+    return install(kernel, Version(threads.body, note, threads.grid, threads.block))
+
+
+REWRITE = KernelRewrite(
+    name="vectorize",
+    title="Move several elements per thread, as vectors",
+    rationale="Wide accesses keep more bytes in flight with fewer instructions, which DRAM needs to reach its peak.",
+    size="algorithm",
+    relieves=("dram", "latency", "l1", "compute", "uncoalesced"),
+    options=options,
+    transform=transform,
+)
