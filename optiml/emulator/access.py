@@ -11,7 +11,7 @@ from optiml.emulator.ptx import Instruction
 from optiml.emulator.results import FaultError
 from optiml.emulator.state import Batch
 
-_VERBS = {"read": "reads", "write": "writes", "update": "atomically updates"}
+VERBS = {"read": "reads", "write": "writes", "update": "atomically updates"}
 _FAR = 1 << 24  # bytes; an index made of poison lands much further away than any off-by-one
 
 
@@ -28,12 +28,12 @@ class Access:
     asynchronous: bool = False
     observed: bool = False  # an atomic whose old value the program uses
     size: int = field(init=False)
-    shift: int = field(init=False)
+    shift: np.ndarray = field(init=False)  # log2 of the size; numpy would convert an int on every use
     window: int = field(init=False)
 
     def __post_init__(self) -> None:
         self.size = self.dtype.itemsize * self.count
-        self.shift = self.size.bit_length() - 1
+        self.shift = np.array(self.size.bit_length() - 1)
         self.window = WINDOWS.get(self.space, 0)
 
 
@@ -67,22 +67,24 @@ def load(batch: Batch, access: Access, lanes: np.ndarray, address: np.ndarray, o
 def store(
     batch: Batch, access: Access, lanes: np.ndarray, address: np.ndarray, offset: int, values: np.ndarray
 ) -> None:
-    memory = batch.memory
     for place in _locate(batch, access, lanes, _each(address, len(lanes)), offset):
-        rows, at = place.buffer.rows(access.dtype, access.count), place.offsets >> access.shift
-        new = values if place.chosen is None or len(values) == 1 else values[place.chosen]
-        checked = batch.races is not None and place.buffer is not batch.local
-        if not checked and not memory.watching:
-            rows[at] = new
-            memory.changes += 1
-            continue
-        changed = _differs(rows.take(at, axis=0), new)
-        rows[at] = new
-        memory.changes += bool(changed.any())
-        if batch.races and checked:
-            batch.races.write(access, place, changed, lost=_differs(rows.take(at, axis=0), new))
-            if batch.run.uninitialised and place.buffer.is_region:
-                _refuse_poison(batch, access, place, new)
+        _write(batch, access, place, values if place.chosen is None or len(values) == 1 else values[place.chosen])
+
+
+def _write(batch: Batch, access: Access, place: Place, values: np.ndarray) -> None:
+    rows, at = place.buffer.rows(access.dtype, access.count), place.offsets >> access.shift
+    races = None if place.buffer is batch.local else batch.races
+    if not races and not batch.memory.watching:
+        rows[at] = values
+        batch.memory.changes += 1
+        return
+    changed = _differs(rows.take(at, axis=0), values)
+    rows[at] = values
+    batch.memory.changes += int(np.count_nonzero(changed))
+    if races:
+        races.write(access, place, changed, overwritten=lambda: _differs(rows.take(at, axis=0), values))
+        if batch.run.uninitialised and place.buffer.is_region and not batch.verdict:
+            _refuse_poison(batch, access, place, values)
 
 
 def update(
@@ -107,7 +109,7 @@ def update(
         changed = _differs(rows.take(at, axis=0), before)
         batch.memory.changes += bool(changed.any())
         if batch.races:
-            batch.races.write(access, place, changed, lost=None)
+            batch.races.write(access, place, changed)
             if place.buffer is batch.shared and "exch" not in access.instruction.modifiers:
                 _note_poison(batch, access, place, before)
     return old
@@ -138,7 +140,7 @@ def _within(batch: Batch, access: Access, buffer: Buffer, lanes: np.ndarray, off
     """The access, if all of it is aligned and inside the buffer."""
     unsigned = offsets.view(np.uint64)  # so that one comparison catches negative offsets too
     end = int(unsigned[unsigned.argmax()]) + access.size
-    if end > buffer.end or (access.shift and int(np.bitwise_or.reduce(offsets)) & (access.size - 1)):
+    if end > buffer.end or (access.size > 1 and int(np.bitwise_or.reduce(offsets)) & (access.size - 1)):
         return None
     start = 0
     if buffer.start or (batch.races and buffer is batch.shared):
@@ -149,7 +151,8 @@ def _within(batch: Batch, access: Access, buffer: Buffer, lanes: np.ndarray, off
         buffer.read_end = end
     if access.kind != "read" and end > buffer.write_end:
         buffer.write_end = end
-    batch.run.used.add((buffer, access.kind))
+    if buffer.space == "global":
+        batch.run.used.add((buffer, access.kind))
     if batch.recorder:
         batch.recorder.access(access, buffer, lanes, offsets)
     if buffer.bases is not None:
@@ -176,7 +179,7 @@ def _scattered(batch: Batch, access: Access, lanes: np.ndarray, addresses: np.nd
 
 def _bad_access(batch: Batch, access: Access, lane: int, address: int) -> FaultError:
     site = access.instruction.site
-    action = f"{batch.who(lane)} {_VERBS[access.kind]} {access.size} byte{'s' * (access.size > 1)}"
+    action = f"{batch.who(lane)} {VERBS[access.kind]} {access.size} byte{'s' * (access.size > 1)}"
     buffer = batch.buffer_at(address) or batch.memory.nearest(address)
     offset = address - buffer.address if buffer else _FAR
     if buffer is None:
@@ -221,4 +224,4 @@ def _refuse_poison(batch: Batch, access: Access, place: Place, values: np.ndarra
             f"{batch.who(place.lanes[at])} writes an uninitialised value to byte "
             f"{place.offsets[at] - place.buffer.start} of `{place.buffer.name}`. {source.message[:-1]}"
         )
-        raise batch.stop("uninitialised_shared", access.instruction.site, text)
+        batch.verdict = batch.stop("uninitialised_shared", access.instruction.site, text)

@@ -82,9 +82,9 @@ class Loop:
     @functools.cached_property
     def polls(self) -> list[Instruction]:
         """The instructions with which it might be waiting for another thread."""
-        return [
-            each for each in self.code if each.opcode == "atom" or (each.opcode == "ld" and STRONG & {*each.modifiers})
-        ]
+        fenced = any(each.opcode in ("fence", "membar") for each in self.code)
+        loads = [each for each in self.code if each.opcode == "ld" and (fenced or STRONG & {*each.modifiers})]
+        return loads + [each for each in self.code if each.opcode == "atom"]
 
 
 class Graph:

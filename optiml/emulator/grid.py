@@ -81,6 +81,8 @@ def _run_blocks(run: Run, launch: Launch, block_ids: np.ndarray) -> None:
         while runnable := [scheduler for scheduler in waiting if not scheduler.stalled]:
             for scheduler in runnable:
                 if scheduler.run():
+                    if scheduler.batch.verdict:
+                        raise scheduler.batch.verdict
                     waiting.remove(scheduler)
                     scheduler.batch.races = None  # a reference cycle would keep its shadow memory alive
                 elif isinstance(error := stall_error(scheduler), FaultError):

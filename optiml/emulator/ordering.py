@@ -99,7 +99,7 @@ class Ordering:
         """
         at = (stamps >= since << 32).nonzero()[0]
         if at.size:
-            at = at[stamps[at] & THREAD != lanes[at] + self.first_thread]
+            at = at[(stamps & THREAD != lanes + self.first_thread)[at]]
         if not at.size:
             return at
         time, thread, lane = stamps[at] >> 32, stamps[at] & THREAD, lanes[at]

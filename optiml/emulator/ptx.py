@@ -281,7 +281,10 @@ class _BodyParser:
         found = _INSTRUCTION.match(statement)
         guard_text, mnemonic, rest = found.groups() if found else (None, statement, "")
         opcode, modifiers, types = _mnemonic(mnemonic)
-        operands = tuple([self._operand(text.strip()) for text in _OPERAND.findall(rest)])
+        try:
+            operands = tuple([self._operand(text.strip()) for text in _OPERAND.findall(rest)])
+        except ValueError:  # inline assembly may hold constant expressions; no decoder takes this
+            opcode, modifiers, types, operands = " ".join(statement.split()), (), (), ()
         guard = next(registers_in(self._operand(guard_text))) if guard_text else None
         has_result = bool(operands) and isinstance(operands[0], Register | Vector)
         if opcode in ("bar", "barrier", "brx", "call", "nanosleep"):

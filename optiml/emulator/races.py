@@ -1,16 +1,17 @@
 """Finds pairs of accesses to one place that nothing orders, of which one changes the value."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
-from optiml.emulator.access import Access, Place
+from optiml.emulator.access import VERBS, Access, Place
 from optiml.emulator.memory import Buffer
 from optiml.emulator.ordering import BEFORE_LAUNCH, IN_FLIGHT, THREAD, Clock, Ordering
 from optiml.emulator.ptx import Site
 from optiml.emulator.results import Race
-from optiml.emulator.shadow import Accessors, Read, Shadow
+from optiml.emulator.shadow import Accessors, Read, Shadow, by_cell
 from optiml.emulator.state import Batch, Lanes, describe_thread
 
 _STRETCH_SHIFT = 7  # shared memory is summarised in stretches of 128 bytes; a global buffer is one stretch
@@ -49,7 +50,7 @@ class RaceCheck:
             self.ordering.acquire(place.lanes)
         if shadow.written & stretches:
             cells, each = shadow.cells(place.offsets, len(place.lanes), access.size)
-            lanes = place.lanes.repeat(each)
+            lanes = by_cell(place.lanes, each)
             if writers := shadow.accessors.get(("write", False)):
                 self._check_visible(access, place, shadow, writers, cells, lanes)
             if not access.strong:
@@ -57,8 +58,10 @@ class RaceCheck:
         stamp = self.ordering.first_thread + (time << 32)
         shadow.postpone(stretches, Read(place.offsets, place.lanes, access.size, stamp, access.strong))
 
-    def write(self, access: Access, place: Place, changed: np.ndarray, lost: np.ndarray | None) -> None:
-        """`changed` flags lanes whose value is new, and `lost` those that another lane of this store overwrote."""
+    def write(
+        self, access: Access, place: Place, changed: np.ndarray, overwritten: Callable[[], np.ndarray] | None = None
+    ) -> None:
+        """`changed` flags lanes whose value is new, and `overwritten()` those whose value lost to another lane's."""
         shadow, stretches = self._shadow(place)
         time = self.clock.tick(access.instruction.site)
         if access.observed:
@@ -66,7 +69,7 @@ class RaceCheck:
         shadow.catch_up(stretches)
         shadow.written |= stretches
         cells, each = shadow.cells(place.offsets, len(place.lanes), access.size)
-        lanes, changed = place.lanes.repeat(each), changed.repeat(each)
+        lanes, changed = by_cell(place.lanes, each), by_cell(changed, each)
         for kind, strong in shadow.accessors:
             if not (strong and access.strong):
                 self._check(access, place, shadow, (kind, strong), cells, lanes, changed)
@@ -77,14 +80,12 @@ class RaceCheck:
             self.ordering.release(place.lanes)
             return
         # For plain stores, `other` is an earlier or simultaneous store of the same value.
-        writers.other[cells] = 0 if changed.all() else self._same_value(writers, cells, changed)
+        all_new = np.count_nonzero(changed) == changed.size
+        writers.other[cells] = 0 if all_new else self._same_value(writers, cells, changed)
         writers.last[cells] = stamps
-        winners = writers.last.take(cells)
-        twins = (winners != stamps).nonzero()[0][::-1]
-        writers.other[cells[twins]] = stamps[twins]
-        if twins.size and lost is not None and lost.any():
+        if writers.add_twins(cells, stamps) and overwritten and (lost := overwritten()).any():
             at = int(lost.argmax())
-            self._report(access, place, at, int(winners[at * each]), "writes a different value")
+            self._report(access, place, at, int(writers.last[cells[at]]), "writes a different value")
         if access.asynchronous:
             writers.last[cells] = IN_FLIGHT
             site, commits = access.instruction.site, self.commits[place.lanes]
@@ -108,7 +109,7 @@ class RaceCheck:
             if done.any():
                 finished = copy.lanes[done]
                 cells, each = self.shared.cells(copy.offsets[done], len(finished), copy.size)
-                stamps = self.ordering.stamps(self.clock.tick(copy.site), finished.repeat(each))
+                stamps = self.ordering.stamps(self.clock.tick(copy.site), by_cell(finished, each))
                 self.shared.of("write", False).last[cells] = stamps
                 copy.offsets, copy.lanes, copy.commits = copy.offsets[~done], copy.lanes[~done], copy.commits[~done]
         self.copies = [copy for copy in self.copies if copy.lanes.size]
@@ -142,7 +143,7 @@ class RaceCheck:
         racing &= ~(between & (twins != 0) & (stamps[at] != IN_FLIGHT))
         if racing.any():
             first = int(at[racing.argmax()])
-            self._report(access, place, first * len(place.lanes) // len(lanes), int(stamps[first]), "writes it")
+            self._report(access, place, first % len(place.lanes), int(stamps[first]), "writes it")
 
     def _check(
         self,
@@ -162,10 +163,11 @@ class RaceCheck:
         for slot in (accessors.last,) if earlier == ("write", False) else (accessors.last, accessors.other):
             stamps = slot.take(cells)
             at = self.ordering.unordered(stamps, lanes, shadow.since, ticketed)
-            at = at if changed is None or (strong and kind == "write") else at[changed[at]]
+            if at.size and changed is not None and earlier != ("write", True):
+                at = at[changed[at]]
             if at.size:
                 deed = "reads it" if kind == "read" else "updates it atomically" if strong else "writes it"
-                self._report(access, place, int(at[0]) * len(place.lanes) // len(lanes), int(stamps[at[0]]), deed)
+                self._report(access, place, int(at[0]) % len(place.lanes), int(stamps[at[0]]), deed)
                 return
 
     def _report(self, access: Access, place: Place, position: int, stamp: int, deed: str) -> None:
@@ -178,7 +180,7 @@ class RaceCheck:
             name, offset = place.buffer.name, offset - place.buffer.start
         if (space, name, site) in batch.run.races:
             return
-        verb = {"read": "reads", "write": "writes", "update": "atomically updates"}[access.kind]
+        verb = VERBS[access.kind]
         text = f"In {batch.launch.kernel.name} at {site}, {batch.who(lane)} {verb} byte {offset} of {space} `{name}`"
         if stamp == IN_FLIGHT:
             text += " while a cp.async to it is in flight. Wait for the copy's group first."
@@ -189,6 +191,7 @@ class RaceCheck:
             if distance // batch.width != lane // batch.width:
                 missing = "Nothing orders different blocks"
             else:
-                missing = f"No {'__syncwarp' if distance >> 5 == lane >> 5 else '__syncthreads'}() lies between them"
+                or_warp = " or __syncwarp()" * (distance >> 5 == lane >> 5)
+                missing = f"No __syncthreads(){or_warp} lies between them"
             text += f", and {other} {deed} at {self.clock.sites[stamp >> 32]}. {missing}."
         batch.run.races[space, name, site] = Race(space, name, text, *site)

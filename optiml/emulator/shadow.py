@@ -20,6 +20,10 @@ class Read(NamedTuple):
     strong: bool
 
 
+def by_cell(by_lane: np.ndarray, each: int) -> np.ndarray:
+    return by_lane if each == 1 else np.concatenate([by_lane] * each)
+
+
 class Accessors:
     """Two accesses of each cell: the last, and one by another thread."""
 
@@ -30,11 +34,18 @@ class Accessors:
     def add(self, cells: np.ndarray, stamps: np.ndarray) -> None:
         old = self.last.take(cells)
         self.last[cells] = stamps
-        winners = self.last.take(cells)
-        displaced = np.where(winners != stamps, stamps, old)
-        # Reversed, so that the first lane wins here as the last one did above, and the two lie far apart.
-        kept = ((displaced != 0) & ((displaced ^ winners) & THREAD != 0)).nonzero()[0][::-1]
-        self.other[cells[kept]] = displaced[kept]
+        if np.count_nonzero(old):
+            kept = ((old != 0) & ((old ^ stamps) & THREAD != 0)).nonzero()[0]
+            self.other[cells[kept]] = old[kept]
+        self.add_twins(cells, stamps)
+
+    def add_twins(self, cells: np.ndarray, stamps: np.ndarray) -> bool:
+        """After `last` was set: enters lanes that lost their cell to another lane. Whether there were any."""
+        # Reversed, so that the first lane wins here as the last one did there, and the two lie far apart.
+        twins = (self.last.take(cells) != stamps).nonzero()[0][::-1]
+        if twins.size:
+            self.other[cells[twins]] = stamps[twins]
+        return bool(twins.size)
 
 
 class Shadow:
@@ -58,14 +69,14 @@ class Shadow:
         return self.accessors[kind, strong]
 
     def cells(self, offsets: np.ndarray, count: int, size: int) -> tuple[np.ndarray, int]:
-        """The cells that `count` lanes touch, and how many each has."""
+        """The cells that `count` lanes touch (all their first ones, then all their second...), and how many each has."""
         if size < 1 << self.shift:
             self._narrow(size.bit_length() - 1)
         if self.pages is not None:
             offsets = self._compact(self.pages, offsets)
         cells, each = offsets >> self.shift, size >> self.shift
         cells = cells.repeat(count) if cells.size < count else cells
-        return (cells if each == 1 else (cells[:, None] + np.arange(each)).reshape(-1)), each
+        return (cells if each == 1 else (np.arange(each)[:, None] + cells).reshape(-1)), each
 
     def postpone(self, stretches: int, read: Read) -> None:
         self.backlog[stretches].append(read)
@@ -79,7 +90,7 @@ class Shadow:
         for touched in [touched for touched in self.backlog if touched & stretches]:
             for read in self.backlog.pop(touched):
                 cells, each = self.cells(read.offsets, len(read.lanes), read.size)
-                self.of("read", read.strong).add(cells, (read.lanes + read.stamp).repeat(each))
+                self.of("read", read.strong).add(cells, by_cell(read.lanes + read.stamp, each))
                 self.backlog_lanes -= max(read.offsets.size, 256)
 
     def forget(self, now: int) -> None:
@@ -95,7 +106,7 @@ class Shadow:
     def _compact(self, table: np.ndarray, offsets: np.ndarray) -> np.ndarray:
         pages = offsets >> _PAGE_SHIFT
         slots = table.take(pages)
-        if not slots.all():
+        if np.count_nonzero(slots) < slots.size:
             fresh = np.unique(pages[slots == 0])
             table[fresh] = np.arange(self.pages_used, self.pages_used + fresh.size)
             self.pages_used += fresh.size

@@ -51,7 +51,7 @@ class Run:
     def finish_launch(self, partial: bool) -> None:
         self.partial |= partial
         if partial or self.unfinished_inputs():
-            self.unfinished |= {buffer for buffer, kind in self.used if kind != "read" and buffer.space == "global"}
+            self.unfinished |= {buffer for buffer, kind in self.used if kind != "read"}
 
     def check_time(self) -> None:
         if time.monotonic() - self.started > self.seconds:
@@ -155,6 +155,8 @@ class Batch:
         self.live = Lanes(self.thread_of < launch.threads)
         self.constants: dict[tuple[str, np.dtype], np.ndarray] = {}  # special registers and addresses
         self.elsewhere: dict[tuple[int, ...], Group] = {}  # the groups that wait for their turn
+        # A fault that waits for the batch to end, because the rest may show the race that caused it.
+        self.verdict: FaultError | None = None
         self.races: RaceCheck | None = None
         self.recorder: Recorder | None = None
         self.shared_stride = align(max(launch.shared_bytes, 1), 32)

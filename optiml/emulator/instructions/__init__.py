@@ -19,7 +19,7 @@ def decode(instruction: Instruction, graph: Graph) -> Step:
     """An instruction that cannot be run becomes a step that says so, if any lane ever reaches it."""
     try:
         step = _decode(instruction, graph)
-    except CannotRunError:
+    except (CannotRunError, LookupError, ValueError, StopIteration):  # the others: operands of an unknown form
         step = _refusal(instruction)
     return _guarded(step, instruction, instruction.guard) if instruction.guard else step
 

@@ -119,7 +119,8 @@ def _between_floats(source: np.dtype, target: np.dtype, modifiers: set[str]) -> 
             return integral(a.astype(F64)).astype(target)
         a = a.astype(F32) if source.itemsize < 4 else a
         a = a.clip(-largest, largest) if "satfinite" in modifiers else a
-        return narrow(a, target, rounding) if target.itemsize < a.itemsize else a.astype(target)
+        result = narrow(a, target, rounding) if target.itemsize < a.itemsize else a.astype(target)
+        return np.where(np.isnan(a), U8.type(0x7F), result.view(U8)).view(target) if target.itemsize == 1 else result
 
     return function
 

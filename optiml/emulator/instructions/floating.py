@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 
-import ml_dtypes
 import numpy as np
 
 from optiml.emulator.instructions.operands import (
@@ -18,7 +17,7 @@ from optiml.emulator.instructions.operands import (
     packed,
     unsigned,
 )
-from optiml.emulator.instructions.rounding import flush, narrow, rectify, rounding_of, saturate
+from optiml.emulator.instructions.rounding import flush, narrow, rectify, rounding_of, saturate, smallest_normal
 from optiml.emulator.memory import SHARED_POISON
 from optiml.emulator.ptx import Instruction
 from optiml.emulator.results import CannotRunError
@@ -30,6 +29,12 @@ _TURN = np.array([1 / (2 * np.pi)], F32)
 def _of_turns(function: Function) -> Function:
     """The hardware first scales an angle to turns in float32, which is why __sinf is poor on large ones."""
     return lambda a: function(2 * np.pi * rounded("mul", "f32", "rz", 2)(a, _TURN).astype(F64)).astype(F32)
+
+
+def _rough_tanh(a: np.ndarray) -> np.ndarray:
+    """Kept to the 17 bits that an H100 gets right, so that a check here is no kinder than one on the GPU."""
+    exact = np.tanh(a)
+    return np.where(np.abs(a) > 2.0**-8, (exact.view(U32) + 0x40 & 0xFFFFFF80).view(F32), exact)
 
 
 def _extreme(operation: np.ufunc, ignoring_nan: np.ufunc, join_signs: np.ufunc) -> Function:
@@ -66,15 +71,15 @@ _OTHERS: dict[str, Function] = {
     "lg2": np.log2,
     "sin": _of_turns(np.sin),
     "cos": _of_turns(np.cos),
-    "tanh": np.tanh,
+    "tanh": _rough_tanh,
 }
 _CLASSES: dict[str, Function] = {
     "finite": np.isfinite,
     "infinite": np.isinf,
     "number": lambda a: ~np.isnan(a),
     "notanumber": np.isnan,
-    "normal": lambda a: np.isfinite(a) & ((a == 0) | (np.abs(a) >= ml_dtypes.finfo(a.dtype).smallest_normal)),
-    "subnormal": lambda a: (a != 0) & (np.abs(a) < ml_dtypes.finfo(a.dtype).smallest_normal),
+    "normal": lambda a: np.isfinite(a) & ((a == 0) | (np.abs(a) >= smallest_normal(a.dtype))),
+    "subnormal": lambda a: (a != 0) & (np.abs(a) < smallest_normal(a.dtype)),
 }
 
 

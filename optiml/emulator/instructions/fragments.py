@@ -4,6 +4,7 @@ A layout is an array [lane, element] of positions `row * columns + column`.
 """
 
 import functools
+from itertools import product
 
 import numpy as np
 
@@ -21,12 +22,17 @@ def _tiled(columns: int, run: int, corners: list[tuple[int, int]], transposed: b
 def layout(matrix: str, m: int, n: int, k: int, bits: int) -> np.ndarray:
     """Of matrix "a" (m x k), "b" (k x n) or "c" (m x n), with elements of `bits` bits."""
     run = max(32 // bits, 1)
-    if matrix == "a":
-        return _tiled(k, run, [(row, column) for column in range(0, k, 4 * run) for row in range(0, m, 8)])
+    if m < 16 < n and matrix != "a":  # the hardware computes the transposed product
+        rows, columns = np.divmod(
+            *((layout("a", n, m, k, bits), k) if matrix == "b" else (layout("c", n, m, k, bits), m))
+        )
+        return columns * n + rows
     if matrix == "b":
         corners = [(row, column) for column in range(0, n, 8) for row in range(0, k, 4 * run)]
         return _tiled(n, run, corners, transposed=True)
-    return _tiled(n, 2, [(row, column) for column in range(0, n, 8) for row in range(0, m, 8)])
+    width, run = (k, run) if matrix == "a" else (n, 2)
+    blocks = product(range(0, m, 16), range(0, width, 4 * run), range(0, min(m, 16), 8))
+    return _tiled(width, run, [(top + row, column) for top, column, row in blocks])
 
 
 @functools.cache

@@ -30,6 +30,11 @@ def _divide(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return (a - np.fmod(a, b)) // b
 
 
+def _quotient(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    quotient = _divide(a, b)
+    return quotient if np.count_nonzero(b) == b.size else np.where(b == 0, ~b, quotient)  # x / 0 is all ones on a GPU
+
+
 def _remainder(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return a - _divide(a, b) * b  # numpy vectorises division by a constant, but not the remainder
 
@@ -37,7 +42,7 @@ def _remainder(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 _PLAIN: dict[str, Function] = {
     "add": np.add,
     "sub": np.subtract,
-    "div": _divide,
+    "div": _quotient,
     "rem": _remainder,
     "abs": np.abs,
     "neg": np.negative,

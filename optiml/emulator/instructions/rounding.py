@@ -1,5 +1,7 @@
 """Rounding to narrower floating-point types, and the clamps that modifiers ask for."""
 
+import functools
+
 import ml_dtypes
 import numpy as np
 
@@ -27,9 +29,14 @@ def narrow(exact: np.ndarray, dtype: np.dtype, rounding: str = "rn") -> np.ndarr
     return (bits + (inward & grows) - (outward & ~grows)).view(dtype)
 
 
+@functools.cache
+def smallest_normal(dtype: np.dtype) -> np.ndarray:
+    return np.array(ml_dtypes.finfo(dtype).smallest_normal)
+
+
 def flush(values: np.ndarray) -> np.ndarray:
     """Subnormals become zeros of the same sign."""
-    tiny = np.abs(values) < ml_dtypes.finfo(values.dtype).smallest_normal
+    tiny = np.abs(values) < smallest_normal(values.dtype)
     if not np.count_nonzero(tiny):
         return values
     return np.where(tiny, np.copysign(np.zeros(1, values.dtype), values), values)

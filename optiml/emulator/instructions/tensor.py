@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable
 
-import ml_dtypes
 import numpy as np
 
 from optiml.emulator.access import Access, load, store
@@ -30,7 +29,6 @@ from optiml.emulator.ptx import Instruction, Operand
 from optiml.emulator.results import CannotRunError
 from optiml.emulator.state import Group
 
-_ELEMENTS = {"tf32": F32, "e4m3": np.dtype(ml_dtypes.float8_e4m3fn), "e5m2": np.dtype(ml_dtypes.float8_e5m2)}
 _PLAIN = ("sync", "aligned", "shared", "shared::cta", "global", "row", "col")
 
 
@@ -42,7 +40,7 @@ def shape_of(instruction: Instruction) -> tuple[int, int, int]:
 
 
 def _element(kind: str) -> np.dtype:
-    return _ELEMENTS.get(kind) or dtype_of(kind)
+    return F32 if kind == "tf32" else dtype_of(kind)
 
 
 def _converge(group: Group, instruction: Instruction) -> None:
@@ -113,10 +111,8 @@ def _product(instruction: Instruction, kinds: tuple[str, ...], layouts: Callable
 
 def _mma(instruction: Instruction) -> Step:
     m, n, k = shape_of(instruction)
-    expect(instruction, *_PLAIN, f"m{m}n{n}k{k}", "satfinite", "rn", "e4m3", "e5m2")
+    expect(instruction, *_PLAIN, f"m{m}n{n}k{k}", "satfinite", "rn")
     kinds = instruction.types
-    if len(kinds) == 2:  # the parser does not take the 8-bit floats for types
-        kinds = (kinds[0], *(name for name in instruction.modifiers if name in _ELEMENTS), kinds[1])
     if len(kinds) != 4 or (k == 4 and kinds[1] == "f16"):
         raise CannotRunError
     return _product(instruction, kinds, lambda name, kind: layout(name, m, n, k, 8 * _element(kind).itemsize))

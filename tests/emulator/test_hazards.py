@@ -1,0 +1,122 @@
+"""Faults and races are reported with their line, and correct code that resembles them is left alone."""
+
+import numpy as np
+import pytest
+
+from tests.emulator.arrays import device, findings, zeros
+
+
+@pytest.fixture
+def program(load):
+    return load("hazards.cu")
+
+
+def run(program, name, n, y=None, **options):
+    return program.run(name, options, x=device(np.arange(1, 129)), y=zeros(128) if y is None else y, n=n)
+
+
+@pytest.mark.parametrize(
+    ("name", "good", "bad", "kind", "words"),
+    [
+        ("read_at", 96, 97, "out_of_bounds", "thread 31 of block 0 reads 4 bytes at byte 512 of `x`, which has 512"),
+        ("read_at", 0, -1, "out_of_bounds", "at byte -4 of `x`"),
+        ("atomic_at", 127, 128, "out_of_bounds", "atomically updates 4 bytes at byte 512 of `y`"),
+        ("shared_at", 0, 1, "out_of_bounds", "byte 128 of shared `tile`"),
+        ("either", 64, 65, "out_of_bounds", "thread 63 of block 0 writes 4 bytes at byte 512 of `x`"),
+        ("vector_at", 4, 1, "misaligned", "not a multiple of 16"),
+        ("asserts", 32, 31, "trap", "thread 31 of block 0 fails the assertion"),
+        ("stuck", 32, 0, "endless_loop", "never leaves this loop"),
+        ("overshoots", 1, 2, "endless_loop", "still in this loop"),
+        ("unset_sum", 32, 31, "uninitialised_shared", "byte 124 of shared `partial`"),
+        ("unset_max", 32, 31, "uninitialised_shared", "writes an uninitialised value to byte 0 of `y`"),
+        ("unset_index", 32, 31, "uninitialised_shared", "address probably comes from an uninitialised value"),
+    ],
+)
+def test_a_fault_names_its_cause_and_the_users_line(program, name, good, bad, kind, words):
+    assert findings(run(program, name, good)) == []
+    fault = run(program, name, bad, seconds=120).fault
+    assert (fault.kind, fault.file, fault.line) == (kind, "hazards.cu", program.line_of(name))
+    assert words in fault.message
+
+
+def test_bounds_and_alignment_follow_the_real_address(program):
+    x = zeros(130)[1:129]
+    assert findings(program.run("vector_at", x=x, y=zeros(4), n=3)) == []
+    assert program.run("vector_at", x=x, y=zeros(4), n=0).fault.kind == "misaligned"
+    assert program.run("read_at", x=x, y=zeros(32), n=-1).fault.kind == "out_of_bounds"
+
+
+def test_nothing_runs_after_a_memset_out_of_bounds(program):
+    y = zeros(128)
+    assert "cudaMemset writes 513 bytes" in run(program, "clear", 513, y).fault.message
+    assert not y.any()
+
+
+def test_an_empty_grid_is_a_fault_and_sets_the_error_code(program):
+    y = zeros(128)
+    assert run(program, "no_blocks", 0, y).fault.kind == "invalid_launch"
+    assert y[0] == 9
+
+
+def test_barriers_that_cannot_work_are_faults(program):
+    assert run(program, "split_barrier", 16).fault.kind == "barrier"
+    assert run(program, "deadlock", 0).fault.kind == "barrier"
+
+
+def test_threads_that_exited_do_not_hold_up_a_barrier(program):
+    y = zeros(128)
+    assert findings(run(program, "early_exit", 40, y)) == []
+    assert y[64:104].tolist() == list(range(40, 0, -1))
+
+
+def test_a_discarded_uninitialised_value_is_only_noted(program):
+    execution = run(program, "padding", 20)
+    assert findings(execution) == []
+    assert [note.line for note in execution.uninitialised] == [program.line_of("padding")]
+
+
+@pytest.mark.parametrize(
+    ("name", "space", "buffer"),
+    [
+        ("read_after_write", "shared", "tile"),
+        ("write_after_read", "shared", "tile"),
+        ("within_warp", "shared", "tile"),
+        ("across_warps", "shared", "tile"),
+        ("half_warps", "shared", "tile"),
+        ("named_barrier", "shared", "tile"),
+        ("all_store_then_read", "shared", "shared"),
+        ("store_against_atomic", "shared", "total"),
+        ("copy_async", "shared", "tile"),
+        ("one_value", "global", "y"),
+        ("neighbouring_bytes", "global", "y"),
+        ("in_place", "global", "x"),
+        ("read_against_atomic", "global", "x"),
+        ("last_block", "global", "y"),
+    ],
+)
+def test_a_race_is_found_and_its_repair_is_accepted(program, name, space, buffer):
+    races = run(program, name, 0).races
+    assert [(race.space, race.buffer, race.line) for race in races] == [(space, buffer, program.line_of(name))]
+    assert findings(run(program, name, 1)) == []
+
+
+def test_two_branches_may_meet_at_different_syncwarps(program):
+    y = zeros(128)
+    assert findings(run(program, "branches_meet", 1, y)) == []
+    np.testing.assert_array_equal(y[:16], np.sqrt(np.arange(17, 33, dtype=np.float32)))
+    assert run(program, "branches_meet", 0).races
+
+
+@pytest.mark.parametrize(("name", "total"), [("compare_and_swap", 1056), ("volatile_warp", 528)])
+def test_established_idioms_are_no_races(program, name, total):
+    y = zeros(128)
+    assert findings(run(program, name, 0, y)) == []
+    assert y[0] == total
+
+
+def test_a_race_in_a_huge_region_is_found(program):
+    assert [race.buffer for race in program.run("in_place", x=zeros(1 << 28), y=zeros(1), n=0).races] == ["x"]
+
+
+def test_the_race_check_can_be_turned_off(program):
+    assert run(program, "read_after_write", 0, races=False).races == ()
