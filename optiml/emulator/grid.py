@@ -5,12 +5,10 @@ import itertools
 import numpy as np
 
 from optiml.emulator.kernel import Launch
-from optiml.emulator.memory import Buffer
 from optiml.emulator.ordering import Clock
 from optiml.emulator.races import RaceCheck
 from optiml.emulator.results import CannotRunError, FaultError
 from optiml.emulator.scheduler import Scheduler, site_of
-from optiml.emulator.shadow import Shadow
 from optiml.emulator.state import Batch, Run
 
 BATCH_LANES = 1 << 14  # more would spill the registers' arrays out of the CPU's cache
@@ -69,14 +67,14 @@ def _sample(launch: Launch) -> np.ndarray:
 
 def _run_blocks(run: Run, launch: Launch, block_ids: np.ndarray) -> None:
     clock = Clock(block_ids)
-    shadows: dict[Buffer, Shadow] = {}
+    overlapped, run.shadows = run.shadows if launch.overlapping else {}, {}
     waiting: list[Scheduler] = []  # batches that spin on memory, which a later one may write
     step = blocks_per_batch(launch)
     for first in range(0, len(block_ids), step):
         run.check_time()
         batch = Batch(run, launch, block_ids[first : first + step])
         if run.check_races:
-            batch.races = RaceCheck(batch, clock, first, shadows)
+            batch.races = RaceCheck(batch, clock, first, overlapped)
         waiting.append(Scheduler(batch))
         while runnable := [scheduler for scheduler in waiting if not scheduler.stalled]:
             for scheduler in runnable:

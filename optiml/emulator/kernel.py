@@ -86,6 +86,7 @@ class Launch:
     dynamic_bytes: int
     parameters: Buffer
     symbols: dict[str, int]  # the addresses of the module's variables and functions
+    overlapping: bool  # it may start before the previous kernel ends (programmatic dependent launch)
 
     @property
     def blocks(self) -> int:

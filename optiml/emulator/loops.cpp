@@ -18,18 +18,18 @@
 #define AT(Type, which) (*reinterpret_cast<Type*>(arrays[which] + lane * strides[which]))
 
 // `data` selects the rounding: to nearest, to zero, down or up.
-#define ROUNDED(name, Type, arity, expression)                                                     \
-    WITH_FMA static void name##_lanes(char** arrays, intptr_t length, const intptr_t* strides) {   \
-        for (intptr_t lane = 0; lane < length; ++lane) {                                           \
+#define ROUNDED(name, Type, arity, expression)                                                       \
+    WITH_FMA static void name##_lanes(char** arrays, intptr_t length, const intptr_t* strides) {     \
+        for (intptr_t lane = 0; lane < length; ++lane) {                                             \
             [[maybe_unused]] Type a = AT(Type, 0), b = AT(Type, 1 % arity), c = AT(Type, 2 % arity); \
-            AT(Type, arity) = expression;                                                          \
-        }                                                                                          \
-    }                                                                                              \
-    LOOP(name) {                                                                                   \
-        static const int modes[] = {FE_TONEAREST, FE_TOWARDZERO, FE_DOWNWARD, FE_UPWARD};          \
-        if (data) std::fesetround(modes[reinterpret_cast<intptr_t>(data)]);                        \
-        name##_lanes(arrays, *length, strides);                                                    \
-        if (data) std::fesetround(FE_TONEAREST);                                                   \
+            AT(Type, arity) = expression;                                                            \
+        }                                                                                            \
+    }                                                                                                \
+    LOOP(name) {                                                                                     \
+        static const int modes[] = {FE_TONEAREST, FE_TOWARDZERO, FE_DOWNWARD, FE_UPWARD};            \
+        if (data) std::fesetround(modes[reinterpret_cast<intptr_t>(data)]);                          \
+        name##_lanes(arrays, *length, strides);                                                      \
+        if (data) std::fesetround(FE_TONEAREST);                                                     \
     }
 #define ARITHMETIC(name, arity, expression) \
     ROUNDED(name##_f32, float, arity, expression) ROUNDED(name##_f64, double, arity, expression)
@@ -43,18 +43,20 @@ ARITHMETIC(sqrt, 1, std::sqrt(a))
 ARITHMETIC(fma, 3, std::fma(a, b, c))
 
 // (pointer, b, c) -> old, lane after lane.
-#define ATOMIC(name, Type, expression)                                        \
-    LOOP(atom_##name) {                                                       \
-        for (intptr_t lane = 0; lane < *length; ++lane) {                     \
+#define ATOMIC(name, Type, expression)                                                   \
+    LOOP(atom_##name) {                                                                  \
+        for (intptr_t lane = 0; lane < *length; ++lane) {                                \
             [[maybe_unused]] Type old = *AT(Type*, 0), b = AT(Type, 1), c = AT(Type, 2); \
-            *AT(Type*, 0) = expression;                                       \
-            AT(Type, 3) = old;                                                \
-        }                                                                     \
+            *AT(Type*, 0) = expression;                                                  \
+            AT(Type, 3) = old;                                                           \
+        }                                                                                \
     }
-#define INTEGER_ATOMIC(name, expression) \
-    ATOMIC(name##_u32, uint32_t, expression) ATOMIC(name##_u64, uint64_t, expression)
-#define SIGNED_ATOMIC(name, expression) \
-    ATOMIC(name##_s32, int32_t, expression) ATOMIC(name##_s64, int64_t, expression)
+#define INTEGER_ATOMIC(name, expression)     \
+    ATOMIC(name##_u32, uint32_t, expression) \
+    ATOMIC(name##_u64, uint64_t, expression)
+#define SIGNED_ATOMIC(name, expression)     \
+    ATOMIC(name##_s32, int32_t, expression) \
+    ATOMIC(name##_s64, int64_t, expression)
 
 static float flush(float x) { return std::fpclassify(x) == FP_SUBNORMAL ? std::copysign(0.0f, x) : x; }
 static __half sum(__half a, __half b) { return __float2half(__half2float(a) + __half2float(b)); }

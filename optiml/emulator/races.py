@@ -30,13 +30,15 @@ class _Copy:
 
 
 class RaceCheck:
-    """The check for one batch. `shadows` holds the global buffers', which last for the whole launch."""
+    """The check for one batch. `overlapped` holds the shadows of an earlier kernel that may still be running."""
 
-    def __init__(self, batch: Batch, clock: Clock, first_block: int, shadows: dict[Buffer, Shadow]) -> None:
+    def __init__(self, batch: Batch, clock: Clock, first_block: int, overlapped: dict[Buffer, Shadow]) -> None:
         self.batch = batch
         self.clock = clock
         self.ordering = Ordering(batch, clock, first_block)
-        self.shadows = shadows
+        self.shadows = batch.run.shadows
+        self.overlapped = overlapped
+        self.awaited = np.zeros(len(batch.block_ids), bool)  # the blocks that have waited for that kernel
         self.shared = Shadow(batch.shared.data.size, sparse=False)
         self.copies: list[_Copy] = []
         self.commits = np.zeros(batch.size, np.int32)
@@ -44,6 +46,8 @@ class RaceCheck:
     def read(self, access: Access, place: Place) -> None:
         if place.buffer.space not in ("shared", "global"):
             return
+        if place.buffer in self.overlapped:
+            self._check_overlap(access, place)
         shadow, stretches = self._shadow(place)
         time = self.clock.tick(access.instruction.site)
         if access.strong:
@@ -62,6 +66,8 @@ class RaceCheck:
         self, access: Access, place: Place, changed: np.ndarray, overwritten: Callable[[], np.ndarray] | None = None
     ) -> None:
         """`changed` flags lanes whose value is new, and `overwritten()` those whose value lost to another lane's."""
+        if place.buffer in self.overlapped:
+            self._check_overlap(access, place)
         shadow, stretches = self._shadow(place)
         time = self.clock.tick(access.instruction.site)
         if access.observed:
@@ -85,7 +91,7 @@ class RaceCheck:
         writers.last[cells] = stamps
         if writers.add_twins(cells, stamps) and overwritten and (lost := overwritten()).any():
             at = int(lost.argmax())
-            self._report(access, place, at, int(writers.last[cells[at]]), "writes a different value")
+            self._report_pair(access, place, at, int(writers.last[cells[at]]), "writes a different value")
         if access.asynchronous:
             writers.last[cells] = IN_FLIGHT
             site, commits = access.instruction.site, self.commits[place.lanes]
@@ -113,6 +119,20 @@ class RaceCheck:
                 self.shared.of("write", False).last[cells] = stamps
                 copy.offsets, copy.lanes, copy.commits = copy.offsets[~done], copy.lanes[~done], copy.commits[~done]
         self.copies = [copy for copy in self.copies if copy.lanes.size]
+
+    def await_previous_kernel(self, lanes: Lanes) -> None:
+        self.awaited[lanes.index // self.batch.width] = True
+
+    def _check_overlap(self, access: Access, place: Place) -> None:
+        early = ~self.awaited[place.lanes // self.batch.width]
+        if not early.any():
+            return
+        rivals = [("write", False), ("write", True)] + [("read", False), ("read", True)] * (access.kind != "read")
+        rivals = [(kind, strong) for kind, strong in rivals if not (strong and access.strong)]
+        early &= self.overlapped[place.buffer].touched(place.offsets, len(place.lanes), access.size, rivals)
+        if early.any():
+            ending = ", which the previous kernel may still be using. Call cudaGridDependencySynchronize() first."
+            self._report(access, place, int(early.argmax()), ending)
 
     def _shadow(self, place: Place) -> tuple[Shadow, int]:
         if place.buffer is self.batch.shared:
@@ -143,7 +163,7 @@ class RaceCheck:
         racing &= ~(between & (twins != 0) & (stamps[at] != IN_FLIGHT))
         if racing.any():
             first = int(at[racing.argmax()])
-            self._report(access, place, first % len(place.lanes), int(stamps[first]), "writes it")
+            self._report_pair(access, place, first % len(place.lanes), int(stamps[first]), "writes it")
 
     def _check(
         self,
@@ -167,31 +187,31 @@ class RaceCheck:
                 at = at[changed[at]]
             if at.size:
                 deed = "reads it" if kind == "read" else "updates it atomically" if strong else "writes it"
-                self._report(access, place, int(at[0]) % len(place.lanes), int(stamps[at[0]]), deed)
+                self._report_pair(access, place, int(at[0]) % len(place.lanes), int(stamps[at[0]]), deed)
                 return
 
-    def _report(self, access: Access, place: Place, position: int, stamp: int, deed: str) -> None:
+    def _report_pair(self, access: Access, place: Place, position: int, stamp: int, deed: str) -> None:
+        if stamp == IN_FLIGHT:
+            self._report(access, place, position, " while a cp.async to it is in flight. Wait for its group first.")
+            return
+        batch, lane = self.batch, int(place.lanes[position])
+        block, thread = divmod(stamp & THREAD, batch.width)
+        other = describe_thread(batch.launch, int(self.clock.block_ids[block]), thread)
+        other_lane = (stamp & THREAD) - self.ordering.first_thread
+        if other_lane // batch.width != lane // batch.width:
+            missing = "Nothing orders different blocks"
+        else:
+            missing = f"No __syncthreads(){' or __syncwarp()' * (other_lane >> 5 == lane >> 5)} lies between them"
+        self._report(access, place, position, f", and {other} {deed} at {self.clock.sites[stamp >> 32]}. {missing}.")
+
+    def _report(self, access: Access, place: Place, position: int, ending: str) -> None:
         batch, site = self.batch, access.instruction.site
-        lane, offset = int(place.lanes[position]), int(place.offsets[position % place.offsets.size])
+        offset = int(place.offsets[position % place.offsets.size])
         space: Literal["shared", "global"] = "shared" if place.buffer is batch.shared else "global"
         if space == "shared":
             name, offset = batch.launch.kernel.shared_variable_at(offset % batch.shared_stride)
         else:
             name, offset = place.buffer.name, offset - place.buffer.start
-        if (space, name, site) in batch.run.races:
-            return
-        verb = VERBS[access.kind]
-        text = f"In {batch.launch.kernel.name} at {site}, {batch.who(lane)} {verb} byte {offset} of {space} `{name}`"
-        if stamp == IN_FLIGHT:
-            text += " while a cp.async to it is in flight. Wait for the copy's group first."
-        else:
-            block, thread = divmod(stamp & THREAD, batch.width)
-            other = describe_thread(batch.launch, int(self.clock.block_ids[block]), thread)
-            distance = (stamp & THREAD) - self.ordering.first_thread
-            if distance // batch.width != lane // batch.width:
-                missing = "Nothing orders different blocks"
-            else:
-                or_warp = " or __syncwarp()" * (distance >> 5 == lane >> 5)
-                missing = f"No __syncthreads(){or_warp} lies between them"
-            text += f", and {other} {deed} at {self.clock.sites[stamp >> 32]}. {missing}."
-        batch.run.races[space, name, site] = Race(space, name, text, *site)
+        deed = f"{batch.who(place.lanes[position])} {VERBS[access.kind]} byte {offset} of {space} `{name}`"
+        message = f"In {batch.launch.kernel.name} at {site}, {deed}{ending}"
+        batch.run.races.setdefault((space, name, site), Race(space, name, message, *site))

@@ -49,7 +49,7 @@ int driver_function() { return forward("refuse", "a function of the CUDA driver 
 }  // namespace
 
 // Code built with --default-stream=per-thread calls these names.
-#define ALIAS(name, suffix) extern "C" decltype(name) name##suffix __attribute__((alias(#name)));
+#define ALIAS(name, suffix) extern "C" decltype(name) name##suffix __attribute__((alias(#name)))
 #define API extern "C" cudaError_t
 
 extern "C" void optiml_set_handler(Handler next) { handler = next, last_error = cudaSuccess; }
@@ -59,9 +59,13 @@ extern "C" void** __cudaRegisterFatBinary(void*) { return (void**)&handles; }
 extern "C" void __cudaRegisterFatBinaryEnd(void**) {}
 extern "C" void __cudaUnregisterFatBinary(void**) {}
 extern "C" char __cudaInitModule(void**) { return 1; }
-extern "C" void __cudaRegisterFunction(void**, const char* stub, char*, const char* name) { forward("register", stub, name); }
+extern "C" void __cudaRegisterFunction(void**, const char* stub, char*, const char* name) {
+    forward("register", stub, name);
+}
 extern "C" void __cudaRegisterVar(void**, char* host, char*, const char* name) { forward("register", host, name); }
-extern "C" void __cudaRegisterManagedVar(void**, void** host, char*, const char* name) { forward("register_managed", host, name); }
+extern "C" void __cudaRegisterManagedVar(void**, void** host, char*, const char* name) {
+    forward("register_managed", host, name);
+}
 
 // Launches
 extern "C" unsigned __cudaPushCallConfiguration(dim3 grid, dim3 block, size_t shared_bytes, cudaStream_t stream) {
@@ -74,9 +78,14 @@ API __cudaPopCallConfiguration(dim3* grid, dim3* block, size_t* shared_bytes, cu
     return cudaSuccess;
 }
 API __cudaGetKernel(void** kernel, const void* stub) { return answer(kernel, stub); }
-API __cudaLaunchKernel(void* kernel, dim3 grid, dim3 block, void** arguments, size_t bytes, cudaStream_t) { return launch(kernel, grid, block, arguments, bytes); }
-API cudaLaunchKernel(const void* kernel, dim3 grid, dim3 block, void** arguments, size_t bytes, cudaStream_t) { return launch(kernel, grid, block, arguments, bytes); }
-API cudaLaunchCooperativeKernel(const void* kernel, dim3 grid, dim3 block, void** arguments, size_t bytes, cudaStream_t) {
+API __cudaLaunchKernel(void* kernel, dim3 grid, dim3 block, void** arguments, size_t bytes, cudaStream_t) {
+    return launch(kernel, grid, block, arguments, bytes);
+}
+API cudaLaunchKernel(const void* kernel, dim3 grid, dim3 block, void** arguments, size_t bytes, cudaStream_t) {
+    return launch(kernel, grid, block, arguments, bytes);
+}
+API cudaLaunchCooperativeKernel(const void* kernel, dim3 grid, dim3 block, void** arguments, size_t bytes,
+                                cudaStream_t) {
     forward("cooperate");
     return launch(kernel, grid, block, arguments, bytes);
 }
@@ -84,12 +93,19 @@ API cudaLaunchKernelExC(const cudaLaunchConfig_t* config, const void* kernel, vo
     for (unsigned at = 0; at < config->numAttrs; ++at) {
         const cudaLaunchAttribute& each = config->attrs[at];
         const auto& cluster = each.val.clusterDim;
-        if (each.id == cudaLaunchAttributeClusterDimension && cluster.x * cluster.y * cluster.z > 1) forward("refuse", "a launch with clusters");
+        if (each.id == cudaLaunchAttributeClusterDimension && cluster.x * cluster.y * cluster.z > 1)
+            forward("refuse", "a launch with clusters");
         if (each.id == cudaLaunchAttributeCooperative && each.val.cooperative) forward("cooperate");
+        if (each.id == cudaLaunchAttributeProgrammaticStreamSerialization &&
+            each.val.programmaticStreamSerializationAllowed)
+            forward("overlap");
     }
     return launch(kernel, config->gridDim, config->blockDim, arguments, config->dynamicSmemBytes);
 }
-ALIAS(__cudaLaunchKernel, _ptsz) ALIAS(cudaLaunchKernel, _ptsz) ALIAS(cudaLaunchKernelExC, _ptsz) ALIAS(cudaLaunchCooperativeKernel, _ptsz)
+ALIAS(__cudaLaunchKernel, _ptsz);
+ALIAS(cudaLaunchKernel, _ptsz);
+ALIAS(cudaLaunchKernelExC, _ptsz);
+ALIAS(cudaLaunchCooperativeKernel, _ptsz);
 
 // Kernels
 API cudaFuncSetAttribute(const void* kernel, cudaFuncAttribute which, int value) {
@@ -97,12 +113,19 @@ API cudaFuncSetAttribute(const void* kernel, cudaFuncAttribute which, int value)
 }
 API cudaFuncGetAttributes(cudaFuncAttributes* out, const void* kernel) {
     *out = {};
-    out->ptxVersion = out->binaryVersion = 10 * attribute(cudaDevAttrComputeCapabilityMajor) + attribute(cudaDevAttrComputeCapabilityMinor);
-    return forward("kernel_attributes", kernel, &out->numRegs, &out->maxThreadsPerBlock, &out->sharedSizeBytes, &out->maxDynamicSharedSizeBytes);
+    out->ptxVersion = out->binaryVersion =
+        10 * attribute(cudaDevAttrComputeCapabilityMajor) + attribute(cudaDevAttrComputeCapabilityMinor);
+    return forward("kernel_attributes", kernel, &out->numRegs, &out->maxThreadsPerBlock, &out->sharedSizeBytes,
+                   &out->maxDynamicSharedSizeBytes);
 }
 API cudaFuncSetCacheConfig(const void*, cudaFuncCache) { return cudaSuccess; }
-API cudaOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, const void* kernel, int threads, size_t bytes) { return forward("occupancy", blocks, kernel, threads, bytes); }
-API cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int* blocks, const void* kernel, int threads, size_t bytes, unsigned) { return forward("occupancy", blocks, kernel, threads, bytes); }
+API cudaOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, const void* kernel, int threads, size_t bytes) {
+    return forward("occupancy", blocks, kernel, threads, bytes);
+}
+API cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int* blocks, const void* kernel, int threads, size_t bytes,
+                                                           unsigned) {
+    return forward("occupancy", blocks, kernel, threads, bytes);
+}
 
 // Memory
 API cudaMalloc(void** pointer, size_t bytes) { return forward("allocate", pointer, bytes); }
@@ -120,24 +143,59 @@ API cudaFreeAsync(void* pointer, cudaStream_t) { return forward("free", pointer)
 API cudaFreeHost(void* pointer) { return forward("free", pointer); }
 API cudaMemGetInfo(size_t* free, size_t* total) { return forward("describe", 0, free), forward("describe", 0, total); }
 API cudaMemset(void* to, int value, size_t bytes) { return forward("fill", to, bytes, value & 255, bytes, 1); }
-API cudaMemsetAsync(void* to, int value, size_t bytes, cudaStream_t) { return forward("fill", to, bytes, value & 255, bytes, 1); }
-API cudaMemset2D(void* to, size_t pitch, int value, size_t width, size_t height) { return forward("fill", to, pitch, value & 255, width, height); }
-API cudaMemset2DAsync(void* to, size_t pitch, int value, size_t width, size_t height, cudaStream_t) { return forward("fill", to, pitch, value & 255, width, height); }
-API cudaMemcpy(void* to, const void* from, size_t bytes, cudaMemcpyKind kind) { return forward("copy", to, bytes, from, bytes, bytes, 1, kind); }
-API cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind, cudaStream_t) { return forward("copy", to, bytes, from, bytes, bytes, 1, kind); }
-API cudaMemcpy2D(void* to, size_t to_pitch, const void* from, size_t from_pitch, size_t width, size_t height, cudaMemcpyKind kind) { return forward("copy", to, to_pitch, from, from_pitch, width, height, kind); }
-API cudaMemcpy2DAsync(void* to, size_t to_pitch, const void* from, size_t from_pitch, size_t width, size_t height, cudaMemcpyKind kind, cudaStream_t) { return forward("copy", to, to_pitch, from, from_pitch, width, height, kind); }
-API cudaMemcpyToSymbol(const void* symbol, const void* from, size_t bytes, size_t offset, cudaMemcpyKind kind) { return forward("copy_to_symbol", symbol, from, bytes, offset, kind); }
-API cudaMemcpyToSymbolAsync(const void* symbol, const void* from, size_t bytes, size_t offset, cudaMemcpyKind kind, cudaStream_t) { return forward("copy_to_symbol", symbol, from, bytes, offset, kind); }
-API cudaMemcpyFromSymbol(void* to, const void* symbol, size_t bytes, size_t offset, cudaMemcpyKind kind) { return forward("copy_from_symbol", to, symbol, bytes, offset, kind); }
-API cudaMemcpyFromSymbolAsync(void* to, const void* symbol, size_t bytes, size_t offset, cudaMemcpyKind kind, cudaStream_t) { return forward("copy_from_symbol", to, symbol, bytes, offset, kind); }
+API cudaMemsetAsync(void* to, int value, size_t bytes, cudaStream_t) {
+    return forward("fill", to, bytes, value & 255, bytes, 1);
+}
+API cudaMemset2D(void* to, size_t pitch, int value, size_t width, size_t height) {
+    return forward("fill", to, pitch, value & 255, width, height);
+}
+API cudaMemset2DAsync(void* to, size_t pitch, int value, size_t width, size_t height, cudaStream_t) {
+    return forward("fill", to, pitch, value & 255, width, height);
+}
+API cudaMemcpy(void* to, const void* from, size_t bytes, cudaMemcpyKind kind) {
+    return forward("copy", to, bytes, from, bytes, bytes, 1, kind);
+}
+API cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind, cudaStream_t) {
+    return forward("copy", to, bytes, from, bytes, bytes, 1, kind);
+}
+API cudaMemcpy2D(void* to, size_t to_pitch, const void* from, size_t from_pitch, size_t width, size_t height,
+                 cudaMemcpyKind kind) {
+    return forward("copy", to, to_pitch, from, from_pitch, width, height, kind);
+}
+API cudaMemcpy2DAsync(void* to, size_t to_pitch, const void* from, size_t from_pitch, size_t width, size_t height,
+                      cudaMemcpyKind kind, cudaStream_t) {
+    return forward("copy", to, to_pitch, from, from_pitch, width, height, kind);
+}
+API cudaMemcpyToSymbol(const void* symbol, const void* from, size_t bytes, size_t offset, cudaMemcpyKind kind) {
+    return forward("copy_to_symbol", symbol, from, bytes, offset, kind);
+}
+API cudaMemcpyToSymbolAsync(const void* symbol, const void* from, size_t bytes, size_t offset, cudaMemcpyKind kind,
+                            cudaStream_t) {
+    return forward("copy_to_symbol", symbol, from, bytes, offset, kind);
+}
+API cudaMemcpyFromSymbol(void* to, const void* symbol, size_t bytes, size_t offset, cudaMemcpyKind kind) {
+    return forward("copy_from_symbol", to, symbol, bytes, offset, kind);
+}
+API cudaMemcpyFromSymbolAsync(void* to, const void* symbol, size_t bytes, size_t offset, cudaMemcpyKind kind,
+                              cudaStream_t) {
+    return forward("copy_from_symbol", to, symbol, bytes, offset, kind);
+}
 API cudaGetSymbolAddress(void** address, const void* symbol) { return forward("find_symbol", symbol, address, 0); }
 API cudaGetSymbolSize(size_t* bytes, const void* symbol) { return forward("find_symbol", symbol, 0, bytes); }
 API cudaDeviceGetDefaultMemPool(cudaMemPool_t* pool, int) { return answer(pool, ++handles); }
 API cudaMemPoolSetAttribute(cudaMemPool_t, cudaMemPoolAttr, void*) { return cudaSuccess; }
-ALIAS(cudaMallocAsync, _ptsz) ALIAS(cudaFreeAsync, _ptsz) ALIAS(cudaMemset, _ptds) ALIAS(cudaMemsetAsync, _ptsz)
-ALIAS(cudaMemcpy, _ptds) ALIAS(cudaMemcpyAsync, _ptsz) ALIAS(cudaMemcpy2D, _ptds) ALIAS(cudaMemcpy2DAsync, _ptsz)
-ALIAS(cudaMemcpyToSymbol, _ptds) ALIAS(cudaMemcpyToSymbolAsync, _ptsz) ALIAS(cudaMemcpyFromSymbol, _ptds) ALIAS(cudaMemcpyFromSymbolAsync, _ptsz)
+ALIAS(cudaMallocAsync, _ptsz);
+ALIAS(cudaFreeAsync, _ptsz);
+ALIAS(cudaMemset, _ptds);
+ALIAS(cudaMemsetAsync, _ptsz);
+ALIAS(cudaMemcpy, _ptds);
+ALIAS(cudaMemcpyAsync, _ptsz);
+ALIAS(cudaMemcpy2D, _ptds);
+ALIAS(cudaMemcpy2DAsync, _ptsz);
+ALIAS(cudaMemcpyToSymbol, _ptds);
+ALIAS(cudaMemcpyToSymbolAsync, _ptsz);
+ALIAS(cudaMemcpyFromSymbol, _ptds);
+ALIAS(cudaMemcpyFromSymbolAsync, _ptsz);
 
 // Streams and events
 API cudaStreamCreate(cudaStream_t* stream) { return answer(stream, ++handles); }
@@ -149,7 +207,9 @@ API cudaStreamSynchronize(cudaStream_t) { return cudaSuccess; }
 API cudaStreamQuery(cudaStream_t) { return cudaSuccess; }
 API cudaStreamWaitEvent(cudaStream_t, cudaEvent_t, unsigned) { return cudaSuccess; }
 API cudaStreamSetAttribute(cudaStream_t, cudaStreamAttrID, const cudaStreamAttrValue*) { return cudaSuccess; }
-API cudaStreamIsCapturing(cudaStream_t, cudaStreamCaptureStatus* status) { return answer(status, cudaStreamCaptureStatusNone); }
+API cudaStreamIsCapturing(cudaStream_t, cudaStreamCaptureStatus* status) {
+    return answer(status, cudaStreamCaptureStatusNone);
+}
 API cudaEventCreate(cudaEvent_t* event) { return answer(event, ++handles); }
 API cudaEventCreateWithFlags(cudaEvent_t* event, unsigned) { return answer(event, ++handles); }
 API cudaEventDestroy(cudaEvent_t) { return cudaSuccess; }
@@ -158,7 +218,10 @@ API cudaEventRecordWithFlags(cudaEvent_t, cudaStream_t, unsigned) { return cudaS
 API cudaEventSynchronize(cudaEvent_t) { return cudaSuccess; }
 API cudaEventQuery(cudaEvent_t) { return cudaSuccess; }
 API cudaEventElapsedTime(float* milliseconds, cudaEvent_t, cudaEvent_t) { return answer(milliseconds, 1); }
-ALIAS(cudaStreamSynchronize, _ptsz) ALIAS(cudaStreamQuery, _ptsz) ALIAS(cudaStreamWaitEvent, _ptsz) ALIAS(cudaEventRecord, _ptsz)
+ALIAS(cudaStreamSynchronize, _ptsz);
+ALIAS(cudaStreamQuery, _ptsz);
+ALIAS(cudaStreamWaitEvent, _ptsz);
+ALIAS(cudaEventRecord, _ptsz);
 
 // The device
 API cudaDeviceSynchronize() { return cudaSuccess; }
@@ -198,7 +261,8 @@ API cudaGetDeviceProperties(cudaDeviceProp* out, int) {  // CUDA 12's header ren
 
 // Programs ask for driver functions up front, and may never call them at the sizes that are checked.
 #if CUDART_VERSION >= 12050
-API cudaGetDriverEntryPointByVersion(const char*, void** function, unsigned, unsigned long long, cudaDriverEntryPointQueryResult* status) {
+API cudaGetDriverEntryPointByVersion(const char*, void** function, unsigned, unsigned long long,
+                                     cudaDriverEntryPointQueryResult* status) {
     return answer(function, &driver_function), answer(status, cudaDriverEntryPointSuccess);
 }
 #endif
@@ -217,8 +281,14 @@ API cudaGetLastError() {
     return error;
 }
 extern "C" const char* cudaGetErrorName(cudaError_t error) {
-    return !error ? "cudaSuccess" : error == cudaErrorInvalidConfiguration ? "cudaErrorInvalidConfiguration" : error == cudaErrorInvalidValue ? "cudaErrorInvalidValue" : "cudaErrorUnknown";
+    return !error                                   ? "cudaSuccess"
+           : error == cudaErrorInvalidConfiguration ? "cudaErrorInvalidConfiguration"
+           : error == cudaErrorInvalidValue         ? "cudaErrorInvalidValue"
+                                                    : "cudaErrorUnknown";
 }
 extern "C" const char* cudaGetErrorString(cudaError_t error) {
-    return !error ? "no error" : error == cudaErrorInvalidConfiguration ? "invalid configuration argument" : error == cudaErrorInvalidValue ? "invalid argument" : "unknown error";
+    return !error                                   ? "no error"
+           : error == cudaErrorInvalidConfiguration ? "invalid configuration argument"
+           : error == cudaErrorInvalidValue         ? "invalid argument"
+                                                    : "unknown error";
 }

@@ -47,7 +47,7 @@ class Runtime:
         self.tracing = tracing
         self.stopped: BaseException | None = None
         self.launches = self.copied_bytes = self.ignored = 0
-        self.cooperative = False
+        self.cooperative = self.overlapping = False  # of the next launch
 
     @contextlib.contextmanager
     def serving(self) -> Iterator[None]:
@@ -87,10 +87,14 @@ class Runtime:
     def on_cooperate(self) -> None:
         self.cooperative = True
 
+    def on_overlap(self) -> None:
+        self.overlapping = True
+
     def on_launch(self, stub: int, *shape: int) -> int:
         gx, gy, gz, bx, by, bz, arguments, dynamic_bytes = shape
         kernel, card, memory = self._kernel(stub), self.run.card, self.run.memory
-        cooperative, self.cooperative = self.cooperative, False
+        cooperative, overlapping = self.cooperative, self.overlapping
+        self.cooperative = self.overlapping = False
         parameters = allocate("the kernel's arguments", "param", kernel.parameter_bytes)
         pointers = ctypes.cast(arguments, ctypes.POINTER(ctypes.c_void_p))
         for at, parameter in enumerate(kernel.function.parameters):
@@ -101,7 +105,7 @@ class Runtime:
         if cooperative:
             temporary.append(allocate("the grid's barrier", "global", 8))
             symbols = {**symbols, GRID_WORKSPACE: temporary[-1].address}
-        launch = Launch(kernel, (gx, gy, gz), (bx, by, bz), dynamic_bytes, parameters, symbols)
+        launch = Launch(kernel, (gx, gy, gz), (bx, by, bz), dynamic_bytes, parameters, symbols, overlapping)
         objection = launch.objection(card)
         if cooperative and launch.blocks > card.sm_count * kernel.resident_blocks(card, launch.threads, dynamic_bytes):
             objection = objection or "the blocks of a cooperative launch must all fit on the card at once"
@@ -218,6 +222,7 @@ class Runtime:
     ) -> np.ndarray:
         """The bytes that one side of a copy touches, after checking those on the device."""
         self.run.check_time()
+        self.run.shadows = {}  # a kernel overlaps only one that comes right before it
         span = pitch * (height - 1) + width
         buffer = self.run.memory.find(address)
         if buffer is None and (on_device or not address):

@@ -69,7 +69,7 @@ class Shadow:
         return self.accessors[kind, strong]
 
     def cells(self, offsets: np.ndarray, count: int, size: int) -> tuple[np.ndarray, int]:
-        """The cells that `count` lanes touch (all their first ones, then all their second...), and how many each has."""
+        """The cells that `count` lanes touch, all first ones before all second ones, and how many each lane has."""
         if size < 1 << self.shift:
             self._narrow(size.bit_length() - 1)
         if self.pages is not None:
@@ -77,6 +77,17 @@ class Shadow:
         cells, each = offsets >> self.shift, size >> self.shift
         cells = cells.repeat(count) if cells.size < count else cells
         return (cells if each == 1 else (np.arange(each)[:, None] + cells).reshape(-1)), each
+
+    def touched(self, offsets: np.ndarray, count: int, size: int, kinds: list[tuple[str, bool]]) -> np.ndarray:
+        """Flags the lanes whose cells have had an access of one of the kinds."""
+        if ("read", False) in kinds:
+            self.catch_up(~0)
+        cells, each = self.cells(offsets, count, size)
+        found = np.zeros(cells.size, bool)
+        for kind, accessors in self.accessors.items():
+            if kind in kinds:
+                found |= accessors.last.take(cells) != 0
+        return np.logical_or.reduce(found.reshape(each, count))
 
     def postpone(self, stretches: int, read: Read) -> None:
         self.backlog[stretches].append(read)

@@ -21,6 +21,7 @@ from optiml.records import Card
 
 if TYPE_CHECKING:
     from optiml.emulator.races import RaceCheck
+    from optiml.emulator.shadow import Shadow
     from optiml.emulator.tracing.events import Recorder
 
 
@@ -40,6 +41,7 @@ class Run:
     covered: set[tuple[Graph, Block]] = field(default_factory=set)
     unfinished: set[Buffer] = field(default_factory=set)  # written by launches that ran only some blocks
     used: set[tuple[Buffer, str]] = field(default_factory=set)  # by the present launch, with the kind of access
+    shadows: dict[Buffer, "Shadow"] = field(default_factory=dict)  # of global memory, for the latest launch
     partial: bool = False
     instructions: int = 0
     steps: int = 0

@@ -241,7 +241,8 @@ def memory_forms() -> Iterator[Form]:
     for name, cell in [*product(names, ["cells"]), ("add.f32", "tile"), ("max.s32", "tile")]:
         kind = name.split(".")[-1]
         pool, constraint = pool_of(kind), _CONSTRAINTS[bits_of(kind)]
-        code = f"auto* cell = reinterpret_cast<u{bits_of(kind)}*>({cell} + threadIdx.x); auto old = *cell = {operand(pool, 0)};"
+        code = f"auto* cell = reinterpret_cast<u{bits_of(kind)}*>({cell} + threadIdx.x); "
+        code += f"auto old = *cell = {operand(pool, 0)};"
         code += (
             f'asm volatile("atom.{name} %0, [%1], %2{", %3" * ("cas" in name)};" : "={constraint}"(old) : "l"(cell), '
         )

@@ -92,6 +92,7 @@ def test_a_discarded_uninitialised_value_is_only_noted(program):
         ("in_place", "global", "x"),
         ("read_against_atomic", "global", "x"),
         ("last_block", "global", "y"),
+        ("overlapped", "global", "y"),
     ],
 )
 def test_a_race_is_found_and_its_repair_is_accepted(program, name, space, buffer):

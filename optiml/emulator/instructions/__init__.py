@@ -7,7 +7,6 @@ from optiml.emulator.ptx import SINK, Instruction, Register
 from optiml.emulator.results import CannotRunError
 from optiml.emulator.state import Group, select
 
-# Hints, and waits for earlier kernels, which here have always finished.
 _WITHOUT_EFFECT = frozenset(
     {"griddepcontrol", "nanosleep", "prefetch", "prefetchu", "createpolicy", "applypriority", "setmaxnreg", "pmevent"}
 )
@@ -33,11 +32,19 @@ def _decode(instruction: Instruction, graph: Graph) -> Step:
     family = floating.DECODERS if instruction.types and is_floating(instruction.types[0]) else integer.DECODERS
     if opcode in family:
         return family[opcode](instruction)
+    if instruction.name == "griddepcontrol.wait":
+        return _await_previous_kernel
     if opcode in _WITHOUT_EFFECT:
         return lambda group: None
     if opcode in ("trap", "brkpt"):
         return _trap(instruction)
     raise CannotRunError
+
+
+def _await_previous_kernel(group: Group) -> None:
+    """It has always finished here, so only the race check cares."""
+    if group.batch.races:
+        group.batch.races.await_previous_kernel(group.lanes)
 
 
 def _trap(instruction: Instruction) -> Step:

@@ -113,7 +113,11 @@ def _shuffle(instruction: Instruction) -> Step:
 def _vote(instruction: Instruction) -> Step:
     if "sync" not in expect(instruction, "sync", *_VOTES):
         raise CannotRunError
-    tally, participants = _VOTES[instruction.modifiers[-1]], _participants(instruction)
+    mode = next(name for name in instruction.modifiers if name != "sync")
+    tally, participants = _VOTES[mode], _participants(instruction)
+        _VOTES[next(name for name in instruction.modifiers if name != "sync")],
+        _participants(instruction),
+    )
     read, write = reader(instruction.operands[1], BOOL), writer(instruction.operands[0], dtype_of(instruction.types[0]))
 
     def step(group: Group) -> None:

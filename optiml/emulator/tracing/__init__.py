@@ -93,7 +93,7 @@ def _sample(launch: Launch) -> tuple[np.ndarray, np.ndarray]:
 
 def _is_steered_by_data(graph: Graph) -> bool:
     """Whether integers from global memory decide a branch or a global address, as counts and offsets do."""
-    steering = set()
+    steering: set[int] = set()
     for instruction in graph.function.body.instructions:
         if instruction.opcode == "bra":
             steering.update(instruction.reads)

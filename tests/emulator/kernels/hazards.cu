@@ -178,6 +178,18 @@ CASE(copy_async, 1, 32) {
     y[T] = tile[n ? 0 : 1][31 - T];  // copy_async
     __pipeline_wait_prior(0);
 }
+__global__ void dependent_kernel(float* x, float* y, int n) {
+    x[64 + T] = y[64 + T];  // the kernel before it touches neither
+    if (n) cudaGridDependencySynchronize();
+    y[T] += 1;  // overlapped
+}
+extern "C" void overlapped(float* x, float* y, int n) {
+    either(x, y, 0);
+    cudaLaunchAttribute early = {cudaLaunchAttributeProgrammaticStreamSerialization};
+    early.val.programmaticStreamSerializationAllowed = 1;
+    cudaLaunchConfig_t configuration = {1, 32, 0, nullptr, &early, 1};
+    cudaLaunchKernelEx(&configuration, dependent_kernel, x, y, n);
+}
 CASE(compare_and_swap, 2, 32) {
     int *cell = reinterpret_cast<int*>(y), old = *cell, assumed;
     do old = atomicCAS(cell, assumed = old, __float_as_int(__int_as_float(old) + x[T]));

@@ -33,7 +33,8 @@ template <class Element>
 __device__ void fill_matrix(Element* matrix, int count, int modulus, int low) {
     __syncthreads();
 #pragma unroll 1
-    for (int at = threadIdx.x; at < count; at += LANES) matrix[at] = Element(float((modulus > 99 ? at : at * at / 7) % modulus + low));
+    for (int at = threadIdx.x; at < count; at += LANES)
+        matrix[at] = Element(float((modulus > 99 ? at : at * at / 7) % modulus + low));
     __syncthreads();
 }
 
@@ -62,7 +63,8 @@ __device__ void wmma_product(u64*& out) {
     Stored *a = reinterpret_cast<Stored*>(tile), *b = reinterpret_cast<Stored*>(tile + 512);
     Sum *c = reinterpret_cast<Sum*>(tile + 1024), *d = reinterpret_cast<Sum*>(tile + 2048);
     const int low = std::is_same<Stored, unsigned char>::value ? 0 : -3;
-    fill_matrix(a, 1024, 7, low), fill_matrix(b, 1024, 5, low), fill_matrix(c, 1024, 11, -5), fill_matrix(d, 1024, 1, 0);
+    fill_matrix(a, 1024, 7, low), fill_matrix(b, 1024, 5, low), fill_matrix(c, 1024, 11, -5),
+        fill_matrix(d, 1024, 1, 0);
     if (threadIdx.x < 32) {
         wmma::fragment<wmma::matrix_a, M, N, K, Input, LayoutA> left;
         wmma::fragment<wmma::matrix_b, M, N, K, Input, LayoutB> right;
@@ -83,7 +85,9 @@ using Kernel = void (*)(const u64*, u64*, u64*);
 static int run_kernels(const Kernel* kernels, const int* first_rows, int count, const u64* in, int in_rows, u64* out) {
     const size_t row = LANES * sizeof(u64);
     u64 *device_in, *device_out, *cells;
-    if (cudaMalloc(&device_in, in_rows * row) || cudaMalloc(&device_out, first_rows[count] * row) || cudaMalloc(&cells, 4 * row)) return 0;
+    if (cudaMalloc(&device_in, in_rows * row) || cudaMalloc(&device_out, first_rows[count] * row) ||
+        cudaMalloc(&cells, 4 * row))
+        return 0;
     cudaMemcpy(device_in, in, in_rows * row, cudaMemcpyHostToDevice);
     for (int at = 0; at < count; ++at) {
         const int first = first_rows[at] * LANES;
