@@ -115,9 +115,6 @@ def _vote(instruction: Instruction) -> Step:
         raise CannotRunError
     mode = next(name for name in instruction.modifiers if name != "sync")
     tally, participants = _VOTES[mode], _participants(instruction)
-        _VOTES[next(name for name in instruction.modifiers if name != "sync")],
-        _participants(instruction),
-    )
     read, write = reader(instruction.operands[1], BOOL), writer(instruction.operands[0], dtype_of(instruction.types[0]))
 
     def step(group: Group) -> None:
