@@ -8,10 +8,10 @@ from optiml.rewrites.reduction.building import assign, constant, loop, times, un
 from optiml.rewrites.reduction.helpers import Helpers, skeleton
 from optiml.rewrites.reduction.operators import WORDS, identity, updated
 from optiml.rewrites.reduction.points import LONG, flattened
-from optiml.rewrites.reduction.streams import divisible, multiples, pack_width, streams_of
+from optiml.rewrites.reduction.streams import divisible, pack_width, packable, streams_of
 from optiml.rewrites.reduction.tiles import Tile
 from optiml.rewrites.rewrite import Settings
-from optiml.rewrites.view import ONE, Access, Axis, Domain, Version, aligned, counted, install, without_unused
+from optiml.rewrites.view import Access, Axis, Domain, Version, aligned, counted, install, without_unused
 from optiml.source.parser import parse_expression
 from optiml.source.printer import show, show_body
 from optiml.source.syntax import Binary, Body, Call, Cast, Conditional, Declare, Expr, If, Name, Node, Stmt, number
@@ -93,13 +93,13 @@ def _all_points(domain: Domain, axis: Axis, helpers: Helpers, packs: Name) -> tu
     assert whole is not None
     found = streams_of(whole, scope, kernel)
     width = pack_width(found)
-    needs = {s: sizes for s in found if s.stride == ONE and (sizes := multiples(s.offset, width, scope, kernel)) is not None}
+    needs = packable(found, width, scope, kernel)
     streams, width = (list(needs), width) if needs else (found, 1)
     origin, packed = Name(helpers.local("tile")), Name(helpers.local("packed"))
     tile = Tile(helpers, whole, LONG, origin, packed if width > 1 else count, THREAD, threads, packs, width)
     work = (
         *tile.declared(streams),
-        *tile.each_pack(tile.loads([stream for stream in streams if stream.is_read])),
+        *tile.load_all([stream for stream in streams if stream.is_read]),
         *tile.each_pack(tile.each_element(whole.body, streams) + tile.stores([s for s in streams if s.is_written])),
     )
     start, step = (times(Cast(LONG, index), tile.trips) for index in (BLOCK, BLOCKS))

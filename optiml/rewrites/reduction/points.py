@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from optiml.rewrites.reduction.building import plus
 from optiml.rewrites.view import ONE, ZERO, Axis, Domain, Kernel, Poly, without_unused
-from optiml.source.ctype import is_integer
+from optiml.source.ctype import INT, is_integer, size_of
 from optiml.source.syntax import Binary, Body, Cast, Conditional, Expr, Name, Node, Type, number
 from optiml.source.trees import replace_where
 
@@ -19,18 +19,28 @@ def with_normal_body(kernel: Kernel, body: Body) -> Kernel:
     return other
 
 
-def flattened(domain: Domain, axes: Sequence[Axis], name: str, type: Type) -> tuple[Axis, Body]:
-    """One axis from zero in place of several, the fastest first, and the body that takes it apart."""
+def numbered(domain: Domain, axes: Sequence[Axis], name: str, type: Type) -> tuple[Axis, Body]:
+    """One axis from zero in place of any number, the fastest first, and the declarations that take it apart."""
     if len(axes) == 1 and axes[0].lower == ZERO:
-        return axes[0], domain.body
-    heads, stride, whole = [], ONE, ZERO
+        return axes[0], ()
+    digits, stride = [], ONE
     for axis in axes:
         extent = _never_negative(domain, axis.extent) if len(axes) > 1 else axis.extent
         digit: Expr = Name(name) if stride == ONE else Binary("/", Name(name), stride.expr(wide=type == LONG))
         digit = digit if axis is axes[-1] else Binary("%", digit, extent.expr())
-        heads.append(axis.declare(plus(digit, domain.spell(axis.lower))))
-        whole += (Poly.of(axis.name) - axis.lower) * stride
+        digits.append(axis.declare(plus(digit, domain.spell(axis.lower))))
         stride *= extent
+    return Axis(name, type, ZERO, stride, ()), tuple(digits)
+
+
+def flattened(domain: Domain, axes: Sequence[Axis], name: str, type: Type) -> tuple[Axis, Body]:
+    """The one axis, and the body over it. An index that is the point's number needs no division."""
+    axis, digits = numbered(domain, axes, name, type)
+    if not digits:
+        return axis, domain.body
+    whole = ZERO
+    for each in reversed(axes):
+        whole = whole * each.extent + Poly.of(each.name) - each.lower
 
     def use_whole(node: Node) -> Expr | None:
         own = domain.scope.type_of(node) if isinstance(node, Binary) else None
@@ -38,7 +48,7 @@ def flattened(domain: Domain, axes: Sequence[Axis], name: str, type: Type) -> tu
             return Name(name) if own == type else Cast(own, Name(name))
         return None
 
-    return Axis(name, type, ZERO, stride, ()), without_unused((*heads, *replace_where(domain.body, use_whole)))
+    return axis, without_unused((*digits, *replace_where(domain.body, use_whole)))
 
 
 def _never_negative(domain: Domain, extent: Poly) -> Poly:
@@ -55,3 +65,18 @@ def may_be(kernel: Kernel, condition: Expr) -> bool:
 
 def timed_count(domain: Domain, axes: Sequence[Axis]) -> int | None:
     return domain.kernel.facts.timed(math.prod((axis.extent for axis in axes), start=ONE).expr(wide=True))
+
+
+def index_type(domain: Domain) -> Type:
+    is_wide = any(size_of(domain.scope.typer.standard(axis.type)) == 8 for axis in domain.axes)
+    return LONG if is_wide else INT
+
+
+def blocks_for(domain: Domain, count: Poly, per_block: Expr) -> Expr:
+    """At least one, if the old launch was valid without any points."""
+    if count == ONE:
+        return number(1)
+    blocks = Binary("/", Binary("-", Binary("+", count.expr(), per_block), number(1)), per_block)
+    if may_be(domain.kernel, Binary("<=", count.expr(), number(0))):
+        return Conditional(Binary(">", count.expr(), number(0)), blocks, number(1))
+    return blocks

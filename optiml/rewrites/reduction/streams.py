@@ -113,6 +113,12 @@ def pack_width(streams: list[Stream]) -> int:
     return 16 // max((stream.size for stream in streams if stream.stride == ONE), default=16)
 
 
+def packable(streams: list[Stream], width: int, scope: Scope, kernel: Kernel) -> dict[Stream, list[Poly]]:
+    """The streams that can move in packs of whole words, each with the sizes that must be multiples of `width`."""
+    whole = [stream for stream in streams if stream.stride == ONE and stream.size * width >= 4 and width > 1]
+    return {stream: sizes for stream in whole if (sizes := multiples(stream.offset, width, scope, kernel)) is not None}
+
+
 def multiples(form: Poly, width: int, scope: Scope, kernel: Kernel) -> list[Poly] | None:
     """Sizes that the host knows, such that the form is a multiple of `width` if they all are.
 

@@ -55,7 +55,14 @@ class Tile:
         return (unrolled(self._pack.name, self.packs, (first, *body)),)
 
     def guarded(self, body: Body) -> Body:
-        return (If(Binary("<", self._first, self.stop), body),)
+        return (If(Binary("<", self._first, self.stop), body, braces=not isinstance(body[0], Evaluate)),)
+
+    def load_all(self, streams: Sequence[Stream]) -> Body:
+        """Every pack, before any is used."""
+        if self.width == 1 or not streams:
+            return self.each_pack(self.loads(streams))
+        wanted = Binary("<", self._first, self.stop)
+        return self.all_packs(tuple(self._moved("load_pack", *self._ends(stream), wanted) for stream in streams))
 
     def loads(self, streams: Sequence[Stream]) -> Body:
         if self.width == 1:

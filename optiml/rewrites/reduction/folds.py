@@ -1,0 +1,151 @@
+"""What the variables that a loop carries from trip to trip do, if lanes can each do a part of it."""
+
+from dataclasses import dataclass, replace
+
+from optiml.rewrites.declined import Declined
+from optiml.rewrites.reduction.operators import ROUNDING, WORDS, exchanged
+from optiml.rewrites.reduction.running import Running, as_running
+from optiml.rewrites.view import Counted, Kernel, Scope, accesses, as_update, carried_variables, may_share_buffer
+from optiml.rewrites.view.loops import MIRRORED
+from optiml.source.ctype import common_type, is_floating, is_integer
+from optiml.source.syntax import Assign, Binary, Body, Declare, Evaluate, Expr, For, If, Name, Node, Stmt, Type, While
+from optiml.source.trees import assigned, bodies, find, has_stores, names, operands, replace_where, with_bodies
+
+
+@dataclass(frozen=True)
+class Fold:
+    """A variable that the loop only folds values into."""
+
+    variable: str
+    op: str
+    type: Type
+
+
+@dataclass(frozen=True)
+class Scan:
+    """A fold whose running value the loop also reads."""
+
+    fold: Fold
+    slice: Body  # the statements of a trip that the fold needs
+
+
+@dataclass(frozen=True)
+class Choice:
+    """`if (value > best) { best = value; where = j; }`: the first best trip wins, or with `>=` the last."""
+
+    best: Fold
+    payloads: tuple[tuple[str, Type], ...]
+    first_wins: bool
+    statement: If
+
+
+@dataclass(frozen=True)
+class Carried:
+    folds: tuple[Fold, ...] = ()
+    scans: tuple[Scan, ...] = ()
+    choices: tuple[Choice, ...] = ()
+    running: Running | None = None
+
+
+def check_carried(loop: Counted, scope: Scope, kernel: Kernel) -> Carried:
+    """Declines unless every variable that the loop changes is one of these kinds."""
+    carried = carried_variables(loop)
+    choices = [choice for s in find(loop.body, If) if (choice := _as_choice(s, loop.body, carried, scope))]
+    left = carried - assigned(tuple(choice.statement for choice in choices))
+    running = as_running(loop.body, left, scope)
+    left -= {running.top, running.total} if running else set()
+    folds, scans = [], []
+    for variable in sorted(left):
+        fold = _as_fold(variable, loop, scope)
+        if is_floating(fold.type) and fold.op in ROUNDING and kernel.terms.precision == "exact":
+            raise Declined(f"another order would change the last bits of `{variable}`")
+        if variable in names(_without_updates(loop.body, variable)):
+            scans.append(_as_scan(fold, loop, carried, scope, kernel))
+        else:
+            folds.append(fold)
+    if running and kernel.terms.precision == "exact":
+        raise Declined(f"another order would change the last bits of `{running.total}`")
+    return Carried(tuple(folds), tuple(scans), tuple(choices), running)
+
+
+def _without_updates(body: Body, variable: str) -> Body:
+    """With only the value of each update of the variable."""
+
+    def value_of(node: Node) -> Stmt | None:
+        update = as_update(node) if isinstance(node, Stmt) else None
+        return Evaluate(update.value) if update and update.target == Name(variable) else None
+
+    return replace_where(body, value_of)
+
+
+def _as_fold(variable: str, loop: Counted, scope: Scope) -> Fold:
+    found = (as_update(statement) for statement in find(loop.body, Stmt))
+    updates = [update for update in found if update and update.target == Name(variable)]
+    ops, type = {update.op for update in updates}, scope.type_of(Name(variable))
+    if len(ops) != 1 or not ops <= WORDS.keys() or variable in assigned(_without_updates(loop.body, variable)):
+        raise Declined(f"`{variable}` passes from trip to trip, and is no sum, product, maximum or minimum")
+    op = ops.pop()
+    if type is None or not all(_keeps_order(op, type, scope.type_of(update.value)) for update in updates):
+        raise Declined(f"the updates of `{variable}` convert in a way that depends on their order")
+    return Fold(variable, op, type)
+
+
+def _keeps_order(op: str, type: Type, value: Type | None) -> bool:
+    """Whether converting each result to the accumulator's type leaves the operator associative."""
+    if not is_integer(type):
+        return is_floating(type)
+    if not is_integer(value) or (type.name == "bool" and op not in ("|", "&")):
+        return False
+    return op not in ("max", "min") or value == type or common_type(type, value) == type
+
+
+def _as_choice(statement: If, body: Body, carried: set[str], scope: Scope) -> Choice | None:
+    sets: dict[str, Expr] = {}
+    for inner in statement.then:
+        match inner:
+            case Evaluate(Assign("=", Name(name), value)) if name in carried and not has_stores(value):
+                sets[name] = value
+            case _:
+                return None
+    tests = [test for test in operands(statement.test, "&&") if names(test) & carried]
+    if statement.otherwise or len(sets) < 2 or len(tests) != 1 or names(tuple(sets.values())) & carried:
+        return None
+    if names(replace_where(body, lambda node: () if node is statement else None)) & sets.keys():
+        return None
+    test, types = tests[0], {name: scope.type_of(Name(name)) for name in sets}
+    known = {name: type for name, type in types.items() if type and (is_integer(type) or is_floating(type))}
+    if not isinstance(test, Binary) or test.op not in ("<", "<=", ">", ">=") or len(known) < len(sets):
+        return None
+    for op, value, best in ((test.op, test.left, test.right), (MIRRORED[test.op], test.right, test.left)):
+        if isinstance(best, Name) and sets.get(best.name) == value and scope.type_of(value) == known[best.name]:
+            fold = Fold(best.name, "max" if op[0] == ">" else "min", known.pop(best.name))
+            return Choice(fold, tuple(known.items()), len(op) == 1, statement)
+    return None
+
+
+def _as_scan(fold: Fold, loop: Counted, carried: set[str], scope: Scope, kernel: Kernel) -> Scan:
+    needed = {fold.variable}
+    while (more := names(part := _slice(loop.body, needed))) - needed:
+        needed |= more
+    depends = names(_without_updates(part, fold.variable))
+    if depends & carried or any(declare.dims for declare in find(part, Declare)) or exchanged(fold.type) != fold.type:
+        raise Declined(f"what the loop folds into `{fold.variable}` depends on earlier trips")
+    own, whole = accesses(scope, part), accesses(scope, loop.body)
+    nodes = {id(access.node) for access in own}
+    for at, store in enumerate(whole):
+        reads = [a for a in (whole if store.loops else whole[at:]) if id(a.node) in nodes]
+        if store.kind != "read" and any(may_share_buffer(store, read, kernel.facts) for read in reads):
+            raise Declined(f"what the loop folds into `{fold.variable}` passes through memory")
+    return Scan(fold, part)
+
+
+def _slice(body: Body, needed: set[str]) -> Body:
+    """The statements that give the needed variables their values."""
+    kept: list[Stmt] = []
+    for statement in body:
+        if isinstance(statement, If | For | While):
+            inner = with_bodies(statement, lambda nested: _slice(nested, needed))
+            kept += [inner] * (any(bodies(inner).values()) or bool(assigned(inner) & needed))
+        elif assigned(statement) & needed or (isinstance(statement, Declare) and statement.name in needed):
+            kept.append(statement)
+    return tuple(replace(statement, comments=(), remark="") for statement in kept)

@@ -1,0 +1,105 @@
+"""The threads that share a point, and the statements with which they join their partial results."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from optiml.rewrites.reduction.building import assign, constant
+from optiml.rewrites.reduction.folds import Carried, Choice, Fold
+from optiml.rewrites.reduction.helpers import Helpers
+from optiml.rewrites.reduction.operators import IDEMPOTENT, exchanged, identity, is_identity, widened
+from optiml.rewrites.reduction.running import Running
+from optiml.rewrites.view import Counted, Scope
+from optiml.source.ctype import BOOL, FLOAT, INT, is_floating
+from optiml.source.parser import parse_expression
+from optiml.source.syntax import Assign, Binary, Body, Call, Conditional, Declare, Evaluate, Expr, If, Name, Stmt, Type
+from optiml.source.syntax import Unary, number
+from optiml.source.trees import replace_where
+
+
+@dataclass(frozen=True)
+class Group:
+    """Neighbouring threads; or, with a `width`, a column of a block whose rows are that wide.
+
+    Between sweeps all lanes hold the same variables, so they take the same branches.
+    """
+
+    helpers: Helpers
+    lane: Expr
+    lanes: Expr
+    width: Expr | None = None
+    live: Expr | None = None  # false in a column past the last, which only keeps the others company at barriers
+
+    @property
+    def is_leader(self) -> Expr:
+        test = Binary("==", self.lane, number(0))
+        return Binary("&&", self.live, test) if self.live else test
+
+    def sync(self) -> Stmt:
+        if self.width:
+            return Evaluate(Call("__syncthreads"))
+        return Evaluate(Call(self.helpers.function("group_sync"), (), (self.lanes,)))
+
+    def reduce(self, op: str, value: Expr) -> Expr:
+        if self.width:
+            return Call(self.helpers.function("column_reduce", op), (value,), (self.width, self.lanes))
+        return Call(self.helpers.function("group_reduce", op), (value,), (self.lanes,))
+
+    def split(self, fold: Fold, known: Mapping[str, Expr]) -> Body:
+        """The value from before the loop must count once. `known` are the variables whose value is an expression."""
+        if fold.op in IDEMPOTENT or (fold.variable in known and is_identity(fold.op, fold.type, known[fold.variable])):
+            return ()
+        return (If(Binary("!=", self.lane, number(0)), (assign(Name(fold.variable), identity(fold.op, fold.type)),)),)
+
+    def join(self, fold: Fold) -> Stmt:
+        return assign(Name(fold.variable), self.reduce(fold.op, widened(Name(fold.variable), fold.type)))
+
+    def around(self, loop: Counted, scope: Scope, carried: Carried, known: Mapping[str, Expr]) -> tuple[Body, ...]:
+        """The statements before the loop, those of a trip, and those after it."""
+        before = [statement for fold in carried.folds for statement in self.split(fold, known)]
+        body, after = loop.body, [self.join(fold) for fold in carried.folds]
+        for choice in carried.choices:
+            type = INT if scope.typer.standard(loop.type) == INT else Type("long long")
+            trip = Name(self.helpers.local(f"{choice.best.variable}_at", id(choice)))
+            before.append(Declare(type, trip.name, identity("max", type)))
+            body = _noting(body, choice.statement, assign(trip, Name(loop.counter)))
+            after += self._choose(choice, trip, type)
+        if running := carried.running:
+            # From minus infinity, a lane whose first values are masked would compute exp(-inf + inf).
+            lowest = parse_expression("-3.402823466e+38f" if running.type == FLOAT else "-1.7976931348623157e+308")
+            total = Fold(running.total, "+", running.type)
+            before += [assign(Name(running.top), Call("max", (Name(running.top), lowest))), *self.split(total, known)]
+            raised = (self.join(Fold(running.top, "max", running.type)),)
+            after += [*rescaling(running, self.helpers.local("lane_top", id(running)), raised), self.join(total)]
+        return tuple(before), body, tuple(after)
+
+    def _choose(self, choice: Choice, trip: Name, type: Type) -> Body:
+        best = choice.best
+        own, holds, winner = (
+            Name(self.helpers.local(hint, (hint, id(choice)))) for hint in (f"lane_{best.variable}", "holds", "winner")
+        )
+        is_beaten = Binary("<" if best.op == "max" else ">", own, Name(best.variable))
+        order = "min" if choice.first_wins else "max"
+        wins = Binary("&&", holds, Binary("==", trip, winner))
+        handed = []
+        for name, own_type in choice.payloads:  # lanes that never found a better value all hold the same
+            op = "max" if is_floating(own_type) else "|"
+            offer = Conditional(wins, widened(Name(name), own_type), identity(op, exchanged(own_type)))
+            handed.append(assign(Name(name), self.reduce(op, offer)))
+        rule = f"// Among equal values, the {'first' if choice.first_wins else 'last'} wins."
+        return (
+            constant(best.type, own.name, Name(best.variable)),
+            self.join(best),
+            replace(constant(BOOL, holds.name, Unary("!", is_beaten)), comments=(rule,)),
+            constant(type, winner.name, self.reduce(order, Conditional(holds, trip, identity(order, type)))),
+            *handed,
+        )
+
+
+def _noting(body: Body, branch: If, note: Stmt) -> Body:
+    return replace_where(body, lambda node: replace(branch, then=(*branch.then, note)) if node is branch else None)
+
+
+def rescaling(running: Running, old: str, raising: Body) -> Body:
+    """The statements that may raise the maximum, and the sum's correction for that."""
+    factor = Call(running.exp, (Binary("-", Name(old), Name(running.top)),))
+    return constant(running.type, old, Name(running.top)), *raising, Evaluate(Assign("*=", Name(running.total), factor))

@@ -1,0 +1,125 @@
+"""Share a thread's serial loops over a row among a group of lanes, a warp or a block."""
+
+from dataclasses import replace
+
+from optiml.rewrites.declined import Declined
+from optiml.rewrites.reduction.building import constant, power_of_two_above
+from optiml.rewrites.reduction.fusing import fused
+from optiml.rewrites.reduction.groups import Group
+from optiml.rewrites.reduction.helpers import Helpers, skeleton
+from optiml.rewrites.reduction.lowering import lowered
+from optiml.rewrites.reduction.passes import Shape
+from optiml.rewrites.reduction.points import blocks_for, index_type, numbered, timed_count
+from optiml.rewrites.reduction.serial import serial_domain
+from optiml.rewrites.reduction.sweeps import Plan, check_plan, requests
+from optiml.rewrites.reduction.versions import reused_streams, variants, widest_pack
+from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
+from optiml.rewrites.view import Kernel, Version, install, without_unused
+from optiml.source.ctype import INT, size_of
+from optiml.source.printer import show
+from optiml.source.syntax import Binary, Body, Cast, Expr, If, Jump, Name, number
+
+THREAD = Name("threadIdx.x")
+
+
+def check_loops_can_be_shared(kernel: Kernel) -> tuple[Plan, Helpers, float]:
+    """The plan, and how far to trust that it is the right rewrite, from 0 to 1."""
+    domain = serial_domain(kernel)
+    helpers = Helpers(domain.kernel)
+    helpers.taken |= {*domain.scope.declarations, *(axis.name for axis in domain.axes)}
+    plan, cost = check_plan(domain, helpers, lambda sweep: sweep.loop.counter)
+    lowered(plan, Group(replace(helpers, taken=set(helpers.taken), names={}, definitions={}), THREAD, THREAD), Shape())
+    along = min((requests(domain.body, axis.name, domain, domain.scope) / 32 for axis in domain.axes), default=cost)
+    is_few = (timed_count(domain, domain.axes) or 0) < 512 * kernel.terms.card.sm_count
+    longest = plan.longest
+    axes = {axis.name for axis in domain.axes}
+    inputs = [longest.scope.depends_on(access.node) for access in longest.accesses if access.space == "global"]
+    has_own_data = any({*axes, longest.loop.counter} <= found for found in inputs)  # else tiling would gain more
+    if longest.trips is None or cost <= 1.5 * along or not domain.axes:
+        return plan, helpers, 1.0 if has_own_data or longest.trips is None else 0.6 if is_few else 0.3
+    if not is_few:
+        raise Declined("its threads are many, and their accesses coalesce better than those of lanes would")
+    return plan, helpers, 0.6 if cost <= 4 * along else 0.25
+
+
+def options(kernel: Kernel) -> list[Option]:
+    plan, _, trust = check_loops_can_be_shared(kernel)
+    width, trips = widest_pack(plan), plan.longest.trips
+    if trips is None:
+        shapes = [(16, 4, 0, 0.9), (8, 4, 0, 0.7), (32, 2, 0, 0.7), (4, 4, 0, 0.5), (128, 4, 0, 0.35)]
+    else:
+        count = -(-trips // width)
+        shapes = _resident_shapes(count, width, reused_streams(plan, width))
+        is_second = bool(shapes) and (shapes[0][0] < 1024 or fused(plan) is plan)
+        streaming = _streaming_shapes(plan, count, width)
+        shapes += [(*shape, prior * 0.5) for *shape, prior in streaming[:2]] if is_second else streaming
+    best: dict[tuple[int, ...], float] = {}
+    for lanes, packs, resident, prior in sorted(shapes, key=lambda shape: -shape[3])[: 6 if trust > 0.5 else 2]:
+        best.setdefault((lanes, packs, resident), round(prior * trust, 2))
+    return [Option(dict(zip(("lanes", "packs", "resident"), key, strict=True)), prior) for key, prior in best.items()]
+
+
+def _resident_shapes(count: int, width: int, streams: int) -> list[tuple[int, int, int, float]]:
+    """For a row of `count` packs. About 16 elements a lane keep enough loads in flight, and enough blocks on an SM."""
+    shapes = []
+    for elements, prior in ((16, 0.9), (32, 0.75), (8, 0.65), (64, 0.4)):
+        lanes = min(1024, max(power_of_two_above(-(-count * width // elements)), min(4, power_of_two_above(count))))
+        packs = -(-count // lanes)
+        if streams and packs * width <= (40 if lanes == 1024 else 64) and packs * width * streams <= 96:
+            shapes.append((lanes, packs, 1, prior * (0.8 if lanes == 1024 else 1)))
+    return shapes
+
+
+def _streaming_shapes(plan: Plan, count: int, width: int) -> list[tuple[int, int, int, float]]:
+    card, depth = plan.domain.kernel.terms.card, 4 if width > 1 else 8
+    points = timed_count(plan.domain, plan.domain.axes) or 1
+    most = min(1024, max(4, power_of_two_above(count // 2)))
+    filling = power_of_two_above(card.sm_count * card.threads_per_sm // points)
+    base = max(min(256, power_of_two_above(count // (4 * depth))), min(32, power_of_two_above(count // depth)), 4)
+    if not any(not plan.longest.scope.is_uniform(stream.offset) for stream in plan.longest.streams):
+        base = min(base, 32)  # the loop reads what all rows share, so more lanes only help to fill the card
+    base = min(most, max(base, filling))
+    tried = ((base, 0.9), (base * 2, 0.7), (base // 4, 0.55), (base // 2, 0.6), (base * 4, 0.35))
+    shapes = [(lanes, min(depth, -(-count // lanes)), 0, prior) for lanes, prior in tried if 2 <= lanes <= most]
+    return shapes + [(base, 2 * depth, 0, 0.45)] * (count >= 2 * depth * base)
+
+
+def transform(kernel: Kernel, settings: Settings) -> str:
+    plan, helpers, _ = check_loops_can_be_shared(kernel)
+    domain, width = plan.domain, widest_pack(plan)
+    hints = {"lanes": "ROW_LANES", "packs": "ROW_PACKS", "threads": "ROW_THREADS", "per_block": "ROWS_PER_BLOCK"}
+    names = {key: helpers.constant(hint) for key, hint in hints.items()}
+    lanes, per_block, lane = names["lanes"], names["per_block"], Name(helpers.local("lane"))
+    axis, digits = numbered(domain, domain.axes, helpers.local("point"), index_type(domain))
+    block: Expr = Name("blockIdx.x")
+    block = Cast(axis.type, block) if size_of(domain.scope.typer.standard(axis.type)) == 8 else block
+    head: Body = (
+        constant(INT, lane.name, Binary("%", THREAD, lanes)),
+        axis.declare(Binary("+", Binary("*", block, per_block), Binary("/", THREAD, lanes))),
+        If(Binary(">=", Name(axis.name), domain.spell(axis.upper)), (Jump("return"),)),
+        *digits,
+    )
+    versions = []
+    for variant in variants(plan, lanes, names["packs"], width, bool(settings["resident"])):
+        body = lowered(variant.plan, Group(helpers, lane, lanes), variant.shape)
+        note = f"{show(lanes)} threads share the loops of each row"
+        note += f", and move {width} elements at a time" * (variant.shape.width > 1)
+        note += ". The row stays in registers between passes." if variant.shape.resident else "."
+        grid = blocks_for(domain, axis.upper, per_block)
+        version = Version(without_unused((*domain.prelude, *head, *body)), note, (grid,), (names["threads"],))
+        shared = 0 if any(site.shared_bytes != number(0) for site in kernel.launches) else None
+        versions.append(replace(version, when=variant.when, shared_bytes=shared, launch_bounds=show(names["threads"])))
+    preamble = helpers.preamble(skeleton("row_constants", settings=settings, **names))
+    return install(domain.kernel, *(replace(version, preamble=preamble) for version in versions))
+
+
+REWRITE = KernelRewrite(
+    name="lanes_per_row",
+    title="Share each row among a group of threads",
+    rationale="Lanes that walk one row together coalesce their accesses, fill the card, and can hold the row in "
+    "registers so that it crosses the memory bus once.",
+    size="algorithm",
+    relieves=("uncoalesced", "occupancy", "latency", "l1", "l2", "dram", "barriers", "atomics"),
+    options=options,
+    transform=transform,
+)

@@ -1,0 +1,113 @@
+"""The code of one sweep: its trips in tiles, with the streams in registers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from optiml.rewrites.reduction.building import assign, constant, loop, plus
+from optiml.rewrites.reduction.groups import Group, rescaling
+from optiml.rewrites.reduction.operators import identity
+from optiml.rewrites.reduction.streams import Stream, is_size, multiples, packable
+from optiml.rewrites.reduction.sweeps import Sweep
+from optiml.rewrites.reduction.tiles import Tile
+from optiml.rewrites.view import Kernel, Poly
+from optiml.source.syntax import Binary, Body, Call, Conditional, Declare, Expr, If, Name, Stmt, number
+from optiml.source.trees import has_loads, rename
+
+
+@dataclass(frozen=True)
+class Shape:
+    """How one version of a kernel runs its sweeps. Without `packs`, as plain loops."""
+
+    packs: Expr | None = None
+    width: int = 1  # elements in a pack, for the sweeps that can have packs
+    resident: Poly | None = None  # sweeps that stop here fit in one tile, which stays in registers
+
+
+def starts_near_zero(sweep: Sweep, width: int) -> bool:
+    """Whether its tiles may start at zero. The few elements ahead of its first trip are then read, and not used."""
+    start = sweep.scope.form(sweep.loop.start).constant
+    if not start:
+        return start == 0
+    is_inside = all(factor > 0 for s in sweep.streams for _, factor in (*s.offset.terms, *s.stride.terms))
+    return 0 < start < max(width, 2) and is_inside and all(access.kind == "read" for access in sweep.accesses)
+
+
+def in_packs(sweep: Sweep, width: int, kernel: Kernel) -> tuple[list[Stream], list[Poly]] | None:
+    """The streams that move in packs, and the sizes that must be multiples of the width for that."""
+    if not starts_near_zero(sweep, width) or not is_size(sweep.stop, sweep.scope):
+        return None
+    needs, whole = packable(sweep.streams, width, sweep.scope, kernel), multiples(sweep.stop, width, sweep.scope, kernel)
+    return (list(needs), whole + [size for each in needs.values() for size in each]) if needs and whole is not None else None
+
+
+@dataclass(frozen=True)
+class Pass:
+    sweep: Sweep
+    group: Group
+    shape: Shape
+    tile: Tile
+    streams: list[Stream]
+    start: Expr  # of the first tile
+    bounds: Body  # declarations of those that are loaded
+    is_resident: bool
+
+    @staticmethod
+    def of(sweep: Sweep, group: Group, shape: Shape) -> "Pass":
+        own, helpers = sweep.loop, group.helpers
+        packed = in_packs(sweep, shape.width, helpers.kernel)
+        streams, width = (packed[0], shape.width) if packed else (sweep.streams, 1)
+        fits = sweep.stop == shape.resident and width == shape.width and starts_near_zero(sweep, width)
+        start, stop = number(0) if packed or fits else own.start, own.stop
+        bounds: Body = ()
+        if has_loads(stop):
+            stop = Name(helpers.local(f"{own.counter}_end", id(own)))
+            bounds = (constant(sweep.scope.type_of(own.stop) or own.type, stop.name, own.stop),)
+        stop = Conditional(group.live, stop, start) if group.live else stop
+        origin = number(0) if fits else Name(helpers.local("tile"))
+        type = sweep.scope.type_of(Name(own.counter)) if own.type.name == "auto" else own.type
+        own = replace(own, type=type or own.type)
+        tile = Tile(helpers, own, own.type, origin, stop, group.lane, group.lanes, shape.packs or number(1), width)
+        return Pass(sweep, group, shape, tile, streams, start, bounds, fits)
+
+    def streaming(self, body: Body) -> Body:
+        """A loop over the whole row."""
+        tile, own = self.tile, self.tile.loop
+        if self.shape.packs is None and not self.sweep.carried.scans:
+            first = plus(self.start, self.group.lane)
+            return (*self.bounds, loop(own.type, own.counter, first, tile.stop, tile.lanes, body, "unroll 4"))
+        work = (
+            *tile.declared(self.streams),
+            *tile.load_all([stream for stream in self.streams if stream.is_read]),
+            *self.work(body, (), [stream for stream in self.streams if stream.is_written]),
+        )
+        assert isinstance(tile.origin, Name)
+        return (*self.bounds, loop(own.type, tile.origin.name, self.start, tile.stop, tile.trips, work))
+
+    def work(self, body: Body, loaded: Sequence[Stream], stored: Sequence[Stream]) -> Body:
+        """The trips of one tile. Each pack of `loaded` is read just before its use, and of `stored` written after."""
+        tile, carried, split = self.tile, self.sweep.carried, self.sweep.second_phase
+        if split and carried.running:
+            raising = tile.each_pack(tile.loads(loaded) + self._elements(body[:split]))
+            old = tile.helpers.local(f"old_{carried.running.top}", id(self.sweep))
+            return rescaling(carried.running, old, raising) + tile.each_pack(self._elements(body[split:]))
+        if not carried.scans:
+            return tile.each_pack(tile.loads(loaded) + self._elements(body) + tile.stores(stored))
+        before: list[Stmt] = list(tile.guarded(tile.loads(loaded))) if loaded else []
+        after: list[Stmt] = []
+        for scan in carried.scans:
+            fold, running = scan.fold, Name(scan.fold.variable)
+            part, following = (Name(tile.helpers.local(f"{fold.variable}_{word}")) for word in ("of_pack", "next"))
+            prefix = Call(tile.helpers.function("scan_reduce", fold.op), (running, part), (tile.lanes,))
+            before += [
+                Declare(fold.type, part.name, identity(fold.op, fold.type)),
+                *tile.guarded(self._elements(rename(scan.slice, {fold.variable: part.name}))),
+                constant(fold.type, following.name, prefix),
+            ]
+            after.append(assign(running, following))
+        return tile.all_packs((*before, *tile.guarded(self._elements(body) + tile.stores(stored)), *after))
+
+    def _elements(self, body: Body) -> Body:
+        own = self.sweep.loop
+        if self.sweep.scope.form(self.start) != self.sweep.scope.form(own.start):
+            body = (If(Binary(">=", Name(own.counter), own.start), body, braces=True),)
+        return self.tile.each_element(body, self.streams)

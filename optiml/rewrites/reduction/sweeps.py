@@ -1,0 +1,163 @@
+"""The loops of a point whose trips lanes can share, and which of them they should."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from optiml.rewrites.declined import Declined
+from optiml.rewrites.general.register_accumulator import promoted
+from optiml.rewrites.reduction.folds import Carried, check_carried
+from optiml.rewrites.reduction.helpers import Helpers
+from optiml.rewrites.reduction.preparing import prepared
+from optiml.rewrites.reduction.streams import Stream, streams_of
+from optiml.rewrites.view import ONE, ZERO, Access, Counted, Domain, Poly, Scope, accesses, carried, counted
+from optiml.rewrites.view.calls import is_atomic
+from optiml.rewrites.view.tidying import own_jumps
+from optiml.source.ctype import is_floating, size_of
+from optiml.source.syntax import Body, Call, Declare, Evaluate, For, Stmt, While
+from optiml.source.trees import bodies, find, with_bodies
+
+FEWEST_TRIPS = 8  # for a loop to be worth sharing
+GUESSED_TRIPS = 64  # where the data decide
+_COMBINING_COST = 4  # of a group's shuffles, in requests
+
+
+@dataclass(frozen=True, eq=False)
+class Sweep:
+    """A loop that counts up by one, and whose trips depend on each other only through `carried`."""
+
+    loop: Counted
+    scope: Scope
+    carried: Carried
+    streams: list[Stream]
+    trips: int | None  # in the timed workload
+    second_phase: int = 0  # of two fused loops: where the second one's statements start
+
+    @property
+    def stop(self) -> Poly:
+        return self.scope.form(self.loop.stop)
+
+    @property
+    def accesses(self) -> list[Access]:
+        return accesses(self.scope, (self.loop.loop,))
+
+
+@dataclass(frozen=True)
+class Plan:
+    domain: Domain  # with prepared loops
+    sweeps: list[Sweep]
+
+    def sweep_of(self, statement: Stmt) -> Sweep | None:
+        return next((sweep for sweep in self.sweeps if sweep.loop.loop is statement), None)
+
+    def within(self, statement: Stmt) -> list[Sweep]:
+        return [sweep for loop in find(statement, For) if (sweep := self.sweep_of(loop))]
+
+    @property
+    def longest(self) -> Sweep:
+        return max(self.sweeps, key=lambda sweep: sweep.trips or GUESSED_TRIPS)
+
+
+def check_sweep(statement: Stmt, scope: Scope, domain: Domain) -> Sweep:
+    kernel, loop = domain.kernel, counted(statement, scope)
+    if loop is None or loop.step != ONE or own_jumps(loop.body):
+        raise Declined("the trips of its loop cannot be counted beforehand")
+    trips = timed_trips(statement, scope, domain)
+    if trips is not None and trips < FEWEST_TRIPS:
+        raise Declined(f"the loop over `{loop.counter}` is too short to share")
+    local = {declare.name for declare in find(loop.body, Declare)}
+    for access in accesses(scope, loop.body):
+        if access.kind != "read" and access.space == "local" and access.buffer not in local:
+            raise Declined(f"the loop over `{loop.counter}` changes the local array `{access.buffer}`")
+        if access.kind == "atomic" and is_floating(access.type) and not domain.axes:
+            raise Declined("sharing its float atomics would give up their fixed order")
+    if len([c for c in find(loop.body, Call) if is_atomic(c)]) > sum(map(_is_atomic, find(loop.body, Evaluate))):
+        raise Declined("its loop uses the result of an atomic")
+    folds = check_carried(loop, scope, kernel)
+    if reason := carried(loop, scope, kernel.facts):
+        raise Declined(reason)
+    return Sweep(loop, scope, folds, streams_of(loop, scope, kernel), trips)
+
+
+def _is_atomic(statement: Evaluate) -> bool:
+    call = statement.expr
+    return isinstance(call, Call) and is_atomic(call) and not call.function.startswith(("atomicExch", "atomicCAS"))
+
+
+def timed_trips(statement: Stmt, scope: Scope, domain: Domain) -> int | None:
+    """For a point in the middle of the domain."""
+    if (loop := counted(statement, scope)) is None:
+        return None
+    facts = domain.kernel.facts
+    middle = {axis.name: (facts.timed(axis.upper) or 2) // 2 for axis in domain.axes}
+    span = (scope.form(loop.stop) - scope.form(loop.start)).at(middle)
+    length, step = span and facts.timed(span), facts.timed(loop.step)
+    return -(-length // step) if isinstance(length, int) and step else None
+
+
+def lines(access: Access, variable: str, domain: Domain, scope: Scope) -> float:
+    """Roughly the 128-byte lines in one request of a warp whose lanes run along the variable."""
+    if access.space != "global" or (access.index and variable not in scope.depends_on(access.index)):
+        return 1
+    stride = access.index and access.index.coefficient(variable)
+    if not stride or stride == ZERO:
+        return 8
+    elements = abs(domain.kernel.facts.timed(stride) or 32)
+    return min(32, max(1, elements * (size_of(access.type) or 4) / 4))
+
+
+def requests(body: Body, variable: str, domain: Domain, scope: Scope) -> float:
+    """The lines that a warp touches in running the statements, with its lanes along the variable."""
+    return sum(
+        lines(access, variable, domain, scope)
+        * math.prod(timed_trips(loop, scope, domain) or GUESSED_TRIPS for loop in access.loops)
+        for access in accesses(scope, body)
+    )
+
+
+def check_plan(domain: Domain, helpers: Helpers, variable_of: Callable[[Sweep], str]) -> tuple[Plan, float]:
+    """The cheapest choice of loops to share, and its requests for each point.
+
+    `variable_of` says along which variable the lanes of a warp would run, if a loop were shared.
+    """
+    domain = replace(domain, body=promoted(domain.scope, domain.body, domain.kernel.facts, helpers.taken))
+    reasons: list[str] = []
+
+    def cheapest(body: Body) -> tuple[Body, list[Sweep], float]:
+        choices = [choose(statement) for statement in body]
+        statements = tuple(statement for new, _, _ in choices for statement in new)
+        return statements, [sweep for _, sweeps, _ in choices for sweep in sweeps], sum(cost for *_, cost in choices)
+
+    def choose(statement: Stmt) -> tuple[Body, list[Sweep], float]:
+        parts = {id(inner): cheapest(inner) for inner in bodies(statement).values()}
+        trips = timed_trips(statement, domain.scope, domain) or GUESSED_TRIPS
+        cost = sum(cost for *_, cost in parts.values()) * (trips if isinstance(statement, For | While) else 1)
+        cost += requests((with_bodies(statement, lambda _: ()),), "", domain, domain.scope)
+        inside = [sweep for _, sweeps, _ in parts.values() for sweep in sweeps]
+        serial = (with_bodies(statement, lambda inner: parts[id(inner)][0]) if inside else statement,), inside, cost
+        if not isinstance(statement, For | While):
+            return serial
+        loop = counted(statement, domain.scope)
+        new = prepared(loop, domain.scope, helpers) if loop else (statement,)
+        try:
+            sweep = check_sweep(new[-1], domain.scope.within(new), domain)
+        except Declined as refusal:
+            reasons.append(str(refusal))
+            return serial
+        shared = requests(new[-1:], variable_of(sweep), domain, sweep.scope) / min(trips, 32) + _COMBINING_COST
+        return (new, [sweep], shared) if shared < cost or not inside else serial
+
+    body, sweeps, cost = cheapest(domain.body)
+    if not sweeps:
+        raise Declined(reasons[-1] if reasons else "it has no loop")
+    plan = Plan(replace(domain, body=body), sweeps)
+    serial, whole = (requests(part, "", domain, plan.domain.scope) for part in (_serial_part(body, sweeps), body))
+    if reasons and serial > whole / 4:  # every lane would repeat it
+        raise Declined(max(reasons, key=len))
+    return plan, cost
+
+
+def _serial_part(body: Body, sweeps: list[Sweep]) -> Body:
+    shared = {id(sweep.loop.loop) for sweep in sweeps}
+    kept = (statement for statement in body if id(statement) not in shared)
+    return tuple(with_bodies(statement, lambda inner: _serial_part(inner, sweeps)) for statement in kept)
