@@ -1,6 +1,18 @@
 """Rewrites of reductions: see docs/rewrites-reduction.md."""
 
-from optiml.rewrites.reduction import aggregate_atomics, lanes_per_row, privatise_atomics
+from optiml.rewrites.reduction import (
+    aggregate_atomics,
+    lanes_per_column,
+    lanes_per_row,
+    privatise_atomics,
+    shuffle_trees,
+)
 from optiml.rewrites.rewrite import Rewrite
 
-REWRITES: list[Rewrite] = [aggregate_atomics.REWRITE, privatise_atomics.REWRITE, lanes_per_row.REWRITE]
+REWRITES: list[Rewrite] = [
+    aggregate_atomics.REWRITE,
+    privatise_atomics.REWRITE,
+    lanes_per_row.REWRITE,
+    lanes_per_column.REWRITE,
+    shuffle_trees.REWRITE,
+]

@@ -5,12 +5,13 @@ from optiml.rewrites.reduction.atomics import Atomic, deferrable, shared_by_poin
 from optiml.rewrites.reduction.gridwide import in_registers, striding
 from optiml.rewrites.reduction.helpers import Helpers
 from optiml.rewrites.reduction.points import timed_count
+from optiml.rewrites.reduction.scattering import domain_of_atomics
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
 from optiml.rewrites.view import Access, Domain, Kernel
 
 
 def check_address_is_shared(kernel: Kernel) -> tuple[Domain, list[tuple[Atomic, Access]]]:
-    domain = kernel.domain
+    domain = domain_of_atomics(kernel)
     atomics = deferrable(domain)
     if not any(shared_by_points(atomic.pointer, domain) for atomic, _ in atomics):
         raise Declined("the address of each atomic differs between points")
@@ -29,7 +30,7 @@ def options(kernel: Kernel) -> list[Option]:
 
 def transform(kernel: Kernel, settings: Settings) -> str:
     domain, atomics = check_address_is_shared(kernel)
-    helpers = Helpers(domain.kernel)
+    helpers = Helpers.around(domain)
     note = "Each thread accumulates many elements in registers, and each block issues one atomic for all of them."
     return striding(domain, [in_registers(domain, atomics, helpers)], helpers, settings, note)
 

@@ -2,7 +2,9 @@
 
 from dataclasses import replace
 
-from optiml.source.syntax import Assign, Binary, Body, Declare, Evaluate, Expr, For, Name, Stmt, Type, number
+from optiml.source.syntax import Assign, Binary, Body, Call, Declare, Evaluate, Expr, For, Name, Stmt, Type, number
+
+THREAD, BARRIER = Name("threadIdx.x"), Evaluate(Call("__syncthreads"))
 
 
 def plus(a: Expr, b: Expr) -> Expr:

@@ -1,13 +1,14 @@
 """A kernel whose few blocks stride over all points, gathering their atomics in registers and shared memory."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from optiml.rewrites.reduction.atomics import Atomic, shared_by_points
-from optiml.rewrites.reduction.building import assign, constant, loop, times, under
+from optiml.rewrites.reduction.building import THREAD, assign, constant, loop, times, under
 from optiml.rewrites.reduction.helpers import Helpers, skeleton
 from optiml.rewrites.reduction.operators import WORDS, identity, updated
-from optiml.rewrites.reduction.points import LONG, flattened
+from optiml.rewrites.reduction.points import LONG, flattened, no_shared_bytes
 from optiml.rewrites.reduction.streams import divisible, pack_width, packable, streams_of
 from optiml.rewrites.reduction.tiles import Tile
 from optiml.rewrites.rewrite import Settings
@@ -17,7 +18,7 @@ from optiml.source.printer import show, show_body
 from optiml.source.syntax import Binary, Body, Call, Cast, Conditional, Declare, Expr, If, Name, Node, Stmt, number
 from optiml.source.trees import chain, replace_where
 
-THREAD, BLOCK, BLOCKS = Name("threadIdx.x"), Name("blockIdx.x"), Name("gridDim.x")
+BLOCK, BLOCKS = Name("blockIdx.x"), Name("gridDim.x")
 
 
 @dataclass(frozen=True)
@@ -70,18 +71,14 @@ def striding(domain: Domain, gatherings: list[Gathering], helpers: Helpers, sett
     threads, packs, blocks = block_size(helpers), helpers.constant("REDUCE_PACKS"), helpers.constant("REDUCE_BLOCKS")
     work, per_block = _all_points(Domain(domain.kernel, (), domain.prelude + before, body), axis, helpers, packs)
     after = "\n".join(gathering.after for gathering in gatherings if gathering.after)
-    used = {declare.name for declare in domain.prelude if isinstance(declare, Declare) and declare.name in after}
+    used = {declare.name for declare in domain.prelude if isinstance(declare, Declare)} & set(re.findall(r"\w+", after))
     text = show_body(without_unused((*domain.prelude, *before, *work), used)) + "\n" + after
     needed = Binary("+", Binary("/", axis.upper.expr(wide=True), per_block), number(1))
     grid = Conditional(Binary("<", needed, blocks), needed, blocks)
     constants = [skeleton("grid_constants", threads=threads, packs=packs, blocks=blocks, settings=settings)]
     preamble = helpers.preamble("\n".join(constants + [each.constants for each in gatherings if each.constants]))
-    version = Version(text, note, (grid,), (threads,), 0 if _has_shared_bytes(domain) else None)
+    version = Version(text, note, (grid,), (threads,), no_shared_bytes(domain.kernel))
     return install(domain.kernel, replace(version, launch_bounds=show(threads), preamble=preamble))
-
-
-def _has_shared_bytes(domain: Domain) -> bool:
-    return any(site.shared_bytes != number(0) for site in domain.kernel.launches)
 
 
 def _all_points(domain: Domain, axis: Axis, helpers: Helpers, packs: Name) -> tuple[Body, Expr]:

@@ -11,8 +11,22 @@ from optiml.rewrites.reduction.running import Running
 from optiml.rewrites.view import Counted, Scope
 from optiml.source.ctype import BOOL, FLOAT, INT, is_floating
 from optiml.source.parser import parse_expression
-from optiml.source.syntax import Assign, Binary, Body, Call, Conditional, Declare, Evaluate, Expr, If, Name, Stmt, Type
-from optiml.source.syntax import Unary, number
+from optiml.source.syntax import (
+    Assign,
+    Binary,
+    Body,
+    Call,
+    Conditional,
+    Declare,
+    Evaluate,
+    Expr,
+    If,
+    Name,
+    Stmt,
+    Type,
+    Unary,
+    number,
+)
 from optiml.source.trees import replace_where
 
 

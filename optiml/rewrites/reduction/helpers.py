@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from optiml.rewrites.reduction.operators import WORDS, combined
-from optiml.rewrites.view import Kernel, render
+from optiml.rewrites.view import Domain, Kernel, render
 from optiml.rewrites.view.naming import claim
 from optiml.source.syntax import Declare, Expr, Name
 from optiml.source.trees import find
@@ -28,6 +28,10 @@ class Helpers:
 
     def __post_init__(self) -> None:
         self.taken |= self.kernel.taken | {declare.name for declare in find(self.kernel.body, Declare)}
+
+    @staticmethod
+    def around(domain: Domain) -> "Helpers":
+        return Helpers(domain.kernel, {*domain.scope.declarations, *(axis.name for axis in domain.axes)})
 
     def local(self, hint: str, meaning: object = None) -> str:
         """A variable's name. One meaning, by default the hint, always gets one name."""

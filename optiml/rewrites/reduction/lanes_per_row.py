@@ -3,38 +3,43 @@
 from dataclasses import replace
 
 from optiml.rewrites.declined import Declined
-from optiml.rewrites.reduction.building import constant, power_of_two_above
+from optiml.rewrites.reduction.building import THREAD, constant, power_of_two_above
 from optiml.rewrites.reduction.fusing import fused
 from optiml.rewrites.reduction.groups import Group
 from optiml.rewrites.reduction.helpers import Helpers, skeleton
-from optiml.rewrites.reduction.lowering import lowered
-from optiml.rewrites.reduction.passes import Shape
-from optiml.rewrites.reduction.points import blocks_for, index_type, numbered, timed_count
+from optiml.rewrites.reduction.lowering import check_lowers, lowered
+from optiml.rewrites.reduction.points import (
+    blocks_for,
+    first_of_block,
+    index_type,
+    no_shared_bytes,
+    numbered,
+    timed_count,
+)
 from optiml.rewrites.reduction.serial import serial_domain
 from optiml.rewrites.reduction.sweeps import Plan, check_plan, requests
-from optiml.rewrites.reduction.versions import reused_streams, variants, widest_pack
+from optiml.rewrites.reduction.versions import best_options, reused_streams, variants, widest_pack
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
 from optiml.rewrites.view import Kernel, Version, install, without_unused
-from optiml.source.ctype import INT, size_of
+from optiml.source.ctype import INT
 from optiml.source.printer import show
-from optiml.source.syntax import Binary, Body, Cast, Expr, If, Jump, Name, number
-
-THREAD = Name("threadIdx.x")
+from optiml.source.syntax import Binary, Body, If, Jump, Name
 
 
 def check_loops_can_be_shared(kernel: Kernel) -> tuple[Plan, Helpers, float]:
     """The plan, and how far to trust that it is the right rewrite, from 0 to 1."""
     domain = serial_domain(kernel)
-    helpers = Helpers(domain.kernel)
-    helpers.taken |= {*domain.scope.declarations, *(axis.name for axis in domain.axes)}
+    helpers = Helpers.around(domain)
     plan, cost = check_plan(domain, helpers, lambda sweep: sweep.loop.counter)
-    lowered(plan, Group(replace(helpers, taken=set(helpers.taken), names={}, definitions={}), THREAD, THREAD), Shape())
+    check_lowers(plan, Group(Helpers.around(domain), THREAD, THREAD))
     along = min((requests(domain.body, axis.name, domain, domain.scope) / 32 for axis in domain.axes), default=cost)
     is_few = (timed_count(domain, domain.axes) or 0) < 512 * kernel.terms.card.sm_count
     longest = plan.longest
     axes = {axis.name for axis in domain.axes}
     inputs = [longest.scope.depends_on(access.node) for access in longest.accesses if access.space == "global"]
     has_own_data = any({*axes, longest.loop.counter} <= found for found in inputs)  # else tiling would gain more
+    if domain.axes and any(a.kind == "atomic" and a.index and domain.scope.is_uniform(a.index) for a in domain.accesses):
+        return plan, helpers, 0.3  # one atomic for each row is still too many
     if longest.trips is None or cost <= 1.5 * along or not domain.axes:
         return plan, helpers, 1.0 if has_own_data or longest.trips is None else 0.6 if is_few else 0.3
     if not is_few:
@@ -53,10 +58,7 @@ def options(kernel: Kernel) -> list[Option]:
         is_second = bool(shapes) and (shapes[0][0] < 1024 or fused(plan) is plan)
         streaming = _streaming_shapes(plan, count, width)
         shapes += [(*shape, prior * 0.5) for *shape, prior in streaming[:2]] if is_second else streaming
-    best: dict[tuple[int, ...], float] = {}
-    for lanes, packs, resident, prior in sorted(shapes, key=lambda shape: -shape[3])[: 6 if trust > 0.5 else 2]:
-        best.setdefault((lanes, packs, resident), round(prior * trust, 2))
-    return [Option(dict(zip(("lanes", "packs", "resident"), key, strict=True)), prior) for key, prior in best.items()]
+    return best_options(("lanes", "packs", "resident"), shapes, trust)
 
 
 def _resident_shapes(count: int, width: int, streams: int) -> list[tuple[int, int, int, float]]:
@@ -91,11 +93,9 @@ def transform(kernel: Kernel, settings: Settings) -> str:
     names = {key: helpers.constant(hint) for key, hint in hints.items()}
     lanes, per_block, lane = names["lanes"], names["per_block"], Name(helpers.local("lane"))
     axis, digits = numbered(domain, domain.axes, helpers.local("point"), index_type(domain))
-    block: Expr = Name("blockIdx.x")
-    block = Cast(axis.type, block) if size_of(domain.scope.typer.standard(axis.type)) == 8 else block
     head: Body = (
         constant(INT, lane.name, Binary("%", THREAD, lanes)),
-        axis.declare(Binary("+", Binary("*", block, per_block), Binary("/", THREAD, lanes))),
+        axis.declare(Binary("+", first_of_block(domain, axis, per_block), Binary("/", THREAD, lanes))),
         If(Binary(">=", Name(axis.name), domain.spell(axis.upper)), (Jump("return"),)),
         *digits,
     )
@@ -107,7 +107,7 @@ def transform(kernel: Kernel, settings: Settings) -> str:
         note += ". The row stays in registers between passes." if variant.shape.resident else "."
         grid = blocks_for(domain, axis.upper, per_block)
         version = Version(without_unused((*domain.prelude, *head, *body)), note, (grid,), (names["threads"],))
-        shared = 0 if any(site.shared_bytes != number(0) for site in kernel.launches) else None
+        shared = no_shared_bytes(kernel)
         versions.append(replace(version, when=variant.when, shared_bytes=shared, launch_bounds=show(names["threads"])))
     preamble = helpers.preamble(skeleton("row_constants", settings=settings, **names))
     return install(domain.kernel, *(replace(version, preamble=preamble) for version in versions))

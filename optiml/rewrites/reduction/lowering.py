@@ -19,6 +19,11 @@ from optiml.source.syntax import Body, Declare, Expr, For, If, Stmt, While
 from optiml.source.trees import assigned, bodies, find, names, replace_where, with_bodies
 
 
+def check_lowers(plan: Plan, group: Group) -> None:
+    """Declines if some statement between the sweeps has no form for a group."""
+    lowered(plan, group, Shape())
+
+
 def lowered(plan: Plan, group: Group, shape: Shape) -> Body:
     return _Block(plan, group, shape).lower(plan.domain.body)
 

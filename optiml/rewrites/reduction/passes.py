@@ -36,8 +36,15 @@ def in_packs(sweep: Sweep, width: int, kernel: Kernel) -> tuple[list[Stream], li
     """The streams that move in packs, and the sizes that must be multiples of the width for that."""
     if not starts_near_zero(sweep, width) or not is_size(sweep.stop, sweep.scope):
         return None
-    needs, whole = packable(sweep.streams, width, sweep.scope, kernel), multiples(sweep.stop, width, sweep.scope, kernel)
-    return (list(needs), whole + [size for each in needs.values() for size in each]) if needs and whole is not None else None
+    needs, whole = (
+        packable(sweep.streams, width, sweep.scope, kernel),
+        multiples(sweep.stop, width, sweep.scope, kernel),
+    )
+    return (
+        (list(needs), whole + [size for each in needs.values() for size in each])
+        if needs and whole is not None
+        else None
+    )
 
 
 @dataclass(frozen=True)

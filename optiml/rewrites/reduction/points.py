@@ -2,20 +2,23 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 from optiml.rewrites.reduction.building import plus
 from optiml.rewrites.view import ONE, ZERO, Axis, Domain, Kernel, Poly, without_unused
 from optiml.source.ctype import INT, is_integer, size_of
-from optiml.source.syntax import Binary, Body, Cast, Conditional, Expr, Name, Node, Type, number
-from optiml.source.trees import replace_where
+from optiml.source.syntax import Binary, Body, Cast, Conditional, Declare, Expr, Name, Node, Type, number
+from optiml.source.trees import find, replace_where
 
 LONG = Type("long long")
 
 
-def with_normal_body(kernel: Kernel, body: Body) -> Kernel:
-    """The kernel as if its normal form were `body`, which must do the same under the same launches."""
+def with_normal_body(kernel: Kernel, body: Body, one_thread: bool = False) -> Kernel:
+    """The kernel as if its normal form were `body`, which does the same, or does with one thread in each block."""
     other = Kernel(kernel.unit, kernel.function)
-    other.body, other.taken = body, kernel.taken | set(kernel.scope.declarations)
+    if one_thread:
+        other.launches = [replace(site, block=(number(1), number(1), number(1))) for site in other.launches]
+    other.body, other.taken = body, kernel.taken | {declare.name for declare in find(body, Declare)}
     return other
 
 
@@ -80,3 +83,14 @@ def blocks_for(domain: Domain, count: Poly, per_block: Expr) -> Expr:
     if may_be(domain.kernel, Binary("<=", count.expr(), number(0))):
         return Conditional(Binary(">", count.expr(), number(0)), blocks, number(1))
     return blocks
+
+
+def no_shared_bytes(kernel: Kernel) -> int | None:
+    """For a version that needs no dynamic shared memory: 0, or None if no launch asks for any."""
+    return 0 if any(site.shared_bytes != number(0) for site in kernel.launches) else None
+
+
+def first_of_block(domain: Domain, axis: Axis, per_block: Expr) -> Expr:
+    block: Expr = Name("blockIdx.x")
+    is_wide = size_of(domain.scope.typer.standard(axis.type)) == 8
+    return Binary("*", Cast(axis.type, block) if is_wide else block, per_block)

@@ -7,8 +7,22 @@ from optiml.rewrites.reduction.helpers import Helpers
 from optiml.rewrites.reduction.streams import element_type, outside
 from optiml.rewrites.view import ONE, Counted, Scope, accesses, carried_variables, counted, may_share_buffer
 from optiml.source.ctype import INT, size_of
-from optiml.source.syntax import Assign, Binary, Body, Cast, Conditional, Declare, Evaluate, For, If, Index, Name, Node
-from optiml.source.syntax import Type, number
+from optiml.source.syntax import (
+    Assign,
+    Binary,
+    Body,
+    Cast,
+    Conditional,
+    Declare,
+    Evaluate,
+    For,
+    If,
+    Index,
+    Name,
+    Node,
+    Type,
+    number,
+)
 from optiml.source.trees import find, has_loads, names, replace_where, substitute
 
 

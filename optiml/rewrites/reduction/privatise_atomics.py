@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from optiml.rewrites.declined import Declined
 from optiml.rewrites.reduction.atomics import Atomic, deferrable, shared_by_points
-from optiml.rewrites.reduction.building import assign, constant, loop
-from optiml.rewrites.reduction.gridwide import THREAD, Gathering, block_size, in_registers, striding
+from optiml.rewrites.reduction.building import BARRIER, THREAD, assign, constant, loop
+from optiml.rewrites.reduction.gridwide import Gathering, block_size, in_registers, striding
 from optiml.rewrites.reduction.helpers import Helpers, skeleton
 from optiml.rewrites.reduction.operators import identity, updated
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
@@ -15,13 +15,24 @@ from optiml.source.ctype import INT, SIZE, UNSIGNED, is_integer, is_pointer, siz
 from optiml.source.evaluate import evaluate
 from optiml.source.parser import parse_expression
 from optiml.source.printer import show_body
-from optiml.source.syntax import Binary, Body, Call, Cast, Declare, Evaluate, Expr, If, Index, Name, Stmt, Type, Unary
-from optiml.source.syntax import number
+from optiml.source.syntax import (
+    Binary,
+    Body,
+    Cast,
+    Declare,
+    Expr,
+    If,
+    Index,
+    Name,
+    Stmt,
+    Type,
+    Unary,
+    number,
+)
 from optiml.source.trees import dotted
 
 SHARED_BYTES = 47 * 1024  # static shared memory, less a little for the block's reductions
 GUESSED_ENTRIES = 1024
-BARRIER = Evaluate(Call("__syncthreads"))
 
 
 @dataclass(frozen=True)
@@ -96,7 +107,12 @@ def options(kernel: Kernel) -> list[Option]:
     sms, fit = kernel.terms.card.sm_count, SHARED_BYTES // sum(table.bytes for table in tables)
     most = min(32, 1 << (fit.bit_length() - 1))  # with 32, each lane has a bank to itself
     trust = 0.7 if any(table.is_guess for table in tables) else 1.0
-    shapes = [(most, 1024, 2, 2, 0.9), (1, 512, 2, 4, 0.6), (most, 512, 4, 2, 0.55), (max(most // 4, 1), 256, 2, 8, 0.4)]
+    shapes = [
+        (most, 1024, 2, 2, 0.9),
+        (1, 512, 2, 4, 0.6),
+        (most, 512, 4, 2, 0.55),
+        (max(most // 4, 1), 256, 2, 8, 0.4),
+    ]
     return [
         Option({"copies": copies, "threads": threads, "packs": packs, "blocks": per_sm * sms}, prior * trust)
         for copies, threads, packs, per_sm, prior in shapes
@@ -105,7 +121,7 @@ def options(kernel: Kernel) -> list[Option]:
 
 def transform(kernel: Kernel, settings: Settings) -> str:
     tables, atomics = check_tables_are_small(kernel)
-    domain, helpers = kernel.domain, Helpers(kernel)
+    domain, helpers = kernel.domain, Helpers.around(kernel.domain)
     copies = helpers.constant("TABLE_COPIES")
     before = tuple(statement for table in tables for statement in _cleared(table, copies, helpers))
     instead: dict[Stmt, Body] = {

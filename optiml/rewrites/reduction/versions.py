@@ -1,18 +1,19 @@
 """Choosing the versions of a kernel whose sweeps are shared: a fast one behind a guard, and a general one."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+from optiml.rewrites.reduction.building import times
 from optiml.rewrites.reduction.fusing import fused
 from optiml.rewrites.reduction.passes import Shape, in_packs, starts_near_zero
 from optiml.rewrites.reduction.streams import divisible, is_size, pack_width
 from optiml.rewrites.reduction.sweeps import Plan
+from optiml.rewrites.rewrite import Option
 from optiml.rewrites.view import aligned
 from optiml.source.parser import parse_expression
 from optiml.source.syntax import Binary, Expr, number
 from optiml.source.trees import chain
-
-from optiml.rewrites.reduction.building import times
 
 
 @dataclass(frozen=True)
@@ -51,3 +52,12 @@ def variants(plan: Plan, lanes: Expr, packs: Expr, width: int, is_resident: bool
     tests += [Binary("<=", stop.expr(), times(times(lanes, packs), number(width)))] * is_resident
     first = Variant(fast, Shape(packs, width, stop if is_resident else None), chain("&&", tests) if tests else None)
     return [first, Variant(plan, Shape(), None)] if tests else [first]
+
+
+def best_options(keys: tuple[str, ...], shapes: Sequence[tuple[float, ...]], trust: float) -> list[Option]:
+    """From values for the keys, each followed by a prior. A rewrite that is a long shot offers only two."""
+    best: dict[tuple[int, ...], float] = {}
+    for *values, prior in sorted(shapes, key=lambda shape: -shape[-1]):
+        best.setdefault(tuple(map(int, values)), round(prior * trust, 2))
+    options = [Option(dict(zip(keys, values, strict=True)), prior) for values, prior in best.items()]
+    return options[: 6 if trust > 0.5 else 2]
