@@ -1,0 +1,192 @@
+"""Reading a kernel as a contraction: at each row and column, a fold of values that rows or columns share."""
+
+import functools
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from optiml.rewrites.contraction import digits
+from optiml.rewrites.contraction.digits import Digit, Digits
+from optiml.rewrites.contraction.nest import Fold, Nest, read_nest
+from optiml.rewrites.contraction.separation import Operand, Separator, identity, loads_of
+from optiml.rewrites.contraction.tiling import Tiling, check_can_move, fixed, inputs, readings
+from optiml.rewrites.contraction.unstaging import unstaged
+from optiml.rewrites.declined import Declined
+from optiml.rewrites.view import ONE, ZERO, Axis, Domain, Kernel
+from optiml.source.ctype import is_integer
+from optiml.source.printer import show
+from optiml.source.syntax import Binary, Body, Declare, Expr, For, If, Name, Type, Unary
+from optiml.source.trees import find, names, operands
+
+_ACCUMULATOR_TYPES = ("float", "double", "int", "unsigned", "long long", "unsigned long long")
+
+
+@dataclass(frozen=True)
+class Accumulator:
+    variable: str
+    type: Type
+    op: str
+    terms: tuple[Expr, ...]  # over the names of operands
+    scale: Expr | None  # of the whole sum
+    start: Expr
+    declaration: Declare | None  # if `start` is the variable's own first value; otherwise it is the identity
+
+
+@dataclass(frozen=True, eq=False)
+class Contraction(Tiling):
+    """For each batch, row and column: the domain's body, whose `loop` folds all steps into accumulators."""
+
+    steps: Digits
+    loop: For
+    operands: tuple[Operand, ...]
+    accumulators: tuple[Accumulator, ...]
+
+    def side(self, operand: Operand) -> Digits:
+        return self.rows if operand.side == "row" else self.columns
+
+
+def check_contraction(kernel: Kernel) -> Contraction:
+    found = _read_once(kernel)
+    if isinstance(found, str):
+        raise Declined(found)
+    return found
+
+
+@functools.lru_cache(maxsize=8)
+def _read_once(kernel: Kernel) -> Contraction | str:
+    try:
+        whole = unstaged(kernel).domain
+    except Declined as refusal:
+        return str(refusal)
+    reason = "no loop runs for every point"
+    for domain in readings(whole):
+        for prologue, loop, branches in _loops(domain.body, (), ()):
+            try:
+                contraction = _around(domain, prologue, loop)
+                _check_branches_spare_no_operand(contraction, branches)
+                return contraction
+            except Declined as refusal:
+                reason = str(refusal)
+    return reason
+
+
+def _loops(body: Body, before: Body, tests: tuple[Expr, ...]) -> Iterator[tuple[Body, For, tuple[Expr, ...]]]:
+    """Each outermost loop, with the statements that run before it and the tests that it runs under."""
+    for at, statement in enumerate(body):
+        if isinstance(statement, For):
+            yield (*before, *body[:at]), statement, tests
+        elif isinstance(statement, If):
+            yield from _loops(statement.then, (*before, *body[:at]), (*tests, *operands(statement.test, "&&")))
+            yield from _loops(statement.otherwise, (*before, *body[:at]), (*tests, Unary("!", statement.test)))
+
+
+def _check_branches_spare_no_operand(contraction: Contraction, tests: tuple[Expr, ...]) -> None:
+    """A tile loads all of its rows and columns. So does a kernel that computes a triangle with its diagonal."""
+    ranges = {Name(axis.name): (axis.lower, axis.upper) for axis in contraction.domain.axes}
+    for test in tests:
+        match test:
+            case Binary("<=" | ">=", Name() as a, Name() as b) | Unary(
+                "!", Binary("<" | ">", Name() as a, Name() as b)
+            ):
+                if a in ranges and ranges[a] == ranges.get(b):
+                    continue
+        raise Declined(f"its loop only runs if `{show(test)}`, so some operands may not exist")
+
+
+def _with_uniform_ranges(nest: Nest, domain: Domain) -> Nest:
+    """A loop that starts or stops at an axis takes the range of all points together, under a guard."""
+    scope, loops, guards = domain.scope, [], list[Expr]()
+    for loop in nest.loops:
+        start, stop = scope.form(loop.start), scope.form(loop.stop)
+        for axis in domain.axes if loop.step == ONE else ():
+            if start.coefficient(axis.name) == ONE and scope.is_uniform(stop):
+                guards.append(Binary(">=", Name(loop.counter), loop.start))
+                loop = replace(loop, start=(start.without(axis.name) + axis.lower).expr())
+            if stop.coefficient(axis.name) == ONE and scope.is_uniform(start):
+                guards.append(Binary("<", Name(loop.counter), loop.stop))
+                loop = replace(loop, stop=(stop.without(axis.name) + axis.upper - 1).expr())
+        loops.append(loop)
+    folds = tuple(replace(fold, guards=(*guards, *fold.guards)) for fold in nest.folds)
+    return replace(nest, loops=tuple(loops), folds=folds)
+
+
+def _around(domain: Domain, prologue: Body, loop: For) -> Contraction:
+    scope = domain.scope
+    nest = _with_uniform_ranges(read_nest(loop, scope), domain)
+    steps = tuple(digits.of_loop(each, domain) for each in reversed(nest.loops))
+    rows, columns = _sides(domain, nest)
+    is_exact = domain.kernel.terms.precision == "exact"
+    separator = Separator(scope, _names(rows), _names(columns), _names(steps), _names(nest.indices), not is_exact)
+    variables = dict.fromkeys(fold.variable for fold in nest.folds)
+    accumulators = tuple(
+        _accumulator([fold for fold in nest.folds if fold.variable == variable], prologue, separator)
+        for variable in variables
+    )
+    if is_exact and any(a.declaration is None and not is_integer(a.type) for a in accumulators):
+        raise Declined("its initial value would be added last, which changes the rounding")
+    contraction = Contraction(
+        domain,
+        tuple(digits.of_axis(axis) for axis in domain.axes if axis not in rows and axis not in columns),
+        tuple(map(digits.of_axis, rows)),
+        tuple(map(digits.of_axis, columns)),
+        (*fixed(prologue, scope), *nest.indices),
+        steps,
+        loop,
+        tuple(separator.operands),
+        accumulators,
+    )
+    values = (*(o.value for o in contraction.operands), *(term for a in accumulators for term in a.terms))
+    check_can_move(contraction, values, {step.name for step in steps})
+    return contraction
+
+
+def _names(members: Sequence[Axis | Digit | Declare]) -> frozenset[str]:
+    return frozenset(member.name for member in members)
+
+
+def _sides(domain: Domain, nest: Nest) -> tuple[list[Axis], list[Axis]]:
+    """The axes of rows and of columns: two loads in the loop each depend on one of these and not on the other."""
+    counters = {loop.counter for loop in nest.loops}
+    loads = [
+        inputs(domain.scope, load.node)
+        for fold in nest.folds
+        for part in (fold.term, *fold.guards)
+        for load in loads_of(part, domain.scope)
+    ]
+    loads = [load for load in loads if load & counters]
+    pairs = [
+        ([axis for axis in domain.axes if axis.name in a - b], [axis for axis in domain.axes if axis.name in b - a])
+        for a, b in itertools.combinations(loads, 2)
+    ]
+    pairs = [pair for pair in pairs if all(pair)]
+    if not pairs:
+        raise Declined("its loop does not read one value for each row and another for each column")
+
+    def output_stride(axis: Axis) -> int:
+        stores = [a.index for a in domain.accesses if a.kind != "read" and a.space == "global" and a.index]
+        strides = [stride for index in stores if (stride := index.coefficient(axis.name)) and stride != ZERO]
+        sizes = [abs(domain.kernel.facts.timed(stride) or 1000 ** len(stride.atoms)) for stride in strides]
+        return min(sizes, default=2**62)
+
+    best = max(pairs, key=lambda pair: len(pair[0]) + len(pair[1]))
+    columns, rows = sorted((sorted(side, key=output_stride) for side in best), key=lambda side: output_stride(side[0]))
+    return rows, columns
+
+
+def _accumulator(folds: list[Fold], prologue: Body, separator: Separator) -> Accumulator:
+    scope, variable, op = separator.scope, folds[0].variable, folds[0].op
+    type = scope.type_of(Name(variable))
+    if type is None or type.pointers or type.name not in _ACCUMULATOR_TYPES:
+        raise Declined(f"`{variable}` is not a float, a double or an integer of 32 bits or more")
+    if any(fold.op != op or (is_integer(type) and not is_integer(scope.type_of(fold.term))) for fold in folds):
+        raise Declined(f"the order in which `{variable}` is updated matters")
+    users = [statement for statement in prologue if variable in names(statement)]
+    own = next((s for s in prologue if isinstance(s, Declare) and s.name == variable), None)
+    if own is None:
+        raise Declined(f"`{variable}` is not declared next to its loop")
+    parts = [separator.fold(fold, alone=len(folds) == 1) for fold in folds]
+    terms, scale = tuple(term for term, _ in parts), parts[0][1]
+    is_fixed = scope.is_uniform(own.value) and names(own.value).isdisjoint(_names(find(prologue, Declare)))
+    if own.value and is_fixed and scope.is_pure(own.value) and not users and scale is None:
+        return Accumulator(variable, type, op, terms, None, own.value, own)
+    return Accumulator(variable, type, op, terms, scale, identity(op, type), None)

@@ -1,0 +1,84 @@
+"""Several axes or loop counters as the digits of one flat index."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from optiml.rewrites.declined import Declined
+from optiml.rewrites.view import ONE, ZERO, Axis, Counted, Domain, Poly, Scope, ceil_div
+from optiml.source.ctype import INT
+from optiml.source.syntax import Binary, Declare, Expr, Name, Type, number
+
+LARGEST_EXTENT = 2**30  # so that a tile's coordinates fit an int
+UNKNOWN_EXTENT = 1024  # assumed where the timed workload does not tell
+
+
+@dataclass(frozen=True)
+class Digit:
+    """A variable that takes the values `start + step * n`, for n below `extent`."""
+
+    name: str
+    type: Type
+    start: Poly
+    step: Poly
+    extent: Poly
+    remark: str = ""
+
+
+Digits = tuple[Digit, ...]  # fastest first
+
+
+def of_axis(axis: Axis) -> Digit:
+    return Digit(axis.name, Type(axis.type.name), axis.lower, ONE, axis.extent, axis.remark)
+
+
+def of_loop(loop: Counted, domain: Domain) -> Digit:
+    scope = domain.scope
+    start, stop = scope.form(loop.start), scope.form(loop.stop)
+    if not all(is_launch_size(form, domain) for form in (start, stop, loop.step)):
+        raise Declined(f"the range of `{loop.counter}` is not the same for all points")
+    trips, step = loop.trips(scope), loop.step.constant
+    if trips is None and (step is None or step <= 0):
+        raise Declined(f"the trips of the loop over `{loop.counter}` cannot be counted")
+    trips = trips or scope.form(ceil_div(stop - start, step or 1))
+    return Digit(loop.counter, loop.type if loop.type.name != "auto" else INT, start, loop.step, trips)
+
+
+def is_launch_size(form: Poly, domain: Domain) -> bool:
+    """Whether the host can compute it."""
+    return domain.scope.is_uniform(form) and form.names.isdisjoint(domain.scope.declarations)
+
+
+def extent(digits: Sequence[Digit]) -> Poly:
+    return math.prod((digit.extent for digit in digits), start=ONE)
+
+
+def timed_extent(digits: Sequence[Digit], domain: Domain) -> int:
+    return math.prod(max(domain.kernel.facts.timed(digit.extent) or UNKNOWN_EXTENT, 1) for digit in digits)
+
+
+def declarations(digits: Sequence[Digit], flat: str) -> tuple[Declare, ...]:
+    """The digits of the int variable `flat`, under their own names."""
+    found = []
+    rest: Expr = Name(flat)
+    for digit in digits:
+        value = rest if digit is digits[-1] else Binary("%", rest, digit.extent.expr())
+        value = value if digit.step == ONE else Binary("*", value, digit.step.expr())
+        if digit.start != ZERO:
+            below = digit.start.constant is not None and digit.start.offset < 0
+            value = Binary("-", value, (-digit.start).expr()) if below else Binary("+", value, digit.start.expr())
+        found.append(Declare(Type(digit.type.name, qualifiers=("const",)), digit.name, value, remark=digit.remark))
+        rest = Binary("/", rest, digit.extent.expr())
+    return tuple(found)
+
+
+def range_tests(digits: Sequence[Digit], scope: Scope) -> list[Expr]:
+    """The host's tests that the flat index has values, and that they fit an int."""
+    tests: list[Expr] = [Binary(">", d.extent.expr(), number(0)) for d in digits if (d.extent.constant or 0) <= 0]
+    whole = extent(digits)
+    is_product = any(len(monomial) > 1 for monomial, _ in whole.terms)
+    if whole.atoms and (is_product or scope.type_of(whole.expr()) != INT):
+        tests.append(
+            Binary("<=", whole.expr(wide=True), Binary("<<", number(1), number(LARGEST_EXTENT.bit_length() - 1)))
+        )
+    return tests

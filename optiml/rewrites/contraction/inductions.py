@@ -1,0 +1,81 @@
+"""Pointers and indices that a loop steps along, written as functions of its counter."""
+
+from dataclasses import replace
+
+from optiml.rewrites.view import ZERO, Domain, Scope, counted
+from optiml.rewrites.view.tidying import own_jumps
+from optiml.source.ctype import is_integer, is_pointer, size_of
+from optiml.source.syntax import (
+    Assign,
+    Binary,
+    Body,
+    Cast,
+    Conditional,
+    Declare,
+    Evaluate,
+    Expr,
+    For,
+    Name,
+    Stmt,
+    Type,
+    Unary,
+    number,
+)
+from optiml.source.trees import assigned, find, names, replace_where, substitute
+
+
+def without_inductions(domain: Domain) -> Domain:
+    """For the loops at the top of the body, and variables that nothing uses after them."""
+    body = list(domain.body)
+    for at, statement in enumerate(body):
+        if isinstance(statement, For) and not own_jumps(statement.body):
+            declared = {s.name for s in body[:at] if isinstance(s, Declare)} - assigned(tuple(body[:at]))
+            body[at] = _closed(statement, declared - names(tuple(body[at + 1 :])), domain.scope)
+    return domain if tuple(body) == domain.body else replace(domain, body=tuple(body))
+
+
+def _closed(original: For, candidates: set[str], scope: Scope) -> For:
+    own = tuple(step for step in original.step if not assigned(step) & candidates)
+    steps = tuple(Evaluate(step) for step in original.step if step not in own)
+    loop = counted(replace(original, step=own, body=(*_with_plain_steps(original.body, candidates), *steps)), scope)
+    if loop is None or loop.step.constant != 1 or not scope.is_uniform(loop.start) or names(steps) & {loop.counter}:
+        return original
+    trips: Expr = Name(loop.counter)
+    trips = trips if scope.form(loop.start) == ZERO else Binary("-", trips, loop.start)
+    body = loop.body
+    for name in sorted(candidates & assigned(body)):
+        (at, *others), type = [n for n, s in enumerate(body) if name in assigned(s)], scope.type_of(Name(name))
+        match body[at]:
+            case Evaluate(Assign("+=" | "-=" as op, Name(), amount)) if (
+                not others
+                and (is_pointer(type) or is_integer(type))
+                and is_integer(scope.type_of(amount))
+                and scope.is_uniform(amount)
+                and (size_of(type) or 0) >= 4
+            ):
+                count = Cast(Type("long long"), trips) if size_of(type) == 8 and amount != number(1) else trips
+                now = Binary(op[0], Name(name), count if amount == number(1) else Binary("*", count, amount))
+                later = Binary(op[0], now, amount)
+                body = (*substitute(body[:at], {name: now}), *substitute(body[at + 1 :], {name: later}))
+    return original if len(body) == len(loop.body) else replace(loop.loop, body=body)
+
+
+def _with_plain_steps(body: Body, candidates: set[str]) -> Body:
+    """`sum += *p++` as `sum += *p; p += 1`."""
+    result: Body = ()
+    for statement in body:
+        uses = [name.name for name in find(statement, Name)]
+        is_certain = isinstance(statement, Evaluate | Declare) and not _has_choices(statement)
+        steps = [
+            step
+            for step in find(statement, Unary)
+            if is_certain and step.op == "post++" and isinstance(step.operand, Name)
+            if step.operand.name in candidates and uses.count(step.operand.name) == 1
+        ]
+        plain = {step: step.operand for step in steps}
+        result += (replace_where(statement, plain.get), *(Evaluate(Assign("+=", s.operand, number(1))) for s in steps))
+    return result
+
+
+def _has_choices(statement: Stmt) -> bool:
+    return bool(find(statement, Conditional)) or any(node.op in ("&&", "||") for node in find(statement, Binary))

@@ -1,0 +1,135 @@
+"""A nest of loops read as what it folds into its accumulators, with its temporaries substituted."""
+
+from dataclasses import dataclass, field
+
+from optiml.rewrites.declined import Declined
+from optiml.rewrites.view import Counted, Scope, as_update, counted, negated
+from optiml.source.ctype import is_integer, is_pointer
+from optiml.source.syntax import (
+    Assign,
+    Binary,
+    Block,
+    Body,
+    Cast,
+    Conditional,
+    Declare,
+    Evaluate,
+    Expr,
+    For,
+    If,
+    Name,
+    Stmt,
+    Type,
+)
+from optiml.source.trees import find, names, operands, substitute
+
+Values = dict[str, Expr | None]  # of the temporaries in scope; None before the first assignment
+
+
+@dataclass(frozen=True)
+class Fold:
+    """`if (guards) variable = variable op term`."""
+
+    variable: str
+    op: str
+    term: Expr
+    guards: tuple[Expr, ...] = ()
+
+
+@dataclass(frozen=True)
+class Nest:
+    loops: tuple[Counted, ...]  # outermost first
+    indices: tuple[Declare, ...]  # the temporaries that keep their names: integers and pointers without loads
+    folds: tuple[Fold, ...]  # all in the innermost loop
+
+
+def read_nest(loop: For, scope: Scope) -> Nest:
+    reader = _Reader(scope, {declare.name for declare in find(loop, Declare)})
+    reader.loop(loop, {}, ())
+    if not reader.folds:
+        raise Declined("its loop accumulates nothing")
+    nest = Nest(tuple(reader.loops), tuple(reader.indices), tuple(reader.folds))
+    known = {*(loop.counter for loop in nest.loops), *(declare.name for declare in nest.indices)}
+    used = names(tuple(part for fold in nest.folds for part in (fold.term, *fold.guards)))
+    if unknown := sorted(used & ((reader.local - known) | {fold.variable for fold in nest.folds})):
+        raise Declined(f"one trip of its loop uses the value of `{unknown[0]}` from another")
+    return nest
+
+
+def converted(value: Expr, variable: str, scope: Scope) -> Expr:
+    """The value as the variable would hold it."""
+    type = scope.type_of(Name(variable))
+    if type is None or type.pointers or type == scope.type_of(value):
+        return value
+    return Cast(Type(type.name), value)
+
+
+@dataclass
+class _Reader:
+    scope: Scope
+    local: set[str]
+    loops: list[Counted] = field(default_factory=list)
+    indices: list[Declare] = field(default_factory=list)
+    folds: list[Fold] = field(default_factory=list)
+    own: set[str] = field(default_factory=set)  # declared by the trip that is being read
+    finished: bool = False
+
+    def loop(self, statement: For, values: Values, guards: tuple[Expr, ...]) -> None:
+        loop = counted(statement, self.scope)
+        if loop is None:
+            raise Declined("its loop is not a counted one")
+        if self.folds:
+            raise Declined("it accumulates at several depths of its loops")
+        self.loops.append(loop)
+        self.own = set()
+        self.body(loop.body, dict(values), guards)
+        self.finished = True
+
+    def body(self, body: Body, values: Values, guards: tuple[Expr, ...]) -> None:
+        for statement in body:
+            if self.finished:
+                raise Declined("its loops are not perfectly nested")
+            self.statement(statement, values, guards)
+
+    def statement(self, statement: Stmt, values: Values, guards: tuple[Expr, ...]) -> None:
+        update = as_update(statement)
+        if update and isinstance(update.target, Name) and update.target.name not in self.local:
+            self.folds.append(Fold(update.target.name, update.op, self.value(update.value, values), guards))
+            return
+        match statement:
+            case Declare(_, name, value, ()):
+                self.own.add(name)
+                if self.is_index(statement, values):
+                    self.indices.append(statement)
+                else:
+                    values[name] = value and converted(self.value(value, values), name, self.scope)
+            case Evaluate(Assign(op, Name(name) as target, value)) if name in self.own:
+                whole = value if op == "=" else Binary(op[:-1], target, value)
+                values[name] = converted(self.value(whole, values), name, self.scope)
+            case If():
+                self.branch(statement, values, guards)
+            case For():
+                self.loop(statement, values, guards)
+            case Block(inner):
+                self.body(inner, values, guards)
+            case _:
+                raise Declined("its loop does more than accumulate into variables")
+
+    def branch(self, statement: If, values: Values, guards: tuple[Expr, ...]) -> None:
+        test, then, otherwise = self.value(statement.test, values), dict(values), dict(values)
+        self.body(statement.then, then, (*guards, *operands(test, "&&")))
+        self.body(statement.otherwise, otherwise, (*guards, *operands(negated(test, self.scope.typer), "&&")))
+        for name in values:
+            a, b = then[name], otherwise[name]
+            values[name] = a if a == b else a and b and Conditional(test, a, b)
+
+    def is_index(self, declare: Declare, values: Values) -> bool:
+        type = self.scope.type_of(Name(declare.name))
+        is_fixed = declare.name in self.scope.definitions and names(declare.value).isdisjoint(values)
+        is_new = declare not in self.indices
+        return is_fixed and is_new and (is_integer(type) or is_pointer(type)) and self.scope.is_pure(declare.value)
+
+    def value(self, expr: Expr, values: Values) -> Expr:
+        if not self.scope.is_pure(expr, loads=True):
+            raise Declined("an expression in its loop has side effects")
+        return substitute(expr, {name: value for name, value in values.items() if value})

@@ -1,0 +1,131 @@
+"""How an operand's values travel from global memory into a tile."""
+
+from dataclasses import dataclass, replace
+
+from optiml.rewrites.contraction.analysis import Contraction
+from optiml.rewrites.contraction.digits import UNKNOWN_EXTENT, Digits, declarations
+from optiml.rewrites.contraction.separation import Operand, is_zero, loads_of
+from optiml.rewrites.contraction.tiling import inputs, needed
+from optiml.rewrites.contraction.vectors import Vector, as_vector, contiguous_run
+from optiml.rewrites.view import Access
+from optiml.source.syntax import COMPARISONS, Binary, Body, Call, Cast, Conditional, Expr, Index, Name, Type
+from optiml.source.trees import chain, find, has_loads, operands, replace_where
+
+_WIDENINGS = ("__half2float", "__bfloat162float")
+
+
+@dataclass(frozen=True)
+class Panel:
+    """An operand, with the direction in which neighbouring threads read it."""
+
+    name: str
+    type: Type
+    is_row: bool
+    along_steps: bool
+    vector: Vector | None  # its main load. Without one, each value is gathered on its own
+    guard: Expr | None  # where this fails, the vector is zero
+    value: Expr  # with a vector, over its element `$v`
+    is_copy: bool  # the value is the vector's element, converted at most
+    fetch_coordinates: Body
+    stage_coordinates: Body
+
+    @property
+    def width(self) -> int:
+        return self.vector.width if self.vector else 1
+
+    @property
+    def wanted(self) -> Expr:
+        """Whether the step exists and passes the guard, without branches where no test protects a load."""
+        tests = [Binary("<", Name("$step"), Name("$steps")), *(operands(self.guard, "&&") if self.guard else ())]
+        is_plain = all(isinstance(test, Binary) and test.op in COMPARISONS for test in tests)
+        is_safe = not has_loads(self.guard) and not find(self.guard, Call)
+        return chain("&" if is_plain and is_safe else "&&", tests)
+
+    @property
+    def tile(self) -> str:
+        return "$TILE_M" if self.is_row else "$TILE_N"
+
+    @property
+    def origin(self) -> str:
+        return "$m0" if self.is_row else "$n0"
+
+    @property
+    def limit(self) -> str:
+        return "$rows" if self.is_row else "$columns"
+
+
+def panel_of(contraction: Contraction, operand: Operand, width: int) -> Panel:
+    main = main_load(contraction, operand)
+    side = contraction.side(operand)
+    along_steps = main is None or _nearness(contraction, main, contraction.steps) >= _nearness(contraction, main, side)
+    uses = coordinates(contraction, operand, (operand.value,))
+    gathered = Panel(
+        operand.name, operand.type, operand.side == "row", along_steps, None, None, operand.value, False, uses, ()
+    )
+    vector = main and as_vector(main, contraction.steps if along_steps else side, width, contraction.domain)
+    if main is None or vector is None:
+        return gathered
+    bare = _without_guards(operand.value)
+    is_copy = _without_conversions(bare, contraction) == main.node
+    if main.conditions and not is_copy:
+        return gathered
+    element = Index(Name(f"{operand.name}_next[$s].at"), Name("$v"))
+    value = replace_where(bare if is_copy else operand.value, lambda node: element if node == main.node else None)
+    return replace(
+        gathered,
+        vector=vector,
+        guard=chain("&&", main.conditions) if main.conditions else None,
+        value=value,
+        is_copy=is_copy,
+        fetch_coordinates=coordinates(contraction, operand, (main.node, *main.conditions)),
+        stage_coordinates=coordinates(contraction, operand, (value,)),
+    )
+
+
+def coordinates(contraction: Contraction, operand: Operand, uses: tuple[Expr, ...]) -> Body:
+    """The author's variables that `uses` need, for the operand's row or column `$at` and the step `$step`."""
+    own = (*declarations(contraction.side(operand), "$at"), *declarations(contraction.steps, "$step"))
+    return needed((*own, *contraction.definitions), uses)
+
+
+def main_load(contraction: Contraction, operand: Operand) -> Access | None:
+    """The load that depends on the most of the operand's coordinates."""
+    own = {digit.name for digit in (*contraction.side(operand), *contraction.steps)}
+    loads = loads_of(operand.value, contraction.scope)
+    return max(loads, key=lambda load: len(inputs(contraction.scope, load.node) & own), default=None)
+
+
+def _nearness(contraction: Contraction, load: Access, digits: Digits) -> float:
+    """Higher the closer together neighbouring values of the flat index read."""
+    domain, facts = contraction.domain, contraction.domain.kernel.facts
+    if load.index is None or digits[0].name not in inputs(domain.scope, load.node):
+        return 0.0
+    run, _, used = contiguous_run(load.index, digits, domain)
+    if used:
+        return min(facts.timed(run) or UNKNOWN_EXTENT, 32)
+    stride = load.index.coefficient(digits[0].name)
+    return 1.0 if stride is None else 8 / abs(facts.timed(stride) or UNKNOWN_EXTENT)
+
+
+def _without_guards(value: Expr) -> Expr:
+    """Without the tests that make it zero."""
+    match value:
+        case Conditional(_, then, otherwise) if is_zero(otherwise):
+            return _without_guards(then)
+        case Conditional(_, then, otherwise) if is_zero(then):
+            return _without_guards(otherwise)
+        case Cast(_, inner):
+            return replace(value, operand=_without_guards(inner))
+        case Call(function, (inner,)) if function in _WIDENINGS:
+            return replace(value, arguments=(_without_guards(inner),))
+    return value
+
+
+def _without_conversions(value: Expr, contraction: Contraction) -> Expr:
+    """Without conversions to float or double, which keep a narrower value as it is."""
+    match value:
+        case Cast(_, inner) if contraction.scope.type_of(value) in (Type("float"), Type("double")):
+            return _without_conversions(inner, contraction)
+        case Call(function, (inner,)) if function in _WIDENINGS:
+            return inner
+    return value

@@ -1,0 +1,288 @@
+"""Stage the items that every point scans in shared memory, and give a thread several points or a part of the scan."""
+
+import re
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+
+from optiml.rewrites.contraction import digits, writing
+from optiml.rewrites.contraction.scans import Field, Merge, Scan, check_scan
+from optiml.rewrites.contraction.tiling import needed
+from optiml.rewrites.contraction.writing import skeleton
+from optiml.rewrites.declined import Declined
+from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
+from optiml.rewrites.view import Kernel, Poly, Version, accesses, without_unused
+from optiml.source.ctype import INT, size_of
+from optiml.source.syntax import (
+    Assign,
+    Binary,
+    Block,
+    Body,
+    Braces,
+    Call,
+    Declare,
+    Evaluate,
+    Expr,
+    For,
+    If,
+    Index,
+    Name,
+    Stmt,
+    Type,
+    While,
+    number,
+)
+from optiml.source.trees import chain, find, names, replace_where, substitute
+from optiml.source.trees import transform as rebuilt
+
+_STAGED_BYTES, _MERGED_BYTES = 16 * 1024, 30 * 1024  # together within the 48 kB that a block may declare
+_SHORTEST_SCAN = 16
+_POINT, _CONST_INT = Name("$p"), Type("int", qualifiers=("const",))
+
+
+def _state(scan: Scan) -> list[Declare]:
+    """The prologue's variables that live on after it."""
+    later = names((scan.loop.loop, *scan.epilogue))
+    return [s for s in scan.prologue if isinstance(s, Declare) and s.name in later]
+
+
+def _length(scan: Scan, declare: Declare) -> int:
+    """Of an array; zero for a scalar."""
+    return (scan.scope.form(declare.dims[0]).constant or 0) if declare.dims else 0
+
+
+def check_state_can_be_copied(scan: Scan) -> None:
+    for declare in _state(scan):
+        is_plain = len(declare.dims) <= 1 and (not declare.dims or _length(scan, declare) > 0)
+        is_listed = isinstance(declare.value, Braces) and not declare.dims
+        if not is_plain or is_listed or declare.type.is_reference or not scan.scope.type_of(Name(declare.name)):
+            raise Declined(f"`{declare.name}` cannot be kept for several points")
+
+
+def _bytes(scan: Scan, variables: list[Declare]) -> int:
+    sizes = [size_of(scan.scope.typer.standard(declare.type)) or 16 for declare in variables]
+    return sum(size * max(_length(scan, declare), 1) for size, declare in zip(sizes, variables, strict=True))
+
+
+def _merged(scan: Scan) -> list[Declare]:
+    changed = {name for merge in scan.merges or () for name in (merge.variable, *merge.others)}
+    return [declare for declare in _state(scan) if declare.name in changed]
+
+
+def _tiles(scan: Scan) -> list[tuple[str, Type, int]]:
+    """A name for each type, and its values in one item, rounded up so that wide loads can read them."""
+    counts: Counter[Type] = Counter()
+    for field in scan.scanned:
+        counts[field.type] += field.count
+    return [(f"$item{at or ''}", type, n if n < 3 else -(-n // 4) * 4) for at, (type, n) in enumerate(counts.items())]
+
+
+def _items(scan: Scan, parts: int) -> int:
+    item_bytes = sum(width * (size_of(type) or 0) for _, type, width in _tiles(scan))
+    return min(512, 1 << (_STAGED_BYTES // (parts * item_bytes)).bit_length() >> 1)
+
+
+def options(kernel: Kernel) -> list[Option]:
+    scan = check_scan(kernel)
+    check_state_can_be_copied(scan)
+    points, items, card = (
+        scan.timed(scan.columns) * scan.timed(scan.batches),
+        scan.timed((scan.item,)),
+        kernel.terms.card,
+    )
+    if items < _SHORTEST_SCAN:
+        raise Declined("its loop is too short to be worth staging")
+    reorders = any(merge.rounds for merge in scan.merges or ())
+    may_split = scan.merges is not None and not (reorders and kernel.terms.precision == "exact")
+    words = (_bytes(scan, _state(scan)) + sum(field.bytes for field in scan.own)) // 4
+    costs = {}
+    for own in (1, 2, 4, 8):
+        for parts in (1, 4, 8, 16, 32) if may_split else (1,):
+            lanes = 32 if parts > 1 else 128
+            fits = parts == 1 or parts * own * lanes * _bytes(scan, _merged(scan)) <= _MERGED_BYTES
+            registers = min(255, card.registers_per_sm // (parts * lanes))
+            if fits and _items(scan, parts) >= 8 and (own * parts == 1 or own * words + 32 <= registers):
+                per_sm = -(-scan.timed_blocks(1, own * lanes) // card.sm_count)
+                warps = min(per_sm * parts * lanes // 32, card.registers_per_sm // 32 // (own * words + 32))
+                busy = min(1.0, warps * own**0.5 / 32) ** 0.5
+                costs[own, parts] = per_sm * lanes * (own + 0.15) * (items + 8 * parts) / busy
+    promise = 0.2 if not scan.is_self_contained or points < 32 else 1.0
+    ranked = sorted(costs, key=costs.__getitem__)[: 5 if promise == 1 else 1]
+    priors = (0.9, 0.6, 0.5, 0.4, 0.3)
+    return [Option({"points": n, "parts": parts}, p * promise) for (n, parts), p in zip(ranked, priors, strict=False)]
+
+
+def _copies(name: str) -> Expr:
+    return Index(Name(f"${name}_all"), _POINT)
+
+
+def _stored_type(scan: Scan, declare: Declare) -> Type:
+    if declare.type.name == "auto":
+        type = scan.scope.type_of(Name(declare.name)) or INT
+        return replace(type, qualifiers=("const",) * bool(type.pointers))
+    return Type(declare.type.name, declare.type.pointers, declare.type.qualifiers if declare.type.pointers else ())
+
+
+def _reference(scan: Scan, declare: Declare) -> Declare:
+    """The author's name for the copy of point `$p`."""
+    type = Type("auto") if declare.dims else _stored_type(scan, declare)
+    return Declare(replace(type, suffix=("&",)), declare.name, _copies(declare.name))
+
+
+def _store(target: Expr, value: Expr) -> Stmt:
+    return Evaluate(Assign("=", target, value))
+
+
+def _repeated(counter: str, count: Expr, body: Body, first: int = 0) -> For:
+    step = Assign("+=", Name(counter), number(1), spelling="++")
+    return For((Declare(INT, counter, number(first)),), Binary("<", Name(counter), count), (step,), body, "unroll")
+
+
+def _slot(field: Field, first: int = 0) -> Expr:
+    index = Poly.of(0)
+    for loop, trips in zip(field.loops, field.trips, strict=True):
+        index = index * trips + Poly.of(loop.counter)
+    return (index + first).expr()
+
+
+def _filling(scan: Scan, field: Field, place: Expr, declared: set[str]) -> Body:
+    """Statements that copy all of the field's values to `place`."""
+    definitions = tuple(d for d in scan.definitions if d.name not in declared)
+    body: Body = (*needed(definitions, (field.node,)), _store(place, field.node))
+    for loop in reversed(field.loops):
+        body = (replace(loop.loop, body=body, pragma="unroll", comments=()),)
+    return body if len(body) == 1 else (Block(body),)
+
+
+def _start(scan: Scan, places: dict[Field, Expr], parts: int) -> Body:
+    """The prologue on the point's copies, and the loads of its own values."""
+    state, body = _state(scan), list[Stmt]()
+    for statement in scan.prologue:
+        if not isinstance(statement, Declare) or statement not in state:
+            body.append(statement)
+            continue
+        body.append(replace(_reference(scan, statement), comments=statement.comments, remark=statement.remark))
+        if isinstance(statement.value, Braces):
+            body += [_store(Index(Name(statement.name), number(n)), v) for n, v in enumerate(statement.value.items)]
+        elif statement.value:
+            body.append(_store(Name(statement.name), statement.value))
+    declared = {s.name for s in scan.prologue if isinstance(s, Declare)}
+    body += [statement for field in scan.own for statement in _filling(scan, field, places[field], declared)]
+    sums = {merge.variable for merge in scan.merges or () if merge.op == "+"}
+    resets = [_each_element(scan, d, lambda own, _: _store(own, number(0))) for d in state if d.name in sums]
+    if parts > 1 and resets:
+        comment = ("// Only the first part counts the initial values.",)
+        body.append(If(Binary(">", Name("threadIdx.y"), number(0)), tuple(resets), comments=comment))
+    return tuple(body)
+
+
+def _each_element(scan: Scan, declare: Declare, make: Callable[[Expr, Expr], Stmt]) -> Stmt:
+    """A statement over an element of the variable, and the same element of part `$part`."""
+    own: Expr = Name(declare.name)
+    other = Index(Index(Name(f"${declare.name}_parts"), Name("$part")), _POINT)
+    if not declare.dims:
+        return make(own, Index(other, Name("threadIdx.x")))
+    element = make(Index(own, Name("$e")), Index(Index(other, Name("$e")), Name("threadIdx.x")))
+    return _repeated("$e", declare.dims[0], (element,))
+
+
+def _merging(scan: Scan, merge: Merge) -> Stmt:
+    declared = {declare.name: declare for declare in _state(scan)}
+
+    def combine(own: Expr, other: Expr) -> Stmt:
+        if merge.op == "+":
+            return Evaluate(Assign("+=", own, other))
+        if merge.op in ("min", "max"):
+            return _store(own, Call(merge.op, (own, other)))
+        followers = (_each_element(scan, declared[name], _store) for name in merge.others)
+        return If(Binary(merge.op, other, own), (_store(own, other), *followers))
+
+    return _each_element(scan, declared[merge.variable], combine)
+
+
+def _places(scan: Scan) -> tuple[dict[Field, Expr], Body]:
+    """Where each field is kept, with the declarations of the points' copies."""
+    empty, places = Braces(()), {}
+    state = [Declare(_stored_type(scan, d), f"${d.name}_all", empty, (Name("$POINTS"), *d.dims)) for d in _state(scan)]
+    for at, field in enumerate(scan.own):
+        name = "$" + re.sub(r"\W", "_", field.buffer) + f"_own{at}"
+        state.append(Declare(field.type, name, empty, (Name("$POINTS"), *[number(field.count)] * bool(field.loops))))
+        places[field] = Index(Index(Name(name), _POINT), _slot(field)) if field.loops else Index(Name(name), _POINT)
+    for name, type, _ in _tiles(scan):
+        first = 0
+        for field in (field for field in scan.scanned if field.type == type):
+            places[field] = Index(Name(name), _slot(field, first))
+            first += field.count
+    return places, tuple(state)
+
+
+def _staging(scan: Scan, places: dict[Field, Expr]) -> Body:
+    elements = {
+        name: Index(Index(Name(f"{name}_tile"), Name("threadIdx.y")), Name("$z")) for name, _, _ in _tiles(scan)
+    }
+    return tuple(s for f in scan.scanned for s in _filling(scan, f, substitute(places[f], elements), set()))
+
+
+def _is_safe_for_idle_points(scan: Scan, inner: set[Body]) -> bool:
+    """Whether a trip may run on zeros for a point past the end, so that the loop needs no test."""
+    rest = [access for access in accesses(scan.scope, scan.loop.body) if id(access.node) not in scan.moved]
+    counters = scan.scope.counters - {scan.loop.counter}
+    is_bounded = not find(scan.loop.body, While) and all(loop.init in inner for loop in find(scan.loop.body, For))
+    return is_bounded and all(a.space == "local" and a.index and a.index.names <= counters for a in rest)
+
+
+def transform(kernel: Kernel, settings: Settings) -> str:
+    scan, parts = check_scan(kernel), settings["parts"]
+    if parts > 1 and scan.merges is None:
+        raise Declined("its items must be taken in order")
+    places, state = _places(scan)
+    by_node = {node: places[field] for node, field in scan.moved.items()}
+    inner = {loop.loop.init for field in places for loop in field.loops}
+    trip = replace_where(scan.loop.body, lambda node: by_node.get(id(node)))
+    trip = rebuilt(trip, lambda n: replace(n, pragma="unroll") if isinstance(n, For) and n.init in inner else None)
+    point, item = digits.declarations(scan.columns, "$at"), digits.declarations((scan.item,), "$step")
+    references = tuple(_reference(scan, declare) for declare in _state(scan))
+    merging = tuple(_merging(scan, merge) for merge in scan.merges or ())
+    merging = (replace(_repeated("$part", Name("$PARTS"), merging, 1), pragma=""),) if parts > 1 else ()
+    step = Declare(_CONST_INT, "$step", Binary("+", Name("$first"), Name("$z")))
+    at = Declare(_CONST_INT, "$at", chain("+", [Name("$n0"), Binary("*", _POINT, Name("$LANES")), Name("threadIdx.x")]))
+    body = skeleton(
+        "staged_scan",
+        prelude=scan.domain.prelude,
+        columns=digits.extent(scan.columns),
+        steps=scan.item.extent,
+        batch=digits.declarations(scan.batches, "$batch"),
+        state=state,
+        start=without_unused((*point, *_start(scan, places, parts))),
+        tiles=_tiles(scan),
+        stage=without_unused((*item, *_staging(scan, places))),
+        trip=without_unused((step, at, *item, *point, *references, *trip)),
+        is_guarded=not _is_safe_for_idle_points(scan, inner),
+        unroll=max(1, min(8, 128 // (settings["points"] * sum(field.count for field in scan.scanned)))),
+        parts=parts,
+        merged=[(d.name, _stored_type(scan, d), _length(scan, d)) for d in _merged(scan)],
+        finish=without_unused((*point, *references, *merging, *scan.epilogue)),
+    )
+    sizes = {"items": _items(scan, parts), "lanes": 32 if parts > 1 else 128}
+    version = Version(
+        body,
+        f"Stages what all points read for each {scan.item.name} in shared memory; their own values stay in registers.",
+        grid=writing.grid(scan),
+        block=("$LANES", "$PARTS"),
+        when=writing.condition(scan, (scan.item,), []),
+        suffix="staged",
+        launch_bounds="$LANES * $PARTS",
+        preamble=skeleton("staged_scan.constants", kernel=kernel.name, **settings, **sizes),
+    )
+    return writing.install_named(scan.domain, version)
+
+
+REWRITE = KernelRewrite(
+    name="staged_scan",
+    title="Stage the scanned data in shared memory",
+    rationale="One wide read of shared memory then serves several points, and a split scan fills the card.",
+    size="algorithm",
+    relieves=("l1", "latency", "occupancy", "l2", "uncoalesced", "compute"),
+    options=options,
+    transform=transform,
+)

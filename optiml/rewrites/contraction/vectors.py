@@ -1,0 +1,87 @@
+"""When neighbouring values of a flat index touch neighbouring elements, from an aligned address on."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from itertools import takewhile
+
+from optiml.rewrites.contraction.digits import Digits, is_launch_size
+from optiml.rewrites.contraction.tiling import inputs
+from optiml.rewrites.view import ONE, ZERO, Access, Domain, Poly, aligned
+from optiml.source.ctype import is_floating, is_integer, size_of
+from optiml.source.parser import parse_expression
+from optiml.source.syntax import Binary, Call, Expr, Type, Unary, number
+
+
+@dataclass(frozen=True)
+class Vector:
+    """An access that can move `width` elements at once, wherever the buffer is aligned and `sizes` are multiples."""
+
+    access: Access
+    type: Type
+    width: int
+    sizes: tuple[Poly, ...]
+
+    @property
+    def address(self) -> Expr:
+        node = self.access.node
+        if isinstance(node, Call):
+            return node.arguments[0]
+        return node.operand if isinstance(node, Unary) else Unary("&", node)
+
+    @property
+    def bytes(self) -> int:
+        return self.width * (size_of(self.type) or 0)
+
+
+def contiguous_run(index: Poly, digits: Digits, domain: Domain) -> tuple[Poly, Poly, set[str]]:
+    """How many values of the flat index in a row step by one element, where such a run starts, and its digits."""
+    run, used = ONE, set[str]()
+    for digit in digits:
+        stride, rest = index.coefficient(digit.name), index.without(digit.name)
+        if stride is None or stride * digit.step != run or digit.name in inputs(domain.scope, rest):
+            break
+        run, index = run * digit.extent, rest + stride * digit.start
+        used.add(digit.name)
+    return run, index, used
+
+
+def as_vector(access: Access, digits: Digits, width: int, domain: Domain) -> Vector | None:
+    """None also if the timed sizes would not take the vector path."""
+    kernel, type = domain.kernel, access.type
+    is_plain = access.width == 1 and (is_floating(type) or is_integer(type)) and access.space == "global"
+    if access.index is None or type is None or not is_plain or access.buffer.partition(".")[0] not in kernel.parameters:
+        return None
+    if access.index.names & domain.scope.mutable:
+        return None
+    tested = inputs(domain.scope, access.conditions)  # one test must serve the whole vector
+    run, start, used = contiguous_run(access.index, tuple(takewhile(lambda d: d.name not in tested, digits)), domain)
+    if not used:
+        return None
+    sizes = [size for size in (run, *_strides(start, domain)) if size.divided(width) is None]
+    if any(size.constant is not None or (kernel.facts.timed(size) or 0) % width for size in sizes):
+        return None
+    return Vector(access, type, width, tuple(sizes))
+
+
+def _strides(index: Poly, domain: Domain) -> list[Poly]:
+    """The sizes of which the index is a sum of multiples."""
+    strides: dict[Poly, Poly] = defaultdict(lambda: ZERO)
+    for monomial, factor in index.terms:
+        fixed = tuple(atom for atom in monomial if is_launch_size(Poly.of(atom.expr), domain))
+        moving = tuple(atom for atom in monomial if atom not in fixed)
+        strides[Poly(((moving, 1),))] += Poly(((fixed, factor),))
+    return list(strides.values())
+
+
+def alignment_tests(vectors: list[Vector]) -> list[Expr]:
+    """The host's tests for all of them, without those that follow from others."""
+    buffers: dict[int, dict[str, None]] = defaultdict(dict)
+    for vector in vectors:
+        buffers[vector.bytes][vector.access.buffer] = None
+    wanted = dict.fromkeys((size, vector.width) for vector in vectors for size in vector.sizes)
+    tests = [parse_expression(aligned(*group, to=count)) for count, group in buffers.items()]
+    for size, width in wanted:
+        others = [other for other in wanted if other != (size, width) and other[0] != -size]
+        if not any(size.divided(part) is not None and multiple % width == 0 for part, multiple in others):
+            tests.append(Binary("==", Binary("%", size.expr(wide=True), number(width)), number(0)))
+    return tests
