@@ -15,7 +15,7 @@ import tree_sitter_cuda
 
 from optiml.source.edits import Span
 from optiml.source.macros import Macros
-from optiml.source.tokens import Token, closing, code_only
+from optiml.source.tokens import Token, between, closing, code_only
 
 _LANGUAGE = tree_sitter.Language(tree_sitter_cuda.language())
 _WITH_ARGUMENTS = {"__launch_bounds__", "__attribute__", "__declspec", "__align__", "alignas", "__cluster_dims__"}
@@ -123,7 +123,7 @@ def _top_level(node: tree_sitter.Node, scope: str, text: str) -> Iterator[tuple[
 def _first_token(node: tree_sitter.Node, code: list[Token]) -> int:
     """Where a declaration starts, with the specifiers that the mask hid."""
     start = node.start_byte
-    for token in reversed([token for token in code if token.start < start]):
+    for token in reversed(between(code, 0, start)):
         if token.text in (";", "{", "}") or (token.text == ")" and not _in_attribute(token, code)):
             break
         start = token.start
@@ -157,8 +157,8 @@ def _function(
     if not (declarator and name and body and listed):
         return None
     start = _first_token(outer, code)
-    head = {t.text for t in macros.expand([t for t in code if start <= t.start < name.start_byte])}
-    calls, launches = _calls(macros.expand([t for t in code if body.start_byte <= t.start < body.end_byte]))
+    head = {t.text for t in macros.expand(between(code, start, name.start_byte))}
+    calls, launches = _calls(macros.expand(between(code, body.start_byte, body.end_byte)))
     template = outer.child_by_field_name("parameters") if outer != node else None
     return Function(
         name=_text(name, text),
@@ -175,13 +175,13 @@ def _function(
         parameters_span=(listed.start_byte, listed.end_byte),
         body_span=(body.start_byte, body.end_byte),
         return_type=" ".join(
-            t.text for t in code if node.start_byte <= t.start < declarator.start_byte and t.text not in _SPECIFIERS
+            t.text for t in between(code, node.start_byte, declarator.start_byte) if t.text not in _SPECIFIERS
         ),
     )
 
 
 def _parameters(listed: tree_sitter.Node, text: str, code: list[Token]) -> Iterator[Parameter]:
-    inside = [token for token in code if listed.start_byte < token.start < listed.end_byte - 1]
+    inside = between(code, listed.start_byte + 1, listed.end_byte - 1)
     separators = [child.start_byte for child in listed.children if child.type in ("(", ",", ")")]
     for node in listed.named_children:
         left = max((at for at in separators if at < node.start_byte), default=node.start_byte - 1)

@@ -243,6 +243,7 @@ def parse_statements(text: str, types: Iterable[str] = ()) -> Body:
     return Parser(text, tokenize(text), types).statements()
 
 
+@functools.lru_cache(maxsize=1024)
 def parse_type(text: str) -> Type:
     """A parameter's type. `float x[]` is a pointer, and what cannot be parsed is a type with that whole name."""
     plain, arrays = re.subn(r"\[[^\]]*\]", "", text)

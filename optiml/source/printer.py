@@ -218,7 +218,9 @@ def _wrapped(line: str, width: int) -> tuple[str, ...]:
         for at, character in enumerate(line[:width]):
             depth += (character in "([") - (character in ")]") + 3 * (line[at : at + 3] == "<<<")
             depth -= 3 * (line[at : at + 3] == ">>>")
-            if at > max(width // 2, len(margin)) and character == " ":
+            if at > max(width // 3, len(margin)) and depth == 0 and line[at - 2 : at + 2] == " = *":
+                breaks.append((0, True, at))  # between the two casts of a vector copy
+            elif at > max(width // 2, len(margin)) and character == " ":
                 word = line[at + 1 :].split(" ", 1)[0]
                 if line[at - 1] in ",;" or word in ("+", "-", "*", "&&", "||", "?", ":"):
                     breaks.append((-depth, word != "*", at))

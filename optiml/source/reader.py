@@ -12,7 +12,7 @@ from optiml.source.macros import Macro, preprocess
 from optiml.source.outline import Function, outline
 from optiml.source.parser import Parser, parse_type
 from optiml.source.syntax import Alias, Binary, Body, Call, Declare, Evaluate, Expr, Literal, Name, Type, TypeName
-from optiml.source.tokens import Token, closing, code_only, spell, tokenize
+from optiml.source.tokens import Token, between, closing, code_only, spell, tokenize
 
 
 class Source:
@@ -29,6 +29,7 @@ class Source:
         self.assertions: list[Expr] = []  # the static_asserts at file level
         self._kept_macros: set[str] = set()
         self._bodies: dict[Span, Body] = {}
+        self._parameters: dict[Span, dict[str, Type]] = {}
         self._read_file_level()
 
     def function(self, name: str) -> Function | None:
@@ -52,7 +53,10 @@ class Source:
             tokens = [token._replace(start=function.span[0]) for token in tokenize(text)]
             return spell(self.macros.expand(tokens, self._kept_macros.__contains__))
 
-        return {p.name or f"${at}": parse_type(expanded(p.type_text)) for at, p in enumerate(function.parameters)}
+        if function.span not in self._parameters:
+            named = {p.name or f"${at}": p.type_text for at, p in enumerate(function.parameters)}
+            self._parameters[function.span] = {name: parse_type(expanded(text)) for name, text in named.items()}
+        return dict(self._parameters[function.span])
 
     def typer(self, function: Function, bound_types: Mapping[str, Type] | None = None) -> Typer:
         """The types at the start of the function. `bound_types` gives its template's type parameters."""
@@ -126,8 +130,7 @@ class Source:
         return margins.most_common(1)[0][0] if margins else "    "
 
     def _parser(self, span: Span, types: list[str], variables: list[str]) -> Parser:
-        tokens = [token for token in self.tokens if span[0] <= token.start < span[1]]
-        tokens = self.macros.expand(tokens, self._kept_macros.__contains__)
+        tokens = self.macros.expand(between(self.tokens, *span), self._kept_macros.__contains__)
         known = [*types, *self.aliases, *self._outline.structs]
         return Parser(self.text, tokens, known, [*variables, *self.constants, *self.variables])
 

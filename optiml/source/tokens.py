@@ -1,5 +1,6 @@
 """Splitting CUDA text into tokens that remember where they stood."""
 
+import bisect
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -44,6 +45,12 @@ def tokenize(text: str, offset: int = 0) -> list[Token]:
 
 def code_only(tokens: Sequence[Token]) -> list[Token]:
     return [token for token in tokens if token.kind not in ("comment", "directive")]
+
+
+def between(tokens: list[Token], start: int, end: int) -> list[Token]:
+    """Those that start within the span."""
+    first, last = (bisect.bisect_left(tokens, at, key=lambda token: token.start) for at in (start, end))
+    return tokens[first:last]
 
 
 def closing(tokens: Sequence[Token], at: int) -> int:

@@ -24,6 +24,7 @@ from optiml.source.syntax import (
 Tree = Node | tuple[Node, ...] | None
 T = TypeVar("T", bound=Tree)
 N = TypeVar("N", bound=Node)
+R = TypeVar("R")
 STEPS = ("++", "--", "post++", "post--")
 _SLOTS = {
     kind: tuple(f.name for f in dataclasses.fields(kind) if "Expr" in str(f.type) or "Stmt" in str(f.type))
@@ -31,28 +32,47 @@ _SLOTS = {
 }
 
 
+def _remembered(compute: Callable[[Node], R]) -> Callable[[Node], R]:
+    """Nodes never change, and analyses ask the same of them many times, so each keeps its answers."""
+    key = compute.__name__
+
+    def remembered(node: Node) -> R:
+        answers = node.__dict__
+        if key not in answers:
+            answers[key] = compute(node)
+        return answers[key]
+
+    return remembered
+
+
+def _roots(tree: Tree) -> tuple[Node, ...]:
+    return () if tree is None else tree if isinstance(tree, tuple) else (tree,)
+
+
 def children(node: Node) -> list[Node]:
+    return [child for slot in _SLOTS[type(node)] for child in _roots(getattr(node, slot))]
+
+
+@_remembered
+def _descendants(node: Node) -> list[Node]:
+    return _listed(tuple(children(node)))
+
+
+def _listed(tree: Tree) -> list[Node]:
     found: list[Node] = []
-    for slot in _SLOTS[type(node)]:
-        value = getattr(node, slot)
-        if isinstance(value, tuple):
-            found += value
-        elif value is not None:
-            found.append(value)
+    for root in _roots(tree):
+        found.append(root)
+        found += _descendants(root)
     return found
 
 
 def walk(tree: Tree) -> Iterator[Node]:
     """Every node, parents first, in the order of the text."""
-    stack = [] if tree is None else list(reversed(tree)) if isinstance(tree, tuple) else [tree]
-    while stack:
-        node = stack.pop()
-        yield node
-        stack += reversed(children(node))
+    return iter(_listed(tree))
 
 
 def find(tree: Tree, kind: type[N]) -> list[N]:
-    return [node for node in walk(tree) if isinstance(node, kind)]
+    return [node for node in _listed(tree) if isinstance(node, kind)]
 
 
 def rebuild(node: N, change: Callable[[Any], Any]) -> N:
@@ -63,7 +83,14 @@ def rebuild(node: N, change: Callable[[Any], Any]) -> N:
         new = _each(old, change) if isinstance(old, tuple) else old and change(old)
         if new is not old:
             changed[slot] = new
-    return dataclasses.replace(node, **changed) if changed else node
+    return _with(node, changed) if changed else node
+
+
+def _with(node: N, changed: Mapping[str, Any]) -> N:
+    """dataclasses.replace, at a third of its cost."""
+    copy = object.__new__(type(node))
+    copy.__dict__.update({name: node.__dict__[name] for name in node.__dataclass_fields__}, **changed)
+    return copy
 
 
 def _each(nodes: tuple[Node, ...], change: Callable[[Any], Any]) -> tuple[Node, ...]:
@@ -109,7 +136,7 @@ def bodies(statement: Stmt) -> dict[str, Body]:
 
 def with_bodies(statement: Stmt, change: Callable[[Body], Body]) -> Stmt:
     changed: dict[str, Any] = {slot: change(inner) for slot, inner in bodies(statement).items()}
-    return dataclasses.replace(statement, **changed) if changed else statement
+    return _with(statement, changed) if changed else statement
 
 
 def dotted(expr: Node) -> str | None:
@@ -121,7 +148,12 @@ def dotted(expr: Node) -> str | None:
 
 def substitute(tree: T, values: Mapping[str, Expr]) -> T:
     """Replace names (and members, by keys such as "p.n") all at once."""
-    return replace_where(tree, lambda node: values.get(dotted(node) or "")) if values else tree
+    variables = {*values, *(key.partition(".")[0] for key in values)}
+
+    def change(node: Node) -> Node | None:
+        return node if _names(node).isdisjoint(variables) else values.get(dotted(node) or "")
+
+    return replace_where(tree, change) if values else tree
 
 
 def rename(tree: T, new_names: Mapping[str, str]) -> T:
@@ -135,15 +167,16 @@ def rename(tree: T, new_names: Mapping[str, str]) -> T:
     return transform(tree, change)
 
 
+@_remembered
+def _names(node: Node) -> frozenset[str]:
+    if isinstance(node, Name | Opaque):
+        return frozenset([node.name]) if isinstance(node, Name) else node.names
+    return frozenset().union(*map(_names, children(node)))
+
+
 def names(tree: Tree) -> set[str]:
     """The variables and constants that are mentioned."""
-    found: set[str] = set()
-    for node in walk(tree):
-        if isinstance(node, Name):
-            found.add(node.name)
-        elif isinstance(node, Opaque):
-            found |= node.names
-    return found
+    return set().union(*map(_names, _roots(tree)))
 
 
 def variable_of(target: Expr) -> str | None:
@@ -153,38 +186,52 @@ def variable_of(target: Expr) -> str | None:
     return target.name if isinstance(target, Name) else None
 
 
+@_remembered
+def _assigned(node: Node) -> frozenset[str]:
+    found: Iterable[str | None] = ()
+    match node:
+        case Assign(target=target):
+            found = [variable_of(target)]
+        case Unary(op, operand) if op in STEPS or op == "&":
+            found = [variable_of(operand)]
+        case Declare(type, value=Expr() as value) if type.is_reference and "const" not in type.qualifiers:
+            found = [variable_of(value)]
+        case Call(function, arguments) if function.endswith("swap"):
+            found = map(variable_of, arguments)
+        case Opaque(names=mentioned):
+            found = mentioned
+    return frozenset(filter(None, found)).union(*map(_assigned, children(node)))
+
+
 def assigned(tree: Tree) -> set[str]:
     """The variables that may change after their declaration: assigned, stepped, or with their address taken."""
-    found: set[str | None] = set()
-    for node in walk(tree):
-        match node:
-            case Assign(target=target):
-                found.add(variable_of(target))
-            case Unary(op, operand) if op in STEPS or op == "&":
-                found.add(variable_of(operand))
-            case Declare(type, value=Expr() as value) if type.is_reference and "const" not in type.qualifiers:
-                found.add(variable_of(value))
-            case Call(function, arguments) if function.endswith("swap"):
-                found.update(map(variable_of, arguments))
-            case Opaque(names=mentioned):
-                found |= mentioned
-    return {name for name in found if name}
+    return set().union(*map(_assigned, _roots(tree)))
+
+
+@_remembered
+def _stores(node: Node) -> bool:
+    return (
+        isinstance(node, Assign) or (isinstance(node, Unary) and node.op in STEPS) or has_stores(tuple(children(node)))
+    )
 
 
 def has_stores(tree: Tree) -> bool:
-    return any(isinstance(node, Assign) or (isinstance(node, Unary) and node.op in STEPS) for node in walk(tree))
+    return any(map(_stores, _roots(tree)))
 
 
-def has_loads(tree: Tree) -> bool:
-    """Whether memory is touched. `&a[i]` only computes an address."""
-    if tree is None or isinstance(tree, tuple):
-        return any(map(has_loads, tree or ()))
-    match tree:
+@_remembered
+def _loads(node: Node) -> bool:
+    match node:
         case Unary("&", Index(base, index)):
             return has_loads((base, index))
         case Index() | Unary("*"):
             return True
-    return has_loads(tuple(children(tree)))
+    return has_loads(tuple(children(node)))
+
+
+def has_loads(tree: Tree) -> bool:
+    """Whether memory is touched. `&a[i]` only computes an address."""
+    return any(map(_loads, _roots(tree)))
 
 
 def operands(expr: Expr, op: str) -> list[Expr]:

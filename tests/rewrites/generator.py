@@ -7,7 +7,8 @@ import random
 
 BODIES = [
     "out[AT(r, c)] = a[AT(r, c)] * 0.5 + b[c];",
-    "const real* row = a + r * cols; real v = row[c]; if (v > 0) out[r * cols + c] = v; else out[r * cols + c] = b[c] * v;",
+    """const real* row = a + r * cols; real v = row[c];
+       if (v > 0) out[r * cols + c] = v; else out[r * cols + c] = b[c] * v;""",
     "out[AT(r, c)] += a[AT(r, cols - 1 - c)] / (1.0f + expf(-b[c]));",
     "if (a[AT(r, c)] < b[c]) out[AT(r, c)] = pow(a[AT(r, c)], 2);",
     "out[c * rows + r] = a[r * cols + c];",
@@ -63,6 +64,10 @@ MAPPINGS = [
     (
         "I r = blockIdx.x; I c = threadIdx.x; while (c < cols) { BODY c += blockDim.x; }",
         "KERNEL<<<rows, 32>>>",
+    ),
+    (
+        "I r = blockIdx.x * blockDim.x + threadIdx.x; if (r < rows) for (I c = 0; c != cols; ++c) { BODY }",
+        "KERNEL<<<up(rows, 32), 32>>>",
     ),
 ]
 

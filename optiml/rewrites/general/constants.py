@@ -75,12 +75,18 @@ class _Roles:
         steps = [step.value for loop in loops for step in loop.step if isinstance(step, Assign)]
         strides = [loop for kernel in kernels for loop in find(kernel.written, For) if _strides_the_grid(kernel, loop)]
         self.tuning = self.reach((*divisors, *steps, *(launch.config[1] for launch in launches)))
-        self.tuning |= self.reach(tuple(launch.config[0] for launch in launches)) if strides else set()
+        # Under a stride loop any grid will do, but what the host divides to get one is the size of the problem.
+        dividends = [node.left for node in hosts if isinstance(node, Binary) and node.op == "/"]
+        dividends += [call.arguments[0] for call in calls if call.arguments and source.function(call.function)]
+        grids = self.reach(tuple(launch.config[0] for launch in launches)) - self.reach(tuple(dividends))
+        self.tuning |= grids if strides else set()
         self.tuning |= self.reach(tuple(Name(word) for loop in loops for word in loop.pragma.split()))
         sizes = [
             size for call in calls if call.function.startswith(("cudaMemset", "cudaMemcpy")) for size in call.arguments
         ]
-        self.problem = self.reach(tuple(sizes))
+        self.problem = self.reach(tuple(sizes)) | {
+            p.name for f in source.functions if f.name == unit.entry for p in f.parameters
+        }
 
     def reach(self, tree: Tree) -> set[str]:
         found: set[str] = set()

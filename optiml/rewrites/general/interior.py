@@ -108,7 +108,7 @@ class _Finder:
         if not self.are_integers(left, right):
             return None
         a, b = self.scope.form(left), self.scope.form(right)
-        if not (a - b).names & self.scope.varying:
+        if not self.scope.depends_on(a - b) & self.scope.varying:
             return None
         # An unsigned comparison means what it seems to only while neither side is negative.
         signs = [a, b] if is_unsigned(self.scope.type_of(left)) or is_unsigned(self.scope.type_of(right)) else []
@@ -121,7 +121,7 @@ class _Finder:
 
     def unwrapped(self, remainder: Binary, ranges: Ranges) -> Expr | None:
         value, modulus = self.scope.form(remainder.left), self.scope.form(remainder.right)
-        if not value.names & self.scope.varying or not self.scope.is_uniform(modulus):
+        if not self.scope.depends_on(value) & self.scope.varying or not self.scope.is_uniform(modulus):
             return None
         for turns in (0, 1):
             if self.assumes([value - turns * modulus, (turns + 1) * modulus - value - 1], ranges):

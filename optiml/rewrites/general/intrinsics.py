@@ -3,7 +3,7 @@
 import functools
 
 from optiml.rewrites.declined import Declined
-from optiml.rewrites.general.retouching import device_code, splices
+from optiml.rewrites.general.retouching import check_bits_may_change, device_code, splices
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
 from optiml.rewrites.view import Kernel, Scope, noted
 from optiml.source.ctype import FLOAT, is_integer
@@ -43,10 +43,14 @@ def _approximated(statement: Stmt, scope: Scope, level: str) -> Stmt:
                 return _quotient(top, bottom, scope)
             case Assign("/=", target, value) if scope.type_of(target) == FLOAT and scope.is_pure(target, loads=True):
                 return (quotient := _quotient(target, value, scope)) and Assign("=", target, quotient)
+            case Call("pow" | "powf", (_, exponent)) if (evaluate(scope.resolve(exponent)) or 0) % 1 == 0:
+                return None  # __powf takes no negative base, which a whole exponent allows
             case Call(_, arguments) if (name := _float_function(node, scope)) in _LEVELS[level]:
                 return Call(f"__{name}f", arguments)
         return None
 
+    if not any(isinstance(node, Call) or getattr(node, "op", "") in ("/", "/=") for node in walk(statement)):
+        return statement
     if isinstance(statement, Declare) and {"constexpr", "static"} & set(statement.type.qualifiers):
         return statement
     return transform(statement, change) if not _feeds_an_integer(statement, scope) else statement
@@ -65,13 +69,7 @@ def _feeds_an_integer(statement: Stmt, scope: Scope) -> bool:
 
 
 def check_functions_to_approximate(kernel: Kernel, level: str) -> list[Splice]:
-    if kernel.terms.precision == "exact":
-        raise Declined("the results must keep their bits")
-    if any(
-        kind in ("typename", "class") and name not in kernel.template
-        for kind, name, _ in kernel.function.template_parameters
-    ):
-        raise Declined("it is instantiated for several types")
+    check_bits_may_change(kernel)
     change = functools.partial(_approximated, level=level)
     return [
         edit for _, scope in device_code(kernel) for edit in splices(scope.body, functools.partial(change, scope=scope))

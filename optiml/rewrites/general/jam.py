@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 
 from optiml.rewrites.declined import Declined
 from optiml.rewrites.general.interior import interior
+from optiml.rewrites.general.register_accumulator import promoted
 from optiml.rewrites.general.registers import Plan
 from optiml.rewrites.general.unrolling import constant_range, unrolled
 from optiml.rewrites.general.windows import with_windows
@@ -77,6 +78,7 @@ def jam(domain: Domain, order: Sequence[Axis], tiles: Sequence[Tile], without_ed
     }
     plan = Plan(domain, taken, places, {lane.counter: range(lane.count) for lane in lanes}, multiples)
     body, margins = interior(domain) if without_edges else (domain.body, [])
+    body = promoted(domain.scope.within(body), body, domain.kernel.facts, taken)
     for prepare in (_from_zero, _stripped):
         body = transform(body, functools.partial(prepare, scope=domain.scope.within(body), plan=plan))
         body = distinct(body, domain.scope.within(body).typer, taken, by_value=True)
@@ -172,7 +174,7 @@ def _alignment_tests(plan: Plan) -> list[Expr]:
         tests.append(parse_expression(aligned(*(b for b, own in plan.alignments.items() if own == to), to=to)))
     for size, width in plan.divisible.items():
         others = [other for other, own in plan.divisible.items() if other != size and own >= width]
-        if not any(size.divided(other) and len(other.terms[0][0]) < len(size.terms[0][0]) for other in others):
+        if not any(size.divided(other) and not other.divided(size) for other in others):
             tests.append(Binary("==", Binary("%", plan.domain.spell(size), number(width)), number(0)))
     return tests
 
@@ -202,11 +204,11 @@ def _stripped(node: Node, scope: Scope, plan: Plan) -> Body | None:
         return None
     strip, step = claim(f"{loop.counter}_first", plan.taken), claim(f"{loop.counter}_step", plan.taken)
     plan.multiples[strip] = start + Poly.of(strip) * _STRIP
-    rest = Binary("-", loop.stop, Binary("%", trips.expr(), number(_STRIP)))
+    rest = loop.stop if trips.divided(_STRIP) else Binary("-", loop.stop, Binary("%", trips.expr(), number(_STRIP)))
     counter = Declare(replace(loop.type, qualifiers=("const",)), loop.counter, Binary("+", Name(strip), Name(step)))
     strips = For(
         (Declare(loop.type, strip, loop.start),),
-        Binary("<=", Binary("+", Name(strip), number(_STRIP)), loop.stop),
+        Binary("<", Name(strip), rest),
         (Assign("+=", Name(strip), number(_STRIP)),),
         (unrolled(step, range(_STRIP), (counter, *loop.body)),),
         comments=loop.loop.comments,

@@ -90,14 +90,15 @@ def options(kernel: Kernel) -> list[Option]:
             ((1, 8), 0.4 if roomy else 0.7),
         ]
         wishes += [((vector, 2), 0.6 if roomy else 0.3), ((2, 8), 0.5 if roomy else 0.25), ((vector, 8), 0.35 * roomy)]
-        wishes += [((1, 4, 2), 0.5), ((vector, 2, 2), 0.35)] * (len(axes) > 2)
+        if len(axes) > 2 and _reuse(domain, axes[2], among):
+            wishes += [((1, 4, 4), 0.85), ((1, 2, 4), 0.55), ((vector, 2, 2), 0.5)]
     points, wanted = domain.timed_points or 2**30, 256 * kernel.terms.card.sm_count
     found = []
     for shape, prior in wishes:
         prior *= (1.0 if slides else 0.45) * (1.0 if points >= wanted * math.prod(shape) else 0.4)
         if prior and all(size <= timed_extent(domain, axis) for size, axis in zip(shape, axes, strict=False)):
             found.append(Option({"tile": "x".join(map(str, shape))}, round(prior, 2)))
-    return sorted(found, key=lambda option: -option.prior)[: 6 if slides else 3]
+    return sorted(found, key=lambda option: -option.prior)[: 7 if slides else 3]
 
 
 def transform(kernel: Kernel, settings: Settings) -> str:

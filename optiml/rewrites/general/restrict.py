@@ -12,7 +12,9 @@ def check_distinct_pointers(kernel: Kernel) -> list[Splice]:
     """An edit for each pointer parameter that overlaps no other at any launch."""
     kernel.check_launches_are_known()
     pointers = [name for name, type in kernel.parameters.items() if kernel.typer.standard(type).pointers]
-    pointers += [access.buffer for access in kernel.accesses if "." in access.buffer]
+    for name, struct in kernel.parameters.items():
+        members = kernel.source.member_types(kernel.typer.standard(struct).name)
+        pointers += [f"{name}.{member}" for member, own in members.items() if own.pointers and not struct.pointers]
     if any("volatile" in type.qualifiers for type in kernel.parameters.values()):
         raise Declined("it has volatile accesses")
     if any(call.startswith(("__threadfence", "grid", ".sync")) for call in kernel.function.calls):

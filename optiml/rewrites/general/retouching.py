@@ -1,32 +1,46 @@
 """Changing single expressions of device code in place, so that all other text stays as it is."""
 
-from collections.abc import Callable, Iterator
+import functools
+from collections.abc import Callable
 
+from optiml.rewrites.declined import Declined
 from optiml.rewrites.view import Kernel, Scope
-from optiml.source import Function
+from optiml.source import Function, Source
 from optiml.source.edits import Splice
 from optiml.source.printer import show, show_operand
 from optiml.source.syntax import PRECEDENCE, Assign, Binary, Body, Expr, Literal, Node, Stmt
+from optiml.source.tokens import between
 from optiml.source.trees import bodies, children, rebuild, with_bodies
 
 _HOLE = Literal("")
 
 
-def device_code(kernel: Kernel) -> Iterator[tuple[Function, Scope]]:
+def device_code(kernel: Kernel) -> list[tuple[Function, Scope]]:
     """The kernel and the helpers that only device code can call, each with the scope of its text as written."""
-    source = kernel.source
-    yield kernel.function, Scope(source, kernel.written, kernel.typer, kernel.constants)
-    pending = list(kernel.function.calls)
-    seen: set[str] = set()
-    host_calls = {name for function in source.functions if function.kind == "host" for name in function.calls}
+    source, helpers, pending = kernel.source, {}, list(kernel.function.calls)
     while pending:
         helper = source.function(pending.pop(0))
-        if helper and helper.kind == "device" and helper.name not in seen | host_calls:
-            seen.add(helper.name)
+        if helper and helper.kind == "device" and helper.name not in helpers:
+            helpers[helper.name] = helper
             pending += helper.calls
-            head = source.macros.expand([t for t in source.tokens if helper.span[0] <= t.start < helper.name_span[0]])
-            if all(token.text != "__host__" for token in head):
-                yield helper, Scope(source, source.body(helper), source.typer(helper), source.constants)
+    scopes = [(helper, _helper_scope(source, helper)) for helper in helpers.values()]
+    return [(kernel.function, kernel.written_scope), *((helper, scope) for helper, scope in scopes if scope)]
+
+
+@functools.lru_cache(maxsize=64)
+def _helper_scope(source: Source, helper: Function) -> Scope | None:
+    head = source.macros.expand(between(source.tokens, helper.span[0], helper.name_span[0]))
+    if any(token.text in ("__host__", "constexpr") for token in head):
+        return None
+    return Scope(source, source.body(helper), source.typer(helper), source.constants)
+
+
+def check_bits_may_change(kernel: Kernel) -> None:
+    if kernel.terms.precision == "exact":
+        raise Declined("the results must keep their bits")
+    types = [name for kind, name, _ in kernel.function.template_parameters if kind in ("typename", "class")]
+    if not kernel.template.keys() >= set(types):
+        raise Declined("it is instantiated for several types")
 
 
 def splices(body: Body, change: Callable[[Stmt], Stmt]) -> list[Splice]:
@@ -42,7 +56,7 @@ def splices(body: Body, change: Callable[[Stmt], Stmt]) -> list[Splice]:
 
 def _differences(old: Node, new: Node) -> list[Splice] | None:
     """None if the change lies inside a macro's expansion that is wider than this node."""
-    if old == new:
+    if old is new or old == new:
         return []
     before, after = children(old), children(new)
     if before and len(before) == len(after) and rebuild(old, lambda _: _HOLE) == rebuild(new, lambda _: _HOLE):

@@ -4,7 +4,7 @@ import functools
 from dataclasses import replace
 
 from optiml.rewrites.declined import Declined
-from optiml.rewrites.general.retouching import device_code, splices
+from optiml.rewrites.general.retouching import check_bits_may_change, device_code, splices
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
 from optiml.rewrites.view import Kernel, Scope, noted
 from optiml.source import Function
@@ -82,8 +82,8 @@ def _as_product(call: Call, scope: Scope) -> Expr | None:
 def _in_float(statement: Stmt, function: Function, scope: Scope) -> Stmt:
     def into(type: Type | None, value: Expr) -> Expr:
         is_narrow = type is not None and is_floating(type := scope.typer.standard(type)) and type != DOUBLE
-        is_work = not isinstance(value, Literal) and evaluate(scope.resolve(value)) is None
-        return (is_narrow and is_work and scope.type_of(value) == DOUBLE and _narrowed(value, scope)) or value
+        is_work = is_narrow and scope.type_of(value) == DOUBLE and evaluate(scope.resolve(value)) is None
+        return (is_work and _narrowed(value, scope)) or value
 
     def narrow(node: Node) -> Node | None:
         match node:
@@ -110,13 +110,7 @@ def _in_float(statement: Stmt, function: Function, scope: Scope) -> Stmt:
 
 def check_float_results(kernel: Kernel) -> list[Splice]:
     """Only an expression whose result is rounded to float at once, and that reads no double, is changed."""
-    if kernel.terms.precision == "exact":
-        raise Declined("the results must keep their bits")
-    if any(
-        kind in ("typename", "class") and name not in kernel.template
-        for kind, name, _ in kernel.function.template_parameters
-    ):
-        raise Declined("it is instantiated for several types")
+    check_bits_may_change(kernel)
     edits = [
         edit
         for function, scope in device_code(kernel)

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from optiml.rewrites.view import ONE, ZERO, Axis, Domain, ceil_div, without_unused
+from optiml.rewrites.view import ONE, ZERO, Axis, Domain, Poly, ceil_div, without_unused
 from optiml.rewrites.view.facts import GRID_LIMITS
 from optiml.source.ctype import size_of
 from optiml.source.parser import parse_expression
 from optiml.source.syntax import Assign, Binary, Body, Call, Cast, Conditional, Expr, For, If, Name, number
-from optiml.source.trees import chain
+from optiml.source.trees import chain, substitute
 
 
 @dataclass(frozen=True)
@@ -83,20 +83,27 @@ def folded(domain: Domain, axes: Sequence[Axis], most: int, body: Body) -> tuple
     return [*axes[: most - 1], Axis(name, widest.type, ZERO, stride, ())], (*heads, *body)
 
 
+def timed_stride(domain: Domain, index: Poly | None, axis: Axis) -> float | None:
+    """How many elements the index moves with a step along the axis, in the middle of the timed domain."""
+    if index is None or index.has_loads:
+        return None
+    if axis.name not in index.names:
+        return None if axis in domain.axes_of(index) else 0
+    if (step := index.coefficient(axis.name)) is not None and domain.scope.is_uniform(step):
+        return abs(known) if (known := domain.kernel.facts.timed(step)) is not None else 1000.0 ** len(step.terms[0][0])
+    middle = dict.fromkeys(index.names & set(domain.scope.declarations), 1)
+    middle |= {other.name: timed_extent(domain, other) // 2 for other in domain.axes}
+    places = ({name: number(at + step * (name == axis.name)) for name, at in middle.items()} for step in (0, 4))
+    first, second = (domain.kernel.facts.timed(substitute(index.expr(), place)) for place in places)
+    return None if first is None or second is None else abs(second - first) / 4
+
+
 def memory_cost(domain: Domain, axis: Axis) -> float:
     """Roughly the lines that a warp touches per point's worth of accesses, if its lanes run along `axis`."""
     total = 0.0
-    for access in domain.accesses:
-        if access.space != "global":
-            continue
-        stride = access.index.coefficient(axis.name) if access.index else None
-        if access.index and axis not in domain.axes_of(access.index):
-            lines = 1.0
-        elif stride is None or stride == ZERO:
-            lines = 8.0
-        else:
-            elements = stride.constant if stride.constant is not None else domain.kernel.facts.timed(stride)
-            lines = min(32.0, max(1.0, abs(32 if elements is None else elements) * (size_of(access.type) or 4) / 4))
+    for access in [access for access in domain.accesses if access.space == "global"]:
+        stride = timed_stride(domain, access.index, axis)
+        lines = 8.0 if stride is None else min(32.0, max(1.0, stride * (size_of(access.type) or 4) / 4))
         total += lines * 16 ** len(access.loops) * (1 if access.kind == "read" else 2)
     return total
 
@@ -104,15 +111,12 @@ def memory_cost(domain: Domain, axis: Axis) -> float:
 def by_locality(domain: Domain) -> list[Axis]:
     """The axes, the best one for a warp's lanes first, and then by how near in memory their neighbours are."""
 
-    def reach(axis: Axis) -> int:
-        strides = [access.index.coefficient(axis.name) for access in domain.accesses if access.index]
-        return sum(
-            abs(domain.kernel.facts.timed(stride) or 1000 ** len(stride.atoms))
-            for stride in strides
-            if stride and stride != ZERO
-        )
+    def reach(axis: Axis) -> float:
+        return sum(timed_stride(domain, access.index, axis) or 0 for access in domain.accesses)
 
-    best = min(domain.axes, key=lambda axis: memory_cost(domain, axis))
+    if len(domain.axes) == 1:
+        return list(domain.axes)
+    best = min(domain.axes, key=lambda axis: memory_cost(domain, axis) * (1 if timed_extent(domain, axis) >= 8 else 4))
     return [best, *sorted((axis for axis in domain.axes if axis is not best), key=reach)]
 
 

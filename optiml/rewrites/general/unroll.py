@@ -2,23 +2,29 @@
 
 from optiml.rewrites.declined import Declined
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
-from optiml.rewrites.view import Kernel, Scope, counted
+from optiml.rewrites.view import Kernel, counted
+from optiml.rewrites.view.tidying import own_jumps
 from optiml.source.edits import Splice, line_start, margin, splice
 from optiml.source.syntax import For, While
 from optiml.source.trees import find, has_loads, walk
 
 
 def check_long_inner_loops(kernel: Kernel) -> list[int]:
-    """Where the innermost counted loops start that load from memory and have no pragma."""
-    scope, text = Scope(kernel.source, kernel.written, kernel.typer, kernel.constants), kernel.source.text
+    """Where the innermost loops start that load from memory and have no pragma."""
+    scope, text = kernel.written_scope, kernel.source.text
     starts = []
     for statement in find(kernel.written, For):
         loop, span = counted(statement, scope), statement.span
-        if not loop or not span or statement.pragma or text[line_start(text, span[0]) : span[0]].strip():
+        if (
+            not span
+            or statement.pragma
+            or own_jumps(statement.body)
+            or text[line_start(text, span[0]) : span[0]].strip()
+        ):
             continue
-        trips = kernel.facts.timed(scope.form(loop.stop) - scope.form(loop.start))
-        is_innermost = not any(isinstance(node, For | While) for node in walk(loop.body))
-        if is_innermost and has_loads(loop.body) and (trips is None or abs(trips) > 16):
+        trips = kernel.facts.timed(scope.form(loop.stop) - scope.form(loop.start)) if loop else None
+        is_innermost = not any(isinstance(node, For | While) for node in walk(statement.body))
+        if is_innermost and has_loads(statement.body) and (trips is None or abs(trips) > 16):
             starts.append(span[0])
     if not starts:
         raise Declined("it has no long innermost loop that loads and has no pragma yet")

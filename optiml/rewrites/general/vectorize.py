@@ -5,7 +5,7 @@ from optiml.rewrites.general.jam import Tile, jam
 from optiml.rewrites.general.threads import by_locality, folded, shape_for, thread_per_point, timed_extent
 from optiml.rewrites.general.unrolling import constant_range
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
-from optiml.rewrites.view import ZERO, Access, Domain, Kernel, Version, install
+from optiml.rewrites.view import ZERO, Access, Domain, Kernel, Version, counted, install
 from optiml.source.ctype import size_of
 from optiml.source.syntax import For, While
 from optiml.source.trees import find, walk
@@ -23,8 +23,23 @@ def check_streams(kernel: Kernel) -> None:
     check_not_yet_tiled(domain)
 
 
+def _is_one_of_a_tile(store: Access, domain: Domain) -> bool:
+    """Whether a short loop takes the store through the gap between one point and the next, as in a tile's tail."""
+    loops = [
+        (loop, values)
+        for s in store.loops
+        if (loop := counted(s, domain.scope)) and (values := constant_range(s, domain.scope))
+    ]
+    if store.index is None or not store.conditions:
+        return False
+    gaps = [store.index.coefficient(axis.name) for axis in domain.axes]
+    steps = [(store.index.coefficient(loop.counter) or ZERO) * len(values) for loop, values in loops]
+    return any(step != ZERO and (step in gaps or None in gaps) for step in steps)
+
+
 def check_not_yet_tiled(domain: Domain) -> None:
-    if any(access.width > 1 for access in domain.accesses) or any(axis.name.endswith("_tile") for axis in domain.axes):
+    stores = [access for access in domain.accesses if access.kind == "write" and access.space == "global"]
+    if any(access.width > 1 for access in domain.accesses) or any(_is_one_of_a_tile(store, domain) for store in stores):
         raise Declined("its threads already take several elements each")
     if sum(1 for _ in walk(domain.body)) > _LARGEST_BODY:
         raise Declined("its body is too long to unroll")

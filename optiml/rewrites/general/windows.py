@@ -10,7 +10,7 @@ from optiml.rewrites.general.unrolling import constant_range
 from optiml.rewrites.view import ONE, ZERO, Access, Poly, Scope, accesses, counted, may_overlap
 from optiml.source.ctype import size_of
 from optiml.source.parser import parse_expression
-from optiml.source.syntax import Body, Declare, Expr, If, Index, Member, Stmt, Unary
+from optiml.source.syntax import Body, Call, Declare, Expr, If, Index, Member, Stmt, Unary
 from optiml.source.trees import find, replace_where, transform
 
 _MOST_ELEMENTS = 200
@@ -21,7 +21,7 @@ def with_windows(segment: Body, per_lane: set[str], scope: Scope, plan: Plan) ->
 
     `per_lane` are the variables from before the segment that have a value for each point.
     """
-    segment = transform(segment, lambda node: replace(node) if isinstance(node, Index | Unary) else None)
+    segment = transform(segment, lambda node: replace(node) if isinstance(node, Index | Unary | Call) else None)
     found = accesses(scope, segment)
     certain = _certain(segment, scope)
     loads: list[Stmt] = []
@@ -89,7 +89,8 @@ def _can_move(uses: list[Use], found: list[Access], segment: Body, scope: Scope,
 
 def _placed(access: Access, per_lane: set[str], scope: Scope, plan: Plan) -> tuple[Poly, dict[str, range]] | None:
     """The index over lane counters, and the values of all counters that are unrolled, if it can be in a window."""
-    if access.space != "global" or not isinstance(access.node, Index | Unary) or not access.index:
+    is_plain = not isinstance(access.node, Call) or access.node.function == "__ldg"
+    if access.space != "global" or not is_plain or not access.index:
         return None
     pointer = scope.type_of(parse_expression(access.buffer))
     if not pointer or pointer.element != access.type or not size_of(access.type) or not scope.is_stable(access.index):

@@ -1,5 +1,6 @@
 """What a call may do."""
 
+import functools
 import re
 
 from optiml.source import Function, Source
@@ -44,6 +45,7 @@ def _definitions(call: Call, source: Source) -> list[Function]:
     return [function for function in source.functions if own and function.name == call.function.rpartition("::")[2]]
 
 
+@functools.lru_cache(maxsize=256)
 def _is_pure_function(function: Function, source: Source, depth: int) -> bool:
     typer, body = source.typer(function), source.body(function)
     for type in source.parameter_types(function).values():

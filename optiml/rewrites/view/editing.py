@@ -15,7 +15,7 @@ from optiml.source.host import LaunchSite
 from optiml.source.parser import parse_statements
 from optiml.source.printer import WIDTH, reindent, show_body, show_type
 from optiml.source.syntax import Binary, Block, Body, Call, Cast, Declare, Expr, If, Launch, Literal, Name, Node, number
-from optiml.source.trees import T, chain, substitute, transform
+from optiml.source.trees import T, chain, find, names, substitute, transform
 
 
 @dataclass(frozen=True)
@@ -206,16 +206,17 @@ def _for_host(kernel: Kernel, site: LaunchSite, version: Version, tree: T) -> T:
     return at_site(kernel, site, transform(tree, qualify) if scope else tree)
 
 
-def _is_positive(kernel: Kernel, size: Expr) -> Expr:
+def _is_above(kernel: Kernel, size: Expr, bound: int = 0) -> Expr:
+    """`size > bound`, put simply: `(n + 3) / 4 > 0` is `n > 0`."""
+    if kernel.typer.of(size) != INT:
+        return Binary(">", Cast(INT, size), number(bound))
     match size:
         case Call("min", (count, Literal())):
-            return _is_positive(kernel, count)
-        case Binary("/", count, Literal() as divisor) if kernel.typer.of(count) == INT:
-            form = kernel.scope.form(count) - kernel.scope.form(divisor) + 1
-            return Binary(">", (form - form.offset).expr(), number(-form.offset))
-        case Binary("-", count, Literal() as less) if kernel.typer.of(count) == INT:
-            return Binary(">", count, less)
-    return Binary(">", size if kernel.typer.of(size) == INT else Cast(INT, size), number(0))
+            return _is_above(kernel, count, bound)
+        case Binary(op, count, Literal(text)) if text.isdigit() and op in "+-/" and (op != "/" or bound >= 0):
+            by = int(text)
+            return _is_above(kernel, count, {"+": bound - by, "-": bound + by, "/": (bound + 1) * by - 1}[op])
+    return Binary(">", size, number(bound))
 
 
 def launch_at(kernel: Kernel, site: LaunchSite, name: str, version: Version) -> Body:
@@ -237,11 +238,14 @@ def launch_at(kernel: Kernel, site: LaunchSite, name: str, version: Version) -> 
     arguments = (*kept, *map(host, version.extra.values()))
     body: Body = (Launch(called, old.template, tuple(config), arguments),)
     applies = kernel.facts.over_samples(1 if version.when is None else version.when, empty=True)
-    tests = []
+    old_divisors = [node.right for node in find((*site.grid, *site.arguments.values()), Binary) if node.op in "/%"]
+    divisors = [node.right for node in find(tuple(map(as_expr, version.grid or ())), Binary) if node.op in "/%"]
+    risky = [size for size in divisors if names(size) & {*kernel.parameters} and host(size) not in old_divisors]
+    tests: list[Expr] = [Binary("!=", host(size), number(0)) for size in dict.fromkeys(risky)]  # or the host would trap
     for size in dict.fromkeys(version.grid or ()):
         values = kernel.facts.over_samples(size, empty=True)
         if any(chosen != 0 and value is not None and value <= 0 for value, chosen in zip(values, applies, strict=True)):
-            tests.append(host(_is_positive(kernel, as_expr(size))))
+            tests.append(host(_is_above(kernel, as_expr(size))))
     body = (If(chain("&&", tests), body),) if tests else body
     itself = Call(f"&{called}", (), old.template) if old.template else Name(called)
     before, after = (

@@ -76,6 +76,10 @@ class Kernel:
         return self.source.body(self.function)
 
     @functools.cached_property
+    def written_scope(self) -> Scope:
+        return Scope(self.source, self.written, self.typer, self.constants)
+
+    @functools.cached_property
     def body(self) -> Body:
         """The body in normal form. Its spans mean nothing."""
         return normalised(self.source, self.function, self.typer, self.taken)

@@ -1,5 +1,6 @@
 """Finding a kernel's domain: which expressions of the thread's indices name a point, and what bounds them."""
 
+import contextlib
 from dataclasses import dataclass, field, replace
 
 from optiml.rewrites.declined import Declined
@@ -8,7 +9,7 @@ from optiml.rewrites.view.kernel import Kernel
 from optiml.rewrites.view.loops import MIRRORED, counted
 from optiml.rewrites.view.naming import claim
 from optiml.rewrites.view.poly import ONE, ZERO, Poly
-from optiml.rewrites.view.scope import THREAD_INDICES, Scope
+from optiml.rewrites.view.scope import MEMORY, THREAD_INDICES, Scope
 from optiml.rewrites.view.tidying import negated, own_jumps, without_returns, without_unused
 from optiml.source.ctype import INT, is_integer, is_unsigned, size_of
 from optiml.source.syntax import (
@@ -30,7 +31,18 @@ from optiml.source.syntax import (
     Unary,
     number,
 )
-from optiml.source.trees import chain, dotted, find, map_bodies, names, operands, replace_where, substitute, walk
+from optiml.source.trees import (
+    chain,
+    dotted,
+    find,
+    has_loads,
+    map_bodies,
+    names,
+    operands,
+    replace_where,
+    substitute,
+    walk,
+)
 
 _SPEED = {name: at for at, name in enumerate(f"{kind}.{d}" for kind in ("threadIdx", "blockIdx") for d in "xyz")}
 
@@ -71,26 +83,34 @@ def find_domain(kernel: Kernel) -> Domain:
         raise Declined("it returns from inside a loop")
     single = {index: number(0) for index in _SPEED if kernel.facts.constant(extent_of(index)) == 1}
     scope = Scope(kernel.source, body, kernel.typer, kernel.constants)
+    joined = _Finder(kernel, scope, single, _numberings(kernel, scope, single, joined=True))
     try:
-        return _Finder(kernel, scope, single, _numberings(kernel, scope, single, joined=True)).domain(body)
+        return joined.domain(body)
     except Declined as refusal:
-        try:
+        if any(numbering.strided for numbering in joined.numberings):
+            raise
+        with contextlib.suppress(Declined):  # it may use blockIdx and threadIdx as axes of their own
             return _Finder(kernel, scope, single, _numberings(kernel, scope, single, joined=False)).domain(body)
-        except Declined:
-            raise refusal from None
+        raise refusal
 
 
 def _numberings(kernel: Kernel, scope: Scope, single: dict[str, Expr], joined: bool) -> list[_Numbering]:
     """Numberings that between them use each hardware index once, the largest that the body computes first."""
     candidates: dict[Poly, _Numbering] = {}
+    hardware, tried = set(THREAD_INDICES), set()
     for node in walk(scope.body):
-        if isinstance(node, Binary | Name | Call) and is_integer(scope.type_of(node)):
-            form = scope.form(node)
-            moving = form - form.without(*THREAD_INDICES)
-            if moving not in candidates and (numbering := _as_numbering(kernel, moving, single)):
-                candidates[moving] = numbering
+        expr = Name(node.name) if isinstance(node, Declare) and names(node) & hardware else node
+        is_direct = isinstance(expr, Binary | Name | Call) and (expr is not node or names(node) & hardware)
+        if is_direct and isinstance(expr, Expr) and not has_loads(expr) and is_integer(scope.type_of(expr)):
+            form = scope.form(expr)
+            if (moving := form - form.without(*THREAD_INDICES)) not in tried:
+                tried.add(moving)
+                candidates |= {moving: numbering} if (numbering := _as_numbering(kernel, moving, single)) else {}
+            if isinstance(node, Declare) and (moving in candidates or len(moving.names & THREAD_INDICES) == 1):
+                hardware.add(node.name)
     tests = [node for node in find(scope.body, Binary) if node.op in MIRRORED]
     sides = [side for test in tests for side in (test.left, test.right) if is_integer(scope.type_of(side))]
+    sides = [side for side in sides if names(side) & hardware]
     sides += [loop.start for statement in find(scope.body, For) if (loop := counted(statement, scope))]
     # A guard's own numbering goes first, unless it is a lone index that a larger numbering may take in.
     guarded = {form - form.without(*THREAD_INDICES) for form in map(scope.form, sides) if len(form.terms) > 1}
@@ -130,10 +150,14 @@ class _Finder:
     single: dict[str, Expr]  # the hardware indices that are always zero
     numberings: list[_Numbering]
     prelude: list[Stmt] = field(default_factory=list)
+    # Hardware indices, and the variables that are computed from them and not from an axis.
+    unnamed: set[str] = field(default_factory=lambda: set(THREAD_INDICES))
 
     def domain(self, body: Body) -> Domain:
         self.name_axes(body)
         body = self.peeled(body)
+        for declare in find(body, Declare):
+            self.unnamed |= {declare.name} if names(declare) & self.unnamed else set()
         body = without_unused(replace_where(body, self.in_terms_of_axes))
         self.prelude = list(
             without_unused(substitute(tuple(self.prelude), self.single), names(body) | self.own_sizes())
@@ -170,6 +194,7 @@ class _Finder:
         taken = self.kernel.taken | set(self.scope.declarations)
         loops = [loop for statement in find(body, For) if (loop := counted(statement, self.scope))]
         variables = [d for d in find(body, Declare) if d.name in self.scope.definitions]
+        variables = [d for d in variables if self.scope.depends_on(d.value).isdisjoint({*self.scope.counters, MEMORY})]
         for numbering in self.numberings:
             for loop in loops:
                 start = self.offset(loop.start, numbering)
@@ -301,7 +326,9 @@ class _Finder:
             return None
         if isinstance(node, Name) and node.name in self.single:
             return self.single[node.name]
-        if not self.scope.depends_on(node) & THREAD_INDICES or names(node) & {n.name for n in self.numberings}:
+        if names(node).isdisjoint(self.unnamed):
+            return node
+        if names(node) & {numbering.name for numbering in self.numberings}:
             return None
         for numbering in self.numberings:
             if not numbering.strided and (offset := self.offset(node, numbering)) is not None:

@@ -77,6 +77,8 @@ class Scope:
         self.mutable: set[str] = set()  # all other variables, but for loop counters
         self.counters: set[str] = set()  # declared by a `for`, and changed by its step alone
         self._forms: dict[Expr, Poly] = {}
+        self._parts: dict[int, tuple[Expr, Poly]] = {}  # by the identity of a resolved node, which they keep alive
+        self._meanings: dict[str, Expr | None] = {}
         self._read_declarations(outer)
         self.constants = {name: value for name, value in constants.items() if name not in self.declarations}
 
@@ -138,15 +140,20 @@ class Scope:
         """With constants, integer and pointer temporaries, and integer helpers substituted. Loads stay named."""
 
         def change(node: Node) -> Expr | None:
-            if isinstance(node, Name):
-                if node.name in self.constants:
-                    return self._constant(node)
-                value, type = self.definitions.get(node.name), self.type_of(node)
-                if value and (is_integer(type) or is_pointer(type)) and self.is_pure(value):
-                    return self.resolve(value)
-            return self._helper_value(node) if isinstance(node, Call) else None
+            if not isinstance(node, Name):
+                return self._helper_value(node) if isinstance(node, Call) else None
+            if node.name not in self._meanings:
+                self._meanings[node.name] = self._meaning(node)
+            return self._meanings[node.name]
 
         return transform(expr, change)
+
+    def _meaning(self, name: Name) -> Expr | None:
+        if name.name in self.constants:
+            return self._constant(name)
+        value, type = self.definitions.get(name.name), self.type_of(name)
+        is_index = is_integer(type) or is_pointer(type)
+        return self.resolve(value) if value and is_index and self.is_pure(value) else None
 
     def _constant(self, name: Name) -> Expr:
         value, type = self.constants[name.name], self.type_of(name)
@@ -163,9 +170,12 @@ class Scope:
             return None
         given = dict(zip(types, call.arguments, strict=True))
         if not callee.template_parameters:
-            given = {name: Cast(types[name].bare, argument) for name, argument in given.items()}
-            value = Cast(parse_type(callee.return_type).bare, value)
+            given = {name: self._converted(argument, types[name]) for name, argument in given.items()}
+            return self.resolve(self._converted(substitute(value, given), parse_type(callee.return_type)))
         return self.resolve(substitute(value, given))
+
+    def _converted(self, value: Expr, to: Type) -> Expr:
+        return value if self.type_of(value) == self.typer.standard(to) else Cast(to.bare, value)
 
     def inline(self, expr: Expr) -> Expr:
         """With every temporary substituted, loads too. The caller must know that no store comes between."""
@@ -181,9 +191,16 @@ class Scope:
         return self._forms[expr]
 
     def _form(self, expr: Expr) -> Poly:
+        if id(expr) not in self._parts:
+            self._parts[id(expr)] = (expr, self._taken_apart(expr))
+        return self._parts[id(expr)][1]
+
+    def _taken_apart(self, expr: Expr) -> Poly:
         match expr:
             case Literal() | Name("warpSize") if isinstance(value := evaluate(expr), int):
                 return Poly.of(value)
+            case Name():
+                return Poly.of(value if isinstance(value := evaluate(expr), int) else expr)
             case Cast(type, operand) if is_integer(self.type_of(operand)) and self._is_wide(type):
                 return self._form(operand)
             case Unary("-" | "+" as op, operand) if is_integer(self.type_of(operand)):
