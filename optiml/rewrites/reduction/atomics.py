@@ -55,7 +55,8 @@ def deferrable(domain: Domain) -> list[tuple[Atomic, Access]]:
         apart = distance(a, b, scope, kernel.facts) if b.index and scope.is_uniform(b.index) else None
         return apart is not None and bool(apart.constant)
 
-    calls, statements = find(domain.body, Call), [s.expr for s in find(domain.body, Evaluate)]
+    calls: list[Expr] = [*find(domain.body, Call)]
+    statements = [statement.expr for statement in find(domain.body, Evaluate)]
     own = [access for access in domain.accesses if access.node in atomics and access.space == "global"]
     found = [(atomics[a.node], a) for a in own if all(commute(a, b) for b in domain.accesses)]
     if not found:

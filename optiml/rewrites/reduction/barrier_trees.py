@@ -8,16 +8,18 @@ import itertools
 from dataclasses import dataclass, field
 
 from optiml.rewrites.declined import Declined
+from optiml.rewrites.reduction.blocks import Array, Block, is_barrier
 from optiml.rewrites.reduction.operators import IDEMPOTENT, ROUNDING, WORDS
-from optiml.rewrites.view import Access, Kernel, Poly, accesses, as_update
+from optiml.rewrites.reduction.points import with_normal_body
+from optiml.rewrites.reduction.serial_trees import with_serial_trees
+from optiml.rewrites.view import Kernel, Poly, accesses, as_update
 from optiml.rewrites.view.accesses import UNKNOWN_BUFFER
 from optiml.source.ctype import is_floating, is_integer, is_pointer
-from optiml.source.evaluate import Number, evaluator
+from optiml.source.evaluate import Number
 from optiml.source.syntax import Assign, Binary, Body, Call, Declare, Evaluate, Expr, For, If, Name, Stmt, Type, While
-from optiml.source.trees import assigned, bodies, find, names, substitute, with_bodies
+from optiml.source.trees import assigned, bodies, find, map_bodies, names, substitute, with_bodies
 
-Array = tuple[str, int]  # a shared buffer, and where in it one slot for each thread starts
-_MOST_ROUNDS = 40
+_MOST_ROUNDS = 1025
 
 
 @dataclass(frozen=True)
@@ -28,51 +30,15 @@ class Tree:
     arrays: dict[Array, tuple[str, Type]]  # each with its operator and type
 
 
-class Block:
-    """The threads of a block whose shape is known."""
-
-    def __init__(self, kernel: Kernel) -> None:
-        if kernel.block is None:
-            raise Declined("the size of its blocks is not a constant")
-        sizes = dict(zip(("blockDim.x", "blockDim.y", "blockDim.z"), kernel.block, strict=True))
-        self.kernel = kernel
-        self.threads: list[dict[str, Number]] = [
-            {"threadIdx.x": x, "threadIdx.y": y, "threadIdx.z": z, **sizes}
-            for z, y, x in itertools.product(*map(range, reversed(kernel.block)))
-        ]
-
-    def __len__(self) -> int:
-        return len(self.threads)
-
-    def values(self, expr: Expr | Poly, threads: list[dict[str, Number]] | None = None) -> list[Number | None]:
-        run = evaluator(expr.expr() if isinstance(expr, Poly) else self.kernel.scope.resolve(expr))
-        return [run(thread) for thread in (self.threads if threads is None else threads)]
-
-    def is_first(self, test: Expr) -> bool:
-        """Whether it holds for the first thread alone."""
-        values = self.values(test)
-        return None not in values and bool(values[0]) and not any(values[1:])
-
-    def slot(self, access: Access) -> tuple[Array, bool] | None:
-        """The array, and whether the access is to its first slot. None unless it is to that or the thread's own."""
-        places = self.values(access.index) if access.index and access.space == "shared" else [None]
-        if not isinstance(base := places[0], int) or base % len(self):
-            return None
-        if len(set(places)) == 1:
-            return (access.buffer, base), True
-        return ((access.buffer, base), False) if places == list(range(base, base + len(self))) else None
-
-
-def is_barrier(statement: Stmt) -> bool:
-    return statement == Evaluate(Call("__syncthreads"))
-
-
 @functools.lru_cache(maxsize=8)
 def check_trees(kernel: Kernel) -> tuple[Block, list[Tree]]:
     """Declines unless there is a tree, and nothing reads the partial results that trees leave behind."""
     if not any(access.space == "shared" for access in kernel.accesses):
         raise Declined("it has no reduction in shared memory")
     block = Block(kernel)
+    if (body := map_bodies(kernel.body, lambda inner: with_serial_trees(inner, block))) != kernel.body:
+        kernel = with_normal_body(kernel, body)
+        block = Block(kernel)
     trees = _trees_in(kernel.body, block)
     if not trees:
         raise Declined("nothing in it reduces one slot of shared memory for each thread")

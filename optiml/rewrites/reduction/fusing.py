@@ -59,7 +59,7 @@ def _fused(first: Sweep, second: Sweep, before: Body, plan: Plan) -> Sweep | Non
     loop = counted(statement, scope)
     if loop is None or first.loop.counter in names(second.loop.body) - {second.loop.counter}:
         return None
-    carried = Carried(running=Running(highest.variable, summed.variable, highest.type, term.function))
+    carried = Carried(running=Running(highest.variable, summed.variable, highest.type, summed.type, term.function))
     return Sweep(loop, scope, carried, streams_of(loop, scope, plan.domain.kernel), first.trips, len(first.loop.body))
 
 

@@ -42,6 +42,7 @@ class Group:
     lanes: Expr
     width: Expr | None = None
     live: Expr | None = None  # false in a column past the last, which only keeps the others company at barriers
+    slices: Expr | None = None  # the blocks along y that share the point
 
     @property
     def is_leader(self) -> Expr:
@@ -62,7 +63,9 @@ class Group:
         """The value from before the loop must count once. `known` are the variables whose value is an expression."""
         if fold.op in IDEMPOTENT or (fold.variable in known and is_identity(fold.op, fold.type, known[fold.variable])):
             return ()
-        return (If(Binary("!=", self.lane, number(0)), (assign(Name(fold.variable), identity(fold.op, fold.type)),)),)
+        is_other = Binary("!=", self.lane, number(0))
+        is_other = Binary("||", is_other, Binary("!=", Name("blockIdx.y"), number(0))) if self.slices else is_other
+        return (If(is_other, (assign(Name(fold.variable), identity(fold.op, fold.type)),)),)
 
     def join(self, fold: Fold) -> Stmt:
         return assign(Name(fold.variable), self.reduce(fold.op, widened(Name(fold.variable), fold.type)))
@@ -80,7 +83,7 @@ class Group:
         if running := carried.running:
             # From minus infinity, a lane whose first values are masked would compute exp(-inf + inf).
             lowest = parse_expression("-3.402823466e+38f" if running.type == FLOAT else "-1.7976931348623157e+308")
-            total = Fold(running.total, "+", running.type)
+            total = Fold(running.total, "+", running.total_type)
             before += [assign(Name(running.top), Call("max", (Name(running.top), lowest))), *self.split(total, known)]
             raised = (self.join(Fold(running.top, "max", running.type)),)
             after += [*rescaling(running, self.helpers.local("lane_top", id(running)), raised), self.join(total)]
@@ -106,6 +109,7 @@ class Group:
             replace(constant(BOOL, holds.name, Unary("!", is_beaten)), comments=(rule,)),
             constant(type, winner.name, self.reduce(order, Conditional(holds, trip, identity(order, type)))),
             *handed,
+            *([assign(trip, winner)] if self.slices else []),
         )
 
 

@@ -1,6 +1,7 @@
 """What a rewritten kernel needs at file level: its constants, and the device functions that it calls."""
 
 import itertools
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -53,7 +54,7 @@ class Helpers:
         source, own = self.kernel.source, self.kernel.function
         name = hint
         for count in itertools.count(2):
-            text = skeleton(kind, name=name, word=WORDS.get(op), combine=combine)
+            text = self._past_macros(skeleton(kind, name=name, word=WORDS.get(op), combine=combine), name)
             if name not in source.identifiers:
                 self.definitions[name] = text
                 break
@@ -63,6 +64,14 @@ class Helpers:
                     break
             name = f"{hint}_{count}"
         return name
+
+    def _past_macros(self, text: str, name: str) -> str:
+        """With other names for the variables of a helper that the file defines as macros, as it often does `N`."""
+        source = self.kernel.source
+        own = set(re.findall(r"\b(?:int|T|typename|unsigned|bool|Pack)[&*]? \(?&?(\w+)|, (\w+) =", text))
+        for variable in {word for pair in own for word in pair} & source.macros.definitions.keys() - {name}:
+            text = re.sub(rf"\b{variable}\b", self.kernel.unit.fresh(variable), text)
+        return text
 
     def preamble(self, constants: str) -> str:
         return "\n\n".join(filter(None, [constants, *self.definitions.values()]))

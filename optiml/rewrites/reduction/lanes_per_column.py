@@ -6,23 +6,22 @@ from optiml.rewrites.declined import Declined
 from optiml.rewrites.reduction.building import THREAD, constant, power_of_two_above
 from optiml.rewrites.reduction.groups import Group
 from optiml.rewrites.reduction.helpers import Helpers, skeleton
-from optiml.rewrites.reduction.lowering import check_lowers, lowered
+from optiml.rewrites.reduction.lowering import check_lowers
 from optiml.rewrites.reduction.points import (
     blocks_for,
     first_of_block,
     index_type,
     may_be,
-    no_shared_bytes,
     numbered,
     timed_count,
 )
 from optiml.rewrites.reduction.serial import serial_domain
+from optiml.rewrites.reduction.slicing import slices_for
 from optiml.rewrites.reduction.sweeps import GUESSED_TRIPS, Plan, check_plan, requests
-from optiml.rewrites.reduction.versions import best_options, reused_streams, variants
+from optiml.rewrites.reduction.versions import Layout, best_options, installed, reused_streams
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
-from optiml.rewrites.view import Kernel, Version, install, without_unused
+from optiml.rewrites.view import Kernel
 from optiml.source.ctype import BOOL, INT
-from optiml.source.printer import show
 from optiml.source.syntax import Binary, Body, Conditional, If, Jump, Name, number
 
 
@@ -60,12 +59,15 @@ def options(kernel: Kernel) -> list[Option]:
     )  # else tiles gain more
     full = 32 * 4 // min((stream.size for stream in longest.streams), default=4)  # columns in a line
     width = max(full // 4, min(full, power_of_two_above(points // card.sm_count + 1) // (1 + (points < full * 100))))
-    shapes = []
+    shapes: list[tuple[float, ...]] = []
     if streams := reused_streams(plan, 1):
         for columns, elements, prior in ((full, 16, 0.9), (full, 32, 0.8), (full // 2, 32, 0.7), (full // 4, 32, 0.6)):
             lanes = max(power_of_two_above(-(-trips // elements)), 32 // columns, 2)
             if lanes * columns <= 1024 and elements * streams <= 64:
                 shapes.append((columns, lanes, -(-trips // lanes), 1, prior))
+    for columns, prior in ((full, 0.95), (full // 4, 0.7)):
+        if (slices := slices_for(plan, -(-points // columns), 1024 // columns, 8 * 1024 // columns, 2)) > 2:
+            shapes.append((columns, 1024 // columns, 8, 0, slices, prior))
     scale = 0.6 if shapes else 1.0
     for columns, threads, packs, prior in (
         (width, 1024, 8, 0.9),
@@ -76,7 +78,7 @@ def options(kernel: Kernel) -> list[Option]:
     ):
         lanes = max(min(threads // columns, power_of_two_above(trips // 16)), 32 // columns, 2)
         shapes.append((columns, lanes, min(packs, -(-trips // lanes)), 0, prior * scale))
-    return best_options(("width", "lanes", "packs", "resident"), shapes, trust)
+    return best_options(("width", "lanes", "packs", "resident", "slices"), shapes, trust)
 
 
 def transform(kernel: Kernel, settings: Settings) -> str:
@@ -93,20 +95,16 @@ def transform(kernel: Kernel, settings: Settings) -> str:
         constant(axis.type, column.name, Binary("+", first_of_block(domain, axis, width), THREAD)),
         *([If(is_empty, (Jump("return"),))] if may_be(domain.kernel, is_empty) else []),
         replace(constant(BOOL, live.name, Binary("<", column, domain.spell(axis.upper))), comments=(reason,)),
-        axis.declare(Conditional(live, column, number(0))),
+        axis.declare(Conditional(live, column, Binary("-", domain.spell(axis.upper), number(1)))),
         *digits,
     )
-    versions = []
-    for variant in variants(plan, lanes, names["packs"], 1, bool(settings["resident"])):
-        body = lowered(variant.plan, Group(helpers, lane, lanes, width, live), variant.shape)
-        note = f"{show(lanes)} threads share the loops of each column, and join their results in a fixed order."
-        note += " The column stays in registers between passes." * bool(variant.shape.resident)
-        grid = blocks_for(domain, axis.upper, width)
-        version = Version(without_unused((*domain.prelude, *head, *body)), note, (grid,), (width, lanes))
-        bounds = show(Binary("*", width, lanes))
-        versions.append(replace(version, when=variant.when, shared_bytes=no_shared_bytes(kernel), launch_bounds=bounds))
-    preamble = helpers.preamble(skeleton("column_constants", settings=settings, **names))
-    return install(domain.kernel, *(replace(version, preamble=preamble) for version in versions))
+    grid, constants = blocks_for(domain, axis.upper, width), skeleton("column_constants", settings=settings, **names)
+    group, blocks = (
+        Group(helpers, lane, lanes, width, live),
+        -(-(timed_count(domain, domain.axes) or 1) // settings["width"]),
+    )
+    layout = Layout(group, head, grid, (width, lanes), names["packs"], 1, blocks, constants, "column")
+    return installed(plan, layout, settings)
 
 
 REWRITE = KernelRewrite(

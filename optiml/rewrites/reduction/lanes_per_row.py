@@ -1,29 +1,28 @@
 """Share a thread's serial loops over a row among a group of lanes, a warp or a block."""
 
-from dataclasses import replace
-
 from optiml.rewrites.declined import Declined
 from optiml.rewrites.reduction.building import THREAD, constant, power_of_two_above
 from optiml.rewrites.reduction.fusing import fused
 from optiml.rewrites.reduction.groups import Group
 from optiml.rewrites.reduction.helpers import Helpers, skeleton
-from optiml.rewrites.reduction.lowering import check_lowers, lowered
+from optiml.rewrites.reduction.lowering import check_lowers
 from optiml.rewrites.reduction.points import (
     blocks_for,
     first_of_block,
     index_type,
-    no_shared_bytes,
     numbered,
     timed_count,
 )
 from optiml.rewrites.reduction.serial import serial_domain
+from optiml.rewrites.reduction.slicing import slices_for
 from optiml.rewrites.reduction.sweeps import Plan, check_plan, requests
-from optiml.rewrites.reduction.versions import best_options, reused_streams, variants, widest_pack
+from optiml.rewrites.reduction.versions import Layout, best_options, installed, reused_streams, widest_pack
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
-from optiml.rewrites.view import Kernel, Version, install, without_unused
+from optiml.rewrites.view import Kernel
 from optiml.source.ctype import INT
-from optiml.source.printer import show
 from optiml.source.syntax import Binary, Body, If, Jump, Name
+
+_RAGGED_SHAPES = ((16, 4, 0, 0.9), (8, 4, 0, 0.7), (32, 2, 0, 0.7), (4, 4, 0, 0.5), (128, 4, 0, 0.35))
 
 
 def check_loops_can_be_shared(kernel: Kernel) -> tuple[Plan, Helpers, float]:
@@ -38,10 +37,11 @@ def check_loops_can_be_shared(kernel: Kernel) -> tuple[Plan, Helpers, float]:
     axes = {axis.name for axis in domain.axes}
     inputs = [longest.scope.depends_on(access.node) for access in longest.accesses if access.space == "global"]
     has_own_data = any({*axes, longest.loop.counter} <= found for found in inputs)  # else tiling would gain more
-    if domain.axes and any(a.kind == "atomic" and a.index and domain.scope.is_uniform(a.index) for a in domain.accesses):
+    atomics = [access.index for access in domain.accesses if access.kind == "atomic" and access.index]
+    if not is_few and any(map(domain.scope.is_uniform, atomics)):
         return plan, helpers, 0.3  # one atomic for each row is still too many
     if longest.trips is None or cost <= 1.5 * along or not domain.axes:
-        return plan, helpers, 1.0 if has_own_data or longest.trips is None else 0.6 if is_few else 0.3
+        return plan, helpers, 1.0 if has_own_data or longest.trips is None or not axes else 0.6 if is_few else 0.3
     if not is_few:
         raise Declined("its threads are many, and their accesses coalesce better than those of lanes would")
     return plan, helpers, 0.6 if cost <= 4 * along else 0.25
@@ -49,16 +49,20 @@ def check_loops_can_be_shared(kernel: Kernel) -> tuple[Plan, Helpers, float]:
 
 def options(kernel: Kernel) -> list[Option]:
     plan, _, trust = check_loops_can_be_shared(kernel)
-    width, trips = widest_pack(plan), plan.longest.trips
+    keys, width, trips = ("lanes", "packs", "resident", "slices"), widest_pack(plan), plan.longest.trips
     if trips is None:
-        shapes = [(16, 4, 0, 0.9), (8, 4, 0, 0.7), (32, 2, 0, 0.7), (4, 4, 0, 0.5), (128, 4, 0, 0.35)]
-    else:
-        count = -(-trips // width)
-        shapes = _resident_shapes(count, width, reused_streams(plan, width))
-        is_second = bool(shapes) and (shapes[0][0] < 1024 or fused(plan) is plan)
-        streaming = _streaming_shapes(plan, count, width)
-        shapes += [(*shape, prior * 0.5) for *shape, prior in streaming[:2]] if is_second else streaming
-    return best_options(("lanes", "packs", "resident"), shapes, trust)
+        return best_options(keys, _RAGGED_SHAPES, trust)
+    count, points = -(-trips // width), timed_count(plan.domain, plan.domain.axes) or 1
+    resident = _resident_shapes(count, width, reused_streams(plan, width))
+    sliced = [
+        (lanes, packs, 0, slices, prior)
+        for lanes, packs, per_sm, prior in ((512, 4, 4, 0.95), (1024, 4, 2, 0.7))
+        if (slices := slices_for(plan, points, lanes, lanes * packs * width, per_sm)) > 2
+    ]
+    streaming = _streaming_shapes(plan, count, width)
+    if sliced or (resident and (resident[0][0] < 1024 or fused(plan) is plan)):
+        streaming = [(lanes, packs, 0, prior / 2) for lanes, packs, _, prior in streaming[:2]]
+    return best_options(keys, [*resident, *sliced, *streaming], trust)
 
 
 def _resident_shapes(count: int, width: int, streams: int) -> list[tuple[int, int, int, float]]:
@@ -77,8 +81,8 @@ def _streaming_shapes(plan: Plan, count: int, width: int) -> list[tuple[int, int
     points = timed_count(plan.domain, plan.domain.axes) or 1
     most = min(1024, max(4, power_of_two_above(count // 2)))
     filling = power_of_two_above(card.sm_count * card.threads_per_sm // points)
-    base = max(min(256, power_of_two_above(count // (4 * depth))), min(32, power_of_two_above(count // depth)), 4)
-    if not any(not plan.longest.scope.is_uniform(stream.offset) for stream in plan.longest.streams):
+    base = max(min(256, power_of_two_above(count // (4 * depth))), min(32, power_of_two_above(count // 2)), 4)
+    if all(plan.longest.scope.is_uniform(stream.offset) for stream in plan.longest.streams):
         base = min(base, 32)  # the loop reads what all rows share, so more lanes only help to fill the card
     base = min(most, max(base, filling))
     tried = ((base, 0.9), (base * 2, 0.7), (base // 4, 0.55), (base // 2, 0.6), (base * 4, 0.35))
@@ -99,18 +103,10 @@ def transform(kernel: Kernel, settings: Settings) -> str:
         If(Binary(">=", Name(axis.name), domain.spell(axis.upper)), (Jump("return"),)),
         *digits,
     )
-    versions = []
-    for variant in variants(plan, lanes, names["packs"], width, bool(settings["resident"])):
-        body = lowered(variant.plan, Group(helpers, lane, lanes), variant.shape)
-        note = f"{show(lanes)} threads share the loops of each row"
-        note += f", and move {width} elements at a time" * (variant.shape.width > 1)
-        note += ". The row stays in registers between passes." if variant.shape.resident else "."
-        grid = blocks_for(domain, axis.upper, per_block)
-        version = Version(without_unused((*domain.prelude, *head, *body)), note, (grid,), (names["threads"],))
-        shared = no_shared_bytes(kernel)
-        versions.append(replace(version, when=variant.when, shared_bytes=shared, launch_bounds=show(names["threads"])))
-    preamble = helpers.preamble(skeleton("row_constants", settings=settings, **names))
-    return install(domain.kernel, *(replace(version, preamble=preamble) for version in versions))
+    grid, constants = blocks_for(domain, axis.upper, per_block), skeleton("row_constants", settings=settings, **names)
+    group, points = Group(helpers, lane, lanes), timed_count(domain, domain.axes) or 1
+    layout = Layout(group, head, grid, (names["threads"],), names["packs"], width, points, constants, "row")
+    return installed(plan, layout, settings)
 
 
 REWRITE = KernelRewrite(

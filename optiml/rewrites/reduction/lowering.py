@@ -11,11 +11,12 @@ from optiml.rewrites.reduction.folds import Fold
 from optiml.rewrites.reduction.groups import Group
 from optiml.rewrites.reduction.hazards import LEADER, Touch, conflict, touches_of
 from optiml.rewrites.reduction.passes import Pass, Shape
+from optiml.rewrites.reduction.slicing import Workspace
 from optiml.rewrites.reduction.streams import Stream
 from optiml.rewrites.reduction.sweeps import Plan, Sweep
 from optiml.rewrites.view import Access, accesses, may_share_buffer
 from optiml.rewrites.view.tidying import own_jumps
-from optiml.source.syntax import Body, Declare, Expr, For, If, Stmt, While
+from optiml.source.syntax import Block, Body, Declare, Expr, For, If, Stmt, While
 from optiml.source.trees import assigned, bodies, find, names, replace_where, with_bodies
 
 
@@ -24,8 +25,13 @@ def check_lowers(plan: Plan, group: Group) -> None:
     lowered(plan, group, Shape())
 
 
-def lowered(plan: Plan, group: Group, shape: Shape) -> Body:
-    return _Block(plan, group, shape).lower(plan.domain.body)
+def lowered(plan: Plan, group: Group, shape: Shape, workspace: Workspace | None = None) -> Body:
+    body = plan.domain.body
+    try:
+        return _Block(plan, group, shape, workspace).lower(body)
+    except Declined:  # whatever follows the last sweep can be left to the first lane as a whole
+        end = 1 + max(at for at, statement in enumerate(body) if plan.within(statement))
+        return _Block(plan, group, shape, workspace).lower((*body[:end], Block(body[end:])))
 
 
 @dataclass
@@ -35,6 +41,7 @@ class _Block:
     plan: Plan
     group: Group
     shape: Shape
+    workspace: Workspace | None
     pending: list[Touch] = field(default_factory=list)  # since the last barrier
     deferred: frozenset[Fold] = frozenset()  # joined after a loop around this list
     done: list[Stmt] = field(default_factory=list)
@@ -90,7 +97,7 @@ class _Block:
             self.emit(under(loop.comments, before + own.streaming(body)), touches_of(own, sweep.accesses))
         if loop.remark:
             self.done[-1] = replace(self.done[-1], remark=loop.remark)
-        self.done += after
+        self.done += self.workspace.joined(self.group, carried, before, after) if self.workspace else after
 
     def in_registers(self, own: Pass, before: Body, body: Body) -> None:
         streams, tile, sweep = own.streams, own.tile, own.sweep
@@ -142,8 +149,8 @@ class _Block:
         if isinstance(last, If) and last.test == self.group.is_leader:
             self.done[-1] = replace(last, then=(*last.then, statement))
         else:
-            bare = replace(statement, comments=())
-            self.done.append(If(self.group.is_leader, (bare,), comments=statement.comments))
+            bare = statement.body if isinstance(statement, Block) else (replace(statement, comments=()),)
+            self.done.append(If(self.group.is_leader, bare, comments=statement.comments))
 
     def compound(self, statement: Stmt, local: set[str]) -> None:
         domain, repeats = self.plan.domain, isinstance(statement, For | While)
@@ -156,7 +163,7 @@ class _Block:
         made: list[Touch] = []
 
         def lower(body: Body, pending: list[Touch]) -> Body:
-            inner = _Block(self.plan, self.group, self.shape, list(pending), self.deferred | joined_here)
+            inner = _Block(self.plan, self.group, self.shape, None, list(pending), self.deferred | joined_here)
             new = inner.lower(body)
             made.extend(touch.forgetting(local) for touch in inner.made)
             if self.group.width and (self.plan.within(statement) or inner.group.sync() in find(new, Stmt)):

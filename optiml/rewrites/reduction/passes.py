@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from optiml.rewrites.reduction.building import assign, constant, loop, plus
+from optiml.rewrites.reduction.building import assign, constant, loop, plus, times
 from optiml.rewrites.reduction.groups import Group, rescaling
 from optiml.rewrites.reduction.operators import identity
 from optiml.rewrites.reduction.streams import Stream, is_size, multiples, packable
 from optiml.rewrites.reduction.sweeps import Sweep
 from optiml.rewrites.reduction.tiles import Tile
 from optiml.rewrites.view import Kernel, Poly
-from optiml.source.syntax import Binary, Body, Call, Conditional, Declare, Expr, If, Name, Stmt, number
+from optiml.source.syntax import Binary, Body, Call, Cast, Conditional, Declare, Expr, If, Name, Stmt, number
 from optiml.source.trees import has_loads, rename
 
 
@@ -88,7 +88,10 @@ class Pass:
             *self.work(body, (), [stream for stream in self.streams if stream.is_written]),
         )
         assert isinstance(tile.origin, Name)
-        return (*self.bounds, loop(own.type, tile.origin.name, self.start, tile.stop, tile.trips, work))
+        first, step = self.start, tile.trips
+        if self.group.slices:
+            first, step = plus(first, times(Cast(own.type, Name("blockIdx.y")), step)), times(self.group.slices, step)
+        return (*self.bounds, loop(own.type, tile.origin.name, first, tile.stop, step, work))
 
     def work(self, body: Body, loaded: Sequence[Stream], stored: Sequence[Stream]) -> Body:
         """The trips of one tile. Each pack of `loaded` is read just before its use, and of `stored` written after."""

@@ -45,6 +45,8 @@ def _from_zero(own: Counted, scope: Scope, helpers: Helpers) -> Body | None:
     is_offset = not scope.is_uniform(start) and scope.is_uniform(span)
     if (own.step == ONE and not is_offset and not is_narrow) or has_loads(own.start):
         return None
+    if scope.type_of(own.start) != type:
+        own = replace(own, start=Cast(own.type, own.start))
     advance = own.loop.step[0]
     assert isinstance(advance, Assign)
     falls = advance.op == "-=" if own.step.constant is None else own.step.constant < 0
@@ -55,7 +57,7 @@ def _from_zero(own: Counted, scope: Scope, helpers: Helpers) -> Body | None:
         trips = exact.expr()
     else:
         low, high = (own.stop, own.start) if falls else (own.start, own.stop)
-        ahead = Binary("/", Binary("-", Binary("-", high, low), number(1)), stride)
+        ahead = Binary("/", Binary("-", high if low == number(0) else Binary("-", high, low), number(1)), stride)
         some = exact.expr() if exact is not None else Cast(count_type, Binary("+", ahead, number(1)))
         trips = Conditional(Binary("<", low, high), some, number(0))
     if scope.type_of(trips) not in (INT, count_type):

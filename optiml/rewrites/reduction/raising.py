@@ -3,7 +3,9 @@
 from dataclasses import dataclass, field, replace
 
 from optiml.rewrites.declined import Declined
-from optiml.rewrites.reduction.barrier_trees import Array, Block, Tree, is_barrier, tree_at
+from optiml.rewrites.reduction.atomics import Atomic, as_atomic
+from optiml.rewrites.reduction.barrier_trees import Tree, tree_at
+from optiml.rewrites.reduction.blocks import Array, Block, is_barrier
 from optiml.rewrites.reduction.building import loop
 from optiml.rewrites.reduction.folds import check_carried
 from optiml.rewrites.reduction.operators import IDEMPOTENT, identity, is_identity, updated
@@ -25,6 +27,7 @@ from optiml.source.syntax import (
     Node,
     Stmt,
     Type,
+    Unary,
     number,
 )
 from optiml.source.trees import (
@@ -123,6 +126,8 @@ class _Raiser:
             if self.partial.pop(reduced[0], None) != reduced[1]:
                 raise Declined("its tree does not finish what strided loops began")
             return ()
+        if (atomic := as_atomic(statement, self.scope)) and (new := self.gathering(atomic)):
+            return (replace(new, comments=statement.comments, remark=statement.remark),)
         match statement:
             case Declare(type, dims=()) if "__shared__" in type.qualifiers:
                 return (replace(statement, type=Type(type.name)),)
@@ -130,8 +135,8 @@ class _Raiser:
                 return self.assignment(statement, name, value)
             case If(test, then, ()) if self.block.is_first(test):
                 return self.by_first_thread(then)
-            case For() if new := self.strided(statement):
-                return (new,)
+            case For() if plain := self.strided(statement):
+                return (plain,)
         head = with_bodies(statement, lambda _: ())
         self.check_is_uniform(head)
         if not bodies(statement):
@@ -150,6 +155,17 @@ class _Raiser:
             raise Declined(f"`{name}` is computed from one thread's part of a reduction")
         self.known[name] = value or Name(name)
         return (statement,)
+
+    def gathering(self, atomic: Atomic) -> Stmt | None:
+        """An atomic with which every thread hands in its part."""
+        if not isinstance(atomic.value, Name) or self.partial.get(atomic.value.name) != atomic.op:
+            return None
+        self.check_is_uniform(Evaluate(atomic.pointer))
+        match atomic.pointer:
+            case Unary("&", Name(name) as total) if name in self.scope.declarations:
+                self.known.pop(name, None)
+                return updated(atomic.op, total, atomic.value)
+        return atomic.statement
 
     def check_is_uniform(self, statement: Stmt) -> None:
         """All threads do the same, so once is enough, unless it is an update of memory."""

@@ -30,13 +30,10 @@ from optiml.source.syntax import (
 from optiml.source.trees import assigned, find, names
 
 EXPONENTIALS = frozenset({"exp", "expf", "__expf", "std::exp"})
-_FUNCTIONS: dict[str, Callable[..., float]] = {
-    **dict.fromkeys(EXPONENTIALS, math.exp),
-    **dict.fromkeys(("max", "fmax", "fmaxf", "std::max"), max),
-    **dict.fromkeys(("fma", "fmaf"), lambda a, b, c: a * b + c),
-    **{"+": operator.add, "-": operator.sub, "*": operator.mul},
-    **{"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge},
-}
+_FUNCTIONS: dict[str, Callable[..., float]] = {"+": operator.add, "-": operator.sub, "*": operator.mul}
+_FUNCTIONS |= {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+_FUNCTIONS |= {"max": max, "fmax": max, "fmaxf": max, "std::max": max, "fmaf": lambda a, b, c: a * b + c}
+_FUNCTIONS |= {"exp": math.exp, "expf": math.exp, "__expf": math.exp, "std::exp": math.exp}
 _SAMPLES = (-41.5, -2.25, -0.5, 0.0, 0.75, 3.5, 37.0)
 
 
@@ -47,6 +44,7 @@ class Running:
     top: str
     total: str
     type: Type
+    total_type: Type
     exp: str
 
 
@@ -57,10 +55,9 @@ class _Unknown(Exception):
 def as_running(body: Body, carried: set[str], scope: Scope) -> Running | None:
     exp = next((call.function for call in find(body, Call) if call.function in EXPONENTIALS), None)
     for top, total in itertools.permutations(sorted(carried), 2):
-        type = scope.type_of(Name(top))
-        is_typed = type in (FLOAT, DOUBLE) and scope.type_of(Name(total)) in (FLOAT, DOUBLE)
-        if exp and type and is_typed and _behaves(body, top, total):
-            return Running(top, total, type, exp)
+        type, total_type = scope.type_of(Name(top)), scope.type_of(Name(total))
+        if exp and type and total_type and {type, total_type} <= {FLOAT, DOUBLE} and _behaves(body, top, total):
+            return Running(top, total, type, total_type, exp)
     return None
 
 

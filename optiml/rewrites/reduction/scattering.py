@@ -6,7 +6,8 @@ from typing import Any
 
 from optiml.rewrites.declined import Declined
 from optiml.rewrites.reduction.atomics import Atomic, as_atomic
-from optiml.rewrites.reduction.barrier_trees import check_trees, is_barrier
+from optiml.rewrites.reduction.barrier_trees import check_trees
+from optiml.rewrites.reduction.blocks import is_barrier
 from optiml.rewrites.reduction.building import under
 from optiml.rewrites.reduction.operators import is_identity
 from optiml.rewrites.reduction.points import with_normal_body
@@ -47,7 +48,7 @@ def _without_tree(kernel: Kernel) -> Body:
     """Every thread issues the atomics that the first issued for the block."""
     block, trees = check_trees(kernel)
     body = in_variables(block, trees)
-    scope, marks = scope_of(kernel, body), dict(filter(None, map(as_reduced, body)))
+    scope, marks = scope_of(block.kernel, body), dict(filter(None, map(as_reduced, body)))
     end = next((at for at, statement in enumerate(body) if as_reduced(statement)), 0)
     work, rest = body[: end - 1], [each for each in body[end:] if not as_reduced(each) and not is_barrier(each)]
     firsts = [each for each in rest if isinstance(each, If) and not each.otherwise and block.is_first(each.test)]

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from optiml.rewrites.declined import Declined
 from optiml.rewrites.reduction.atomics import deferrable
-from optiml.rewrites.reduction.barrier_trees import Block, check_trees
+from optiml.rewrites.reduction.barrier_trees import check_trees
+from optiml.rewrites.reduction.blocks import Block
 from optiml.rewrites.reduction.building import loop
 from optiml.rewrites.reduction.operators import WORDS, identity, updated
 from optiml.rewrites.reduction.points import with_normal_body
@@ -22,8 +23,11 @@ def serial_domain(kernel: Kernel) -> Domain:
     if any(access.kind == "atomic" for access in kernel.accesses):
         with contextlib.suppress(Declined):
             return _by_address(domain_of_atomics(kernel).split)
-    if any(access.space == "shared" for access in kernel.accesses):
+    shared = [declare for declare in find(kernel.body, Declare) if "__shared__" in declare.type.qualifiers]
+    if any(declare.dims for declare in shared):
         return _of_blocks(kernel, raised(*check_trees(kernel)))
+    if shared:
+        return _of_blocks(kernel, raised(Block(kernel), []))
     try:
         return kernel.domain.split
     except Declined as refusal:

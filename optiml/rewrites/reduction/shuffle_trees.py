@@ -2,6 +2,7 @@
 
 from optiml.rewrites.declined import Declined
 from optiml.rewrites.reduction.barrier_trees import Tree, check_trees, tree_at
+from optiml.rewrites.reduction.blocks import Block
 from optiml.rewrites.reduction.building import BARRIER, THREAD, assign, constant, plus, under
 from optiml.rewrites.reduction.helpers import Helpers
 from optiml.rewrites.reduction.operators import WORDS, exchanged, widened
@@ -11,7 +12,7 @@ from optiml.source.syntax import Binary, Body, Call, If, Index, Name, Node, Stmt
 from optiml.source.trees import replace_where
 
 
-def check_block_is_whole_warps(kernel: Kernel) -> tuple[int, list[Tree]]:
+def check_block_is_whole_warps(kernel: Kernel) -> tuple[Block, list[Tree]]:
     block, trees = check_trees(kernel)
     size = len(block)
     if kernel.block != (size, 1, 1) or size & (size - 1):
@@ -21,7 +22,7 @@ def check_block_is_whole_warps(kernel: Kernel) -> tuple[int, list[Tree]]:
             if (pointer := kernel.scope.type_of(Name(buffer))) is None or pointer.element != type:
                 raise Declined(f"its tree reaches `{buffer}` through another type")
     kernel.check_launches_are_known()
-    return size, trees
+    return block, trees
 
 
 def options(kernel: Kernel) -> list[Option]:
@@ -30,7 +31,7 @@ def options(kernel: Kernel) -> list[Option]:
 
 
 def transform(kernel: Kernel, settings: Settings) -> str:
-    size, trees = check_block_is_whole_warps(kernel)
+    block, trees = check_block_is_whole_warps(kernel)
     helpers = Helpers(kernel)
 
     def shuffles(tree: Tree) -> Body:
@@ -38,7 +39,7 @@ def transform(kernel: Kernel, settings: Settings) -> str:
         for (buffer, base), (op, type) in tree.arrays.items():
             name = helpers.local(f"block_{WORDS[op]}", (id(tree), buffer, base))
             own = widened(Index(Name(buffer), plus(number(base), THREAD)), type)
-            total = Call(helpers.function("group_reduce", op), (own,), (number(size),))
+            total = Call(helpers.function("group_reduce", op), (own,), (number(len(block)),))
             totals.append(constant(exchanged(type), name, total))
             stores.append(assign(Index(Name(buffer), number(base)), Name(name)))
         first = If(Binary("==", THREAD, number(0)), tuple(stores))
@@ -48,7 +49,7 @@ def transform(kernel: Kernel, settings: Settings) -> str:
         tree = tree_at(node, trees) if isinstance(node, Stmt) else None
         return None if tree is None else shuffles(tree) if node is tree.statements[0] else ()
 
-    body = replace_where(kernel.body, change)
+    body = replace_where(block.kernel.body, change)
     note = "The block's reductions go through shuffles, and only each warp's result through shared memory."
     return install(kernel, Version(body, note, preamble=helpers.preamble("")))
 

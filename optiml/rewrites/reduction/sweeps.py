@@ -10,12 +10,24 @@ from optiml.rewrites.reduction.folds import Carried, check_carried
 from optiml.rewrites.reduction.helpers import Helpers
 from optiml.rewrites.reduction.preparing import prepared
 from optiml.rewrites.reduction.streams import Stream, streams_of
-from optiml.rewrites.view import ONE, ZERO, Access, Counted, Domain, Poly, Scope, accesses, carried, counted
+from optiml.rewrites.view import (
+    ONE,
+    ZERO,
+    Access,
+    Counted,
+    Domain,
+    Poly,
+    Scope,
+    accesses,
+    carried,
+    carried_variables,
+    counted,
+)
 from optiml.rewrites.view.calls import is_atomic
 from optiml.rewrites.view.tidying import own_jumps
 from optiml.source.ctype import is_floating, size_of
 from optiml.source.syntax import Body, Call, Declare, Evaluate, For, Stmt, While
-from optiml.source.trees import bodies, find, with_bodies
+from optiml.source.trees import bodies, find, names, with_bodies
 
 FEWEST_TRIPS = 8  # for a loop to be worth sharing
 GUESSED_TRIPS = 64  # where the data decide
@@ -62,6 +74,8 @@ def check_sweep(statement: Stmt, scope: Scope, domain: Domain) -> Sweep:
     kernel, loop = domain.kernel, counted(statement, scope)
     if loop is None or loop.step != ONE or own_jumps(loop.body):
         raise Declined("the trips of its loop cannot be counted beforehand")
+    if names(loop.start) & carried_variables(loop):
+        raise Declined(f"the loop over `{loop.counter}` starts at a variable that it changes")
     trips = timed_trips(statement, scope, domain)
     if trips is not None and trips < FEWEST_TRIPS:
         raise Declined(f"the loop over `{loop.counter}` is too short to share")
@@ -69,7 +83,7 @@ def check_sweep(statement: Stmt, scope: Scope, domain: Domain) -> Sweep:
     for access in accesses(scope, loop.body):
         if access.kind != "read" and access.space == "local" and access.buffer not in local:
             raise Declined(f"the loop over `{loop.counter}` changes the local array `{access.buffer}`")
-        if access.kind == "atomic" and is_floating(access.type) and not domain.axes:
+        if access.kind == "atomic" and is_floating(access.type) and "determinism" in kernel.terms.keep:
             raise Declined("sharing its float atomics would give up their fixed order")
     if len([c for c in find(loop.body, Call) if is_atomic(c)]) > sum(map(_is_atomic, find(loop.body, Evaluate))):
         raise Declined("its loop uses the result of an atomic")

@@ -2,25 +2,39 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from optiml.rewrites.reduction.building import times
 from optiml.rewrites.reduction.fusing import fused
+from optiml.rewrites.reduction.groups import Group
+from optiml.rewrites.reduction.lowering import lowered
 from optiml.rewrites.reduction.passes import Shape, in_packs, starts_near_zero
+from optiml.rewrites.reduction.points import no_shared_bytes
+from optiml.rewrites.reduction.slicing import Workspace, can_slice
 from optiml.rewrites.reduction.streams import divisible, is_size, pack_width
 from optiml.rewrites.reduction.sweeps import Plan
-from optiml.rewrites.rewrite import Option
-from optiml.rewrites.view import aligned
+from optiml.rewrites.rewrite import Option, Settings
+from optiml.rewrites.view import Version, aligned, install, without_unused
+from optiml.source.ctype import size_of
 from optiml.source.parser import parse_expression
-from optiml.source.syntax import Binary, Expr, number
+from optiml.source.printer import show
+from optiml.source.syntax import Binary, Body, Expr, Literal, number
 from optiml.source.trees import chain
 
 
 @dataclass(frozen=True)
-class Variant:
-    plan: Plan
-    shape: Shape
-    when: Expr | None
+class Layout:
+    """How a rewrite assigns threads to points."""
+
+    group: Group
+    head: Body  # finds the thread's point
+    blocks: Expr
+    block: tuple[Expr, ...]
+    packs: Expr
+    width: int  # elements in a pack
+    timed_blocks: int
+    constants: str
+    noun: str  # for a point: "row" or "column"
 
 
 def widest_pack(plan: Plan) -> int:
@@ -40,24 +54,54 @@ def reused_streams(plan: Plan, width: int) -> int:
     return sum(count > 1 for count in Counter(stream for sweep in alike for stream in sweep.streams).values())
 
 
-def variants(plan: Plan, lanes: Expr, packs: Expr, width: int, is_resident: bool) -> list[Variant]:
-    """In the order in which the host tries them. The last has no condition."""
-    kernel, stop = plan.domain.kernel, plan.longest.stop
-    is_resident = is_resident and reused_streams(plan, width) > 0
-    fast = plan if is_resident or kernel.terms.precision == "exact" else fused(plan)
+def installed(plan: Plan, layout: Layout, settings: Settings) -> str:
+    """The file with the fast version, and with a general one if the fast one has conditions."""
+    kernel, group, stop, width = plan.domain.kernel, layout.group, plan.longest.stop, layout.width
+    is_resident = bool(settings["resident"]) and reused_streams(plan, width) > 0
+    is_sliced = settings.get("slices", 1) > 1 and not is_resident and can_slice(plan)
+    fast = plan if is_resident else fused(plan)
     packed = [found for sweep in fast.sweeps if (found := in_packs(sweep, width, kernel))]
     buffers = dict.fromkeys(stream.buffer for streams, _ in packed for stream in streams)
     tests = [parse_expression(aligned(*buffers))] if buffers else []
     tests += divisible([size for _, sizes in packed for size in sizes], width)
-    tests += [Binary("<=", stop.expr(), times(times(lanes, packs), number(width)))] * is_resident
-    first = Variant(fast, Shape(packs, width, stop if is_resident else None), chain("&&", tests) if tests else None)
-    return [first, Variant(plan, Shape(), None)] if tests else [first]
+    tests += [Binary("<=", stop.expr(), times(times(group.lanes, layout.packs), number(width)))] * is_resident
+    note = f"{show(group.lanes)} threads share the loops of each {layout.noun}"
+    more = f", and move {width} elements at a time" * (width > 1)
+    more += f". The {layout.noun} stays in registers between passes" * is_resident
+    shape, constants = Shape(layout.packs, width, stop if is_resident else None), layout.constants
+    if is_sliced:
+        workspace = Workspace(group.helpers)
+        body = lowered(fast, replace(group, slices=workspace.slices), shape, workspace)
+        first = _version(plan, layout, body, f"In each of {show(workspace.slices)} blocks, {note}{more}.")
+        first = replace(first, grid=(layout.blocks, workspace.slices))
+        tests += [Binary("<=", layout.blocks, workspace.most)] * (layout.blocks != number(1))
+        if (
+            is_size(stop, plan.longest.scope)
+            and size_of(plan.longest.scope.typer.standard(plan.longest.loop.type)) == 4
+        ):
+            # one step past the end must not overflow an int
+            step = times(times(times(workspace.slices, group.lanes), layout.packs), number(width))
+            tests.append(Binary("<=", stop.expr(), Binary("-", Literal("0x7fffffff"), step)))
+        constants += "\n" + workspace.definitions(group, settings["slices"], layout.timed_blocks)
+    else:
+        first = _version(plan, layout, lowered(fast, group, shape), f"{note}{more}.")
+    versions = [first]
+    if tests:
+        general = _version(plan, layout, lowered(plan, group, Shape()), f"{note}.")
+        versions = [replace(first, when=chain("&&", tests)), general]
+    preamble = group.helpers.preamble(constants)
+    return install(kernel, *(replace(version, preamble=preamble) for version in versions))
+
+
+def _version(plan: Plan, layout: Layout, body: Body, note: str) -> Version:
+    whole, shared = without_unused((*plan.domain.prelude, *layout.head, *body)), no_shared_bytes(plan.domain.kernel)
+    return Version(whole, note, (layout.blocks,), layout.block, shared, launch_bounds=show(chain("*", layout.block)))
 
 
 def best_options(keys: tuple[str, ...], shapes: Sequence[tuple[float, ...]], trust: float) -> list[Option]:
-    """From values for the keys, each followed by a prior. A rewrite that is a long shot offers only two."""
+    """From values for the first few keys, each followed by a prior. A rewrite that is a long shot offers only two."""
     best: dict[tuple[int, ...], float] = {}
     for *values, prior in sorted(shapes, key=lambda shape: -shape[-1]):
         best.setdefault(tuple(map(int, values)), round(prior * trust, 2))
-    options = [Option(dict(zip(keys, values, strict=True)), prior) for values, prior in best.items()]
+    options = [Option(dict(zip(keys, values, strict=False)), prior) for values, prior in best.items()]
     return options[: 6 if trust > 0.5 else 2]

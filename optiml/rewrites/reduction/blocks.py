@@ -1,0 +1,50 @@
+"""Evaluating index expressions for every thread of a block."""
+
+import itertools
+
+from optiml.rewrites.declined import Declined
+from optiml.rewrites.reduction.building import BARRIER
+from optiml.rewrites.view import Access, Kernel, Poly
+from optiml.source.evaluate import Number, evaluator
+from optiml.source.syntax import Expr, Stmt
+
+Array = tuple[str, int]  # a shared buffer, and where in it one slot for each thread starts
+
+
+class Block:
+    """The threads of a block whose shape is known."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        if kernel.block is None:
+            raise Declined("the size of its blocks is not a constant")
+        sizes = dict(zip(("blockDim.x", "blockDim.y", "blockDim.z"), kernel.block, strict=True))
+        self.kernel = kernel
+        self.threads: list[dict[str, Number]] = [
+            {"threadIdx.x": x, "threadIdx.y": y, "threadIdx.z": z, **sizes}
+            for z, y, x in itertools.product(*map(range, reversed(kernel.block)))
+        ]
+
+    def __len__(self) -> int:
+        return len(self.threads)
+
+    def values(self, expr: Expr | Poly, threads: list[dict[str, Number]] | None = None) -> list[Number | None]:
+        run = evaluator(expr.expr() if isinstance(expr, Poly) else self.kernel.scope.resolve(expr))
+        return [run(thread) for thread in (self.threads if threads is None else threads)]
+
+    def is_first(self, test: Expr) -> bool:
+        """Whether it holds for the first thread alone."""
+        values = self.values(test)
+        return None not in values and bool(values[0]) and not any(values[1:])
+
+    def slot(self, access: Access) -> tuple[Array, bool] | None:
+        """The array, and whether the access is to its first slot. None unless it is to that or the thread's own."""
+        places = self.values(access.index) if access.index and access.space == "shared" else [None]
+        if not isinstance(base := places[0], int) or base % len(self):
+            return None
+        if len(set(places)) == 1:
+            return (access.buffer, base), True
+        return ((access.buffer, base), False) if places == list(range(base, base + len(self))) else None
+
+
+def is_barrier(statement: Stmt) -> bool:
+    return statement == BARRIER
