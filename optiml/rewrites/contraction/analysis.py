@@ -118,8 +118,9 @@ def _around(domain: Domain, prologue: Body, loop: For) -> Contraction:
     is_exact = domain.kernel.terms.precision == "exact"
     separator = Separator(scope, _names(rows), _names(columns), _names(steps), _names(nest.indices), not is_exact)
     variables = dict.fromkeys(fold.variable for fold in nest.folds)
+    siblings = next(body for body in _bodies(domain.body) if any(statement is loop for statement in body))
     accumulators = tuple(
-        _accumulator([fold for fold in nest.folds if fold.variable == variable], prologue, separator)
+        _accumulator([fold for fold in nest.folds if fold.variable == variable], prologue, siblings, separator)
         for variable in variables
     )
     if is_exact and any(a.declaration is None and not is_integer(a.type) for a in accumulators):
@@ -138,6 +139,10 @@ def _around(domain: Domain, prologue: Body, loop: For) -> Contraction:
     values = (*(o.value for o in contraction.operands), *(term for a in accumulators for term in a.terms))
     check_can_move(contraction, values, {step.name for step in steps})
     return contraction
+
+
+def _bodies(body: Body) -> list[Body]:
+    return [body, *(side for branch in find(body, If) for side in (branch.then, branch.otherwise))]
 
 
 def _names(members: Sequence[Axis | Digit | Declare]) -> frozenset[str]:
@@ -173,7 +178,7 @@ def _sides(domain: Domain, nest: Nest) -> tuple[list[Axis], list[Axis]]:
     return rows, columns
 
 
-def _accumulator(folds: list[Fold], prologue: Body, separator: Separator) -> Accumulator:
+def _accumulator(folds: list[Fold], prologue: Body, siblings: Body, separator: Separator) -> Accumulator:
     scope, variable, op = separator.scope, folds[0].variable, folds[0].op
     type = scope.type_of(Name(variable))
     if type is None or type.pointers or type.name not in _ACCUMULATOR_TYPES:
@@ -187,6 +192,6 @@ def _accumulator(folds: list[Fold], prologue: Body, separator: Separator) -> Acc
     parts = [separator.fold(fold, alone=len(folds) == 1) for fold in folds]
     terms, scale = tuple(term for term, _ in parts), parts[0][1]
     is_fixed = scope.is_uniform(own.value) and names(own.value).isdisjoint(_names(find(prologue, Declare)))
-    if own.value and is_fixed and scope.is_pure(own.value) and not users and scale is None:
+    if own.value and is_fixed and scope.is_pure(own.value) and own in siblings and not users and scale is None:
         return Accumulator(variable, type, op, terms, None, own.value, own)
     return Accumulator(variable, type, op, terms, scale, identity(op, type), None)

@@ -21,7 +21,8 @@ def _subscripts(node: Node, array: Declare) -> list[Expr] | None:
     """If the node is one element of the array."""
     found: list[Expr] = []
     while isinstance(node, Index):
-        node, found = node.base, [node.index, *found]
+        found.insert(0, node.index)
+        node = node.base
     return found if node == Name(array.name) and len(found) == len(array.dims) else None
 
 
@@ -57,7 +58,8 @@ def check_padding_helps(kernel: Kernel) -> dict[Declare, int]:
     arrays = [d for d in find(kernel.written, Declare) if "__shared__" in d.type.qualifiers and len(d.dims) > 1]
     if not arrays or kernel.block is None:
         raise Declined("it has no shared array with rows, or no fixed block shape")
-    paddings, total, reason = {}, 0, "its shared arrays have no bank conflicts that padding removes"
+    paddings: dict[Declare, int] = {}
+    total, reason = 0, "its shared arrays have no bank conflicts that padding removes"
     for array in arrays:
         dims = [kernel.scope.form(dim).constant or 0 for dim in array.dims]
         element_bytes = size_of(kernel.typer.standard(array.type))

@@ -11,7 +11,7 @@ from optiml.rewrites.view import Access
 from optiml.source.syntax import COMPARISONS, Binary, Body, Call, Cast, Conditional, Expr, Index, Name, Type
 from optiml.source.trees import chain, find, has_loads, operands, replace_where
 
-_WIDENINGS = ("__half2float", "__bfloat162float")
+WIDENINGS = ("__half2float", "__bfloat162float")
 
 
 @dataclass(frozen=True)
@@ -62,11 +62,12 @@ def panel_of(contraction: Contraction, operand: Operand, width: int) -> Panel:
     gathered = Panel(
         operand.name, operand.type, operand.side == "row", along_steps, None, None, operand.value, False, uses, ()
     )
-    vector = main and as_vector(main, contraction.steps if along_steps else side, width, contraction.domain)
+    vector = as_vector(main, contraction.steps if along_steps else side, width, contraction.domain) if main else None
     if main is None or vector is None:
         return gathered
     bare = _without_guards(operand.value)
-    is_copy = _without_conversions(bare, contraction) == main.node
+    is_tested = sum(load.node == main.node for load in loads_of(operand.value, contraction.scope)) > 1
+    is_copy = not is_tested and _without_conversions(bare, contraction) == main.node
     if main.conditions and not is_copy:
         return gathered
     element = Index(Name(f"{operand.name}_next[$s].at"), Name("$v"))
@@ -116,7 +117,7 @@ def _without_guards(value: Expr) -> Expr:
             return _without_guards(otherwise)
         case Cast(_, inner):
             return replace(value, operand=_without_guards(inner))
-        case Call(function, (inner,)) if function in _WIDENINGS:
+        case Call(function, (inner,)) if function in WIDENINGS:
             return replace(value, arguments=(_without_guards(inner),))
     return value
 
@@ -126,6 +127,6 @@ def _without_conversions(value: Expr, contraction: Contraction) -> Expr:
     match value:
         case Cast(_, inner) if contraction.scope.type_of(value) in (Type("float"), Type("double")):
             return _without_conversions(inner, contraction)
-        case Call(function, (inner,)) if function in _WIDENINGS:
+        case Call(function, (inner,)) if function in WIDENINGS:
             return inner
     return value

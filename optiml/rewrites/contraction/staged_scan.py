@@ -29,6 +29,7 @@ from optiml.source.syntax import (
     Name,
     Stmt,
     Type,
+    Unary,
     While,
     number,
 )
@@ -41,9 +42,10 @@ _POINT, _CONST_INT = Name("$p"), Type("int", qualifiers=("const",))
 
 
 def _state(scan: Scan) -> list[Declare]:
-    """The prologue's variables that live on after it."""
-    later = names((scan.loop.loop, *scan.epilogue))
-    return [s for s in scan.prologue if isinstance(s, Declare) and s.name in later]
+    """The prologue's variables that live on after it. A pointer may keep one alive."""
+    addresses = [node for node in find(scan.prologue, Unary) if node.op == "&"]
+    later = names((scan.loop.loop, *scan.epilogue, *addresses))
+    return [s for s in scan.prologue if isinstance(s, Declare) and (s.name in later or s.dims)]
 
 
 def _length(scan: Scan, declare: Declare) -> int:
@@ -202,7 +204,8 @@ def _merging(scan: Scan, merge: Merge) -> Stmt:
 
 def _places(scan: Scan) -> tuple[dict[Field, Expr], Body]:
     """Where each field is kept, with the declarations of the points' copies."""
-    empty, places = Braces(()), {}
+    empty = Braces(())
+    places: dict[Field, Expr] = {}
     state = [Declare(_stored_type(scan, d), f"${d.name}_all", empty, (Name("$POINTS"), *d.dims)) for d in _state(scan)]
     for at, field in enumerate(scan.own):
         name = "$" + re.sub(r"\W", "_", field.buffer) + f"_own{at}"

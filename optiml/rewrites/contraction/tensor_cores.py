@@ -4,14 +4,14 @@ from dataclasses import asdict, dataclass, replace
 
 from optiml.rewrites.contraction import writing
 from optiml.rewrites.contraction.analysis import Contraction, check_contraction
-from optiml.rewrites.contraction.panels import Panel, main_load, panel_of
+from optiml.rewrites.contraction.panels import WIDENINGS, Panel, main_load, panel_of
 from optiml.rewrites.contraction.separation import is_zero
 from optiml.rewrites.contraction.writing import skeleton
 from optiml.rewrites.declined import Declined
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
 from optiml.rewrites.view import Kernel, Version
 from optiml.source.ctype import FLOAT
-from optiml.source.syntax import Binary, Name, number
+from optiml.source.syntax import Binary, Call, Cast, Expr, Name, number
 
 _KINDS = {"half": "f16", "__nv_bfloat16": "bf16", "float": "tf32"}
 _PRIORS = (0.95, 0.85, 0.7, 0.6, 0.45)
@@ -48,6 +48,18 @@ _SHAPES = {
 }
 
 
+def _is_product(term: Expr) -> bool:
+    """One that the author rounds to half precision counts too: tensor cores keep it whole."""
+    match term:
+        case Call(function, (inner,)) if function in WIDENINGS:
+            return _is_product(inner)
+        case Cast(type, inner) if type == FLOAT:
+            return _is_product(inner)
+        case Binary("*", left, right) | Call("__hmul", (left, right)):
+            return {left, right} == {Name("$a"), Name("$b")}
+    return False
+
+
 def check_is_matrix_product(contraction: Contraction) -> tuple[str, list[Panel]]:
     """The PTX type of the operands, and their panels: the rows' and the columns'."""
     terms = contraction.domain.kernel.terms
@@ -56,17 +68,17 @@ def check_is_matrix_product(contraction: Contraction) -> tuple[str, list[Panel]]
     if terms.precision == "exact":
         raise Declined("tensor cores round differently")
     accumulator, *others = contraction.accumulators
-    if others or accumulator.op != "+" or accumulator.terms != (Binary("*", Name("$a"), Name("$b")),):
+    if others or accumulator.op != "+" or len(accumulator.terms) > 1 or not _is_product(accumulator.terms[0]):
         raise Declined("it is not one sum of products")
     loads = [main_load(contraction, operand) for operand in contraction.operands]
-    kinds = {load and load.type and _KINDS.get(load.type.name) for load in loads}
+    kinds = {_KINDS.get(load.type.name) if load and load.type else None for load in loads}
     if accumulator.type != FLOAT or len(kinds) > 1 or (kind := kinds.pop()) is None:
         raise Declined("it does not sum two operands of one type (half, bfloat16 or float) in a float")
     if kind == "tf32" and terms.precision != "fast":
         raise Declined('tensor cores round floats to TF32, which needs precision="fast"')
     panels = [panel_of(contraction, operand, 4 if kind == "tf32" else 8) for operand in contraction.operands]
     for panel in panels:
-        index = panel.vector and panel.vector.access.index
+        index = panel.vector.access.index if panel.vector else None
         if not panel.is_copy or index is None or index.has_loads:
             raise Declined("an operand is not a plain copy of aligned, contiguous runs of memory")
     return kind, sorted(panels, key=lambda panel: not panel.is_row)

@@ -198,7 +198,8 @@ class _Forwarder:
 
     def over_own_indices(self, body: Body, values: dict[str, Poly]) -> Body:
         """With `values` put in, and the author's global indices in place of the hardware's."""
-        scope, globals_ = self.scope, {}
+        scope = self.scope
+        hardware: dict[str, Poly] = {}
         for declare in self.before:
             if (
                 isinstance(declare, Declare)
@@ -208,10 +209,10 @@ class _Forwarder:
                 form = self.form(Name(declare.name))
                 own = [name for name in _THREADS if name in form.names]
                 if len(own) == 1 and form.coefficient(own[0]) == Poly.of(1) and len(form.names & THREAD_INDICES) == 2:
-                    globals_.setdefault(own[0], Poly.of(declare.name) - form.without(own[0]))
+                    hardware.setdefault(own[0], Poly.of(declare.name) - form.without(own[0]))
 
         def rewritten(form: Poly, wide: bool) -> Expr:
-            new = (moved := form.at(values)) and moved.at(globals_)
+            new = (moved := form.at(values)) and moved.at(hardware)
             if new is None:
                 raise Declined("its staged values do not depend on one running index")
             return new.expr(wide)
