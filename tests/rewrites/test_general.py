@@ -1,10 +1,12 @@
 """Each general rewrite has a golden diff, a refusal and a run on the emulator."""
 
+import re
 from pathlib import Path
 
 import pytest
 
-from tests.rewrites.support import assert_golden, offered, refusal, rewritten
+from optiml.toolchain.build import build
+from tests.rewrites.support import assert_golden, offered, program_of, refusal, rewritten
 from tests.support import assert_same
 
 KERNELS = {path.stem: path.read_text() for path in Path(__file__).with_name("kernels").glob("*.cu")}
@@ -126,6 +128,11 @@ def test_a_load_after_a_store_stays_behind_it_when_the_buffers_may_be_one():
     text = program("y[i] = 1; y[i] += x[i];")
     assert "x_tile" in rewritten(text, "vectorize")
     assert "_tile[" not in rewritten(text, "vectorize", aliases=(("x", "y"),))
+
+
+def test_a_vector_of_halves_is_stored_by_one_instruction():
+    ptx = build(program_of(after("swish_half", "vectorize")), "90a").ptx
+    assert re.search(r"st\.global\S*\.v4\.[bu]32", ptx)
 
 
 def test_read_only_loads_are_vectors_too():

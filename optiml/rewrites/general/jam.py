@@ -296,7 +296,7 @@ class _Jammer:
         )
         work = without_unused(substitute((*repeated, *segment), arrays))
         is_idle = all(isinstance(statement, Declare) for statement in work)
-        looped = () if is_idle else _over_lanes(self.lanes, work)
+        looped = () if is_idle else without_unused(_over_lanes(self.lanes, work))
         return (*heads, *loads, *looped, *stores), (
             *repeated,
             *(replace(d, comments=(), remark="") for d in cheap if d.name in later),

@@ -15,6 +15,7 @@ from optiml.source.parser import parse_expression
 from optiml.source.syntax import (
     Assign,
     Binary,
+    Call,
     Cast,
     Declare,
     Evaluate,
@@ -143,6 +144,9 @@ class Registers:
                 size = count * (size_of(self.window.type) or 0)
                 carrier = _NATIVE_CARRIERS.get((self.window.type.name, size), _CARRIERS[size])
                 target, value = _punned(target, Type(carrier, 1)), _punned(value, Type(carrier, 1, ("const",)))
+                if store and size_of(self.window.type) == 2 and isinstance(target, Unary):
+                    # nvcc 13.0 splits a plain vector store of halves into words. This is the same store, kept whole.
+                    return Evaluate(Call("__stwb", (target.operand, value)))
             return Evaluate(Assign("=", target, value))
 
         shifted = {tuple(a - b for a, b in zip(element, self.first, strict=True)) for element in elements}

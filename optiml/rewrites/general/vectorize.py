@@ -65,7 +65,7 @@ def options(kernel: Kernel) -> list[Option]:
     sizes = [size_of(access.type) or 16 for access in _streams(domain) or _streams(kernel.domain)]
     # A small problem needs its threads more than it needs wide accesses.
     scale = 1.0 if (domain.timed_points or 2**30) >= 2048 * kernel.terms.card.sm_count else 0.4
-    reads = {(access.buffer, access.index) for access in domain.accesses if access.kind == "read"}
+    reads = {(a.buffer, a.index - a.index.offset) for a in domain.accesses if a.kind == "read" and a.index}
     if len(domain.axes) > 1 and len(reads) > 2 * len({buffer for buffer, _ in reads}):
         scale /= 2  # a stencil, which gains more from a tile
     found = [Option({"elements": 4, "threads": 256, "layout": "strided"}, 0.3 * scale)]
