@@ -1,0 +1,38 @@
+"""One run of two sources on the emulator: far cheaper than the checker, and sure to reach the new kernels."""
+
+import ctypes
+
+import numpy as np
+
+from optiml.emulator import Machine, Region, runtime_library
+from optiml.toolchain.build import build, link
+from optiml.toolchain.cards import card_named
+from tests.emulator.arrays import device, findings
+from tests.rewrites.support import program_of
+
+
+def integers(count, dtype=np.float32):
+    """Small ones, so that sums are exact in any order and ties are common."""
+    return np.random.default_rng(count).integers(-4, 5, count).astype(dtype)
+
+
+def _run(text, arguments):
+    built, machine = build(program_of(text), "90a"), Machine(card_named("H100"))
+    module = machine.load(link(built, runtime_library()), built.ptx, built.resources)
+    copies = [device(value, value.dtype) if isinstance(value, np.ndarray) else value for value in arguments]
+    arrays = [value for value in copies if isinstance(value, np.ndarray)]
+    values = [ctypes.c_void_p(value.ctypes.data) if isinstance(value, np.ndarray) else value for value in copies]
+    regions = [Region(f"array {at}", array.ctypes.data, array.nbytes) for at, array in enumerate(arrays)]
+    execution = machine.run(module, lambda: module.library.solve(*values), regions, seconds=120)
+    module.close()
+    assert findings(execution) == []
+    ran = {symbol for symbol, _ in execution.covered}
+    return arrays, {kernel.name: kernel.symbol in ran for kernel in built.resources}
+
+
+def assert_runs_alike(before, after, *arguments):
+    """Without faults or races, every added kernel runs, and all arrays end up equal but for a last bit."""
+    (expected, old), (found, new) = _run(before, arguments), _run(after, arguments)
+    assert all(has_run for name, has_run in new.items() if name not in old)
+    for a, b in zip(found, expected, strict=True):
+        np.testing.assert_allclose(a.astype(np.float64), b.astype(np.float64), rtol=2e-7)

@@ -1,0 +1,82 @@
+import numpy as np
+import pytest
+
+from tests.rewrites.contraction.running import assert_runs_alike, integers
+from tests.rewrites.contraction.samples import all_rewritten, product, sample
+from tests.rewrites.support import assert_golden, offered, refusal, rewritten
+from tests.support import assert_same
+
+LAYER = {"batch": 2, "tokens": 2048, "fan_in": 1024, "out": 2048}
+CUBE = {"m": 4096, "n": 4096, "k": 4096}
+SMALL_TILES = {"tile_m": 32, "tile_n": 32, "tile_k": 8, "thread_m": 4, "thread_n": 4}
+
+
+def test_a_flat_index_and_stepped_pointers_become_tiles():
+    before = sample("linear_layer")
+    assert_golden("register_tiles", before, rewritten(before, "register_tiles", LAYER))
+
+
+def test_batches_transposed_operands_and_an_epilogue_keep_their_results():
+    before = sample("linear_layer")
+    arrays = map(integers, (2 * 36 * 136, 132 * 36, 132, 2 * 136 * 132))
+    assert_runs_alike(before, rewritten(before, "register_tiles", LAYER), *arrays, 2, 136, 36, 132)
+
+
+def test_the_checker_passes_a_tiled_update_in_place_at_every_size():
+    before = product(start="0.5f * c[i * n + j]")
+    assert_same(before, rewritten(before, "register_tiles", CUBE, SMALL_TILES), m=64, n=64, k=64)
+
+
+def test_folds_for_which_zero_is_not_neutral_keep_their_results():
+    before, sizes = sample("semirings"), {"n": 68, "m": 40, "via": 44}
+    after = all_rewritten(before, "register_tiles", ["relax", "compare"], sizes, SMALL_TILES)
+    positive = [np.abs(integers(count)) + 1 for count in (68 * 44, 44 * 40)]
+    assert_runs_alike(before, after, *positive, integers(68 * 40), integers(68 * 40, np.float64), *sizes.values())
+
+
+def test_staged_guarded_and_triangular_products_keep_their_results():
+    before, sizes = sample("irregular"), {"rows": 68, "cols": 40, "depth": 44}
+    kernels = ["staged", "convolve", "gram", "causal", "rectified"]
+    after = all_rewritten(before, "register_tiles", kernels, sizes, SMALL_TILES)
+    arrays = map(integers, (68 * 44, 40 * 44, 40 * 44 * 3, 68 * 40, 68 * 40, 68 * 68))
+    assert_runs_alike(before, after, *arrays, *sizes.values())
+
+
+def test_a_narrow_output_gets_a_narrow_tile():
+    best = offered(product(), "register_tiles", {"m": 65536, "n": 64, "k": 2048})[0]
+    assert best.settings["tile_n"] == 64
+
+
+def test_sizes_that_rule_out_vectors_get_a_kernel_without_them():
+    after = rewritten(product(), "register_tiles", {"m": 1001, "n": 1001, "k": 1001})
+    assert "% 16 == 0" not in after
+    assert "reinterpret_cast" not in after
+
+
+@pytest.mark.parametrize(
+    ("parts", "reason"),
+    [
+        ({"step": "sum += a[i * k + l] * b[(i + l) * n + j];"}, "one value for each row"),
+        ({"step": "sum += a[i * k + l] * b[l * n + j] * a[i + j + l];"}, "a tile cannot share it"),
+        ({"step": "sum = sum * a[i * k + l] + b[l * n + j];"}, "does more than accumulate"),
+        ({"step": "if (i + j + l < k) sum += a[i * k + l] * b[l * n + j];"}, "only read under a condition"),
+        ({"step": "{ sum += a[i * k + l] * b[l * n + j]; if (sum > 9) break; }"}, "not a counted one"),
+        ({"loop": "int l = 0; l < a[i]; l++"}, "not a counted one"),
+        ({"guard": "i < m && j < n && i + j < k"}, "some operands may not exist"),
+    ],
+)
+def test_what_is_no_contraction_is_declined(parts, reason):
+    assert reason in refusal(product(**parts), "register_tiles", CUBE)
+
+
+def test_an_output_that_may_be_an_operand_is_declined():
+    assert "may overlap" in refusal(product(), "register_tiles", CUBE, aliases=(("a", "c"),))
+
+
+def test_exact_precision_declines_adding_the_initial_value_last():
+    assert "changes the rounding" in refusal(product(start="c[i * n + j]"), "register_tiles", CUBE, precision="exact")
+
+
+def test_staging_without_its_second_barrier_is_declined():
+    racing = sample("irregular").replace("[e];\n        __syncthreads();", "[e];")
+    assert "staged" not in {move.kernel for move in offered(racing, "register_tiles")}

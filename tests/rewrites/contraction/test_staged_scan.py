@@ -1,0 +1,38 @@
+import numpy as np
+
+from tests.rewrites.contraction.running import assert_runs_alike, integers
+from tests.rewrites.contraction.samples import all_rewritten, product, sample
+from tests.rewrites.support import assert_golden, offered, refusal
+
+SIZES = {"n": 16384, "m": 4096}
+
+
+def parts_offered(text, kernel, **terms):
+    return {move.settings["parts"] for move in offered(text, "staged_scan", SIZES, **terms) if move.kernel == kernel}
+
+
+def test_a_search_for_the_nearest_is_staged_and_split():
+    before = sample("all_pairs")
+    assert_golden("staged_scan", before, all_rewritten(before, "staged_scan", ["nearest"], SIZES))
+
+
+def test_split_scans_keep_the_tie_rule_and_count_initial_values_once():
+    before = sample("all_pairs")
+    after = all_rewritten(before, "staged_scan", ["nearest", "moments"], SIZES, {"points": 2, "parts": 4})
+    inputs = map(integers, (150 * 3, 1100 * 3, 150))
+    assert_runs_alike(before, after, *inputs, integers(150, np.int32), integers(2 * 150), 150, 1100)
+
+
+def test_a_recurrence_is_staged_but_not_split():
+    recurrence = sample("all_pairs").replace("sums[1] += pull * pull;", "sums[1] += pull * sums[0];")
+    assert parts_offered(recurrence, "moments") == {1}
+
+
+def test_exact_precision_splits_a_search_but_not_a_float_sum():
+    assert parts_offered(sample("all_pairs"), "moments", precision="exact") == {1}
+    assert max(parts_offered(sample("all_pairs"), "nearest", precision="exact")) > 1
+
+
+def test_a_load_that_a_bound_protects_is_not_staged():
+    bounded = product(step="if (l < j) sum += a[l] * b[j];")
+    assert "nothing that is the same" in refusal(bounded, "staged_scan", {"m": 8, "n": 4096, "k": 4096})

@@ -1,0 +1,51 @@
+from dataclasses import replace
+
+import ml_dtypes
+import numpy as np
+
+from optiml import rewrites
+from optiml.toolchain.cards import card_named
+from tests.rewrites.contraction.running import assert_runs_alike, integers
+from tests.rewrites.contraction.samples import all_rewritten, product, sample
+from tests.rewrites.support import assert_golden, program_of, refusal, rewritten, terms_of
+
+CUBE = {"m": 4096, "n": 4096, "k": 4096}
+RAGGED = {"m": 136, "n": 72, "k": 200}  # aligned, with a tail on every side and more tiles of steps than stages
+
+
+def test_a_scaled_bfloat16_product_goes_to_tensor_cores():
+    before = sample("half_products")
+    assert_golden("tensor_cores", before, all_rewritten(before, "tensor_cores", ["transposed"], CUBE))
+
+
+def test_all_layouts_and_a_guarded_nest_keep_their_results():
+    before = sample("half_products")
+    after = all_rewritten(before, "tensor_cores", ["transposed", "shifted"], CUBE)
+    m, n, k = RAGGED.values()
+    operands = [integers(count, ml_dtypes.bfloat16) for count in (k * m, k * n)]
+    operands += [integers(count, np.float16) for count in (m * k, n * 2 * k)]
+    assert_runs_alike(before, after, *operands, integers(m * n), integers(m * n, np.float16), m, n, k)
+
+
+def test_floats_are_multiplied_in_tf32_under_fast_precision():
+    after = rewritten(product(), "tensor_cores", RAGGED, precision="fast")
+    m, n, k = RAGGED.values()
+    assert_runs_alike(product(), after, *map(integers, (m * k, k * n, m * n)), m, n, k)
+
+
+def test_floats_are_declined_at_the_default_precision():
+    assert 'precision="fast"' in refusal(product(), "tensor_cores", CUBE)
+
+
+def test_a_sum_of_differences_is_declined():
+    distance = product(step="sum += fabsf(a[i * k + l] - b[l * n + j]);")
+    assert "not one sum of products" in refusal(distance, "tensor_cores", CUBE, precision="fast")
+
+
+def test_rows_that_are_not_whole_chunks_are_declined():
+    assert "aligned" in refusal(sample("half_products"), "tensor_cores", {"m": 1001, "n": 1001, "k": 1001})
+
+
+def test_an_older_card_is_declined():
+    terms = replace(terms_of(CUBE), card=card_named("T4"))
+    assert "capability 8.0" in rewrites.refusals(program_of(sample("half_products")), terms)["tensor_cores"]
