@@ -12,7 +12,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from workloads import HARD, KEYWORDS, SUITE, arguments, scalars
+from workloads import HARD, KEYWORDS, RESULTS, SUITE, arguments, scalars
 
 import optiml
 
@@ -59,7 +59,7 @@ def main() -> None:
     parser.add_argument("words", nargs="*")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--jobs", type=int, default=1)
-    parser.add_argument("--out", type=Path, default=Path(__file__).parent / "results")
+    parser.add_argument("--out", type=Path, default=RESULTS)
     options = parser.parse_args()
     folder, names = options.out / f"checker-{options.device}", set(options.words) - set(PARTS)
     folder.mkdir(parents=True, exist_ok=True)

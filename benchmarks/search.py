@@ -15,7 +15,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from workloads import SUITE, UNSEEN, arguments, scalars
+from workloads import RESULTS, SUITE, UNSEEN, arguments, scalars
 
 import optiml
 
@@ -54,7 +54,8 @@ def referee(tier: str, names: list[str], out: Path, *flags: str) -> dict:
 def table(timed: dict, out: Path) -> None:
     print(f"\n{timed['gpu']}, ms by the referee\n")
     print(
-        "| Kernel | Original | Best of PyTorch | OptiML | Against PyTorch | Speedup | As reported | Candidates | Seconds |"
+        "| Kernel | Original | Best of PyTorch | OptiML | Against PyTorch "
+        "| Speedup | As reported | Candidates | Seconds |"
     )
     print("|---|" + "--:|" * 8)
     ratios = []
@@ -69,7 +70,8 @@ def table(timed: dict, out: Path) -> None:
             f"| {ours.get('wall', 0):.1f} |"
         )
     print(
-        f"\nAgainst PyTorch: geometric mean {statistics.geometric_mean(ratios):.3f}x, median {statistics.median(ratios):.3f}x"
+        f"\nAgainst PyTorch: geometric mean {statistics.geometric_mean(ratios):.3f}x, "
+        f"median {statistics.median(ratios):.3f}x"
     )
 
 
@@ -81,7 +83,7 @@ def main() -> None:
     parser.add_argument(
         "--jobs", type=int, default=1, help="searches at once; they share the cores and take turns on the GPU"
     )
-    parser.add_argument("--out", type=Path, default=Path(__file__).parent / "results")
+    parser.add_argument("--out", type=Path, default=RESULTS)
     parser.add_argument("--no-referee", action="store_true")
     options = parser.parse_intermixed_args()
     names, out = options.names or list(scalars(TIERS[options.tier][0])), options.out / options.tier

@@ -5,8 +5,15 @@ from pathlib import Path
 
 import numpy as np
 
+from optiml.runner.machine import Machine
+from optiml.runner.prepare import Problem, prepare
+from optiml.task.options import read_options
+from optiml.task.reading import read_files
+from optiml.verify.examiner import Examiner
+
 HERE = Path(__file__).parent
 SUITE, HARD, UNSEEN = HERE / "suite", HERE / "suite" / "hard", HERE / "unseen"
+RESULTS = HERE / "results"
 KEYWORDS = {
     "causal_attention": {"assume": "dim <= 128"},
     "int4_gemm": {"assume": "K % 128 == 0"},
@@ -30,3 +37,13 @@ def arguments(folder: Path, name: str, *, small: bool = False) -> dict:
     col = random.integers(0, rows, row_ptr[-1], dtype=np.int32)
     val, x = (random.standard_normal(count, dtype=np.float32) for count in (row_ptr[-1], rows))
     return {"row_ptr": row_ptr, "col": col, "val": val, "x": x, "rows": rows}
+
+
+def problem_for(folder: Path, name: str, args: dict) -> Problem:
+    """For benchmarks of OptiML's parts."""
+    options = read_options(KEYWORDS.get(name, {}))
+    return Problem(*read_files(folder / f"{name}.cu"), args, options, 0, RESULTS / "arrays")
+
+
+def examiner_for(folder: Path, name: str, machine: Machine) -> Examiner:
+    return prepare(problem_for(folder, name, arguments(folder, name, small=not machine.workers.place.is_gpu)), machine)

@@ -26,7 +26,8 @@ def findings() -> list[Finding]:
         Finding(
             "GPU",
             ", ".join(f"cuda:{index} {card.name} (sm_{card.arch})" for index, card in enumerate(cards)) or None,
-            "Without one, candidates are checked on the CPU and speedups are predicted. If you have one, check nvidia-smi.",
+            "Without one, candidates are checked on the CPU and speedups are predicted. "
+            "If you have one, check nvidia-smi.",
         ),
         Finding("Nsight Compute", _text(cuda_tool("ncu")), without.format("counters")),
         *([_counter_access()] if cards and cuda_tool("ncu") else []),
@@ -34,7 +35,8 @@ def findings() -> list[Finding]:
         Finding(
             "Model server",
             f"{' and '.join(model)} set; used only with --model" if model else None,
-            "Without one, the built-in rewrites propose the edits. Set OPENAI_API_KEY or OPENAI_BASE_URL, and pass --model.",
+            "Without one, the built-in rewrites propose the edits. "
+            "Set OPENAI_API_KEY or OPENAI_BASE_URL, and pass --model.",
         ),
         Finding("Build cache", str(cache_root())),
     ]

@@ -1,8 +1,8 @@
 """A run's journal: a header line with the format version, then one event a line, only ever appended to."""
 
-import contextlib
 import fcntl
 import os
+import shutil
 from pathlib import Path
 from types import TracebackType
 from typing import get_args
@@ -36,7 +36,7 @@ class Journal:
     """The one writer of a run. The operating system drops its lock when the process ends, however that happens."""
 
     def __init__(self, run_dir: Path) -> None:
-        self.path = run_dir / FILE
+        self.path, self._made_folder = run_dir / FILE, not run_dir.exists()
         try:
             run_dir.mkdir(parents=True, exist_ok=True)
             self._file = self.path.open("a+b", buffering=0)
@@ -70,8 +70,8 @@ class Journal:
         os.fsync(self._file.fileno())
         if self._is_empty:  # bad input should leave no run behind
             self.path.unlink()
-            with contextlib.suppress(OSError):
-                self.path.parent.rmdir()
+            if self._made_folder:
+                shutil.rmtree(self.path.parent, ignore_errors=True)
         self._file.close()
 
     def _write(self, value: object) -> None:

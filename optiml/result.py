@@ -82,7 +82,8 @@ class Result:
             notes.append(f"The result holds only where {' and '.join(search.started.terms.assume)}.")
         if not search.is_measured:
             notes.append(
-                f"No GPU was used: times are predicted for an {search.started.terms.card.name}. Measure before you ship."
+                f"No GPU was used: times are predicted for an {search.started.terms.card.name}. "
+                "Measure before you ship."
             )
         if winner and winner.verdict:
             notes.append(f"The winner passed {winner.verdict.tests} tests. It is tested, not proven.")

@@ -85,16 +85,28 @@ WRAP(cudaMemcpyToSymbolAsync, (const void* p, const void* q, size_t n, size_t o,
      (SYMBOL, WORK(s, n)))
 WRAP(cudaGetSymbolAddress, (void** p, const void* q), (p, q), SYMBOL)
 
-WRAP(cudaMalloc, (void** p, size_t n), (p, n), note("allocate", called, 0))
+WRAP(cudaDeviceSynchronize, (), (), note("sync_device", called, 0))
+
+// Fresh device memory is often zero, which would hide a workspace that is never cleared.
+extern "C" {
+bool optiml_poisons_allocations = false;
+}
+
+static void poison(void** address, size_t bytes, Stream stream, cudaError_t error) {
+    if (!optiml_poisons_allocations || error) return;
+    __real_cudaMemsetAsync(*address, 0xff, bytes, stream);
+    __real_cudaDeviceSynchronize();
+}
+
+WRAP(cudaMalloc, (void** p, size_t n), (p, n), (poison(p, n, 0, error), note("allocate", called, 0)))
 WRAP(cudaMallocManaged, (void** p, size_t n, unsigned f), (p, n, f), note("allocate", called, 0))
 WRAP(cudaMallocPitch, (void** p, size_t* a, size_t w, size_t h), (p, a, w, h), note("allocate", called, 0))
 WRAP(cudaMallocHost, (void** p, size_t n), (p, n), note("allocate", called, 0))
 WRAP(cudaHostAlloc, (void** p, size_t n, unsigned f), (p, n, f), note("allocate", called, 0))
-WRAP(cudaMallocAsync, (void** p, size_t n, Stream s), (p, n, s), note("allocate", called, s))
+WRAP(cudaMallocAsync, (void** p, size_t n, Stream s), (p, n, s), (poison(p, n, s, error), note("allocate", called, s)))
 WRAP(cudaMallocFromPoolAsync, (void** p, size_t n, cudaMemPool_t m, Stream s), (p, n, m, s), note("allocate", called, s))
 WRAP(cudaFree, (void* p), (p), if (p) note("sync_device", called, 0))
 
-WRAP(cudaDeviceSynchronize, (), (), note("sync_device", called, 0))
 WRAP(cudaStreamSynchronize, (Stream s), (s), note("sync_stream", called, s))
 WRAP(cudaEventSynchronize, (cudaEvent_t e), (e), note("sync_event", called, 0, e))
 WRAP(cudaEventRecord, (cudaEvent_t e, Stream s), (e, s), note("record", called, s, e))

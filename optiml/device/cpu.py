@@ -1,6 +1,9 @@
 """The emulator as a device."""
 
+import contextlib
+import functools
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import cast
 
 from optiml.device.arrays import Arrays
@@ -15,7 +18,7 @@ from optiml.task.signature import Signature
 from optiml.task.workload import Workload
 from optiml.toolchain.build import Build
 
-_SECONDS_PER_STEP, _SECONDS_PER_INSTRUCTION = 1e-5, 4e-9
+_SECONDS_PER_STEP, _SECONDS_PER_INSTRUCTION = 1e-5, 6e-9
 
 
 class EmulatedDevice:
@@ -47,21 +50,13 @@ class EmulatedDevice:
         self._copy_globals(module, arguments, regions, to_device=False)
         return outcome
 
-    def probe(self, module: Module, built: Build, signature: Signature, workload: Workload, mode: Mode) -> Sighting:
-        """Watch a call whose outputs do not matter, on buffers that cost memory only where they are touched."""
-        mirages = {each.name: Mirage(self.arrays, each) for each in workload.allocations}
-        regions = [Region(each.name, mirages[each.name].address, each.nbytes) for each in workload.allocations]
-        arguments = Arguments(signature, workload, {name: each.address for name, each in mirages.items()}, self.stream)
-        self._copy_globals(module, arguments, regions, to_device=True)
-
-        def call() -> None:
-            module.library.optiml_call(arguments.pointers)
-
-        if mode == "trace":
-            execution = self.machine.trace(module, call, regions, built.resources)
-        else:
-            execution = self.machine.run(module, call, regions, races=mode == "races", seconds=10)
-        outcome = _outcome(execution, take_calls(module.library))
+    def probe(self, built: Build, signature: Signature, workload: Workload, mode: Mode) -> Sighting:
+        """Watch a call whose outputs do not matter."""
+        execution, outcome = self._watch(built, signature, workload, mode)
+        if execution.suspect:
+            outcome = replace(
+                outcome, fault=outcome.fault or self._watch(built, signature, workload, "sampled")[1].fault
+            )
         read, written = {}, {}
         for each in workload.allocations:
             touched = execution.touched.get(each.name)
@@ -80,6 +75,22 @@ class EmulatedDevice:
             outcome.calls,
             execution.profile,
         )
+
+    def _watch(self, built: Build, signature: Signature, workload: Workload, mode: str) -> tuple[Execution, Outcome]:
+        """One call of a fresh copy of the program, on buffers that cost memory only where they are touched."""
+        mirages = {each.name: Mirage(self.arrays, each) for each in workload.allocations}
+        regions = [Region(each.name, mirages[each.name].address, each.nbytes) for each in workload.allocations]
+        arguments = Arguments(signature, workload, {name: each.address for name, each in mirages.items()}, self.stream)
+        with contextlib.closing(self.load(built)) as module:
+            self._copy_globals(module, arguments, regions, to_device=True)
+            call = functools.partial(module.library.optiml_call, arguments.pointers)
+            if mode == "trace":
+                execution = self.machine.trace(module, call, regions, built.resources)
+            elif mode == "sampled":
+                execution = self.machine.run(module, call, regions, races=False, sampled=True, seconds=3)
+            else:
+                execution = self.machine.run(module, call, regions, races=mode == "races", seconds=10)
+            return execution, _outcome(execution, take_calls(module.library))
 
     def _copy_globals(
         self, module: Module, arguments: Arguments, regions: Iterable[Region], *, to_device: bool

@@ -46,7 +46,7 @@ class CudaDevice:
                 f"The GPU cannot be used: {self._text(error)}. Run `optiml doctor`, or pass device='cpu'."
             )
         self.stream = int(stream.value or 0)
-        self.arrays = Arrays(card.arch)
+        self.card, self.arrays = card, Arrays(card.arch)
 
     def load(self, built: Build) -> Loaded:
         try:
@@ -56,8 +56,12 @@ class CudaDevice:
             raise UnsupportedError(f"it needs `{missing}`, from a library that is not linked") from None
 
     def call(self, program: Loaded, stage: Stage, arguments: Arguments, manner: Manner) -> Outcome:
+        self.native.poison_shared_memory(2 * self.card.sm_count, self.card.shared_bytes_per_block)
         self._begin(program, arguments)
+        poisons = ctypes.c_bool.in_dll(program.library, "optiml_poisons_allocations")
+        poisons.value = True
         program.library.optiml_call(arguments.pointers)
+        poisons.value = False
         return self._end(program, arguments)
 
     def timed_call(self, program: Loaded, arguments: Arguments) -> tuple[Outcome, float]:

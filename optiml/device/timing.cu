@@ -1,4 +1,5 @@
-// Timing one call with a cold L2 cache. This is native code so that no interpreter sits between the events.
+// Setting the GPU up for one call, and timing it with a cold L2 cache. This is native code
+// so that no interpreter sits between the events.
 #include <cuda_profiler_api.h>
 #include <cuda_runtime.h>
 
@@ -16,6 +17,17 @@ __global__ void evict(uint4* data, size_t count) {
         sum += value.x + value.y + value.z + value.w;
     }
     if (sum == 1) data[0].x = 0;
+}
+
+// Shared memory keeps what the last kernel left, and a stale right answer would hide a missing initialisation.
+__global__ void soil(int words) {
+    extern __shared__ unsigned shared[];
+    for (int i = threadIdx.x; i < words; i += blockDim.x) ((volatile unsigned*)shared)[i] = ~0u;
+}
+
+extern "C" void poison_shared_memory(int blocks, int bytes) {
+    cudaFuncSetAttribute(soil, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes);
+    soil<<<blocks, 1024, bytes>>>(bytes / 4);
 }
 
 static double now_ms() {

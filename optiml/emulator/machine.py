@@ -81,6 +81,7 @@ class Machine:
             unsupported="" if isinstance(runtime.stopped, OutOfTimeError) else execution.unsupported,
             instructions=tracer.instructions,
             steps=tracer.steps,
+            suspect=tracer.met_fault,
             profile=Profile("trace", tracer.kernels, tracer.complete and not runtime.stopped),
         )
 

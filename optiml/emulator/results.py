@@ -55,6 +55,7 @@ class Execution:
     instructions: int = 0  # summed over threads
     steps: int = 0  # of the interpreter, each for a whole batch of blocks
     profile: Profile | None = None
+    suspect: bool = False  # a trace met a fault, which only a run can confirm
     launches: int = 0
     partial: bool = False  # some launch ran only a sample of its blocks
     copied_bytes: int = 0  # by cudaMemset and cudaMemcpy, which no profile counts

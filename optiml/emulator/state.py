@@ -35,7 +35,7 @@ class Run:
     check_races: bool = False
     sampled: bool = False
     shuffler: np.random.Generator | None = None
-    started: float = field(default_factory=time.monotonic)
+    started: float = field(default_factory=time.process_time)  # CPU time, so that load changes no verdict
     races: dict[tuple[str, str, Site], Race] = field(default_factory=dict)
     uninitialised: dict[Site, Fault] = field(default_factory=dict)
     covered: set[tuple[Graph, Block]] = field(default_factory=set)
@@ -56,7 +56,7 @@ class Run:
             self.unfinished |= {buffer for buffer, kind in self.used if kind != "read"}
 
     def check_time(self) -> None:
-        if time.monotonic() - self.started > self.seconds:
+        if time.process_time() - self.started > self.seconds:
             raise OutOfTimeError(f"The emulator did not finish in {self.seconds:g} s.")
 
 

@@ -1,1 +1,1 @@
-"""Worker processes, and what runs on a GPU alone: timing, the profiler and the sanitizer."""
+"""Worker processes, the GPUs that they use, and the tools that watch a call from outside."""

@@ -13,25 +13,26 @@ from optiml.task.model import Subject
 from optiml.task.workload import Workload
 from optiml.toolchain.build import Build
 
+Replay = tuple[Subject, Build, Workload]
+
 
 @contextlib.contextmanager
-def replay_command(subject: Subject, ordinal: int, built: Build, workloads: Sequence[Workload]) -> Iterator[list[str]]:
+def replay_command(ordinal: int, replays: Sequence[Replay]) -> Iterator[list[str]]:
     with tempfile.NamedTemporaryFile(prefix="optiml-", suffix=".job") as job:
-        pickle.dump((subject, ordinal, built, workloads), job)
+        pickle.dump((ordinal, replays), job)
         job.flush()
         yield [sys.executable, "-P", "-m", __name__, job.name]
 
 
-def _replay(subject: Subject, ordinal: int, built: Build, workloads: Sequence[Workload]) -> None:
-    device = CudaDevice(subject.card, ordinal)
-    program = device.load(built)
-    for workload in workloads:
+def _replay(ordinal: int, replays: Sequence[Replay]) -> None:
+    device = CudaDevice(replays[0][0].card, ordinal)
+    for subject, built, workload in replays:
         stage = Stage(device.arrays, workload, guard_bytes=0)  # memcheck knows only the ends of allocations
         for buffer in stage.buffers.values():
             buffer.filled()
-        outcome = device.profiled_call(program, Arguments(subject.signature, workload, stage.addresses, device.stream))
-        if outcome.fault:
-            sys.exit(outcome.fault)
+        arguments = Arguments(subject.signature, workload, stage.addresses, device.stream)
+        if fault := device.profiled_call(device.load(built), arguments).fault:
+            sys.exit(fault)
 
 
 if __name__ == "__main__":

@@ -17,7 +17,6 @@ from optiml.toolchain.build import Build
 
 if TYPE_CHECKING:
     from optiml.device.cpu import EmulatedDevice
-    from optiml.emulator import Module
 
 
 def device_at(place: Place) -> Device:
@@ -43,14 +42,9 @@ def warm_up(place: Place) -> None:
 
 
 def probe(subject: Subject, built: Build, workload: Workload, mode: Mode) -> Sighting:
-    """One emulated call of a fresh copy of the program."""
     device = emulator(subject.card)
+    inside.announce(Step("candidate", workload.label, seconds=60))
     try:
-        module: Module = device.load(built)
+        return device.probe(built, subject.signature, workload, mode)
     except UnsupportedError as error:
         return Sighting(unsupported=str(error))
-    inside.announce(Step("candidate", workload.label, seconds=20))
-    try:
-        return device.probe(module, built, subject.signature, workload, mode)
-    finally:
-        module.close()

@@ -31,7 +31,7 @@ def sanitize(tool: Tool, subject: Subject, ordinal: int, built: Build, workloads
     options = ["--tool", tool, "--error-exitcode", str(_FOUND), "--print-limit", "1", "--show-backtrace", "device"]
     options += ["--report-api-errors", "no"] if tool == "memcheck" else ["--kernel-name-exclude", "kns=each_kernel"]
     with (
-        replay_command(subject, ordinal, built, workloads) as command,
+        replay_command(ordinal, [(subject, built, workload) for workload in workloads]) as command,
         subprocess.Popen(
             [program, *options, *command],
             env=child_environment(),

@@ -26,7 +26,8 @@ def serve(connection: Connection) -> None:
             if not isinstance(failure, OptimlError):
                 failure.add_note(traceback.format_exc())
             error = failure
-        connection.send_bytes(cloudpickle.dumps((value, error, any(check() for check in inside.spent_checks))))
+        is_spent = isinstance(error, MemoryError) or any(check() for check in inside.spent_checks)
+        connection.send_bytes(cloudpickle.dumps((value, error, is_spent)))
 
 
 def die_with_parent() -> None:

@@ -12,7 +12,6 @@ from optiml.device.cuda import gpu_library
 from optiml.events import MODEL, Answer, Finalist, Request
 from optiml.gpu.replay import replay_command
 from optiml.gpu.statistics import measured_speedup
-from optiml.gpu.timing import StoppingRule
 from optiml.gpu.turns import turn
 from optiml.gpu.worker import child_environment
 from optiml.records import Forecast, Profile, Program, Speedup, Terms, Verdict, launches
@@ -26,6 +25,7 @@ from optiml.search.tree import Node
 from optiml.task.probe import Sighting
 from optiml.toolchain.build import Build
 from optiml.verify.examiner import Examiner, prober
+from optiml.verify.timing import StoppingRule
 
 SCREENING = StoppingRule(fewest=3, most=11, milliseconds=15)
 CONFIRMING = StoppingRule(fewest=5, most=41, milliseconds=100)
@@ -127,7 +127,7 @@ class Lab:
     def _profile(self, id: int, program: Program, trace: Profile | None, ms: float, terms: Terms) -> events.Profiled:
         built, workload = self._built(program), self.examiner.exam.timed[0][0].workload
         ordinal = self.machine.workers.place.ordinal or 0
-        with self._gpu, replay_command(self.subject, ordinal, built, [workload]) as command:
+        with self._gpu, replay_command(ordinal, [(self.subject, built, workload)]) as command:
             start = time.perf_counter()
             calls = self.examiner.time([built], [ONCE] * len(self.examiner.exam.timed))[0].calls
             try:

@@ -53,21 +53,15 @@ class Problem:
 
 def prepare(problem: Problem, machine: Machine) -> Examiner:
     entry, workers = problem.entry(), machine.workers
-    try:
-        subject = _subject(entry, problem, machine)
-        original = build(subject.program, subject.card.arch, subject.epilogue)
-        for arch in problem.options.archs:
-            build(subject.program, arch)
-    except BuildError as error:
-        raise InputError(f"The source does not compile. Fix it, or pass the flags that it needs.\n{error}") from None
-    wide = machine.threads.submit(_wide, subject, entry)
-    probe = prober(workers.cpu, subject, original)
-    task = _task(problem, entry, subject, original, machine)
+    wide = machine.threads.submit(_wide, entry, problem, machine)
+    task = infer_task(problem, machine)
+    original = build(task.subject.program, task.subject.card.arch, task.subject.epilogue)
+    probe = prober(workers.cpu, task.subject, original)
     planner = Planner(task, probe, machine.threads.map, on_gpu=workers.place.is_gpu)
     tests, races = planner.tests()
     notes = [f"The original has a race of its own: {message}" for _, message in races[:1]]
     exam = Exam(task, original, tuple(tests), tuple(planner.timed()), wide.result(), races=frozenset(dict(races)))
-    examiner = Examiner(replace(exam, notes=(*entry.notes, *task.assumptions, *notes)), workers)
+    examiner = Examiner(replace(exam, notes=(*task.assumptions, *notes)), workers)
     examiner.calibrate()
     return examiner
 
@@ -120,21 +114,29 @@ def _subject(entry: Entry, problem: Problem, machine: Machine) -> Subject:
     return describe(entry.program, card, entry.parameters, sorted(chosen - set(entry.parameters)))
 
 
-def _wide(subject: Subject, entry: Entry) -> tuple[Build, Signature] | None:
-    program = widened(subject.program)
-    if program is None:
+def _wide(entry: Entry, problem: Problem, machine: Machine) -> tuple[Build, Signature] | None:
+    program, card = widened(entry.program), machine.workers.place.card
+    if program is None or problem.options.precision == "exact":
         return None
     try:
-        variables = [each.name for each in subject.signature if each.kind == "global"]
-        wide = describe(program, subject.card, entry.parameters, variables)
-        built = build(program, subject.card.arch, wide.epilogue)
+        build(program, card.arch)  # first, so that it compiles beside the original
+        signature = _subject(entry, problem, machine).signature
+        wide = describe(program, card, entry.parameters, [each.name for each in signature if each.kind == "global"])
+        built = build(program, card.arch, wide.epilogue)
     except (BuildError, InputError):
         return None
-    return (built, wide.signature) if corresponds(subject.signature, wide.signature) else None
+    return (built, wide.signature) if corresponds(signature, wide.signature) else None
 
 
-def _task(problem: Problem, entry: Entry, subject: Subject, original: Build, machine: Machine) -> Task:
-    options = problem.options
+def infer_task(problem: Problem, machine: Machine) -> Task:
+    entry, options = problem.entry(), problem.options
+    try:
+        subject = _subject(entry, problem, machine)
+        original = build(subject.program, subject.card.arch, subject.epilogue)
+        for arch in options.archs:
+            build(subject.program, arch)
+    except BuildError as error:
+        raise InputError(f"The source does not compile. Fix it, or pass the flags that it needs.\n{error}") from None
     buffers = [each.name for each in subject.signature if each.is_buffer]
     for keyword in ("scratch", "compare", "extents"):
         require_known(getattr(options, keyword), buffers, f"buffer in {keyword}=")
@@ -148,4 +150,4 @@ def _task(problem: Problem, entry: Entry, subject: Subject, original: Build, mac
     probe = prober(machine.workers.cpu, subject, original)
     given, tests = list(map(read_args, problem.workloads)), list(map(read_args, own))
     task = infer(subject, options, given, tests, expressions, probe, machine.threads.map, entry.fixed_launch)
-    return replace(task, seed=problem.seed)
+    return replace(task, seed=problem.seed, assumptions=(*entry.notes, *task.assumptions))

@@ -3,6 +3,8 @@
 from optiml.records import Progress
 from optiml.search.state import Search
 
+_CONFIRMING_CALLS = 15  # about how often the confirmation calls the original at the timed sizes
+
 
 def candidates_used(search: Search) -> int:
     return len(search.nodes) - 1 + sum(request.kind == "propose" for request in search.pending.values())
@@ -21,7 +23,8 @@ def gpu_runs_left(search: Search) -> float:
 
 def seconds_left(search: Search, now: float) -> float:
     limit = search.limits.seconds
-    return float("inf") if limit is None else limit - min(search.limits.reserve_seconds, limit / 2) - now
+    reserve = search.limits.reserve_seconds + _CONFIRMING_CALLS * sum(search.root.milliseconds) / 1000
+    return float("inf") if limit is None else limit - min(reserve, limit / 2) - now
 
 
 def dollars_left(search: Search) -> float:

@@ -33,14 +33,11 @@ def select(search: Search, *, rewrites: bool, model: bool) -> tuple[Node, Move] 
 
 
 def _allowed_width(node: Node, prior: float, *, by_model: bool) -> float:
+    """A node that no descendant has beaten is the place to go on from, and widens sooner than its ancestors."""
+    leads = node.reward is None or node.value - node.reward < _SMALLEST_SPREAD
     if by_model:
-        return (ROOT_PLANS if node.parent is None else 0) + math.sqrt(node.model_visits) * _freshness(node)
-    return 1 + 2 * math.sqrt(node.visits) * (prior + 0.1) / 0.6
-
-
-def _freshness(node: Node) -> float:
-    """A model's call is dear, so it goes to the best program of a branch sooner than to that program's ancestors."""
-    return 1.0 if node.reward is None or node.value - node.reward < _SMALLEST_SPREAD else 0.4
+        return (ROOT_PLANS if node.parent is None else 0) + math.sqrt(node.model_visits) * (1.0 if leads else 0.4)
+    return (7 if leads else 1) + 3.3 * math.sqrt(node.visits) * (prior + 0.1)
 
 
 def _by_promise(node: Node, *, by_model: bool) -> list[Node]:

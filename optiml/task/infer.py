@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from optiml.errors import InputError
+from optiml.records import Card
+from optiml.surrogate import forecast
 from optiml.task.formulas import broken, evaluate, names_in
 from optiml.task.model import Shapes, Subject, Task
 from optiml.task.options import Options
@@ -14,7 +16,7 @@ from optiml.task.workload import Number, Pointer, Stored, Workload
 
 _TYPICAL_SIZE = 1024
 _MOST_ELEMENTS = 1 << 26  # in the largest buffer: several times any L2 cache
-_MOST_INSTRUCTIONS = 3e11  # about 30 ms of a large GPU
+_MOST_MILLISECONDS = 50.0  # forecast for the original, which a search calls some dozens of times
 
 
 def infer(
@@ -40,11 +42,13 @@ def infer(
 
     open_sizes = [n for n in integers if n not in given[0].arguments and defaults[n] >= _TYPICAL_SIZE // 2]
     if open_sizes:
-        defaults |= _default_sizes(first, given[0], shapes, open_sizes, probe)
+        defaults |= _default_sizes(first, subject.card, shapes, open_sizes, probe)
     base = subject.blank_workload().with_arguments({**defaults})
     workloads = [_completed(_overlay(base, each), shapes, index) for index, each in enumerate(given)]
     base = base.with_arguments({**workloads[0].scalars})
     extra = [_completed(_overlay(base, each), shapes, 100 + index) for index, each in enumerate(tests)]
+    for workload in (*workloads, *extra):
+        _require_room(workload, found)
     notes = _assumptions(workloads[0], given[0], shapes, found, fixed_launch)
     return Task(subject, options, shapes, tuple(workloads), tuple(extra), tuple(notes))
 
@@ -134,13 +138,12 @@ def _ask_if_needed(first: Workload, given: Workload, found: Findings, shapes: Sh
     if unmet:
         raise InputError(
             f"The original overruns or skips part of a buffer unless {' and '.join(found.needs)}. If callers guarantee "
-            f"that, pass assume={[*options.assume, *found.needs]!r} and sizes that satisfy it; if not, add a bounds check."
+            f"that, pass assume={[*options.assume, *found.needs]!r} and sizes that satisfy it; "
+            "if not, add a bounds check."
         )
 
 
-def _default_sizes(
-    first: Workload, given: Workload, shapes: Shapes, names: list[str], probe: Probe
-) -> dict[str, Number]:
+def _default_sizes(first: Workload, card: Card, shapes: Shapes, names: list[str], probe: Probe) -> dict[str, Number]:
     """Sizes that fill a large GPU, grown evenly until memory or work says stop."""
     rows = {
         c.split(" >= ")[0]: c.split(" >= ")[1] for c in shapes.conditions if is_leading_dimension(c.split(" >= ")[0])
@@ -164,7 +167,7 @@ def _default_sizes(
 
     def affordable(scalars: dict[str, Number]) -> bool:
         seen = probe(_completed(first.with_arguments({**scalars}), shapes, 0), "trace")
-        return not seen.fault and seen.instructions <= _MOST_INSTRUCTIONS
+        return not seen.fault and (not seen.profile or forecast(seen.profile, card).milliseconds <= _MOST_MILLISECONDS)
 
     low, high = 0, len(ladder) - 1
     if ladder and affordable(ladder[high]):
@@ -191,6 +194,16 @@ def _completed(workload: Workload, shapes: Shapes, seed: int) -> Workload:
             allocation = replace(allocation, count=count, contents=shapes.generated(name, scalars, "normal", seed))
         allocations.append(allocation)
     return replace(workload, allocations=tuple(allocations))
+
+
+def _require_room(workload: Workload, found: Findings) -> None:
+    for each in workload.allocations:
+        needed = evaluate(found.reach.get(each.name, "0"), workload.scalars) or 0
+        if isinstance(each.contents, Stored) and each.count < needed:
+            raise InputError(
+                f"`{each.name}` has {each.count} elements, but with {workload.label} the original touches "
+                f"{found.reach[each.name]} = {needed}. Give a longer array, or smaller sizes."
+            )
 
 
 def _assumptions(workload: Workload, given: Workload, shapes: Shapes, found: Findings, fixed_launch: bool) -> list[str]:

@@ -13,9 +13,10 @@ SMALL = 16  # a scalar up to this is a window, a count of heads or a switch, and
 _WINDOW = r"(k|ker|kern|kernel|filt|filter|win|window|pool|mask|tap)s?_?(size|sz|w|h|width|height|len|length|dim)"
 _SMALL_DEFAULTS = {
     rf"{_WINDOW}|window|win|(n|num)?_?taps": 3,
-    r"r|rad|radius|halo|stride(_?[hwxy])?|step|(n|num)?_?groups": 2,
+    r"rad|radius|halo|stride(_?[hwxy])?|step|(n|num)?_?groups": 2,
     r"pad(ding)?(_?[hwxy])?|dil(ation)?(_?[hwxy])?|mode|flag|(use|is|has|do)_\w+": 1,
     r"offset|start|begin": 0,
+    r"(n|num)?_?threads(_?per_?block)?|block_?(size|dim)|tpb": 128,
     r"(n|num|max)?_?(iters?|iterations|steps|repeats?|rounds)": 8,
 }
 _FLOAT_DEFAULTS = {
@@ -32,12 +33,13 @@ def is_leading_dimension(name: str) -> bool:
 
 def small_default(name: str, expressions: Sequence[str]) -> int | None:
     """A value for an integer that is no problem size: its name says so, or sizes shrink as it grows."""
-    if name not in ("R", "r") and (by_name := _by_name(name, _SMALL_DEFAULTS)) is not None:
+    if (by_name := _by_name(name, _SMALL_DEFAULTS)) is not None:
         return int(by_name)
-    for expression in expressions:
-        others = dict.fromkeys(names_in(expression) - {name}, 1000)
-        if others and name in names_in(expression) and "%" not in expression:
-            low, high = (evaluate(expression, {**others, name: value}) for value in (2, 500))
+    for expression in (each for each in expressions if re.search(r"- [(A-Za-z_]", each) and "%" not in each):
+        others = sorted(names_in(expression) - {name})
+        for longest in others if name in names_in(expression) else ():
+            scalars = dict.fromkeys(others, 3) | {longest: 1000}
+            low, high = (evaluate(expression, scalars | {name: value}) for value in (2, 500))
             if low is not None and high is not None and 0 < high < low:
                 return 3
     return None

@@ -27,6 +27,7 @@ class Findings:
     pinned: frozenset[str] = frozenset()
     untouched: frozenset[str] = frozenset()
     written: frozenset[str] = frozenset()
+    reach: dict[str, str] = field(default_factory=dict)  # those extents whose last element is really touched
     layout: tuple[str, ...] = ()  # a leading dimension is at least its row's length
     needs: tuple[str, ...] = ()  # preconditions without which the original overruns a buffer or skips part of one
     problem: str = ""  # why nothing could be learned
@@ -55,6 +56,7 @@ class Survey:
         if limits:
             samples = replace(self, limits=limits)._samples() or samples
         extents = {name: formula for name, formula in self._formulas(samples).items() if name not in dependent}
+        reach = {n: f for n, f in extents.items() if _is_exact(f, n, samples) and not (limits or pinned)}
         layout = []
         for name, formula in extents.items():
             rows = re.fullmatch(r"\((\w+) - 1\) \* (\w+) \+ (\w+)", formula)
@@ -64,7 +66,13 @@ class Survey:
         untouched = {name for name in zeros.read if not any(seen.extents[name] for _, seen, _ in samples)}
         written = {name for name in zeros.read if any(seen.written[name] for _, seen, _ in samples)}
         return Findings(
-            extents, limits, frozenset(pinned), frozenset(untouched), frozenset(written), tuple(dict.fromkeys(layout))
+            extents,
+            limits,
+            frozenset(pinned),
+            frozenset(untouched),
+            frozenset(written),
+            reach,
+            tuple(dict.fromkeys(layout)),
         )
 
     def _formulas(self, samples: list[Sample]) -> dict[str, str]:
@@ -89,8 +97,7 @@ class Survey:
             if formula is None:
                 return not found.pinned
             rounds = "//" in formula and re.match(r"\d+ \*", formula)
-            inexact = any(evaluate(formula, scalars) != seen.extents[name] for scalars, seen, whole in samples if whole)
-            if rounds or (inexact and (name in found.written or re.match(r"\d", formula))):
+            if rounds or (not _is_exact(formula, name, samples) and (name in found.written or formula[0].isdigit())):
                 return True
         return False
 
@@ -225,3 +232,7 @@ class Survey:
             allocations.append(replace(old, count=count, contents=filling))
         arguments = {**self.workload.arguments, **scalars}
         return self.probe(replace(self.workload, allocations=tuple(allocations), arguments=arguments), mode)
+
+
+def _is_exact(formula: str, name: str, samples: list[Sample]) -> bool:
+    return all(evaluate(formula, scalars) == seen.extents[name] for scalars, seen, whole in samples if whole)

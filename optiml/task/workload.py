@@ -93,6 +93,11 @@ class Workload:
         changed = tuple(replace(each, contents=contents.get(each.name, each.contents)) for each in self.allocations)
         return replace(self, allocations=changed)
 
+    def skewed(self, names: list[str]) -> "Workload":
+        """These allocations, one element later. A vector type or a struct so keeps its own alignment."""
+        moved = (replace(a, skew=(a.skew + a.element.size) % 256) if a.name in names else a for a in self.allocations)
+        return replace(self, allocations=tuple(moved))
+
     def with_arguments(self, arguments: dict[str, Argument]) -> "Workload":
         """Allocations that nothing points into any more are dropped."""
         merged = {**self.arguments, **arguments}

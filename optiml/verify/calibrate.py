@@ -35,7 +35,9 @@ def _first_case(checker: Checker, exam: Exam) -> Case:
         if not case.out_of_scope and case.written(case.original):
             return case
         problems.append((case.outcome.unsupported, case.out_of_scope, test.label))
-    unsupported, problem, label = problems[0] if problems else ("every test is too large to emulate", "", "")
+    unsupported, problem, label = (
+        problems[0] if problems else ("the given workload is too large to emulate; add a small one with tests=", "", "")
+    )
     if unsupported:
         raise UnsupportedError(f"The original cannot be run here: {unsupported.rstrip('.')}.")
     if problem:
@@ -110,7 +112,10 @@ def _with_trusted_oracle(exam: Exam, case: Case) -> Exam:
     if exam.wide is not None and error <= _SAME_FUNCTION:
         return exam
     has_floats = any(lane.dtype == "float32" for each in exam.task.subject.signature for lane in each.element.lanes)
-    note = "The original could not be widened to double, so tolerances follow its spread under last-bit changes of its inputs."
+    note = (
+        "The original could not be widened to double, "
+        "so tolerances follow its spread under last-bit changes of its inputs."
+    )
     return replace(exam, wide=None, notes=(*exam.notes, *[note] * has_floats))
 
 
@@ -144,7 +149,8 @@ def _test_the_checker(checker: Checker, exam: Exam) -> None:
                 break
         if False in answers and True not in answers:
             raise UnsupportedError(
-                f"The checker cannot tell right from wrong for this kernel: {words} passes as its output. Either compare= "
+                "The checker cannot tell right from wrong for this kernel: "
+                f"{words} passes as its output. Either compare= "
                 "is too loose, or the original's output varies from run to run and needs a function in compare=."
             )
 

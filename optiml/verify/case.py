@@ -165,7 +165,10 @@ class Case:
         if was.tobytes() == before.tobytes() and name in self._poisoned:
             return f"{place} is set to {_text(got)}, but the original leaves it alone ({share})"
         if name in self._poisoned and actual.is_float and np.isnan(float(got[0])):
-            return f"{place} is NaN, from an overflow or from reading what it has not written; the original gives {_text(was)} ({share})"
+            return (
+                f"{place} is NaN, from an overflow or from reading what it has not written; "
+                f"the original gives {_text(was)} ({share})"
+            )
         spread = float(self.arrays.raw_item(noise, wrong.first)[0]) if noise.base else 0.0
         margin = 0.0 if exact else allowed.at(float(true[0]), spread)
         within = f", and rounding explains at most {margin:.2g}" if margin > 0 and np.isfinite(margin) else ""

@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from optiml.device.arrays import DeviceError
 from optiml.device.base import Device, Loaded, Manner, Outcome
 from optiml.device.stage import Arguments, Stage
 from optiml.errors import UnsupportedError
@@ -186,7 +185,7 @@ class Checker:
 
 
 def failure(label: str, complaint: str) -> str:
-    return f"{complaint.rstrip('.')}. Test: {label}."
+    return f"{complaint.rstrip('.')}." + f" Test: {label}." * bool(label)
 
 
 @functools.cache
@@ -199,8 +198,6 @@ def run_tests(place: Place, exam: Exam, built: Build, tests: Sequence[Test]) -> 
         return checker_at(place).run(exam, built, tests)
     except UnsupportedError as error:
         return Report("unsupported", str(error))
-    except DeviceError as error:
-        return Report("failed", f"it left the device unusable ({error})")
 
 
 def find_variation(place: Place, exam: Exam, built: Build, tests: Sequence[Test]) -> str:

@@ -1,9 +1,8 @@
 """Making sure, on the CPU, that the code which runs at the timed size has had its output compared."""
 
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 from optiml.records import Calls, Dim3, Verdict, launches
-from optiml.task.model import Task
 from optiml.task.probe import Probe, Sighting
 from optiml.task.workload import Distribution, Workload
 from optiml.verify.checker import Report, failure
@@ -11,75 +10,106 @@ from optiml.verify.exam import Exam, Test
 from optiml.verify.plan import WORDS
 from optiml.verify.sizes import resized, smallest
 
-_MOST_SECONDS = 25.0
+_MOST_SECONDS = 12.0  # of the emulator, for one call
 _VALUES: tuple[Distribution, ...] = ("normal", "shifted", "integers", "large", "negative")
 
+Shapes = set[tuple[str, Dim3]]  # kernels, each with a block or a grid
 
-def covering_tests(exam: Exam, report: Report, original: Probe, candidate: Probe) -> list[Test] | Verdict:
-    """More tests, at the smallest sizes that reach whatever `report`'s tests did not. A verdict if there are none."""
-    task, tests = exam.task, list[Test]()
-    tested = {launch for calls in report.calls.values() for launch in _shapes(calls)}
-    for workload, (timed, _) in zip(task.workloads, exam.timed, strict=True):
-        if timed.label in report.calls:
-            continue
-        seen = candidate(workload, "trace")
+
+@dataclass
+class Coverage:
+    """Adds tests at the smallest sizes that reach whatever `report`'s tests did not."""
+
+    exam: Exam
+    report: Report
+    original: Probe
+    candidate: Probe
+    tests: list[Test] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def obstacle(self) -> Verdict | None:
+        for workload, (timed, _) in zip(self.exam.task.workloads, self.exam.timed, strict=True):
+            if timed.label not in self.report.calls and (verdict := self._cover(workload, timed)):
+                return verdict
+        return None
+
+    def _cover(self, workload: Workload, timed: Test) -> Verdict | None:
+        seen = self.candidate(workload, "trace")
         if seen.fault:
             return Verdict("failed", failure(workload.label, seen.fault))
         if seen.unsupported or not (seen.profile and seen.profile.complete):
-            cause = seen.unsupported or "its trace ran out of time"
+            cause = seen.unsupported or "it depends on results that a few blocks do not give, or takes too long"
             return Verdict("unsupported", f"the code that runs at {workload.label} cannot be followed: {cause}")
-        blocks, shapes = seen.covered - report.covered, _shapes(seen.calls) - tested
-        capped = _capped_grids(task, workload, seen, candidate) - _capped_in(report)
+        blocks = seen.covered - self.report.covered
+        shapes = _blocks(seen.calls).difference(*map(_blocks, self.report.calls.values()))
+        # No branch need show that a grid has stopped growing with the problem, and that each block now does more.
+        half = self._at_half(workload)
+        capped = (_grids(seen.calls) & _grids(half.calls)) - self._constant_grids()
+        small, seconds = workload, 0.0
+        if capped:
+            small, seconds = self._smallest(workload, blocks, shapes, capped)
+        if seconds > _MOST_SECONDS and _traffic(seen) > 1.5 * _traffic(half):
+            self.notes.append(
+                f"At {workload.label}, each block loops over more data than any test could give it on the CPU. "
+                "The loop's code was tested, and its memory traffic keeps pace with the size."
+            )
+            capped = set()
+        if not capped and (blocks or shapes):
+            small, seconds = self._smallest(workload, blocks, shapes, capped)
+        if capped or blocks or shapes:
+            self._add_tests(timed, small, seconds)
+        return None
 
+    def _smallest(
+        self, workload: Workload, blocks: frozenset[tuple[str, int]], shapes: Shapes, capped: Shapes
+    ) -> tuple[Workload, float]:
         def reaches(smaller: Workload) -> bool:
-            there = candidate(smaller, "trace")
-            if there.problem or not (blocks <= there.covered and shapes <= _shapes(there.calls)):  # noqa: B023
+            there = self.candidate(smaller, "trace")
+            if there.problem or not (blocks <= there.covered and shapes <= _blocks(there.calls)):
                 return False
-            return not capped or capped <= _capped_grids(task, smaller, there, candidate)  # noqa: B023
+            is_capped = not capped or capped <= _grids(there.calls) & _grids(self._at_half(smaller).calls)
+            return is_capped and not self.original(smaller, "trace").problem
 
-        if blocks or shapes or capped:
-            small = smallest(task, workload, lambda each: reaches(each) and not original(each, "trace").problem)
-            seconds = max(probe(small, "trace").emulated_seconds for probe in (original, candidate))
-            tests += _tests_at(exam, timed, small, seconds)
-    return tests
+        small = smallest(self.exam.task, workload, reaches)
+        return small, max(probe(small, "trace").emulated_seconds for probe in (self.original, self.candidate))
+
+    def _add_tests(self, timed: Test, workload: Workload, seconds: float) -> None:
+        task = self.exam.task
+        is_timed = workload.scalars == timed.workload.scalars
+        first = replace(timed if is_timed else Test(workload, WORDS["normal"]), seconds=seconds)
+        if seconds > _MOST_SECONDS:
+            self.tests.append(replace(first, sampled=True))
+            self.notes.append(f"At {workload.label}, only a few blocks were compared.")
+            return
+        self.tests.append(first)
+        if callable(task.options.tests):
+            return
+        names = [each.name for each in workload.allocations if each.name not in task.options.scratch]
+        for values in _VALUES[1 : int(1 / max(seconds, 0.01))]:
+            filled = task.shapes.refilled(workload, dict.fromkeys(names, values), task.seed + 7)
+            self.tests.append(Test(filled, WORDS[values], seconds=seconds))
+        if "alignment" in self.exam.holds and seconds < 2:
+            skewed = workload.skewed([name for name in names if name not in workload.globals])
+            self.tests.append(Test(skewed, "pointers offset by one element", "alignment", seconds=seconds))
+
+    def _at_half(self, workload: Workload) -> Sighting:
+        task = self.exam.task
+        halves = {name: size // 2 for name, size in workload.scalars.items() if name in task.shapes.sizes and size > 16}
+        half = resized(task, halves, workload) if halves else None
+        return Sighting() if half is None or half.scalars == workload.scalars else self.candidate(half, "trace")
+
+    def _constant_grids(self) -> Shapes:
+        grids = set().union(*map(_grids, self.report.calls.values()))
+        return {(name, grid) for name, grid in grids if sum(name == other for other, _ in grids) == 1}
 
 
-def _tests_at(exam: Exam, timed: Test, workload: Workload, seconds: float) -> list[Test]:
-    first = replace(timed, seconds=seconds) if workload.scalars == timed.workload.scalars else None
-    if seconds > _MOST_SECONDS:
-        return [replace(first or Test(workload, "normal values"), sampled=True)]
-    names = [allocation.name for allocation in workload.allocations if allocation.name not in exam.task.options.scratch]
-    values = () if callable(exam.task.options.tests) else _VALUES[: max(1, int(2 / max(seconds, 0.01)))]
-    fillings = [exam.task.shapes.refilled(workload, dict.fromkeys(names, each), exam.task.seed + 7) for each in values]
-    tests = [Test(filled, WORDS[each], seconds=seconds) for filled, each in zip(fillings, values, strict=True)]
-    if workload.allocations and "alignment" in exam.holds and seconds < 2:
-        moved = tuple(
-            replace(a, skew=a.element.size % 256 * (a.name not in workload.globals)) for a in workload.allocations
-        )
-        tests.append(
-            Test(replace(workload, allocations=moved), "pointers offset by one element", "alignment", seconds=seconds)
-        )
-    return [first, *tests[1:]] if first else tests
-
-
-def _shapes(calls: Calls) -> set[tuple[str, Dim3]]:
+def _blocks(calls: Calls) -> Shapes:
     return {(launch.name, launch.block) for launch in launches(calls)}
 
 
-def _grids(calls: Calls) -> set[tuple[str, Dim3]]:
+def _grids(calls: Calls) -> Shapes:
     return {(launch.name, launch.grid) for launch in launches(calls)}
 
 
-def _capped_grids(task: Task, workload: Workload, seen: Sighting, probe: Probe) -> set[tuple[str, Dim3]]:
-    """Grids that no longer grow with the problem. No branch need show that each block now has more to do."""
-    halves = {name: value // 2 for name, value in workload.scalars.items() if name in task.shapes.sizes and value > 16}
-    half = resized(task, halves, workload) if halves else None
-    return set() if half is None else _grids(seen.calls) & _grids(probe(half, "trace").calls)
-
-
-def _capped_in(report: Report) -> set[tuple[str, Dim3]]:
-    """Grids that were the same in every test are constants, and the tests met them."""
-    grids = [_grids(calls) for calls in report.calls.values()]
-    names = {name for each in grids for name, _ in each}
-    constant = {name for name in names if len({grid for each in grids for other, grid in each if other == name}) == 1}
-    return {(name, grid) for each in grids for name, grid in each if name in constant}
+def _traffic(seen: Sighting) -> float:
+    return (seen.profile and seen.profile.total("global_ideal_sectors")) or 0.0

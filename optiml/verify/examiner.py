@@ -7,11 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
+from optiml.device.arrays import DeviceError
 from optiml.errors import InputError, UnsupportedError
 from optiml.gpu import resident
 from optiml.gpu.detect import Place
 from optiml.gpu.sanitizer import SanitizerUnavailable, Tool, sanitize
-from optiml.gpu.timing import StoppingRule, Times, time_programs
+from optiml.gpu.steps import Step
 from optiml.gpu.turns import turn
 from optiml.gpu.worker import Pool, WorkerLost
 from optiml.records import Calls, Property, Verdict, launches
@@ -22,8 +23,9 @@ from optiml.toolchain.build import Build
 from optiml.verify import inspection, ordering
 from optiml.verify.calibrate import calibrate
 from optiml.verify.checker import Report, Spoiled, failure, find_variation, run_tests
-from optiml.verify.coverage import covering_tests
+from optiml.verify.coverage import Coverage
 from optiml.verify.exam import Exam, Test
+from optiml.verify.timing import StoppingRule, Times, time_programs
 
 T = TypeVar("T")
 _HANG_SECONDS, _HANG_FACTOR = 2.0, 20  # a call that takes this long, plus so many times the original's, has hung
@@ -55,6 +57,8 @@ class Examiner:
         try:
             self.exam = self._attempt(calibrate)
         except WorkerLost as lost:
+            if lost.step.who == "optiml":
+                raise UnsupportedError(f"The original cannot be studied here: {lost.cause}.") from None
             raise InputError(f"The original itself fails on {lost.step.test}: {lost.cause}.") from None
 
     def screen(self, built: Build, rules: Sequence[StoppingRule] = ()) -> tuple[Verdict, tuple[float, ...]]:
@@ -73,27 +77,31 @@ class Examiner:
 
     def examine(self, built: Build) -> Verdict:
         """The whole list."""
-        report = self._run(built, self.exam.of("required"))
+        tests = self.exam.of("required")
+        # One test at each size shows which kernels each launches, so that the sanitizer can start beside the rest.
+        by_size = {test.workload.label: test for test in reversed(tests)}
+        first = [t for t in tests if not self.workers.place.is_gpu or t.quick or t is by_size[t.workload.label]]
+        report = self._run(built, first)
         if report.status != "passed":
             return Verdict(report.status, report.reason)
-        extra = [] if self.workers.place.is_gpu else self._covering_tests(built, report)
-        if isinstance(extra, Verdict):
-            return extra
-        more = self._run(built, [test for test in extra if test.purpose == "required"])
-        if more.status != "passed":
-            return Verdict(more.status, more.reason)
-        report.calls |= more.calls
-        if not report.calls or any(test.label not in report.calls for test in extra[:1]):
-            return Verdict("unsupported", "the original itself fails on the tests that would reach this code")
+        coverage = Coverage(self.exam, report, self._probe(self.exam.original), self._probe(built))
+        if not self.workers.place.is_gpu and (obstacle := coverage.obstacle()):
+            return obstacle
+        extra = coverage.tests
         with ThreadPoolExecutor(1) as background:
             sanitizing = background.submit(self._sanitize, built, report)
-            losses = self._losses(built, list(report.calls.values()), quick=False, extra=extra)
+            more = self._run(built, [t for t in (*tests, *extra) if t.purpose == "required" and t not in first])
+            if more.status != "passed":
+                return Verdict(more.status, more.reason)
+            calls = report.calls | more.calls
+            if not calls or any(test.label not in calls for test in extra[:1]):
+                return Verdict("unsupported", "the original itself fails on the tests that would reach this code")
+            losses = self._losses(built, list(calls.values()), quick=False, extra=extra)
             notes = self._disclosures(built)
             found, unchecked = sanitizing.result()
         if found:
             return Verdict("failed", found)
-        notes += [f"At {test.workload.label}, only a few blocks were compared." for test in extra if test.sampled]
-        return Verdict("passed", losses=losses, notes=(*notes, *unchecked), tests=len(report.calls))
+        return Verdict("passed", losses=losses, notes=(*notes, *coverage.notes, *unchecked), tests=len(calls))
 
     def time(self, builds: Sequence[Build], rules: Sequence[StoppingRule]) -> list[Times]:
         try:
@@ -104,16 +112,20 @@ class Examiner:
 
     def _attempt(self, function: Callable[..., T], *arguments: Any) -> T:
         """If the original or its oracle is what takes the worker down, go on without that test or that oracle."""
+        is_fresh = False
         while True:
             exam = self.exam
             try:
                 with turn(self.workers.place, alone=function is time_programs):
                     return self.workers.device.run(function, self.workers.place, exam, *arguments)
             except MemoryError:
-                needed = max(workload.nbytes for workload in exam.task.workloads) / 2**30
-                raise UnsupportedError(
-                    f"Out of memory: checking takes several copies of the workload's {needed:.1f} GiB. Use smaller sizes."
-                ) from None
+                if is_fresh:
+                    needed = max(workload.nbytes for workload in exam.task.workloads) / 2**30
+                    advice = f"checking takes several copies of the workload's {needed:.1f} GiB. Use smaller sizes"
+                    raise WorkerLost(f"out of memory: {advice}", Step(test="the timed sizes")) from None
+                is_fresh = True  # an earlier candidate may have leaked it
+            except DeviceError as error:
+                raise WorkerLost(f"it left the device unusable ({error})", Step()) from None
             except (WorkerLost, Spoiled) as lost:
                 label = lost.step.test
                 if lost.step.who == "oracle" and exam.wide is not None:
@@ -133,13 +145,10 @@ class Examiner:
         try:
             return self._attempt(run_tests, built, tests)
         except WorkerLost as lost:
-            return Report("failed", failure(lost.step.test or "after a call", lost.cause))
+            return Report("failed", failure(lost.step.test, lost.cause))
 
     def _probe(self, built: Build) -> Probe:
         return prober(self.workers.cpu, self.exam.task.subject, built)
-
-    def _covering_tests(self, built: Build, report: Report) -> list[Test] | Verdict:
-        return covering_tests(self.exam, report, self._probe(self.exam.original), self._probe(built))
 
     def _losses(
         self, built: Build, calls: list[Calls], *, quick: bool, extra: Sequence[Test] = ()
@@ -211,7 +220,8 @@ class Examiner:
         """The first small tests, and the smallest ones that launch each kernel of the timed workloads."""
         passed = [test for test in self.exam.of("required") if test.label in report.calls]
         kernels = {test.label: {launch.name for launch in launches(report.calls[test.label])} for test in passed}
-        timed = set().union(*(kernels.get(pair[0].label, ()) for pair in self.exam.timed))
+        sizes = {workload.label for workload in self.exam.task.workloads}
+        timed = set().union(*(kernels[test.label] for test in passed if test.workload.label in sizes))
         chosen = list({test.workload.label: test for test in passed if test.quick}.values())[:2]
         for kernel in sorted(timed):
             if not any(kernel in kernels[test.label] for test in chosen):

@@ -8,7 +8,7 @@ from optiml.task.model import Task
 from optiml.task.probe import Map, Probe, Sighting
 from optiml.task.workload import Argument, Distribution, Pointer, Stored, Workload
 from optiml.verify.exam import Test
-from optiml.verify.sizes import Size, granted, wishes
+from optiml.verify.sizes import TEST_SECONDS, Size, granted, wishes
 
 EMULATED_SECONDS = 20.0  # the most that the original may take over all tests on the CPU
 WORDS: dict[Distribution, str] = {
@@ -99,7 +99,7 @@ class Planner:
             for name in _SECOND_LOOK.get(size.name, ()):
                 yield self._test(size, name, quick=(size.name, name) in (("aligned", "shifted"), ("fours", "large")))
         for size, (first, second) in zip(given, self.timed(), strict=True):
-            if self.on_gpu or size.seen.emulated_seconds < EMULATED_SECONDS / 10:
+            if self.on_gpu or size.seen.emulated_seconds < (3 * TEST_SECONDS if others else EMULATED_SECONDS / 4):
                 yield from (replace(test, seconds=size.seen.emulated_seconds) for test in (first, second))
             if self.on_gpu and size.workload not in [each.workload for each in main]:
                 yield from (self._test(size, name) for name in ("integers", "shifted", "large"))
@@ -178,13 +178,9 @@ class Planner:
         return tests
 
     def _skewed(self, size: Size, names: list[str]) -> Test:
-        """A pointer to a vector type or a struct is offset by the whole element, which keeps its own alignment."""
-        workload = self._values_for_property(size)
-        moved = tuple(
-            replace(a, skew=(a.skew + a.element.size) % 256) if a.name in names else a for a in workload.allocations
-        )
         words = ", ".join(f"`{name}`" for name in names) + " offset by one element"
-        return Test(replace(workload, allocations=moved), words, "alignment", seconds=size.seen.emulated_seconds)
+        workload = self._values_for_property(size).skewed(names)
+        return Test(workload, words, "alignment", seconds=size.seen.emulated_seconds)
 
     def _pairs(self, workload: Workload, seen: Sighting) -> Iterator[tuple[str, str]]:
         """An input and an output of the same type and length."""

@@ -2,16 +2,16 @@
 
 from dataclasses import dataclass
 
-import ml_dtypes
 import numpy as np
 
 from optiml.records import Precision
-from optiml.task.signature import numpy_dtype
 
 BINADES = 320
 _POOLED = 32  # the smallest values share their noise, so that no bound rests on a handful of samples
 _GAP = 64.0  # a ratio between neighbours that separates two populations
 _TF32_BIT = 13
+_FRACTION_BITS = {"bfloat16": 7, "float16": 10, "float32": 23, "float64": 52}
+_SMALLEST_EXPONENT = {"bfloat16": -126, "float16": -24, "float32": -126, "float64": -1022}  # below it, zero will do
 
 
 @dataclass(frozen=True)
@@ -38,14 +38,13 @@ def derived(dtype: str, precision: Precision, truth: np.ndarray, noise: np.ndarr
     """From samples of the true values, and of how far the original's rounding moves each."""
     if "float" not in dtype:
         return Tolerance(np.zeros(BINADES), 0.0, 2.0)  # an integer may move only if the original's does
-    info = ml_dtypes.finfo(numpy_dtype(dtype))
-    epsilon = float(info.eps) * 2 ** last_bit(dtype, precision)
+    epsilon = 2.0 ** (last_bit(dtype, precision) - _FRACTION_BITS[dtype])
     # In units of the last place. With ten bits there is no room for a wide margin.
     relative, of_typical, noise_factor = (16, 64, 8) if epsilon < 1e-6 else (2, 2, 3)
     known = np.isfinite(truth) & np.isfinite(noise)
     magnitude, noise = np.abs(truth[known]), noise[known]
     typical = typical_magnitude(magnitude)
-    underflow = 4 * float(info.smallest_subnormal if dtype == "float16" else info.tiny)
+    underflow = 4 * 2.0 ** _SMALLEST_EXPONENT[dtype]
     pooled = _pooled(magnitude, noise, epsilon * (magnitude + typical) + underflow)
     return Tolerance(
         noise_factor * pooled + of_typical * epsilon * typical + underflow, relative * epsilon, noise_factor

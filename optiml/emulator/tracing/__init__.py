@@ -34,6 +34,7 @@ class _Traced:
 class Tracer:
     def __init__(self) -> None:
         self.complete = True
+        self.met_fault = False
         self._traced: list[_Traced] = []
         self._variants: dict[tuple, dict[bytes, _Traced]] = {}  # by kernel and geometry, then by arguments
 
@@ -65,7 +66,7 @@ class Tracer:
         try:
             self.complete &= Scheduler(batch).run()
         except FaultError:  # memory holds garbage and loops are cut short, so it proves nothing
-            self.complete = False
+            self.complete, self.met_fault = False, True
         finally:
             variants[arguments] = _summarise(batch, recorder, shares)
             self._traced.append(variants[arguments])

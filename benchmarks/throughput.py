@@ -1,0 +1,81 @@
+"""What a candidate costs on a GPU, how many the search gets through, and whether equal programs show no gain.
+
+python benchmarks/throughput.py
+"""
+
+import os
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+from workloads import SUITE, arguments, examiner_for
+
+import optiml
+from optiml import events
+from optiml.gpu.statistics import measured_speedup
+from optiml.gpu.worker import Pool
+from optiml.journal import read_journal
+from optiml.runner.candidates import build_candidate
+from optiml.runner.lab import CONFIRMING, SCREENING
+from optiml.runner.machine import open_machine
+from optiml.verify.examiner import Examiner, Workers
+
+SELF_COMPARISONS = 20
+
+
+def one_candidate() -> None:
+    with open_machine("cuda", None, with_spare=False) as machine:
+        examiner = examiner_for(SUITE, "relu", machine)
+        program, place = examiner.exam.task.subject.program, machine.workers.place
+        twins = [program.with_source(f"{program.source}// {index}\n") for index in range(SELF_COMPARISONS)]
+        builds = list(machine.threads.map(lambda twin: build_candidate(examiner.exam, twin), twins))
+        examiner.screen(examiner.exam.original, [SCREENING])
+        seconds = []
+        for built in builds:
+            start = time.perf_counter()
+            verdict, (milliseconds,) = examiner.screen(built, [SCREENING])
+            seconds.append(time.perf_counter() - start)
+        print(f"{place.card.name}, {len(os.sched_getaffinity(0))} cores")
+        print(
+            f"Checking ({verdict.tests} tests) and timing a {milliseconds:.3f} ms candidate, linking included: ", end=""
+        )
+        print(f"median {statistics.median(seconds):.3f} s, most {max(seconds):.3f} s")
+
+        def against_itself(built):
+            fresh = Pool(1)
+            try:
+                times = Examiner(examiner.exam, Workers(place, fresh, machine.workers.cpu)).time(
+                    [examiner.exam.original, built], [CONFIRMING]
+                )
+            finally:
+                fresh.close()
+            return measured_speedup("", *(each.samples[0] for each in times))
+
+        found = [against_itself(built) for built in builds]
+    ratios = [each.speedup for each in found]
+    print(
+        f"Against itself, each in a fresh process: no gain in {sum(each.low <= 1 for each in found)} of {len(found)}",
+        end="",
+    )
+    print(f" (ratios {min(ratios):.4f} to {max(ratios):.4f})")
+
+
+def whole_search(name: str) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        # A flag that no earlier run had keeps the build cache from helping.
+        flags = f"-DOPTIML_RUN={time.time_ns()}"
+        result = optiml.optimize(
+            SUITE / f"{name}.cu", arguments(SUITE, name), candidates=60, run_dir=folder, flags=flags
+        )
+        at = {type(event): seconds for seconds, event in read_journal(Path(folder))}
+    timed, seconds = result.trials.measured_ms.notna().sum() - 1, at[events.Stopped] - at[events.Started]
+    print(
+        f"{name}: {timed} candidates built, checked and timed in {seconds:.1f} s of search: "
+        f"{timed / seconds:.1f} a second"
+    )
+
+
+if __name__ == "__main__":
+    one_candidate()
+    whole_search("relu")

@@ -1,0 +1,27 @@
+import functools
+
+import pytest
+
+from optiml.gpu.detect import has_driver, present_gpus
+from optiml.gpu.worker import Pool
+
+
+@functools.cache
+def has_gpu():
+    if not has_driver():
+        return False
+    pool = Pool(1)
+    try:
+        return bool(pool.run(present_gpus))
+    finally:
+        pool.close()
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not has_gpu():
+        pytest.skip("needs an NVIDIA GPU")
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    return request.param

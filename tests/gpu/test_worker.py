@@ -1,0 +1,71 @@
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from optiml.errors import InputError
+from optiml.gpu.inside import announce
+from optiml.gpu.steps import Step
+from optiml.gpu.worker import Worker, WorkerLost
+
+
+@pytest.fixture
+def worker():
+    made = Worker(memory_bytes=300 << 20)
+    yield made
+    made.close()
+
+
+@pytest.mark.parametrize(
+    ("misdeed", "seconds", "cause"),
+    [
+        (lambda: os.abort(), 60, "SIGABRT"),
+        (lambda: os._exit(3), 60, r"exit\(3\)"),
+        (lambda: time.sleep(600), 0.2, "did not finish"),
+        (lambda: (b"x" * (400 << 20), time.sleep(600)), 60, "host memory"),
+    ],
+)
+def test_a_crash_hang_or_leak_costs_one_request_and_names_its_step(worker, misdeed, seconds, cause):
+    before = worker.run(os.getpid)
+    with pytest.raises(WorkerLost, match=cause) as lost:
+        worker.run(lambda: (announce(Step("candidate", "n=3", seconds)), misdeed()))
+    assert lost.value.step.test == "n=3"
+    assert worker.run(os.getpid) != before
+
+
+def test_an_error_comes_back_and_the_worker_stays(worker):
+    def complain():
+        raise InputError("no")
+
+    before = worker.run(os.getpid)
+    with pytest.raises(InputError, match="no"):
+        worker.run(complain)
+    assert worker.run(os.getpid) == before
+
+
+def test_keys_stay_out_of_the_workers_environment(worker, monkeypatch):
+    for name in ("OPENAI_API_KEY", "HF_TOKEN", "AWS_SECRET_ACCESS_KEY"):
+        monkeypatch.setenv(name, "hush")
+    monkeypatch.setenv("HTTPS_PROXY", "http://user:hush@localhost")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3")
+    environment = worker.run(lambda: dict(os.environ))
+    assert "hush" not in str(environment)
+    assert environment["CUDA_VISIBLE_DEVICES"] == "3"
+
+
+def test_a_worker_dies_with_its_parent():
+    code = (
+        "import os; from optiml.gpu.worker import Worker; w = Worker(); print(w.run(os.getpid), flush=True); os.abort()"
+    )
+    status = Path(f"/proc/{int(subprocess.run([sys.executable, '-c', code], stdout=subprocess.PIPE).stdout)}/status")
+
+    def is_alive():
+        return status.exists() and "zombie" not in status.read_text()
+
+    deadline = time.monotonic() + 20
+    while is_alive() and time.monotonic() < deadline:
+        time.sleep(0.05)
+    assert not is_alive()

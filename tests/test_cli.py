@@ -1,0 +1,66 @@
+import io
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from rich.console import Console
+
+from optiml.records import Verdict
+from optiml.views.terminal import show_verdict
+from tests.support import SUITE
+
+RELU = SUITE / "relu.cu"
+
+
+def run(*words, cwd=None):
+    return subprocess.run([sys.executable, "-m", "optiml", *map(str, words)], capture_output=True, text=True, cwd=cwd)
+
+
+def test_optimize_prints_one_object_and_writes_the_winner(tmp_path):
+    options = ["--arg", "n=1<<24", "--device", "cpu", "--candidates", 1, "--json"]
+    done = run("optimize", SUITE / "reduce_sum.cu", *options, "--out", tmp_path / "run")
+    result = json.loads(done.stdout)
+    assert (done.returncode, result["evidence"], result["workloads"][0]["workload"]) == (0, "predicted", "n=16777216")
+    assert result["speedup"] > 5
+    assert (tmp_path / "run" / "best.cu").read_text() == result["source"]
+    assert "best so far" in done.stderr
+
+
+def test_check_reads_npy_files_and_exits_with_the_verdict(tmp_path):
+    np.save(tmp_path / "x.npy", np.linspace(-1, 1, 1000, dtype=np.float32))
+    options = ["--arg", f"x={tmp_path / 'x.npy'}", "--arg", "n=1e3", "--device", "cpu"]
+    good, bad = (run("check", RELU, other, *options, "--json") for other in (RELU, SUITE / "wrong/relu.identity.cu"))
+    assert (good.returncode, json.loads(good.stdout)["caveats"]) == (0, [])
+    assert (bad.returncode, json.loads(bad.stdout)["status"]) == (1, "failed")
+
+
+@pytest.mark.parametrize(
+    ("words", "status", "message"),
+    [
+        (["nowhere.cu"], 2, "Cannot read"),
+        ([RELU, "--arg", "n"], 2, "NAME=VALUE"),
+        ([RELU, "--arg", "n=2^20"], 2, "not a number"),
+        ([RELU, "--arg", "x=nowhere.npy"], 2, "cannot read nowhere.npy"),
+        ([RELU, "--device", "cuda:99"], 3, "GPUs were found"),
+    ],
+)
+def test_an_error_is_one_message_without_a_traceback(tmp_path, words, status, message):
+    done = run("optimize", *words, cwd=tmp_path)
+    assert (done.returncode, done.stderr.count("\n")) == (status, 1)
+    assert message in done.stderr
+    assert not list(tmp_path.rglob("*.*"))
+
+
+def test_doctor_finds_nvcc_and_gives_a_remedy_for_whatever_is_missing():
+    done = run("doctor", "--json")
+    findings = json.loads(done.stdout)
+    assert (done.returncode, "nvcc" in findings["nvcc"]["found"]) == (0, True)
+    assert all(each["found"] or each["remedy"] for each in findings.values())
+
+
+def test_a_reason_is_shown_as_text():
+    console = Console(file=io.StringIO())
+    show_verdict(console, Verdict("failed", "y[bold]x[/i] \x1b[2J"))
+    assert console.file.getvalue() == "failed: y[bold]x[/i] \ufffd[2J\n"
