@@ -52,6 +52,10 @@ def check_contraction(kernel: Kernel) -> Contraction:
     return found
 
 
+def is_contraction(kernel: Kernel) -> bool:
+    return isinstance(_read_once(kernel), Contraction)
+
+
 @functools.lru_cache(maxsize=8)
 def _read_once(kernel: Kernel) -> Contraction | str:
     try:

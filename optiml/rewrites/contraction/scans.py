@@ -18,7 +18,7 @@ _MOST_VALUES = 128  # of one load, over the trips of the loops around it
 
 @dataclass(frozen=True)
 class Field:
-    """A load that leaves the loop. Inner loops with a constant number of trips make it several values."""
+    """A load that leaves the loop. Inner loops make it several values, as many as their trips at the timed sizes."""
 
     node: Expr
     buffer: str
@@ -77,7 +77,7 @@ def _around(domain: Domain, prologue: Body, loop: Counted, epilogue: Body) -> Sc
     if own_jumps(loop.body):
         raise Declined("a trip of its loop may end early")
     inside = [access for access in accesses(scope, loop.body) if access.space == "global"]
-    fields = [field for access in inside if (field := _as_field(access, scope))]
+    fields = [field for access in inside if (field := _as_field(access, domain))]
     uses = {field: inputs(scope, field.node) for field in fields}
     lanes = domain.axes[0].name
     scanned = [field for field in uses if loop.counter in uses[field] and lanes not in uses[field]]
@@ -108,7 +108,8 @@ def _around(domain: Domain, prologue: Body, loop: Counted, epilogue: Body) -> Sc
     return scan
 
 
-def _as_field(access: Access, scope: Scope) -> Field | None:
+def _as_field(access: Access, domain: Domain) -> Field | None:
+    scope = domain.scope
     if access.kind != "read" or access.type is None or not size_of(access.type) or access.index is None:
         return None
     used = inputs(scope, access.node)
@@ -119,8 +120,11 @@ def _as_field(access: Access, scope: Scope) -> Field | None:
     loops, trips = [], []
     for statement in access.loops:
         inner = counted(statement, scope)
-        count = inner and (form := inner.trips(scope)) and form.constant
-        if not inner or not count or count < 0 or inner.step.constant != 1 or scope.form(inner.start).constant != 0:
+        if not inner or inner.step.constant != 1 or scope.form(inner.start).constant != 0:
+            return None
+        stop = scope.form(inner.stop)
+        count = (domain.kernel.facts.timed(stop) or 0) if digits.is_launch_size(stop, domain) else 0
+        if count < 1 or (inner.counter not in used and stop.constant is None):
             return None
         if inner.counter in used:
             loops.append(inner)

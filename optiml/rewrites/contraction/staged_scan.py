@@ -6,12 +6,14 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from optiml.rewrites.contraction import digits, writing
+from optiml.rewrites.contraction.analysis import is_contraction
+from optiml.rewrites.contraction.digits import Digit
 from optiml.rewrites.contraction.scans import Field, Merge, Scan, check_scan
 from optiml.rewrites.contraction.tiling import needed
 from optiml.rewrites.contraction.writing import skeleton
 from optiml.rewrites.declined import Declined
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
-from optiml.rewrites.view import Kernel, Poly, Version, accesses, without_unused
+from optiml.rewrites.view import ONE, ZERO, Counted, Kernel, Poly, Version, accesses, without_unused
 from optiml.source.ctype import INT, size_of
 from optiml.source.syntax import (
     Assign,
@@ -27,6 +29,7 @@ from optiml.source.syntax import (
     If,
     Index,
     Name,
+    Node,
     Stmt,
     Type,
     Unary,
@@ -94,6 +97,8 @@ def options(kernel: Kernel) -> list[Option]:
     )
     if items < _SHORTEST_SCAN:
         raise Declined("its loop is too short to be worth staging")
+    if not scan.is_self_contained and is_contraction(kernel):
+        raise Declined("it is a contraction, whose tiles share both operands")
     reorders = any(merge.rounds for merge in scan.merges or ())
     may_split = scan.merges is not None and not (reorders and kernel.terms.precision == "exact")
     words = (_bytes(scan, _state(scan)) + sum(field.bytes for field in scan.own)) // 4
@@ -103,9 +108,10 @@ def options(kernel: Kernel) -> list[Option]:
             lanes = 32 if parts > 1 else 128
             fits = parts == 1 or parts * own * lanes * _bytes(scan, _merged(scan)) <= _MERGED_BYTES
             registers = min(255, card.registers_per_sm // (parts * lanes))
-            if fits and _items(scan, parts) >= 8 and (own * parts == 1 or own * words + 32 <= registers):
+            used = own * words + 32 + sum(field.bytes for field in scan.scanned) // 4 * (own > 1)
+            if fits and _items(scan, parts) >= 8 and (own * parts == 1 or used <= registers):
                 per_sm = -(-scan.timed_blocks(1, own * lanes) // card.sm_count)
-                warps = min(per_sm * parts * lanes // 32, card.registers_per_sm // 32 // (own * words + 32))
+                warps = min(per_sm * parts * lanes // 32, card.registers_per_sm // 32 // min(used, registers))
                 busy = min(1.0, warps * own**0.5 / 32) ** 0.5
                 costs[own, parts] = per_sm * lanes * (own + 0.15) * (items + 8 * parts) / busy
     promise = 0.2 if not scan.is_self_contained or points < 32 else 1.0
@@ -151,8 +157,8 @@ def _filling(scan: Scan, field: Field, place: Expr, declared: set[str]) -> Body:
     """Statements that copy all of the field's values to `place`."""
     definitions = tuple(d for d in scan.definitions if d.name not in declared)
     body: Body = (*needed(definitions, (field.node,)), _store(place, field.node))
-    for loop in reversed(field.loops):
-        body = (replace(loop.loop, body=body, pragma="unroll", comments=()),)
+    for loop, trips in reversed(list(zip(field.loops, field.trips, strict=True))):
+        body = (replace(_unrolled(loop, trips), body=body, comments=()),)
     return body if len(body) == 1 else (Block(body),)
 
 
@@ -219,18 +225,55 @@ def _places(scan: Scan) -> tuple[dict[Field, Expr], Body]:
     return places, tuple(state)
 
 
-def _staging(scan: Scan, places: dict[Field, Expr]) -> Body:
+def _stages(scan: Scan, places: dict[Field, Expr]) -> list[tuple[int, Body]]:
+    """Copies of one item's values, each with the number of them that neighbouring threads share out."""
     elements = {
         name: Index(Index(Name(f"{name}_tile"), Name("threadIdx.y")), Name("$z")) for name, _, _ in _tiles(scan)
     }
-    return tuple(s for f in scan.scanned for s in _filling(scan, f, substitute(places[f], elements), set()))
+    groups: dict[tuple[Counted, ...], list[Field]] = {}
+    for field in scan.scanned:
+        groups.setdefault(field.loops, []).append(field)
+    stages = []
+    for loops, fields in groups.items():
+        inner = [
+            Digit(each.counter, INT, ZERO, ONE, Poly.of(n)) for each, n in zip(loops, fields[0].trips, strict=True)
+        ]
+        counters = digits.declarations(inner[::-1], "$within")
+        copies = tuple(_store(substitute(places[field], elements), field.node) for field in fields)
+        used = needed((*digits.declarations((scan.item,), "$step"), *counters, *scan.definitions), copies)
+        stages.append((fields[0].count, (*used, *copies)))
+    return stages
 
 
-def _is_safe_for_idle_points(scan: Scan, inner: set[Body]) -> bool:
+def _unrolled(loop: Counted, trips: int) -> For:
+    """So that registers can hold its values. The host checks a number of trips that is not a constant."""
+    return replace(loop.loop, test=Binary("<", Name(loop.counter), number(trips)), pragma="unroll")
+
+
+def _with_unrolled_loops(body: Body, inner: dict[Counted, int]) -> Body:
+    heads = {(loop.loop.init, loop.loop.test): _unrolled(loop, trips) for loop, trips in inner.items()}
+
+    def change(node: Node) -> For | None:
+        head = heads.get((node.init, node.test)) if isinstance(node, For) else None
+        return replace(node, test=head.test, pragma=head.pragma) if head and isinstance(node, For) else None
+
+    return rebuilt(body, change)
+
+
+def _condition(scan: Scan, inner: dict[Counted, int]) -> Expr | None:
+    stops = {scan.scope.form(loop.stop): trips for loop, trips in inner.items()}
+    tests: list[Expr] = [
+        Binary("==", stop.expr(), number(trips)) for stop, trips in stops.items() if stop.constant is None
+    ]
+    tests = [test for test in (writing.condition(scan, (scan.item,), []), *tests) if test]
+    return chain("&&", tests) if tests else None
+
+
+def _is_safe_for_idle_points(scan: Scan, inner: dict[Counted, int]) -> bool:
     """Whether a trip may run on zeros for a point past the end, so that the loop needs no test."""
     rest = [access for access in accesses(scan.scope, scan.loop.body) if id(access.node) not in scan.moved]
     counters = scan.scope.counters - {scan.loop.counter}
-    is_bounded = not find(scan.loop.body, While) and all(loop.init in inner for loop in find(scan.loop.body, For))
+    is_bounded = not find(scan.loop.body, While) and set(find(scan.loop.body, For)) <= {each.loop for each in inner}
     return is_bounded and all(a.space == "local" and a.index and a.index.names <= counters for a in rest)
 
 
@@ -240,9 +283,8 @@ def transform(kernel: Kernel, settings: Settings) -> str:
         raise Declined("its items must be taken in order")
     places, state = _places(scan)
     by_node = {node: places[field] for node, field in scan.moved.items()}
-    inner = {loop.loop.init for field in places for loop in field.loops}
-    trip = replace_where(scan.loop.body, lambda node: by_node.get(id(node)))
-    trip = rebuilt(trip, lambda n: replace(n, pragma="unroll") if isinstance(n, For) and n.init in inner else None)
+    inner = {loop: trips for field in places for loop, trips in zip(field.loops, field.trips, strict=True)}
+    trip = _with_unrolled_loops(replace_where(scan.loop.body, lambda node: by_node.get(id(node))), inner)
     point, item = digits.declarations(scan.columns, "$at"), digits.declarations((scan.item,), "$step")
     references = tuple(_reference(scan, declare) for declare in _state(scan))
     merging = tuple(_merging(scan, merge) for merge in scan.merges or ())
@@ -258,7 +300,7 @@ def transform(kernel: Kernel, settings: Settings) -> str:
         state=state,
         start=without_unused((*point, *_start(scan, places, parts))),
         tiles=_tiles(scan),
-        stage=without_unused((*item, *_staging(scan, places))),
+        stages=_stages(scan, places),
         trip=without_unused((step, at, *item, *point, *references, *trip)),
         is_guarded=not _is_safe_for_idle_points(scan, inner),
         unroll=max(1, min(8, 128 // (settings["points"] * sum(field.count for field in scan.scanned)))),
@@ -272,7 +314,7 @@ def transform(kernel: Kernel, settings: Settings) -> str:
         f"Stages what all points read for each {scan.item.name} in shared memory; their own values stay in registers.",
         grid=writing.grid(scan),
         block=("$LANES", "$PARTS"),
-        when=writing.condition(scan, (scan.item,), []),
+        when=_condition(scan, inner),
         suffix="staged",
         launch_bounds="$LANES * $PARTS",
         preamble=skeleton("staged_scan.constants", kernel=kernel.name, **settings, **sizes),

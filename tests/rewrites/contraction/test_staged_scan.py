@@ -4,7 +4,7 @@ from tests.rewrites.contraction.running import assert_runs_alike, integers
 from tests.rewrites.contraction.samples import all_rewritten, product, sample
 from tests.rewrites.support import assert_golden, offered, refusal
 
-SIZES = {"n": 16384, "m": 4096}
+SIZES = {"n": 16384, "m": 4096, "dims": 3}
 
 
 def parts_offered(text, kernel, **terms):
@@ -20,7 +20,7 @@ def test_split_scans_keep_the_tie_rule_and_count_initial_values_once():
     before = sample("all_pairs")
     after = all_rewritten(before, "staged_scan", ["nearest", "moments"], SIZES, {"points": 2, "parts": 4})
     inputs = map(integers, (150 * 3, 1100 * 3, 150))
-    assert_runs_alike(before, after, *inputs, integers(150, np.int32), integers(2 * 150), 150, 1100)
+    assert_runs_alike(before, after, *inputs, integers(150, np.int32), integers(2 * 150), 150, 1100, 3)
 
 
 def test_a_recurrence_is_staged_but_not_split():
@@ -36,3 +36,7 @@ def test_exact_precision_splits_a_search_but_not_a_float_sum():
 def test_a_load_that_a_bound_protects_is_not_staged():
     bounded = product(step="if (l < j) sum += a[l] * b[j];")
     assert "nothing that is the same" in refusal(bounded, "staged_scan", {"m": 8, "n": 4096, "k": 4096})
+
+
+def test_a_matrix_product_is_left_to_the_tiles():
+    assert "it is a contraction" in refusal(product(), "staged_scan", {"m": 4096, "n": 4096, "k": 4096})

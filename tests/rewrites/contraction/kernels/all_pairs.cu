@@ -1,15 +1,15 @@
 #define DIMS 3
 
 // The nearest site of each point; of two that are as near, the first.
-__global__ void nearest(const float* points, const float* sites, int* owner, int n, int m) {
+__global__ void nearest(const float* points, const float* sites, int* owner, int n, int m, int dims) {
     int p = blockIdx.x * blockDim.x + threadIdx.x;
     if (p >= n) return;
     float least = INFINITY;
     int best = -1;
     for (int s = 0; s < m; s++) {
-        const float* site = sites + s * DIMS;
+        const float* site = sites + s * dims;
         float distance = 0;
-        for (int d = 0; d < DIMS; d++) distance += fabsf(points[p * DIMS + d] - site[d]);
+        for (int d = 0; d < dims; d++) distance += fabsf(points[p * dims + d] - site[d]);
         if (distance < least) {
             least = distance;
             best = s;
@@ -33,7 +33,7 @@ __global__ void moments(const float* points, const float* charge, float* field, 
 }
 
 extern "C" void solve(const float* points, const float* sites, const float* charge, int* owner, float* field, int n,
-                      int m) {
-    nearest<<<(n + 127) / 128, 128>>>(points, sites, owner, n, m);
+                      int m, int dims) {
+    nearest<<<(n + 127) / 128, 128>>>(points, sites, owner, n, m, dims);
     moments<<<8, 64>>>(points, charge, field, n);
 }
