@@ -26,12 +26,24 @@ from optiml.source.trees import assigned, find, names, replace_where, substitute
 
 def without_inductions(domain: Domain) -> Domain:
     """For the loops at the top of the body, and variables that nothing uses after them."""
-    body = list(domain.body)
+    body = [part for statement in domain.body for part in _with_one_counter(statement, domain.scope)]
     for at, statement in enumerate(body):
         if isinstance(statement, For) and not own_jumps(statement.body):
             declared = {s.name for s in body[:at] if isinstance(s, Declare)} - assigned(tuple(body[:at]))
             body[at] = _closed(statement, declared - names(tuple(body[at + 1 :])), domain.scope)
     return domain if tuple(body) == domain.body else replace(domain, body=tuple(body))
+
+
+def _with_one_counter(statement: Stmt, scope: Scope) -> Body:
+    """A loop's variables that its test does not mention are declared ahead of it, if nothing else has their names."""
+    if not isinstance(statement, For) or len(statement.init) < 2:
+        return (statement,)
+    declared, tested = [d.name for d in find(scope.body, Declare)], names(statement.test)
+    own = tuple(s for s in statement.init if isinstance(s, Declare) and s.name in tested)
+    others = [s for s in statement.init if isinstance(s, Declare) and declared.count(s.name) == 1 and s not in own]
+    if len(own) != 1 or len(others) != len(statement.init) - 1 or own[0].name in names(tuple(others)):
+        return (statement,)
+    return (*(replace(other, joined=False) for other in others), replace(statement, init=own))
 
 
 def _closed(original: For, candidates: set[str], scope: Scope) -> For:

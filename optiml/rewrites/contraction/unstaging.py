@@ -3,11 +3,13 @@
 from dataclasses import dataclass, replace
 
 from optiml.rewrites.contraction.separation import is_zero
+from optiml.rewrites.contraction.tile_loops import with_integer_ceilings, with_tile_counter
 from optiml.rewrites.declined import Declined
 from optiml.rewrites.view import ZERO, Counted, Kernel, Poly, Scope, accesses, as_update, counted, without_unused
 from optiml.rewrites.view.loops import MIRRORED
 from optiml.rewrites.view.scope import THREAD_INDICES
-from optiml.source.ctype import is_integer, size_of
+from optiml.source.ctype import INT, is_integer, size_of
+from optiml.source.parser import parse_expression
 from optiml.source.syntax import (
     Assign,
     Binary,
@@ -47,13 +49,14 @@ def unstaged(kernel: Kernel) -> Kernel:
 
     The staging loop must store one element per thread, wait, use the elements in an inner loop, and wait again.
     """
-    scope = kernel.scope
     arrays = {d.name for d in find(kernel.body, Declare) if "__shared__" in d.type.qualifiers}
     at = next((at for at, s in enumerate(kernel.body) if isinstance(s, For) and BARRIER in s.body), None)
     if not arrays or at is None:
         return kernel
+    kernel, at = _prepared(kernel, at)
+    scope = kernel.scope
     outer = counted(kernel.body[at], scope)
-    if outer is None or kernel.block is None or find(kernel.body[: at + 1], Jump):
+    if outer is None or find(kernel.body[: at + 1], Jump):
         raise Declined(_UNKNOWN)
     before, after = (
         tuple(s for s in part if not (isinstance(s, Declare) and s.name in arrays))
@@ -62,7 +65,10 @@ def unstaged(kernel: Kernel) -> Kernel:
     guard = after[-1] if after and isinstance(after[-1], If) and not after[-1].otherwise else None
     if guard and not _is_only_effect(guard, (*before, *after[:-1]), scope):
         guard = None
-    loop = _Forwarder(kernel, scope, arrays, before, operands(guard.test, "&&") if guard else []).loop(outer)
+    forwarder = _Forwarder(kernel, scope, arrays, before, operands(guard.test, "&&") if guard else [])
+    loop = forwarder.loop(outer)
+    if guard is None:
+        after = forwarder.over_own_indices(after, {})
     if guard:
         own = tuple(s for s in (*before, *after[:-1]) if _is_index(s, scope))
         rest = [tuple(s for s in part if s not in own) for part in (before, after[:-1])]
@@ -71,10 +77,28 @@ def unstaged(kernel: Kernel) -> Kernel:
         body = (*before, loop, *after)
     if names(body) & arrays:
         raise Declined(_UNKNOWN)
-    plain = Kernel(kernel.unit, kernel.function)
-    plain.body = without_unused(body)
-    plain.taken |= set(scope.declarations)
-    return plain
+    return _with_body(kernel, without_unused(body))
+
+
+def _with_body(kernel: Kernel, body: Body) -> Kernel:
+    other = Kernel(kernel.unit, kernel.function)
+    other.body = body
+    other.taken |= set(kernel.scope.declarations)
+    return other
+
+
+def _prepared(kernel: Kernel, at: int) -> tuple[Kernel, int]:
+    """With a plain loop over tiles, at the returned position, and with global indices in case its author has none."""
+    loop = kernel.body[at]
+    if kernel.block is None or not isinstance(loop, For):
+        raise Declined(_UNKNOWN)
+    loop = with_tile_counter(with_integer_ceilings(loop, kernel.scope), kernel.fresh("tile"), kernel.scope)
+    indices = tuple(
+        Declare(INT, kernel.fresh(f"global_{d}"), parse_expression(f"blockIdx.{d} * {size} + threadIdx.{d}"))
+        for d, size in zip("xyz", kernel.block, strict=True)
+        if size > 1
+    )
+    return _with_body(kernel, (*kernel.body[:at], *indices, loop, *kernel.body[at + 1 :])), at + len(indices)
 
 
 def _is_index(statement: Stmt, scope: Scope) -> bool:

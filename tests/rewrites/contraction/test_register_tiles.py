@@ -54,6 +54,19 @@ def test_sizes_that_rule_out_vectors_get_a_kernel_without_them():
 
 
 @pytest.mark.parametrize(
+    "loop",
+    [
+        "int base = 0, unused = 0; base < depth; base += TS, unused += cols",
+        "int t = 0; t < ceil(depth / (float)TS); t++",
+    ],
+)
+def test_other_spellings_of_the_loop_over_tiles_are_unstaged_alike(loop):
+    text = sample("irregular").replace("int base = 0; base < depth; base += TS", loop)
+    text = text.replace("t++) {\n        int along", "t++) {\n        int base = t * TS, along")
+    assert "steps = depth;" in all_rewritten(text, "register_tiles", ["staged"], {})
+
+
+@pytest.mark.parametrize(
     ("parts", "reason"),
     [
         ({"step": "sum += a[i * k + l] * b[(i + l) * n + j];"}, "one value for each row"),
