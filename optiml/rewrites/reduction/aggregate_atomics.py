@@ -6,12 +6,13 @@ from optiml.rewrites.reduction.gridwide import in_registers, striding
 from optiml.rewrites.reduction.helpers import Helpers
 from optiml.rewrites.reduction.points import timed_count
 from optiml.rewrites.reduction.scattering import domain_of_atomics
+from optiml.rewrites.reduction.simplifying import simplified
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
 from optiml.rewrites.view import Access, Domain, Kernel
 
 
 def check_address_is_shared(kernel: Kernel) -> tuple[Domain, list[tuple[Atomic, Access]]]:
-    domain = domain_of_atomics(kernel)
+    domain = domain_of_atomics(simplified(kernel))
     atomics = deferrable(domain)
     if not any(shared_by_points(atomic.pointer, domain) for atomic, _ in atomics):
         raise Declined("the address of each atomic differs between points")

@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 
 from optiml.rewrites.declined import Declined
+from optiml.rewrites.reduction.extrema import STAND_IN
 from optiml.rewrites.reduction.operators import ATOMICS
 from optiml.rewrites.reduction.streams import outside
 from optiml.rewrites.view import Access, Domain, Kernel, Scope, distance, may_share_buffer
-from optiml.source.ctype import is_floating, is_integer, size_of
+from optiml.source.ctype import FLOAT, is_floating, is_integer, size_of
 from optiml.source.syntax import Call, Cast, Declare, Evaluate, Expr, Node, Type, Unary
 from optiml.source.trees import find, has_stores
 
@@ -22,13 +23,17 @@ class Atomic:
     pointer: Expr
     value: Expr  # converted to `type`
     type: Type
+    function: str  # that folds in a value
 
     def call(self, pointer: Expr, value: Expr) -> Evaluate:
-        return Evaluate(Call(ATOMICS[self.op], (pointer, value)))
+        return Evaluate(Call(self.function, (pointer, value)))
 
 
 def as_atomic(statement: Node, scope: Scope) -> Atomic | None:
     match statement:
+        case Evaluate(Call(function, (pointer, value))) if own_helper := STAND_IN.fullmatch(function):
+            value = value if scope.type_of(value) == FLOAT else Cast(FLOAT, value)
+            return None if has_stores(statement) else Atomic(statement, own_helper[1], pointer, value, FLOAT, function)
         case Evaluate(Call(function, (pointer, value))) if function in _OPERATORS and not has_stores(statement):
             type = (own := scope.type_of(pointer)) and own.element
             if type and (is_integer(type) or is_floating(type)) and (size_of(type) or 0) >= 4:
@@ -36,7 +41,7 @@ def as_atomic(statement: Node, scope: Scope) -> Atomic | None:
                     return None  # the file's own overload, other than the usual stand-in for old cards
                 value = value if scope.type_of(value) == type else Cast(type, value)
                 value = Unary("-", value) if function == "atomicSub" else value
-                return Atomic(statement, _OPERATORS[function], pointer, value, type)
+                return Atomic(statement, _OPERATORS[function], pointer, value, type, ATOMICS[_OPERATORS[function]])
     return None
 
 
@@ -68,7 +73,7 @@ def deferrable(domain: Domain) -> list[tuple[Atomic, Access]]:
 def check_order_is_free(kernel: Kernel, atomics: list[Atomic]) -> None:
     """Float atomics from several blocks come in no fixed order as it is. Those of one block may have had one."""
     is_alone = all(kernel.facts.timed(f"gridDim.{d}") == 1 for d in "xyz")
-    rounds = any(is_floating(atomic.type) for atomic in atomics)
+    rounds = any(is_floating(atomic.type) and atomic.op == "+" for atomic in atomics)
     if rounds and kernel.terms.precision == "exact":
         raise Declined("another order of summation would change the last bits")
     if rounds and is_alone and "determinism" in kernel.terms.keep:

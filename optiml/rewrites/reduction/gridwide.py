@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from optiml.rewrites.reduction.atomics import Atomic, shared_by_points
 from optiml.rewrites.reduction.building import THREAD, assign, constant, loop, times, under
+from optiml.rewrites.reduction.extrema import restored
 from optiml.rewrites.reduction.helpers import Helpers, skeleton
 from optiml.rewrites.reduction.operators import WORDS, identity, updated
 from optiml.rewrites.reduction.points import LONG, flattened, no_shared_bytes
@@ -78,7 +79,7 @@ def striding(domain: Domain, gatherings: list[Gathering], helpers: Helpers, sett
     constants = [skeleton("grid_constants", threads=threads, packs=packs, blocks=blocks, settings=settings)]
     preamble = helpers.preamble("\n".join(constants + [each.constants for each in gatherings if each.constants]))
     version = Version(text, note, (grid,), (threads,), no_shared_bytes(domain.kernel))
-    return install(domain.kernel, replace(version, launch_bounds=show(threads), preamble=preamble))
+    return restored(install(domain.kernel, replace(version, launch_bounds=show(threads), preamble=preamble)))
 
 
 def _all_points(domain: Domain, axis: Axis, helpers: Helpers, packs: Name) -> tuple[Body, Expr]:

@@ -1,11 +1,21 @@
 """Bringing a loop into the form that lanes can share: counting up by one, with what it carries in variables."""
 
+import itertools
 from dataclasses import replace
 
 from optiml.rewrites.reduction.building import assign, constant, loop, plus, times
 from optiml.rewrites.reduction.helpers import Helpers
 from optiml.rewrites.reduction.streams import element_type, outside
-from optiml.rewrites.view import ONE, Counted, Scope, accesses, carried_variables, counted, may_share_buffer
+from optiml.rewrites.view import (
+    ONE,
+    Counted,
+    Scope,
+    accesses,
+    as_update,
+    carried_variables,
+    counted,
+    may_share_buffer,
+)
 from optiml.source.ctype import INT, size_of
 from optiml.source.syntax import (
     Assign,
@@ -29,7 +39,7 @@ from optiml.source.trees import find, has_loads, names, replace_where, substitut
 def prepared(own: Counted, scope: Scope, helpers: Helpers) -> Body:
     """Some declarations and then a loop, which together do what the loop did."""
     before: Body = ()
-    for step in (_with_best_value, _with_previous_element, _from_zero):
+    for step in (_with_choice_as_branch, _with_best_value, _with_previous_element, _from_zero):
         if new := step(own, scope, helpers):
             scope = scope.within(new)
             if (changed := counted(new[-1], scope)) is not None:
@@ -67,6 +77,22 @@ def _from_zero(own: Counted, scope: Scope, helpers: Helpers) -> Body | None:
     counter = constant(own.type, own.counter, Binary("-", own.start, moved) if falls else plus(own.start, moved))
     counting = loop(count_type, trip.name, number(0), trips, number(1), (counter, *own.body))
     return (replace(counting, comments=own.loop.comments, remark=own.loop.remark),)
+
+
+def _with_choice_as_branch(own: Counted, scope: Scope, helpers: Helpers) -> Body | None:
+    """`at = v > best ? j : at; best = max(best, v);` as one `if`."""
+    for at, (first, second) in enumerate(itertools.pairwise(own.body)):
+        if (update := as_update(second)) is None or not isinstance(best := update.target, Name):
+            continue
+        match first:
+            case Evaluate(Assign("=", Name() as where, Conditional(Binary(op, left, right) as test, new, old))):
+                is_order = op in ("<", "<=", ">", ">=") and {left, right} == {best, update.value}
+                kind = "max" if (op[0] == ">") == (right == best) else "min"
+                if is_order and kind == update.op and old == where and where.name not in names(second):
+                    sets = (assign(where, new), assign(best, update.value))
+                    branch = If(test, sets, comments=first.comments + second.comments)
+                    return (replace(own.loop, body=(*own.body[:at], branch, *own.body[at + 2 :])),)
+    return None
 
 
 def _with_best_value(own: Counted, scope: Scope, helpers: Helpers) -> Body | None:

@@ -9,6 +9,7 @@ from optiml.rewrites.reduction.building import BARRIER, THREAD, assign, constant
 from optiml.rewrites.reduction.gridwide import Gathering, block_size, in_registers, striding
 from optiml.rewrites.reduction.helpers import Helpers, skeleton
 from optiml.rewrites.reduction.operators import identity, updated
+from optiml.rewrites.reduction.simplifying import simplified
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
 from optiml.rewrites.view import Access, Domain, Kernel
 from optiml.source.ctype import INT, SIZE, UNSIGNED, is_integer, is_pointer, size_of
@@ -58,7 +59,7 @@ class Table:
 
 
 def check_tables_are_small(kernel: Kernel) -> tuple[list[Table], list[tuple[Atomic, Access]]]:
-    domain = kernel.domain
+    domain = simplified(kernel).domain
     atomics = deferrable(domain)
     by_base: dict[tuple[Expr, str], list[tuple[Atomic, Expr]]] = {}
     for atomic, access in atomics:
@@ -114,14 +115,15 @@ def options(kernel: Kernel) -> list[Option]:
         (max(most // 4, 1), 256, 2, 8, 0.4),
     ]
     return [
-        Option({"copies": copies, "threads": threads, "packs": packs, "blocks": per_sm * sms}, prior * trust)
+        Option({"copies": copies, "threads": threads, "packs": packs, "blocks": per_sm * sms}, round(prior * trust, 2))
         for copies, threads, packs, per_sm, prior in shapes
     ]
 
 
 def transform(kernel: Kernel, settings: Settings) -> str:
     tables, atomics = check_tables_are_small(kernel)
-    domain, helpers = kernel.domain, Helpers.around(kernel.domain)
+    domain = simplified(kernel).domain
+    helpers = Helpers.around(domain)
     copies = helpers.constant("TABLE_COPIES")
     before = tuple(statement for table in tables for statement in _cleared(table, copies, helpers))
     instead: dict[Stmt, Body] = {

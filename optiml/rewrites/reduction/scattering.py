@@ -15,7 +15,7 @@ from optiml.rewrites.reduction.raising import THREAD_INDICES, as_reduced, in_var
 from optiml.rewrites.reduction.streams import outside
 from optiml.rewrites.view import MEMORY, Domain, Kernel, Scope, as_update, without_unused
 from optiml.rewrites.view.tidying import own_jumps
-from optiml.source.ctype import is_floating
+from optiml.source.ctype import FLOAT, is_floating
 from optiml.source.syntax import (
     Assign,
     Binary,
@@ -29,6 +29,7 @@ from optiml.source.syntax import (
     If,
     Name,
     Stmt,
+    Unary,
     While,
 )
 from optiml.source.trees import bodies, find, names, substitute
@@ -51,6 +52,10 @@ def _without_tree(kernel: Kernel) -> Body:
     scope, marks = scope_of(block.kernel, body), dict(filter(None, map(as_reduced, body)))
     end = next((at for at, statement in enumerate(body) if as_reduced(statement)), 0)
     work, rest = body[: end - 1], [each for each in body[end:] if not as_reduced(each) and not is_barrier(each)]
+    while rest and isinstance(copy := rest[0], Declare) and isinstance(copy.value, Name) and copy.value.name in marks:
+        if copy.name in scope.mutable or scope.type_of(Name(copy.name)) != scope.type_of(copy.value):
+            break
+        rest = list(substitute(tuple(rest[1:]), {copy.name: copy.value}))
     firsts = [each for each in rest if isinstance(each, If) and not each.otherwise and block.is_first(each.test)]
     atomics = [as_atomic(statement, scope) for each in firsts for statement in each.then]
     for atomic in atomics:
@@ -99,11 +104,17 @@ def _scattered(body: Body, kernel: Kernel) -> Body:
     return body
 
 
+def _is_neutral(atomic: Atomic, value: Expr) -> bool:
+    """Authors start a maximum from the lowest finite float, which only an infinite input can tell from the identity."""
+    extreme = {"max": Unary("-", Name("FLT_MAX")), "min": Name("FLT_MAX")}.get(atomic.op)
+    return is_identity(atomic.op, atomic.type, value) or (atomic.type == FLOAT and value == extreme)
+
+
 def _moved(body: Body, atomic: Atomic, variable: str, scope: Scope, is_used: bool) -> tuple[Body, bool]:
     """`is_used` says whether the variable may hold more than the identity. What cannot be moved stays as it is."""
 
     def issued(value: Expr) -> Body:
-        if isinstance(value, Conditional) and is_identity(atomic.op, atomic.type, value.otherwise):
+        if isinstance(value, Conditional) and _is_neutral(atomic, value.otherwise):
             return (If(value.test, issued(value.then)),)
         value = value if scope.type_of(value) == atomic.type else Cast(atomic.type, value)
         return (atomic.call(atomic.pointer, substitute(atomic.value, {variable: value})),)
@@ -115,7 +126,7 @@ def _moved(body: Body, atomic: Atomic, variable: str, scope: Scope, is_used: boo
             case Declare(_, name, value) | Evaluate(Assign("=", Name(name), value)) if (
                 name == variable and not is_used and not update
             ):
-                is_used = value is not None and not is_identity(atomic.op, atomic.type, value)
+                is_used = value is not None and not _is_neutral(atomic, value)
                 done += under(statement.comments, issued(value)) if value and is_used else ()
             case _ if update and update.target == Name(variable) and update.op == atomic.op:
                 keeps_order = is_floating(atomic.type) or scope.type_of(update.value) == atomic.type

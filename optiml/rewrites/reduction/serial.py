@@ -12,6 +12,7 @@ from optiml.rewrites.reduction.operators import WORDS, identity, updated
 from optiml.rewrites.reduction.points import with_normal_body
 from optiml.rewrites.reduction.raising import raised
 from optiml.rewrites.reduction.scattering import domain_of_atomics
+from optiml.rewrites.reduction.simplifying import simplified
 from optiml.rewrites.reduction.streams import outside
 from optiml.rewrites.view import MEMORY, Domain, Kernel, without_returns, without_unused
 from optiml.rewrites.view.naming import claim
@@ -20,6 +21,7 @@ from optiml.source.trees import find, replace_where, substitute
 
 
 def serial_domain(kernel: Kernel) -> Domain:
+    kernel = simplified(kernel)
     if any(access.kind == "atomic" for access in kernel.accesses):
         with contextlib.suppress(Declined):
             return _by_address(domain_of_atomics(kernel).split)
@@ -28,6 +30,9 @@ def serial_domain(kernel: Kernel) -> Domain:
         return _of_blocks(kernel, raised(*check_trees(kernel)))
     if shared:
         return _of_blocks(kernel, raised(Block(kernel), []))
+    if kernel.block and kernel.block != (1, 1, 1) and not kernel.scope.obstacle:
+        with contextlib.suppress(Declined):  # a block for each point, whose threads stride or leave it to the first
+            return _of_blocks(kernel, raised(Block(kernel), []))
     try:
         return kernel.domain.split
     except Declined as refusal:

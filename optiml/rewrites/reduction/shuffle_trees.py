@@ -4,8 +4,10 @@ from optiml.rewrites.declined import Declined
 from optiml.rewrites.reduction.barrier_trees import Tree, check_trees, tree_at
 from optiml.rewrites.reduction.blocks import Block
 from optiml.rewrites.reduction.building import BARRIER, THREAD, assign, constant, plus, under
+from optiml.rewrites.reduction.extrema import restored
 from optiml.rewrites.reduction.helpers import Helpers
 from optiml.rewrites.reduction.operators import WORDS, exchanged, widened
+from optiml.rewrites.reduction.simplifying import simplified
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
 from optiml.rewrites.view import Kernel, Version, install
 from optiml.source.syntax import Binary, Body, Call, If, Index, Name, Node, Stmt, number
@@ -13,13 +15,13 @@ from optiml.source.trees import replace_where
 
 
 def check_block_is_whole_warps(kernel: Kernel) -> tuple[Block, list[Tree]]:
-    block, trees = check_trees(kernel)
+    block, trees = check_trees(simplified(kernel))
     size = len(block)
     if kernel.block != (size, 1, 1) or size & (size - 1):
         raise Declined("its blocks are not a power of two of threads along x")
     for tree in trees:
         for (buffer, _), (_, type) in tree.arrays.items():
-            if (pointer := kernel.scope.type_of(Name(buffer))) is None or pointer.element != type:
+            if (pointer := block.kernel.scope.type_of(Name(buffer))) is None or pointer.element != type:
                 raise Declined(f"its tree reaches `{buffer}` through another type")
     kernel.check_launches_are_known()
     return block, trees
@@ -32,7 +34,7 @@ def options(kernel: Kernel) -> list[Option]:
 
 def transform(kernel: Kernel, settings: Settings) -> str:
     block, trees = check_block_is_whole_warps(kernel)
-    helpers = Helpers(kernel)
+    helpers = Helpers(block.kernel)
 
     def shuffles(tree: Tree) -> Body:
         totals, stores = [], []
@@ -51,7 +53,7 @@ def transform(kernel: Kernel, settings: Settings) -> str:
 
     body = replace_where(block.kernel.body, change)
     note = "The block's reductions go through shuffles, and only each warp's result through shared memory."
-    return install(kernel, Version(body, note, preamble=helpers.preamble("")))
+    return restored(install(kernel, Version(body, note, preamble=helpers.preamble(""))))
 
 
 REWRITE = KernelRewrite(

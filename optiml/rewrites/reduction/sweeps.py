@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from optiml.rewrites.declined import Declined
 from optiml.rewrites.general.register_accumulator import promoted
+from optiml.rewrites.reduction.extrema import STAND_IN
 from optiml.rewrites.reduction.folds import Carried, check_carried
 from optiml.rewrites.reduction.helpers import Helpers
 from optiml.rewrites.reduction.preparing import prepared
@@ -83,7 +84,7 @@ def check_sweep(statement: Stmt, scope: Scope, domain: Domain) -> Sweep:
     for access in accesses(scope, loop.body):
         if access.kind != "read" and access.space == "local" and access.buffer not in local:
             raise Declined(f"the loop over `{loop.counter}` changes the local array `{access.buffer}`")
-        if access.kind == "atomic" and is_floating(access.type) and "determinism" in kernel.terms.keep:
+        if access.kind == "atomic" and _rounds(access) and "determinism" in kernel.terms.keep:
             raise Declined("sharing its float atomics would give up their fixed order")
     if len([c for c in find(loop.body, Call) if is_atomic(c)]) > sum(map(_is_atomic, find(loop.body, Evaluate))):
         raise Declined("its loop uses the result of an atomic")
@@ -91,6 +92,10 @@ def check_sweep(statement: Stmt, scope: Scope, domain: Domain) -> Sweep:
     if reason := carried(loop, scope, kernel.facts):
         raise Declined(reason)
     return Sweep(loop, scope, folds, streams_of(loop, scope, kernel), trips)
+
+
+def _rounds(atomic: Access) -> bool:
+    return is_floating(atomic.type) and isinstance(atomic.node, Call) and not STAND_IN.match(atomic.node.function)
 
 
 def _is_atomic(statement: Evaluate) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from optiml.rewrites.reduction.building import times
+from optiml.rewrites.reduction.extrema import restored
 from optiml.rewrites.reduction.fusing import fused
 from optiml.rewrites.reduction.groups import Group
 from optiml.rewrites.reduction.lowering import lowered
@@ -90,7 +91,7 @@ def installed(plan: Plan, layout: Layout, settings: Settings) -> str:
         general = _version(plan, layout, lowered(plan, group, Shape()), f"{note}.")
         versions = [replace(first, when=chain("&&", tests)), general]
     preamble = group.helpers.preamble(constants)
-    return install(kernel, *(replace(version, preamble=preamble) for version in versions))
+    return restored(install(kernel, *(replace(version, preamble=preamble) for version in versions)))
 
 
 def _version(plan: Plan, layout: Layout, body: Body, note: str) -> Version:

@@ -76,3 +76,16 @@ def test_the_float_atomic_of_a_single_block_keeps_its_determinism():
 def test_a_tree_whose_result_is_transformed_is_not_taken_for_a_sum():
     source = kernel("tree_atomic").replace("part[0] / n", "sqrtf(part[0])")
     assert "straight into an atomic" in refusal(source, "aggregate_atomics", {"n": 1 << 20})
+
+
+def test_a_float_maximum_built_from_compare_and_swap_is_gathered():
+    source = kernel("float_maximum")
+    new = rewritten(source, "aggregate_atomics", {"n": 1 << 24}, FEW_BLOCKS)
+    assert "load_pack(" in new
+    assert "raise_to(result, result_max)" in new
+    assert_agree(source, new, *([normal(n) - 9, blank(1) - 99, n] for n in (1, 130, 5001)))
+
+
+def test_a_helper_that_is_no_maximum_is_not_taken_for_one():
+    source = kernel("float_maximum").replace("fmaxf(value, __int", "fminf(value, __int")
+    assert "straight into an atomic" in refusal(source, "aggregate_atomics", {"n": 1 << 24})

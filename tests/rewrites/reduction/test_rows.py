@@ -125,3 +125,15 @@ def test_a_second_kernel_reuses_the_helpers_of_the_first():
     new = rewritten(rewritten(first + second.split('extern "C"')[0] + 'extern "C"' + host, ROWS, SIZES), ROWS, SIZES)
     assert new.count("T group_sum") == 1
     assert "group_sum<ROW_LANES_2>" in new
+
+
+def test_moving_pointers_welford_and_ternary_choices_are_reductions_too():
+    source = kernel("row_spellings")
+    new = rewritten(source, ROWS, SIZES, {"lanes": 16, "packs": 4})
+    assert new.count("load_pack(") == 2  # its definition, and one load of the row for four passes
+    assert_agree(source, new, *([normal(r * c), blank(r), blank(r, np.int32), r, c] for r, c in SHAPES))
+
+
+def test_a_recurrence_that_only_starts_like_welfords_is_left_alone():
+    loop = "float d = row[j] - m; m += d / (j < 100 ? j + 1 : 100); s += d * (row[j] - m);"
+    assert "depends on earlier trips" in refusal(over_row(loop, "float s = 0, m = 0;"), ROWS, SIZES)

@@ -1,0 +1,116 @@
+"""Pointers and indices that a loop advances by a fixed step, as functions of its counter."""
+
+from dataclasses import replace
+
+from optiml.rewrites.reduction.building import loop, plus, times
+from optiml.rewrites.view import ONE, Kernel, Scope, address, counted
+from optiml.rewrites.view.naming import claim
+from optiml.rewrites.view.tidying import own_jumps
+from optiml.source.ctype import is_integer, is_pointer, size_of
+from optiml.source.syntax import (
+    Assign,
+    Binary,
+    Body,
+    Cast,
+    Conditional,
+    Declare,
+    Evaluate,
+    Expr,
+    For,
+    Index,
+    Name,
+    Node,
+    Stmt,
+    Type,
+    Unary,
+    number,
+)
+from optiml.source.trees import assigned, find, map_bodies, names, replace_where, substitute, transform
+
+
+def without_inductions(kernel: Kernel) -> Body | None:
+    scope, taken = kernel.scope, kernel.taken | set(kernel.scope.declarations)
+
+    def change(body: Body) -> Body:
+        done: list[Stmt] = []
+        for statement in body:
+            is_loop = isinstance(statement, For) and not own_jumps(statement.body)
+            done += _closed(_over_offsets(statement, scope, taken), scope) if is_loop else (statement,)
+        return tuple(done)
+
+    body = map_bodies(kernel.body, change)
+    return None if body == kernel.body else body
+
+
+def _over_offsets(statement: Stmt, scope: Scope, taken: set[str]) -> Stmt:
+    """`for (p = row; p < row + n; ++p)` counts from 0 to n."""
+    match statement:
+        case For((Declare(_, name, Expr() as start) as declare,), Binary("<" | "!=", left, end), (step,), body) if (
+            left == Name(name) and step == Assign("+=", left, number(1)) and is_pointer(scope.type_of(left))
+        ):
+            (buffer, first), (other, last) = address(scope, start), address(scope, end)
+            is_whole = scope.type_of(left) == scope.type_of(Name(buffer)) and name not in assigned(body)
+            if buffer == other and first and last and is_whole and scope.is_uniform(last - first):
+                offset, count = claim(f"{name}_offset", taken), (last - first).expr()
+                trip = (replace(declare, value=plus(start, Name(offset))), *body)
+                type = scope.type_of(count) or Type("long long")
+                return replace(loop(type, offset, number(0), count, number(1), trip), comments=statement.comments)
+    return statement
+
+
+def _closed(statement: Stmt, scope: Scope) -> Body:
+    """The loop without its inductions, and then the steps that they would have made in all."""
+    assert isinstance(statement, For)
+    body = tuple(new for each in (*statement.body, *map(Evaluate, statement.step[1:])) for new in _step_apart(each))
+    plain = replace(statement, step=statement.step[:1], body=body)
+    own = counted(plain, scope)
+    if own is None or own.step != ONE or not scope.is_pure((own.start, own.stop)):
+        return (statement,)
+    changing = assigned(plain) | {declare.name for declare in find(plain, Declare)}
+    trip: Expr = Name(own.counter) if own.start == number(0) else Binary("-", Name(own.counter), own.start)
+    span = own.stop if own.start == number(0) else Binary("-", own.stop, own.start)
+    trips = Conditional(Binary("<", own.start, own.stop), span, number(0))
+    after: list[Stmt] = []
+    for at in reversed(range(len(body))):
+        match plain.body[at]:
+            case Evaluate(Assign("+=" | "-=" as op, Name(name) as variable, amount)):
+                head, tail, type = plain.body[:at], plain.body[at + 1 :], scope.type_of(variable)
+                is_index = is_pointer(type) or (is_integer(type) and is_integer(scope.type_of(amount)))
+                is_fixed = scope.is_pure(amount) and not names((amount, own.start)) & changing
+                is_local = name in {declare.name for declare in find(plain, Declare)}
+                is_stepped_once = not is_local and name not in assigned(head + tail)
+                if not (is_index and is_fixed and is_stepped_once) or (size_of(type) or 0) < 4:
+                    continue
+                if size_of(type) == 8 and amount != number(1):
+                    amount = Cast(Type("long long"), amount)
+                before, past = (
+                    _advanced(variable, op, times(count, amount), scope) for count in (trip, plus(trip, number(1)))
+                )
+                new = substitute(head, {name: before}) + substitute(tail, {name: past})
+                plain = replace(plain, body=transform(new, _as_subscript))
+                after.append(Evaluate(Assign(op, variable, times(trips, amount))))
+    return (plain, *after) if after else (statement,)
+
+
+def _advanced(variable: Expr, op: str, distance: Expr, scope: Scope) -> Expr:
+    value, type = Binary(op[0], variable, distance), scope.type_of(variable)
+    return Cast(type, value) if type and is_integer(type) and scope.type_of(value) != type else value
+
+
+def _step_apart(statement: Stmt) -> Body:
+    """`s += *p++` as two statements."""
+    if not isinstance(statement, Evaluate | Declare) or find(statement, Conditional):
+        return (statement,)
+    mentions: list[Expr] = [*find(statement, Name)]
+    steps = [n for n in find(statement, Unary) if n.op in ("post++", "post--") and mentions.count(n.operand) == 1]
+    if any(node.op in ("&&", "||") for node in find(statement, Binary)):
+        return (statement,)
+    new = replace_where(statement, lambda node: node.operand if node in steps else None)
+    return (new, *(Evaluate(Assign(f"{step.op[-1]}=", step.operand, number(1))) for step in steps))
+
+
+def _as_subscript(node: Node) -> Expr | None:
+    match node:
+        case Unary("*", Binary("+", Name() as pointer, offset)):
+            return Index(pointer, offset)
+    return None
