@@ -93,7 +93,7 @@ class Result:
 
     @property
     def cost(self) -> dict[str, float]:
-        """Candidates, GPU runs, seconds, seconds of the GPU, tokens, and dollars (0 unless the model's price was given)."""
+        """Candidates, GPU runs, seconds, GPU seconds, tokens, and dollars (0 unless a price was given)."""
         names = ("seconds", "gpu_seconds", "input_tokens", "output_tokens", "dollars")
         search = self._search
         counts = {"candidates": len(search.nodes) - 1, "gpu_runs": gpu_runs_used(search) * search.is_measured}

@@ -74,6 +74,7 @@ class EmulatedDevice:
             execution.covered,
             outcome.calls,
             execution.profile,
+            execution.cut_short,
         )
 
     def _watch(self, built: Build, signature: Signature, workload: Workload, mode: str) -> tuple[Execution, Outcome]:
@@ -85,7 +86,7 @@ class EmulatedDevice:
             self._copy_globals(module, arguments, regions, to_device=True)
             call = functools.partial(module.library.optiml_call, arguments.pointers)
             if mode == "trace":
-                execution = self.machine.trace(module, call, regions, built.resources)
+                execution = self.machine.trace(module, call, regions, built.resources, seconds=10)
             elif mode == "sampled":
                 execution = self.machine.run(module, call, regions, races=False, sampled=True, seconds=3)
             else:

@@ -82,6 +82,7 @@ class Machine:
             instructions=tracer.instructions,
             steps=tracer.steps,
             suspect=tracer.met_fault,
+            cut_short=tracer.cut_short or bool(runtime.stopped),
             profile=Profile("trace", tracer.kernels, tracer.complete and not runtime.stopped),
         )
 

@@ -74,9 +74,9 @@ def prior(search: Search, node: Node, move: Move) -> float:
     """The rewrite's own prior, weighed by the diagnosis and by what the same move has brought elsewhere."""
     weight = move.prior
     if node.diagnosis is not None:
-        share = node.diagnosis.kernel_shares.get(move.kernel, 1.0 if not move.kernel else 0.3)
+        share = node.diagnosis.kernel_shares.get(move.kernel, 0.0) if move.kernel else 1.0
         aimed = [b for b in node.diagnosis.bottlenecks if b.kind in move.relieves and move.kernel in ("", b.kernel)]
-        weight *= (0.2 + 0.8 * share) * (0.7 + 0.6 * min(1.0, sum(each.weight for each in aimed)))
+        weight *= (0.03 + math.sqrt(share)) * (0.7 + 0.6 * min(1.0, sum(each.weight for each in aimed)))
     if gains := search.gains.get(move_kind(move)):
         weight *= 1.5 if statistics.geometric_mean(gains) > 1.03 else 1.0 if max(gains) > 1.01 else 0.5
     jitter = zlib.crc32(f"{search.started.seed} {node.id} {move.label}".encode()) / 2**32

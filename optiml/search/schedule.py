@@ -14,7 +14,7 @@ from optiml.search.tree import Node
 Resource = Literal["cpu", "gpu", "model"]
 FINALISTS = 3
 _CONFIRMATIONS = 4  # rounds, while finalists keep failing the full check
-_PROFILE_SHARE, _PROFILE_SECONDS = 0.25, 2.5
+_PROFILE_SHARE, _PROFILE_SECONDS = 0.25, 3.5
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ def _is_worth_profiling(search: Search, moment: Moment) -> bool:
     """The original, and then the best so far, as long as profiles take only a share of the GPU."""
     if not search.has_profiler or search.best.profile_asked or _limit_reached(search):
         return False
-    if budget.seconds_left(search, moment.now) < 2 * _PROFILE_SECONDS:
+    if budget.seconds_left(search, moment.now) < _PROFILE_SECONDS / _PROFILE_SHARE:
         return False
     if search.limits.gpu_runs is not None and search.asked["profile"] + 1 > _PROFILE_SHARE * search.limits.gpu_runs:
         return False

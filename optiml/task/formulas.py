@@ -2,6 +2,7 @@
 
 import ast
 import functools
+import keyword
 import operator
 import re
 from collections.abc import Callable, Mapping
@@ -35,6 +36,9 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.In: lambda a, b: a in b,
     ast.NotIn: lambda a, b: a not in b,
 }
+# Names that C allows and Python reserves. `in` is an operator only before a bracket.
+_RESERVED = sorted(set(keyword.kwlist) - {"and", "or", "not", "in", "True", "False"})
+_C_NAMES, _MARK = re.compile(rf"\b({'|'.join(_RESERVED)})\b|\bin\b(?!\s*[(\[{{])"), "__name"
 _FUNCTIONS: dict[str, Callable[..., Any]] = {"min": min, "max": max, "abs": abs}
 
 
@@ -42,13 +46,19 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {"min": min, "max": max, "abs": abs}
 def _parse(formula: str) -> ast.expr:
     text = re.sub(r"!(?!=)", " not ", formula.replace("&&", " and ").replace("||", " or "))
     try:
-        return ast.parse(text.strip(), mode="eval").body
+        tree = ast.parse(_C_NAMES.sub(rf"\g<0>{_MARK}", text).strip(), mode="eval")
     except (SyntaxError, ValueError, RecursionError):
         raise InputError(f"`{formula}` is not a formula. Write one such as `K % 128 == 0` or `2 * n + 1`.") from None
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Name):
+            node.id = node.id.removesuffix(_MARK)
+    return tree.body
 
 
 def names_in(formula: str) -> frozenset[str]:
-    return frozenset(node.id for node in ast.walk(_parse(formula)) if isinstance(node, ast.Name)) - set(_FUNCTIONS)
+    nodes = list(ast.walk(_parse(formula)))
+    called = [node.func for node in nodes if isinstance(node, ast.Call)]
+    return frozenset(node.id for node in nodes if isinstance(node, ast.Name) and node not in called)
 
 
 def constants_in(formula: str) -> set[int]:

@@ -23,6 +23,7 @@ class Sighting:
     covered: frozenset[tuple[str, int]] = frozenset()
     calls: Calls = ()
     profile: Profile | None = None
+    cut_short: bool = False  # the trace did not follow every launch to its end
 
     @property
     def problem(self) -> str:

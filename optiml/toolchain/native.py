@@ -1,5 +1,6 @@
 """Running compilers, and building OptiML's own native helpers on first use."""
 
+import contextlib
 import os
 import re
 import signal
@@ -11,6 +12,7 @@ from optiml.toolchain.cache import cached_folder
 from optiml.toolchain.find import toolchain
 
 BUILD_SECONDS = 180
+_NICENESS = 10
 _SECRET = re.compile(r"KEY|TOKEN|SECRET|PASSW|CREDENTIAL|AUTH|COOKIE|^OPENAI_|^AWS_|^AZURE_", re.IGNORECASE)
 
 
@@ -39,6 +41,8 @@ def run_tool(command: Sequence[str], folder: Path) -> str:
         errors="replace",
         start_new_session=True,
     ) as process:
+        with contextlib.suppress(OSError):  # compilers fill every core, and must not keep the GPU waiting
+            os.setpriority(os.PRIO_PGRP, process.pid, _NICENESS)
         try:
             output = process.communicate(timeout=BUILD_SECONDS)[0]
         except subprocess.TimeoutExpired:

@@ -37,13 +37,18 @@ class Coverage:
         seen = self.candidate(workload, "trace")
         if seen.fault:
             return Verdict("failed", failure(workload.label, seen.fault))
-        if seen.unsupported or not (seen.profile and seen.profile.complete):
-            cause = seen.unsupported or "it depends on results that a few blocks do not give, or takes too long"
+        if seen.unsupported or seen.cut_short or seen.profile is None:
+            cause = seen.unsupported or "it needs results that a few blocks do not give, or takes too long"
             return Verdict("unsupported", f"the code that runs at {workload.label} cannot be followed: {cause}")
         blocks = seen.covered - self.report.covered
         shapes = _blocks(seen.calls).difference(*map(_blocks, self.report.calls.values()))
         # No branch need show that a grid has stopped growing with the problem, and that each block now does more.
-        half = self._at_half(workload)
+        half = self._at_half(workload) if seen.profile.complete else Sighting()
+        if not seen.profile.complete:
+            self.notes.append(
+                f"At {workload.label}, its launches depend on each other's results, so its path there was followed on "
+                "incomplete data. Check it on a GPU as well."
+            )
         capped = (_grids(seen.calls) & _grids(half.calls)) - self._constant_grids()
         small, seconds = workload, 0.0
         if capped:

@@ -48,7 +48,8 @@ def test_a_large_product_is_counted_exactly(program):
     assert counters["dependent_loads"] in (n // 16, 2 * n // 16)
     assert counters["block_footprint_bytes"] == 4 * (2 * 16 * n + 256)
     assert counters["dram_bytes"] == 3 * 4 * n * n
-    assert (counters["shared_bytes"], counters["active_lanes"], counters["occupancy"]) == (2048, 32, 1)
+    assert (counters["shared_bytes"], counters["occupancy"]) == (2048, 1)
+    assert counters["active_lanes"] == pytest.approx(32 * counters["instructions"])
     assert counters["waves"] == (n // 16) ** 2 / (8 * 132)
     assert execution.touched["b"] == Touched(4 * n * n, 0)
 

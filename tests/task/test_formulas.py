@@ -40,3 +40,7 @@ def test_sizes_move_a_little_to_meet_preconditions(conditions):
     met = satisfying({"n": 45, "k": 71}, conditions, ["n", "k"], {"n": 4096, "k": 32})
     assert not broken(conditions, met)
     assert max(met.values()) <= 142
+
+
+def test_names_that_python_reserves_are_ordinary_names():
+    assert evaluate("in * lambda + max(from, max)", {"in": 2, "lambda": 3, "from": 4, "max": 5}) == 11

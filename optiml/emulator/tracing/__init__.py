@@ -33,10 +33,14 @@ class _Traced:
 
 class Tracer:
     def __init__(self) -> None:
-        self.complete = True
-        self.met_fault = False
+        self.cut_short = self.met_fault = False
+        self._steered = False  # by results that an earlier launch left unfinished
         self._traced: list[_Traced] = []
         self._variants: dict[tuple, dict[bytes, _Traced]] = {}  # by kernel and geometry, then by arguments
+
+    @property
+    def complete(self) -> bool:
+        return not (self.cut_short or self._steered)
 
     @property
     def kernels(self) -> tuple[KernelProfile, ...]:
@@ -64,14 +68,14 @@ class Tracer:
         batch = Batch(run, launch, block_ids)
         recorder = batch.recorder = Recorder()
         try:
-            self.complete &= Scheduler(batch).run()
+            self.cut_short |= not Scheduler(batch).run()
         except FaultError:  # memory holds garbage and loops are cut short, so it proves nothing
-            self.complete, self.met_fault = False, True
+            self.cut_short = self.met_fault = True
         finally:
             variants[arguments] = _summarise(batch, recorder, shares)
             self._traced.append(variants[arguments])
         if run.unfinished_inputs() and _is_steered_by_data(graph_of(launch.kernel.function)):
-            self.complete = False
+            self._steered = True
         run.finish_launch(partial=len(block_ids) < launch.blocks or bool(recorder.samples))
 
 

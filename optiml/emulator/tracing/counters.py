@@ -65,6 +65,7 @@ class Tally:
         accesses = [each for each in self.recorder.accessed if each.buffer.space == "global"]
         cached, uncached = 32 * counters["cached_sectors"], 32 * counters["uncached_sectors"]
         counters |= traffic(self.batch, accesses, self.weights, resident, cached, uncached)
+        counters["active_lanes"] *= counters["instructions"]  # from the mean, now that merged loads are taken off
         counters["atomic_contention"] = self._contention()
         counters["registers"] = launch.kernel.registers
         counters["shared_bytes"] = launch.shared_bytes
