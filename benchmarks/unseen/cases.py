@@ -1,4 +1,4 @@
-"""Workloads of the held-out set. Run with `referee.py --suite /tmp/unseen`."""
+"""Workloads of the held-out set. `benchmarks/search.py unseen` runs the referee on them."""
 
 import torch
 import torch.nn.functional as F

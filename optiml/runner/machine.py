@@ -1,6 +1,7 @@
 """The workers of one call of the library, on this machine."""
 
 import contextlib
+import importlib
 import os
 import re
 from collections.abc import Iterator
@@ -14,6 +15,7 @@ from optiml.errors import InputError, UnsupportedError
 from optiml.gpu import resident
 from optiml.gpu.detect import Place, has_driver, present_gpus
 from optiml.gpu.worker import Pool
+from optiml.records import Card
 from optiml.toolchain import cache
 from optiml.toolchain.cards import card_named
 from optiml.toolchain.find import toolchain
@@ -85,7 +87,12 @@ def _warm_up(place: Place, cpu: Pool, gpus: list[Pool], threads: ThreadPoolExecu
     on_gpu = [threads.submit(make, place.card.arch) for make in (arrays_library, timing_library) if gpus]
     wait([threads.submit(arrays_library, None), threads.submit(runtime_library)])
     for _ in cpu.workers:
-        threads.submit(cpu.run, resident.warm_up, Place(place.card))
+        threads.submit(cpu.run, _load_modules, place.card)
     wait(on_gpu)
     for pool in gpus:
         threads.submit(pool.run, resident.warm_up, place)
+
+
+def _load_modules(card: Card) -> None:
+    resident.warm_up(Place(card))
+    importlib.import_module("optiml.runner.rewriting")

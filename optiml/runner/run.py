@@ -25,7 +25,7 @@ from optiml.toolchain.find import toolchain
 from optiml.verify.exam import Exam
 
 MODEL_CALLS = 4  # at once
-_RESERVE_SECONDS = {"measured": 4.2, "predicted": 25.0}
+_RESERVE_SECONDS = {"measured": 3.6, "predicted": 25.0}
 
 
 def search_in(

@@ -79,5 +79,7 @@ def prior(search: Search, node: Node, move: Move) -> float:
         weight *= (0.03 + math.sqrt(share)) * (0.7 + 0.6 * min(1.0, sum(each.weight for each in aimed)))
     if gains := search.gains.get(move_kind(move)):
         weight *= 1.5 if statistics.geometric_mean(gains) > 1.03 else 1.0 if max(gains) > 1.01 else 0.5
+    # Other settings of a rewrite that is already under way here can wait for its outcome.
+    weight *= 0.85 ** node.in_flight[move.rewrite, move.kernel]
     jitter = zlib.crc32(f"{search.started.seed} {node.id} {move.label}".encode()) / 2**32
     return weight * (0.97 + 0.06 * jitter)

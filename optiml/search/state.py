@@ -102,6 +102,7 @@ class Search:
         self._wait(node, request.move, 1)
 
     def _wait(self, parent: Node, move: Move, change: int) -> None:
+        parent.in_flight[move.rewrite, move.kernel] += change
         self.model_waiting += change * (move.rewrite == MODEL)
         for ancestor in parent.lineage():
             ancestor.waiting += change

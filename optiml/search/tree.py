@@ -2,6 +2,7 @@
 
 import math
 import statistics
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
@@ -44,6 +45,7 @@ class Node:
     reward_terms: dict[str, float] = field(default_factory=dict)
     untried: list[Move] = field(default_factory=list)
     children: list["Node"] = field(default_factory=list, repr=False)
+    in_flight: Counter[tuple[str, str]] = field(default_factory=Counter)  # by rewrite and kernel
     expansions: int = 0  # proposals asked for here
     model_calls: int = 0
     visits: int = 0  # proposals asked for here or below

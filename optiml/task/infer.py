@@ -10,7 +10,7 @@ from optiml.task.formulas import broken, evaluate, names_in
 from optiml.task.model import Shapes, Subject, Task
 from optiml.task.options import Options
 from optiml.task.probe import Map, Probe
-from optiml.task.scalars import is_leading_dimension, plain_default, satisfying, small_default
+from optiml.task.scalars import SMALL, is_leading_dimension, plain_default, satisfying, small_default
 from optiml.task.survey import Findings, Survey
 from optiml.task.workload import Number, Pointer, Stored, Workload
 
@@ -36,8 +36,16 @@ def infer(
     for formula in (*options.assume, *options.extents.values()):
         evaluate(formula, first.scalars)
     has_views = any(isinstance(each, Pointer) and each.offset for each in first.arguments.values())
-    found = Survey(probe, map, first, integers, options.assume, expressions).findings()
+    longest = max((first.scalars[name] for name in integers), default=0)
+    windows = [
+        n
+        for n in integers
+        if SMALL < first.scalars[n] <= longest / 4 and (small_default(n, expressions) or 99) <= SMALL
+    ]
+    typical = first.with_arguments(dict.fromkeys(windows, 3))
+    found = Survey(probe, map, typical, integers, options.assume, expressions).findings()
     shapes = _shapes(first, given[0], found, options, resizable=not (has_views or fixed_launch))
+    shapes = replace(shapes, windows=frozenset(windows))
     _ask_if_needed(first, given[0], found, shapes, options)
 
     open_sizes = [n for n in integers if n not in given[0].arguments and defaults[n] >= _TYPICAL_SIZE // 2]
@@ -100,7 +108,7 @@ def _shapes(first: Workload, given: Workload, found: Findings, options: Options,
     caps = tuple(f"{name} <= {value}" for name, value in given.scalars.items() if kept and isinstance(value, int))
     conditions = (*options.assume, *found.layout, *found.needs)
     resizable = resizable and known and not pinned and not found.problem
-    return Shapes(extents, found.limits, pinned, conditions, caps, resizable)
+    return Shapes(extents, found.limits, pinned, conditions, caps=caps, resizable=resizable)
 
 
 def _ask_if_needed(first: Workload, given: Workload, found: Findings, shapes: Shapes, options: Options) -> None:

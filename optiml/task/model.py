@@ -23,6 +23,7 @@ class Shapes:
     limits: dict[str, str] = field(default_factory=dict)  # index arrays hold values in [0, limit)
     pinned: frozenset[str] = frozenset()  # integer arrays whose valid values only the user knows
     conditions: tuple[str, ...] = ()  # `assume`, and what the original turned out to need
+    windows: frozenset[str] = frozenset()  # scalars that must stay small beside the sizes
     caps: tuple[str, ...] = ()  # further conditions, on generated sizes only
     resizable: bool = False
 

@@ -9,15 +9,15 @@ from optiml.task.signature import Parameter, read_element, read_signature
 from optiml.toolchain.build import build
 
 _COPY_GLOBAL = """
-    if (to_device) cudaMemcpyToSymbol({name}, buffers[{index}], sizeof({name}), 0, cudaMemcpyDeviceToDevice);
-    else cudaMemcpyFromSymbol(buffers[{index}], {name}, sizeof({name}), 0, cudaMemcpyDeviceToDevice);"""
+    if (optiml_in) cudaMemcpyToSymbol({name}, optiml_buffers[{index}], sizeof({name}), 0, cudaMemcpyDeviceToDevice);
+    else cudaMemcpyFromSymbol(optiml_buffers[{index}], {name}, sizeof({name}), 0, cudaMemcpyDeviceToDevice);"""
 
 
 def describe(program: Program, card: Card, parameters: Sequence[str], variables: Sequence[str] = ()) -> Subject:
     """`variables` are the device globals that belong to the workload. Raises BuildError."""
 
     def ask(questions: Sequence[tuple[str, str]]) -> list[tuple[int, str]]:
-        facts = (f"template struct optiml_entry::Fact<{k}, {n}, {t} >;" for k, (n, t) in enumerate(questions, 1))
+        facts = (f"template struct optiml_entry::optiml_fact<{k}, {n}, {t} >;" for k, (n, t) in enumerate(questions, 1))
         answers = build(program, card.arch, "\n".join(facts)).facts
         return [answers[key] for key in range(1, len(questions) + 1)]
 
@@ -32,5 +32,5 @@ def describe(program: Program, card: Card, parameters: Sequence[str], variables:
         element = read_element(spelling.split("[")[0], ask, field_names)
         signature += (Parameter(name, "global", element, length=size // element.size),)
     copies = "".join(_COPY_GLOBAL.format(name=name, index=index) for index, name in enumerate(variables))
-    epilogue = f'extern "C" void optiml_copy_globals(void** buffers, int to_device) {{{copies}\n}}\n'
+    epilogue = f'extern "C" void optiml_copy_globals(void** optiml_buffers, int optiml_in) {{{copies}\n}}\n'
     return Subject(program, card, signature, epilogue)

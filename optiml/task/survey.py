@@ -14,6 +14,7 @@ from optiml.task.workload import Generated, Number, Workload
 
 ROOM_BYTES = 1 << 29
 _SPANS = {1: (300, 1100), 2: (21, 70), 3: (9, 30), 4: (6, 15)}  # by the number of sizes, to keep the work small
+_IDLE = "It touches none of its buffers there."
 _LONG = 4099
 _MULTIPLES = tuple(1 << bits for bits in range(1, 11))
 
@@ -45,7 +46,7 @@ class Survey:
 
     def findings(self) -> Findings:
         samples = self._samples()
-        found = self._fit(samples) if samples else Findings(problem=self._see(self._wish(0), "run").problem)
+        found = self._fit(samples) if samples else Findings(problem=self._see(self._wish(0), "run").problem or _IDLE)
         if not samples or self._looks_misaligned(samples, found):
             found = self._with_preconditions() or found
         return found
@@ -219,7 +220,11 @@ class Survey:
                     break
             chosen += [(scalars, mode)] if scalars is not None else []
         sightings = zip(chosen, self.map(lambda each: self._see(*each), chosen), strict=True)
-        return [(scalars, seen, mode == "run") for (scalars, mode), seen in sightings if not seen.problem]
+        return [
+            (scalars, seen, mode == "run")
+            for (scalars, mode), seen in sightings
+            if not seen.problem and any(seen.extents.values())
+        ]
 
     def _see(
         self, scalars: Mapping[str, Number], mode: Mode, contents: Mapping[str, Generated] | None = None

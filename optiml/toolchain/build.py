@@ -53,15 +53,18 @@ class Build:
 
     @property
     def facts(self) -> dict[int, tuple[int, str]]:
-        """The number and the type of each `Fact` (see entry.cuh), by its key."""
-        matches = (re.fullmatch(r"optiml_entry::Fact<(\d+), (\d+)ul, (.*?) ?>::symbol", name) for name in self.symbols)
+        """The number and the type of each `optiml_fact` (see entry.cuh), by its key."""
+        matches = (
+            re.fullmatch(r"optiml_entry::optiml_fact<(\d+), (\d+)ul, (.*?) ?>::symbol", name) for name in self.symbols
+        )
         return {int(match[1]): (int(match[2]), match[3]) for match in matches if match}
 
 
 def build(program: Program, arch: str, epilogue: str = "") -> Build:
     """Compile for `arch` ("90a"), or raise BuildError with the compiler's words. `epilogue` is extra code."""
     tools = toolchain()
-    unit = f'#include "{program.main}"\n#define OPTIML_ENTRY {program.entry}\n{ENTRY_HEADER.read_text()}\n{epilogue}'
+    unit = f'#define OPTIML_SOURCE "{program.main}"\n#define OPTIML_ENTRY {program.entry}\n'
+    unit += f"{ENTRY_HEADER.read_text()}\n{epilogue}"
     command = [str(tools.nvcc), "-ccbin", str(tools.cxx), "-c", "-O3", f"-gencode=arch=compute_{arch},code=sm_{arch}"]
     command += ["-lineinfo", "-Xptxas=-v", "-Xcompiler=-fPIC", "--keep", "--keep-dir=steps", *program.flags]
 

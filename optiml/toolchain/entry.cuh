@@ -1,11 +1,11 @@
-// Included after the user's code. It lets OptiML call any entry point with an array of pointers to its
+// Surrounds the user's code. It lets OptiML call any entry point with an array of pointers to its
 // arguments, and has the compiler write facts about types into symbol names, where `nm` reads them.
 #include <stddef.h>
 
 namespace optiml_entry {
 
 template <int... Index> struct Indices {};
-template <int N, int... Index> struct Count : Count<N - 1, N - 1, Index...> {};
+template <int Remaining, int... Index> struct Count : Count<Remaining - 1, Remaining - 1, Index...> {};
 template <int... Index> struct Count<0, Index...> : Indices<Index...> {};
 
 template <class Type> struct Plain { typedef Type type; };
@@ -17,17 +17,20 @@ void call(Result (*entry)(Parameters...), void** arguments, Indices<Index...>) {
 }
 
 template <class... Parameters, class Result>
-void call(Result (*entry)(Parameters...), void** arguments) {
+void optiml_invoke(Result (*entry)(Parameters...), void** arguments) {
     call(entry, arguments, Count<sizeof...(Parameters)>());
 }
 
-template <int Key, size_t Number, class Type> struct Fact { static char symbol; };
-template <int Key, size_t Number, class Type> char Fact<Key, Number, Type>::symbol;
+template <int Key, size_t Number, class Type> struct optiml_fact { static char symbol; };
+template <int Key, size_t Number, class Type> char optiml_fact<Key, Number, Type>::symbol;
 
 }  // namespace optiml_entry
 
-template struct optiml_entry::Fact<0, 0, decltype(&OPTIML_ENTRY)>;
+// From here on the user's macros are in force, so every name starts with "optiml".
+#include OPTIML_SOURCE
 
-extern "C" __attribute__((visibility("default"))) void optiml_call(void** arguments) {
-    optiml_entry::call(&OPTIML_ENTRY, arguments);
+template struct optiml_entry::optiml_fact<0, 0, decltype(&OPTIML_ENTRY)>;
+
+extern "C" __attribute__((__visibility__("default"))) void optiml_call(void** optiml_arguments) {
+    optiml_entry::optiml_invoke(&OPTIML_ENTRY, optiml_arguments);
 }

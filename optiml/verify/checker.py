@@ -17,7 +17,7 @@ from optiml.gpu.steps import Step
 from optiml.records import Calls, launches
 from optiml.task.workload import Workload
 from optiml.toolchain.build import Build
-from optiml.verify import inspection, ordering
+from optiml.verify import ordering
 from optiml.verify.case import Case, fault_of
 from optiml.verify.exam import Exam, Test
 
@@ -119,7 +119,7 @@ class Checker:
                     continue
                 stage = self.stage(case)
                 outcome = self.call(exam, test, program, stage)
-                if obstacle := outcome.unsupported or self._sampling_obstacle(exam, built, case, stage, outcome):
+                if obstacle := outcome.unsupported or self._sampling_obstacle(case, stage, outcome):
                     return Report("unsupported", obstacle)
                 if complaint := self.complaint(exam, case, stage, outcome):
                     return Report("failed", failure(test.label, complaint))
@@ -144,21 +144,19 @@ class Checker:
                             return f"`{name}` differs between two runs on {case.test.label}"
         return ""
 
-    def _sampling_obstacle(self, exam: Exam, built: Build, case: Case, stage: Stage, outcome: Outcome) -> str:
-        """A few blocks tell something only if each computes whole results, and both programs' blocks share some."""
+    def _sampling_obstacle(self, case: Case, stage: Stage, outcome: Outcome) -> str:
+        """A few blocks tell something only if both programs' blocks share some results."""
         if not case.test.sampled or outcome.fault:
             return ""
-        obstacle = f"the code that runs at {case.test.workload.label} is too much to emulate"
-        if any(len(launches(each.calls)) != 1 for each in (outcome, case.outcome)):
-            return f"{obstacle}, and single blocks cannot be compared across several launches"
-        if inspection.has_atomics(built) or inspection.has_atomics(exam.original):
-            return f"{obstacle}, and single blocks cannot be compared when they use atomics"
         lanes = [
             pair for n, out in case.original.items() for pair in zip(out.lanes, stage.buffers[n].lanes, strict=True)
         ]
         different = sum(self.device.arrays.count_different(a, b).count for a, b in lanes)
         if different >= case.written(case.original) + case.written(stage.buffers):
-            return f"{obstacle}, and its sampled blocks share no output with the original's"
+            return (
+                f"{case.test.workload.label} is too much to emulate, "
+                "and its sampled blocks share no output with the original's"
+            )
         return ""
 
     def _seconds(self, exam: Exam, test: Test) -> float:

@@ -61,6 +61,9 @@ class Coverage:
             capped = set()
         if not capped and (blocks or shapes):
             small, seconds = self._smallest(workload, blocks, shapes, capped)
+        if seconds > _MOST_SECONDS and not all(map(_has_whole_blocks, (seen, self.original(small, "trace")))):
+            cause = "single blocks cannot be compared across several launches or atomics"
+            return Verdict("unsupported", f"the code that runs at {small.label} is too much to emulate, and {cause}")
         if capped or blocks or shapes:
             self._add_tests(timed, small, seconds)
         return None
@@ -118,3 +121,8 @@ def _grids(calls: Calls) -> Shapes:
 
 def _traffic(seen: Sighting) -> float:
     return (seen.profile and seen.profile.total("global_ideal_sectors")) or 0.0
+
+
+def _has_whole_blocks(seen: Sighting) -> bool:
+    """Whether each block's results are final."""
+    return len(launches(seen.calls)) == 1 and seen.profile is not None and not seen.profile.total("atomic_requests")

@@ -62,10 +62,6 @@ def kernel_code(built: Build) -> dict[str, str]:
     return {name: " ".join(body.split()) for name, body in re.findall(r"(?ms)\.entry (\S+?)\((.*?)^}", text)}
 
 
-def has_atomics(built: Build) -> bool:
-    return bool(re.search(r"\b(atom|red)\.(?!shared)", built.ptx))
-
-
 def least_architecture(built: Build) -> str:
     """The oldest target that has the instructions used, where that is newer than nvcc's default."""
     newest_first = {

@@ -43,7 +43,7 @@ class Size:
 def wishes(task: Task, *, on_gpu: bool) -> list[Wish]:
     timed = task.workloads[0].scalars
     integers = [each.name for each in task.subject.signature if each.is_integer]
-    large = [name for name in integers if timed[name] > SMALL]
+    large = [name for name in integers if timed[name] > SMALL and name not in task.shapes.windows]
     small = [name for name in integers if name not in large]
     if not task.shapes.resizable or not integers:
         return []

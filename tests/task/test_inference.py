@@ -34,10 +34,17 @@ def test_windows_stay_small_and_extents_follow_them():
     assert scalars["len"] >= 1 << 24
     assert max(scalars["w"], scalars["hop"]) <= 3
     assert counts(task, len=1000, w=10, hop=7) == {"x": 1000, "f": 10, "y": 142}
+    assert (
+        inferred(task.subject.program.source, {"len": 50000, "w": 400, "hop": 160}).shapes.extents
+        == task.shapes.extents
+    )
 
 
 def test_types_come_from_the_compiler_and_a_leading_dimension_covers_its_row():
-    prelude = "typedef double real;\n#define COUNT unsigned short\nstruct Body { real mass; float3 at; int tag; };"
+    prelude = (
+        "typedef double real;\n#define COUNT unsigned short\n#define N 3\n#define "
+        "Index int\nstruct Body { real mass; float3 at; int tag; };"
+    )
     parameters = "const Body* bodies, real* grid, COUNT* sums, size_t rows, int cols, int ld"
     body = "if (i < rows) { for (int c = 0; c < cols; c++) grid[i * ld + c] = bodies[i].mass; sums[i / 128] = 1; }"
     task = inferred(launched(parameters, body, "rows", prelude))
