@@ -2,9 +2,8 @@
 
 from dataclasses import replace
 
-from optiml.rewrites.reduction.building import loop, plus, times
-from optiml.rewrites.view import ONE, Kernel, Scope, address, counted
-from optiml.rewrites.view.naming import claim
+from optiml.rewrites.reduction.building import plus, times
+from optiml.rewrites.view import ONE, Kernel, Scope, counted
 from optiml.rewrites.view.tidying import own_jumps
 from optiml.source.ctype import is_integer, is_pointer, size_of
 from optiml.source.syntax import (
@@ -29,39 +28,23 @@ from optiml.source.trees import assigned, find, map_bodies, names, replace_where
 
 
 def without_inductions(kernel: Kernel) -> Body | None:
-    scope, taken = kernel.scope, kernel.taken | set(kernel.scope.declarations)
+    scope = kernel.scope
 
     def change(body: Body) -> Body:
         done: list[Stmt] = []
         for statement in body:
             is_loop = isinstance(statement, For) and not own_jumps(statement.body)
-            done += _closed(_over_offsets(statement, scope, taken), scope) if is_loop else (statement,)
+            done += _closed(statement, scope) if is_loop else (statement,)
         return tuple(done)
 
     body = map_bodies(kernel.body, change)
     return None if body == kernel.body else body
 
 
-def _over_offsets(statement: Stmt, scope: Scope, taken: set[str]) -> Stmt:
-    """`for (p = row; p < row + n; ++p)` counts from 0 to n."""
-    match statement:
-        case For((Declare(_, name, Expr() as start) as declare,), Binary("<" | "!=", left, end), (step,), body) if (
-            left == Name(name) and step == Assign("+=", left, number(1)) and is_pointer(scope.type_of(left))
-        ):
-            (buffer, first), (other, last) = address(scope, start), address(scope, end)
-            is_whole = scope.type_of(left) == scope.type_of(Name(buffer)) and name not in assigned(body)
-            if buffer == other and first and last and is_whole and scope.is_uniform(last - first):
-                offset, count = claim(f"{name}_offset", taken), (last - first).expr()
-                trip = (replace(declare, value=plus(start, Name(offset))), *body)
-                type = scope.type_of(count) or Type("long long")
-                return replace(loop(type, offset, number(0), count, number(1), trip), comments=statement.comments)
-    return statement
-
-
 def _closed(statement: Stmt, scope: Scope) -> Body:
     """The loop without its inductions, and then the steps that they would have made in all."""
     assert isinstance(statement, For)
-    body = tuple(new for each in (*statement.body, *map(Evaluate, statement.step[1:])) for new in _step_apart(each))
+    body = tuple(new for each in (*statement.body, *map(Evaluate, statement.step[1:])) for new in step_apart(each))
     plain = replace(statement, step=statement.step[:1], body=body)
     own = counted(plain, scope)
     if own is None or own.step != ONE or not scope.is_pure((own.start, own.stop)):
@@ -97,7 +80,7 @@ def _advanced(variable: Expr, op: str, distance: Expr, scope: Scope) -> Expr:
     return Cast(type, value) if type and is_integer(type) and scope.type_of(value) != type else value
 
 
-def _step_apart(statement: Stmt) -> Body:
+def step_apart(statement: Stmt) -> Body:
     """`s += *p++` as two statements."""
     if not isinstance(statement, Evaluate | Declare) or find(statement, Conditional):
         return (statement,)

@@ -16,7 +16,15 @@ from optiml.rewrites.reduction.points import (
 from optiml.rewrites.reduction.serial import serial_domain
 from optiml.rewrites.reduction.slicing import slices_for
 from optiml.rewrites.reduction.sweeps import Plan, check_plan, requests
-from optiml.rewrites.reduction.versions import Layout, best_options, installed, reused_streams, widest_pack
+from optiml.rewrites.reduction.vector_atomics import along_row, in_vectors
+from optiml.rewrites.reduction.versions import (
+    Layout,
+    best_options,
+    has_many_rows,
+    installed,
+    reused_streams,
+    widest_pack,
+)
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
 from optiml.rewrites.view import Kernel
 from optiml.source.ctype import INT
@@ -53,6 +61,10 @@ def options(kernel: Kernel) -> list[Option]:
     if trips is None:
         return best_options(keys, _RAGGED_SHAPES, trust)
     count, points = -(-trips // width), timed_count(plan.domain, plan.domain.axes) or 1
+    if along_row(plan.longest):
+        return best_options(("lanes", "packs", "resident", "scalar"), _scattering_shapes(plan, trips, width), trust)
+    if has_many_rows(plan) and (nested := _nested_shapes(plan, count, points)):
+        return best_options(keys, nested, trust)
     resident = _resident_shapes(count, width, reused_streams(plan, width))
     sliced = [
         (lanes, packs, 0, slices, prior)
@@ -63,6 +75,30 @@ def options(kernel: Kernel) -> list[Option]:
     if sliced or (resident and (resident[0][0] < 1024 or fused(plan) is plan)):
         streaming = [(lanes, packs, 0, prior / 2) for lanes, packs, _, prior in streaming[:2]]
     return best_options(keys, [*resident, *sliced, *streaming], trust)
+
+
+def _scattering_shapes(plan: Plan, trips: int, width: int) -> list[tuple[int, int, int, int, float]]:
+    """L2 takes atomics by the sector, so a request should fill its sectors: with vectors, or with an element a lane."""
+    has_vectors = bool(in_vectors(plan.longest, width, plan.domain.kernel))
+    shapes = []
+    for scalar, prior in [(0, 0.95), (1, 0.75)] if has_vectors else [(1, 0.9)]:
+        count = trips if scalar else trips // width
+        widest = min(32, power_of_two_above(count))
+        for lanes, share in ((widest, 1.0), (max(1, widest // 2), 0.9)):
+            shapes.append((lanes, min(4, -(-count // lanes)), 0, scalar, prior * share))
+    filling = _streaming_shapes(plan, trips, 1)[:1]  # for rows that are few and long
+    return shapes + [(lanes, packs, 0, 1, 0.8) for lanes, packs, *_ in filling if lanes > 32]
+
+
+def _nested_shapes(plan: Plan, count: int, points: int) -> list[tuple[int, int, int, float]]:
+    """Where a block for each point hardly fills the card, it takes a row of `count` packs at once, and several rows."""
+    card, widest = plan.domain.kernel.terms.card, min(1024, power_of_two_above(count))
+    if points * widest > 2 * card.sm_count * card.threads_per_sm or not 32 <= count <= 2 * widest:
+        return []
+    shapes = [
+        (lanes, -(-count // lanes), 1, p) for lanes, p in ((widest, 0.95), (widest // 2, 0.8), (widest // 4, 0.5))
+    ]
+    return [shape for shape in shapes if shape[1] <= 4] + [(widest, -(-count // widest), 0, 0.4)]
 
 
 def _resident_shapes(count: int, width: int, streams: int) -> list[tuple[int, int, int, float]]:
@@ -92,7 +128,7 @@ def _streaming_shapes(plan: Plan, count: int, width: int) -> list[tuple[int, int
 
 def transform(kernel: Kernel, settings: Settings) -> str:
     plan, helpers, _ = check_loops_can_be_shared(kernel)
-    domain, width = plan.domain, widest_pack(plan)
+    domain, width = plan.domain, 1 if settings.get("scalar") else widest_pack(plan)
     hints = {"lanes": "ROW_LANES", "packs": "ROW_PACKS", "threads": "ROW_THREADS", "per_block": "ROWS_PER_BLOCK"}
     names = {key: helpers.constant(hint) for key, hint in hints.items()}
     lanes, per_block, lane = names["lanes"], names["per_block"], Name(helpers.local("lane"))

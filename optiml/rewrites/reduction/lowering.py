@@ -19,6 +19,8 @@ from optiml.rewrites.view.tidying import own_jumps
 from optiml.source.syntax import Block, Body, Declare, Expr, For, If, Stmt, While
 from optiml.source.trees import assigned, bodies, find, names, replace_where, with_bodies
 
+ROWS_IN_FLIGHT = 4  # of a loop around a sweep
+
 
 def check_lowers(plan: Plan, group: Group) -> None:
     """Declines if some statement between the sweeps has no form for a group."""
@@ -175,11 +177,21 @@ class _Block:
             if conflict(made, tests, domain.kernel.facts):
                 raise Declined("the bounds of a loop are loaded from memory that it changes")
             new = with_bodies(statement, lambda body: lower(body, self.pending + made))
+        if isinstance(new, For) and self.only_folds_whole_rows(statement, self.deferred | joined_here):
+            new = replace(new, pragma=new.pragma or f"unroll {ROWS_IN_FLIGHT}")
         folds = sorted(joined_here, key=lambda fold: fold.variable)
         self.done += [line for fold in folds for line in self.group.split(fold, self.known)]
         self.done += [new, *map(self.group.join, folds)]
         self.pending += made
         self.made += made
+
+    def only_folds_whole_rows(self, statement: Stmt, deferred: frozenset[Fold]) -> bool:
+        """Whether its trips have no loop over tiles, stores or joins, so that unrolling overlaps their loads."""
+        sweeps = self.plan.within(statement)
+        is_flat = all(self.plan.sweep_of(inner) for inner in find(statement, For) if inner is not statement)
+        only_reads = all(access.kind == "read" for access in accesses(self.plan.domain.scope, (statement,)))
+        fit = all(sweep.stop == self.shape.resident and set(sweep.carried.folds) <= deferred for sweep in sweeps)
+        return bool(sweeps and deferred) and is_flat and only_reads and fit
 
     def check_is_uniform(self, statement: Stmt, head: Stmt) -> None:
         scope = self.plan.domain.scope

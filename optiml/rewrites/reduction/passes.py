@@ -9,6 +9,7 @@ from optiml.rewrites.reduction.operators import identity
 from optiml.rewrites.reduction.streams import Stream, is_size, multiples, packable
 from optiml.rewrites.reduction.sweeps import Sweep
 from optiml.rewrites.reduction.tiles import Tile
+from optiml.rewrites.reduction.vector_atomics import in_vectors
 from optiml.rewrites.view import Kernel, Poly
 from optiml.source.syntax import Binary, Body, Call, Cast, Conditional, Declare, Expr, If, Name, Stmt, number
 from optiml.source.trees import has_loads, rename
@@ -101,7 +102,8 @@ class Pass:
             old = tile.helpers.local(f"old_{carried.running.top}", id(self.sweep))
             return rescaling(carried.running, old, raising) + tile.each_pack(self._elements(body[split:]))
         if not carried.scans:
-            return tile.each_pack(tile.loads(loaded) + self._elements(body) + tile.stores(stored))
+            addends, body, adding = tile.gathering(body, in_vectors(self.sweep, tile.width, tile.helpers.kernel))
+            return tile.each_pack(tile.loads(loaded) + addends + self._elements(body) + adding + tile.stores(stored))
         before: list[Stmt] = list(tile.guarded(tile.loads(loaded))) if loaded else []
         after: list[Stmt] = []
         for scan in carried.scans:

@@ -7,9 +7,9 @@ from optiml.rewrites.reduction.atomics import Atomic, as_atomic
 from optiml.rewrites.reduction.barrier_trees import Tree, tree_at
 from optiml.rewrites.reduction.blocks import Array, Block, is_barrier
 from optiml.rewrites.reduction.building import loop
-from optiml.rewrites.reduction.folds import check_carried
+from optiml.rewrites.reduction.folds import Fold, check_carried
 from optiml.rewrites.reduction.operators import IDEMPOTENT, identity, is_identity, updated
-from optiml.rewrites.view import ZERO, Kernel, Scope, accesses, counted, without_unused
+from optiml.rewrites.view import ZERO, Counted, Kernel, Scope, accesses, counted, without_unused
 from optiml.rewrites.view.naming import claim
 from optiml.rewrites.view.tidying import own_jumps
 from optiml.source.ctype import INT, UNSIGNED
@@ -177,6 +177,7 @@ class _Raiser:
             raise Declined("every thread of a block updates the same element")
 
     def compound(self, statement: Stmt) -> Stmt:
+        self.begin_folds_within(statement)
         before, changed = dict(self.partial), assigned(statement)
         left: list[dict[str, str]] = []
 
@@ -193,6 +194,24 @@ class _Raiser:
         self.known = {name: value for name, value in self.known.items() if name not in changed}
         return new
 
+    def begin_folds_within(self, statement: Stmt) -> None:
+        """A variable that only the strided loops within a statement mention is a thread's part all through it."""
+        loops = [own for each in find(statement, For) if each is not statement and (own := self.as_strided(each))]
+        rest = replace_where(statement, lambda node: () if any(node is own.loop for own in loops) else None)
+        others = names(rest) | {declare.name for declare in find(statement, Declare)}
+        for own in loops:
+            for fold in check_carried(own, self.scope, self.block.kernel).folds:
+                if fold.variable not in others:
+                    self.begin(fold)
+
+    def begin(self, fold: Fold) -> None:
+        is_neutral = is_identity(fold.op, fold.type, self.known.get(fold.variable, Name(fold.variable)))
+        is_start = fold.variable not in self.partial and (fold.op in IDEMPOTENT or is_neutral)
+        if not is_start and self.partial.get(fold.variable) != fold.op:
+            raise Declined(f"every thread counts the first value of `{fold.variable}`")
+        self.partial[fold.variable] = fold.op
+        self.known.pop(fold.variable, None)
+
     def by_first_thread(self, body: Body) -> Body:
         local = {declare.name for declare in find(body, Declare)}
         shared = {name for name, d in self.block.kernel.scope.declarations.items() if "__shared__" in d.type.qualifiers}
@@ -208,15 +227,19 @@ class _Raiser:
         declared = [declare.name for declare in find(self.scope.body, Declare)]
         return {name for name in declared if declared.count(name) > 1}
 
-    def strided(self, statement: For) -> For | None:
+    def as_strided(self, statement: For) -> Counted | None:
+        """The loop, if the block's threads take its trips in turn."""
         own, block = counted(statement, self.scope), self.block
         if own is None or block.kernel.facts.constant(own.step) != len(block):
             return None
         start = self.scope.form(own.start)
-        base = start.without(*THREAD_INDICES)
-        if block.values(start - base) != list(range(len(block))):
+        return own if block.values(start - start.without(*THREAD_INDICES)) == list(range(len(block))) else None
+
+    def strided(self, statement: For) -> For | None:
+        if (own := self.as_strided(statement)) is None:
             return None
-        carried = check_carried(own, self.scope, block.kernel)
+        base = self.scope.form(own.start).without(*THREAD_INDICES)
+        carried = check_carried(own, self.scope, self.block.kernel)
         folded = {fold.variable for fold in carried.folds}
         stays = [a for a in accesses(self.scope, own.body) if a.kind != "read" and a.space != "global"]
         if assigned(own.body) - {d.name for d in find(own.body, Declare)} != folded or stays or own_jumps(own.body):
@@ -224,12 +247,7 @@ class _Raiser:
         if (names(statement) - folded) & self.partial.keys() or any(map(is_barrier, find(own.body, Stmt))):
             raise Declined("it uses one thread's part of a reduction")
         for fold in carried.folds:
-            is_neutral = is_identity(fold.op, fold.type, self.known.get(fold.variable, Name(fold.variable)))
-            is_start = fold.variable not in self.partial and (fold.op in IDEMPOTENT or is_neutral)
-            if not is_start and self.partial.get(fold.variable) != fold.op:
-                raise Declined(f"every thread counts the first value of `{fold.variable}`")
-            self.partial[fold.variable] = fold.op
-            self.known.pop(fold.variable, None)
+            self.begin(fold)
         first = number(0) if base == ZERO else base.expr(wide="long" in self.scope.typer.standard(own.type).name)
         new = loop(own.type, own.counter, first, own.stop, number(1), own.body)
         return replace(new, comments=statement.comments, remark=statement.remark)

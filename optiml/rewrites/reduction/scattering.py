@@ -13,7 +13,8 @@ from optiml.rewrites.reduction.operators import is_identity
 from optiml.rewrites.reduction.points import with_normal_body
 from optiml.rewrites.reduction.raising import THREAD_INDICES, as_reduced, in_variables, scope_of
 from optiml.rewrites.reduction.streams import outside
-from optiml.rewrites.view import MEMORY, Domain, Kernel, Scope, as_update, without_unused
+from optiml.rewrites.view import MEMORY, Domain, Kernel, Scope, as_update, counted, without_unused
+from optiml.rewrites.view.loops import MIRRORED
 from optiml.rewrites.view.tidying import own_jumps
 from optiml.source.ctype import FLOAT, is_floating
 from optiml.source.syntax import (
@@ -90,7 +91,7 @@ def _scattered(body: Body, kernel: Kernel) -> Body:
     """With each final atomic of a variable moved to the places where that variable gains a value."""
     scope = scope_of(kernel, body)
     for at, statement in enumerate(body):
-        atomic = as_atomic(statement, scope)
+        atomic = as_atomic(_unguarded(statement, body[:at], scope), scope)
         variable = atomic and _gathered_variable(atomic, scope)
         start = next((k for k, each in enumerate(body) if isinstance(each, Declare) and each.name == variable), None)
         if atomic and variable and start is not None and not own_jumps(body[start:at]):
@@ -102,6 +103,39 @@ def _scattered(body: Body, kernel: Kernel) -> Body:
                 if variable not in names(new):
                     return _scattered(without_unused(new), kernel)
     return body
+
+
+def _unguarded(statement: Stmt, before: Body, scope: Scope) -> Stmt:
+    """The atomic of `if (test) atomic`, if the test fails only in threads that have gathered nothing."""
+    if not isinstance(statement, If) or statement.otherwise or len(statement.then) != 1:
+        return statement
+    atomic = as_atomic(statement.then[0], scope)
+    if not atomic or not (variable := _gathered_variable(atomic, scope)):
+        return statement
+    match statement.test:
+        case Binary("!=", left, right) if left == Name(variable) and is_identity(atomic.op, atomic.type, right):
+            return atomic.statement
+    for each in before:
+        if isinstance(each, Declare) and variable not in names(each.value):
+            if each.name == variable and not (each.value and is_identity(atomic.op, atomic.type, each.value)):
+                return statement
+        elif variable in names(each) and not _is_entry_test(statement.test, each, scope):
+            return statement
+    return atomic.statement
+
+
+def _is_entry_test(test: Expr, statement: Stmt, scope: Scope) -> bool:
+    """Whether the statement is a loop that makes a trip just when the test holds."""
+    own = counted(statement, scope)
+    if own is None or not isinstance(test, Binary) or not isinstance(first := own.loop.test, Binary):
+        return False
+
+    def is_same(side: Expr, of_loop: Expr) -> bool:
+        form, at_start = scope.form(side), scope.form(substitute(of_loop, {own.counter: own.start}))
+        return scope.type_of(side) == scope.type_of(of_loop) and form == at_start and scope.is_stable(form)
+
+    spellings = ((test.op, test.left, test.right), (MIRRORED.get(test.op), test.right, test.left))
+    return any(op == first.op and is_same(a, first.left) and is_same(b, first.right) for op, a, b in spellings)
 
 
 def _is_neutral(atomic: Atomic, value: Expr) -> bool:

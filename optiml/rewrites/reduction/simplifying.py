@@ -5,6 +5,7 @@ import functools
 from optiml.rewrites.reduction.extrema import with_library_atomics
 from optiml.rewrites.reduction.inductions import without_inductions
 from optiml.rewrites.reduction.moments import in_two_passes
+from optiml.rewrites.reduction.pointer_loops import with_counters, with_known_distances
 from optiml.rewrites.reduction.points import with_normal_body
 from optiml.rewrites.view import Kernel, Unit, with_body
 from optiml.rewrites.view.inlining import Inliner
@@ -17,8 +18,8 @@ from optiml.source.trees import find, names, walk
 def simplified(kernel: Kernel) -> Kernel:
     if find(kernel.written, Opaque):
         return kernel
-    steps = (with_library_atomics, _with_barrier_helpers_inlined, without_inductions, in_two_passes)
-    for step in steps:
+    pointer_steps = (with_counters, without_inductions, with_known_distances)
+    for step in (with_library_atomics, _with_barrier_helpers_inlined, *pointer_steps, in_two_passes):
         if (body := step(kernel)) is not None:
             kernel = _normalised(kernel, body)
     return kernel

@@ -66,6 +66,10 @@ class Plan:
     def within(self, statement: Stmt) -> list[Sweep]:
         return [sweep for loop in find(statement, For) if (sweep := self.sweep_of(loop))]
 
+    def loops_around(self, sweep: Sweep) -> list[For]:
+        loops = [loop for loop in find(self.domain.body, For) if loop is not sweep.loop.loop]
+        return [loop for loop in loops if sweep in self.within(loop)]
+
     @property
     def longest(self) -> Sweep:
         return max(self.sweeps, key=lambda sweep: sweep.trips or GUESSED_TRIPS)

@@ -1,14 +1,31 @@
 """A tile of a loop's trips, spread over lanes: each lane takes a few packs of neighbouring trips."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from optiml.rewrites.reduction.atomics import Atomic
 from optiml.rewrites.reduction.building import assign, constant, plus, times, unrolled
 from optiml.rewrites.reduction.helpers import Helpers
 from optiml.rewrites.reduction.streams import Stream, pointer_name
 from optiml.rewrites.view import Counted, without_unused
-from optiml.source.syntax import Binary, Body, Call, Declare, Evaluate, Expr, If, Index, Name, Node, Type, Unary, number
-from optiml.source.trees import replace_where
+from optiml.source.syntax import (
+    Assign,
+    Binary,
+    Body,
+    Call,
+    Declare,
+    Evaluate,
+    Expr,
+    If,
+    Index,
+    Name,
+    Node,
+    Stmt,
+    Type,
+    Unary,
+    number,
+)
+from optiml.source.trees import replace_where, substitute
 
 
 @dataclass(frozen=True)
@@ -73,6 +90,18 @@ class Tile:
         if self.width == 1:
             return tuple(assign(s.at(self._first), Index(self.registers(s), self._pack)) for s in streams)
         return tuple(self._moved("store_pack", *reversed(self._ends(stream))) for stream in streams)
+
+    def gathering(self, body: Body, atomics: Sequence[tuple[Atomic, Expr]]) -> tuple[Body, Body, Body]:
+        """What goes before a pack's trips, a trip, and what goes after, for atomics that the pack issues at once."""
+        before: list[Stmt] = []
+        after: list[Stmt] = []
+        for atomic, pointer in atomics:
+            addends, old = Name(self.helpers.local("addends", pointer)), atomic.statement
+            new = replace(old, expr=Assign("=", Index(addends, Name(self.helpers.local("e"))), atomic.value))
+            body = tuple(new if statement == old else statement for statement in body)
+            before.append(Declare(atomic.type, addends.name, None, (number(self.width),)))
+            after.append(self._moved("add_pack", substitute(pointer, {self.loop.counter: self._first}), addends))
+        return tuple(before), body, tuple(after)
 
     def _ends(self, stream: Stream) -> tuple[Expr, Expr]:
         return Index(self.registers(stream), self._pack), Unary("&", stream.at(self._first))

@@ -55,10 +55,16 @@ def reused_streams(plan: Plan, width: int) -> int:
     return sum(count > 1 for count in Counter(stream for sweep in alike for stream in sweep.streams).values())
 
 
+def has_many_rows(plan: Plan) -> bool:
+    """Whether a point folds row after row, of a length that the host knows."""
+    longest = plan.longest
+    return bool(plan.loops_around(longest) and longest.carried.folds) and is_size(longest.stop, longest.scope)
+
+
 def installed(plan: Plan, layout: Layout, settings: Settings) -> str:
     """The file with the fast version, and with a general one if the fast one has conditions."""
     kernel, group, stop, width = plan.domain.kernel, layout.group, plan.longest.stop, layout.width
-    is_resident = bool(settings["resident"]) and reused_streams(plan, width) > 0
+    is_resident = bool(settings["resident"]) and (reused_streams(plan, width) > 0 or has_many_rows(plan))
     is_sliced = settings.get("slices", 1) > 1 and not is_resident and can_slice(plan)
     fast = plan if is_resident else fused(plan)
     packed = [found for sweep in fast.sweeps if (found := in_packs(sweep, width, kernel))]
@@ -68,7 +74,10 @@ def installed(plan: Plan, layout: Layout, settings: Settings) -> str:
     tests += [Binary("<=", stop.expr(), times(times(group.lanes, layout.packs), number(width)))] * is_resident
     note = f"{show(group.lanes)} threads share the loops of each {layout.noun}"
     more = f", and move {width} elements at a time" * (width > 1)
-    more += f". The {layout.noun} stays in registers between passes" * is_resident
+    if is_resident and has_many_rows(plan):
+        more += ". One tile covers an inner loop"
+    elif is_resident:
+        more += f". The {layout.noun} stays in registers between passes"
     shape, constants = Shape(layout.packs, width, stop if is_resident else None), layout.constants
     if is_sliced:
         workspace = Workspace(group.helpers)

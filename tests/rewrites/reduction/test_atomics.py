@@ -89,3 +89,28 @@ def test_a_float_maximum_built_from_compare_and_swap_is_gathered():
 def test_a_helper_that_is_no_maximum_is_not_taken_for_one():
     source = kernel("float_maximum").replace("fmaxf(value, __int", "fminf(value, __int")
     assert "straight into an atomic" in refusal(source, "aggregate_atomics", {"n": 1 << 24})
+
+
+def per_thread(guard, first="0"):
+    return f"""
+    __global__ void k(const float* x, float* out, int n) {{
+        const int me = blockIdx.x * blockDim.x + threadIdx.x;
+        float mine = {first};
+        for (int i = me; i < n; i += blockDim.x * gridDim.x) mine += x[i] * x[i];
+        if ({guard}) atomicAdd(out, mine / n);
+    }}
+    extern "C" void solve(const float* x, float* out, int n) {{ k<<<4, 64>>>(x, out, n); }}
+    """
+
+
+def test_a_guard_that_only_skips_idle_threads_is_dropped_and_the_scale_applied_once():
+    source = per_thread("n > me")
+    new = rewritten(source, "aggregate_atomics", {"n": 1 << 24}, FEW_BLOCKS)
+    assert "atomicAdd(out, out_sum / n)" in new
+    assert_agree(source, new, *([normal(n), blank(1) - 77, n] for n in (0, 3, 5001)))
+    assert offered(per_thread("mine != 0"), "aggregate_atomics", {"n": 1 << 24})
+
+
+@pytest.mark.parametrize(("guard", "first"), [("me < n / 2", "0"), ("me > n", "0"), ("mine > 1", "0"), ("me < n", "1")])
+def test_a_guard_that_decides_what_is_added_stays(guard, first):
+    assert refusal(per_thread(guard, first), "aggregate_atomics", {"n": 1 << 24})

@@ -137,3 +137,50 @@ def test_moving_pointers_welford_and_ternary_choices_are_reductions_too():
 def test_a_recurrence_that_only_starts_like_welfords_is_left_alone():
     loop = "float d = row[j] - m; m += d / (j < 100 ? j + 1 : 100); s += d * (row[j] - m);"
     assert "depends on earlier trips" in refusal(over_row(loop, "float s = 0, m = 0;"), ROWS, SIZES)
+
+
+def test_loops_that_walk_pointers_to_an_end_are_counted():
+    source = kernel("walking")
+    new = rewritten(source, ROWS, SIZES, {"lanes": 16, "packs": 2, "resident": 0})
+    assert "scan_max<" in new
+    assert "store_pack(&" in new
+    assert_agree(source, new, *([normal(r * c), blank(r * c), blank(r), r, c] for r, c in (*SHAPES, (70, 8), (2, 0))))
+
+
+@pytest.mark.parametrize("step", ["if (*p > 0) p++; p++;", "p += 2;", "p++; end--;"])
+def test_a_pointer_that_does_not_step_by_one_to_a_fixed_end_is_not_counted(step):
+    source = over_row(f"s += *p; {step}", "float s = 0; const float *p = row, *end = row + cols;")
+    source = source.replace("for (int j = 0; j < cols; j++)", "while (p < end)")
+    assert "cannot be counted" in refusal(source, ROWS, SIZES)
+
+
+def test_a_few_blocks_that_fold_many_rows_take_several_whole_rows_at_once():
+    source, sizes = kernel("planes"), {"frames": 50, "bands": 100, "pixels": 4000}
+    assert offered(source, ROWS, sizes)[0].settings == {"lanes": 1024, "packs": 1, "resident": 1}
+    new = rewritten(source, ROWS, sizes, {"lanes": 64})
+    assert "#pragma unroll 4\n    for (int f" in new
+    assert_agree(source, new, *([normal(f * 2 * p), blank(2), f, 2, p] for f, p in (*SHAPES, (0, 4), (9, 200))))
+
+
+@pytest.mark.parametrize(
+    ("old", "new"), [("own = 0;", "own = 1;"), ("const float* plane", "own *= 0.5f + own; const float* plane")]
+)
+def test_a_threads_part_must_pass_through_an_outer_loop_untouched(old, new):
+    assert refusal(kernel("planes").replace(old, new), ROWS, {"frames": 50, "bands": 100, "pixels": 4000})
+
+
+def test_atomics_along_a_row_go_to_neighbouring_addresses_four_at_a_time():
+    source, sizes = kernel("row_scatter"), {"count": 1 << 20, "dim": 128}
+    shapes = {(move.settings["lanes"], move.settings["scalar"]) for move in offered(source, ROWS, sizes, keep=())}
+    assert shapes == {(32, 0), (16, 0), (32, 1), (16, 1)}
+    assert "add_pack" not in rewritten(source, ROWS, sizes, {"scalar": 1}, keep=())
+    new = rewritten(source, ROWS, sizes, keep=())
+    assert "add_pack(&table[slot * dim + first], addends);" in new
+    assert_agree(
+        source, new, *([normal(r * c), np.arange(r, dtype=np.int32) % 3, blank(3 * c), r, c] for r, c in SHAPES)
+    )
+
+
+def test_an_atomic_stays_ahead_of_another_on_its_buffer():
+    source = kernel("row_scatter").replace("+ d]);", "+ d]); atomicAdd(&table[at], 1.0f);")
+    assert "add_pack" not in rewritten(source, ROWS, {"count": 1 << 20, "dim": 128}, {"scalar": 0}, keep=())
