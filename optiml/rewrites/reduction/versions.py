@@ -95,6 +95,8 @@ def installed(plan: Plan, layout: Layout, settings: Settings) -> str:
         constants += "\n" + workspace.definitions(group, settings["slices"], layout.timed_blocks)
     else:
         first = _version(plan, layout, lowered(fast, group, shape), f"{note}{more}.")
+    if is_resident and has_many_rows(plan):  # else ptxas saves registers for more blocks by delaying the loads
+        first = replace(first, launch_bounds=f"{first.launch_bounds}, 1")
     versions = [first]
     if tests:
         general = _version(plan, layout, lowered(plan, group, Shape()), f"{note}.")

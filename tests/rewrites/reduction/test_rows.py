@@ -159,6 +159,7 @@ def test_a_few_blocks_that_fold_many_rows_take_several_whole_rows_at_once():
     assert offered(source, ROWS, sizes)[0].settings == {"lanes": 1024, "packs": 1, "resident": 1}
     new = rewritten(source, ROWS, sizes, {"lanes": 64})
     assert "#pragma unroll 4\n    for (int f" in new
+    assert "__launch_bounds__(ROW_THREADS, 1)" in new
     assert_agree(source, new, *([normal(f * 2 * p), blank(2), f, 2, p] for f, p in (*SHAPES, (0, 4), (9, 200))))
 
 
