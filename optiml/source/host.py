@@ -203,6 +203,8 @@ class _Tracer:
         )
         if fields and dotted(expr) and frame.typer.of(expr) == to:
             return Braces(tuple(self.value(Member(expr, name), frame) for name in fields))
+        if isinstance(expr, Braces) and len(expr.items) == 1 and (is_integer(to) or is_floating(to)):
+            expr = expr.items[0]
         value, source_type = self.value(expr, frame), frame.typer.of(expr)
         if to == Type("dim3") and isinstance(value, Name) and not is_integer(source_type):
             return Braces(tuple(Member(value, axis) for axis in "xyz"))

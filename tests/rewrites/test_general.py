@@ -3,9 +3,11 @@
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from optiml.toolchain.build import build
+from tests.rewrites.contraction.running import assert_runs_alike, integers
 from tests.rewrites.support import assert_golden, offered, program_of, refusal, rewritten
 from tests.support import assert_same
 
@@ -18,6 +20,9 @@ SIZES = {
     "diffusion": {"cells": 2048, "steps": 2},
     "distances": {"np": 70, "nq": 96, "dims": 8},
     "staged": {"n": 5000},
+    "blend_rows": {"rows": 12, "picks": 18, "width": 32},
+    "mirror": {"planes": 3, "height": 6, "width": 16, "power": 2.0},
+    "envelope": {"tracks": 3, "length": 1100, "span": 6},
 }
 
 
@@ -77,6 +82,8 @@ def test_the_change_matches_its_golden_diff(kernel, step):
         ("diffusion", ["asynchronous", "block_shape", "register_tile"]),
         ("distances", ["parallelise"]),
         ("staged", ["constants", "launch_bounds"]),
+        ("mirror", ["vectorize", "specialise"]),
+        ("envelope", ["register_tile"]),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -161,3 +168,48 @@ def test_a_wait_stays_when_the_host_reads_a_result():
 def test_constants_respect_assertions_and_leave_the_problem_alone():
     settings = [move.settings for move in offered(KERNELS["staged"], "constants")]
     assert settings == [{"BLOCK": 256}, {"CHUNK": 8}, {"CHUNK": 2}]
+
+
+def test_points_that_gather_the_same_rows_read_them_as_vectors():
+    result = after("blend_rows", "vectorize")
+    assert "const float4*>(&palette[" in result
+    for width in (32, 7):
+        arrays = integers(8 * width), integers(12 * 18, np.int32), integers(12 * width)
+        assert_runs_alike(KERNELS["blend_rows"], result, *arrays, 12, 18, width)
+
+
+def test_a_wide_flat_index_is_taken_apart_in_32_bits_by_constants():
+    result = after("mirror", "vectorize")
+    assert "height == 6 && width == 16 && total <= 2147483647" in result and "unsigned flat" in result
+
+
+def test_a_block_index_that_numbers_tracks_and_tiles_leaves_one_axis_for_the_window():
+    assert "audio_tile[" in after("envelope", "register_tile")
+
+
+def test_a_fixed_exponent_makes_a_product_and_a_helper_keeps_its_general_case():
+    assert "power == 2.0f ? fabsf(value) * fabsf(value) : powf(" in after("mirror", "specialise")
+    text = program(
+        "atomicAdd(y, powf(x[i], 1 / p));", "const float* x, float* y, int n, float p", "<<<n, 1>>>(x, y, n, p);"
+    )
+    assert "sqrtf(x[i])" in rewritten(text, "specialise", {"n": 9, "p": 2.0})
+    assert "no divisor" in refusal(text, "specialise", {"n": 9, "p": 2.5})
+    assert "no divisor" in refusal(text, "specialise", {"n": 9, "p": 2.0}, precision="exact")
+
+
+def test_the_bound_of_a_long_loop_is_not_worth_a_copy():
+    assert "no divisor" in refusal(program("for (int j = 0; j < n; j++) y[i] += x[j];"), "specialise", {"n": 4096})
+
+
+@pytest.mark.parametrize(
+    ("argument", "is_normal"),
+    [("d * d + 0.5f", True), ("d * d", False), ("d * d + 1e-40f", False), ("d * x[0] + 0.5f", False)],
+)
+def test_only_a_root_of_a_normal_value_flushes_to_zero(argument, is_normal):
+    text = program(f"__syncwarp(); for (int j = 0; j < n; j++) {{ float d = x[j]; y[i] += 1 / sqrtf({argument}); }}")
+    assert offered(text, "intrinsics")[0].prior == 1
+    assert ("rsqrt.approx.ftz" in rewritten(text, "intrinsics")) == is_normal
+
+
+def test_one_move_can_fuse_and_vectorize():
+    assert "float4" in after("pipeline", ("fuse", {"then": "vectorize"}))

@@ -12,8 +12,9 @@ from optiml.rewrites.contraction.scans import Field, Merge, Scan, check_scan
 from optiml.rewrites.contraction.tiling import needed
 from optiml.rewrites.contraction.writing import skeleton
 from optiml.rewrites.declined import Declined
+from optiml.rewrites.general import intrinsics
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
-from optiml.rewrites.view import ONE, ZERO, Counted, Kernel, Poly, Version, accesses, without_unused
+from optiml.rewrites.view import ONE, ZERO, Counted, Kernel, Poly, Unit, Version, accesses, without_unused
 from optiml.source.ctype import INT, size_of
 from optiml.source.syntax import (
     Assign,
@@ -117,7 +118,10 @@ def options(kernel: Kernel) -> list[Option]:
     promise = 0.2 if not scan.is_self_contained or points < 32 else 1.0
     ranked = sorted(costs, key=costs.__getitem__)[: 5 if promise == 1 else 1]
     priors = (0.9, 0.6, 0.5, 0.4, 0.3)
-    return [Option({"points": n, "parts": parts}, p * promise) for (n, parts), p in zip(ranked, priors, strict=False)]
+    found = [Option({"points": n, "parts": parts}, p * promise) for (n, parts), p in zip(ranked, priors, strict=False)]
+    if intrinsics.has_a_hot_root(kernel):  # once the loads are gone, the root is most of the work
+        found += [Option(o.settings | {"then": "intrinsics"}, (0.85 - at / 20) * promise) for at, o in enumerate(found)]
+    return found
 
 
 def _copies(name: str) -> Expr:
@@ -317,9 +321,14 @@ def transform(kernel: Kernel, settings: Settings) -> str:
         when=_condition(scan, inner),
         suffix="staged",
         launch_bounds="$LANES * $PARTS",
-        preamble=skeleton("staged_scan.constants", kernel=kernel.name, **settings, **sizes),
+        preamble=skeleton("staged_scan.constants", kernel=kernel.name, points=settings["points"], parts=parts, **sizes),
     )
-    return writing.install_named(scan.domain, version)
+    text = writing.install_named(scan.domain, version)
+    if settings.get("then") != "intrinsics":
+        return text
+    kernels = Unit(text, kernel.unit.entry, kernel.terms).kernels
+    name = next((name for name in kernels if name not in kernel.unit.kernels), kernel.name)
+    return intrinsics.transform_text(kernels[name], {"level": "division"})
 
 
 REWRITE = KernelRewrite(

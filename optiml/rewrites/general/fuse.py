@@ -4,6 +4,7 @@ import contextlib
 from dataclasses import replace
 
 from optiml.rewrites.declined import Declined
+from optiml.rewrites.general import vectorize
 from optiml.rewrites.general.forwarding import forwarded
 from optiml.rewrites.general.host_code import WAITS, is_only
 from optiml.rewrites.general.pairing import Dense, Pair, as_later, check_point_to_point, consecutive, facts_of_both
@@ -180,7 +181,9 @@ def _in_place_of_both(pair: Pair, definition: str) -> list[Splice]:
 def options(unit: Unit) -> list[Option]:
     pairs = _fusable(unit)
     found = [Option({"after": pair.first.name}, 0.5 if find(pair.first.domain.body, For) else 1.0) for pair in pairs]
-    return found[:1] + [option for option in found[1:] if option != found[0]]
+    found = found[:1] + [option for option in found[1:] if option != found[0]]
+    # Fused streams nearly always want vectors next, and one move for both saves the search a level.
+    return found + [Option(option.settings | {"then": "vectorize"}, 0.95) for option in found[:1] if option.prior == 1]
 
 
 def transform_text(unit: Unit, settings: Settings) -> str:
@@ -192,7 +195,11 @@ def transform_text(unit: Unit, settings: Settings) -> str:
             unit = Unit(text, unit.entry, unit.terms)
     if text is None:
         raise Declined(f"no launch can be fused into one of {name}")
-    return forwarded(unit.kernels[name])
+    text = forwarded(unit.kernels[name])
+    if settings.get("then") != "vectorize":
+        return text
+    kernel = Unit(text, unit.entry, unit.terms).kernels[name]
+    return vectorize.transform(kernel, max(vectorize.options(kernel), key=lambda option: option.prior).settings)
 
 
 REWRITE = ProgramRewrite(

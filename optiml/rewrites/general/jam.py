@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from optiml.rewrites.declined import Declined
+from optiml.rewrites.general.gathers import gathers
 from optiml.rewrites.general.interior import interior
 from optiml.rewrites.general.register_accumulator import promoted
 from optiml.rewrites.general.registers import Plan
@@ -198,6 +199,8 @@ def _stripped(node: Node, scope: Scope, plan: Plan) -> Body | None:
     loop = counted(node, scope) if isinstance(node, For) else None
     if not loop or loop.step != ONE or constant_range(loop.loop, scope) or own_jumps(loop.body):
         return None
+    if gathers(loop.loop, scope, plan.places):  # its trips share no window, but their loads can overlap
+        return (replace(loop.loop, pragma=loop.loop.pragma or f"unroll {_STRIP // 2}"),)
     start, trips = scope.form(loop.start), loop.trips(scope) or ZERO
     is_long = scope.is_uniform(trips) and (plan.domain.kernel.facts.timed(trips) or 0) >= 2 * _STRIP
     if not is_long or not scope.is_uniform(start) or any(isinstance(n, For | While) for n in walk(loop.body)):
@@ -250,7 +253,9 @@ class _Jammer:
             inner = [s for side in bodies(statement).values() for s in side if not isinstance(s, Declare)]
             return self.is_common(statement.test) and any(map(self.is_shared, inner))
         loop = counted(statement, self.scope)
-        if loop is None or own_jumps(loop.body) or constant_range(statement, self.scope):
+        if loop is None or own_jumps(loop.body):
+            return False
+        if constant_range(statement, self.scope) and not gathers(loop.loop, self.scope, self.plan.places):
             return False
         return self.is_common((loop.start, loop.stop, *loop.loop.step), own=loop.counter)
 

@@ -1,6 +1,7 @@
 """Several outputs per thread in windows, stencils and other kernels whose neighbouring points read the same data."""
 
 import math
+from dataclasses import replace
 
 from optiml.rewrites.declined import Declined
 from optiml.rewrites.general.interior import interior
@@ -9,7 +10,20 @@ from optiml.rewrites.general.specialise import small_sizes, specialised
 from optiml.rewrites.general.threads import by_locality, folded, shape_for, thread_per_point, timed_extent
 from optiml.rewrites.general.vectorize import check_not_yet_tiled
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
-from optiml.rewrites.view import ZERO, Access, Axis, Domain, Kernel, Poly, Unit, Version, accesses, install
+from optiml.rewrites.view import (
+    ZERO,
+    Access,
+    Axis,
+    Domain,
+    Kernel,
+    Poly,
+    Scope,
+    Unit,
+    Version,
+    accesses,
+    counted,
+    install,
+)
 from optiml.source.ctype import size_of
 from optiml.source.syntax import Declare
 from optiml.source.trees import find
@@ -18,7 +32,17 @@ from optiml.source.trees import find
 def _linear(domain: Domain) -> list[Access]:
     """The global accesses, with clamps and wrap-arounds taken as the identity that they are in the interior."""
     body, _ = interior(domain)
-    return [a for a in accesses(domain.scope.within(body), body) if a.space == "global" and a.index]
+    scope = domain.scope.within(body)
+    return [_from_start(a, scope) for a in accesses(scope, body) if a.space == "global" and a.index]
+
+
+def _from_start(access: Access, scope: Scope) -> Access:
+    """With counters that count from their loops' starts, so that `x[k]` for k from i on is seen to move with i."""
+    index = access.index
+    for statement in reversed(access.loops):
+        if index and (loop := counted(statement, scope)) and (start := scope.form(loop.start)).names & scope.varying:
+            index = index.at({loop.counter: start + Poly.of(loop.counter)}) or index
+    return replace(access, index=index)
 
 
 def _slides(read: Access, axis: Axis, among: list[Access], domain: Domain) -> bool:
@@ -81,7 +105,7 @@ def options(kernel: Kernel) -> list[Option]:
     whole = width % vector == 0 and axes[0].lower == ZERO and not interior(domain)[1]
     roomy = whole or width >= 256 * vector
     wishes: list[tuple[tuple[int, ...], float]]
-    if len(axes) == 1:
+    if len(axes) == 1 or (width >= 256 * vector and not _reuse(domain, axes[1], among)):
         wishes = [((2 * vector,), 0.9), ((vector,), 0.7), ((2,), 0.3), ((4 * vector,), 0.3)]
     else:
         wishes = [

@@ -67,7 +67,11 @@ def _fits(value: float | None) -> bool:
     return value is not None and (value == 0 or 1e-37 < abs(value) < 1e38)
 
 
-def _as_product(call: Call, scope: Scope) -> Expr | None:
+def is_power(call: Call) -> bool:
+    return call.function.rpartition("::")[2] in ("pow", "powf") and len(call.arguments) == 2
+
+
+def as_product(call: Call, scope: Scope) -> Expr | None:
     base, exponent = call.arguments[0], evaluate(scope.resolve(call.arguments[1]))
     if scope.type_of(call) != scope.type_of(base) or not scope.is_pure(base, loads=True) or not names(base):
         return None
@@ -102,8 +106,7 @@ def _in_float(statement: Stmt, function: Function, scope: Scope) -> Stmt:
         return None
 
     def multiply(node: Node) -> Expr | None:
-        is_power = isinstance(node, Call) and node.function.rpartition("::")[2] in ("pow", "powf")
-        return _as_product(node, scope) if isinstance(node, Call) and is_power and len(node.arguments) == 2 else None
+        return as_product(node, scope) if isinstance(node, Call) and is_power(node) else None
 
     return transform(transform(statement, narrow), multiply)
 

@@ -1,26 +1,35 @@
 """A copy of a kernel for the sizes that it is timed at, behind a guard, with the general kernel kept."""
 
+from collections.abc import Mapping
+from dataclasses import replace
+
 from optiml.rewrites.declined import Declined
+from optiml.rewrites.general.exponents import small_exponents, with_products
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
-from optiml.rewrites.view import Kernel, Version, counted, install
-from optiml.source.ctype import is_integer
+from optiml.rewrites.view import Kernel, Unit, Version, counted, install
+from optiml.source.ctype import DOUBLE, FLOAT, is_integer
 from optiml.source.evaluate import evaluate
-from optiml.source.syntax import Binary, Expr, For, Name, Node, number
+from optiml.source.syntax import Binary, Expr, For, Literal, Name, Node, number
 from optiml.source.trees import chain, find, names
 
 _SMALL = 32  # windows, strides, paddings and channel counts
+_SHORT = 64  # trips of a loop that gains from being unrolled in full
+
+
+def _steady_scalars(kernel: Kernel) -> dict[str, float]:
+    """The parameters that the kernel never changes, and that have one value in all timed launches."""
+    found = {}
+    for name in kernel.parameters:
+        is_float = kernel.typer.of(Name(name)) in (FLOAT, DOUBLE)
+        if (is_float or name in kernel.facts.scalars) and name not in kernel.scope.mutable:
+            values = {evaluate(site.arguments[name], given) for site, given in kernel.facts.timed_launches}
+            if len(values) == 1 and (value := values.pop()) is not None and abs(value) < 2**31:
+                found[name] = float(value) if is_float else value
+    return found
 
 
 def steady_sizes(kernel: Kernel) -> dict[str, int]:
-    """The integer parameters that the kernel never changes, and that have one value in all timed launches."""
-    found = {}
-    for name in [
-        name for name in kernel.facts.scalars if name in kernel.parameters and name not in kernel.scope.mutable
-    ]:
-        values = {evaluate(site.arguments[name], given) for site, given in kernel.facts.timed_launches}
-        if len(values) == 1 and isinstance(value := values.pop(), int) and abs(value) < 2**31:
-            found[name] = value
-    return found
+    return {name: value for name, value in _steady_scalars(kernel).items() if isinstance(value, int)}
 
 
 def _mentioned(kernel: Kernel, trees: list[Node]) -> set[str]:
@@ -38,49 +47,71 @@ def small_sizes(kernel: Kernel) -> dict[str, int]:
     return {name: value for name, value in small.items() if name in bounds or (name in indices and abs(value) <= 4)}
 
 
-def _costly_sizes(kernel: Kernel) -> dict[str, int]:
-    """Divisors, and the bounds of all loops."""
+def divisor_sizes(kernel: Kernel) -> dict[str, int]:
     divisors: list[Node] = [
         node.right
         for node in find(kernel.body, Binary)
         if node.op in ("/", "%") and is_integer(kernel.scope.type_of(node))
     ]
-    tests: list[Node] = [loop.test for loop in find(kernel.body, For) if loop.test]
-    wanted = _mentioned(kernel, divisors + tests)
-    return {name: value for name, value in steady_sizes(kernel).items() if name in wanted}
+    wanted = _mentioned(kernel, divisors)
+    return {name: value for name, value in steady_sizes(kernel).items() if name in wanted and value > 0}
 
 
-def specialised(kernel: Kernel, sizes: dict[str, int]) -> tuple[str, str]:
-    """The new text, and the name of the kernel in it that has the sizes as constants."""
-    open_sizes = {name: value for name, value in sizes.items() if kernel.facts.constant(name) != value}
-    when = chain("&&", [Binary("==", Name(n), number(v)) for n, v in open_sizes.items()]) if open_sizes else None
+def _short_bounds(kernel: Kernel) -> dict[str, int]:
+    wanted = _mentioned(kernel, [loop.test for loop in find(kernel.body, For) if loop.test])
+    return {name: value for name, value in steady_sizes(kernel).items() if name in wanted and abs(value) <= _SHORT}
+
+
+def with_sizes(kernel: Kernel, version: Version, sizes: Mapping[str, float], *conditions: Expr) -> Version:
+    """The version with the sizes as constants, for the launches that have them and meet the conditions."""
+    tests: list[Expr] = [
+        Binary("==", Name(name), number(value) if isinstance(value, int) else Literal(f"{value}f"))
+        for name, value in sizes.items()
+        if kernel.facts.constant(name) != value
+    ]
+    tests += conditions
     listed = ", ".join(f"{name} = {value}" for name, value in sizes.items())
-    version = Version(None, f"Compiled for {listed}.", when=when, suffix="fixed", fixed=sizes)
-    return install(kernel, version), kernel.unit.fresh(f"{kernel.name}_fixed") if when else kernel.name
+    note = f"Compiled for {listed}. {version.note}".strip()
+    return replace(version, note=note, when=chain("&&", tests) if tests else None, suffix="fixed", fixed=sizes)
 
 
-def check_sizes_to_fix(kernel: Kernel) -> list[tuple[dict[str, int], float]]:
+def specialised(kernel: Kernel, sizes: Mapping[str, float]) -> tuple[str, str]:
+    """The new text, and the name of the kernel in it that has the sizes as constants."""
+    version = with_sizes(kernel, Version(None, ""), sizes)
+    return install(kernel, version), kernel.unit.fresh(f"{kernel.name}_fixed") if version.when else kernel.name
+
+
+def check_sizes_to_fix(kernel: Kernel) -> list[tuple[Mapping[str, float], float]]:
     kernel.check_launches_are_known()
-    small, costly = small_sizes(kernel), _costly_sizes(kernel)
+    exponents = small_exponents(kernel, _steady_scalars(kernel))
+    small, costly = {**small_sizes(kernel), **exponents}, divisor_sizes(kernel) | _short_bounds(kernel)
     if not small and not costly:
-        raise Declined("no divisor, loop bound or small factor is a parameter with one timed value")
-    return [(small, 0.5)] * bool(small) + [(small | costly, 0.3)] * bool(costly.keys() - small.keys())
+        raise Declined("no divisor, exponent, short loop's bound or small factor is a parameter with one timed value")
+    found: list[tuple[Mapping[str, float], float]] = [(small, 0.95 if exponents else 0.5)] if small else []
+    return [*found, ({**small, **costly}, 0.3)] if costly.keys() - small.keys() else found
 
 
 def options(kernel: Kernel) -> list[Option]:
-    return [Option(dict(sizes), prior) for sizes, prior in check_sizes_to_fix(kernel)]
+    return [
+        Option({name: value if isinstance(value, int) else str(value) for name, value in sizes.items()}, prior)
+        for sizes, prior in check_sizes_to_fix(kernel)
+    ]
 
 
 def transform(kernel: Kernel, settings: Settings) -> str:
-    if unknown := sorted(set(settings) - set(steady_sizes(kernel))):
+    steady = _steady_scalars(kernel)
+    if unknown := sorted(set(settings) - set(steady)):
         raise Declined(f"`{unknown[0]}` is not a size that stays the same")
-    return specialised(kernel, dict(settings))[0]
+    text, name = specialised(kernel, {n: float(v) if isinstance(v, str) else v for n, v in settings.items()})
+    if small_exponents(kernel, steady).keys() & settings.keys():
+        return with_products(Unit(text, kernel.unit.entry, kernel.terms).kernels[name])
+    return text
 
 
 REWRITE = KernelRewrite(
     name="specialise",
     title="Compile for the timed sizes, behind a guard",
-    rationale="With constant bounds and divisors, loops unroll and divisions become multiplications.",
+    rationale="With constant bounds and divisors, loops unroll; divisions and powers become products.",
     size="patch",
     relieves=("compute", "latency", "l1"),
     options=options,

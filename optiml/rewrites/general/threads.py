@@ -7,7 +7,7 @@ from optiml.rewrites.view import ONE, ZERO, Axis, Domain, Poly, ceil_div, withou
 from optiml.rewrites.view.facts import GRID_LIMITS
 from optiml.source.ctype import size_of
 from optiml.source.parser import parse_expression
-from optiml.source.syntax import Assign, Binary, Body, Call, Cast, Conditional, Expr, For, If, Name, number
+from optiml.source.syntax import Assign, Binary, Body, Call, Cast, Conditional, Expr, For, If, Name, Type, number
 from optiml.source.trees import chain, substitute
 
 
@@ -64,14 +64,20 @@ def _thread_index(domain: Domain, axis: Axis, d: str, size: int) -> Expr:
     return Binary("+", Binary("*", block, Name(f"blockDim.{d}")), Name(f"threadIdx.{d}"))
 
 
-def folded(domain: Domain, axes: Sequence[Axis], most: int, body: Body) -> tuple[list[Axis], Body]:
-    """At most `most` axes: the slowest ones become the digits of one, and the body starts by taking it apart."""
+def folded(
+    domain: Domain, axes: Sequence[Axis], most: int, body: Body, narrow: bool = False
+) -> tuple[list[Axis], Body]:
+    """At most `most` axes: the slowest ones become the digits of one, and the body starts by taking it apart.
+
+    With `narrow`, the caller makes sure that the new axis fits in an int, and it is taken apart in 32 bits.
+    """
     if len(axes) <= most:
         return list(axes), body
     digits, name = axes[most - 1 :], domain.kernel.fresh("flat")
     heads, stride = [], ONE
     for axis in digits:
-        value: Expr = Name(name) if stride == ONE else Binary("/", Name(name), domain.spell(stride))
+        divisor = stride.expr() if narrow else domain.spell(stride)
+        value: Expr = Name(name) if stride == ONE else Binary("/", Name(name), divisor)
         value = value if axis is digits[-1] else Binary("%", value, domain.spell(axis.extent))
         heads.append(axis.declare(value if axis.lower == ZERO else Binary("+", value, domain.spell(axis.lower))))
         stride *= axis.extent
@@ -80,7 +86,8 @@ def folded(domain: Domain, axes: Sequence[Axis], most: int, body: Body) -> tuple
     doubtful = [axis for axis in digits if not domain.kernel.facts.at_most(0, axis.extent)]
     if len(doubtful) > 1:
         body = (If(chain("&&", [Binary("<", Name(a.name), domain.spell(a.upper)) for a in doubtful]), body),)
-    return [*axes[: most - 1], Axis(name, widest.type, ZERO, stride, ())], (*heads, *body)
+    type = Type("unsigned") if narrow else widest.type
+    return [*axes[: most - 1], Axis(name, type, ZERO, stride, ())], (*heads, *body)
 
 
 def timed_stride(domain: Domain, index: Poly | None, axis: Axis) -> float | None:

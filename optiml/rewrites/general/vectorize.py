@@ -1,26 +1,54 @@
 """Several elements per thread in a streaming kernel, moved as vectors of up to 16 bytes."""
 
 from optiml.rewrites.declined import Declined
+from optiml.rewrites.general.gathers import gathers, with_named_rows
 from optiml.rewrites.general.jam import Tile, jam
+from optiml.rewrites.general.specialise import divisor_sizes, small_sizes, with_sizes
 from optiml.rewrites.general.threads import by_locality, folded, shape_for, thread_per_point, timed_extent
 from optiml.rewrites.general.unrolling import constant_range
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
 from optiml.rewrites.view import ZERO, Access, Domain, Kernel, Version, counted, install
 from optiml.source.ctype import size_of
-from optiml.source.syntax import For, While
+from optiml.source.syntax import Binary, For, While, number
 from optiml.source.trees import find, walk
 
 _LARGEST_BODY = 600  # in nodes
+_INT_MAX = 2**31 - 1
 
 
 def check_streams(kernel: Kernel) -> None:
-    """Independent points, with little work each."""
+    """Independent points, with little work each, or with loops that only pick the rows to stream."""
     domain = kernel.domain
     if any(access.kind == "atomic" for access in domain.accesses):
         raise Declined("it uses atomics")
-    if find(domain.body, While) or not all(constant_range(loop, domain.scope) for loop in find(domain.body, For)):
+    long = [loop for loop in find(domain.body, For) if not constant_range(loop, domain.scope)]
+    if find(domain.body, While) or (long and not _gathers_rows(domain.split)):
         raise Declined("its points run long loops")
     check_not_yet_tiled(domain)
+
+
+def _gathers_rows(domain: Domain) -> bool:
+    """Whether neighbouring points go through the same loaded row numbers, and read side by side in those rows."""
+    domain = with_named_rows(domain)
+    lane = by_locality(domain)[0]
+    for loop in find(domain.body, For):
+        if not gathers(loop, domain.scope, [lane.name]) or lane in domain.axes_of(loop.test or ()):
+            return False
+    inside, streams = [access for access in domain.accesses if access.loops], _streams(domain)
+    return all(a in streams or (a.index and lane not in domain.axes_of(a.index)) for a in inside)
+
+
+def _sizes_to_fix(kernel: Kernel) -> dict[str, int]:
+    """The divisors of a flat index that costs more to take apart than its element costs to move."""
+    axes, digits = kernel.domain.axes, kernel.domain.split.axes
+    if len(axes) > 1 or len(digits) < (2 if _is_wide(kernel.domain) else 3) or find(kernel.domain.body, For):
+        return {}
+    divisors = divisor_sizes(kernel)
+    return divisors and small_sizes(kernel) | divisors
+
+
+def _is_wide(domain: Domain) -> bool:
+    return size_of(domain.scope.typer.standard(domain.axes[0].type)) == 8
 
 
 def _is_one_of_a_tile(store: Access, domain: Domain) -> bool:
@@ -73,22 +101,33 @@ def options(kernel: Kernel) -> list[Option]:
         count = 16 // max(sizes)
         wishes = [(count, 256, 0.9), (2 * count, 128, 0.4 if min(sizes) < max(sizes) else 0.2), (count, 512, 0.15)]
         found += [Option({"elements": n, "threads": t, "layout": "vector"}, prior * scale) for n, t, prior in wishes]
+        if _sizes_to_fix(kernel):
+            scale *= 1.0 if len(domain.axes) > 2 else 0.6  # one division for each vector costs little
+            found += [
+                Option({"elements": n, "threads": 256, "layout": "vector", "divisors": "fixed"}, prior * scale)
+                for n, prior in ((count, 1.0), (2 * count, 0.7))
+            ]
     return found
 
 
 def transform(kernel: Kernel, settings: Settings) -> str:
     count, size, is_vector = settings["elements"], settings["threads"], settings["layout"] == "vector"
-    domain = _domain_for(kernel, count) if is_vector else kernel.domain
+    domain = with_named_rows(_domain_for(kernel, count)) if is_vector else kernel.domain
     order = by_locality(domain)
     is_flat = len(kernel.domain.axes) == 1
     spacing = size if is_flat and not is_vector else 1
     tile = Tile(order[0] if is_vector or is_flat else order[1], count, spacing)
     jammed = jam(domain, order, [tile], without_edges=timed_extent(domain, order[0]) >= 1024)
-    axes, body = folded(domain, jammed.axes, 1 if is_flat else 3, jammed.body)
+    sizes = _sizes_to_fix(kernel) if settings.get("divisors") == "fixed" else {}
+    points = kernel.domain.axes[0].upper
+    narrow = bool(sizes) and len(jammed.axes) > 1 and (kernel.facts.timed(points) or 0) <= _INT_MAX
+    axes, body = folded(domain, jammed.axes, 1 if is_flat else 3, jammed.body, narrow)
     threads = thread_per_point(domain, axes, shape_for(domain, axes, size, size), body)
     note = f"Each thread takes {count} values of {tile.axis.name}, and loads before it stores"
     note += ", in vectors where the data is aligned." if jammed.is_vectorized else "."
-    return install(kernel, Version(threads.body, note, threads.grid, threads.block))
+    version = Version(threads.body, note, threads.grid, threads.block)
+    fits = [Binary("<=", points.expr(wide=True), number(_INT_MAX))] * (narrow and _is_wide(kernel.domain))
+    return install(kernel, with_sizes(kernel, version, sizes, *fits) if sizes else version)
 
 
 REWRITE = KernelRewrite(

@@ -1,6 +1,7 @@
 """The points that a kernel computes and what it does for each, apart from how threads are assigned to them."""
 
 import functools
+import itertools
 import math
 from dataclasses import dataclass, replace
 
@@ -11,9 +12,9 @@ from optiml.rewrites.view.naming import claim
 from optiml.rewrites.view.poly import ZERO, Poly
 from optiml.rewrites.view.scope import Scope
 from optiml.rewrites.view.tidying import without_unused
-from optiml.source.ctype import is_integer
+from optiml.source.ctype import is_integer, size_of
 from optiml.source.syntax import Binary, Body, Declare, Expr, If, Name, Node, Type
-from optiml.source.trees import chain, find, operands, replace_where, substitute
+from optiml.source.trees import chain, find, names, operands, replace_where, substitute
 
 
 @dataclass(frozen=True)
@@ -109,7 +110,10 @@ class Domain:
 
     @functools.cached_property
     def split(self) -> "Domain":
-        """The same points, with each flat index that the body takes apart by / and % replaced by its digits."""
+        """The same points, with each flat index that the body takes apart by / and % replaced by its digits.
+
+        A digit that only numbers the tiles of another axis is joined with that axis.
+        """
         domain = self
         taken = self.kernel.taken | {declare.name for declare in find(self.kernel.body, Declare)}
         taken |= {axis.name for axis in self.axes}
@@ -130,7 +134,7 @@ class Domain:
             )
             domain = Domain(self.kernel, axes, domain.prelude, body)
             invented |= {low, high}
-        return _with_named_digits(domain, invented) if invented else self
+        return _rejoined(_with_named_digits(domain, invented)) if invented else self
 
 
 def _next_split(domain: Domain) -> tuple[Axis, Poly, Poly] | None:
@@ -157,6 +161,45 @@ def _next_split(domain: Domain) -> tuple[Axis, Poly, Poly] | None:
                 same = next((name for name in facts.scalars if facts.equal(name, quotient)), None)
                 return axis, divisor, scope.form(same or quotient)
     return None
+
+
+def _rejoined(domain: Domain) -> Domain:
+    """One axis in place of two that the body uses only as `tile * width + lane`."""
+    scope = domain.scope
+    for at, declare in enumerate(domain.body):
+        if not isinstance(declare, Declare) or declare.name not in scope.definitions:
+            continue
+        type = scope.type_of(Name(declare.name))
+        if not type or not is_integer(type) or (size_of(type) or 0) < 4:
+            continue
+        rest = (*domain.body[:at], *domain.body[at + 1 :])
+        unused = [axis for axis in domain.axes if axis.lower == ZERO and axis.name not in names(rest)]
+        for low, high in itertools.permutations(unused, 2):
+            if scope.form(Name(declare.name)) == Poly.of(high.name) * low.upper + Poly.of(low.name):
+                upper, body = _bounded(domain, declare.name, low.upper * high.upper, rest)
+                indices, strided = low.indices + high.indices, low.strided or high.strided
+                joined = Axis(declare.name, type, ZERO, upper, indices, strided, declare.comments, declare.remark)
+                axes = tuple(joined if axis is low else axis for axis in domain.axes if axis is not high)
+                return _rejoined(Domain(domain.kernel, axes, domain.prelude, body))
+    return domain
+
+
+def _bounded(domain: Domain, name: str, upper: Poly, body: Body) -> tuple[Poly, Body]:
+    """The variable's bound from a guard around all of the work, and the body without that test."""
+    scope, guard = domain.scope, body[-1] if body else None
+    only_declares = all(isinstance(s, Declare) and scope.is_pure(s.value, loads=True) for s in body[:-1])
+    if not isinstance(guard, If) or guard.otherwise or not only_declares:
+        return upper, body
+    tests = operands(guard.test, "&&")
+    for test in tests:
+        if isinstance(test, Binary) and (test.op, test.left) == ("<", Name(name)):
+            bound = scope.form(test.right)
+            is_size = is_integer(scope.type_of(test.right)) and scope.is_uniform(bound)
+            if is_size and not bound.names & set(scope.declarations) and domain.kernel.facts.at_most(bound, upper):
+                others = [other for other in tests if other is not test]
+                inner = (replace(guard, test=chain("&&", others)),) if others else guard.then
+                return bound, (*body[:-1], *inner)
+    return upper, body
 
 
 def _with_named_digits(domain: Domain, invented: set[str]) -> Domain:

@@ -35,7 +35,7 @@ class Version:
     suffix: str = "fast"  # for its name, if it cannot take the old kernel's
     launch_bounds: str = ""  # "256" or "256, 2"
     extra: Mapping[str, Quantity] = field(default_factory=dict)  # declaration to argument: {"int chunk": "n / 8"}
-    fixed: Mapping[str, int] = field(default_factory=dict)  # parameters that it has as constants instead
+    fixed: Mapping[str, float] = field(default_factory=dict)  # parameters that it has as constants instead
     preamble: str = ""  # file-level text to go ahead of the kernels: constants, helpers, more kernels
     includes: tuple[str, ...] = ()  # "mma.h"
     before: str = ""  # host statements around the launch, in which STREAM is the launch's stream

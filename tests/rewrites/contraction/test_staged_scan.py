@@ -2,7 +2,7 @@ import numpy as np
 
 from tests.rewrites.contraction.running import assert_runs_alike, integers
 from tests.rewrites.contraction.samples import all_rewritten, product, sample
-from tests.rewrites.support import assert_golden, offered, refusal
+from tests.rewrites.support import assert_golden, offered, refusal, rewritten
 
 SIZES = {"n": 16384, "m": 4096, "dims": 3}
 
@@ -36,6 +36,13 @@ def test_exact_precision_splits_a_search_but_not_a_float_sum():
 def test_a_load_that_a_bound_protects_is_not_staged():
     bounded = product(step="if (l < j) sum += a[l] * b[j];")
     assert "nothing that is the same" in refusal(bounded, "staged_scan", {"m": 8, "n": 4096, "k": 4096})
+
+
+def test_one_move_can_stage_a_scan_and_approximate_its_root():
+    before = product(step="sum += 1 / sqrtf(0.25f + (a[l] - b[j]) * (a[l] - b[j]));")
+    sizes = {"m": 1, "n": 4096, "k": 4096}
+    assert any("then" in move.settings for move in offered(before, "staged_scan", sizes))
+    assert "rsqrt.approx.ftz" in rewritten(before, "staged_scan", sizes, {"then": "intrinsics"})
 
 
 def test_a_matrix_product_is_left_to_the_tiles():
