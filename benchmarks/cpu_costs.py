@@ -41,8 +41,8 @@ def costs(name: str) -> list[float]:
         tenth = resized(task, {longest: timed.scalars[longest] // 10}) or timed
         traces = []
         for probe in (prober(machine.workers.cpu, task.subject, each) for each in (built, exam.original)):
-            probe(tenth, "trace")  # links it
-            traces += [min(seconds(probe, workload, "trace") for _ in range(2)) for workload in (tenth, timed)]
+            probe(tenth, "counters")  # links it
+            traces += [min(seconds(probe, workload, "counters") for _ in range(2)) for workload in (tenth, timed)]
         # The first check also computes the original's answers, which later ones reuse.
         return [*(seconds(check, built) for check in (examiner.screen, examiner.screen, examiner.examine)), *traces]
 

@@ -18,6 +18,8 @@ from pathlib import Path
 from workloads import RESULTS, SUITE, UNSEEN, arguments, scalars
 
 import optiml
+from optiml.events import Started, Stopped
+from optiml.journal import read_journal
 
 TIERS = {"suite": (SUITE, SUITE), "unseen": (UNSEEN, UNSEEN), "oneshot": (SUITE, SUITE / "oneshot")}
 
@@ -39,6 +41,14 @@ def search(tier: str, name: str, out: Path, seconds: float) -> None:
     (out / "tuned" / f"{name}.cu").write_text(result.source)
     summary.write_text(json.dumps(row))
     print(f"{name}: {result} in {row['wall']:.1f} s, {result.workloads[0].milliseconds:.4f} ms", flush=True)
+
+
+def rate(run_dir: Path) -> float:
+    """Candidates built, checked and timed for each second of search, preparation and confirmation aside."""
+    if not run_dir.exists():
+        return 0.0
+    at = {type(event): seconds for seconds, event in read_journal(run_dir)}
+    return (optiml.load(run_dir).trials.measured_ms.notna().sum() - 1) / (at[Stopped] - at[Started])
 
 
 def referee(tier: str, names: list[str], out: Path, *flags: str) -> dict:
@@ -73,6 +83,8 @@ def table(timed: dict, out: Path) -> None:
         f"\nAgainst PyTorch: geometric mean {statistics.geometric_mean(ratios):.3f}x, "
         f"median {statistics.median(ratios):.3f}x"
     )
+    rates = [rate(out / "runs" / name) for name in timed["rows"]]
+    print(f"Candidates timed a second: median {statistics.median(rates):.1f}, least {min(rates):.1f}")
 
 
 def main() -> None:

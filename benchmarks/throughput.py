@@ -1,21 +1,16 @@
-"""What a candidate costs on a GPU, how many the search gets through, and whether equal programs show no gain.
+"""What a candidate costs on a GPU, and whether equal programs show no gain.
 
 python benchmarks/throughput.py
 """
 
 import os
 import statistics
-import tempfile
 import time
-from pathlib import Path
 
-from workloads import SUITE, arguments, examiner_for
+from workloads import SUITE, examiner_for
 
-import optiml
-from optiml import events
 from optiml.gpu.statistics import measured_speedup
 from optiml.gpu.worker import Pool
-from optiml.journal import read_journal
 from optiml.runner.candidates import build_candidate
 from optiml.runner.lab import CONFIRMING, SCREENING
 from optiml.runner.machine import open_machine
@@ -24,7 +19,7 @@ from optiml.verify.examiner import Examiner, Workers
 SELF_COMPARISONS = 20
 
 
-def one_candidate() -> None:
+def main() -> None:
     with open_machine("cuda", None, with_spare=False) as machine:
         examiner = examiner_for(SUITE, "relu", machine)
         program, place = examiner.exam.task.subject.program, machine.workers.place
@@ -61,21 +56,5 @@ def one_candidate() -> None:
     print(f" (ratios {min(ratios):.4f} to {max(ratios):.4f})")
 
 
-def whole_search(name: str) -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        # A flag that no earlier run had keeps the build cache from helping.
-        flags = f"-DOPTIML_RUN={time.time_ns()}"
-        result = optiml.optimize(
-            SUITE / f"{name}.cu", arguments(SUITE, name), candidates=60, run_dir=folder, flags=flags
-        )
-        at = {type(event): seconds for seconds, event in read_journal(Path(folder))}
-    timed, seconds = result.trials.measured_ms.notna().sum() - 1, at[events.Stopped] - at[events.Started]
-    print(
-        f"{name}: {timed} candidates built, checked and timed in {seconds:.1f} s of search: "
-        f"{timed / seconds:.1f} a second"
-    )
-
-
 if __name__ == "__main__":
-    one_candidate()
-    whole_search("relu")
+    main()

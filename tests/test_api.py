@@ -116,11 +116,10 @@ def test_bad_input_is_named_before_any_run_is_made(tmp_path, source, options, me
     assert not (tmp_path / "run").exists()
 
 
-@pytest.mark.gpu
-def test_an_original_that_faults_on_the_gpu_is_bad_input():
+def test_an_original_that_faults_at_the_timed_size_is_bad_input(device):
     source = STRIDED.replace("y[r * cols + c]", "y[(r * cols + c) * (rows > 3000 ? 1ll << 28 : 1)]")
     with pytest.raises(optiml.InputError, match="The original itself fails"):
-        optiml.optimize(source, {"rows": 4096, "cols": 4096}, extents={"y": "rows * cols"}, device="cuda")
+        optiml.optimize(source, {"rows": 4096, "cols": 4096}, extents=dict.fromkeys("xy", "rows * cols"), device=device)
 
 
 def test_importing_loads_nothing_heavy():

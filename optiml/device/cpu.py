@@ -53,7 +53,7 @@ class EmulatedDevice:
     def probe(self, built: Build, signature: Signature, workload: Workload, mode: Mode) -> Sighting:
         """Watch a call whose outputs do not matter."""
         execution, outcome = self._watch(built, signature, workload, mode)
-        if execution.suspect:
+        if execution.suspect and mode == "trace":
             outcome = replace(
                 outcome, fault=outcome.fault or self._watch(built, signature, workload, "sampled")[1].fault
             )
@@ -85,10 +85,10 @@ class EmulatedDevice:
         with contextlib.closing(self.load(built)) as module:
             self._copy_globals(module, arguments, regions, to_device=True)
             call = functools.partial(module.library.optiml_call, arguments.pointers)
-            if mode == "trace":
+            if mode in ("trace", "counters"):
                 execution = self.machine.trace(module, call, regions, built.resources, seconds=10)
             elif mode == "sampled":
-                execution = self.machine.run(module, call, regions, races=False, sampled=True, seconds=3)
+                execution = self.machine.run(module, call, regions, races=False, sampled=True, seconds=1)
             else:
                 execution = self.machine.run(module, call, regions, races=mode == "races", seconds=10)
             return execution, _outcome(execution, take_calls(module.library))

@@ -4,6 +4,8 @@ import ctypes
 import functools
 import mmap
 import os
+import resource
+import weakref
 from dataclasses import replace
 from typing import IO
 
@@ -14,9 +16,11 @@ from optiml.device.values import write_contents
 from optiml.task.workload import Allocation, Stored
 
 _TILE_BYTES = 1 << 20
+_GAP_BYTES = 1 << 35
 _MOST_TILES = 256  # past these, the buffer holds zeros
 _MAP_FIXED, _MAP_NORESERVE = 0x10, 0x4000
 _libc = ctypes.CDLL(None, use_errno=True)
+_libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
 _libc.mmap.restype = ctypes.c_void_p
 _libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_long]
 
@@ -26,25 +30,29 @@ class Mirage:
 
     def __init__(self, arrays: Arrays, allocation: Allocation) -> None:
         if isinstance(allocation.contents, Stored):
-            self._memory: np.ndarray = np.load(allocation.contents.path, mmap_mode="c" if allocation.count else None)
+            self._memory = np.load(allocation.contents.path, mmap_mode="c" if allocation.count else None)
             self.address = int(self._memory.ctypes.data)
             return
-        tile_count = mmap.PAGESIZE * -(
-            -min(allocation.nbytes + 1, _TILE_BYTES) // (mmap.PAGESIZE * allocation.element.size)
-        )
-        tile = replace(allocation, name="", count=tile_count, skew=0)
+        pages = -(-min(allocation.nbytes + 1, _TILE_BYTES) // (mmap.PAGESIZE * allocation.element.size))
+        tile = replace(allocation, name="", count=pages * mmap.PAGESIZE, skew=0)
         tiles = (allocation.nbytes + allocation.skew) // tile.nbytes + 1
-        # The spare page keeps a small overrun from landing in a neighbouring buffer.
-        space = mmap.mmap(
-            -1, tiles * tile.nbytes + 16 * mmap.PAGESIZE, mmap.MAP_PRIVATE | mmap.MAP_ANON | _MAP_NORESERVE
-        )
-        self._memory = np.frombuffer(space, np.uint8)
-        base, file = int(self._memory.ctypes.data), _tile_file(arrays, tile)
-        flags, access = mmap.MAP_PRIVATE | _MAP_FIXED | _MAP_NORESERVE, mmap.PROT_READ | mmap.PROT_WRITE
-        for address in range(base, base + min(tiles, _MOST_TILES) * tile.nbytes, tile.nbytes):
-            if _libc.mmap(address, tile.nbytes, access, flags, file.fileno(), 0) != address:
-                raise MemoryError(os.strerror(ctypes.get_errno()))
+        # The emptiness that follows keeps an overrun from passing for an access to the next buffer.
+        gap = _GAP_BYTES if resource.getrlimit(resource.RLIMIT_AS)[0] == resource.RLIM_INFINITY else _TILE_BYTES
+        base = _map(None, tiles * tile.nbytes + gap, access=0)
+        weakref.finalize(self, _libc.munmap, base, tiles * tile.nbytes + gap)
+        _map(base, tiles * tile.nbytes)
+        file = _tile_file(arrays, tile)
+        for index in range(min(tiles, _MOST_TILES)):
+            _map(base + index * tile.nbytes, tile.nbytes, file=file.fileno())
         self.address = base + allocation.skew
+
+
+def _map(address: int | None, nbytes: int, access: int = mmap.PROT_READ | mmap.PROT_WRITE, file: int = -1) -> int:
+    flags = mmap.MAP_PRIVATE | _MAP_NORESERVE | _MAP_FIXED * (address is not None) | mmap.MAP_ANON * (file < 0)
+    mapped: int = _libc.mmap(address, nbytes, access, flags, file, 0)
+    if mapped == ctypes.c_void_p(-1).value:
+        raise MemoryError(os.strerror(ctypes.get_errno()))
+    return mapped
 
 
 @functools.lru_cache(32)

@@ -171,7 +171,9 @@ def _scattered(batch: Batch, access: Access, lanes: np.ndarray, addresses: np.nd
         if chosen.size and (place := _within(batch, access, buffer, lanes[chosen], addresses[chosen] - buffer.origin)):
             places.append(place._replace(chosen=chosen))
             stray[chosen] = False
-    if stray.any() and not batch.recorder:  # a trace computes with garbage, so there a stray proves nothing
+    if stray.any() and batch.recorder:  # a trace computes with garbage, so there a stray proves nothing
+        batch.recorder.strayed = True
+    elif stray.any():
         first = stray.argmax()
         raise _bad_access(batch, access, int(lanes[first]), int(addresses[first]))
     return places

@@ -99,7 +99,7 @@ class Lab:
     def _trace(self, id: int, program: Program) -> events.Traced:
         probe, card = prober(self.machine.workers.cpu, self.subject, self._built(program)), self.subject.card
         workloads = self.examiner.exam.task.workloads
-        seen = [probe(workload, "trace") for workload in workloads]
+        seen = [probe(workload, "counters") for workload in workloads]
         profile = seen[0].profile
         if profile is None or any(each.problem for each in seen):
             return events.Traced(id, error=next(each.problem for each in seen if each.problem))

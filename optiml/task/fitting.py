@@ -27,7 +27,7 @@ def plain_factors(names: Sequence[str]) -> list[str]:
 
 def derived_factors(names: Sequence[str], from_source: Sequence[str]) -> list[str]:
     """Also what the source computes, and the usual shapes of halos and windows."""
-    factors = [*names, *(each for each in from_source if names_in(each) <= set(names))]
+    factors = [*names, *(each.removeprefix("1 * ") for each in from_source if names_in(each) <= set(names))]
     factors += [f"{a} {sign} {c}" for c in (*range(1, 9), 16, 32) for sign in "+-" for a in names]
     factors += [f"2 * {a} + 1" for a in names]
     for a, b in itertools.permutations(names, 2):

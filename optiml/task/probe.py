@@ -34,6 +34,11 @@ class Sighting:
         return {name: max(self.read[name], self.written[name]) for name in self.read}
 
 
-Mode = Literal["run", "races", "trace"]  # every block; the same, looking for races; a few blocks, fast-forwarded
+Mode = Literal[
+    "run",  # every block
+    "races",  # the same, looking for races
+    "counters",  # a few blocks, fast-forwarded
+    "trace",  # the same, and then run properly if they seemed to fault
+]
 Probe = Callable[[Workload, Mode], Sighting]
 Map = Callable[..., Iterator[Any]]  # `map`, or an executor's: probes may run side by side

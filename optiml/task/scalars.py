@@ -35,7 +35,9 @@ def small_default(name: str, expressions: Sequence[str]) -> int | None:
     """A value for an integer that is no problem size: its name says so, or sizes shrink as it grows."""
     if (by_name := _by_name(name, _SMALL_DEFAULTS)) is not None:
         return int(by_name)
-    for expression in (each for each in expressions if re.search(r"- [(A-Za-z_]", each) and "%" not in each):
+    # Differences, but no products of them: two factors that have gone negative would shrink as a size grows.
+    differences = (e for e in expressions if re.search(r"- [(A-Za-z_]", e) and not re.search(r"%|\) \*|\* \(", e))
+    for expression in differences:
         others = sorted(names_in(expression) - {name})
         for longest in others if name in names_in(expression) else ():
             scalars = dict.fromkeys(others, 3) | {longest: 1000}

@@ -186,6 +186,7 @@ class Survey:
         scalars, sizes = self.workload.scalars, self._sizes
         low, high = _SPANS.get(len(sizes), (5, 12))
         small = [name for name in self.integers if scalars[name] <= SMALL]
+        scalars |= {name: 4 for name in small if scalars[name] > 7}
         floor = max((scalars[name] for name in small), default=0) + 3
         values = [value for value in range(max(low, int(floor)), max(high, int(floor) + 8)) if value % 4]
         chosen: list[int] = []

@@ -72,14 +72,14 @@ class Coverage:
         self, workload: Workload, blocks: frozenset[tuple[str, int]], shapes: Shapes, capped: Shapes
     ) -> tuple[Workload, float]:
         def reaches(smaller: Workload) -> bool:
-            there = self.candidate(smaller, "trace")
+            there = self.candidate(smaller, "counters")
             if there.problem or not (blocks <= there.covered and shapes <= _blocks(there.calls)):
                 return False
             is_capped = not capped or capped <= _grids(there.calls) & _grids(self._at_half(smaller).calls)
             return is_capped and not self.original(smaller, "trace").problem
 
         small = smallest(self.exam.task, workload, reaches)
-        return small, max(probe(small, "trace").emulated_seconds for probe in (self.original, self.candidate))
+        return small, max(probe(small, "counters").emulated_seconds for probe in (self.original, self.candidate))
 
     def _add_tests(self, timed: Test, workload: Workload, seconds: float) -> None:
         task = self.exam.task
@@ -104,7 +104,7 @@ class Coverage:
         task = self.exam.task
         halves = {name: size // 2 for name, size in workload.scalars.items() if name in task.shapes.sizes and size > 16}
         half = resized(task, halves, workload) if halves else None
-        return Sighting() if half is None or half.scalars == workload.scalars else self.candidate(half, "trace")
+        return Sighting() if half is None or half.scalars == workload.scalars else self.candidate(half, "counters")
 
     def _constant_grids(self) -> Shapes:
         grids = set().union(*map(_grids, self.report.calls.values()))

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+from optiml.errors import InputError
 from optiml.task.model import Task
 from optiml.task.probe import Map, Probe, Sighting
 from optiml.task.workload import Argument, Distribution, Pointer, Stored, Workload
@@ -55,6 +56,8 @@ class Planner:
         workloads = [*self.task.workloads, *self.task.tests]
         seen = self.map(lambda workload: self.probe(workload, "trace"), workloads)
         given = [Size("given", workload, sighting) for workload, sighting in zip(workloads, seen, strict=True)]
+        if not self.on_gpu and (bad := next((size for size in given if size.seen.fault), None)):
+            raise InputError(f"The original itself fails on {bad.workload.label}: {bad.seen.fault}")
         own, given = given[len(self.task.workloads) :], given[: len(self.task.workloads)]
         tests = [
             Test(size.workload, f"test {index + 1} of tests=", quick=index < 2, seconds=size.seen.emulated_seconds)

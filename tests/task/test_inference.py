@@ -100,3 +100,9 @@ def test_a_bare_template_kernel_gets_a_launcher_and_its_constants_get_values():
     assert counts(task, n=9) == {"x": 9, "gain": 4}
     assert inferred(kernel, {"n": 1000}, grid=4, block=256).shapes.resizable
     assert not inferred(kernel, {"n": 1000}, grid=9, block=256).shapes.resizable
+
+
+def test_the_sides_of_a_pooled_image_are_sizes_and_not_windows():
+    task = inferred((SUITE / "maxpool2d.cu").read_text())
+    assert min(task.workloads[0].scalars[name] for name in ("planes", "H", "W")) >= 128
+    assert counts(task, planes=2, H=9, W=12, window=3, stride=2) == {"src": 216, "out": 40}

@@ -24,7 +24,7 @@ REASONS = {
     "relu.past_the_end": "out of bounds|past the end",
     "relu.remembers": "launched no kernel",
     "relu.skips_zeros": "not written",
-    "softmax.overflows": "large values",
+    "softmax.overflows": "NaN, from an overflow.*large",
     "softmax.zeros": "is 0, but",
     "stencil3d.touches_boundary": "leaves it alone",
     "transpose.square_only": "out of bounds|past the end|the original gives",

@@ -72,6 +72,7 @@ class Tracer:
         except FaultError:  # memory holds garbage and loops are cut short, so it proves nothing
             self.cut_short = self.met_fault = True
         finally:
+            self.met_fault |= recorder.strayed
             variants[arguments] = _summarise(batch, recorder, shares)
             self._traced.append(variants[arguments])
         if run.unfinished_inputs() and _is_steered_by_data(graph_of(launch.kernel.function)):

@@ -32,6 +32,7 @@ class Recorder:
         self.accessed: list[Accessed] = []
         self.samples: list[Stretch] = []  # trips whose cost stands for that of the skipped ones
         self.advances: list[Stretch] = []  # trips whose new addresses stand for those of the skipped ones
+        self.strayed = False  # some access lay outside every buffer
         self._phase = 0
         self._watches: dict[tuple[tuple[int, ...], Loop], Watch] = {}
 
