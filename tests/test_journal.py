@@ -1,3 +1,6 @@
+import gzip
+from pathlib import Path
+
 import pytest
 
 import optiml
@@ -53,3 +56,13 @@ def test_an_unfinished_run_loads_without_claiming_a_gain(tmp_path):
     result = optiml.load(tmp_path)
     assert (result.stop_reason, result.speedup) == ("unfinished", 1.0)
     assert len(result.trials) > 5
+
+
+def test_a_run_stored_in_format_1_opens_whole(tmp_path):
+    """Recorded on an H200, with Nsight Compute."""
+    stored = Path(__file__).parent / "runs" / "format-1.jsonl.gz"
+    (tmp_path / FILE).write_bytes(gzip.decompress(stored.read_bytes()))
+    result = optiml.load(tmp_path)
+    assert (result.evidence, round(result.speedup, 1), len(result.trials)) == ("measured", 35.8, 69)
+    assert "softmax_rows_fast" in result.source
+    assert any("uncoalesced" in text for text in result.tree.nodes[0]["diagnosis"])

@@ -147,7 +147,8 @@ def _model_request(search: Search) -> Request | None:
 
 
 def _conclude(search: Search) -> Request | Finished | None:
-    if any(request.kind == "confirm" for request in search.pending.values()):
+    # A candidate that is being measured holds the device anyway, and may be the best of all.
+    if any(request.kind in ("measure", "confirm") for request in search.pending.values()):
         return None
     finalists = _finalists(search) if search.confirmations < _CONFIRMATIONS else []
     if not finalists:

@@ -1,9 +1,10 @@
 import pytest
 
-from optiml.events import Limits
+from optiml.events import Limits, Stopped
 from optiml.journal import FILE, Journal
 from optiml.runner.loop import drive
 from optiml.search.budget import gpu_runs_used
+from optiml.search.schedule import Moment, next_event
 from optiml.search.state import REPAIRS, Search
 from tests.search.landscape import Landscape, explore, requests, shape
 
@@ -98,3 +99,13 @@ def test_a_profiler_that_is_denied_is_tried_and_mentioned_once():
     search, entries = explore(Landscape(0), candidates=40)
     assert len(requests(entries, "profile")) == 1
     assert search.notes == ["The CPU trace supplied the counters. Counters are denied."]
+
+
+def test_a_candidate_that_is_being_measured_when_time_runs_out_can_still_win():
+    landscape = Landscape(0)
+    search, entries = explore(landscape, candidates=150)
+    last = next(request for request in requests(entries, "measure") if request.node == search.winner.id)
+    cut = Search.replay([*entries[: [event for _, event in entries].index(last) + 1], (9.0, Stopped("seconds"))])
+    assert next_event(cut, Moment(9.0, ["cpu"])) is None
+    cut.apply(9.0, landscape.answer(cut, last))
+    assert next_event(cut, Moment(9.0, ["cpu"])).finalists[0] == search.winner.id
