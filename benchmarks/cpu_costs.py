@@ -44,7 +44,9 @@ def costs(name: str) -> list[float]:
             probe(tenth, "counters")  # links it
             traces += [min(seconds(probe, workload, "counters") for _ in range(2)) for workload in (tenth, timed)]
         # The first check also computes the original's answers, which later ones reuse.
-        return [*(seconds(check, built) for check in (examiner.screen, examiner.screen, examiner.examine)), *traces]
+        quick = [seconds(examiner.screen, built) for _ in range(2)]
+        full = seconds(lambda: print(f"{name:15}{examiner.examine(built).status:12}", end=""))
+        return [*quick, full, *traces]
 
 
 def main() -> None:
@@ -52,9 +54,9 @@ def main() -> None:
     print("seconds:", ", ".join(COLUMNS))
     for name in sys.argv[1:] or scalars(SUITE):
         rows.append(costs(name))
-        print(f"{name:15}", *(f"{value:7.2f}" for value in rows[-1]), flush=True)
+        print(*(f"{value:7.2f}" for value in rows[-1]), flush=True)
     for label, summary in (("median", statistics.median), ("most", max)):
-        print(f"{label:15}", *(f"{summary(column):7.2f}" for column in zip(*rows, strict=True)))
+        print(f"{label:26}", *(f"{summary(column):7.2f}" for column in zip(*rows, strict=True)))
     growth = [row[index + 1] / row[index] for row in rows for index in (3, 5)]
     print(f"A trace at ten times the size takes {statistics.median(growth):.2f}x as long; at most {max(growth):.2f}x")
 

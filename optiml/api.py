@@ -16,6 +16,7 @@ from optiml.search.state import Search
 from optiml.task.options import Args, TaskKeywords, read_options
 from optiml.task.reading import SourceInput, read_files
 
+BEST = "best.cu"
 DEFAULT_SECONDS = 60.0  # when no limit is given and there is no model
 DEFAULT_CANDIDATES = 100  # when a model is used and nothing but dollars is limited
 
@@ -94,9 +95,19 @@ def watched_optimize(
     with tempfile.TemporaryDirectory(prefix="optiml-") as scratch:
         folder = Path(scratch if run_dir is None else run_dir).expanduser().absolute()
         problem = Problem(*read_files(kernel_src), args, read_options(task), _checked_seed(seed), folder / "arrays")
+        if problem.main == BEST and Path(kernel_src).expanduser().resolve().parent == folder.resolve():
+            raise InputError(f"The winner would overwrite {kernel_src}. Use another run_dir.")
         result = Result(search_in(folder, problem, device, limits, client, watch), None if run_dir is None else folder)
-        (folder / "best.cu").write_text(result.source, encoding="utf-8")
+        _write_winner(result, folder)
     return result
+
+
+def _write_winner(result: Result, folder: Path) -> None:
+    """An edit may lie in a header, so a program of several files is also written out whole."""
+    whole = {f"best/{name}": text for name, text in result.files.items() if len(result.files) > 1}
+    for name, text in {BEST: result.source, **whole}.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text, encoding="utf-8")
 
 
 def _checked_limits(limits: Limits, price: tuple[float, float] | None) -> Limits:

@@ -19,10 +19,10 @@ def run(*words, cwd=None):
 
 
 def test_optimize_prints_one_object_and_writes_the_winner(tmp_path):
-    options = ["--arg", "n=1<<24", "--device", "cpu", "--candidates", 1, "--json"]
+    options = ["--arg", "n=1<<18", "--device", "cpu", "--candidates", 1, "--json"]
     done = run("optimize", SUITE / "reduce_sum.cu", *options, "--out", tmp_path / "run")
     result = json.loads(done.stdout)
-    assert (done.returncode, result["evidence"], result["workloads"][0]["workload"]) == (0, "predicted", "n=16777216")
+    assert (done.returncode, result["evidence"], result["workloads"][0]["workload"]) == (0, "predicted", "n=262144")
     assert result["speedup"] > 5
     assert (tmp_path / "run" / "best.cu").read_text() == result["source"]
     assert "best so far" in done.stderr
@@ -51,6 +51,12 @@ def test_an_error_is_one_message_without_a_traceback(tmp_path, words, status, me
     assert (done.returncode, done.stderr.count("\n")) == (status, 1)
     assert message in done.stderr
     assert not list(tmp_path.rglob("*.*"))
+
+
+def test_the_users_file_is_never_the_one_written(tmp_path):
+    (tmp_path / "best.cu").write_text(RELU.read_text())
+    done = run("optimize", "best.cu", "--out", ".", cwd=tmp_path)
+    assert (done.returncode, "would overwrite" in done.stderr) == (2, True)
 
 
 def test_doctor_finds_nvcc_and_gives_a_remedy_for_whatever_is_missing():

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import cast
 
@@ -12,13 +12,26 @@ from optiml.device.calls import link_recorded, take_calls
 from optiml.device.mirage import Mirage
 from optiml.device.stage import Arguments, Stage
 from optiml.emulator import Execution, Machine, Module, Region, runtime_library
+from optiml.errors import OptimlError, UnsupportedError
 from optiml.records import Call, Calls, Card
 from optiml.task.probe import Mode, Sighting
 from optiml.task.signature import Signature
 from optiml.task.workload import Workload
 from optiml.toolchain.build import Build
+from optiml.toolchain.native import BuildError
 
 _SECONDS_PER_STEP, _SECONDS_PER_INSTRUCTION = 1e-5, 6e-9
+
+
+@contextlib.contextmanager
+def _contained() -> Iterator[None]:
+    """PTX that trips the emulator up costs that one candidate, and not the search."""
+    try:
+        yield
+    except (OptimlError, BuildError, MemoryError):
+        raise
+    except Exception as error:
+        raise UnsupportedError(f"The emulator failed on it, which is a bug in OptiML: {error!r}.") from error
 
 
 class EmulatedDevice:
@@ -30,9 +43,11 @@ class EmulatedDevice:
         self.machine = Machine(card)
         self.arrays = Arrays(None)
 
+    @_contained()
     def load(self, built: Build) -> Module:
         return self.machine.load(link_recorded(built, runtime_library()), built.ptx, built.resources)
 
+    @_contained()
     def call(self, program: Loaded, stage: Stage, arguments: Arguments, manner: Manner) -> Outcome:
         regions = [Region(name, each.address, each.allocation.nbytes) for name, each in stage.buffers.items()]
         module = cast(Module, program)
@@ -77,6 +92,7 @@ class EmulatedDevice:
             execution.cut_short,
         )
 
+    @_contained()
     def _watch(self, built: Build, signature: Signature, workload: Workload, mode: str) -> tuple[Execution, Outcome]:
         """One call of a fresh copy of the program, on buffers that cost memory only where they are touched."""
         mirages = {each.name: Mirage(self.arrays, each) for each in workload.allocations}

@@ -106,6 +106,20 @@ class Graph:
         return found
 
     @functools.cached_property
+    def choices(self) -> dict[Block, list[int]]:
+        """The predicates that the parameters alone decide. nvcc turns many a size guard into a select, not a branch."""
+        fixed: set[int] = set()
+        found: dict[Block, list[int]] = defaultdict(list)
+        for block in self.blocks:
+            for each in block.instructions:
+                is_parameter = each.opcode == "ld" and "param" in each.modifiers and self.function.is_kernel
+                is_derived = each.opcode not in ("ld", "atom") and each.reads and fixed.issuperset(each.reads)
+                if (is_parameter or is_derived) and all(len(self.definitions[slot]) == 1 for slot in each.writes):
+                    fixed.update(each.writes)
+                    found[block] += list(each.writes)[: each.opcode == "setp"]
+        return {block: slots for block, slots in found.items() if slots}
+
+    @functools.cached_property
     def peeks(self) -> set[Instruction]:
         """Plain loads that only guess for an atomic on the same address, as before a loop of atomicCAS."""
         guessed, loads = set(), set()

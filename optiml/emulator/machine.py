@@ -106,7 +106,8 @@ def _execution(runtime: Runtime) -> Execution:
             for buffer in run.memory.buffers
             if buffer.is_region
         },
-        covered=frozenset((graph.function.name, block.number) for graph, block in run.covered if block.code),
+        covered=frozenset((graph.function.name, block.number) for graph, block in run.covered if block.code)
+        | {(f"{graph.function.name} predicate {slot}", outcome) for graph, slot, outcome in run.chosen},
         instructions=run.instructions,
         steps=run.steps,
         launches=runtime.launches,

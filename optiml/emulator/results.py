@@ -51,7 +51,7 @@ class Execution:
     races: tuple[Race, ...] = ()
     uninitialised: tuple[Fault, ...] = ()  # reads of undefined values, which are harmless if they are discarded
     touched: dict[str, Touched] = field(default_factory=dict)
-    covered: frozenset[tuple[str, int]] = frozenset()  # (function symbol, basic block)
+    covered: frozenset[tuple[str, int]] = frozenset()  # basic blocks, and the outcomes of tests on parameters
     instructions: int = 0  # summed over threads
     steps: int = 0  # of the interpreter, each for a whole batch of blocks
     profile: Profile | None = None

@@ -101,6 +101,8 @@ class Scheduler:
             batch.recorder.before(group)
         for step in block.steps:
             step(group)
+        for slot in group.graph.choices.get(block, ()):
+            run.chosen.add((group.graph, slot, group.lanes.split(group.registers[slot])[0] is not None))
         if batch.recorder:
             batch.recorder.after(group)
         if block.terminator:

@@ -38,6 +38,7 @@ class Run:
     started: float = field(default_factory=time.process_time)  # CPU time, so that load changes no verdict
     races: dict[tuple[str, str, Site], Race] = field(default_factory=dict)
     uninitialised: dict[Site, Fault] = field(default_factory=dict)
+    chosen: set[tuple[Graph, int, bool]] = field(default_factory=set)  # how each of the graphs' choices came out
     covered: set[tuple[Graph, Block]] = field(default_factory=set)
     unfinished: set[Buffer] = field(default_factory=set)  # written by launches that ran only some blocks
     used: set[tuple[Buffer, str]] = field(default_factory=set)  # by the present launch, with the kind of access

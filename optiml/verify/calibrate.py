@@ -25,6 +25,9 @@ def calibrate(place: Place, exam: Exam) -> Exam:
     exam = _with_trusted_oracle(exam, first)
     _test_the_checker(checker, exam)
     exam = _with_properties(checker, exam)
+    for timed, _ in exam.timed if checker.device.is_gpu else ():  # any other test may be left out, but not these
+        if problem := checker.case(exam, timed).out_of_scope:
+            raise InputError(f"The original itself fails on {timed.label}: {problem}. Fix it, or check args.")
     return replace(exam, notes=(*exam.notes, *_accuracy_notes(checker, exam)))
 
 

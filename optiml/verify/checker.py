@@ -88,7 +88,7 @@ class Checker:
 
     def call(self, exam: Exam, test: Test, program: Loaded, stage: Stage, shuffle: int = 0) -> Outcome:
         seconds = self._seconds(exam, test)
-        announce(Step("candidate", test.label, seconds + 5 * (not self.device.is_gpu)))
+        announce(Step("candidate", test.label, seconds if self.device.is_gpu else 3 * seconds))  # wall, not CPU, time
         manner = Manner(seconds, not shuffle, test.sampled, shuffle)
         outcome = self.device.call(program, stage, self.arguments(exam, test, stage), manner)
         announce(Step())

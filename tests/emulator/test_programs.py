@@ -95,7 +95,10 @@ def test_a_sampled_run_executes_the_first_middle_and_last_block(program):
 
 def test_coverage_shows_a_path_that_only_some_sizes_take(program):
     covered = [program.run("copy", x=zeros(128), y=zeros(128), n=n).covered for n in (76, 77, 78)]
-    assert covered[0] == covered[2] < covered[1]
+    blocks = [{item for item in each if "predicate" not in item[0]} for each in covered]
+    assert blocks[0] == blocks[2] < blocks[1]
+    assert covered[0] == covered[2]
+    assert covered[1] - covered[0] > blocks[1] - blocks[0]  # the test on n came out the other way, too
 
 
 def test_shuffling_changes_the_order_of_atomics(program):

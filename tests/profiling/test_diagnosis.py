@@ -1,7 +1,7 @@
 import pytest
 
 from optiml.profiling import diagnose, read_report
-from optiml.records import KernelProfile, Profile
+from optiml.records import Call, KernelProfile, Profile
 from optiml.surrogate import forecast
 from optiml.toolchain.cards import CARDS
 
@@ -74,7 +74,9 @@ def test_kernels_weigh_by_their_time_and_their_launches():
 
 def test_time_on_the_host_is_a_bottleneck_of_the_whole_program():
     profile = Profile("trace", (traced(),))
-    top = diagnose(profile, H100, buffer_bytes=0, forecast=forecast(profile, H100, allocations=2)).bottlenecks[0]
+    top = diagnose(
+        profile, H100, buffer_bytes=0, forecast=forecast(profile, H100, (Call("allocate", "cudaMalloc", 0, 0, 0),) * 2)
+    ).bottlenecks[0]
     assert (top.kind, top.kernel) == ("launch", "")
 
 

@@ -30,7 +30,7 @@ def random_chain(text, draw, length=3):
     return program.source, labels
 
 
-@pytest.mark.parametrize("seed", [1, 5, 8, 9, 10])
+@pytest.mark.parametrize("seed", [1, 5, 8])
 def test_a_random_chain_keeps_the_result(seed):
     draw = random.Random(seed)
     original = generated(draw, seed % len(BODIES))

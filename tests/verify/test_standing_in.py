@@ -45,18 +45,24 @@ def verdict(device, *changes):
         ("(bias ? bias[0] : 0.0f)", "bias[0]", "`bias` null"),
         ("<<<(n + 255) / 256,", "<<<min((n + 255) / 256, 1024),", "not written"),
         ("if (i < n) y[i] = 2 *", "if (i < n) y[i] = (n > 300000 ? 3 : 2) *", "the original gives"),
-        (
-            STORE,
-            "if (i < n) { y[i] = 2 * x[i] + (bias ? bias[0] : 0.0f); while (((volatile float*)y)[i] > 4) y[i] = 5; }",
-            "finish|loop",
-        ),
     ],
-    ids=["default stream", "no join", "null pointer", "capped grid", "wrong when large", "endless loop"],
+    ids=["default stream", "no join", "null pointer", "capped grid", "wrong when large"],
 )
 def test_these_fail(device, old, new, reason):
     found = verdict(device, old, new)
     assert found.status == "failed"
     assert re.search(reason, found.reason), found.reason
+
+
+def test_an_endless_loop_fails(device):
+    # nvcc may drop a loop that has no effect, and the emulator takes one that polls memory for a wait.
+    loop = {
+        "cuda": "while (((volatile float*)y)[i] > 4) y[i] = 5;",
+        "cpu": 'for (int j = 0, step = x[i] > 2 ? 0 : n; j < n; j += step) asm volatile("" : "+r"(j));',
+    }
+    found = verdict(device, STORE, f"if (i < n) {{ y[i] = 2 * x[i] + (bias ? bias[0] : 0.0f); {loop[device]} }}")
+    assert found.status == "failed"
+    assert re.search("finish|loop", found.reason), found.reason
 
 
 def test_a_workspace_that_is_never_cleared_fails(device):
