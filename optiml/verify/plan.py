@@ -79,9 +79,10 @@ class Planner:
         if callable(self.task.options.tests):
             return []
         found = self.map(lambda wish: granted(self.task, wish, self.probe), wishes(self.task, on_gpu=self.on_gpu))
-        sizes = list({size.workload.label: size for size in reversed(list(found)) if size}.values())[::-1]
-        order = [wish.name for wish in wishes(self.task, on_gpu=self.on_gpu)]
-        sizes.sort(key=lambda size: order.index(size.name))
+        distinct: dict[str, Size] = {}
+        for size in filter(None, found):
+            distinct.setdefault(size.workload.label, size)
+        sizes = list(distinct.values())
         # A race at some sizes only marks those as out of scope. Tiny sizes have none, and prove nothing.
         if any(not size.seen.races and size.name in ("odd", "aligned", "fours") for size in sizes):
             racy = {size.name for size in sizes if size.seen.races}
