@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from optiml.runner.machine import Machine
-from optiml.runner.prepare import Problem, prepare
+from optiml.runner.prepare import prepare
+from optiml.runner.problem import Problem
 from optiml.task.options import read_options
 from optiml.task.reading import read_files
 from optiml.verify.examiner import Examiner

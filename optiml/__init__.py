@@ -1,23 +1,32 @@
 """OptiML makes CUDA kernels faster, and checks that they still do the same thing."""
 
+import importlib
 from typing import TYPE_CHECKING
 
 from optiml.errors import InputError, OptimlError, UnsupportedError
 
 if TYPE_CHECKING:
-    from optiml.api import check, load, optimize
+    from optiml.api.asking import ask, tell
+    from optiml.api.checking import check
+    from optiml.api.optimizing import load, optimize
     from optiml.result import Result
 
-__all__ = ["InputError", "OptimlError", "Result", "UnsupportedError", "check", "load", "optimize"]
+__all__ = ["InputError", "OptimlError", "Result", "UnsupportedError", "ask", "check", "load", "optimize", "tell"]
+_MODULES = {
+    "Result": "result",
+    "ask": "api.asking",
+    "check": "api.checking",
+    "load": "api.optimizing",
+    "optimize": "api.optimizing",
+    "tell": "api.asking",
+}
 
 
 def __getattr__(name: str) -> object:
     """The rest loads on first use, so that importing is quick, for users and for worker processes alike."""
-    if name not in __all__:
+    if name not in _MODULES:
         raise AttributeError(f"module 'optiml' has no attribute {name!r}")
-    from optiml import api
-
-    return getattr(api, name)
+    return getattr(importlib.import_module(f"optiml.{_MODULES[name]}"), name)
 
 
 def __dir__() -> list[str]:

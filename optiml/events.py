@@ -11,6 +11,7 @@ from optiml.records import (
     Edit,
     Forecast,
     KernelResources,
+    Lesson,
     Move,
     Profile,
     Program,
@@ -22,8 +23,10 @@ from optiml.records import (
 )
 
 Evidence = Literal["measured", "predicted"]
-RequestKind = Literal["survey", "propose", "build", "trace", "measure", "profile", "confirm"]
+RequestKind = Literal["survey", "propose", "build", "trace", "measure", "examine", "profile", "judge", "confirm"]
 MODEL = "model"  # the `rewrite` of a Move that asks the language model
+USER = "user"  # the `rewrite` of a Move that stands for the user's own edit
+ASK = "ask"  # the model whose prompts wait in the run's folder until someone tells the replies
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,26 @@ class Limits:
     model: str | None = None
     rewrites: bool = True
     reserve_seconds: float = 0.0  # kept back for the confirmation
+    prompts: int = 3  # that may await a reply at once
+    judge: bool = False
+    skip: bool = False  # the surrogate may spare the GPU a measurement
+
+
+@dataclass(frozen=True)
+class Recalled:
+    """What earlier runs had taught when this one began."""
+
+    lessons: tuple[Lesson, ...]
+
+
+@dataclass(frozen=True)
+class Steered:
+    """The user's say: go on from a node, give up a branch, tell the model something, or add a program."""
+
+    action: Literal["focus", "prune", "hint", "add"]
+    node: int = 0
+    text: str = ""  # hint
+    edit: Edit | None = None  # add
 
 
 @dataclass(frozen=True)
@@ -63,6 +86,11 @@ class Request:
     repairs: int | None = None  # propose: the node whose failure is to be mended
     dollars: float = 0.0  # propose: the most that it can cost
     finalists: tuple[int, ...] = ()  # confirm
+    prompt: str = ""  # propose and judge: what the model is asked
+
+    @property
+    def is_for_model(self) -> bool:
+        return self.kind == "judge" or (self.move is not None and self.move.rewrite == MODEL)
 
 
 @dataclass(frozen=True)
@@ -80,6 +108,22 @@ class Proposed:
     reply: str | None = None  # the model's words, if it answered
     usage: Usage | None = None
     fatal: bool = False  # the model is not to be asked again
+
+
+@dataclass(frozen=True)
+class Judged:
+    id: int
+    score: float | None = None  # from 0 to 1: how well the edit addressed its parent's bottleneck
+    reason: str = ""
+    reply: str | None = None
+    usage: Usage | None = None
+
+
+@dataclass(frozen=True)
+class Abandoned:
+    """The model's reply never came, because the sitting ended first. The call counts at its worst cost."""
+
+    id: int
 
 
 @dataclass(frozen=True)
@@ -110,6 +154,15 @@ class Measured:
 
 
 @dataclass(frozen=True)
+class Examined:
+    """The full check, ahead of the confirmation."""
+
+    id: int
+    verdict: Verdict
+    gpu_seconds: float = 0.0
+
+
+@dataclass(frozen=True)
 class Profiled:
     id: int
     profile: Profile | None = None
@@ -124,6 +177,7 @@ class Finalist:
     node: int
     speedups: tuple[Speedup, ...] = ()
     verdict: Verdict | None = None  # of the full check; None if it gained nothing or a faster one passed
+    files: dict[str, str] | None = None  # the user's own files with its edits, where those are not its program's
 
 
 @dataclass(frozen=True)
@@ -145,5 +199,5 @@ class Finished:
     pass
 
 
-Answer = Surveyed | Proposed | Built | Traced | Measured | Profiled | Confirmed
-Event = Started | Limits | Request | Answer | Stopped | Finished
+Answer = Surveyed | Proposed | Judged | Abandoned | Built | Traced | Measured | Examined | Profiled | Confirmed
+Event = Started | Limits | Recalled | Steered | Request | Answer | Stopped | Finished

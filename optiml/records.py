@@ -74,6 +74,11 @@ class Card:
         return 64 if self.capability <= (8, 0) else 128
 
     @property
+    def tensor_flops_per_cycle(self) -> int:
+        """One SM's peak for dense half precision."""
+        return {(8, 0): 2048, (9, 0): 4096, (10, 0): 8192, (10, 3): 8192}.get(self.capability, 1024)
+
+    @property
     def fp64_lanes_per_sm(self) -> int:
         return self.fp32_lanes_per_sm // 2 if self.capability in {(7, 0), (8, 0), (9, 0), (10, 0)} else 2
 
@@ -266,6 +271,28 @@ class Attempt:
 
 
 @dataclass(frozen=True)
+class Lesson:
+    """What one kind of edit brought in earlier runs on this card, against one bottleneck."""
+
+    bottleneck: BottleneckKind
+    proposer: str  # a rewrite's name, or "model"
+    title: str
+    gain: float  # the geometric mean of its measured speedups over the programs that it changed
+    count: int
+
+
+@dataclass(frozen=True)
+class Savings:
+    """What the surrogate spared the GPU, and how its skips held up when some were measured anyway."""
+
+    skipped: int = 0
+    gpu_seconds: float = 0.0  # predicted, since those runs never happened
+    audits: int = 0
+    wrong_audits: int = 0
+    stopped: bool = False  # the audits disagreed, so the skipping ended
+
+
+@dataclass(frozen=True)
 class Terms:
     """What every proposer must respect, and the facts that it may rely on."""
 
@@ -294,3 +321,7 @@ class Brief:
     ordinal: int = 0  # how many requests for this program came before, so that concurrent ones can differ
     broken: Edit | None = None  # when repairing: the attempt that failed
     error: str = ""  # when repairing: how it failed
+    profile: Profile | None = None  # from ncu
+    cousins: tuple[Attempt, ...] = ()  # the model's edits of other programs in this run
+    lessons: tuple[Lesson, ...] = ()
+    hints: tuple[str, ...] = ()  # from the user

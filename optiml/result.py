@@ -1,12 +1,18 @@
 """What a search found."""
 
 import difflib
+import json
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from optiml.events import Evidence
+from optiml.errors import InputError
+from optiml.events import Evidence, Limits, Steered
 from optiml.records import Speedup
 from optiml.search.budget import gpu_runs_used
+from optiml.search.exchanges import exchanges
 from optiml.search.state import Search, confirmed_speedup
 from optiml.search.tree import Node
 
@@ -14,18 +20,24 @@ if TYPE_CHECKING:
     import networkx
     import pandas
 
+# Runs one more sitting, with these limits on the run's totals, this steering, and a watch or None.
+GoOn = Callable[[Limits, Sequence[Steered], Callable[[Search, float], None] | None], "Result"]
+
 
 class Result:
     """Returned by `optimize` and `load`. Every figure is measured or predicted, as `evidence` says."""
 
-    def __init__(self, search: Search, run_dir: Path | None) -> None:
+    def __init__(self, search: Search, run_dir: Path | None, go_on: "GoOn | None" = None) -> None:
+        self._go_on = go_on
         self._search, self._winner, self.run_dir = search, search.winner, run_dir
         self._confirmation = self._winner.confirmation if self._winner else None
 
     @property
     def files(self) -> dict[str, str]:
         """The winner's files by relative path; the original's if nothing was better."""
-        return dict(self._winner.edit.program.files if self._winner else self._search.started.given)
+        if self._winner is None or self._confirmation is None:
+            return dict(self._search.started.given)
+        return dict(self._confirmation.files or self._winner.edit.program.files)
 
     @property
     def source(self) -> str:
@@ -70,7 +82,7 @@ class Result:
 
     @property
     def stop_reason(self) -> str:
-        """The limit that was reached, or "exhausted", "interrupted" or "unfinished"."""
+        """The limit that was reached, or "exhausted", "waiting" (for replies), "interrupted" or "unfinished"."""
         return self._search.stop_reason if self._search.is_finished else "unfinished"
 
     @property
@@ -119,6 +131,23 @@ class Result:
             if node.parent is not None:
                 graph.add_edge(node.parent.id, node.id)
         return graph
+
+    def resume(self, *, candidates: int | None = None, seconds: float | None = None) -> "Result":
+        """Go on searching, for this many more candidates or seconds; with neither, under the limits that it had."""
+        search, limits = self._search, self._search.limits
+        if self._go_on is None:
+            raise InputError("This result has no run to go on with.")
+        if candidates is not None or seconds is not None:
+            candidates = None if candidates is None else candidates + len(search.nodes) - 1
+            seconds = None if seconds is None else seconds + search.seconds
+            limits = replace(limits, candidates=candidates, seconds=seconds, gpu_runs=None)
+        return self._go_on(limits, (), None)
+
+    def export(self, path: str | os.PathLike[str]) -> int:
+        """Write each of the model's replies with its prompt, verdict and reward as JSON Lines. Returns how many."""
+        lines = [json.dumps(row) + "\n" for row in exchanges(self._search)]
+        Path(path).expanduser().write_text("".join(lines), encoding="utf-8")
+        return len(lines)
 
     def __repr__(self) -> str:
         low, high = self.interval

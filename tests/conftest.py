@@ -22,6 +22,14 @@ def pytest_runtest_setup(item):
         pytest.skip("needs an NVIDIA GPU")
 
 
+@pytest.fixture(autouse=True)
+def home(tmp_path_factory, monkeypatch):
+    """No test learns from another, or from the user's own runs."""
+    folder = tmp_path_factory.mktemp("home")
+    monkeypatch.setenv("OPTIML_HOME", str(folder))
+    return folder
+
+
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request):
     return request.param

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from optiml.runner.candidates import build_candidate
 from optiml.runner.machine import open_machine
-from optiml.runner.prepare import Problem, prepare
+from optiml.runner.prepare import prepare
+from optiml.runner.problem import Problem
 from optiml.task.options import read_options
 from optiml.verify.examiner import Examiner
 

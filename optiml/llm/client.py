@@ -13,8 +13,6 @@ from urllib.parse import urlsplit
 from optiml.errors import InputError, OptimlError
 from optiml.records import Usage
 
-Messages = list[dict[str, str]]
-
 OPENAI_URL = "https://api.openai.com/v1"
 MAX_TOKENS = 32768  # a whole file, after a reasoning model's thoughts
 MIN_TOKENS = 1024
@@ -79,19 +77,19 @@ class Client:
         self._sdk: Any = None
         self._lock = threading.Lock()
 
-    def worst_cost(self, messages: Messages) -> float | None:
+    def worst_cost(self, prompt: str) -> float | None:
         """An upper bound in dollars on one `complete`, or None without a price. No token is shorter than a byte."""
-        tokens = sum(len(message["content"].encode(errors="replace")) + TEMPLATE_TOKENS for message in messages)
+        tokens = len(prompt.encode(errors="replace")) + TEMPLATE_TOKENS
         return self._usage(tokens, self.max_tokens).dollars
 
-    def complete(self, messages: Messages) -> Reply:
+    def complete(self, prompt: str) -> Reply:
         """Only a request that the server turned down is sent again, so at most one is ever billed."""
         limit, delays = self.max_tokens, list(RETRY_DELAYS_S)
         while True:
             name = self._limit_name
-            answer = self._post(messages, {name: limit})
+            answer = self._post(prompt, {name: limit})
             if 200 <= answer.status < 300:
-                return self._read(answer.text, messages)
+                return self._read(answer.text, prompt)
             refused = answer.status in {400, 422}
             about_limit = refused and (name in answer.text or re.search(rf"\b{limit}\b", answer.text))
             transient = answer.status in {0, 408, 409, 429} or answer.status >= 500
@@ -105,7 +103,7 @@ class Client:
             else:
                 raise self._refusal(answer.status, answer.text)
 
-    def _post(self, messages: Messages, limit: dict[str, int]) -> _Answer:
+    def _post(self, prompt: str, limit: dict[str, int]) -> _Answer:
         import openai
 
         with self._lock:
@@ -117,6 +115,8 @@ class Client:
                     max_retries=0,
                     timeout=openai.Timeout(self.seconds, connect=10),
                 )
+        # One user message: some models refuse a system message, and a chat has no place for one.
+        messages = [{"role": "user", "content": prompt}]
         try:
             response = self._sdk.chat.completions.with_raw_response.create(model=self.model, messages=messages, **limit)
         except openai.APIStatusError as error:
@@ -128,16 +128,16 @@ class Client:
                 return _Answer(0, str(error.__cause__))
             late = isinstance(error, openai.APITimeoutError)
             fault = f"did not answer within {self.seconds:g} s" if late else "dropped the connection"
-            raise ModelError(f"{self._host} {fault}.", usage=Usage(dollars=self.worst_cost(messages))) from None
+            raise ModelError(f"{self._host} {fault}.", usage=Usage(dollars=self.worst_cost(prompt))) from None
         return _Answer(response.status_code, response.text)
 
-    def _read(self, text: str, messages: Messages) -> Reply:
+    def _read(self, text: str, prompt: str) -> Reply:
         body = _json(text)
         choice = _get(body, "choices", 0)
         if choice is None and _get(body, "error"):
             code = _get(body, "error", "code")
             raise self._refusal(code if isinstance(code, int) and code else 200, text)
-        usage = self._billed(_get(body, "usage")) or Usage(dollars=self.worst_cost(messages))
+        usage = self._billed(_get(body, "usage")) or Usage(dollars=self.worst_cost(prompt))
         content = _get(choice, "message", "content")
         if isinstance(content, list):
             content = "".join(str(_get(part, "text") or "") for part in content if _get(part, "type") == "text")
@@ -150,7 +150,7 @@ class Client:
             fault = f"The server ended the reply early ({finish})."
         elif not isinstance(content, str) or not content.strip():
             fault = "The reply was empty, which may mean that the prompt does not fit the model's context."
-        elif _truncated(messages, usage.input_tokens):
+        elif _truncated(prompt, usage.input_tokens):
             fault = f"The server read only {usage.input_tokens} tokens of the prompt. {OVERFLOW_FIX}"
         else:
             return Reply(content.encode(errors="replace").decode(), usage)
@@ -209,10 +209,9 @@ def _host(url: str) -> str:
     raise InputError("OPENAI_BASE_URL is not a URL. It should look like http://localhost:8000/v1.")
 
 
-def _truncated(messages: Messages, tokens_read: int) -> bool:
+def _truncated(prompt: str, tokens_read: int) -> bool:
     """Whether the server read far too few tokens, and a round number of them, as when it silently cuts a prompt."""
-    characters = sum(len(message["content"]) for message in messages)
-    return characters > 5 * tokens_read and any(abs(tokens_read - 2**power) <= 4 for power in range(10, 18))
+    return len(prompt) > 5 * tokens_read and any(abs(tokens_read - 2**power) <= 4 for power in range(10, 18))
 
 
 def _json(text: str) -> Any:

@@ -10,16 +10,17 @@ from optiml.records import Brief, HotLine, Program
 MAX_ERROR_CHARACTERS = 4000  # a compiler's first errors cause the rest
 
 
-def prompt(brief: Brief) -> list[dict[str, str]]:
-    """One user message: some models refuse a system message, and a chat has no place for one."""
-    template = _templates().get_template("edit.md.jinja")
-    text = template.render(
-        vars(brief),
+def prompt(brief: Brief) -> str:
+    return render(
+        "edit",
+        **vars(brief) | {"error": brief.error[:MAX_ERROR_CHARACTERS].strip()},
         card=brief.terms.card,
-        error=brief.error[:MAX_ERROR_CHARACTERS].strip(),
         quote=functools.partial(_quote, brief.program),
     )
-    return [{"role": "user", "content": text.replace("\r\n", "\n")}]
+
+
+def render(template: str, **values: object) -> str:
+    return _templates().get_template(f"{template}.md.jinja").render(values).replace("\r\n", "\n")
 
 
 @functools.cache

@@ -41,7 +41,11 @@ def full_check(examiner: Examiner, neighbours: Neighbours, program: Program, bui
     verdict = neighbours.extend(examiner.examine(built), program, built)
     if verdict.status != "passed":
         return verdict
-    return replace(verdict, notes=(*verdict.notes, *_disclosures(examiner.exam, program, built)))
+    form = neighbours.problem.form
+    whole = form.confirm(form.patch_back(program)) if form else Verdict("passed")
+    if whole.status != "passed":
+        return whole
+    return replace(verdict, notes=(*verdict.notes, *whole.notes, *_disclosures(examiner.exam, program, built)))
 
 
 def _disclosures(exam: Exam, program: Program, built: Build) -> list[str]:

@@ -9,14 +9,13 @@ from pathlib import Path
 
 from optiml import events, llm, profiling, surrogate
 from optiml.device.cuda import gpu_library
-from optiml.events import MODEL, Answer, Finalist, Request
+from optiml.events import Answer, Finalist, Request
 from optiml.gpu.replay import replay_command
 from optiml.gpu.statistics import measured_speedup
 from optiml.gpu.turns import turn
 from optiml.gpu.worker import child_environment
 from optiml.records import Forecast, Profile, Program, Speedup, Terms, Verdict, launches
-from optiml.runner import rewriting
-from optiml.runner.briefs import brief_for
+from optiml.runner import conversation, rewriting
 from optiml.runner.candidates import Refused, build_candidate, full_check
 from optiml.runner.machine import Machine
 from optiml.runner.neighbours import Neighbours
@@ -24,6 +23,7 @@ from optiml.search.state import Search, confirmed_speedup, is_gain
 from optiml.search.tree import Node
 from optiml.task.probe import Sighting
 from optiml.toolchain.build import Build
+from optiml.verify.cliffs import with_cliffs
 from optiml.verify.examiner import Examiner, prober
 from optiml.verify.timing import StoppingRule
 
@@ -50,42 +50,32 @@ class Lab:
         match request.kind:
             case "survey":
                 return functools.partial(cpu.run, rewriting.survey, request.id, program, terms)
-            case "propose" if request.move is not None and request.move.rewrite != MODEL:
+            case _ if request.is_for_model:
+                assert self.client is not None
+                subject = conversation.subject_of(search, request)
+                return functools.partial(conversation.ask_server, self.client, request, subject)
+            case "propose" if request.move is not None:
                 return functools.partial(cpu.run, rewriting.propose, request.id, program, request.move, terms)
-            case "propose":
-                brief = brief_for(search, request)
-                base = brief.broken.program if brief.broken else program
-                return functools.partial(self._ask_model, request.id, base, llm.prompt(brief))
             case "build":
                 return functools.partial(self._build, request.id, program)
             case "trace":
                 return functools.partial(self._trace, request.id, program)
             case "measure":
                 return functools.partial(self._measure, request.id, program, search.best.milliseconds)
+            case "examine":
+                return functools.partial(self._examine, request.id, program)
             case "profile":
                 return functools.partial(self._profile, request.id, program, node.trace, node.measured_ms or 0, terms)
         return functools.partial(self._confirm, request.id, search.root, [search.nodes[i] for i in request.finalists])
 
-    def worst_cost(self, search: Search, request: Request) -> float:
-        return (self.client and self.client.worst_cost(llm.prompt(brief_for(search, request)))) or 0.0
+    def worded(self, search: Search, request: Request) -> Request:
+        return conversation.worded(search, self.client, request)
 
     def _built(self, program: Program) -> Build:
         """Only the folder is kept, since a Build holds on to its PTX."""
         if program.digest not in self._folders:
             self._folders[program.digest] = build_candidate(self.examiner.exam, program).folder
         return Build(self._folders[program.digest])
-
-    def _ask_model(self, id: int, base: Program, messages: list[dict[str, str]]) -> events.Proposed:
-        if self.client is None:
-            return events.Proposed(id, None, "no model was given")
-        try:
-            reply = self.client.complete(messages)
-        except llm.ModelError as error:
-            return events.Proposed(id, None, str(error), usage=error.usage, fatal=error.fatal)
-        try:
-            return events.Proposed(id, llm.read_reply(base, reply.text), reply=reply.text, usage=reply.usage)
-        except llm.BadReply as error:
-            return events.Proposed(id, None, error.reason, error.title, reply.text, reply.usage)
 
     def _build(self, id: int, program: Program) -> events.Built:
         try:
@@ -120,6 +110,12 @@ class Lab:
             verdict, milliseconds = self.examiner.screen(built, self._screening_rules(best_ms))
             return events.Measured(id, verdict, milliseconds, time.perf_counter() - start)
 
+    def _examine(self, id: int, program: Program) -> events.Examined:
+        with self._gpu:
+            start = time.perf_counter()
+            verdict = full_check(self.examiner, self.neighbours, program, self._built(program))
+            return events.Examined(id, verdict, (time.perf_counter() - start) * self.machine.workers.place.is_gpu)
+
     def _screening_rules(self, best_ms: Sequence[float]) -> list[StoppingRule]:
         rules = [replace(SCREENING, hopeless_ms=_HOPELESS * each) for each in best_ms]
         return rules or [SCREENING] * len(self.examiner.exam.timed)
@@ -152,15 +148,25 @@ class Lab:
             self.machine.use_fresh_process()
             finalists = self._timed_again(nodes) if is_gpu else [self._forecast_of(root, node) for node in nodes]
             finalists.sort(key=lambda finalist: -confirmed_speedup(finalist)[0])
-            programs = {node.id: node.edit.program for node in nodes}
+            by_id = {node.id: node for node in nodes}
             for index, finalist in enumerate(finalists):
                 if finalist.verdict is None and is_gain(finalist):
-                    program = programs[finalist.node]
-                    verdict = full_check(self.examiner, self.neighbours, program, self._built(program))
-                    finalists[index] = replace(finalist, verdict=verdict)
-                    if verdict.status == "passed" and not self.examiner.exam.required_properties & set(verdict.losses):
+                    finalists[index] = self._checked(finalist, by_id[finalist.node])
+                    if self._may_win(finalists[index].verdict):
                         break
             return events.Confirmed(id, tuple(finalists), (time.perf_counter() - start) * is_gpu)
+
+    def _checked(self, finalist: Finalist, node: Node) -> Finalist:
+        program, built, form = node.edit.program, self._built(node.edit.program), self.neighbours.problem.form
+        verdict = (node.is_examined and node.verdict) or full_check(self.examiner, self.neighbours, program, built)
+        if self._may_win(verdict) and self.machine.workers.place.is_gpu:
+            verdict = with_cliffs(verdict, self.examiner, built, finalist.speedups)
+        files = form.patch_back(program) if form and verdict.status == "passed" else None
+        return replace(finalist, verdict=verdict, files=files)
+
+    def _may_win(self, verdict: Verdict | None) -> bool:
+        required = self.examiner.exam.required_properties
+        return verdict is not None and verdict.status == "passed" and not required & set(verdict.losses)
 
     def _timed_again(self, nodes: Sequence[Node]) -> list[Finalist]:
         exam = self.examiner.exam

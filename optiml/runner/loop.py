@@ -10,18 +10,18 @@ from typing import Protocol
 
 from optiml.events import Answer, Event, Request, Stopped
 from optiml.journal import Journal
-from optiml.records import Progress
-from optiml.search.budget import progress
 from optiml.search.schedule import Moment, Resource, next_event, resource_of
 from optiml.search.state import Search
 
 _TICK_SECONDS = 0.1
 
+Watch = Callable[[Search, float], None]  # called now and then with the search and its seconds so far
+
 
 class Answerer(Protocol):
     def job(self, search: Search, request: Request) -> Callable[[], Answer]: ...
 
-    def worst_cost(self, search: Search, request: Request) -> float: ...
+    def worded(self, search: Search, request: Request) -> Request: ...
 
 
 def drive(
@@ -30,7 +30,7 @@ def drive(
     answerer: Answerer,
     capacity: Mapping[Resource, int],
     clock: Callable[[], float],
-    watch: Callable[[Progress], None] = lambda progress: None,
+    watch: Watch = lambda search, now: None,
 ) -> None:
     """Run until the search has finished. A first Ctrl-C goes on to the confirmation; a second is raised."""
     answers: queue.SimpleQueue[Answer | BaseException] = queue.SimpleQueue()
@@ -47,20 +47,22 @@ def drive(
             answers.put(error)
 
     def start(request: Request) -> None:
+        if request.is_for_model and search.is_asking:
+            return
         # A daemon, so that a model's slow reply does not outstay the end of the search.
         threading.Thread(target=work, args=(answerer.job(search, request),), daemon=True).start()
 
     def advance() -> None:
         busy = Counter(resource_of(search, request) for request in search.pending.values())
         free = [resource for resource, slots in capacity.items() if busy[resource] < slots]
-        worst_cost = functools.partial(answerer.worst_cost, search)
-        event = next_event(search, Moment(clock(), free, capacity["cpu"] * 3 // 2, worst_cost))
+        worded = functools.partial(answerer.worded, search)
+        event = next_event(search, Moment(clock(), free, capacity["cpu"] * 3 // 2, worded))
         if event is not None:
             record(event)
             if isinstance(event, Request):
                 start(event)
             return
-        watch(progress(search, clock()))
+        watch(search, clock())
         try:
             answer = answers.get(timeout=_TICK_SECONDS)
         except queue.Empty:

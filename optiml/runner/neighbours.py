@@ -6,7 +6,8 @@ from dataclasses import replace
 from optiml.errors import OptimlError
 from optiml.records import Program, Verdict
 from optiml.runner.machine import Machine
-from optiml.runner.prepare import Problem, prepare
+from optiml.runner.prepare import prepare
+from optiml.runner.problem import Problem
 from optiml.source import read
 from optiml.task.entry import launchers, reachable
 from optiml.task.options import Options
@@ -19,7 +20,7 @@ from optiml.verify.examiner import Examiner
 
 class Neighbours:
     def __init__(self, problem: Problem, exam: Exam, machine: Machine) -> None:
-        self._problem, self._exam, self._machine = problem, exam, machine
+        self.problem, self._exam, self._machine = problem, exam, machine
         self._examiners: dict[str, Examiner] = {}
 
     def extend(self, verdict: Verdict, program: Program, built: Build) -> Verdict:
@@ -59,7 +60,7 @@ class Neighbours:
 
     def _examiner(self, entry: str) -> Examiner:
         if entry not in self._examiners:
-            first, task = self._problem.options, self._exam.task
+            first, task = self.problem.options, self._exam.task
             function = read(task.subject.program.source).function(entry.split("<")[0])
             names = {each.name for each in function.parameters} if function else set()
             is_twin = names == {each.name for each in task.subject.signature}
@@ -67,7 +68,7 @@ class Neighbours:
             if is_twin:
                 options = replace(options, assume=first.assume, extents=first.extents, scratch=first.scratch)
             scalars = {name: value for name, value in task.workloads[0].scalars.items() if name in names}
-            problem = replace(self._problem, files=task.subject.program.files, args=scalars, options=options)
+            problem = replace(self.problem, files=task.subject.program.files, args=scalars, options=options)
             self._examiners[entry] = prepare(problem, self._machine)
         return self._examiners[entry]
 

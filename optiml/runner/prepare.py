@@ -1,22 +1,21 @@
 """From what the user gave to a calibrated exam. Every complaint about the input comes from here, before any search."""
 
 import functools
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
+from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
-from optiml import rewrites
 from optiml.errors import InputError
-from optiml.records import Dim3, Terms
+from optiml.records import Terms
 from optiml.runner.machine import Machine
+from optiml.runner.problem import Problem
 from optiml.source import read
 from optiml.task.arguments import given_workload
-from optiml.task.entry import Entry, find_entry
+from optiml.task.entry import Entry
 from optiml.task.infer import infer
 from optiml.task.model import Subject, Task
-from optiml.task.options import PROPERTIES, Args, Options, require_known
+from optiml.task.options import PROPERTIES, require_known
 from optiml.task.signature import Signature
 from optiml.task.subject import describe
 from optiml.toolchain.build import Build, build
@@ -28,27 +27,6 @@ from optiml.verify.plan import Planner
 from optiml.verify.widen import corresponds, widened
 
 _GENERATED_TESTS = 12  # calls of a `tests` function
-
-
-@dataclass(frozen=True)
-class Problem:
-    """What the user gave."""
-
-    files: dict[str, str]
-    main: str
-    args: Args | Sequence[Args] | None
-    options: Options
-    seed: int
-    arrays_dir: Path
-
-    @property
-    def workloads(self) -> list[Args]:
-        return list(self.args) if isinstance(self.args, list | tuple) and self.args else [self.args or {}]  # type: ignore[list-item]
-
-    def entry(self) -> Entry:
-        first = self.workloads[0]
-        scalars = first if isinstance(first, Mapping) and len(self.workloads) == 1 else {}
-        return find_entry(self.files, self.main, self.options, scalars, _infer_launch)
 
 
 def prepare(problem: Problem, machine: Machine) -> Examiner:
@@ -89,16 +67,6 @@ def terms_of(exam: Exam) -> Terms:
         tuple(name for name in PROPERTIES if name in keep),
         (*(exam.aliases if "aliasing" in keep else ()), *shared, *((b, a) for a, b in shared)),
     )
-
-
-def _infer_launch(text: str, kernel: str, block: Dim3 | None) -> tuple[tuple[str, ...], tuple[int, ...], str]:
-    try:
-        return rewrites.infer_launch(text, kernel, block)
-    except rewrites.Declined as reason:
-        raise InputError(
-            f"The launch of `{kernel}` cannot be inferred: {str(reason).rstrip('.')}. "
-            "Pass grid= and block=; the grid may be a formula, such as '(n + 255) / 256'."
-        ) from None
 
 
 def _subject(entry: Entry, problem: Problem, machine: Machine) -> Subject:

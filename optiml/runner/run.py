@@ -1,45 +1,39 @@
-"""One call of `optimize` or `check`, from the user's input to its outcome."""
+"""One sitting of a search, from the user's input to its outcome."""
 
 import hashlib
 import importlib.metadata
 import re
-from collections.abc import Callable
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from optiml import llm
+from optiml import forms, llm
 from optiml.errors import InputError, UnsupportedError
-from optiml.events import Limits, Started
+from optiml.events import ASK, Abandoned, Event, Limits, Recalled, Started, Steered
 from optiml.journal import Journal
-from optiml.records import Program, Progress, Verdict
-from optiml.runner.candidates import Refused, build_candidate, full_check
+from optiml.runner import experience
 from optiml.runner.lab import Lab
-from optiml.runner.loop import drive, stopwatch
+from optiml.runner.loop import Watch, drive, stopwatch
 from optiml.runner.machine import cores, open_machine
 from optiml.runner.neighbours import Neighbours
-from optiml.runner.prepare import Problem, prepare, terms_of
+from optiml.runner.prepare import prepare, terms_of
+from optiml.runner.problem import Problem
+from optiml.runner.stored import Call, store_call
 from optiml.search.schedule import Resource
 from optiml.search.state import Search
-from optiml.source import read
 from optiml.toolchain.find import toolchain
 from optiml.verify.exam import Exam
 
-MODEL_CALLS = 4  # at once
-_RESERVE_SECONDS = {"measured": 3.6, "predicted": 25.0}
+_RESERVE_SECONDS = {"measured": 4.5, "predicted": 25.0}
 
 
-def search_in(
-    run_dir: Path,
-    problem: Problem,
-    device: str,
-    limits: Limits,
-    client: llm.Client | None,
-    watch: Callable[[Progress], None],
-) -> Search:
-    problem.entry()  # its complaints need no workers
+def search_in(run_dir: Path, call: Call, limits: Limits, steering: Sequence[Steered], watch: Watch) -> Search:
+    """One sitting of the run in this folder, which it begins if there is none."""
+    client = None if limits.model in (None, ASK) else llm.Client(str(limits.model), call.price)
     with Journal(run_dir) as journal:
         clock = stopwatch(journal.entries[-1][0] if journal.entries else 0.0)
-        with open_machine(device, problem.options.gpu, with_spare=True) as machine:
+        with open_machine(call.device, call.problem.options.gpu, with_spare=True) as machine:
+            problem = forms.reduce(call.problem, machine)
             examiner = prepare(problem, machine)
             started = _started(problem, examiner.exam, machine.workers.place.is_gpu)
             if journal.entries:
@@ -48,13 +42,16 @@ def search_in(
             else:
                 journal.append(clock(), started)
                 search = Search(started)
+            store_call(call, run_dir)
             limits = replace(limits, reserve_seconds=_RESERVE_SECONDS[started.evidence])
-            if limits != search.limits or search.stop_reason == "interrupted":
-                journal.append(clock(), limits)
-                search.apply(clock(), limits)
+            for event in list(_opening(search, call, limits, steering)):
+                journal.append(clock(), event)
+                search.apply(clock(), event)
             lab = Lab(examiner, Neighbours(problem, examiner.exam, machine), machine, client)
-            capacity: dict[Resource, int] = {"cpu": cores(), "gpu": 1, "model": MODEL_CALLS}
+            capacity: dict[Resource, int] = {"cpu": cores(), "gpu": 1, "model": limits.prompts + 1}
             drive(search, journal, lab, capacity, clock, watch)
+    if call.learn:
+        experience.remember(search)
     if search.root.status == "failed":
         raise InputError(f"The original fails its own check: {search.root.reason}")
     if search.root.status == "unsupported":
@@ -62,28 +59,15 @@ def search_in(
     return search
 
 
-def check_candidate(problem: Problem, files: dict[str, str], main: str, device: str) -> Verdict:
-    original = problem.entry().program
-    with open_machine(device, problem.options.gpu, with_spare=False) as machine:
-        program = _in_place_of(original, problem, files, main)
-        try:
-            examiner = prepare(problem, machine)
-            built = build_candidate(examiner.exam, program)
-            verdict = full_check(examiner, Neighbours(problem, examiner.exam, machine), program, built)
-        except Refused as reason:
-            return Verdict("failed", str(reason))
-        except UnsupportedError as reason:
-            return Verdict("unsupported", str(reason))
-    return replace(verdict, notes=(*examiner.exam.notes, *verdict.notes))
-
-
-def _in_place_of(original: Program, problem: Problem, files: dict[str, str], main: str) -> Program:
-    """A bare candidate for a bare kernel gets a launcher in the same way."""
-    files = {**problem.files, **files}
-    name = original.entry.split("<")[0]
-    if original.source != problem.files[problem.main] and read(files[main]).function(name) is None:
-        return replace(problem, files=files, main=main).entry().program
-    return replace(original, files=files, main=main)
+def _opening(search: Search, call: Call, limits: Limits, steering: Sequence[Steered]) -> Iterator[Event]:
+    """What a sitting begins with. A finished run that is asked for nothing new stays as it is."""
+    if call.learn and not search.asked and (lessons := experience.recall(search.started.terms.card)):
+        yield Recalled(lessons)
+    if not search.is_asking or limits.model is None:  # a call that was cut off may have been billed
+        yield from (Abandoned(request.id) for request in search.open_prompts)
+    if steering or limits != search.limits or search.stop_reason in ("interrupted", "waiting"):
+        yield limits
+    yield from steering
 
 
 def _started(problem: Problem, exam: Exam, is_gpu: bool) -> Started:
@@ -99,7 +83,7 @@ def _started(problem: Problem, exam: Exam, is_gpu: bool) -> Started:
     }
     return Started(
         task.subject.program,
-        problem.files,
+        problem.given,
         terms_of(exam),
         "measured" if is_gpu else "predicted",
         tuple(workload.label for workload in task.workloads),

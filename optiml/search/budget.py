@@ -11,8 +11,8 @@ def candidates_used(search: Search) -> int:
 
 
 def gpu_runs_used(search: Search) -> int:
-    """Each check and timing of a program, each profile and each confirmation is one run."""
-    return search.asked["measure"] + search.asked["profile"] + search.asked["confirm"]
+    """Each check and timing of a program, each full check, each profile and each confirmation is one run."""
+    return sum(search.asked[kind] for kind in ("measure", "examine", "profile", "confirm"))
 
 
 def gpu_runs_left(search: Search) -> float:

@@ -7,6 +7,7 @@ from optiml.search.tree import Node
 
 PROXY_WEIGHT = 0.02  # for halving the cost behind the whole bottleneck
 GUARDRAIL_WEIGHT = 0.01
+JUDGE_WEIGHT = 0.01  # either way, for the highest or the lowest score
 
 # The counter whose fall relieves each bottleneck. For occupancy it is a rise.
 PROXIES: dict[BottleneckKind, str] = {
@@ -37,6 +38,8 @@ def reward_terms(node: Node, speedup: float) -> dict[str, float]:
         for bottleneck in (parent.diagnosis.bottlenecks if parent.diagnosis else ())
         if bottleneck.kind in PROXIES
     )
+    if node.judgement is not None and node.judgement.score is not None:
+        terms["judge"] = JUDGE_WEIGHT * (2 * node.judgement.score - 1)
     hits = {name: -GUARDRAIL_WEIGHT * size for name, size in _guardrails(parent, node).items() if size > 0}
     return terms | hits
 

@@ -5,9 +5,9 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from optiml.events import MODEL, Finished, Request, RequestKind, Stopped
+from optiml.events import Abandoned, Finished, Request, RequestKind, Stopped
 from optiml.search import budget
-from optiml.search.mcts import ROOT_PLANS, select
+from optiml.search.mcts import select_prompt, select_rewrite
 from optiml.search.state import Search
 from optiml.search.tree import Node
 
@@ -15,6 +15,7 @@ Resource = Literal["cpu", "gpu", "model"]
 FINALISTS = 3
 _CONFIRMATIONS = 4  # rounds, while finalists keep failing the full check
 _PROFILE_SHARE, _PROFILE_SECONDS = 0.25, 3.5
+_REWRITES_PER_REPLY = 6
 
 
 @dataclass(frozen=True)
@@ -24,16 +25,16 @@ class Moment:
     now: float
     free: Collection[Resource]
     backlog: int = 1  # how many candidates may be on their way at once
-    worst_cost: Callable[[Request], float] = lambda request: 0.0
+    worded: Callable[[Request], Request] = lambda request: request  # adds the prompt, and the most that it can cost
 
 
 def resource_of(search: Search, request: Request) -> Resource:
-    if request.move is not None and request.move.rewrite == MODEL:
+    if request.is_for_model:
         return "model"
-    return "gpu" if search.is_measured and request.kind in ("measure", "profile", "confirm") else "cpu"
+    return "gpu" if search.is_measured and request.kind in ("measure", "examine", "profile", "confirm") else "cpu"
 
 
-def next_event(search: Search, moment: Moment) -> Request | Stopped | Finished | None:
+def next_event(search: Search, moment: Moment) -> Request | Stopped | Abandoned | Finished | None:
     """None means: wait for an answer."""
     if search.stop_reason:
         return _conclude(search)
@@ -44,7 +45,18 @@ def next_event(search: Search, moment: Moment) -> Request | Stopped | Finished |
     request, reason = _continuation(search, moment), ""
     if request is None:
         request, reason = _expansion(search, moment)
-    return request or (None if search.pending else Stopped(reason))
+    if request is not None or _is_busy(search):
+        return request
+    return Stopped("waiting" if search.pending else reason)
+
+
+def _is_busy(search: Search) -> bool:
+    """Some answer will come in this sitting."""
+    return len(search.pending) > search.is_asking * len(search.open_prompts)
+
+
+def _device(search: Search) -> Resource:
+    return "gpu" if search.is_measured else "cpu"
 
 
 def _request(search: Search, kind: RequestKind, node: Node) -> Request:
@@ -54,10 +66,12 @@ def _request(search: Search, kind: RequestKind, node: Node) -> Request:
 def _continuation(search: Search, moment: Moment) -> Request | None:
     """The next step for a program that already exists. Later steps go first, so that results come early."""
     root, queues = search.root, search.queues
-    if ("gpu" if search.is_measured else "cpu") in moment.free:
+    if _device(search) in moment.free:
         if root.id in queues["measure"]:
             return _request(search, "measure", root)
         if root.status == "valid" and budget.gpu_runs_left(search) > 0:
+            if search.best.by_model and not queues["measure"] and _needs_examining(search, search.best):
+                return _request(search, "examine", search.best)
             if _is_worth_profiling(search, moment):
                 return _request(search, "profile", search.best if root.profile_asked else root)
             if queues["measure"]:
@@ -71,18 +85,32 @@ def _continuation(search: Search, moment: Moment) -> Request | None:
     return None
 
 
-def _is_worth_profiling(search: Search, moment: Moment) -> bool:
-    """The original, and then the best so far, as long as profiles take only a share of the GPU."""
-    if not search.has_profiler or search.best.profile_asked or _limit_reached(search):
+def _needs_examining(search: Search, node: Node) -> bool:
+    return node.parent is not None and not node.is_examined and not _is_awaiting(search, node)
+
+
+def _is_awaiting(search: Search, node: Node) -> bool:
+    return any(r.node == node.id and r.kind in ("examine", "profile") for r in search.pending.values())
+
+
+def _can_profile(search: Search, node: Node, moment: Moment) -> bool:
+    if not search.has_profiler or node.profile_asked or _limit_reached(search):
         return False
     if budget.seconds_left(search, moment.now) < _PROFILE_SECONDS / _PROFILE_SHARE:
         return False
-    if search.limits.gpu_runs is not None and search.asked["profile"] + 1 > _PROFILE_SHARE * search.limits.gpu_runs:
+    return search.limits.gpu_runs is None or search.asked["profile"] + 1 <= _PROFILE_SHARE * search.limits.gpu_runs
+
+
+def _is_worth_profiling(search: Search, moment: Moment) -> bool:
+    """The original, and then the best so far, as long as profiles take only a share of the GPU."""
+    if search.has_model or not _can_profile(
+        search, search.best, moment
+    ):  # a model's nodes are profiled for its prompts
         return False
     if not search.root.profile_asked:
         return True
     last = max(search.speedup(node) or 1 for node in search.nodes if node.profile_asked)
-    has_time = search.has_model or search.profile_seconds + _PROFILE_SECONDS <= _PROFILE_SHARE * moment.now
+    has_time = search.profile_seconds + _PROFILE_SECONDS <= _PROFILE_SHARE * moment.now
     return has_time and (search.speedup(search.best) or 1) > 1.05 * last
 
 
@@ -96,76 +124,91 @@ def _expansion(search: Search, moment: Moment) -> tuple[Request | None, str]:
     """A new proposal, or the reason to stop if nothing else is under way."""
     if reason := _limit_reached(search):
         return None, reason
-    # The model is told the original's diagnosis, so it waits for that.
-    is_ready = search.root.status == "valid" and not any(
-        r.kind == "profile" and r.node == 0 for r in search.pending.values()
-    )
-    if search.has_model and is_ready and "model" in moment.free and _is_models_turn(search):
-        request = _model_request(search)
-        cost = moment.worst_cost(request) if request else 0.0
-        if cost > budget.dollars_left(search):
-            return None, "dollars"
-        if request:
-            return replace(request, dollars=cost), ""
-    in_progress = search.root.waiting - sum(resource_of(search, r) == "model" for r in search.pending.values())
+    reason = "exhausted"
+    if not search.is_asking:
+        request, reason = _for_model(search, moment)
+        if request is not None or reason == "dollars":
+            return request, reason
+    in_progress = search.root.waiting - sum(request.kind == "propose" for request in search.open_prompts)
     may_start = "cpu" in moment.free and in_progress < min(moment.backlog, budget.gpu_runs_left(search))
-    if (
-        may_start
-        and search.limits.rewrites
-        and _is_rewrites_turn(search)
-        and (choice := select(search, rewrites=True, model=False))
-    ):
+    if may_start and search.limits.rewrites and _is_rewrites_turn(search) and (choice := select_rewrite(search)):
         return replace(_request(search, "propose", choice[0]), move=choice[1]), ""
-    return None, "exhausted"
+    # A round trip by hand is dear, so its prompts are written last, when all that this sitting can learn is known.
+    return _for_model(search, moment) if search.is_asking and not _is_busy(search) else (None, reason)
 
 
-def _is_models_turn(search: Search) -> bool:
-    """Each round of calls waits for the outcome of the last, so that the model builds on what was learned."""
-    left = (search.limits.candidates or math.inf) - budget.candidates_used(search)
-    has_room = left > 2 * search.model_waiting  # for the repair of each call that is under way
-    return bool(search.queues["repair"]) or (search.model_waiting < ROOT_PLANS and has_room)
+def _for_model(search: Search, moment: Moment) -> tuple[Request | None, str]:
+    """A prompt, or what must be known before it is written."""
+    has_turn = search.has_model and search.root.status == "valid" and (search.is_asking or "model" in moment.free)
+    request = _next_prompt(search, moment) if has_turn else None
+    if request is None or not request.is_for_model:
+        return request, "exhausted"
+    request = moment.worded(request)
+    return (None, "dollars") if request.dollars > budget.dollars_left(search) else (request, "")
+
+
+def _next_prompt(search: Search, moment: Moment) -> Request | None:
+    for node in search.queues["judge"].values():
+        return _request(search, "judge", node)
+    if search.model_waiting >= search.limits.prompts:  # so that each prompt builds on what the last ones showed
+        return None
+    if (broken := _worth_repairing(search)) and broken.parent is not None:
+        return replace(_request(search, "propose", broken.parent), move=broken.move, repairs=broken.id)
+    if (search.limits.candidates or math.inf) - budget.candidates_used(search) <= 2 * search.model_waiting:
+        return None  # what is left is kept for the repair of each call that is under way
+    node, move = select_prompt(search)
+    step: RequestKind
+    if _is_awaiting(search, node):
+        return None
+    if _needs_examining(search, node):  # a fault that the quick check missed would spoil every edit below
+        step = "examine"
+    elif _can_profile(search, node, moment):
+        step = "profile"
+    else:
+        return replace(_request(search, "propose", node), move=move)
+    return _request(search, step, node) if _device(search) in moment.free else None
+
+
+def _worth_repairing(search: Search) -> Node | None:
+    """Unless it is already known to be far slower than the best."""
+    bar = (search.speedup(search.best) or 1) / 1.5
+    waiting = search.queues["repair"].values()
+    return next((node for node in waiting if ((node.milliseconds and search.speedup(node)) or bar) >= bar), None)
 
 
 def _is_rewrites_turn(search: Search) -> bool:
     """Rewrites answer in milliseconds, and would use up a limit before the model has said a word."""
     limit = min(search.limits.candidates or math.inf, search.limits.gpu_runs or math.inf)
-    if not search.has_model or limit == math.inf:
+    if not search.has_model or (limit == math.inf and not search.is_asking):
         return True
-    by_model = search.root.model_visits
-    has_room = (search.limits.candidates or math.inf) - budget.candidates_used(search) > search.model_waiting
-    return (
-        by_model > 0 and has_room and search.root.visits - by_model < 3 * (by_model - search.model_waiting) + limit / 8
-    )
+    asked, waiting = search.root.model_visits, search.model_waiting
+    if asked == 0 or (search.is_asking and waiting > len(search.open_prompts)):
+        return False
+    has_room = (search.limits.candidates or math.inf) - budget.candidates_used(search) > waiting
+    head_start = 0 if search.is_asking else limit / 8
+    return has_room and search.root.visits - asked < _REWRITES_PER_REPLY * (asked - waiting) + head_start
 
 
-def _model_request(search: Search) -> Request | None:
-    for broken in search.queues["repair"].values():
-        assert broken.parent is not None
-        return replace(_request(search, "propose", broken.parent), move=broken.move, repairs=broken.id)
-    choice = select(search, rewrites=False, model=True)
-    return None if choice is None else replace(_request(search, "propose", choice[0]), move=choice[1])
-
-
-def _conclude(search: Search) -> Request | Finished | None:
+def _conclude(search: Search) -> Request | Abandoned | Finished | None:
     # A candidate that is being measured holds the device anyway, and may be the best of all.
-    if any(request.kind in ("measure", "confirm") for request in search.pending.values()):
+    if any(request.kind in ("measure", "examine", "confirm") for request in search.pending.values()):
         return None
     finalists = _finalists(search) if search.confirmations < _CONFIRMATIONS else []
-    if not finalists:
-        return Finished()
-    return replace(_request(search, "confirm", search.root), finalists=tuple(node.id for node in finalists))
+    if finalists:
+        return replace(_request(search, "confirm", search.root), finalists=tuple(node.id for node in finalists))
+    return Abandoned(search.open_prompts[0].id) if search.open_prompts and not search.is_asking else Finished()
 
 
 def _finalists(search: Search) -> list[Node]:
     """The fastest programs not yet confirmed. One comes from another branch, in case the first share a fault."""
-    confirmed = [node for node in search.nodes if node.status == "valid" and node.confirmation is not None]
+    confirmed = [node for node in search.nodes if node.is_eligible and node.confirmation is not None]
     winner = search.winner
     if winner is not None and search.confirmations:
         return []
     # A finalist that was right but gained nothing sets the bar as much as a winner does.
     bar = max([1.0, *(search.speedup(node) or 1 for node in confirmed)])
     hopeful = [
-        n for n in search.nodes[1:] if n.status == "valid" and n.confirmation is None and (search.speedup(n) or 0) > bar
+        n for n in search.nodes[1:] if n.is_eligible and n.confirmation is None and (search.speedup(n) or 0) > bar
     ]
     hopeful.sort(key=lambda node: -(search.speedup(node) or 0))
     chosen = hopeful[: FINALISTS - 1]

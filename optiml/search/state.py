@@ -1,12 +1,13 @@
 """The state of a search. `apply` is the only thing that changes it, so a journal replays to the same tree."""
 
+import math
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from optiml import events
-from optiml.events import MODEL, Event, Finalist, Limits, Request, Started
-from optiml.records import Edit, Move, Verdict
+from optiml.events import ASK, MODEL, USER, Event, Finalist, Limits, Request, Started
+from optiml.records import Edit, Lesson, Move, Usage, Verdict
 from optiml.search.reward import reward_terms
 from optiml.search.tree import Node, Status
 
@@ -25,7 +26,11 @@ class Search:
         self.queues: dict[str, dict[int, Node]] = defaultdict(dict, {"build": {0: self.root}})
         self.asked: Counter[str] = Counter()
         self.gains: dict[tuple[str, str], list[float]] = defaultdict(list)  # what each kind of move has brought
-        self.best = self.root
+        self.best = self.focus = self.root
+        self.lessons: tuple[Lesson, ...] = ()
+        self.rewrite_lessons: dict[tuple[str | None, str], Lesson] = {}  # by bottleneck and rewrite
+        self.hints: list[str] = []
+        self.replies: list[tuple[Request, str, Node]] = []  # the model's, and the node that each became
         self.notes: list[str] = []
         self.seconds = self.gpu_seconds = self.profile_seconds = self.dollars = 0.0
         self.input_tokens = self.output_tokens = self.confirmations = self.model_waiting = 0
@@ -49,6 +54,15 @@ class Search:
     def is_measured(self) -> bool:
         return self.started.evidence == "measured"
 
+    @property
+    def is_asking(self) -> bool:
+        """The model's replies come between sittings."""
+        return self.limits.model == ASK
+
+    @property
+    def open_prompts(self) -> list[Request]:
+        return [request for request in self.pending.values() if request.is_for_model]
+
     def milliseconds(self, node: Node) -> float | None:
         """By the run's kind of evidence."""
         return node.measured_ms if self.is_measured else node.predicted_ms
@@ -60,7 +74,7 @@ class Search:
     @property
     def winner(self) -> Node | None:
         """The finalist with the best confirmed time, among those that passed and are surely faster."""
-        winners = [node for node in self.nodes if node.status == "valid" and _has_won(node.confirmation)]
+        winners = [node for node in self.nodes if node.is_eligible and _has_won(node.confirmation)]
         return max(winners, key=lambda node: confirmed_speedup(node.confirmation)[0], default=None)
 
     def apply(self, at: float, event: Event) -> None:
@@ -71,6 +85,11 @@ class Search:
                 self.has_model, self.has_profiler, self._silences = event.model is not None, self.is_measured, 0
             case Request():
                 self._requested(event)
+            case events.Recalled():
+                self.lessons = event.lessons
+                self.rewrite_lessons = {(each.bottleneck, each.proposer): each for each in event.lessons}
+            case events.Steered():
+                self._steered(event)
             case events.Stopped():
                 self.stop_reason = event.reason
             case events.Finished():
@@ -79,6 +98,23 @@ class Search:
                 raise ValueError("a run starts once")
             case _:
                 self._answered(self.pending.pop(event.id), event)
+
+    def _steered(self, steering: events.Steered) -> None:
+        node = self.nodes[steering.node]
+        if steering.action == "hint":
+            self.hints.append(steering.text)
+        elif steering.action == "focus":
+            self.focus = node
+        elif steering.action == "prune":
+            for each in node.subtree():
+                each.is_pruned = True
+                for queue in self.queues.values():
+                    queue.pop(each.id, None)
+            self.focus = self.root if self.focus.is_pruned else self.focus
+            self._revalue(node)
+        elif steering.edit is not None:
+            self._wait(node, Move(USER, ""), 1)
+            self._add(Node(len(self.nodes), node, steering.edit, Move(USER, "")))
 
     def _requested(self, request: Request) -> None:
         node = self.nodes[request.node]
@@ -115,6 +151,12 @@ class Search:
                 node.untried = list(answer.moves)
             case events.Proposed():
                 self._proposed(node, request, answer)
+            case events.Judged():
+                self._judged(node, answer)
+            case events.Abandoned():
+                self._abandoned(node, request)
+            case events.Examined():
+                self._examined(node, answer.verdict)
             case events.Built():
                 self._built(node, answer)
             case events.Traced():
@@ -146,21 +188,45 @@ class Search:
         edit = answer.edit or Edit(parent.edit.program, answer.title or "an unusable reply")
         attempt = 0 if request.repairs is None else self.nodes[request.repairs].attempt + 1
         node = Node(len(self.nodes), parent, edit, request.move, attempt=attempt, usage=answer.usage)
+        if answer.reply is not None:
+            self.replies.append((request, answer.reply, node))
+        self._add(node, "" if answer.edit else answer.error)
+
+    def _add(self, node: Node, error: str = "") -> None:
+        assert node.parent is not None
+        node.is_pruned = node.parent.is_pruned
         self.nodes.append(node)
-        parent.children.append(node)
-        if is_new:
-            self._programs.add(edit.program.digest)
-            self.queues["build"][node.id] = node
+        node.parent.children.append(node)
+        if error:
+            self._settle(node, "failed", error)
+        elif node.edit.program.digest in self._programs:
+            self._settle(node, "duplicate", "this program was tried before")
         else:
-            self._settle(
-                node, "duplicate" if answer.edit else "failed", answer.error or "this program was tried before"
-            )
+            self._programs.add(node.edit.program.digest)
+            self.queues["build"][node.id] = node
+
+    def _judged(self, node: Node, answer: events.Judged) -> None:
+        self._charge(answer.usage)
+        node.judgement = answer
+        if node.status == "valid" and (speedup := self.speedup(node)):
+            node.reward_terms = reward_terms(node, speedup)
+            self._revalue(node)
+
+    def _abandoned(self, node: Node, request: Request) -> None:
+        self.dollars += request.dollars
+        if request.move is not None:
+            self._wait(node, request.move, -1)
+        if request.repairs is not None:
+            self.queues["repair"][request.repairs] = self.nodes[request.repairs]
+
+    def _charge(self, usage: Usage | None) -> None:
+        if usage is not None:
+            self.dollars += usage.dollars or 0.0
+            self.input_tokens += usage.input_tokens
+            self.output_tokens += usage.output_tokens
 
     def _account(self, answer: events.Proposed) -> None:
-        if answer.usage is not None:
-            self.dollars += answer.usage.dollars or 0.0
-            self.input_tokens += answer.usage.input_tokens
-            self.output_tokens += answer.usage.output_tokens
+        self._charge(answer.usage)
         self._silences = 0 if answer.reply is not None else self._silences + 1
         if self.has_model and (answer.fatal or self._silences >= _SILENT_REQUESTS):
             self.has_model = False
@@ -196,11 +262,43 @@ class Search:
             node.reward_terms = reward_terms(node, speedup)
             for ancestor in node.lineage():
                 ancestor.value = max(ancestor.value, node.reward or 0.0)
-            self.best = max(self.best, node, key=lambda each: self.speedup(each) or 0)
+            if not node.is_pruned:
+                self.best = max(self.best, node, key=lambda each: self.speedup(each) or 0)
             if node is not self.root:
                 self.queues["survey"][node.id] = node
-        elif node.by_model and status != "duplicate" and node.attempt < REPAIRS:
+            if node.by_model and self.limits.judge and node.parent is not None and node.parent.diagnosis:
+                self.queues["judge"][node.id] = node
+        elif status != "duplicate":
+            self._offer_repair(node)
+
+    def _offer_repair(self, node: Node) -> None:
+        if node.by_model and node.attempt < REPAIRS and not node.is_pruned:
             self.queues["repair"][node.id] = node
+
+    def _examined(self, node: Node, verdict: Verdict) -> None:
+        node.is_examined = True
+        node.status, node.reason = self._standing(node, verdict)
+        if node.status == "valid":
+            return
+        self._offer_repair(node)
+        if node.by_model:  # what was tuned from it has its fault too, whatever the quick check said
+            for each in node.subtree():
+                each.untried = []
+                self.queues["survey"].pop(each.id, None)
+                if each.status == "valid" and not each.is_examined:
+                    each.status, each.reason = (
+                        "unsupported",
+                        f"it builds on candidate {node.id}, which is {node.status}",
+                    )
+        self._revalue(node)
+
+    def _revalue(self, node: Node) -> None:
+        """After a node's reward or standing has changed."""
+        for each in node.lineage():
+            below = [child.value for child in each.children if child.is_eligible]
+            each.value = max([each.reward or 0.0, *below]) if each.is_eligible else -math.inf
+        eligible = (each for each in self.nodes if each.is_eligible)
+        self.best = max(eligible, key=lambda each: self.speedup(each) or 0, default=self.root)
 
     def _confirmed(self, finalists: Iterable[Finalist]) -> None:
         self.confirmations += 1
@@ -208,9 +306,7 @@ class Search:
             node = self.nodes[finalist.node]
             node.confirmation = finalist
             if finalist.verdict is not None:
-                node.status, node.reason = self._standing(node, finalist.verdict)
-        valid = (node for node in self.nodes if node.status == "valid")
-        self.best = max(valid, key=lambda node: self.speedup(node) or 0, default=self.root)
+                self._examined(node, finalist.verdict)
 
     def _note(self, text: str) -> None:
         if text not in self.notes:

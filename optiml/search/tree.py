@@ -7,13 +7,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
-from optiml.events import MODEL, Finalist
-from optiml.records import Diagnosis, Edit, Forecast, KernelResources, Move, Profile, Usage, Verdict
+from optiml.events import MODEL, Finalist, Judged
+from optiml.records import BottleneckKind, Diagnosis, Edit, Forecast, KernelResources, Move, Profile, Usage, Verdict
 
 Status = Literal[
     "pending",  # on its way through building, tracing and measuring
     "valid",  # passed every check so far
     "restricted",  # right, but gives up a property that `allow` does not name
+    "skipped",  # its forecast says that it cannot matter, so it was neither checked nor timed
     "duplicate",  # compiles to the same code as another node
     "failed",
     "unsupported",
@@ -40,7 +41,11 @@ class Node:
     milliseconds: tuple[float, ...] = ()  # measured, for each workload
     verdict: Verdict | None = None
     confirmation: Finalist | None = None
+    judgement: Judged | None = None
     profile_asked: bool = False
+    is_examined: bool = False  # `verdict` comes from the full check
+    is_pruned: bool = False  # by the user, here or above
+    audited: bool = False  # it would have been skipped, and was measured to test the surrogate
 
     reward_terms: dict[str, float] = field(default_factory=dict)
     untried: list[Move] = field(default_factory=list)
@@ -62,6 +67,15 @@ class Node:
         return self.move is not None and self.move.rewrite == MODEL
 
     @property
+    def is_eligible(self) -> bool:
+        """It may be built on, and may win."""
+        return self.status == "valid" and not self.is_pruned
+
+    @property
+    def bottleneck(self) -> BottleneckKind | None:
+        return self.diagnosis.bottlenecks[0].kind if self.diagnosis and self.diagnosis.bottlenecks else None
+
+    @property
     def depth(self) -> int:
         return sum(1 for _ in self.lineage()) - 1
 
@@ -80,3 +94,10 @@ class Node:
         while node is not None:
             yield node
             node = node.parent
+
+    def subtree(self) -> Iterator["Node"]:
+        """This node and all below it, parents first."""
+        waiting = [self]
+        while waiting:
+            yield (node := waiting.pop())
+            waiting += node.children

@@ -4,7 +4,7 @@ import difflib
 import shlex
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from typing import Any, TypedDict, get_args
+from typing import Any, Literal, TypedDict, get_args
 
 import numpy as np
 
@@ -36,6 +36,8 @@ class TaskKeywords(TypedDict, total=False):
     compare: Mapping[str, Comparison]
     precision: Precision
     allow: Property | Sequence[Property]
+    argv: str | Sequence[str]
+    cache: Literal["cold", "warm"]
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,8 @@ class Options:
     compare: dict[str, Comparison] = field(default_factory=dict)
     precision: Precision = "same"
     allow: tuple[Property, ...] = ()
+    argv: tuple[str, ...] = ()
+    cache: Literal["cold", "warm"] = "cold"
 
     def described(self) -> dict[str, str]:
         """The keywords that were given, as text for the journal. A function is known by its name."""
@@ -76,6 +80,7 @@ def read_options(keywords: Mapping[str, Any]) -> Options:
                 raise InputError(f"{name}={given[name]!r} cannot be used: {error}.") from None
     options = Options(**given)
     require_known([options.precision], get_args(Precision), "precision")
+    require_known([options.cache], ["cold", "warm"], "cache")
     require_known(options.allow, PROPERTIES, "property in allow=")
     if options.reference is not None and not callable(options.reference):
         raise InputError(
@@ -95,6 +100,10 @@ def require_known(names: Iterable[str], known: Iterable[str], what: str) -> None
 
 def _several(value: Any) -> tuple[Any, ...]:
     return (value,) if isinstance(value, str | int | np.integer) else tuple(value)
+
+
+def _words(value: Any) -> tuple[str, ...]:
+    return tuple(shlex.split(value) if isinstance(value, str) else map(str, value))
 
 
 def _dimensions(value: Any, convert: Callable[[Any], Any]) -> tuple[Any, ...]:
@@ -127,7 +136,8 @@ _CONVERSIONS: dict[str, Callable[[Any], Any]] = {
     "grid": lambda value: _dimensions(value, str),
     "block": lambda value: _dimensions(value, int),
     "shared_bytes": str,
-    "flags": lambda value: tuple(shlex.split(value) if isinstance(value, str) else map(str, value)),
+    "flags": _words,
+    "argv": _words,
     "archs": lambda value: tuple(str(arch).removeprefix("sm_").replace(".", "") for arch in _several(value)),
     "assume": lambda value: tuple(map(str, _several(value))),
     "extents": lambda value: {name: str(extent) for name, extent in value.items()},

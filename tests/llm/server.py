@@ -1,7 +1,7 @@
 """A real OpenAI-compatible HTTP server on loopback, which replays given replies.
 
     with serve(["Strategy: ...", Response(500)]) as server:
-        Client("any").complete(messages)
+        Client("any").complete(prompt)
         server.prompts
 
 While it runs, OPENAI_BASE_URL points at it and OPENAI_API_KEY is a dummy, in this process and its children.

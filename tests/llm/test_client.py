@@ -12,7 +12,7 @@ from optiml.llm import Client, ModelError, client
 from optiml.records import Usage
 from tests.llm.server import HANG_UP, KEY, Response, completion, prompt_of, serve
 
-MESSAGES = [{"role": "user", "content": "Make it faster."}]
+PROMPT = "Make it faster."
 PRICE = (2.0, 10.0)
 USED = {"prompt_tokens": 1000, "completion_tokens": 500}
 
@@ -26,7 +26,7 @@ def error(status, message, **fields):
     return Response(status, {"error": {"message": message, **fields}})
 
 
-def failure(response, messages=MESSAGES, **options):
+def failure(response, messages=PROMPT, **options):
     """The error that a server which always answers so causes, and the number of requests that it gets."""
     with serve(lambda request: response) as server, pytest.raises(ModelError) as caught:
         Client("coder", PRICE, **options).complete(messages)
@@ -35,29 +35,29 @@ def failure(response, messages=MESSAGES, **options):
 
 def test_a_reply_comes_with_its_tokens_and_dollars():
     with serve([completion("Done.", usage=USED)]) as server:
-        reply = Client("coder", PRICE).complete(MESSAGES)
+        reply = Client("coder", PRICE).complete(PROMPT)
     assert (reply.text, reply.usage) == ("Done.", Usage(1000, 500, 0.007))
-    assert server.requests == [{"model": "coder", "messages": MESSAGES, "max_tokens": client.MAX_TOKENS}]
+    assert server.requests == [{"model": "coder", "messages": [{"role": "user", "content": PROMPT}], "max_tokens": client.MAX_TOKENS}]
     assert server.authorizations == [f"Bearer {KEY}"]
 
 
 def test_without_a_price_dollars_are_unknown():
     with serve(["Done."]):
         model = Client("coder")
-        assert model.complete(MESSAGES).usage.dollars is None
-        assert model.worst_cost(MESSAGES) is None
+        assert model.complete(PROMPT).usage.dollars is None
+        assert model.worst_cost(PROMPT) is None
 
 
 def test_reasoning_that_only_the_total_counts_is_billed():
     with serve([completion("Done.", usage={**USED, "total_tokens": 4000})]):
-        assert Client("coder").complete(MESSAGES).usage.output_tokens == 3000
+        assert Client("coder").complete(PROMPT).usage.output_tokens == 3000
 
 
 @pytest.mark.parametrize("usage", [None, {}, {"prompt_tokens": None, "completion_tokens": "7"}, []])
 def test_a_reply_without_usage_is_charged_the_worst_case(usage):
     with serve([completion("Done.", usage=usage)]):
         model = Client("coder", PRICE)
-        assert model.complete(MESSAGES).usage.dollars == model.worst_cost(MESSAGES)
+        assert model.complete(PROMPT).usage.dollars == model.worst_cost(PROMPT)
 
 
 def test_the_worst_cost_covers_a_token_for_every_byte_and_a_full_reply():
@@ -70,13 +70,13 @@ def test_the_worst_cost_covers_a_token_for_every_byte_and_a_full_reply():
 def test_content_in_parts_is_joined_without_the_reasoning():
     parts = [{"type": "thinking", "text": "draft"}, {"type": "text", "text": "Do"}, {"type": "text", "text": "ne."}]
     with serve([completion(parts)]):
-        assert Client("coder").complete(MESSAGES).text == "Done."
+        assert Client("coder").complete(PROMPT).text == "Done."
 
 
 def test_a_local_server_needs_no_key():
     with serve(["Done."]):
         del os.environ["OPENAI_API_KEY"]
-        assert Client("coder").complete(MESSAGES).text == "Done."
+        assert Client("coder").complete(PROMPT).text == "Done."
 
 
 def test_importing_and_constructing_load_no_sdk_and_send_nothing():
@@ -108,7 +108,7 @@ def test_the_limits_name_is_switched_once_when_the_server_asks():
     refusal = error(400, "Unsupported parameter: 'max_tokens'. Use 'max_completion_tokens' instead.")
     with serve(lambda request: refusal if "max_tokens" in request else "Done.") as server:
         model = Client("coder")
-        assert [model.complete(MESSAGES).text for _ in range(2)] == ["Done."] * 2
+        assert [model.complete(PROMPT).text for _ in range(2)] == ["Done."] * 2
     assert ["max_completion_tokens" in request for request in server.requests] == [False, True, True]
 
 
@@ -124,13 +124,13 @@ def test_a_limit_that_is_too_large_for_the_model_is_lowered(words):
         return error(400, words.format(request["max_tokens"])) if request["max_tokens"] > 8192 else "Done."
 
     with serve(reply) as server:
-        assert Client("coder").complete(MESSAGES).text == "Done."
+        assert Client("coder").complete(PROMPT).text == "Done."
     assert server.requests[-1]["max_tokens"] == 8192
 
 
 def test_a_busy_server_is_asked_again():
     with serve([Response(429, "slow down", {"Retry-After": "0"}), Response(503, "<html>"), "Done."]):
-        assert Client("coder").complete(MESSAGES).text == "Done."
+        assert Client("coder").complete(PROMPT).text == "Done."
 
 
 @pytest.mark.parametrize(
@@ -158,7 +158,7 @@ def test_an_unreachable_server_is_fatal(monkeypatch):
         monkeypatch.setenv("OPENAI_API_KEY", KEY)
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         with pytest.raises(ModelError, match="cannot be reached") as caught:
-            Client("coder").complete(MESSAGES)
+            Client("coder").complete(PROMPT)
     assert caught.value.fatal
     assert "secret" not in str(caught.value)
 
@@ -225,4 +225,4 @@ def test_threads_share_a_client():
     words = [f"request {number}" for number in range(8)]
     with serve(prompt_of), ThreadPoolExecutor(4) as pool:
         model = Client("coder")
-        assert list(pool.map(lambda text: model.complete([{"role": "user", "content": text}]).text, words)) == words
+        assert list(pool.map(lambda text: model.complete(text).text, words)) == words

@@ -1,6 +1,8 @@
 """A made-up family of programs with a known optimum, for testing the search without a compiler."""
 
+import functools
 import random
+from dataclasses import replace
 
 from optiml import events
 from optiml.events import Finalist, Limits, Request, Started
@@ -37,8 +39,8 @@ class Landscape:
     def optimum(self):
         return " ".join(sorted(self.good))
 
-    def worst_cost(self, search, request):
-        return 1.0
+    def worded(self, search, request):
+        return replace(request, prompt=f"about candidate {request.node}", dollars=float(not search.is_asking))
 
     def job(self, search, request):
         answer = self.answer(search, request)
@@ -61,6 +63,10 @@ class Landscape:
             return events.Traced(id, forecasts=(Forecast(ms, ms / 1.01, ms * 1.01, "dram"),))
         if request.kind == "measure":
             return events.Measured(id, Verdict("passed"), (ms,) * (self.evidence == "measured"))
+        if request.kind == "examine":
+            return events.Examined(id, self.finalist(search.nodes[request.node]).verdict)
+        if request.kind == "judge":
+            return events.Judged(id, float(self.good[0] not in used), usage=Usage(3, 1, 0.1))
         if request.kind == "profile":
             return events.Profiled(id, error="Counters are denied.", fatal=True)
         return events.Confirmed(id, tuple(self.finalist(search.nodes[node]) for node in request.finalists))
@@ -73,17 +79,18 @@ class Landscape:
         return Finalist(node.id, (Speedup("n=1", 100, ms, 100 / ms, 99 / ms, 101 / ms),), verdict)
 
 
-def explore(landscape, slots=1, **limits):
+def explore(landscape, slots=1, after=(), **limits):
     """The finished search and its journal. With several slots, answers come in a seeded, shuffled order."""
-    entries = [(0.0, landscape.started()), (0.0, Limits(**limits))]
+    entries = [*(after or [(0.0, landscape.started())]), (0.0, Limits(**limits))]
     search, rng = Search.replay(entries), random.Random(0)
     while not search.is_finished:
         busy = [resource_of(search, request) for request in search.pending.values()]
         free = [name for name, most in (("cpu", slots), ("gpu", 1), ("model", 4)) if busy.count(name) < most]
         now = len(entries) / 100
-        event = next_event(search, Moment(now, free, slots, lambda request: 1.0))
+        event = next_event(search, Moment(now, free, slots, functools.partial(landscape.worded, search)))
         if event is None:
-            event = landscape.answer(search, rng.choice(list(search.pending.values())))
+            coming = [r for r in search.pending.values() if not (r.is_for_model and search.is_asking)]
+            event = landscape.answer(search, rng.choice(coming))
         entries.append((now, event))
         search.apply(now, event)
     return search, entries

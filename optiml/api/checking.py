@@ -1,0 +1,28 @@
+"""Testing one candidate."""
+
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Unpack
+
+from optiml.records import Verdict
+from optiml.task.options import Args, TaskKeywords
+from optiml.task.reading import SourceInput, read_files
+
+
+def check(
+    original: SourceInput,
+    candidate: SourceInput,
+    args: Args | Sequence[Args] | None = None,
+    *,
+    device: str = "auto",
+    seed: int = 0,
+    **task: Unpack[TaskKeywords],
+) -> Verdict:
+    """Test whether `candidate` does what `original` does. Raises InputError if the original or `args` is at fault."""
+    from optiml.runner.checking import check_candidate
+    from optiml.runner.problem import read_problem
+
+    with tempfile.TemporaryDirectory(prefix="optiml-") as folder:
+        problem = read_problem(original, args, task, seed, Path(folder))
+        return check_candidate(problem, *read_files(candidate), device)

@@ -1,0 +1,59 @@
+"""What every command prints in the same way."""
+
+import contextlib
+import json
+import shlex
+from collections.abc import Callable, Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.console import Console
+
+from optiml.errors import InputError, OptimlError
+from optiml.result import Result
+from optiml.search.budget import progress
+from optiml.search.state import Search
+from optiml.views import terminal
+
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+out, err = Console(soft_wrap=True), Console(stderr=True, soft_wrap=True)
+_FIELDS = ("speedup", "interval", "evidence", "edits", "assumptions", "stop_reason", "cost", "source", "files", "diff")
+
+
+@contextlib.contextmanager
+def clear_errors(as_json: bool) -> Iterator[None]:
+    try:
+        yield
+    except (OptimlError, OSError) as error:
+        err.print(terminal.plain("error: ", "bold red") + terminal.plain(error))
+        if as_json:
+            print(json.dumps({"error": str(error)}))
+        raise typer.Exit(2 if isinstance(error, InputError) else 3) from None
+
+
+@contextlib.contextmanager
+def live_progress() -> Iterator[Callable[[Search, float], None]]:
+    with terminal.live_progress(err) as show:
+        yield lambda search, now: show(progress(search, now))
+
+
+def described(result: Result) -> dict[str, object]:
+    workloads = [asdict(each) for each in result.workloads]
+    return {name: getattr(result, name) for name in _FIELDS} | {"workloads": workloads, "run_dir": str(result.run_dir)}
+
+
+def print_result(result: Result, as_json: bool) -> None:
+    if as_json:
+        return print(json.dumps(described(result)))
+    terminal.show_result(out, result)
+    if result.stop_reason == "waiting" and result.run_dir:
+        out.print(terminal.plain(how_to_answer(result.run_dir)))
+
+
+def how_to_answer(run_dir: Path) -> str:
+    return (
+        f"Prompts wait in {run_dir / 'prompts'}. Save each reply under the same name in {run_dir / 'replies'}, "
+        f"then run: optiml tell {shlex.quote(str(run_dir))}"
+    )

@@ -1,0 +1,54 @@
+"""Prompts and replies as files in a run's folder: prompts/12.md is answered by replies/12.md."""
+
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from optiml.errors import InputError
+
+PROMPTS, REPLIES = "prompts", "replies"
+
+
+def write_prompts(run_dir: Path, prompts: Mapping[int, str]) -> list[Path]:
+    """The folder then holds these and no others. Answered prompts stay in the journal."""
+    paths = {run_dir / PROMPTS / f"{id}.md": text for id, text in prompts.items()}
+    for name in (PROMPTS, REPLIES):
+        (run_dir / name).mkdir(exist_ok=True)
+    for old in (run_dir / PROMPTS).glob("*.md"):
+        if old.stem.isdigit() and old not in paths:
+            old.unlink()
+    for path, text in paths.items():
+        path.write_text(text, encoding="utf-8")
+    return list(paths)
+
+
+def waiting_replies(run_dir: Path, ids: Iterable[int]) -> dict[int, str]:
+    """The replies in the run's own folder to these prompts. An empty file is one that is still to be filled."""
+    wanted = {str(id) for id in ids}
+    found = read_replies(path for path in sorted((run_dir / REPLIES).glob("*")) if path.name.split(".")[0] in wanted)
+    return {id: text for id, text in found.items() if text.strip()}
+
+
+def read_replies(paths: Iterable[Path]) -> dict[int, str]:
+    replies: dict[int, str] = {}
+    for path in paths:
+        if path.name.endswith("~") or path.suffix == ".bak":
+            continue
+        number = re.search(r"\d+", path.name)
+        if number is None:
+            raise InputError(f"{path} does not say which prompt it answers. Name it for the prompt, as in 12.md.")
+        if int(number[0]) in replies:
+            raise InputError(f"Two files answer prompt {number[0]}; one is {path}. Keep one of them.")
+        replies[int(number[0])] = _text(path)
+    return replies
+
+
+def _text(path: Path) -> str:
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    try:
+        return data.decode("utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig")
+    except UnicodeDecodeError:
+        return data.decode("cp1252", errors="replace")

@@ -1,0 +1,110 @@
+"""The call that began a run, kept in its folder so that the run can go on without the user's script."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+from itertools import combinations
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from optiml.errors import InputError
+from optiml.runner.problem import Problem
+from optiml.task.arrays import load_array, store_array
+from optiml.task.options import Options, read_options
+
+FORMAT = 1
+FILE = "call.json"
+ARRAYS = "arrays"
+_NOT_PLAIN = ("args", "options", "arrays_dir", "form")
+
+
+@dataclass(frozen=True)
+class Call:
+    problem: Problem
+    device: str
+    price: tuple[float, float] | None = None
+    learn: bool = True
+
+
+class _Unstorable(Exception):
+    pass
+
+
+def store_call(call: Call, run_dir: Path) -> None:
+    problem, arrays = call.problem, dict[int, Any]()
+    stored: dict[str, Any] = {"format": FORMAT, "device": call.device, "price": call.price, "learn": call.learn}
+    options = {name: getattr(problem.options, name) for name in problem.options.described()}
+    try:
+        stored["problem"] = {f.name: getattr(problem, f.name) for f in fields(problem) if f.name not in _NOT_PLAIN}
+        stored["values"] = _encoded({"args": problem.args, "options": options}, run_dir / ARRAYS, arrays)
+        _require_apart(list(arrays.values()))
+    except _Unstorable as obstacle:
+        stored = {"format": FORMAT, "obstacle": str(obstacle)}
+    draft = run_dir / f"{FILE}.{os.getpid()}"
+    draft.write_bytes(msgspec.json.encode(stored, enc_hook=str))
+    draft.replace(run_dir / FILE)
+
+
+def load_call(run_dir: Path) -> Call:
+    again = "To go on with it, call optiml.optimize again with the same arguments and run_dir."
+    try:
+        stored = msgspec.json.decode((run_dir / FILE).read_bytes(), type=dict[str, Any])
+    except (OSError, msgspec.DecodeError):
+        raise InputError(f"The run in {run_dir} has no readable {FILE}. {again}") from None
+    if stored.get("format") != FORMAT:
+        raise InputError(f"{run_dir / FILE} has format {stored.get('format')}, not {FORMAT}. Upgrade optiml-cuda.")
+    if "obstacle" in stored:
+        raise InputError(f"The run in {run_dir} was given {stored['obstacle']}, which a file cannot hold. {again}")
+    values = _decoded(stored["values"], run_dir / ARRAYS, {})
+    types = {f.name: f.type for f in fields(Problem)}
+    plain = {name: msgspec.convert(each, types[name], dec_hook=_path) for name, each in stored["problem"].items()}
+    problem = Problem(**plain, args=values["args"], options=Options(), arrays_dir=run_dir / ARRAYS)
+    price = tuple(stored["price"]) if stored["price"] else None
+    return Call(replace(problem, options=read_options(values["options"])), stored["device"], price, stored["learn"])
+
+
+def _path(kind: type, value: Any) -> Any:
+    return kind(value)
+
+
+def _encoded(value: Any, folder: Path, arrays: dict[int, Any]) -> Any:
+    """An array that is passed twice keeps one number, so that a call in place stays one."""
+    if callable(value):
+        raise _Unstorable("a Python function")
+    if isinstance(value, Mapping):
+        return {name: _encoded(each, folder, arrays) for name, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_encoded(each, folder, arrays) for each in value]
+    if getattr(value, "ndim", 0) or isinstance(value, np.ndarray):
+        arrays.setdefault(id(value), value)
+        if (stored := store_array(value, folder)) is None:
+            raise _Unstorable("a view of an array")
+        return {"$array": list(arrays).index(id(value)), **stored}
+    value = value.item() if hasattr(value, "item") else value
+    return {"$float": str(value)} if isinstance(value, float) and not np.isfinite(value) else value
+
+
+def _decoded(value: Any, folder: Path, arrays: dict[int, np.ndarray]) -> Any:
+    if isinstance(value, list):
+        return [_decoded(each, folder, arrays) for each in value]
+    if not isinstance(value, dict):
+        return value
+    if "$float" in value:
+        return float(value["$float"])
+    if "$array" not in value:
+        return {name: _decoded(each, folder, arrays) for name, each in value.items()}
+    if value["$array"] not in arrays:
+        arrays[value["$array"]] = load_array(value, folder)
+    return arrays[value["$array"]]
+
+
+def _require_apart(arrays: list[Any]) -> None:
+    def span(array: Any) -> range:
+        start = array.ctypes.data if isinstance(array, np.ndarray) else array.data_ptr()
+        return range(start, start + array.nbytes)
+
+    if any(a.start < b.stop and b.start < a.stop for a, b in combinations(map(span, arrays), 2)):
+        raise _Unstorable("arrays that overlap")
