@@ -1,6 +1,7 @@
 """Counters for a whole launch, from a few of its blocks."""
 
 import dataclasses
+import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +10,7 @@ from optiml.emulator.flow import Graph, graph_of
 from optiml.emulator.grid import blocks_per_batch
 from optiml.emulator.instructions.operands import is_floating
 from optiml.emulator.kernel import Launch
+from optiml.emulator.memory import Buffer
 from optiml.emulator.ptx import Address, registers_in
 from optiml.emulator.results import FaultError
 from optiml.emulator.scheduler import Scheduler
@@ -36,6 +38,7 @@ class Tracer:
         self.cut_short = self.met_fault = False
         self._steered = False  # by results that an earlier launch left unfinished
         self._traced: list[_Traced] = []
+        self._visited: set[Buffer] = set()
         self._variants: dict[tuple, dict[bytes, _Traced]] = {}  # by kernel and geometry, then by arguments
 
     @property
@@ -73,7 +76,8 @@ class Tracer:
             self.cut_short = self.met_fault = True
         finally:
             self.met_fault |= recorder.strayed
-            variants[arguments] = _summarise(batch, recorder, shares)
+            variants[arguments] = _summarise(batch, recorder, shares, self._visited)
+            self._visited.update(each.buffer for each in recorder.accessed)
             self._traced.append(variants[arguments])
         if run.unfinished_inputs() and _is_steered_by_data(graph_of(launch.kernel.function)):
             self._steered = True
@@ -97,6 +101,7 @@ def _sample(launch: Launch) -> tuple[np.ndarray, np.ndarray]:
     return np.array(block_ids), np.array([edge, *[launch.blocks / 2 - edge] * 2, edge])
 
 
+@functools.lru_cache(maxsize=256)
 def _is_steered_by_data(graph: Graph) -> bool:
     """Whether integers from global memory decide a branch or a global address, as counts and offsets do."""
     steering: set[int] = set()
@@ -117,9 +122,11 @@ def _is_steered_by_data(graph: Graph) -> bool:
     return False
 
 
-def _summarise(batch: Batch, recorder: Recorder, shares: np.ndarray) -> _Traced:
+def _summarise(batch: Batch, recorder: Recorder, shares: np.ndarray, visited: set[Buffer]) -> _Traced:
     weights = Weights(batch, recorder, shares)
     lengths = np.array([len(each.block.code) for each in recorder.executed])
     batches = -(-batch.launch.blocks // blocks_per_batch(batch.launch))
     steps = batches * (lengths @ weights.repeats.max(axis=1))
-    return _Traced(Tally(batch, recorder, weights).profile(), float(lengths @ weights.threads), float(steps))
+    profile = Tally(batch, recorder, weights).profile(visited)
+    profile.counters["steered_by_data"] = float(_is_steered_by_data(graph_of(batch.launch.kernel.function)))
+    return _Traced(profile, float(lengths @ weights.threads), float(steps))

@@ -20,6 +20,9 @@ _MOVEMENT = frozenset(
 )
 _FLOPS = {"add": 1, "sub": 1, "mul": 1, "fma": 2, "mad": 2}
 _WIDE_INTEGER = {"mul": 3, "mad": 4, "add": 1.5, "div": 60, "rem": 60}  # on 64 bits; others take 2
+_TENSOR_COST = {"tf32": 2, "f64": 16, "s8": 0.5, "u8": 0.5, "e4m3": 0.5, "e5m2": 0.5}  # beside half precision
+_RESULT_CYCLES = {"fp32": 4, "integer": 5, "fp64": 8, "sfu": 18, "tensor": 18, "other": 2}
+_ON_CHIP_CYCLES = 25  # a shared load or a shuffle
 
 
 @dataclass(frozen=True)
@@ -121,11 +124,39 @@ def cost_of(graph: Graph, block: Block) -> BlockCost:
         elif "tensor" in pipes:
             m, n, k = shape_of(instruction)
             per_warp["tensor_flops"] += 2 * m * n * k
+            cost_of_type = max(_TENSOR_COST.get(name, 0) for name in (*instruction.types, *instruction.modifiers))
+            per_warp["tensor_work"] += 2 * m * n * k * (cost_of_type or 1)
         elif opcode in ("bar", "barrier") and "warp" not in instruction.modifiers:
             per_warp["barriers"] += 1
         elif opcode == "shfl":
             per_warp["shuffles"] += 1
+        elif opcode == "bra":
+            per_warp["branches"] += 1
+        elif opcode == "cvt" and ("fp32" in pipes or "fp64" in pipes):
+            per_warp["conversions"] += not {"f16", "bf16", "f16x2", "bf16x2"} & {*instruction.types}
+        elif opcode in ("mul", "mad"):
+            per_warp["integer_multiplies"] += pipes.get("integer", 0)
+        elif opcode == "cp" and any(isinstance(operand, Address) for operand in instruction.operands):
+            per_warp["async_copies"] += 1
+        elif opcode == "ld" and "const" in instruction.modifiers:
+            per_warp["constant_requests"] += 1
     return cost
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def chain_cycles(graph: Graph, block: Block) -> float:
+    """The block's longest chain of dependent instructions, waits for global memory aside."""
+    fused, longest = _fused(graph), 0.0
+    ready: dict[int, float] = {}
+    for instruction in block.code:
+        pipes = {} if instruction in fused else _pipes(instruction)
+        done = max([ready.get(slot, 0.0) for slot in instruction.reads], default=0.0)
+        done += sum(_RESULT_CYCLES[pipe] * count for pipe, count in pipes.items())
+        if instruction.opcode in ("shfl", "ldmatrix") or (instruction.writes and "shared" in instruction.modifiers):
+            done += _ON_CHIP_CYCLES * bool(pipes)
+        ready |= dict.fromkeys(instruction.writes, done)
+        longest = max(longest, done)
+    return longest
 
 
 @functools.lru_cache(maxsize=1 << 14)

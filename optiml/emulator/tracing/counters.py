@@ -8,12 +8,13 @@ import numpy as np
 
 from optiml.emulator.flow import Block, Graph
 from optiml.emulator.instructions.operands import is_floating
+from optiml.emulator.memory import Buffer
 from optiml.emulator.ptx import Site
 from optiml.emulator.state import Batch
 from optiml.emulator.tracing import requests
-from optiml.emulator.tracing.costs import cost_of, latency_of, vector_runs
+from optiml.emulator.tracing.costs import chain_cycles, cost_of, latency_of, vector_runs
 from optiml.emulator.tracing.events import Accessed, Recorder
-from optiml.emulator.tracing.traffic import bypasses_l1, traffic
+from optiml.emulator.tracing.traffic import Traffic, bypasses_l1
 from optiml.emulator.tracing.weights import Weights
 from optiml.records import HotLine, KernelProfile
 
@@ -26,6 +27,12 @@ COUNTERS = (
     *("atomic_requests", "atomic_sectors", "atomic_contention", "shared_atomic_requests"),
     *("barriers", "shuffles", "active_lanes", "registers", "shared_bytes", "occupancy", "waves"),
     *("block_footprint_bytes", "l2_bytes", "dram_bytes", "warp_instructions_max", "dependent_loads"),
+    *("branches", "conversions", "integer_multiplies", "async_copies", "constant_requests", "tensor_work"),
+    *("global_store_lines", "global_store_ideal_sectors", "global_load_wavefronts", "global_pages", "aliased_lines"),
+    *("atomic_lanes", "atomic_lines", "atomic_span_bytes", "shared_atomic_wavefronts", "shared_float_atomics"),
+    *("cached_sectors", "uncached_sectors", "first_read_bytes", "first_written_bytes", "block_line_bytes"),
+    *("read_bytes", "written_bytes", "reread_bytes", "revisited_bytes", "working_set_bytes"),
+    *("chain_cycles", "l1_missed_loads", "l2_missed_loads"),
 )
 _LineCost = Literal["excess_sectors", "bank_conflicts", "atomics", "instructions"]
 _HOT_SHARE = 0.1
@@ -54,17 +61,20 @@ class Tally:
         self.weights = weights
         self.counters: dict[str, float] = defaultdict(float)
         self.lines: dict[_LineCost, dict[Site, float]] = defaultdict(lambda: defaultdict(float))
+        self.requested: list[tuple[Accessed, float]] = []  # global loads, with their sectors in the whole grid
         self.turns: list[np.ndarray] = []  # of atomics, as rows of sectors, traced blocks and turns in the whole grid
 
-    def profile(self) -> KernelProfile:
+    def profile(self, visited: set[Buffer]) -> KernelProfile:
+        """`visited` are the buffers that earlier launches touched."""
         launch, card, counters = self.batch.launch, self.batch.run.card, self.counters
         self._count_instructions()
-        self._count_round_trips()
         self._count_accesses()
         resident = max(launch.kernel.resident_blocks(card, launch.threads, launch.dynamic_bytes), 1)
         accesses = [each for each in self.recorder.accessed if each.buffer.space == "global"]
         cached, uncached = 32 * counters["cached_sectors"], 32 * counters["uncached_sectors"]
-        counters |= traffic(self.batch, accesses, self.weights, resident, cached, uncached)
+        traffic = Traffic(self.batch, accesses, self.weights)
+        counters |= traffic.counters(resident, cached, uncached, visited)
+        self._count_round_trips(traffic.miss_rates(self.requested, len(self.recorder.executed)))
         counters["active_lanes"] *= counters["instructions"]  # from the mean, now that merged loads are taken off
         counters["atomic_contention"] = self._contention()
         counters["registers"] = launch.kernel.registers
@@ -79,10 +89,11 @@ class Tally:
         positions: dict[tuple[Graph, Block], list[int]] = defaultdict(list)
         for at, each in enumerate(executed):
             positions[each.graph, each.block].append(at)
-        issues, lengths = weights.issues.sum(axis=1), np.zeros(len(executed))
+        issues, (lengths, chains) = weights.issues.sum(axis=1), np.zeros((2, len(executed)))
         for (graph, block), chosen in positions.items():
             cost, warps, threads = cost_of(graph, block), issues[chosen].sum(), weights.threads[chosen].sum()
             lengths[chosen] = cost.per_warp.get("instructions", 0)
+            chains[chosen] = chain_cycles(graph, block)
             for name, count in cost.per_warp.items():
                 self.counters[name] += count * warps
             for name, count in cost.per_thread.items():
@@ -91,18 +102,26 @@ class Tally:
                 self.lines["instructions"][site] += count * warps
         self.counters["active_lanes"] = lengths @ weights.threads / max(lengths @ issues, 1)
         self.counters["warp_instructions_max"] = (lengths @ weights.repeats).max()
+        self.counters["chain_cycles"] = (chains @ weights.repeats).max()
 
-    def _count_round_trips(self) -> None:
+    def _count_round_trips(self, misses: np.ndarray) -> None:
         """A load costs its round trip where its value is first used, and loads in flight together share one."""
-        trips = []
+        trips, missed = [], []
         pending: frozenset[int] = frozenset()
-        for each in self.recorder.executed:
+        unawaited = np.zeros(2)
+        for each, new_misses in zip(self.recorder.executed, misses, strict=True):
             latency = latency_of(each.graph, each.block)
             count = latency.round_trips
             if not pending.isdisjoint(latency.needs):
                 count = count + 1 if not pending.isdisjoint(latency.addresses) else max(count, 1)
             pending = latency.pending if count else pending | latency.pending
             trips.append(count)
+            unawaited = unawaited + new_misses
+            missed.append(np.minimum(unawaited, count))
+            if count:
+                unawaited = new_misses * bool(latency.pending)
+        slowest = (np.array(missed).T @ self.weights.repeats).max(axis=1)
+        self.counters["l1_missed_loads"], self.counters["l2_missed_loads"] = slowest
         self.counters["dependent_loads"] = (np.array(trips) @ self.weights.repeats).max()
 
     def _count_accesses(self) -> None:
@@ -154,11 +173,22 @@ class Tally:
         counters[f"{prefix}_requests"] += rows.issues.sum()
         counters[f"{prefix}_sectors"] += sectors.sum()
         counters["uncached_sectors" if uncached else "cached_sectors"] += sectors.sum()
+        pages, aliased = requests.scatter(rows.addresses)
+        counters["global_pages"] += pages @ rows.issues
+        counters["aliased_lines"] += aliased @ rows.issues
+        if kind == "write":
+            counters["global_store_lines"] += lines.sum()
+            counters["global_store_ideal_sectors"] += ideal.sum()
+        elif kind == "read":
+            counters["global_load_wavefronts"] += requests.wavefronts(rows.addresses, size, True, True)[0] @ rows.issues
+            self.requested += zip(rows.events, np.bincount(rows.sources, sectors).tolist(), strict=False)
         if kind != "update":
             counters["global_ideal_sectors"] += ideal.sum()
             counters["global_lines"] += lines.sum()
             self._blame("excess_sectors", rows, sectors - ideal)
             return
+        counters["atomic_lines"] += lines.sum()
+        counters["atomic_lanes"] += rows.total(np.count_nonzero(rows.addresses >= 0, axis=1)).sum()
         instruction = rows.events[0].access.instruction
         aggregated = "add" in instruction.modifiers and not is_floating(instruction.types[0])
         row, sector, turns = requests.serial_updates(rows.addresses, aggregated)
@@ -174,6 +204,9 @@ class Tally:
         self.counters["bank_conflicts"] += (passes - ideal) @ rows.issues
         self._blame("bank_conflicts", rows, (passes - ideal) * rows.issues)
         if kind == "update":
+            floating = is_floating(rows.events[0].access.instruction.types[0])
+            self.counters["shared_atomic_wavefronts"] += passes @ rows.issues
+            self.counters["shared_float_atomics"] += floating * passes @ rows.issues
             self._blame("atomics", rows, passes * rows.issues)
 
     def _contention(self) -> float:

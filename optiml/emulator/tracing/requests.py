@@ -20,6 +20,14 @@ def coalescing(rows: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray, np.
     return sectors, -(-addresses * size // 32), lines
 
 
+def scatter(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each request's 2 MiB pages, and its lines that lie a multiple of 4 KiB from another of them."""
+    ordered = np.sort(rows, axis=1)
+    pages, lines = (np.count_nonzero(firsts(ordered >> shift), axis=1) for shift in (21, 7))
+    places = np.bitwise_or.reduce(np.where(rows >= 0, 1 << (rows >> 7 & 31), 0), axis=1)
+    return pages, lines - np.bitwise_count(places)
+
+
 def wavefronts(rows: np.ndarray, size: int, broadcasts: bool, pairs: bool) -> tuple[np.ndarray, np.ndarray]:
     """Each shared request's passes through the banks, and the passes that it would need without conflicts.
 
@@ -27,7 +35,7 @@ def wavefronts(rows: np.ndarray, size: int, broadcasts: bool, pairs: bool) -> tu
     if neighbouring lanes read the same address.
     """
     unit = max(size, 4)
-    units = (rows >> unit.bit_length() - 1).astype(np.int32)
+    units = np.where(rows < 0, -1, rows >> unit.bit_length() - 1 & 0x7FFFFFFF).astype(np.int32)
     paired = np.zeros(len(rows), bool)
     if unit > 4 and pairs:
         for distance in (1, 2):
