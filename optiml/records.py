@@ -303,6 +303,7 @@ class Terms:
     assume: tuple[str, ...] = ()
     keep: tuple[Property, ...] = ("alignment", "aliasing", "determinism", "capture")  # held, and not given up
     aliases: tuple[tuple[str, str], ...] = ()  # (input, output) pairs that callers may pass as one buffer
+    contents: dict[str, str] = field(default_factory=dict)  # what each input holds when it is timed, roughly
 
 
 @dataclass(frozen=True)

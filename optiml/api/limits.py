@@ -8,7 +8,7 @@ from optiml.errors import InputError
 from optiml.events import ASK, Limits
 
 DEFAULT_SECONDS = 60.0  # when no limit is given and there is no model
-DEFAULT_CANDIDATES = 100  # when a model is used and nothing but dollars is limited
+DEFAULT_CANDIDATES = 200  # when a model is used and nothing but dollars is limited
 
 
 def checked_limits(limits: Limits, price: tuple[float, float] | None) -> Limits:

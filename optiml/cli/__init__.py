@@ -6,6 +6,7 @@ from optiml.cli.asking import ask, export, tell
 from optiml.cli.check import check
 from optiml.cli.doctor import doctor
 from optiml.cli.optimize import optimize
+from optiml.cli.report import report
 
 app = typer.Typer(
     help="Make CUDA kernels faster, and check that they still do the same thing.",
@@ -13,7 +14,7 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
-for command in (optimize, check, ask, tell, export, doctor):
+for command in (optimize, check, report, ask, tell, export, doctor):
     app.command()(command)
 
 

@@ -2,7 +2,6 @@
 
 import hashlib
 import importlib.metadata
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -19,8 +18,10 @@ from optiml.runner.neighbours import Neighbours
 from optiml.runner.prepare import prepare, terms_of
 from optiml.runner.problem import Problem
 from optiml.runner.stored import Call, store_call
+from optiml.runner.values import timed_values
 from optiml.search.schedule import Resource
 from optiml.search.state import Search
+from optiml.task.workload import Stored, Workload
 from optiml.toolchain.find import toolchain
 from optiml.verify.exam import Exam
 
@@ -72,7 +73,7 @@ def _opening(search: Search, call: Call, limits: Limits, steering: Sequence[Stee
 
 def _started(problem: Problem, exam: Exam, is_gpu: bool) -> Started:
     task, keywords = exam.task, problem.options.described()
-    workloads = re.sub(r"path='[^']*/", "", repr(task.workloads))  # arrays are named for their content
+    workloads = repr(list(map(_identity, task.workloads)))
     fingerprint = {
         "source": task.subject.program.digest,
         "workload": hashlib.sha256(workloads.encode()).hexdigest()[:16],
@@ -84,7 +85,7 @@ def _started(problem: Problem, exam: Exam, is_gpu: bool) -> Started:
     return Started(
         task.subject.program,
         problem.given,
-        terms_of(exam),
+        replace(terms_of(exam), contents=timed_values(exam)),
         "measured" if is_gpu else "predicted",
         tuple(workload.label for workload in task.workloads),
         problem.options.allow,
@@ -94,6 +95,14 @@ def _started(problem: Problem, exam: Exam, is_gpu: bool) -> Started:
         {"optiml": version(), "nvcc": toolchain().version},
         problem.seed,
     )
+
+
+def _identity(workload: Workload) -> list[object]:
+    """The same in any folder and any release. Stored arrays are named for their content."""
+    files = [Path(each.contents.path).name for each in workload.allocations if isinstance(each.contents, Stored)]
+    homes = [(name, workload.home(name)) for name in sorted(workload.arguments)]
+    given = [workload.arguments[name] for name, home in homes if home is None]
+    return [given, homes, [(each.name, each.nbytes, each.skew) for each in workload.allocations], files]
 
 
 def version() -> str:

@@ -15,7 +15,7 @@ Resource = Literal["cpu", "gpu", "model"]
 FINALISTS = 3
 _CONFIRMATIONS = 4  # rounds, while finalists keep failing the full check
 _PROFILE_SHARE, _PROFILE_SECONDS = 0.25, 3.5
-_REWRITES_PER_REPLY = 6
+_REWRITES_PER_REPLY = 12
 
 
 @dataclass(frozen=True)
@@ -122,8 +122,8 @@ def _limit_reached(search: Search) -> str:
 
 def _expansion(search: Search, moment: Moment) -> tuple[Request | None, str]:
     """A new proposal, or the reason to stop if nothing else is under way."""
-    if reason := _limit_reached(search):
-        return None, reason
+    if reason := _limit_reached(search):  # a judgement makes no candidate, and needs no GPU
+        return (_for_model(search, moment)[0] if search.queues["judge"] else None), reason
     reason = "exhausted"
     if not search.is_asking:
         request, reason = _for_model(search, moment)

@@ -26,10 +26,10 @@ def error(status, message, **fields):
     return Response(status, {"error": {"message": message, **fields}})
 
 
-def failure(response, messages=PROMPT, **options):
+def failure(response, prompt=PROMPT, **options):
     """The error that a server which always answers so causes, and the number of requests that it gets."""
     with serve(lambda request: response) as server, pytest.raises(ModelError) as caught:
-        Client("coder", PRICE, **options).complete(messages)
+        Client("coder", PRICE, **options).complete(prompt)
     return caught.value, len(server.requests)
 
 
@@ -37,7 +37,9 @@ def test_a_reply_comes_with_its_tokens_and_dollars():
     with serve([completion("Done.", usage=USED)]) as server:
         reply = Client("coder", PRICE).complete(PROMPT)
     assert (reply.text, reply.usage) == ("Done.", Usage(1000, 500, 0.007))
-    assert server.requests == [{"model": "coder", "messages": [{"role": "user", "content": PROMPT}], "max_tokens": client.MAX_TOKENS}]
+    assert server.requests == [
+        {"model": "coder", "messages": [{"role": "user", "content": PROMPT}], "max_tokens": client.MAX_TOKENS}
+    ]
     assert server.authorizations == [f"Bearer {KEY}"]
 
 
@@ -61,10 +63,10 @@ def test_a_reply_without_usage_is_charged_the_worst_case(usage):
 
 
 def test_the_worst_cost_covers_a_token_for_every_byte_and_a_full_reply():
-    messages = [{"role": "user", "content": "µ" * 1000}]
+    prompt = "µ" * 1000
     with serve([completion("Done.", usage={"prompt_tokens": 2010, "completion_tokens": 4096})]):
         model = Client("coder", PRICE, max_tokens=4096)
-        assert model.complete(messages).usage.dollars <= model.worst_cost(messages) < 0.05
+        assert model.complete(prompt).usage.dollars <= model.worst_cost(prompt) < 0.05
 
 
 def test_content_in_parts_is_joined_without_the_reasoning():
@@ -203,7 +205,7 @@ def test_a_reply_that_was_cut_off_is_still_paid_for():
 
 def test_a_reply_to_a_silently_truncated_prompt_is_discarded():
     response = completion("Done.", usage={"prompt_tokens": 2048, "completion_tokens": 5})
-    fault, _ = failure(response, [{"role": "user", "content": "x = y; " * 4000}])
+    fault, _ = failure(response, "x = y; " * 4000)
     assert "only 2048 tokens" in str(fault)
 
 

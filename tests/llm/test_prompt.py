@@ -27,9 +27,7 @@ BRIEF = Brief(
 
 
 def text(brief=BRIEF, **changes):
-    (message,) = prompt(replace(brief, **changes))
-    assert message["role"] == "user"
-    return message["content"]
+    return prompt(replace(brief, **changes))
 
 
 @pytest.mark.parametrize(
@@ -70,7 +68,7 @@ def test_what_is_unknown_goes_unmentioned(size):
 def test_concurrent_requests_differ():
     assert len({text(ordinal=ordinal) for ordinal in range(12)}) == 12
     assert "bottleneck `uncoalesced` in `scale`" in text(size="patch")
-    assert "bottleneck `launch`," in text(size="patch", ordinal=1)
+    assert "bottleneck `launch`," in text(size="patch", ordinal=2)
 
 
 def test_only_what_the_card_has_and_the_checker_can_run_is_offered():

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from optiml import events
 from optiml.events import Finalist, Limits, Request, Started
-from optiml.records import Edit, Forecast, Move, Program, Speedup, Terms, Usage, Verdict
+from optiml.records import Bottleneck, Diagnosis, Edit, Forecast, Move, Program, Speedup, Terms, Usage, Verdict
 from optiml.search.schedule import Moment, next_event, resource_of
 from optiml.search.state import Search
 from optiml.toolchain.cards import CARDS
@@ -60,7 +60,8 @@ class Landscape:
         if request.kind == "build":
             return events.Built(id, "it does not compile" * (self.broken in used), program.digest)
         if request.kind == "trace":
-            return events.Traced(id, forecasts=(Forecast(ms, ms / 1.01, ms * 1.01, "dram"),))
+            diagnosis = Diagnosis("trace", (Bottleneck("dram", "k", 1.0, "DRAM is busy."),), {"k": 1.0})
+            return events.Traced(id, None, diagnosis, (Forecast(ms, ms / 1.01, ms * 1.01, "dram"),))
         if request.kind == "measure":
             return events.Measured(id, Verdict("passed"), (ms,) * (self.evidence == "measured"))
         if request.kind == "examine":

@@ -1,6 +1,7 @@
 """Rewrites that are not tied to one kind of computation."""
 
 from optiml.rewrites.general import (
+    alternatives,
     asynchronous,
     block_shape,
     coalesce,
@@ -31,6 +32,7 @@ REWRITES: list[Rewrite] = [
     specialise.REWRITE,
     intrinsics.REWRITE,
     block_shape.REWRITE,
+    alternatives.REWRITE,
     constants.REWRITE,
     unroll.REWRITE,
     launch_bounds.REWRITE,
