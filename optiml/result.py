@@ -1,24 +1,27 @@
 """What a search found."""
 
 import difflib
+import importlib.util
 import json
 import os
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from optiml.errors import InputError
+from optiml.errors import InputError, UnsupportedError
 from optiml.events import Evidence, Limits, Steered
 from optiml.records import Speedup
 from optiml.search.budget import gpu_runs_used
 from optiml.search.exchanges import exchanges
 from optiml.search.state import Search, confirmed_speedup
 from optiml.search.tree import Node
+from optiml.views.steering import Wishes, plan
 
 if TYPE_CHECKING:
     import networkx
     import pandas
+
+    from optiml.views.widget import Explorer
 
 # Runs one more sitting, with these limits on the run's totals, this steering, and a watch or None.
 GoOn = Callable[[Limits, Sequence[Steered], Callable[[Search, float], None] | None], "Result"]
@@ -28,9 +31,9 @@ class Result:
     """Returned by `optimize` and `load`. Every figure is measured or predicted, as `evidence` says."""
 
     def __init__(self, search: Search, run_dir: Path | None, go_on: "GoOn | None" = None) -> None:
-        self._go_on = go_on
-        self._search, self._winner, self.run_dir = search, search.winner, run_dir
-        self._confirmation = self._winner.confirmation if self._winner else None
+        self.run_dir, self._go_on = run_dir, go_on
+        self._explorers: list[Explorer] = []
+        self._hold(search)
 
     @property
     def files(self) -> dict[str, str]:
@@ -132,16 +135,48 @@ class Result:
                 graph.add_edge(node.parent.id, node.id)
         return graph
 
-    def resume(self, *, candidates: int | None = None, seconds: float | None = None) -> "Result":
-        """Go on searching, for this many more candidates or seconds; with neither, under the limits that it had."""
-        search, limits = self._search, self._search.limits
-        if self._go_on is None:
-            raise InputError("This result has no run to go on with.")
-        if candidates is not None or seconds is not None:
-            candidates = None if candidates is None else candidates + len(search.nodes) - 1
-            seconds = None if seconds is None else seconds + search.seconds
-            limits = replace(limits, candidates=candidates, seconds=seconds, gpu_runs=None)
-        return self._go_on(limits, (), None)
+    def explore(self) -> "Explorer":
+        """The search tree as a notebook widget, with controls that make the search go on."""
+        if importlib.util.find_spec("anywidget") is None:
+            raise UnsupportedError(
+                "explore() needs anywidget. Install it (pip install anywidget) and reload the page, "
+                "or write the same view to a file with report('trace.html')."
+            )
+        from optiml.views.widget import Explorer
+
+        if not self._explorers:
+            self._adopt(Explorer())
+        return self._explorers[-1]
+
+    def report(self, path: str | os.PathLike[str]) -> Path:
+        """Write the run to a file whose name ends in .html, .md, .json, .csv or .graphml. Returns its path."""
+        from optiml.views.reports import write_report
+
+        write_report(self, self._search, Path(path).expanduser())
+        return Path(path).expanduser()
+
+    def resume(
+        self,
+        *,
+        candidates: int | None = None,
+        gpu_runs: int | None = None,
+        seconds: float | None = None,
+        dollars: float | None = None,
+        model: str | None = None,
+        focus: int | None = None,
+        prune: int | Iterable[int] = (),
+        hint: str | None = None,
+        add: str | os.PathLike[str] | None = None,
+        parent: int | None = None,
+    ) -> "Result":
+        """Go on searching. This result is brought up to date, and returned.
+
+        The limits come on top of what the run has used. `focus` is the candidate to go on from (0 for the whole
+        tree), `prune` gives up branches, `hint` is told to the model, and `add` is your own edit of the source of
+        `parent` (the winner by default). With no arguments, the run goes on under the limits that it had.
+        """
+        more = {"candidates": candidates, "gpu_runs": gpu_runs, "seconds": seconds, "dollars": dollars}
+        return self._resume(None, Wishes(more, model, focus, prune, hint, add, parent))
 
     def export(self, path: str | os.PathLike[str]) -> int:
         """Write each of the model's replies with its prompt, verdict and reward as JSON Lines. Returns how many."""
@@ -157,6 +192,31 @@ class Result:
             else f"no gain {self.evidence}"
         )
         return f"<optiml.Result: {gain}, {len(self._search.nodes) - 1} candidates>"
+
+    def _repr_html_(self) -> str:
+        from optiml.views.pages import summary_html
+
+        return summary_html(self, self._search)
+
+    def _hold(self, search: Search) -> None:
+        self._search, self._winner = search, search.winner
+        self._confirmation = self._winner.confirmation if self._winner else None
+
+    def _adopt(self, explorer: "Explorer") -> None:
+        """From now on it shows this result, and its controls resume it."""
+        self._explorers.append(explorer)
+        explorer.show(self._search)
+        explorer.steer_with(self._resume if self._go_on else None)
+
+    def _resume(self, watch: Callable[[Search, float], None] | None, wishes: Wishes) -> "Result":
+        if self._go_on is None:
+            raise InputError("This result has no run to go on with.")
+        later = self._go_on(*plan(self._search, wishes), watch)
+        self._hold(later._search)
+        explorers, self._explorers = self._explorers + later._explorers, []
+        for explorer in explorers:
+            self._adopt(explorer)
+        return self
 
     def _row(self, node: Node) -> dict[str, Any]:
         has_time = node.status in ("valid", "restricted")

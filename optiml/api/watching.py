@@ -1,10 +1,57 @@
-"""What a search shows while it runs, when it is called from Python."""
+"""What a search shows while it runs, when it is called from Python: the live tree in a notebook, and else nothing."""
 
+import importlib.util
+import sys
+import time
 from collections.abc import Callable
+from typing import Any
 
 from optiml.result import Result
+from optiml.search.budget import progress
 from optiml.search.state import Search
 
+Sitting = Callable[[Callable[[Search, float], None]], Result]
 
-def watched(sitting: Callable[[Callable[[Search, float], None]], Result]) -> Result:
-    return sitting(lambda search, now: None)
+
+def watched(sitting: Sitting) -> Result:
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    if not hasattr(shell, "kernel"):
+        return sitting(lambda search, now: None)
+    from IPython.display import display
+
+    output = display({"text/plain": "Studying the original"}, raw=True, display_id=True)
+    return (_with_tree if importlib.util.find_spec("anywidget") else _with_line)(sitting, output)
+
+
+def _with_tree(sitting: Sitting, output: Any) -> Result:
+    """When the search ends, the same view becomes the result's explorer."""
+    from optiml.views.widget import Explorer
+
+    explorer = Explorer()
+    output.update(explorer)
+    try:
+        result = sitting(explorer.watch)
+    except BaseException:
+        explorer.activity = ""
+        if not explorer.packed:
+            output.update({"text/plain": ""}, raw=True)
+        raise
+    result._adopt(explorer)
+    return result
+
+
+def _with_line(sitting: Sitting, output: Any) -> Result:
+    from optiml.views.terminal import progress_line
+
+    due = 0.0
+
+    def watch(search: Search, now: float) -> None:
+        nonlocal due
+        if time.monotonic() >= due:
+            output.update({"text/plain": progress_line(progress(search, now))}, raw=True)
+            due = time.monotonic() + 1
+
+    try:
+        return sitting(watch)
+    finally:
+        output.update({"text/plain": ""}, raw=True)

@@ -5,12 +5,15 @@ import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from rich.console import Console
 from rich.text import Text
 
 from optiml.records import Progress, Verdict
-from optiml.result import Result
+
+if TYPE_CHECKING:
+    from optiml.result import Result
 
 _QUIET_SECONDS = 10.0  # between two lines of progress in a log
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -31,7 +34,7 @@ def plain(text: object, style: str = "") -> Text:
     return Text(_CONTROL.sub("\ufffd", str(text)), style)
 
 
-def show_result(console: Console, result: Result) -> None:
+def show_result(console: Console, result: "Result") -> None:
     low, high = result.interval
     if result.edits:
         console.print(
@@ -78,7 +81,7 @@ def live_progress(console: Console) -> Iterator[Callable[[Progress], None]]:
 
         def show(progress: Progress) -> None:
             nonlocal last
-            line = plain(_progress_line(progress))
+            line = plain(progress_line(progress))
             status.update(line)
             if not console.is_terminal and time.monotonic() - last >= _QUIET_SECONDS:
                 console.print(line)
@@ -87,7 +90,7 @@ def live_progress(console: Console) -> Iterator[Callable[[Progress], None]]:
         yield show
 
 
-def _progress_line(progress: Progress) -> str:
+def progress_line(progress: Progress) -> str:
     left = ", ".join(f"{max(0, amount):.3g} {unit}" for unit, amount in progress.left.items())
     stage = "confirming the best" if progress.is_confirming else f"left: {left}"
     return f"{progress.candidates} candidates; best so far {progress.speedup:.2f}x {progress.evidence}; {stage}"
