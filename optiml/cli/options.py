@@ -30,6 +30,7 @@ _TASK_OPTIONS = {
     "shared_bytes": Annotated[str | None, option("A bare kernel's dynamic shared memory.")],
     "flags": Annotated[str | None, option("Flags for nvcc, in one string.")],
     "argv": Annotated[str | None, option("A whole program's arguments, in one string.")],
+    "input": Annotated[Several, option("A file or folder that a whole program reads. Repeatable.", "PATH")],
     "gpu": Annotated[str | None, option("The card to forecast for, when none is used.")],
     "archs": Annotated[Several, option("Another architecture that the winner must build for. Repeatable.", "80")],
     "assume": Annotated[Several, option("A precondition, such as 'K % 128 == 0'. Repeatable.")],
@@ -39,6 +40,10 @@ _TASK_OPTIONS = {
     "precision": Annotated[str | None, option("exact, same (the default) or fast.")],
     "cache": Annotated[str | None, option("cold (the default) or warm: the state of L2 when a call is timed.")],
     "allow": Annotated[Several, option("What may be given up: alignment, aliasing, determinism, capture. Repeatable.")],
+    "in_place": Annotated[
+        bool | None,
+        typer.Option("--in-place", help="Write the winner over your own files.", rich_help_panel="Task"),
+    ],
 }
 
 
@@ -53,7 +58,8 @@ class TaskOptions:
 
     def keywords(self) -> dict[str, Any]:
         given = self._given
-        task = {name: value for name, value in given.items() if value and name != "arg"}
+        task = {name: value for name, value in given.items() if value and name not in ("arg", "input")}
+        task |= {"inputs": given["input"]} if given["input"] else {}
         task |= {name: given[name].split(",") for name in ("grid", "block") if given[name]}
         tolerances = {name: numbers("--compare", text) for name, text in _pairs("--compare", given["compare"]).items()}
         compare = {name: each if len(each) > 1 else each[0] for name, each in tolerances.items()}

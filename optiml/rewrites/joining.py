@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from optiml.records import Program
 
-_INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*"([^"]+)"[^\n]*\n', re.MULTILINE)
+_INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*["<]([^">\n]+)[">][^\n]*\n', re.MULTILINE)
 _INNERMOST = re.compile(
     r"#pragma file_begin ([^\r\n]*)\r?\n((?:(?!#pragma file_begin ).)*?)\r?\n#pragma file_end\r?\n", re.DOTALL
 )
@@ -15,12 +15,14 @@ _INNERMOST = re.compile(
 def joined(program: Program) -> str:
     """The main file, with the flags' definitions ahead of it and each included file after its first #include."""
     seen = {program.main}
+    folders = [flag[2:] for flag in program.flags if flag.startswith("-I")]
 
     def expanded(path: str) -> str:
         def include(found: re.Match[str]) -> str:
             beside = posixpath.normpath(posixpath.join(posixpath.dirname(path), found[1]))
-            matches = [name for name in program.files if name == found[1] or name.endswith(f"/{found[1]}")]
-            name = beside if beside in program.files else matches[0] if len(matches) == 1 else None
+            places = [beside] * (f'"{found[1]}"' in found[0])
+            places += [posixpath.normpath(posixpath.join(folder, found[1])) for folder in folders]
+            name = next((place for place in places if place in program.files), None)
             if name is None or name in seen:
                 return found[0]
             seen.add(name)

@@ -1,23 +1,71 @@
-"""Writing the winner into the run's folder."""
+"""Writing the winner, in the encodings of the user's own files: into the run's folder, and over them if asked."""
 
+import os
+import shutil
 from pathlib import Path
 
 from optiml.errors import InputError
 from optiml.result import Result
 from optiml.runner.problem import Problem
+from optiml.source import saving
 from optiml.task.reading import SourceInput
 
-BEST = "best.cu"
+DIFF = "best.diff"
+BACKUPS = "original"
 
 
 def refuse_overwriting(source: SourceInput, problem: Problem, folder: Path) -> None:
-    if problem.main == BEST and Path(source).expanduser().resolve().parent == folder.resolve():
-        raise InputError(f"The winner would overwrite {source}. Use another run_dir.")
+    if problem.root is None:
+        if problem.options.in_place:
+            raise InputError("in_place= needs the source as a path, and it was given as text.")
+        return
+    names = [saving.winner_name(problem.main), *(f"{to}/{name}" for name in problem.files for to in ("best", BACKUPS))]
+    own = {(problem.root / name).resolve() for name in problem.files}
+    if clash := next((name for name in names if (folder / name).resolve() in own), None):
+        raise InputError(f"The winner of {source} would overwrite {folder / clash}. Use another run_dir.")
 
 
 def write_winner(result: Result, problem: Problem, folder: Path) -> None:
     """An edit may lie in a header, so a program of several files is also written out whole."""
-    whole = {f"best/{name}": text for name, text in result.files.items() if len(result.files) > 1}
-    for name, text in {BEST: result.source, **whole}.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(text, encoding="utf-8")
+    given = problem.given
+    before = _encoded(given, problem)
+    after = _encoded(
+        {name: saving.saved_like(given.get(name, ""), text) for name, text in result.files.items()}, problem
+    )
+    places = {name: folder / "best" / name for name in after if len(after) > 1}
+    best = folder / saving.winner_name(problem.main)
+    earlier = {name: path.read_bytes() for name, path in {problem.main: best, **places}.items() if path.is_file()}
+    for name, path in [(problem.main, best), *places.items()]:
+        _write(path, after[name])
+    # Latin-1 maps bytes to characters and back, so each file's lines stay in its own encoding.
+    old, new = (
+        {os.fsencode(n).decode("latin-1"): data.decode("latin-1") for n, data in each.items()}
+        for each in (before, after)
+    )
+    _write(folder / DIFF, saving.diff(old, new).encode("latin-1"))
+    if problem.options.in_place and problem.root is not None:
+        changed = {
+            name: problem.root / name
+            for name in after
+            if after[name] != earlier.get(name, before[name]) or after[name] != before[name]
+        }
+        for name, path in changed.items():
+            if not path.is_file() or path.read_bytes() not in (before[name], earlier.get(name)):
+                raise InputError(f"{path} changed during the search, so it was left alone. The winner is in {folder}.")
+        for name, path in changed.items():
+            _write(folder / BACKUPS / name, before[name])
+            _write(path.resolve(), after[name])
+
+
+def _encoded(files: dict[str, str], problem: Problem) -> dict[str, bytes]:
+    return {name: text.encode(problem.encodings.get(name, "utf-8"), "replace") for name, text in files.items()}
+
+
+def _write(path: Path, data: bytes) -> None:
+    """Whole or not at all, and never through a link that happens to lie there."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    draft.write_bytes(data)
+    if path.is_file():
+        shutil.copymode(path, draft)
+    draft.replace(path)

@@ -23,12 +23,14 @@ class Entry:
 
 
 def find_entry(
-    files: dict[str, str], main: str, options: Options, scalars: Mapping[str, object], infer_launch: InferLaunch
+    given: Program, whole: str, options: Options, scalars: Mapping[str, object], infer_launch: InferLaunch
 ) -> Entry:
-    source = read(files[main])
-    function = _chosen(source, options.entry, any("__global__" in text for text in files.values()))
+    """`whole` is the main file's text with the headers in it."""
+    files, main, source = given.files, given.main, read(whole)
+    own = {function.name for function in read(given.source).functions}
+    function = _chosen(source, options.entry, "__global__" in whole, own)
     spelled, notes = _instantiated(function, options.entry)
-    program = Program(files, main, spelled, options.flags)
+    program = replace(given, entry=spelled)
     names = tuple(each.name or f"unnamed{index}" for index, each in enumerate(function.parameters))
     if function.kind == "host":
         if options.grid or options.block or options.shared_bytes:
@@ -36,7 +38,7 @@ def find_entry(
                 f"grid, block and shared_bytes are for a bare kernel, but `{function.name}` launches its own."
             )
         return Entry(program, names, notes)
-    grid, block, shared, fixed = _launch(function, files[main], options, scalars, infer_launch)
+    grid, block, shared, fixed = _launch(function, whole, options, scalars, infer_launch)
     launcher, stream = f"launch_{function.name}", "stream" if "stream" not in names else "launch_stream"
     text = _launcher(function, launcher, stream, grid, block, shared, source.indent)
     program = program.with_source(f"{files[main].rstrip()}\n\n{text}")
@@ -64,7 +66,8 @@ def launchers(source: Source, avoiding: str = "") -> list[Function]:
     return [f for f in source.functions if f.kind == "host" and any(map(launches, reachable(source, f, avoiding)))]
 
 
-def _chosen(source: Source, entry: str | None, has_kernel: bool) -> Function:
+def _chosen(source: Source, entry: str | None, has_kernel: bool, own: set[str]) -> Function:
+    """Without `entry`, the main file's `own` functions come before those of its headers."""
     if not has_kernel and not any(each.kind == "global" for each in source.functions):
         raise InputError("The source has no `__global__` kernel, so there is nothing to optimize.")
     hosts = [function for function in launchers(source) if function.name != "main"]
@@ -77,9 +80,11 @@ def _chosen(source: Source, entry: str | None, has_kernel: bool) -> Function:
     else:
         called = {name for function in hosts for name in function.calls if name != function.name}
         found = [function for function in hosts if function.name not in called]
-        found = [function for function in found if not function.is_static] or found or kernels
+        found = [function for function in found if function.name in own] or found
+        found = [function for function in found if not function.is_static] or found
+        found = found or [function for function in kernels if function.name in own] or kernels
     if not found:
-        raise InputError("No kernel or launcher could be read in the main file. Give the file that defines them.")
+        raise InputError("No kernel or launcher could be read. Give the file that defines them.")
     if len({function.qualified_name for function in found}) > 1:
         raise InputError(f"There are several entry points: {', '.join(f.name for f in found)}. Choose one with entry=.")
     if len(found) > 1:

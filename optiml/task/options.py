@@ -1,6 +1,7 @@
 """The task keywords that every public call takes."""
 
 import difflib
+import os
 import shlex
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
@@ -37,7 +38,9 @@ class TaskKeywords(TypedDict, total=False):
     precision: Precision
     allow: Property | Sequence[Property]
     argv: str | Sequence[str]
+    inputs: str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
     cache: Literal["cold", "warm"]
+    in_place: bool
 
 
 @dataclass(frozen=True)
@@ -60,13 +63,15 @@ class Options:
     precision: Precision = "same"
     allow: tuple[Property, ...] = ()
     argv: tuple[str, ...] = ()
+    inputs: tuple[str, ...] = ()
     cache: Literal["cold", "warm"] = "cold"
+    in_place: bool = False  # it holds for one call, so a run does not store it
 
     def described(self) -> dict[str, str]:
         """The keywords that were given, as text for the journal. A function is known by its name."""
         default = Options()
         given = (each.name for each in fields(self) if getattr(self, each.name) != getattr(default, each.name))
-        return {name: _described(getattr(self, name)) for name in given}
+        return {name: _described(getattr(self, name)) for name in given if name != "in_place"}
 
 
 def read_options(keywords: Mapping[str, Any]) -> Options:
@@ -99,7 +104,13 @@ def require_known(names: Iterable[str], known: Iterable[str], what: str) -> None
 
 
 def _several(value: Any) -> tuple[Any, ...]:
-    return (value,) if isinstance(value, str | int | np.integer) else tuple(value)
+    return (value,) if isinstance(value, str | int | np.integer | os.PathLike) else tuple(value)
+
+
+def _switch(value: Any) -> bool:
+    if not isinstance(value, bool):
+        raise TypeError("give True or False")
+    return value
 
 
 def _words(value: Any) -> tuple[str, ...]:
@@ -138,6 +149,8 @@ _CONVERSIONS: dict[str, Callable[[Any], Any]] = {
     "shared_bytes": str,
     "flags": _words,
     "argv": _words,
+    "inputs": lambda value: tuple(map(os.fspath, _several(value))),
+    "in_place": _switch,
     "archs": lambda value: tuple(str(arch).removeprefix("sm_").replace(".", "") for arch in _several(value)),
     "assume": lambda value: tuple(map(str, _several(value))),
     "extents": lambda value: {name: str(extent) for name, extent in value.items()},

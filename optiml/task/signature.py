@@ -24,6 +24,8 @@ _NUMBERS = {
     "unsigned long long": "uint64",
     "__half": "float16",
     "__nv_bfloat16": "bfloat16",
+    "c10::Half": "float16",
+    "c10::BFloat16": "bfloat16",
     "float": "float32",
     "double": "float64",
 }

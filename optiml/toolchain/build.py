@@ -2,18 +2,24 @@
 
 import functools
 import hashlib
+import os
 import re
 import shutil
+import tempfile
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from optiml.records import KernelResources, Program
 from optiml.toolchain.cache import cached_folder
-from optiml.toolchain.find import toolchain
+from optiml.toolchain.find import system_folders, toolchain
+from optiml.toolchain.flags import for_compiling
 from optiml.toolchain.native import BuildError, run_tool
 
 ENTRY_HEADER = Path(__file__).with_name("entry.cuh")
 UNIT = "optiml_unit"
+_STEPS = "optiml_steps"
+ABSENT = "(not found)"  # follows an #include that was made a comment
 
 
 @dataclass(frozen=True)
@@ -66,23 +72,73 @@ def build(program: Program, arch: str, epilogue: str = "") -> Build:
     unit = f'#define OPTIML_SOURCE "{program.main}"\n#define OPTIML_ENTRY {program.entry}\n'
     unit += f"{ENTRY_HEADER.read_text()}\n{epilogue}"
     command = [str(tools.nvcc), "-ccbin", str(tools.cxx), "-c", "-O3", f"-gencode=arch=compute_{arch},code=sm_{arch}"]
-    command += ["-lineinfo", "-Xptxas=-v", "-Xcompiler=-fPIC", "--keep", "--keep-dir=steps", *program.flags]
+    command += ["-lineinfo", "-Xptxas=-v", "-Xcompiler=-fPIC", "--keep", f"--keep-dir={_STEPS}"]
+    command += for_compiling(program.flags)
 
     def make(folder: Path) -> None:
         work = folder / "source"
-        (work / "steps").mkdir(parents=True)
-        for name, text in {**program.files, f"{UNIT}.cu": unit}.items():
-            (work / name).parent.mkdir(parents=True, exist_ok=True)
-            (work / name).write_text(text, encoding="utf-8", errors="replace")
-        log = run_tool([*command, f"{UNIT}.cu", "-o", f"../{UNIT}.o"], work)
+        (work / _STEPS).mkdir(parents=True)
+        _lay_out(program.files, unit, work)
+        try:
+            log = run_tool([*command, f"{UNIT}.cu", "-o", f"../{UNIT}.o"], work)
+        except BuildError as error:
+            raise BuildError(f"{_absent_headers(program)}{error}") from None
         (folder / "nvcc.log").write_text(log)
-        ptx = next((work / "steps").glob("*.ptx"), None)
+        ptx = next((work / _STEPS).glob("*.ptx"), None)
         if ptx is None:
             raise BuildError("nvcc wrote no PTX. Leave flags that choose its output or target out of `flags`.")
         (folder / f"{UNIT}.ptx").write_text(ptx.read_text(errors="replace").replace(f"{work}/", ""))
         shutil.rmtree(work)
 
     return Build(cached_folder((program.digest, unit, command, tools.version), make))
+
+
+def check_syntax(files: Mapping[str, str], unit: str, arch: str, flags: Sequence[str]) -> None:
+    """Raise BuildError unless the code in `unit` is valid. The device pass alone reads host code too."""
+    tools = toolchain()
+    command = [str(tools.nvcc), "-ccbin", str(tools.cxx), "-ptx", f"-arch=compute_{arch}", *for_compiling(flags)]
+
+    def make(folder: Path) -> None:
+        with tempfile.TemporaryDirectory(dir=folder) as work:
+            _lay_out(files, unit, Path(work))
+            run_tool([*command, f"{UNIT}.cu"], Path(work))
+
+    cached_folder((sorted(files.items()), unit, command, tools.version), make)
+
+
+def missing_include(files: Mapping[str, str], main: str, flags: Sequence[str]) -> tuple[str, int, str] | None:
+    """The file, the line and the header of the first #include in `files` that the compiler cannot find."""
+    named = {
+        name for text in files.values() for name in re.findall(r'(?m)^[ \t]*#[ \t]*include[ \t]*[<"]([^>"\n]+)', text)
+    }
+    unknown = (name for name in named if not any(f"/{own}".endswith(f"/{name.lstrip('./')}") for own in files))
+    if all(any(os.path.exists(f"{folder}/{name}") for folder in system_folders()) for name in unknown):  # noqa: PTH110
+        return None
+    tools = toolchain()
+    with tempfile.TemporaryDirectory(prefix="optiml-") as work:
+        _lay_out(files, f'#include "{main}"\n', Path(work))
+        try:
+            command = [str(tools.nvcc), "-ccbin", str(tools.cxx), "-E", *for_compiling(flags)]
+            run_tool([*command, f"{UNIT}.cu", "-o", f"{UNIT}.ii"], Path(work))
+        except BuildError as error:
+            found = re.search(
+                r"(?m)^(.+?):(\d+):\d+: fatal error: '?(.+?)(?:: No such file|' file not found)", str(error)
+            )
+            if found and (name := os.path.normpath(found[1])) in files:
+                return name, int(found[2]), found[3]
+    return None
+
+
+def _lay_out(files: Mapping[str, str], unit: str, folder: Path) -> None:
+    for name, text in {**files, f"{UNIT}.cu": unit}.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text, encoding="utf-8", errors="replace")
+
+
+def _absent_headers(program: Program) -> str:
+    pattern = rf'include\s*[<"]([^>"\n]+)[^\n]*{re.escape(ABSENT)}'
+    names = [name for text in program.files.values() for name in re.findall(pattern, text)]
+    return f"{', '.join(names)} was not found. If the code needs it, pass its folder with -I in flags.\n" * bool(names)
 
 
 def link(built: Build, runtime: Path, *options: str) -> Path:

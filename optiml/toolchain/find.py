@@ -48,6 +48,14 @@ def toolchain() -> Toolchain:
     return Toolchain(nvcc, version[1], header.parent, cudart, cxx)
 
 
+@functools.cache
+def system_folders() -> tuple[Path, ...]:
+    """Where headers are found without any flag."""
+    tools = toolchain()
+    listing = _output(tools.cxx, "-E", "-v", "-x", "c++", os.devnull)
+    return tools.include, tools.include / "cccl", *map(Path, re.findall(r"(?m)^ (/\S+)$", listing))
+
+
 def host_compiler() -> Path | None:
     names = [os.environ.get("CXX"), "g++", "c++", "clang++"]
     return next((Path(found) for name in names if name and (found := shutil.which(name))), None)

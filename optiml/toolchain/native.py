@@ -39,7 +39,7 @@ def run_tool(command: Sequence[str], folder: Path) -> str:
         stderr=subprocess.STDOUT,
         text=True,
         errors="replace",
-        start_new_session=True,
+        process_group=0,  # in a session of its own, its niceness would count for nothing
     ) as process:
         with contextlib.suppress(OSError):  # compilers fill every core, and must not keep the GPU waiting
             os.setpriority(os.PRIO_PGRP, process.pid, _NICENESS)
