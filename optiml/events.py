@@ -26,6 +26,7 @@ Evidence = Literal["measured", "predicted"]
 RequestKind = Literal["survey", "propose", "build", "trace", "measure", "examine", "profile", "judge", "confirm"]
 MODEL = "model"  # the `rewrite` of a Move that asks the language model
 USER = "user"  # the `rewrite` of a Move that stands for the user's own edit
+DRAFT = "draft"  # the `rewrite` of a Move that stands for one of generate's first kernels
 ASK = "ask"  # the model whose prompts wait in the run's folder until someone tells the replies
 
 
@@ -58,6 +59,7 @@ class Limits:
     prompts: int = 3  # that may await a reply at once
     judge: bool = False
     skip: bool = False  # the surrogate may spare the GPU a measurement
+    random_share: float = 0.0  # of rewrites that are drawn at random, to record trees wider than a search's
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,15 @@ class Steered:
 
 
 @dataclass(frozen=True)
+class Drafted:
+    """The first kernels of `generate` beside the root, what all of them cost, and the evidence that they are right."""
+
+    edits: tuple[Edit, ...]
+    usage: Usage
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Request:
     id: int
     kind: RequestKind
@@ -87,6 +98,7 @@ class Request:
     dollars: float = 0.0  # propose: the most that it can cost
     finalists: tuple[int, ...] = ()  # confirm
     prompt: str = ""  # propose and judge: what the model is asked
+    audit: bool = False  # measure: only to test that the node was rightly skipped
 
     @property
     def is_for_model(self) -> bool:
@@ -141,6 +153,13 @@ class Traced:
     diagnosis: Diagnosis | None = None
     forecasts: tuple[Forecast, ...] = ()  # one for each workload, or none
     error: str = ""
+
+
+@dataclass(frozen=True)
+class Skipped:
+    """The node stands by its forecast. It may still be measured later, and must be before it can win."""
+
+    node: int
 
 
 @dataclass(frozen=True)
@@ -200,4 +219,4 @@ class Finished:
 
 
 Answer = Surveyed | Proposed | Judged | Abandoned | Built | Traced | Measured | Examined | Profiled | Confirmed
-Event = Started | Limits | Recalled | Steered | Request | Answer | Stopped | Finished
+Event = Started | Limits | Recalled | Steered | Drafted | Request | Answer | Skipped | Stopped | Finished

@@ -8,6 +8,7 @@ from typing import Literal
 Dim3 = tuple[int, int, int]
 Precision = Literal["exact", "same", "fast"]
 Property = Literal["alignment", "aliasing", "determinism", "capture"]
+Doubt = Literal["trace", "card", "cache"]  # an incomplete trace, an uncalibrated card, or a warm L2
 EditSize = Literal["algorithm", "patch", "constants"]
 BottleneckKind = Literal[
     "uncoalesced",  # requests touch many more lines or sectors than their bytes need
@@ -215,6 +216,22 @@ class Forecast:
     high_ms: float
     limiter: BottleneckKind
     kernel_ms: tuple[float, ...] = ()  # one launch of each kernel of the profile, in its order
+    spread: float = 0.0  # its part in the 90% error of a ratio of two forecasts, as a logarithm
+    signature: tuple[float, ...] = ()  # programs that are close in these have similar errors
+    doubt: Doubt | None = None  # why the interval is not a calibrated one
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """A candidate's forecast beside the original's. Figures are geometric means over the workloads."""
+
+    speedup: float
+    low: float  # of a 90% interval
+    high: float
+    milliseconds: float
+    confidence: float  # the chance that the real speedup is within 1.25x of `speedup`
+    limiter: BottleneckKind | None  # on the first workload; None if the trace could not run
+    notes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,10 @@ from collections import defaultdict
 
 from optiml.profiling.wording import describe
 from optiml.records import Bottleneck, BottleneckKind, Card, Diagnosis, Forecast, HotLine, KernelProfile, Profile
-from optiml.surrogate.bottleneck import CONSTANTS, Times, causes, launch_ms, resource_ms, tensor_flops_per_cycle
+from optiml.surrogate.bottleneck import Times, causes, kernel_ms, resource_ms
+from optiml.surrogate.resources import Constants
 
+_CONSTANTS = Constants()  # not the fitted ones, so that advice does not shift with each training
 MIN_WEIGHT = 0.05
 BARRIER_STALLS = 0.3
 THROUGHPUTS: dict[BottleneckKind, str] = {
@@ -27,7 +29,7 @@ def diagnose(profile: Profile, card: Card, *, buffer_bytes: int, forecast: Forec
     """Rank the bottlenecks. A launch's time is ncu's, else the forecast's, else the bottleneck model's."""
     predicted = forecast.kernel_ms if forecast else ()
     if len(predicted) != len(profile.kernels):
-        predicted = tuple(launch_ms(resource_ms(kernel, card)) for kernel in profile.kernels)
+        predicted = tuple(kernel_ms(profile.kernels, card, _CONSTANTS))
     timed = [(k, k.counters.get("duration_ms") or ms) for k, ms in zip(profile.kernels, predicted, strict=True)]
     device_ms = sum(kernel.count * ms for kernel, ms in timed)
     host_ms = max(0, forecast.milliseconds - device_ms) if forecast and profile.origin == "trace" else 0
@@ -55,15 +57,15 @@ def floor_ms(profile: Profile, card: Card, buffer_bytes: int) -> float | None:
     flops_per_cycle = {
         "fp32_flops": 2 * card.fp32_lanes_per_sm,
         "fp64_flops": 2 * card.fp64_lanes_per_sm,
-        "tensor_flops": tensor_flops_per_cycle(card),
+        "tensor_flops": card.tensor_flops_per_cycle,
     }
     cycles = max((profile.total(counter) or 0) / rate for counter, rate in flops_per_cycle.items())
     return max(buffer_bytes / card.dram_gb_per_s, cycles / card.sm_count / card.clock_ghz) * 1e-6 or None
 
 
 def _limits(kernel: KernelProfile, card: Card, ms: float) -> Times:
-    times = resource_ms(kernel, card)
     counters = kernel.counters
+    (times,) = resource_ms([kernel], card, _CONSTANTS)
     if "duration_ms" not in counters:
         return causes(kernel, times)
     for kind, counter in THROUGHPUTS.items():
@@ -72,7 +74,7 @@ def _limits(kernel: KernelProfile, card: Card, ms: float) -> Times:
     # ncu sees neither contention nor chains of loads. They show as time in which no resource is busy: it goes to
     # the atomics as far as they could fill it by all taking turns, and the rest is waiting.
     idle_ms = max(0, ms - max(time for kind, time in times.items() if kind != "latency"))
-    in_turn_ms = counters.get("atomic_lanes", 0) * CONSTANTS.contended_atomic_cycles / card.clock_ghz * 1e-6
+    in_turn_ms = counters.get("atomic_lanes", 0) * _CONSTANTS.contended_atomic_cycles / card.clock_ghz * 1e-6
     contended_ms = min(idle_ms, in_turn_ms)
     times["atomics"] += contended_ms
     times["latency"] = idle_ms - contended_ms

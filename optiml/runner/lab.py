@@ -14,17 +14,18 @@ from optiml.gpu.replay import replay_command
 from optiml.gpu.statistics import measured_speedup
 from optiml.gpu.turns import turn
 from optiml.gpu.worker import child_environment
-from optiml.records import Forecast, Profile, Program, Speedup, Terms, Verdict, launches
+from optiml.records import Profile, Program, Speedup, Terms, Verdict, launches
 from optiml.runner import conversation, rewriting
 from optiml.runner.candidates import Refused, build_candidate, full_check
+from optiml.runner.forecasting import Forecaster
 from optiml.runner.machine import Machine
 from optiml.runner.neighbours import Neighbours
 from optiml.search.state import Search, confirmed_speedup, is_gain
 from optiml.search.tree import Node
-from optiml.task.probe import Sighting
+from optiml.surrogate.data import Origin
 from optiml.toolchain.build import Build
 from optiml.verify.cliffs import with_cliffs
-from optiml.verify.examiner import Examiner, prober
+from optiml.verify.examiner import Examiner
 from optiml.verify.timing import StoppingRule
 
 SCREENING = StoppingRule(fewest=3, most=11, milliseconds=15)
@@ -37,9 +38,18 @@ Job = Callable[[], Answer]
 
 
 class Lab:
-    def __init__(self, examiner: Examiner, neighbours: Neighbours, machine: Machine, client: llm.Client | None) -> None:
+    def __init__(
+        self,
+        examiner: Examiner,
+        neighbours: Neighbours,
+        machine: Machine,
+        client: llm.Client | None,
+        *,
+        learn: bool = True,
+    ) -> None:
         self.examiner, self.neighbours, self.machine, self.client = examiner, neighbours, machine, client
         self.subject = examiner.exam.task.subject
+        self.forecaster = Forecaster(examiner.exam.task, machine.workers.cpu, learn=learn)
         self._gpu = threading.Lock()  # the confirmation replaces the worker, so it waits for whoever is using that
         self._folders: dict[str, Path] = {}
 
@@ -61,7 +71,8 @@ class Lab:
             case "trace":
                 return functools.partial(self._trace, request.id, program)
             case "measure":
-                return functools.partial(self._measure, request.id, program, search.best.milliseconds)
+                origin: Origin = "original" if node.parent is None else "model" if node.by_model else "rewrite"
+                return functools.partial(self._measure, request.id, program, origin, search.best.milliseconds)
             case "examine":
                 return functools.partial(self._examine, request.id, program)
             case "profile":
@@ -87,28 +98,24 @@ class Lab:
         return events.Built(id, identity=built.identity, resources=built.resources)
 
     def _trace(self, id: int, program: Program) -> events.Traced:
-        probe, card = prober(self.machine.workers.cpu, self.subject, self._built(program)), self.subject.card
-        workloads = self.examiner.exam.task.workloads
-        seen = [probe(workload, "counters") for workload in workloads]
-        profile = seen[0].profile
-        if profile is None or any(each.problem for each in seen):
-            return events.Traced(id, error=next(each.problem for each in seen if each.problem))
-        forecasts = tuple(map(self._forecast, seen))
-        diagnosis = profiling.diagnose(profile, card, buffer_bytes=workloads[0].nbytes, forecast=forecasts[0])
-        return events.Traced(id, profile, diagnosis, forecasts)
+        found = self.forecaster.foresee(program, self._built(program))
+        first = found.observations[0]
+        if found.problem or first.profile is None:
+            return events.Traced(id, error=found.problem)
+        card, forecast = self.subject.card, found.forecasts[0]
+        diagnosis = profiling.diagnose(first.profile, card, buffer_bytes=first.buffer_bytes, forecast=forecast)
+        return events.Traced(id, first.profile, diagnosis, found.forecasts)
 
-    def _forecast(self, seen: Sighting) -> Forecast:
-        assert seen.profile is not None
-        return surrogate.forecast(seen.profile, self.subject.card, seen.calls)
-
-    def _measure(self, id: int, program: Program, best_ms: Sequence[float]) -> events.Measured:
+    def _measure(self, id: int, program: Program, origin: Origin, best_ms: Sequence[float]) -> events.Measured:
         built = self._built(program)
         if not self.machine.workers.place.is_gpu:
             return events.Measured(id, *self.examiner.screen(built))
         with self._gpu:
             start = time.perf_counter()
             verdict, milliseconds = self.examiner.screen(built, self._screening_rules(best_ms))
-            return events.Measured(id, verdict, milliseconds, time.perf_counter() - start)
+            seconds = time.perf_counter() - start
+        self.machine.threads.submit(self.forecaster.remember, program, origin, milliseconds)
+        return events.Measured(id, verdict, milliseconds, seconds)
 
     def _examine(self, id: int, program: Program) -> events.Examined:
         with self._gpu:

@@ -4,6 +4,23 @@ from optiml.records import Progress
 from optiml.search.state import Search
 
 _CONFIRMING_CALLS = 15  # about how often the confirmation calls the original at the timed sizes
+_CANDIDATES_PER_RUN = 10  # when skipping, and nothing but GPU runs is limited
+CLOSING_SECONDS = 1.0  # kept back to time the skipped programs that could still matter
+
+
+def candidate_limit(search: Search) -> float:
+    limits = search.limits
+    if limits.candidates is not None:
+        return limits.candidates
+    if limits.skip and search.is_measured and limits.gpu_runs is not None and limits.seconds is None:
+        return _CANDIDATES_PER_RUN * limits.gpu_runs
+    return float("inf")
+
+
+def share_used(search: Search) -> float:
+    """Of the candidates or the seconds, whichever is further gone."""
+    by_time = search.seconds / search.limits.seconds if search.limits.seconds else 0.0
+    return min(1.0, max(by_time, len(search.nodes) / max(candidate_limit(search), 1)))
 
 
 def candidates_used(search: Search) -> int:
@@ -24,6 +41,7 @@ def gpu_runs_left(search: Search) -> float:
 def seconds_left(search: Search, now: float) -> float:
     limit = search.limits.seconds
     reserve = search.limits.reserve_seconds + _CONFIRMING_CALLS * sum(search.root.milliseconds) / 1000
+    reserve += CLOSING_SECONDS * (search.limits.skip and search.is_measured)
     return float("inf") if limit is None else limit - min(reserve, limit / 2) - now
 
 

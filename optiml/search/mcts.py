@@ -1,6 +1,7 @@
 """Choosing the next edit to try: UCT with progressive widening."""
 
 import math
+import random
 import statistics
 import zlib
 
@@ -19,6 +20,9 @@ _NOISE = 0.005
 
 def select_rewrite(search: Search) -> tuple[Node, Move] | None:
     """The node to expand with a built-in rewrite, and the move to make."""
+    draw = random.Random(f"{search.started.seed} {search.root.visits}")
+    if draw.random() < search.limits.random_share and (choice := _at_random(search, draw)):
+        return choice
     # Rewrites cannot make up for a model's better algorithm, so then they only tune the contenders.
     is_models = any(node.by_model for node in search.best.lineage()) and search.focus is search.root
     least = (search.best.reward or 0.0) - _CONTENDING if is_models else -math.inf
@@ -34,6 +38,11 @@ def select_rewrite(search: Search) -> tuple[Node, Move] | None:
         return None if move is None else (node, move)
 
     return descend(search.focus, 0)
+
+
+def _at_random(search: Search, draw: random.Random) -> tuple[Node, Move] | None:
+    nodes = [node for node in search.focus.subtree() if node.untried and node.is_open and node.depth < DEPTH]
+    return (node := draw.choice(nodes), draw.choice(node.untried)) if nodes else None
 
 
 def select_prompt(search: Search) -> tuple[Node, Move]:
@@ -56,9 +65,9 @@ def _allowed_width(node: Node, prior: float) -> float:
 
 def _by_promise(node: Node, *, by_model: bool) -> list[Node]:
     """The eligible children by UCT score. Values are scaled against each other, so that gains of any size steer."""
-    children = [child for child in node.children if child.is_eligible and child.value > -math.inf]
+    children = [child for child in node.children if child.is_open and child.value > -math.inf]
     if by_model:  # a model is not shown a variant that only made its parent slower
-        children = [child for child in children if child.by_model or child.value > (node.reward or 0.0)]
+        children = [c for c in children if c.is_eligible and (c.by_model or c.value > (node.reward or 0.0))]
     if not children:
         return []
     values = [child.value for child in children]
@@ -84,7 +93,7 @@ def prior(search: Search, node: Node, move: Move) -> float:
         share = node.diagnosis.kernel_shares.get(move.kernel, 0.0) if move.kernel else 1.0
         aimed = [b for b in node.diagnosis.bottlenecks if b.kind in move.relieves and move.kernel in ("", b.kernel)]
         weight *= (0.03 + math.sqrt(share)) * (0.7 + 0.6 * min(1.0, sum(each.weight for each in aimed)))
-    if gains := search.gains.get(move_kind(move)):
+    if gains := search.gains.get(move_kind(move), {}).values():
         weight *= 1.5 if statistics.geometric_mean(gains) > 1.03 else 1.0 if max(gains) > 1.01 else 0.5
     else:
         weight *= _remembered(search, node, move)

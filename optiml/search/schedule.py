@@ -5,8 +5,8 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from optiml.events import Abandoned, Finished, Request, RequestKind, Stopped
-from optiml.search import budget
+from optiml.events import Abandoned, Finished, Request, RequestKind, Skipped, Stopped
+from optiml.search import budget, skipping
 from optiml.search.mcts import select_prompt, select_rewrite
 from optiml.search.state import Search
 from optiml.search.tree import Node
@@ -34,10 +34,12 @@ def resource_of(search: Search, request: Request) -> Resource:
     return "gpu" if search.is_measured and request.kind in ("measure", "examine", "profile", "confirm") else "cpu"
 
 
-def next_event(search: Search, moment: Moment) -> Request | Stopped | Abandoned | Finished | None:
+def next_event(search: Search, moment: Moment) -> Request | Skipped | Stopped | Abandoned | Finished | None:
     """None means: wait for an answer."""
+    if node := skipping.next_to_skip(search):
+        return Skipped(node.id)
     if search.stop_reason:
-        return _conclude(search)
+        return _conclude(search, moment)
     if search.root.status in ("failed", "unsupported"):
         return Stopped(f"the original cannot be run: {search.root.reason}")
     if search.root.status == "valid" and budget.seconds_left(search, moment.now) <= 0:
@@ -72,17 +74,27 @@ def _continuation(search: Search, moment: Moment) -> Request | None:
         if root.status == "valid" and budget.gpu_runs_left(search) > 0:
             if search.best.by_model and not queues["measure"] and _needs_examining(search, search.best):
                 return _request(search, "examine", search.best)
-            if _is_worth_profiling(search, moment):
-                return _request(search, "profile", search.best if root.profile_asked else root)
+            if node := _worth_profiling(search, moment):
+                return _request(search, "profile", node)
             if queues["measure"]:
                 node = min(queues["measure"].values(), key=lambda node: node.predicted_ms or 0.0)
                 return _request(search, "measure", node)
+            if request := _second_look(search):
+                return request
     if "cpu" in moment.free:
         kinds: tuple[RequestKind, ...] = ("trace", "survey", "build")
         for kind in kinds:
             if queues[kind] and (kind != "survey" or _limit_reached(search) == ""):
                 return _request(search, kind, max(queues[kind].values(), key=lambda node: (node.value, -node.id)))
     return None
+
+
+def _second_look(search: Search) -> Request | None:
+    """The timing of a node that was skipped."""
+    if node := skipping.next_to_time(search):
+        return _request(search, "measure", node)
+    node = skipping.next_to_audit(search)
+    return replace(_request(search, "measure", node), audit=True) if node else None
 
 
 def _needs_examining(search: Search, node: Node) -> bool:
@@ -101,22 +113,22 @@ def _can_profile(search: Search, node: Node, moment: Moment) -> bool:
     return search.limits.gpu_runs is None or search.asked["profile"] + 1 <= _PROFILE_SHARE * search.limits.gpu_runs
 
 
-def _is_worth_profiling(search: Search, moment: Moment) -> bool:
+def _worth_profiling(search: Search, moment: Moment) -> Node | None:
     """The original, and then the best so far, as long as profiles take only a share of the GPU."""
-    if search.has_model or not _can_profile(
-        search, search.best, moment
-    ):  # a model's nodes are profiled for its prompts
-        return False
-    if not search.root.profile_asked:
-        return True
-    last = max(search.speedup(node) or 1 for node in search.nodes if node.profile_asked)
+    root, best = search.root, search.best
+    if search.has_model or not _can_profile(search, best, moment):  # a model's nodes are profiled for its prompts
+        return None
+    if not root.profile_asked and skipping.needs_profile(search, root):
+        return root
+    last = max((search.speedup(node) or 1 for node in search.nodes if node.profile_asked), default=1)
     has_time = search.profile_seconds + _PROFILE_SECONDS <= _PROFILE_SHARE * moment.now
-    return has_time and (search.speedup(search.best) or 1) > 1.05 * last
+    is_due = has_time and (search.speedup(best) or 1) > 1.05 * last
+    return best if is_due and skipping.needs_profile(search, best) else None
 
 
 def _limit_reached(search: Search) -> str:
-    if search.limits.candidates is not None and budget.candidates_used(search) >= search.limits.candidates:
-        return "candidates"
+    if budget.candidates_used(search) >= budget.candidate_limit(search):
+        return "gpu_runs" if search.limits.candidates is None else "candidates"
     return "gpu_runs" if budget.gpu_runs_left(search) <= 0 else ""
 
 
@@ -130,7 +142,8 @@ def _expansion(search: Search, moment: Moment) -> tuple[Request | None, str]:
         if request is not None or reason == "dollars":
             return request, reason
     in_progress = search.root.waiting - sum(request.kind == "propose" for request in search.open_prompts)
-    may_start = "cpu" in moment.free and in_progress < min(moment.backlog, budget.gpu_runs_left(search))
+    room = moment.backlog if skipping.is_skipping(search) else min(moment.backlog, budget.gpu_runs_left(search))
+    may_start = "cpu" in moment.free and in_progress < room
     if may_start and search.limits.rewrites and _is_rewrites_turn(search) and (choice := select_rewrite(search)):
         return replace(_request(search, "propose", choice[0]), move=choice[1]), ""
     # A round trip by hand is dear, so its prompts are written last, when all that this sitting can learn is known.
@@ -189,14 +202,26 @@ def _is_rewrites_turn(search: Search) -> bool:
     return has_room and search.root.visits - asked < _REWRITES_PER_REPLY * (asked - waiting) + head_start
 
 
-def _conclude(search: Search) -> Request | Abandoned | Finished | None:
+def _conclude(search: Search, moment: Moment) -> Request | Abandoned | Finished | None:
     # A candidate that is being measured holds the device anyway, and may be the best of all.
     if any(request.kind in ("measure", "examine", "confirm") for request in search.pending.values()):
         return None
+    if _has_room_to_close(search, moment) and (request := _second_look(search)):
+        return request
     finalists = _finalists(search) if search.confirmations < _CONFIRMATIONS else []
     if finalists:
         return replace(_request(search, "confirm", search.root), finalists=tuple(node.id for node in finalists))
     return Abandoned(search.open_prompts[0].id) if search.open_prompts and not search.is_asking else Finished()
+
+
+def _has_room_to_close(search: Search, moment: Moment) -> bool:
+    """To time skipped nodes after the search has stopped. The first few are worth overstaying for."""
+    if budget.gpu_runs_left(search) <= 0 or search.confirmations >= _CONFIRMATIONS:
+        return False
+    if search.confirmations and search.winner is not None:
+        return False
+    has_time = search.stop_reason != "interrupted" and budget.seconds_left(search, moment.now) > -budget.CLOSING_SECONDS
+    return has_time or search.closing_runs < FINALISTS
 
 
 def _finalists(search: Search) -> list[Node]:

@@ -8,10 +8,13 @@ from collections.abc import Iterable
 from optiml import events
 from optiml.events import ASK, MODEL, USER, Event, Finalist, Limits, Request, Started
 from optiml.records import Edit, Lesson, Move, Usage, Verdict
+from optiml.search.outlook import Outlook
 from optiml.search.reward import reward_terms
 from optiml.search.tree import Node, Status
 
 REPAIRS = 3
+MARGIN = 1.02  # a program that cannot beat the best by this much does not matter
+_WRONG_AUDITS = 0.2  # the share at which skipping stops
 _SILENT_REQUESTS = 3  # in a row that the server may fail before the model is given up
 
 
@@ -22,10 +25,13 @@ class Search:
         self.nodes = [self.root]
         self.limits = Limits()
         self.pending: dict[int, Request] = {}
-        # The nodes that await each kind of request, by id. "repair" awaits a proposal.
+        # The nodes that await each kind of request, by id. "repair" awaits a proposal, and "skipped" perhaps a timing.
         self.queues: dict[str, dict[int, Node]] = defaultdict(dict, {"build": {0: self.root}})
         self.asked: Counter[str] = Counter()
-        self.gains: dict[tuple[str, str], list[float]] = defaultdict(list)  # what each kind of move has brought
+        self.gains: dict[tuple[str, str], dict[int, float]] = defaultdict(dict)  # each kind of move's, by node
+        self.outlook = Outlook()
+        self.audits = self.wrong_audits = self.closing_runs = 0
+        self.audits_disagree = False
         self.best = self.focus = self.root
         self.lessons: tuple[Lesson, ...] = ()
         self.rewrite_lessons: dict[tuple[str | None, str], Lesson] = {}  # by bottleneck and rewrite
@@ -90,8 +96,16 @@ class Search:
                 self.rewrite_lessons = {(each.bottleneck, each.proposer): each for each in event.lessons}
             case events.Steered():
                 self._steered(event)
+            case events.Drafted():
+                self._charge(event.usage)
+                self.notes += event.notes
+                for edit in event.edits:
+                    self._wait(self.root, Move(events.DRAFT, ""), 1)
+                    self._add(Node(len(self.nodes), self.root, edit, Move(events.DRAFT, "")))
+            case events.Skipped():
+                self._skipped(self.nodes[event.node])
             case events.Stopped():
-                self.stop_reason = event.reason
+                self.stop_reason, self.closing_runs = event.reason, 0
             case events.Finished():
                 self.is_finished = True
             case Started():
@@ -123,6 +137,12 @@ class Search:
         self.queues[request.kind].pop(node.id, None)
         if request.kind == "profile":
             node.profile_asked = True
+        elif request.kind == "survey":
+            node.survey_asked = True
+        elif request.kind == "measure":
+            self.queues["skipped"].pop(node.id, None)
+            node.audited = request.audit
+            self.closing_runs += bool(self.stop_reason)
         if request.move is None:
             return
         if request.repairs is not None:
@@ -166,8 +186,7 @@ class Search:
                 else:
                     self._settle(node, "unsupported", answer.error)
             case events.Measured():
-                node.milliseconds = answer.milliseconds
-                self._settle(node, *self._standing(node, answer.verdict))
+                self._measured(node, answer)
             case events.Profiled():
                 node.profile, node.diagnosis = answer.profile, answer.diagnosis or node.diagnosis
                 self.profile_seconds += answer.gpu_seconds
@@ -243,6 +262,42 @@ class Search:
             if node is self.root:
                 self.queues["survey"][node.id] = node
 
+    def _skipped(self, node: Node) -> None:
+        self.queues["skipped"][node.id] = self.queues["measure"].pop(node.id)
+        self.outlook.update([node])
+        self._settle(node, "skipped", "it was not timed, because its forecast is no better than the best")
+
+    def _measured(self, node: Node, answer: events.Measured) -> None:
+        node.milliseconds, node.gpu_seconds, best_ms = answer.milliseconds, answer.gpu_seconds, self.best.measured_ms
+        was_skipped = node.status == "skipped"
+        self._settle(node, *self._standing(node, answer.verdict))
+        if node.audited:
+            self.audits += 1
+            self.wrong_audits += node.status == "valid" and (node.measured_ms or 0) * MARGIN < (best_ms or 0)
+            if self.wrong_audits > _WRONG_AUDITS * self.audits:
+                self.audits_disagree = True
+                self._note(f"Skipping stopped: candidate {node.id} was ruled out by its forecast, yet beat the best.")
+        self.outlook.add(node)
+        skipped = [each for each in self.nodes if each.status == "skipped"]
+        self.outlook.update(skipped)
+        for each in skipped:
+            each.reward_terms["time"] = math.log(self._expected_speedup(each) or 1)
+            self._note_gain(each)
+        if skipped or was_skipped:
+            for each in reversed(self.nodes):
+                _take_value(each)
+
+    def _expected_speedup(self, node: Node) -> float | None:
+        if node.status == "skipped" and node.estimate and self.root.measured_ms:
+            return self.root.measured_ms / node.estimate.milliseconds
+        return self.speedup(node)
+
+    def _note_gain(self, node: Node) -> None:
+        if node.move is not None and node.parent is not None:
+            speedup = self._expected_speedup(node) if node.status in ("valid", "skipped") else None
+            gain = speedup / (self._expected_speedup(node.parent) or 1) if speedup else 0.8
+            self.gains[move_kind(node.move)][node.id] = gain
+
     def _standing(self, node: Node, verdict: Verdict) -> tuple[Status, str]:
         node.verdict = verdict
         if verdict.status != "passed":
@@ -252,19 +307,18 @@ class Search:
 
     def _settle(self, node: Node, status: Status, reason: str) -> None:
         """Record a node's outcome, and back its reward up the tree."""
-        node.status, node.reason, node.seconds = status, reason, self.seconds
-        speedup = self.speedup(node)
-        if node.move is not None and node.parent is not None:
+        if node.status == "pending" and node.move is not None and node.parent is not None:
             self._wait(node.parent, node.move, -1)
-            gain = speedup / (self.speedup(node.parent) or 1) if status == "valid" and speedup else 0.8
-            self.gains[move_kind(node.move)].append(gain)
-        if status == "valid" and speedup:
+        node.status, node.reason, node.seconds, node.reward_terms = status, reason, self.seconds, {}
+        self._note_gain(node)
+        if status in ("valid", "skipped") and (speedup := self._expected_speedup(node)):
             node.reward_terms = reward_terms(node, speedup)
             for ancestor in node.lineage():
                 ancestor.value = max(ancestor.value, node.reward or 0.0)
-            if not node.is_pruned:
+            if node.is_eligible:
                 self.best = max(self.best, node, key=lambda each: self.speedup(each) or 0)
-            if node is not self.root:
+            # A model is shown only what was checked, so in its runs nothing is built on a skipped node.
+            if node is not self.root and not node.survey_asked and (status == "valid" or not self.has_model):
                 self.queues["survey"][node.id] = node
             if node.by_model and self.limits.judge and node.parent is not None and node.parent.diagnosis:
                 self.queues["judge"][node.id] = node
@@ -295,8 +349,7 @@ class Search:
     def _revalue(self, node: Node) -> None:
         """After a node's reward or standing has changed."""
         for each in node.lineage():
-            below = [child.value for child in each.children if child.is_eligible]
-            each.value = max([each.reward or 0.0, *below]) if each.is_eligible else -math.inf
+            _take_value(each)
         eligible = (each for each in self.nodes if each.is_eligible)
         self.best = max(eligible, key=lambda each: self.speedup(each) or 0, default=self.root)
 
@@ -311,6 +364,11 @@ class Search:
     def _note(self, text: str) -> None:
         if text not in self.notes:
             self.notes.append(text)
+
+
+def _take_value(node: Node) -> None:
+    below = [child.value for child in node.children if child.is_open]
+    node.value = max([node.reward or 0.0, *below]) if node.is_open else -math.inf
 
 
 def move_kind(move: Move) -> tuple[str, str]:

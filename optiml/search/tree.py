@@ -5,7 +5,7 @@ import statistics
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from optiml.events import MODEL, Finalist, Judged
 from optiml.records import BottleneckKind, Diagnosis, Edit, Forecast, KernelResources, Move, Profile, Usage, Verdict
@@ -14,11 +14,19 @@ Status = Literal[
     "pending",  # on its way through building, tracing and measuring
     "valid",  # passed every check so far
     "restricted",  # right, but gives up a property that `allow` does not name
-    "skipped",  # its forecast says that it cannot matter, so it was neither checked nor timed
+    "skipped",  # neither checked nor timed: it stands by its forecast, and cannot win
     "duplicate",  # compiles to the same code as another node
     "failed",
     "unsupported",
 ]
+
+
+class Estimate(NamedTuple):
+    """A forecast as this run's measurements correct it, with a 90% interval: geometric means over the workloads."""
+
+    milliseconds: float
+    low_ms: float
+    high_ms: float
 
 
 @dataclass
@@ -38,11 +46,14 @@ class Node:
     profile: Profile | None = None  # from ncu
     diagnosis: Diagnosis | None = None
     forecasts: tuple[Forecast, ...] = ()
+    estimate: Estimate | None = None  # kept up to date while it is skipped
     milliseconds: tuple[float, ...] = ()  # measured, for each workload
+    gpu_seconds: float = 0.0  # what measuring it took
     verdict: Verdict | None = None
     confirmation: Finalist | None = None
     judgement: Judged | None = None
     profile_asked: bool = False
+    survey_asked: bool = False
     is_examined: bool = False  # `verdict` comes from the full check
     is_pruned: bool = False  # by the user, here or above
     audited: bool = False  # it would have been skipped, and was measured to test the surrogate
@@ -68,8 +79,13 @@ class Node:
 
     @property
     def is_eligible(self) -> bool:
-        """It may be built on, and may win."""
+        """It may be shown to a model, and may win."""
         return self.status == "valid" and not self.is_pruned
+
+    @property
+    def is_open(self) -> bool:
+        """Rewrites may build on it."""
+        return self.status in ("valid", "skipped") and not self.is_pruned
 
     @property
     def bottleneck(self) -> BottleneckKind | None:

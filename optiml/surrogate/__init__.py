@@ -1,6 +1,7 @@
 """Forecasts of runtime that need no GPU."""
 
-from optiml.surrogate.bottleneck import Constants
-from optiml.surrogate.model import forecast, speedup
+from optiml.surrogate.anchoring import speedup
+from optiml.surrogate.data import Observation
+from optiml.surrogate.model import Surrogate, forecast
 
-__all__ = ["Constants", "forecast", "speedup"]
+__all__ = ["Observation", "Surrogate", "forecast", "speedup"]

@@ -41,7 +41,11 @@ class Observation:
 
     @property
     def is_traced(self) -> bool:
-        return self.profile is not None and self.profile.total("instructions") is not None
+        return self.profile is not None and all("instructions" in each.counters for each in self.profile.kernels)
+
+    @property
+    def is_complete(self) -> bool:
+        return self.is_traced and self.profile is not None and self.profile.complete
 
     def compacted(self) -> "Observation":
         """Without the names and lines of the source, and with four digits to a counter."""
@@ -67,6 +71,11 @@ class Measurement:
     milliseconds: float
     observation: Observation
     static: dict[str, int] = field(default_factory=dict)  # counts in the PTX, for baselines
+
+
+def card_key(card: Card) -> str:
+    """The same for the driver's "NVIDIA H200" and a user's "H200"."""
+    return card.name.upper().replace("NVIDIA", "").replace("GEFORCE", "").replace(" ", "")
 
 
 def write_measurements(path: Path, rows: Iterable[Measurement]) -> None:

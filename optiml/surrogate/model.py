@@ -1,48 +1,83 @@
-"""A program's runtime, forecast from the counters of a CPU trace."""
+"""A program's runtime on one card, forecast from the counters of a CPU trace."""
 
 import math
 from collections import defaultdict
+from collections.abc import Sequence
 
-from optiml.records import BottleneckKind, Call, Calls, Card, Forecast, Profile
-from optiml.surrogate.bottleneck import CONSTANTS, Constants, causes, launch_ms, resource_ms
+from optiml.home import data_dir
+from optiml.records import BottleneckKind, Calls, Card, Doubt, Forecast, Profile
+from optiml.surrogate import local, store
+from optiml.surrogate.bottleneck import causes, kernel_ms, resource_ms
+from optiml.surrogate.data import Measurement, Observation, card_key
+from optiml.surrogate.features import Programs
+from optiml.surrogate.learned import FILE, Model, shipped_model
 
-# The intervals are a rule of thumb, not a calibration. Two such errors make about 1.3x on a speedup.
-ERROR_FACTOR = 1.2
-INCOMPLETE_ERROR_FACTOR = 10.0
-
-
-def forecast(profile: Profile, card: Card, calls: Calls = (), *, constants: Constants = CONSTANTS) -> Forecast:
-    """The time of one call of the entry point, whose launcher made these `calls`."""
-    blame: dict[BottleneckKind, float] = defaultdict(float, {"launch": 0.0})
-    for call in calls:
-        if call.kind.startswith("sync"):
-            blame["launch"] += constants.synchronisation_ms
-        elif call.kind == "allocate":
-            blame["launch"] += constants.allocation_ms
-        elif isinstance(call, Call) and call.kind == "copy":
-            blame["dram"] += constants.launch_ms / 2 + call.number / (
-                card.dram_gb_per_s * constants.dram_efficiency * 1e6
-            )
-    kernel_ms = []
-    for kernel in profile.kernels:
-        times = resource_ms(kernel, card, constants)
-        kernel_ms.append(launch_ms(times, constants))
-        limits = causes(kernel, times)
-        blame[max(limits, key=limits.__getitem__)] += kernel_ms[-1] * kernel.count
-    milliseconds = max(sum(blame.values()), constants.launch_ms)
-    known = profile.complete and profile.total("instructions") is not None
-    factor = ERROR_FACTOR if known else INCOMPLETE_ERROR_FACTOR
-    limiter = max(blame, key=blame.__getitem__)
-    return Forecast(milliseconds, milliseconds / factor, milliseconds * factor, limiter, tuple(kernel_ms))
+# No data stands behind these error factors. Each says "unsure" in numbers.
+_RELATED_CARD = 1.12  # it has the SMs of a card that was measured
+_OTHER_CARD = 2.0
+_INCOMPLETE_TRACE = 5.0
+_NO_TRACE = 20.0
+_UNTRACED_ROOFLINES = 3.0
 
 
-def speedup(original: Forecast, candidate: Forecast) -> tuple[float, float, float]:
-    """The ratio of the two times, with its low and high ends. The two errors count as independent."""
-    ratio = original.milliseconds / candidate.milliseconds
-    down = math.hypot(
-        math.log(original.milliseconds / original.low_ms), math.log(candidate.high_ms / candidate.milliseconds)
-    )
-    up = math.hypot(
-        math.log(original.high_ms / original.milliseconds), math.log(candidate.milliseconds / candidate.low_ms)
-    )
-    return ratio, ratio / math.exp(down), ratio * math.exp(up)
+class Surrogate:
+    def __init__(self, model: Model, card: Card, measurements: Sequence[Measurement] = ()) -> None:
+        """`measurements` are the user's own, on this card."""
+        self.model, self.card = model, card
+        rows = [each for each in measurements if each.observation.is_complete]
+        self._local = local.Local(model, rows) if rows else None
+        stretch = self._local.stretch() if self._local else None
+        self._stretch, self._card_width = stretch or 1.0, 0.0
+        if stretch is None and card_key(card) not in model.calibration.cards:
+            is_related = list(card.capability) in model.calibration.capabilities
+            self._card_width = math.log(_RELATED_CARD if is_related else _OTHER_CARD)
+
+    @staticmethod
+    def load(card: Card, *, learned: bool = True) -> "Surrogate":
+        """With what earlier runs measured, and with the user's own model if there is one."""
+        if not learned:
+            return Surrogate(shipped_model(), card)
+        own = data_dir() / FILE
+        return Surrogate(Model.load(own) if own.is_file() else shipped_model(), card, store.latest(card, local.ROWS))
+
+    def forecast(self, seen: Observation) -> Forecast:
+        if not seen.is_traced:
+            ms = self.model.constants.call_ms + _UNTRACED_ROOFLINES * seen.buffer_bytes / self.card.dram_gb_per_s / 1e6
+            return Forecast(ms, ms / _NO_TRACE, ms * _NO_TRACE, "dram", doubt="trace")
+        programs, calibration = Programs([seen], [self.card]), self.model.calibration
+        log_ms, spread, _, signature = (each[0] for each in self.model.predict(programs))
+        shift, left = self._local.correction(signature) if self._local else (0.0, 1.0)
+        ms, spread = math.exp(log_ms + shift), spread * left * self._stretch
+        unknown = math.hypot(self._card_width, 0 if seen.is_complete else math.log(_INCOMPLETE_TRACE))
+        factor = math.exp(math.hypot(spread * calibration.time, unknown))
+        doubt: Doubt | None = "trace" if not seen.is_complete else "card" if self._card_width else None
+        limiter, launches = self._parts(seen, programs, ms)
+        return Forecast(
+            ms,
+            ms / factor,
+            ms * factor,
+            limiter,
+            launches,
+            math.hypot(spread * calibration.ratio, unknown),
+            tuple(signature.round(3).tolist()) if seen.is_complete else (),
+            doubt,
+        )
+
+    def _parts(self, seen: Observation, programs: Programs, ms: float) -> tuple[BottleneckKind, tuple[float, ...]]:
+        """The term that most of the time goes to, and each launch's part of `ms`."""
+        assert seen.profile is not None
+        kernels, constants = seen.profile.kernels, self.model.constants
+        launches = kernel_ms(kernels, self.card, constants)
+        blame: dict[BottleneckKind, float] = defaultdict(float)
+        blame["launch"], blame["dram"] = programs.host_ms(constants)[0], programs.copy_ms(constants)[0]
+        blame["launch"] -= constants.call_ms * bool(kernels)  # every call has that, so it counts as the kernels'
+        for kernel, times, each in zip(kernels, resource_ms(kernels, self.card, constants), launches, strict=True):
+            limits = causes(kernel, times)
+            blame[max(limits, key=limits.__getitem__)] += each * kernel.count
+        scale = float(ms / sum(blame.values()))
+        return max(blame, key=blame.__getitem__), tuple(each * scale for each in launches)
+
+
+def forecast(profile: Profile, card: Card, calls: Calls = ()) -> Forecast:
+    """By the shipped model alone, so it is the same on every machine. The launcher made these `calls`."""
+    return Surrogate(shipped_model(), card).forecast(Observation.of(profile, calls))

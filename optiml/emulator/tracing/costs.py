@@ -22,6 +22,7 @@ _FLOPS = {"add": 1, "sub": 1, "mul": 1, "fma": 2, "mad": 2}
 _WIDE_INTEGER = {"mul": 3, "mad": 4, "add": 1.5, "div": 60, "rem": 60}  # on 64 bits; others take 2
 _TENSOR_COST = {"tf32": 2, "f64": 16, "s8": 0.5, "u8": 0.5, "e4m3": 0.5, "e5m2": 0.5}  # beside half precision
 _RESULT_CYCLES = {"fp32": 4, "integer": 5, "fp64": 8, "sfu": 18, "tensor": 18, "other": 2}
+_SHORT_LOOP = 40  # instructions
 _ON_CHIP_CYCLES = 25  # a shared load or a shuffle
 
 
@@ -188,6 +189,16 @@ def latency_of(graph: Graph, block: Block) -> Latency:
             depth[slot], roots[slot] = ready, origin
     pending = frozenset(slot for slot, ready in depth.items() if ready > waited)
     return Latency(waited, frozenset(needs), frozenset(addresses), pending)
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def unrolls_further(block: Block) -> bool:
+    """Whether it is a short loop that only loads and computes, whose trips ptxas overlaps by unrolling it again."""
+    if block.loop is None or len(block.loop.code) > _SHORT_LOOP:
+        return False
+    opcodes = [instruction.opcode for instruction in block.loop.code]
+    branches = sum(instruction.opcode == "bra" and bool(instruction.guard) for instruction in block.loop.code)
+    return branches == 1 and not {"st", "atom", "red", "bar", "barrier", "call", "cp"}.intersection(opcodes)
 
 
 @functools.lru_cache(maxsize=1 << 14)

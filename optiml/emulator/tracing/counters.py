@@ -12,7 +12,7 @@ from optiml.emulator.memory import Buffer
 from optiml.emulator.ptx import Site
 from optiml.emulator.state import Batch
 from optiml.emulator.tracing import requests
-from optiml.emulator.tracing.costs import chain_cycles, cost_of, latency_of, vector_runs
+from optiml.emulator.tracing.costs import chain_cycles, cost_of, latency_of, unrolls_further, vector_runs
 from optiml.emulator.tracing.events import Accessed, Recorder
 from optiml.emulator.tracing.traffic import Traffic, bypasses_l1
 from optiml.emulator.tracing.weights import Weights
@@ -32,7 +32,7 @@ COUNTERS = (
     *("atomic_lanes", "atomic_lines", "atomic_span_bytes", "shared_atomic_wavefronts", "shared_float_atomics"),
     *("cached_sectors", "uncached_sectors", "first_read_bytes", "first_written_bytes", "block_line_bytes"),
     *("read_bytes", "written_bytes", "reread_bytes", "revisited_bytes", "working_set_bytes"),
-    *("chain_cycles", "l1_missed_loads", "l2_missed_loads"),
+    *("chain_cycles", "l1_missed_loads", "l2_missed_loads", "short_loop_loads"),
 )
 _LineCost = Literal["excess_sectors", "bank_conflicts", "atomics", "instructions"]
 _HOT_SHARE = 0.1
@@ -122,6 +122,8 @@ class Tally:
                 unawaited = new_misses * bool(latency.pending)
         slowest = (np.array(missed).T @ self.weights.repeats).max(axis=1)
         self.counters["l1_missed_loads"], self.counters["l2_missed_loads"] = slowest
+        short = [unrolls_further(each.block) for each in self.recorder.executed]
+        self.counters["short_loop_loads"] = (np.multiply(trips, short) @ self.weights.repeats).max()
         self.counters["dependent_loads"] = (np.array(trips) @ self.weights.repeats).max()
 
     def _count_accesses(self) -> None:

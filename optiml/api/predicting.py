@@ -1,0 +1,34 @@
+"""Forecasting candidates with no GPU."""
+
+import os
+import tempfile
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Unpack
+
+from optiml.errors import InputError
+from optiml.records import Prediction
+from optiml.task.options import Args, TaskKeywords
+from optiml.task.reading import SourceInput, read_files
+
+
+def predict(
+    original: SourceInput,
+    candidates: SourceInput | Iterable[SourceInput],
+    args: Args | Sequence[Args] | None = None,
+    **task: Unpack[TaskKeywords],
+) -> list[Prediction]:
+    """Forecast each candidate's speedup over `original`, with a 90% interval. Nothing is checked, and no GPU is used.
+
+    The card is `gpu=`, else the one present, else an H100. Raises InputError if a source does not compile.
+    """
+    from optiml.runner.predicting import predict_candidates
+    from optiml.runner.problem import read_problem
+
+    if isinstance(candidates, str | os.PathLike):
+        candidates = [candidates]
+    if not isinstance(candidates, Iterable):
+        raise InputError(f"candidates must be a list of sources or paths, not {type(candidates).__name__}.")
+    with tempfile.TemporaryDirectory(prefix="optiml-") as folder:
+        problem = read_problem(original, args, task, 0, Path(folder))
+        return predict_candidates(problem, [read_files(each) for each in candidates])

@@ -1,0 +1,40 @@
+"""`optiml predict`."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from optiml.api import predicting
+from optiml.cli.options import TaskOptions, with_task_options
+from optiml.cli.output import Json, clear_errors, err, out
+from optiml.views.figures import duration, times
+from optiml.views.terminal import plain
+
+
+@with_task_options
+def predict(
+    task: TaskOptions,
+    original: Annotated[Path, typer.Argument(help="The source to compare with.")],
+    candidates: Annotated[list[Path], typer.Argument(help="The sources to forecast.")],
+    as_json: Json = False,
+) -> None:
+    """Forecast each CANDIDATE's speedup over ORIGINAL, with no GPU. It does not check that they are right."""
+    with clear_errors(as_json), err.status("Tracing"):
+        predictions = predicting.predict(original, candidates, task.args(), **task.keywords())
+    pairs = list(zip(candidates, predictions, strict=True))
+    if as_json:
+        rows = [{"candidate": str(path), **asdict(each)} for path, each in pairs]
+        return print(json.dumps({"evidence": "predicted", "predictions": rows}))
+    common = [note for note in predictions[0].notes if all(note in each.notes for each in predictions)]
+    for path, each in pairs:
+        limit = f", limited by {each.limiter.replace('_', ' ')}" if each.limiter else ""
+        details = f" (90%: {times(each.low)} to {times(each.high)}), {duration(each.milliseconds)}{limit}"
+        out.print(plain(f"{path}: ") + plain(f"{times(each.speedup)} predicted", "bold") + plain(details))
+        for note in each.notes:
+            if note not in common:
+                out.print(plain(f"  {note}"))
+    for note in common:
+        out.print(plain(note, "dim"))

@@ -1,0 +1,40 @@
+"""What a run's own measurements say of the programs that it has not timed."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from optiml.search.tree import Estimate, Node
+from optiml.surrogate.anchoring import Anchors
+
+_MOST_ANCHORS = 80  # the fastest, since it is among them that the choice is made
+
+
+class Outlook:
+    def __init__(self) -> None:
+        self.measured: list[Node] = []
+        self._anchors: list[Anchors] = []  # one for each workload, made when first needed
+
+    def add(self, node: Node) -> None:
+        if node.milliseconds and is_foreseeable(node):
+            self.measured.append(node)
+            self._anchors = []
+
+    def update(self, nodes: Sequence[Node]) -> None:
+        """Set these nodes' estimates."""
+        if not nodes:
+            return
+        workloads = range(len(nodes[0].forecasts))
+        if not self._anchors:
+            fastest = sorted(self.measured, key=lambda node: node.measured_ms or 0.0)[:_MOST_ANCHORS]
+            self._anchors = [
+                Anchors([node.forecasts[i] for node in fastest], [node.milliseconds[i] for node in fastest])
+                for i in workloads
+            ]
+        times = [self._anchors[i].correct([node.forecasts[i] for node in nodes]) for i in workloads]
+        for node, row in zip(nodes, np.exp(np.log(times).mean(axis=0)).tolist(), strict=True):
+            node.estimate = Estimate(*row)
+
+
+def is_foreseeable(node: Node) -> bool:
+    return bool(node.forecasts) and all(each.signature and each.doubt != "trace" for each in node.forecasts)

@@ -1,0 +1,61 @@
+"""The measurements of this user's runs. SQLite lets any number of runs add to them at once."""
+
+import contextlib
+import logging
+import sqlite3
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import msgspec
+
+from optiml.home import data_dir
+from optiml.records import Card
+from optiml.surrogate.data import FORMAT, Measurement, card_key
+
+_WAIT_SECONDS = 10
+_SCHEMA = """
+    CREATE TABLE IF NOT EXISTS measurements (
+        card TEXT, operation TEXT, workload TEXT, program TEXT, row BLOB,
+        UNIQUE (card, operation, workload, program) ON CONFLICT REPLACE
+    );
+    CREATE INDEX IF NOT EXISTS by_card ON measurements (card);
+"""
+_log = logging.getLogger(__name__)
+
+
+def path() -> Path:
+    return data_dir() / f"measurements-{FORMAT}.sqlite"
+
+
+def add(rows: Sequence[Measurement]) -> None:
+    """A program that was measured before keeps only its new time."""
+    values = [(card_key(r.card), r.operation, r.workload, r.program, msgspec.json.encode(r)) for r in rows]
+    with _forgiving():
+        path().parent.mkdir(parents=True, exist_ok=True)
+        with contextlib.closing(sqlite3.connect(path(), _WAIT_SECONDS)) as database, database:
+            database.executescript(_SCHEMA)
+            database.executemany("INSERT INTO measurements VALUES (?, ?, ?, ?, ?)", values)
+
+
+def latest(card: Card, count: int) -> list[Measurement]:
+    """The newest first. Rows that cannot be read are passed over."""
+    rows, decoder = [], msgspec.json.Decoder(Measurement)
+    with _forgiving():
+        if not path().exists():
+            return []
+        with contextlib.closing(sqlite3.connect(path(), _WAIT_SECONDS)) as database:
+            database.executescript(_SCHEMA)
+            query = "SELECT row FROM measurements WHERE card = ? ORDER BY rowid DESC LIMIT ?"
+            for (row,) in database.execute(query, (card_key(card), count)).fetchall():
+                with contextlib.suppress(msgspec.DecodeError, TypeError):
+                    rows.append(decoder.decode(row))
+    return [row for row in rows if row.milliseconds > 0]
+
+
+@contextlib.contextmanager
+def _forgiving() -> Iterator[None]:
+    """A store that cannot be used costs what would be learned, and never the run."""
+    try:
+        yield
+    except (OSError, sqlite3.Error) as error:
+        _log.warning("OptiML goes on without its stored measurements: %s cannot be used (%s).", path(), error)
