@@ -8,16 +8,32 @@ from optiml.errors import InputError, OptimlError, UnsupportedError
 if TYPE_CHECKING:
     from optiml.api.asking import ask, tell
     from optiml.api.checking import check
+    from optiml.api.generating import generate
     from optiml.api.optimizing import load, optimize
+    from optiml.api.predicting import predict
     from optiml.result import Result
 
-__all__ = ["InputError", "OptimlError", "Result", "UnsupportedError", "ask", "check", "load", "optimize", "tell"]
+__all__ = [
+    "InputError",
+    "OptimlError",
+    "Result",
+    "UnsupportedError",
+    "ask",
+    "check",
+    "generate",
+    "load",
+    "optimize",
+    "predict",
+    "tell",
+]
 _MODULES = {
     "Result": "result",
     "ask": "api.asking",
     "check": "api.checking",
+    "generate": "api.generating",
     "load": "api.optimizing",
     "optimize": "api.optimizing",
+    "predict": "api.predicting",
     "tell": "api.asking",
 }
 

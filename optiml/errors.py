@@ -11,3 +11,7 @@ class InputError(OptimlError, ValueError):
 
 class UnsupportedError(OptimlError):
     """The input may be fine, but it cannot be built or checked on this machine."""
+
+
+class AwaitingReplies(OptimlError):
+    """`generate` with model="ask" has no result yet, because its first kernels are still to be told."""

@@ -1,5 +1,7 @@
 """A run's journal: a header line with the format version, then one event a line, only ever appended to."""
 
+import contextlib
+import errno
 import fcntl
 import os
 import shutil
@@ -14,6 +16,7 @@ from optiml.events import Event
 
 FORMAT = 1
 FILE = "journal.jsonl"
+_SPARE, _SPARE_BYTES = ".spare", 2 << 20  # room that is held back for the answers under way when the disk fills
 _TYPES = {kind.__name__: kind for kind in get_args(Event)}
 
 Entry = tuple[float, Event]  # the seconds that the run had spent, and what happened
@@ -55,6 +58,9 @@ class Journal:
             self._file.close()
             raise
         self._is_empty = not self.entries
+        self.fault: OSError | None = None  # set once the disk has been full; the writer should then wind down
+        with contextlib.suppress(OSError), self.path.with_name(_SPARE).open("wb") as spare:
+            os.posix_fallocate(spare.fileno(), 0, _SPARE_BYTES)
         self._file.truncate(data.rfind(b"\n") + 1)
         if b"\n" not in data:
             self._write({"optiml_journal": FORMAT})
@@ -67,7 +73,9 @@ class Journal:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
-        os.fsync(self._file.fileno())
+        self.path.with_name(_SPARE).unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            os.fsync(self._file.fileno())
         if self._is_empty:  # bad input should leave no run behind
             self.path.unlink()
             if self._made_folder:
@@ -77,7 +85,13 @@ class Journal:
     def _write(self, value: object) -> None:
         line = memoryview(msgspec.json.encode(value) + b"\n")
         while line:
-            line = line[self._file.write(line) :]
+            try:
+                line = line[self._file.write(line) :]
+            except OSError as error:
+                if self.fault or error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                    raise
+                self.fault = OSError(error.errno, error.strerror, str(self.path))
+                self.path.with_name(_SPARE).unlink(missing_ok=True)
 
 
 def _parse(path: Path, data: bytes) -> list[Entry]:

@@ -3,44 +3,88 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from optiml.api.optimizing import load
+from optiml.api.optimizing import Folder
+from optiml.drafting.book import Book, read_book
 from optiml.errors import InputError
-from optiml.journal import Journal, read_journal
+from optiml.journal import FILE, Journal, read_journal
 from optiml.result import Result
 from optiml.search.state import Search
+
+if TYPE_CHECKING:
+    from optiml.runner.loop import Watch
 
 
 def ask(run_dir: str | os.PathLike[str]) -> dict[int, str]:
     """The prompts that a run with model="ask" is waiting on, by number. It needs no compiler and no GPU."""
-    entries = read_journal(Path(run_dir).expanduser())
-    return _open_prompts(Search.replay(entries)) if entries else {}
+    folder = Path(run_dir).expanduser()
+    book = _drafting(folder)
+    return book.open_prompts if book else _open_prompts(_search(folder))
 
 
-def tell(run_dir: str | os.PathLike[str], replies: Mapping[int, str], *, resume: bool = True) -> Result:
+def tell(run_dir: str | os.PathLike[str], replies: Mapping[int, str], *, resume: bool = True) -> Result | None:
     """Store replies by their prompts' numbers, and go on with the search until it needs more.
 
-    With `resume=False` they are only stored, which needs no compiler and no GPU.
+    With `resume=False` they are only stored, which needs no compiler and no GPU, and nothing is returned.
     """
-    record(Path(run_dir).expanduser(), replies)
-    return load(run_dir).resume() if resume else load(run_dir)
+    folder = Path(run_dir).expanduser()
+    if book := _drafting(folder):
+        told = {id: draft.reply for id, draft in enumerate(book.drafts) if draft.reply is not None}
+        for id, text in _new_replies(replies, book.open_prompts, told).items():
+            book.drafts[id].reply = text
+        book.save(folder)
+    else:
+        _record(folder, replies)
+    return go_on(folder, None) if resume else None
 
 
-def record(run_dir: Path, replies: Mapping[int, str]) -> None:
+def go_on(run_dir: Path, watch: "Watch | None") -> Result:
+    """From the folder alone."""
+    from optiml.api.generating import from_drafts
+    from optiml.runner.stored import load_call
+
+    folder = Folder(run_dir)
+    if book := _drafting(run_dir):
+        return from_drafts(folder, book, load_call(folder.path), watch)
+    return folder.search(None, _search(run_dir).limits, watch=watch)
+
+
+def has_news(run_dir: Path) -> bool:
+    """Whether going on would do more than wait for the same prompts again."""
+    if book := _drafting(run_dir):
+        return not book.open_prompts
+    search = _search(run_dir)
+    return not search.is_finished or not search.open_prompts or len(search.open_prompts) < search.limits.prompts
+
+
+def _drafting(run_dir: Path) -> Book | None:
+    """The drafts of a `generate` whose search has not begun."""
+    return None if (run_dir / FILE).exists() else read_book(run_dir)
+
+
+def _search(run_dir: Path) -> Search:
+    entries = read_journal(run_dir)
+    if not entries:
+        raise InputError(f"The run in {run_dir} ended before its search began. Start it again.")
+    return Search.replay(entries)
+
+
+def _record(run_dir: Path, replies: Mapping[int, str]) -> None:
     """All of them, or none."""
     from optiml.runner.conversation import answer_from, subject_of
 
-    load(run_dir)  # a mistyped folder is reported, not made
+    _search(run_dir)  # a mistyped folder is reported, not made
     with Journal(run_dir) as journal:
         search = Search.replay(journal.entries)
         told = {request.id: reply for request, reply, _ in search.replies}
-        for id, text in checked_replies(replies, _open_prompts(search), told).items():
+        for id, text in _new_replies(replies, _open_prompts(search), told).items():
             request = search.pending[id]
             journal.append(search.seconds, answer_from(request, subject_of(search, request), text))
 
 
-def checked_replies(replies: Mapping[int, str], prompts: Mapping[int, str], told: Mapping[int, str]) -> dict[int, str]:
-    """Those that are new. Telling the same reply twice does no harm, so a command that failed later can be repeated."""
+def _new_replies(replies: Mapping[int, str], prompts: Mapping[int, str], told: Mapping[int, str]) -> dict[int, str]:
+    """Telling the same reply twice does no harm, so a command that failed later can be repeated."""
     if not isinstance(replies, Mapping):
         raise InputError(f"replies must be a dict of prompt numbers to text, not {type(replies).__name__}.")
     new = {}

@@ -7,7 +7,7 @@ from typing import Unpack
 
 from optiml.records import Verdict
 from optiml.task.options import Args, TaskKeywords
-from optiml.task.reading import SourceInput, read_files
+from optiml.task.reading import SourceInput
 
 
 def check(
@@ -21,8 +21,8 @@ def check(
 ) -> Verdict:
     """Test whether `candidate` does what `original` does. Raises InputError if the original or `args` is at fault."""
     from optiml.runner.checking import check_candidate
-    from optiml.runner.problem import read_problem
+    from optiml.runner.problem import read_candidate, read_problem
 
     with tempfile.TemporaryDirectory(prefix="optiml-") as folder:
         problem = read_problem(original, args, task, seed, Path(folder))
-        return check_candidate(problem, *read_files(candidate), device)
+        return check_candidate(problem, *read_candidate(candidate, task), device)

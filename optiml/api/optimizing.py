@@ -1,18 +1,20 @@
 """Beginning a run, going on with one, and loading one."""
 
+import contextlib
+import errno
 import functools
 import os
 import shutil
 import tempfile
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
 from optiml.api.limits import checked_limits
 from optiml.api.watching import watched
-from optiml.errors import InputError
-from optiml.events import ASK, Limits, Steered
+from optiml.errors import InputError, UnsupportedError
+from optiml.events import ASK, Drafted, Limits, Steered
 from optiml.journal import read_journal
 from optiml.result import Result
 from optiml.search.state import Search
@@ -74,6 +76,10 @@ class Folder:
         if self._scratch:
             weakref.finalize(self, shutil.rmtree, self._scratch, ignore_errors=True)
 
+    def require_lasting(self, models: Sequence[str | None]) -> None:
+        if ASK in models and self._scratch:
+            raise InputError(f"model={ASK!r} leaves its prompts in the run's folder. Pass run_dir=.")
+
     def call_for(
         self,
         source: SourceInput,
@@ -93,7 +99,11 @@ class Folder:
         return Call(problem, device, price, bool(learn))
 
     def search(
-        self, call: "Call | None", limits: Limits, steering: Sequence[Steered] = (), watch: "Watch | None" = None
+        self,
+        call: "Call | None",
+        limits: Limits,
+        steering: Sequence[Steered | Drafted] = (),
+        watch: "Watch | None" = None,
     ) -> Result:
         """One sitting. With no call, the one that the folder holds."""
         from optiml.runner.delivery import write_winner
@@ -103,13 +113,26 @@ class Folder:
 
         call = call or load_call(self.path)
         limits = checked_limits(limits, call.price)
-        if limits.model == ASK and self._scratch:
-            raise InputError(f"model={ASK!r} leaves its prompts in the run's folder. Pass run_dir=.")
+        self.require_lasting([limits.model])
         if watch is None:
             return watched(functools.partial(self.search, call, limits, steering))
-        search = search_in(self.path, call, limits, steering, watch)
-        result = Result(search, None if self._scratch else self.path, functools.partial(self.search, call))
-        write_winner(result, call.problem, self.path)
-        if search.is_asking:
-            write_prompts(self.path, {request.id: request.prompt for request in search.open_prompts})
+        with _explaining_a_full_disk(self.path):
+            search = search_in(self.path, call, limits, steering, watch)
+            result = Result(search, None if self._scratch else self.path, functools.partial(self.search, call))
+            write_winner(result, call.problem, self.path)
+            if search.is_asking:
+                write_prompts(self.path, {request.id: request.prompt for request in search.open_prompts})
         return result
+
+
+@contextlib.contextmanager
+def _explaining_a_full_disk(run_dir: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        raise UnsupportedError(
+            f"The disk that holds {error.filename or run_dir} is full. Make room, and repeat the call: "
+            f"the run in {run_dir} goes on where it was."
+        ) from None

@@ -5,7 +5,10 @@ import typer
 from optiml.cli.asking import ask, export, tell
 from optiml.cli.check import check
 from optiml.cli.doctor import doctor
+from optiml.cli.generate import generate
+from optiml.cli.mcp import mcp
 from optiml.cli.optimize import optimize
+from optiml.cli.predict import predict
 from optiml.cli.report import report
 
 app = typer.Typer(
@@ -14,7 +17,7 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
-for command in (optimize, check, report, ask, tell, export, doctor):
+for command in (optimize, check, predict, generate, report, ask, tell, export, mcp, doctor):
     app.command()(command)
 
 

@@ -7,11 +7,10 @@ from typing import Annotated
 import typer
 
 from optiml.api import asking
-from optiml.api.optimizing import Folder, load
-from optiml.cli.output import Json, clear_errors, how_to_answer, live_progress, out, print_result
-from optiml.errors import InputError, OptimlError
-from optiml.journal import read_journal
-from optiml.search.state import Search
+from optiml.api.optimizing import load
+from optiml.cli.output import Json, clear_errors, live_progress, out, print_result
+from optiml.errors import InputError, UnsupportedError
+from optiml.runner.letters import how_to_answer, read_replies, waiting_replies, write_prompts
 from optiml.views.terminal import plain
 
 Run = Annotated[Path, typer.Argument(help="The run's folder.")]
@@ -19,8 +18,6 @@ Run = Annotated[Path, typer.Argument(help="The run's folder.")]
 
 def ask(run: Run, as_json: Json = False) -> None:
     """Write the prompts that RUN is waiting on to its prompts/ folder."""
-    from optiml.runner.letters import write_prompts
-
     with clear_errors(as_json):
         prompts = asking.ask(run)
         paths = write_prompts(run, prompts)
@@ -39,20 +36,16 @@ def tell(
     as_json: Json = False,
 ) -> None:
     """Store replies to RUN's prompts, and go on with the search until it needs more."""
-    from optiml.runner.letters import read_replies, waiting_replies
-
     with clear_errors(as_json):
-        prompts = asking.ask(run)
-        told = read_replies(replies) if replies else waiting_replies(run, prompts)
-        asking.record(run, told)
-        search = Search.replay(read_journal(run))
-        if prompts and not told and search.is_finished and search.model_waiting == len(prompts):
+        told = read_replies(replies) if replies else waiting_replies(run, asking.ask(run))
+        if not told and not asking.has_news(run):
             raise InputError(f"No replies were found. {how_to_answer(run)}")
+        asking.tell(run, told, resume=False)
         try:
             with live_progress() as watch:
-                result = Folder(run).search(None, search.limits, watch=watch) if resume else None
-        except OptimlError as error:
-            raise type(error)(f"The replies are stored, but the search cannot go on here. {error}") from None
+                result = asking.go_on(run, watch) if resume else None
+        except (InputError, UnsupportedError) as error:
+            raise type(error)(f"The replies are stored, but the search cannot go on. {error}") from None
     if result is not None:
         print_result(result, as_json)
     elif as_json:

@@ -2,17 +2,16 @@
 
 import contextlib
 import json
-import shlex
 from collections.abc import Callable, Iterator
 from dataclasses import asdict
-from pathlib import Path
 from typing import Annotated
 
 import typer
 from rich.console import Console
 
-from optiml.errors import InputError, OptimlError
+from optiml.errors import AwaitingReplies, InputError, OptimlError
 from optiml.result import Result
+from optiml.runner.letters import how_to_answer
 from optiml.search.budget import progress
 from optiml.search.state import Search
 from optiml.views import terminal
@@ -26,6 +25,9 @@ _FIELDS = ("speedup", "interval", "evidence", "edits", "assumptions", "stop_reas
 def clear_errors(as_json: bool) -> Iterator[None]:
     try:
         yield
+    except AwaitingReplies as waiting:
+        out.print(terminal.plain(json.dumps({"stop_reason": "waiting"}) if as_json else waiting))
+        raise typer.Exit(0) from None
     except (OptimlError, OSError) as error:
         err.print(terminal.plain("error: ", "bold red") + terminal.plain(error))
         if as_json:
@@ -50,10 +52,3 @@ def print_result(result: Result, as_json: bool) -> None:
     terminal.show_result(out, result)
     if result.stop_reason == "waiting" and result.run_dir:
         out.print(terminal.plain(how_to_answer(result.run_dir)))
-
-
-def how_to_answer(run_dir: Path) -> str:
-    return (
-        f"Prompts wait in {run_dir / 'prompts'}. Save each reply under the same name in {run_dir / 'replies'}, "
-        f"then run: optiml tell {shlex.quote(str(run_dir))}"
-    )

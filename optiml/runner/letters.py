@@ -1,6 +1,7 @@
 """Prompts and replies as files in a run's folder: prompts/12.md is answered by replies/12.md."""
 
 import re
+import shlex
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
@@ -22,6 +23,19 @@ def write_prompts(run_dir: Path, prompts: Mapping[int, str]) -> list[Path]:
     return list(paths)
 
 
+def clear_replies(run_dir: Path) -> None:
+    """Move them aside, since they are the user's files."""
+    for path in list((run_dir / REPLIES).glob("[0-9]*")):
+        path.rename(path.with_name(f"draft-{path.name}"))
+
+
+def how_to_answer(run_dir: Path) -> str:
+    return (
+        f"Prompts wait in {run_dir / PROMPTS}. Save each reply under the same name in {run_dir / REPLIES}, "
+        f"then run: optiml tell {shlex.quote(str(run_dir))}"
+    )
+
+
 def waiting_replies(run_dir: Path, ids: Iterable[int]) -> dict[int, str]:
     """The replies in the run's own folder to these prompts. An empty file is one that is still to be filled."""
     wanted = {str(id) for id in ids}
@@ -39,11 +53,12 @@ def read_replies(paths: Iterable[Path]) -> dict[int, str]:
             raise InputError(f"{path} does not say which prompt it answers. Name it for the prompt, as in 12.md.")
         if int(number[0]) in replies:
             raise InputError(f"Two files answer prompt {number[0]}; one is {path}. Keep one of them.")
-        replies[int(number[0])] = _text(path)
+        replies[int(number[0])] = read_text(path)
     return replies
 
 
-def _text(path: Path) -> str:
+def read_text(path: Path) -> str:
+    """As any editor may have saved it."""
     try:
         data = path.read_bytes()
     except OSError as error:

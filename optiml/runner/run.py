@@ -8,7 +8,7 @@ from pathlib import Path
 
 from optiml import forms, llm
 from optiml.errors import InputError, UnsupportedError
-from optiml.events import ASK, Abandoned, Event, Limits, Recalled, Started, Steered
+from optiml.events import ASK, Abandoned, Drafted, Event, Limits, Recalled, Started, Steered
 from optiml.journal import Journal
 from optiml.runner import experience
 from optiml.runner.lab import Lab
@@ -28,7 +28,7 @@ from optiml.verify.exam import Exam
 _RESERVE_SECONDS = {"measured": 4.5, "predicted": 25.0}
 
 
-def search_in(run_dir: Path, call: Call, limits: Limits, steering: Sequence[Steered], watch: Watch) -> Search:
+def search_in(run_dir: Path, call: Call, limits: Limits, steering: Sequence[Steered | Drafted], watch: Watch) -> Search:
     """One sitting of the run in this folder, which it begins if there is none."""
     client = None if limits.model in (None, ASK) else llm.Client(str(limits.model), call.price)
     with Journal(run_dir) as journal:
@@ -48,7 +48,7 @@ def search_in(run_dir: Path, call: Call, limits: Limits, steering: Sequence[Stee
             for event in list(_opening(search, call, limits, steering)):
                 journal.append(clock(), event)
                 search.apply(clock(), event)
-            lab = Lab(examiner, Neighbours(problem, examiner.exam, machine), machine, client)
+            lab = Lab(examiner, Neighbours(problem, examiner.exam, machine), machine, client, learn=call.learn)
             capacity: dict[Resource, int] = {"cpu": cores(), "gpu": 1, "model": limits.prompts + 1}
             drive(search, journal, lab, capacity, clock, watch)
     if call.learn:
@@ -60,7 +60,7 @@ def search_in(run_dir: Path, call: Call, limits: Limits, steering: Sequence[Stee
     return search
 
 
-def _opening(search: Search, call: Call, limits: Limits, steering: Sequence[Steered]) -> Iterator[Event]:
+def _opening(search: Search, call: Call, limits: Limits, steering: Sequence[Steered | Drafted]) -> Iterator[Event]:
     """What a sitting begins with. A finished run that is asked for nothing new stays as it is."""
     if call.learn and not search.asked and (lessons := experience.recall(search.started.terms.card)):
         yield Recalled(lessons)

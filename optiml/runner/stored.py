@@ -18,7 +18,7 @@ from optiml.task.options import Options, read_options
 FORMAT = 1
 FILE = "call.json"
 ARRAYS = "arrays"
-_NOT_PLAIN = ("args", "options", "arrays_dir", "form")
+_NOT_PLAIN = ("args", "options", "arrays_dir", "form", "origin")
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ def store_call(call: Call, run_dir: Path) -> None:
 
 
 def load_call(run_dir: Path) -> Call:
-    again = "To go on with it, call optiml.optimize again with the same arguments and run_dir."
+    again = "To go on with it, repeat the call that began it, with the same run_dir."
     try:
         stored = msgspec.json.decode((run_dir / FILE).read_bytes(), type=dict[str, Any])
     except (OSError, msgspec.DecodeError):

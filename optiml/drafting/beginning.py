@@ -1,0 +1,91 @@
+"""From a commission to the beginning of a search."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from optiml import llm
+from optiml.drafting.book import Book, Draft
+from optiml.drafting.choosing import Choice, choose
+from optiml.drafting.drawing import draw
+from optiml.errors import UnsupportedError
+from optiml.events import Drafted
+from optiml.records import Terms
+from optiml.runner.letters import clear_replies
+from optiml.runner.machine import Machine, open_machine
+from optiml.runner.problem import Problem
+from optiml.runner.stored import Call
+from optiml.task.options import PROPERTIES
+
+REPAIRS = 2  # rounds, while no draft can stand as the original
+
+
+def first_kernels(book: Book, call: Call, run_dir: Path) -> tuple[Problem, Drafted]:
+    """The problem with its chosen original, and the other drafts for the search to try."""
+    problem, commission = call.problem, book.commission
+    with open_machine(call.device, problem.options.gpu, with_spare=False) as machine:
+
+        def prompt(ordinal: int, reply: str = "", fault: str = "") -> str:
+            terms, is_measured = _terms(problem, machine), machine.workers.place.is_gpu
+            return llm.draft_prompt(
+                commission.description, commission.signature, terms, is_measured, ordinal, reply, fault
+            )
+
+        models = commission.models
+        book.drafts = book.drafts or [Draft(models[n % len(models)], prompt(n)) for n in range(commission.drafts)]
+        while True:
+            draw(book, run_dir, call.price)
+            choice = choose(book, problem, machine)
+            if choice.original is not None:
+                clear_replies(run_dir)  # the search numbers its prompts anew
+                return replace(problem, files=choice.edits[choice.original].program.files), _drafted(book, choice)
+            mended = {draft.repairs for draft in book.drafts}
+            broken = [id for id, draft in enumerate(book.drafts) if draft.reply and id not in mended]
+            broken = [id for id in broken if _repairs_before(book, id) < REPAIRS]
+            if not broken:
+                raise UnsupportedError(_no_draft(choice))
+            for id in broken:
+                book.drafts.append(
+                    Draft(book.drafts[id].model, prompt(0, book.drafts[id].reply or "", choice.faults[id]), id)
+                )
+
+
+def _repairs_before(book: Book, id: int) -> int:
+    earlier = book.drafts[id].repairs
+    return 0 if earlier is None else 1 + _repairs_before(book, earlier)
+
+
+def _terms(problem: Problem, machine: Machine) -> Terms:
+    options = problem.options
+    scalars = tuple({n: v for n, v in args.items() if isinstance(v, int | float)} for args in problem.workloads)
+    buffers = {name: f"{extent} elements" for name, extent in options.extents.items()}
+    buffers |= {name: f"scratch, {buffers.get(name, 'free to overwrite')}" for name in options.scratch}
+    keep = tuple(name for name in PROPERTIES if name not in options.allow)
+    return Terms(machine.workers.place.card, scalars, buffers, options.precision, options.assume, keep)
+
+
+def _drafted(book: Book, choice: Choice) -> Drafted:
+    assert choice.original is not None
+    notes = [
+        f"All kernels here are model-written. The original, which speedups refer to, is draft {choice.original}: "
+        f"{choice.edits[choice.original].title}."
+    ]
+    if choice.agreeing:
+        notes.append(
+            "There is no reference. The only evidence that it does what was described is that "
+            f"{len(choice.agreeing) + 1} of {len(book.drafts)} separately written drafts agree. "
+            "They may share a misreading, so read the source."
+        )
+    else:
+        notes.append(f"That draft matched the reference on {choice.tests} tests.")
+    notes += [f"Draft {id} was left out: {_brief(fault)}" for id, fault in choice.faults.items()]
+    others = (edit for id, edit in choice.edits.items() if id != choice.original and id not in choice.faults)
+    return Drafted(tuple(others), book.usage, tuple(notes))
+
+
+def _no_draft(choice: Choice) -> str:
+    faults = (f"- Draft {id}: {_brief(fault)}" for id, fault in sorted(choice.faults.items()))
+    return "\n".join(["No draft passed. Make the description more exact, or use another model.", *faults])
+
+
+def _brief(fault: str) -> str:
+    return " ".join(fault.split())[:300]

@@ -1,0 +1,41 @@
+"""Getting the replies to a book's prompts."""
+
+import math
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from pathlib import Path
+
+from optiml import llm
+from optiml.drafting.book import Book, Draft
+from optiml.errors import AwaitingReplies
+from optiml.events import ASK
+from optiml.runner.letters import how_to_answer, write_prompts
+
+
+def draw(book: Book, run_dir: Path, price: tuple[float, float] | None) -> None:
+    """Ask the servers all at once, as far as the worst that each call can cost fits under the cap."""
+    clients = {model: llm.Client(model, price) for model in book.commission.models if model != ASK}
+    left = (math.inf if book.limits.dollars is None else book.limits.dollars) - (book.usage.dollars or 0.0)
+    affordable = []
+    for draft in (each for each in book.drafts if each.is_open and each.model != ASK):
+        cost = clients[draft.model].worst_cost(draft.prompt) or 0.0
+        if cost <= left:
+            affordable.append(draft)
+            left -= cost
+        else:
+            draft.error = f"It could cost ${cost:.2f}, which dollars= does not leave."
+    book.save(run_dir)
+    with ThreadPoolExecutor(book.limits.prompts) as pool:
+        for done in as_completed([pool.submit(_fill, draft, clients[draft.model]) for draft in affordable]):
+            done.result()
+            book.save(run_dir)
+    if book.open_prompts:
+        write_prompts(run_dir, book.open_prompts)
+        raise AwaitingReplies(how_to_answer(run_dir))
+
+
+def _fill(draft: Draft, client: llm.Client) -> None:
+    try:
+        reply = client.complete(draft.prompt)
+        draft.reply, draft.usage = reply.text, reply.usage
+    except llm.ModelError as error:
+        draft.error, draft.usage = str(error), error.usage

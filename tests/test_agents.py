@@ -1,0 +1,44 @@
+"""The MCP server, as an agent meets it: the official client, over the standard streams of `optiml mcp`."""
+
+import asyncio
+import os
+import sys
+
+from mcp import Client, StdioServerParameters
+
+from tests.test_asking import REPLY, SOURCE
+
+
+async def converse(run_dir):
+    command = StdioServerParameters(command=sys.executable, args=["-m", "optiml", "mcp"], env=dict(os.environ))
+    sized = {"args": {"rows": 2048, "cols": 2048}, "device": "cpu"}
+    async with Client(command) as client:
+
+        async def call(tool, **arguments):
+            answer = await client.call_tool(tool, arguments)
+            return answer.content[0].text if answer.is_error else answer.structured_content
+
+        names = [tool.name for tool in (await client.list_tools()).tools]
+        assert names == ["check", "profile", "predict", "optimize", "ask", "tell"]
+
+        profile = await call("profile", source=SOURCE, **sized)
+        assert (profile["evidence"], profile["diagnosis"]["bottlenecks"][0]["kind"]) == ("predicted", "uncoalesced")
+        wrong = await call("check", original=SOURCE, candidate=SOURCE.replace("2 * x", "3 * x"), **sized)
+        assert wrong["status"] == "failed"
+        flat = REPLY.split("```cuda")[1].strip("`\n")
+        forecast = await call("predict", original=SOURCE, candidates=[flat], args=sized["args"])
+        assert forecast["predictions"][0]["speedup"] > 1
+
+        begun = await call("optimize", source=SOURCE, run_dir=run_dir, **sized)
+        assert begun["prompts"] == (await call("ask", run_dir=run_dir))["prompts"]
+        (id,) = begun["prompts"]
+        again = await call("tell", run_dir=run_dir, replies={id: "Strategy: Nothing\nI see no way."})
+        assert (again["stop_reason"], again["source"]) == ("waiting", SOURCE)
+        assert list(again["prompts"]) != [id]
+
+        assert "Did you mean `entry`" in await call("profile", source=SOURCE, task={"entri": "run"})
+        assert "is not open" in await call("tell", run_dir=run_dir, replies={"999": "Hello"})
+
+
+def test_an_agent_can_use_every_tool(tmp_path):
+    asyncio.run(converse(str(tmp_path / "run")))

@@ -1,0 +1,97 @@
+"""From plain words to a checked kernel."""
+
+import numpy as np
+import pytest
+
+import optiml
+from tests.llm.server import prompt_of, serve
+
+SIGNATURE = "void soften(const float* x, float* y, int n)"
+WORDS = "y[i] is x[i] / (1 + |x[i]|)."
+
+
+def draft(title, value="x[i] / (1 + fabsf(x[i]))", guard="if (i < n)", signature=SIGNATURE):
+    return f"""Strategy: {title}
+```cuda
+__global__ void k(const float* x, float* y, int n) {{
+    int i = blockIdx.x * blockDim.x + threadIdx.x;
+    {guard} y[i] = {value};
+}}
+{signature} {{ k<<<(n + 127) / 128, 128>>>(x, y, n); }}
+```"""
+
+
+RIGHT, ALSO_RIGHT = draft("Plain"), draft("Select", "x[i] / (x[i] < 0 ? 1 - x[i] : 1 + x[i])")
+NEARLY = draft("Nearly", "x[i] / (1.0005f + fabsf(x[i]))")
+
+
+def by_strategy(plain, expert, other="No.", repair="No."):
+    def reply(request):
+        prompt = prompt_of(request)
+        known = {"What went wrong": repair, "plainest version": plain, "expert would expect": expert}
+        return next((text for words, text in known.items() if words in prompt), other)
+
+    return reply
+
+
+def test_a_draft_that_misses_the_reference_is_repaired(device):
+    options = {"args": {"n": 4096}, "drafts": 1, "candidates": 0, "price": (1, 2), "device": device}
+    with serve(by_strategy(NEARLY, None, repair=RIGHT)) as server:
+        result = optiml.generate(
+            WORDS, signature=SIGNATURE, model="m", reference=lambda x, **_: {"y": x / (1 + np.abs(x))}, **options
+        )
+    assert "1 + fabsf" in result.source
+    assert "but the reference gives" in server.prompts[1]
+    assert any("matched the reference" in note for note in result.assumptions)
+    assert result.cost["dollars"] == pytest.approx(
+        (result.cost["input_tokens"] + 2 * result.cost["output_tokens"]) / 1e6
+    )
+    assert result.cost["input_tokens"] == sum(len(prompt) // 4 + 1 for prompt in server.prompts)
+
+
+def test_without_a_reference_the_majority_stands_and_the_result_says_so(device, tmp_path):
+    options = {"signature": SIGNATURE, "model": "ask", "args": {"n": 4096}, "drafts": 3, "candidates": 0}
+    with pytest.raises(optiml.OptimlError, match="Prompts wait in"):
+        optiml.generate(WORDS, run_dir=tmp_path, device=device, **options)
+    prompts = optiml.ask(tmp_path)
+    assert len(set(prompts.values())) == 3
+    assert all(WORDS in prompt and SIGNATURE in prompt for prompt in prompts.values())
+    result = optiml.tell(tmp_path, dict(zip(prompts, [NEARLY, RIGHT, ALSO_RIGHT], strict=True)))
+    assert list(result.trials.title) == ["original", "Select"]
+    assert "1 + fabsf" in result.source
+    notes = " ".join(result.assumptions)
+    assert "The only evidence that it does what was described is that 2 of 3" in notes
+    assert "Draft 0 was left out: Too few other drafts agree" in notes
+    with pytest.raises(optiml.InputError, match="another description"):
+        optiml.generate("Something else.", run_dir=tmp_path, **options)
+
+
+def test_drafts_that_never_pass_end_in_an_error_that_lists_why():
+    renamed = draft("Renamed", signature=SIGNATURE.replace("int n", "long n"))
+    refusal = pytest.raises(optiml.UnsupportedError, match=r"(?s)No draft passed.*Draft 0: The file does not define")
+    with serve(by_strategy(renamed, "I would rather not.", repair=renamed)) as server, refusal:
+        optiml.generate(WORDS, signature=SIGNATURE, model=["one", "two"], drafts=2, device="cpu")
+    assert sorted(request["model"] for request in server.requests) == ["one"] * 3 + ["two"] * 3
+
+
+def test_no_draft_is_asked_for_beyond_the_cap():
+    with serve([]) as server, pytest.raises(optiml.UnsupportedError, match="dollars= does not leave"):
+        optiml.generate(WORDS, signature=SIGNATURE, model="m", price=(10, 10), dollars=0.01, device="cpu")
+    assert server.requests == []
+
+
+@pytest.mark.parametrize(
+    ("words", "options", "message"),
+    [
+        (" ", {}, "description is empty"),
+        ("missing.txt", {}, "Cannot read missing.txt"),
+        (WORDS, {"signature": None}, "must declare a host function"),
+        (WORDS, {"signature": "__global__ void k(float* x)"}, "must declare a host function"),
+        (WORDS, {"drafts": 1}, "two must agree"),
+        (WORDS, {"model": []}, "must be a model's name"),
+        (WORDS, {"model": "ask"}, "Pass run_dir="),
+    ],
+)
+def test_bad_input_is_refused_before_any_call(words, options, message):
+    with pytest.raises(optiml.InputError, match=message):
+        optiml.generate(words, **{"signature": SIGNATURE, "model": "m"} | options)
