@@ -21,6 +21,7 @@ class Outcome:
     races: tuple[tuple[str, str], ...] = ()  # where (a buffer, or "shared") and what; the emulator alone sees races
     hints: tuple[str, ...] = ()  # what may explain a wrong output
     covered: frozenset[tuple[str, int]] = frozenset()  # the basic blocks that ran, on the emulator
+    strays: bool = False  # the emulator's fault is an access out of bounds
 
     @property
     def kernels(self) -> frozenset[str]:

@@ -13,19 +13,19 @@ SOURCE = Path(__file__).with_name("calls.cpp")
 
 
 @functools.cache
-def recorder() -> tuple[str, ...]:
-    """The linker arguments that put calls.cpp between a program and its runtime."""
-    compiled = host_binary(SOURCE, "-c")
+def wrapping(source: Path, exports: Path) -> tuple[str, ...]:
+    """The linker arguments that put the `__wrap_` functions of `source` between a program and its runtime."""
+    compiled = host_binary(source, "-c")
     wrapped = re.findall(r"__wrap_(\w+)", run_tool(["nm", compiled.name], compiled.parent))
-    return (
-        str(compiled),
-        f"-Wl,--version-script={SOURCE.with_name('exports.map')}",
-        "-Wl," + ",".join(f"--wrap={name}" for name in wrapped),
-    )
+    return str(compiled), f"-Wl,--version-script={exports}", "-Wl," + ",".join(f"--wrap={name}" for name in wrapped)
 
 
-def link_recorded(built: Build, runtime: Path) -> Path:
-    return link(built, runtime, *recorder())
+def recorder() -> tuple[str, ...]:
+    return wrapping(SOURCE, SOURCE.with_name("exports.map"))
+
+
+def link_recorded(built: Build, runtime: Path, *options: str) -> Path:
+    return link(built, runtime, *recorder(), *options)
 
 
 def take_calls(library: ctypes.CDLL) -> Calls:

@@ -23,6 +23,10 @@ from optiml.toolchain.native import BuildError
 _SECONDS_PER_STEP, _SECONDS_PER_INSTRUCTION = 1e-5, 6e-9
 
 
+def emulated_seconds(execution: Execution) -> float:
+    return execution.steps * _SECONDS_PER_STEP + execution.instructions * _SECONDS_PER_INSTRUCTION
+
+
 @contextlib.contextmanager
 def _contained() -> Iterator[None]:
     """PTX that trips the emulator up costs that one candidate, and not the search."""
@@ -68,10 +72,9 @@ class EmulatedDevice:
     def probe(self, built: Build, signature: Signature, workload: Workload, mode: Mode) -> Sighting:
         """Watch a call whose outputs do not matter."""
         execution, outcome = self._watch(built, signature, workload, mode)
-        if execution.suspect and mode == "trace":
-            outcome = replace(
-                outcome, fault=outcome.fault or self._watch(built, signature, workload, "sampled")[1].fault
-            )
+        if execution.suspect and mode == "trace" and not outcome.fault:
+            confirmed = self._watch(built, signature, workload, "sampled")[1]
+            outcome = replace(outcome, fault=confirmed.fault, strays=confirmed.strays)
         read, written = {}, {}
         for each in workload.allocations:
             touched = execution.touched.get(each.name)
@@ -85,11 +88,12 @@ class EmulatedDevice:
             read,
             written,
             execution.instructions,
-            execution.steps * _SECONDS_PER_STEP + execution.instructions * _SECONDS_PER_INSTRUCTION,
+            emulated_seconds(execution),
             execution.covered,
             outcome.calls,
             execution.profile,
             execution.cut_short,
+            outcome.strays,
         )
 
     @_contained()
@@ -128,4 +132,5 @@ def _outcome(execution: Execution, calls: Calls) -> Outcome:
         races=tuple(("shared" if race.space == "shared" else race.buffer, race.message) for race in execution.races),
         hints=tuple(each.message for each in execution.uninitialised),
         covered=execution.covered,
+        strays=fault is not None and fault.kind == "out_of_bounds" and not unsupported,
     )

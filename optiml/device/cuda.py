@@ -13,6 +13,7 @@ from optiml.errors import UnsupportedError
 from optiml.records import Card
 from optiml.toolchain.build import Build
 from optiml.toolchain.find import toolchain
+from optiml.toolchain.libraries import library_options
 from optiml.toolchain.native import device_library
 
 TIMING = Path(__file__).with_name("timing.cu")
@@ -23,7 +24,7 @@ def timing_library(arch: str) -> Path:
 
 
 def gpu_library(built: Build) -> Path:
-    return link_recorded(built, toolchain().cudart)
+    return link_recorded(built, toolchain().cudart, *library_options(built))
 
 
 @dataclass(frozen=True)
@@ -64,11 +65,14 @@ class CudaDevice:
         poisons.value = False
         return self._end(program, arguments)
 
-    def timed_call(self, program: Loaded, arguments: Arguments) -> tuple[Outcome, float]:
+    def timed_call(self, program: Loaded, arguments: Arguments, warm: Stage | None = None) -> tuple[Outcome, float]:
+        """With a cold L2 cache, or with as much of `warm` in it as fits."""
         self._begin(program, arguments)
+        for buffer in warm.buffers.values() if warm else ():
+            self.native.warm_cache(ctypes.c_void_p(buffer.block.address), ctypes.c_size_t(buffer.block.nbytes))
         milliseconds = ctypes.c_float()
-        stream = ctypes.c_void_p(arguments.stream)
-        self.native.time_call(program.library.optiml_call, arguments.pointers, stream, ctypes.byref(milliseconds))
+        stream, call = ctypes.c_void_p(arguments.stream), program.library.optiml_call
+        self.native.time_call(call, arguments.pointers, stream, warm is None, ctypes.byref(milliseconds))
         return self._end(program, arguments), milliseconds.value
 
     def profiled_call(self, program: Loaded, arguments: Arguments) -> Outcome:

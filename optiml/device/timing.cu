@@ -1,4 +1,4 @@
-// Setting the GPU up for one call, and timing it with a cold L2 cache. This is native code
+// Setting the GPU up for one call, and timing it with a cold or a warm L2 cache. This is native code
 // so that no interpreter sits between the events.
 #include <cuda_profiler_api.h>
 #include <cuda_runtime.h>
@@ -10,13 +10,18 @@ static uint4* ballast;
 static size_t ballast_count;
 
 // Reading evicts the cache without leaving dirty lines, whose write-back would be charged to the call.
-__global__ void evict(uint4* data, size_t count) {
+__global__ void load_all(const uint4* data, size_t count, uint4* sink) {
     unsigned sum = 0;
     for (size_t i = blockIdx.x * size_t(blockDim.x) + threadIdx.x; i < count; i += size_t(gridDim.x) * blockDim.x) {
         uint4 value = data[i];
         sum += value.x + value.y + value.z + value.w;
     }
-    if (sum == 1) data[0].x = 0;
+    if (sum == 1) sink->x = 0;
+}
+
+// Keeps the GPU busy for about as long as an eviction does, and leaves the cache alone.
+__global__ void linger() {
+    for (long long begun = clock64(); clock64() - begun < 200000;) {}
 }
 
 // Shared memory keeps what the last kernel left, and a stale right answer would hide a missing initialisation.
@@ -55,12 +60,17 @@ extern "C" const char* error_text(int error) { return cudaGetErrorString(cudaErr
 
 extern "C" int set_profiling(bool on) { return on ? cudaProfilerStart() : cudaProfilerStop(); }
 
-extern "C" void time_call(void (*call)(void**), void** arguments, cudaStream_t stream, float* milliseconds) {
+extern "C" void warm_cache(const uint4* data, size_t bytes) {
+    load_all<<<2048, 512>>>(data, bytes / sizeof(uint4), ballast);
+}
+
+extern "C" void time_call(void (*call)(void**), void** arguments, cudaStream_t stream, bool cold, float* milliseconds) {
     cudaDeviceSynchronize();
-    cudaCtxResetPersistingL2Cache();  // persisting lines would survive the eviction
+    if (cold) cudaCtxResetPersistingL2Cache();  // persisting lines would survive the eviction
     cudaGetLastError();
     // The call is queued while the eviction runs, so the latency of its first launch is not counted.
-    evict<<<2048, 512, 0, stream>>>(ballast, ballast_count);
+    if (cold) load_all<<<2048, 512, 0, stream>>>(ballast, ballast_count, ballast);
+    else linger<<<1, 1, 0, stream>>>();
     cudaEventRecord(start, stream);
     call(arguments);
     cudaEventRecord(end, stream);

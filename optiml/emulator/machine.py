@@ -1,5 +1,6 @@
 """The emulated card: loads programs, runs them and traces them."""
 
+import contextlib
 import dataclasses
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from optiml.emulator.grid import run_grid
+from optiml.emulator.kernel import Launch
 from optiml.emulator.memory import Buffer, Memory
 from optiml.emulator.module import Module
 from optiml.emulator.results import CannotRunError, Execution, FaultError, OutOfTimeError, Region, Touched
@@ -86,6 +88,29 @@ class Machine:
             profile=Profile("trace", tracer.kernels, tracer.complete and not runtime.stopped),
         )
 
+    def serving(
+        self,
+        module: Module,
+        execute: Callable[[Run, Launch], None],
+        when_stopped: Callable[[BaseException], None],
+        seconds: float,
+    ) -> contextlib.AbstractContextManager[None]:
+        """For a program that may never return: `execute` gets each launch, and `when_stopped` a fault at once."""
+        runtime = Runtime(module, Run(self.card, _memory(module, []), seconds), execute, tracing=False)
+        runtime.when_stopped = when_stopped
+        return runtime.serving()
+
+    def trace_launch(self, run: Run, launch: Launch, *, seconds: float = 10.0) -> Execution:
+        """The trace of one launch of a run under way, whose memory is put back as it was."""
+        saved = [(each.data, each.data.copy()) for each in run.memory.buffers if each.space == "global"]
+        tracer = Tracer()
+        with contextlib.suppress(OutOfTimeError):
+            tracer.launch(Run(self.card, run.memory, seconds), launch)
+        for data, copy in saved:
+            data[:] = copy
+        profile = Profile("trace", tracer.kernels, tracer.complete)
+        return Execution(instructions=tracer.instructions, steps=tracer.steps, profile=profile)
+
 
 def _memory(module: Module, regions: Iterable[Region]) -> Memory:
     buffers = [Buffer(region.name, "global", region.address, region.nbytes) for region in regions]
@@ -110,7 +135,5 @@ def _execution(runtime: Runtime) -> Execution:
         | {(f"{graph.function.name} predicate {slot}", outcome) for graph, slot, outcome in run.chosen},
         instructions=run.instructions,
         steps=run.steps,
-        launches=runtime.launches,
         partial=run.partial,
-        copied_bytes=runtime.copied_bytes,
     )

@@ -57,9 +57,7 @@ class Execution:
     profile: Profile | None = None
     suspect: bool = False  # a trace met a fault, which only a run can confirm
     cut_short: bool = False  # a trace did not follow every launch to its end
-    launches: int = 0
     partial: bool = False  # some launch ran only a sample of its blocks
-    copied_bytes: int = 0  # by cudaMemset and cudaMemcpy, which no profile counts
 
 
 class FaultError(Exception):

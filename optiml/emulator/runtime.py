@@ -46,7 +46,8 @@ class Runtime:
         self.execute = execute
         self.tracing = tracing
         self.stopped: BaseException | None = None
-        self.launches = self.copied_bytes = self.ignored = 0
+        self.when_stopped: Callable[[BaseException], None] = lambda reason: None
+        self.ignored = 0
         self.cooperative = self.overlapping = False  # of the next launch
 
     @contextlib.contextmanager
@@ -72,6 +73,9 @@ class Runtime:
         except BaseException as error:  # ctypes would print it and carry on
             self.stopped = self.stopped or error
             return 0
+        finally:
+            if self.stopped:
+                self.when_stopped(self.stopped)
 
     def on_register(self, host_address: int, name: int) -> None:
         self.module.registered[host_address] = ctypes.string_at(name).decode()
@@ -115,7 +119,6 @@ class Runtime:
             return INVALID_VALUE if dynamic_bytes > kernel.dynamic_shared_limit else INVALID_CONFIGURATION
         if any(size > 1 for size in kernel.directive("reqnctapercluster")):
             raise CannotRunError(f"The emulator cannot run clusters, which {kernel.name} uses.")
-        self.launches += 1
         for buffer in temporary:
             memory.add(buffer)
         self.execute(self.run, launch)
@@ -180,7 +183,6 @@ class Runtime:
     def on_fill(self, to: int, pitch: int, value: int, width: int, height: int) -> None:
         if width and height:
             self._rows("cudaMemset", "writes", to, pitch, width, height, on_device=True)[...] = value
-            self.copied_bytes += width * height
 
     def on_copy(self, to: int, to_pitch: int, source: int, pitch: int, width: int, height: int, kind: int) -> None:
         if width and height:
@@ -188,7 +190,6 @@ class Runtime:
             to_device = kind in (_HOST_TO_DEVICE, _DEVICE_TO_DEVICE)
             rows = self._rows("cudaMemcpy", "reads", source, pitch, width, height, from_device)
             self._rows("cudaMemcpy", "writes", to, to_pitch, width, height, to_device)[...] = rows
-            self.copied_bytes += width * height
             if self.run.memory.find(source) in self.run.unfinished and (target := self.run.memory.find(to)):
                 self.run.unfinished.add(target)
 

@@ -1,9 +1,13 @@
 """Reducing what people have to a program with one entry point."""
 
+from optiml.forms import extension
+from optiml.forms.whole import reduce_whole
 from optiml.runner.machine import Machine
 from optiml.runner.problem import Problem
 
 
 def reduce(problem: Problem, machine: Machine) -> Problem:
-    """Kernels with a launcher, and bare kernels, stay as they are."""
-    return problem
+    """Kernels with a launcher that takes device pointers, and bare kernels, stay as they are."""
+    if extension.is_extension(problem):
+        return extension.reduce(problem, machine)
+    return reduce_whole(problem, machine)

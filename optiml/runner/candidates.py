@@ -11,6 +11,7 @@ from optiml.toolchain.native import BuildError
 from optiml.verify import inspection
 from optiml.verify.exam import Exam
 from optiml.verify.examiner import Examiner
+from optiml.verify.frozen import breach
 
 _FAST_INTRINSIC = re.compile(
     r"__(exp|exp10|log|log2|log10|sin|cos|sincos|tan|tanh|pow|fdivide)f|rsqrtf|h2?(exp2?|tanh_approx)"
@@ -23,6 +24,8 @@ class Refused(Exception):
 
 def build_candidate(exam: Exam, program: Program) -> Build:
     subject = exam.task.subject
+    if change := breach(exam.task.origin.frozen, program):
+        raise Refused(change)
     try:
         built = build(program, subject.card.arch, subject.epilogue)
     except BuildError as error:

@@ -3,9 +3,11 @@
 from dataclasses import replace
 
 from optiml.errors import UnsupportedError
+from optiml.forms import extension
+from optiml.forms.whole import WholeProgram, counterpart, reduce_whole
 from optiml.records import Program, Verdict
 from optiml.runner.candidates import Refused, build_candidate, full_check
-from optiml.runner.machine import open_machine
+from optiml.runner.machine import Machine, open_machine
 from optiml.runner.neighbours import Neighbours
 from optiml.runner.prepare import prepare
 from optiml.runner.problem import Problem
@@ -13,23 +15,39 @@ from optiml.source import read
 
 
 def check_candidate(problem: Problem, files: dict[str, str], main: str, device: str) -> Verdict:
-    original = problem.entry().program
     with open_machine(device, problem.options.gpu, with_spare=False) as machine:
-        program = _in_place_of(original, problem, files, main)
         try:
-            examiner = prepare(problem, machine)
-            built = build_candidate(examiner.exam, program)
-            verdict = full_check(examiner, Neighbours(problem, examiner.exam, machine), program, built)
+            return _verdict(problem, {**problem.files, **files}, main, machine)
         except Refused as reason:
             return Verdict("failed", str(reason))
         except UnsupportedError as reason:
             return Verdict("unsupported", str(reason))
+
+
+def _verdict(given: Problem, files: dict[str, str], main: str, machine: Machine) -> Verdict:
+    marked = None
+    if extension.is_extension(given):
+        problem = extension.reduce(given, machine)
+        program = extension.reduce(replace(given, files=files, main=main), machine).entry().program
+    else:
+        problem = reduce_whole(given, machine, prefers_launcher=True)
+        if isinstance(problem.form, WholeProgram):
+            program, marked = counterpart(problem.form.cut, files, main)
+        else:
+            program = _in_place_of(problem.entry().program, problem, files, main)
+    # The candidate is whole already, so nothing is patched back, and its author may have changed any part.
+    form, problem = problem.form, replace(problem, form=None, origin=replace(problem.origin, frozen={}, is_toy=False))
+    examiner = prepare(problem, machine)
+    built = build_candidate(examiner.exam, program)
+    verdict = full_check(examiner, Neighbours(problem, examiner.exam, machine), program, built)
+    if verdict.status == "passed" and marked and isinstance(form, WholeProgram):
+        whole = form.compare(marked, must_gain=False)
+        verdict = replace(verdict, status=whole.status, reason=whole.reason, notes=(*verdict.notes, *whole.notes))
     return replace(verdict, notes=(*examiner.exam.notes, *verdict.notes))
 
 
 def _in_place_of(original: Program, problem: Problem, files: dict[str, str], main: str) -> Program:
     """A bare candidate for a bare kernel gets a launcher in the same way."""
-    files = {**problem.files, **files}
     name = original.entry.split("<")[0]
     if original.source != problem.files[problem.main] and read(files[main]).function(name) is None:
         return replace(problem, files=files, main=main).entry().program

@@ -10,6 +10,7 @@ from optiml.runner.prepare import prepare
 from optiml.runner.problem import Problem
 from optiml.source import read
 from optiml.task.entry import launchers, reachable
+from optiml.task.model import Origin
 from optiml.task.options import Options
 from optiml.toolchain.build import Build, build
 from optiml.toolchain.native import BuildError
@@ -69,6 +70,7 @@ class Neighbours:
                 options = replace(options, assume=first.assume, extents=first.extents, scratch=first.scratch)
             scalars = {name: value for name, value in task.workloads[0].scalars.items() if name in names}
             problem = replace(self.problem, files=task.subject.program.files, args=scalars, options=options)
+            problem = replace(problem, origin=Origin())
             self._examiners[entry] = prepare(problem, self._machine)
         return self._examiners[entry]
 

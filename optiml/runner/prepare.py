@@ -1,6 +1,7 @@
 """From what the user gave to a calibrated exam. Every complaint about the input comes from here, before any search."""
 
 import functools
+import logging
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -8,25 +9,35 @@ import numpy as np
 
 from optiml.errors import InputError
 from optiml.records import Terms
+from optiml.rewrites.joining import joined
 from optiml.runner.machine import Machine
 from optiml.runner.problem import Problem
 from optiml.source import read
 from optiml.task.arguments import given_workload
 from optiml.task.entry import Entry
-from optiml.task.infer import infer
+from optiml.task.handles import handle_in, require_runnable
+from optiml.task.infer import infer, larger_sizes
 from optiml.task.model import Subject, Task
 from optiml.task.options import PROPERTIES, require_known
+from optiml.task.probe import Probe
 from optiml.task.signature import Signature
 from optiml.task.subject import describe
+from optiml.task.variables import interface_variables
+from optiml.task.workload import Workload
 from optiml.toolchain.build import Build, build
 from optiml.toolchain.native import BuildError
 from optiml.verify import inspection
-from optiml.verify.exam import Exam
+from optiml.verify.exam import Exam, Test
 from optiml.verify.examiner import Examiner, prober
 from optiml.verify.plan import Planner
 from optiml.verify.widen import corresponds, widened
 
 _GENERATED_TESTS = 12  # calls of a `tests` function
+_WARM = {  # by whether there is a GPU
+    True: "Times are with a warm cache: the buffers were in L2, as far as they fit.",
+    False: "cache='warm' applies to times on a GPU. These forecasts are for a cold cache.",
+}
+_log = logging.getLogger("optiml")
 
 
 def prepare(problem: Problem, machine: Machine) -> Examiner:
@@ -37,11 +48,39 @@ def prepare(problem: Problem, machine: Machine) -> Examiner:
     probe = prober(workers.cpu, task.subject, original)
     planner = Planner(task, probe, machine.threads.map, on_gpu=workers.place.is_gpu)
     tests, races = planner.tests()
-    notes = [f"The original has a race of its own: {message}" for _, message in races[:1]]
-    exam = Exam(task, original, tuple(tests), tuple(planner.timed()), wide.result(), races=frozenset(dict(races)))
-    examiner = Examiner(replace(exam, notes=(*task.assumptions, *notes)), workers)
+    warnings = [f"The original has a race of its own: {message}" for _, message in races[:1]]
+    warnings += [_toy_warning(task, probe)] if task.origin.is_toy else []
+    for warning in warnings:  # now, since the search may not be worth its time
+        _log.warning(warning)
+    notes = (*task.assumptions, *warnings, *[_WARM[workers.place.is_gpu]] * (task.options.cache == "warm"))
+    exam = Exam(task, original, tuple(tests), tuple(planner.timed), wide.result(), races=frozenset(dict(races)))
+    examiner = Examiner(_with_repeats(replace(exam, notes=notes), on_gpu=workers.place.is_gpu), workers)
     examiner.calibrate()
     return examiner
+
+
+def _toy_warning(task: Task, probe: Probe) -> str:
+    offer = "Run it on a larger input"
+    if sizes := larger_sizes(task, probe):
+        flags = " ".join(f"--arg {name}={value}" for name, value in sizes.items())
+        offer = f"To optimize for a size that fills the GPU, pass args={sizes} ({flags}); the program keeps its own"
+    return (
+        f"The program's own size ({task.workloads[0].label}) is a toy: its launches take little more than their "
+        f"latency, so there is little to gain. {offer}."
+    )
+
+
+def _with_repeats(exam: Exam, *, on_gpu: bool) -> Exam:
+    """Tests call each of a program's launchers once. Times and forecasts weigh them as the program does."""
+
+    def repeated(workload: Workload) -> Workload:
+        return workload.with_arguments({**exam.task.origin.repeats})
+
+    def weighed(test: Test) -> Test:
+        return replace(test, workload=repeated(test.workload)) if on_gpu else test
+
+    task = replace(exam.task, workloads=tuple(map(repeated, exam.task.workloads)))
+    return replace(exam, task=task, timed=tuple((weighed(a), weighed(b)) for a, b in exam.timed))
 
 
 def terms_of(exam: Exam) -> Terms:
@@ -70,14 +109,22 @@ def terms_of(exam: Exam) -> Terms:
 
 
 def _subject(entry: Entry, problem: Problem, machine: Machine) -> Subject:
-    """A device variable belongs to the workload if args name it, or if it is a constant that nothing here sets."""
-    card = machine.workers.place.card
+    """A device variable belongs to the workload if args name it, or if it carries data into or out of the call."""
+    card, source = machine.workers.place.card, read(joined(entry.program))
+    function = source.function(entry.program.entry.split("<")[0])
+    for parameter in function.parameters if function else ():
+        if handle := handle_in(parameter.type_text):
+            raise InputError(
+                f"`{parameter.name}` is {handle}, which cannot be supplied. Pass as entry= a launcher that takes "
+                "device pointers and creates it, and use a GPU."
+            )
     plain = build(entry.program, card.arch)
     constants, variables = (inspection.device_variables(plain, space) for space in ("const", "global"))
     named = {name for args in problem.workloads if isinstance(args, Mapping) for name in args}
     sets_them = any(
         call in plain.symbols for call in ("cudaMemcpyToSymbol", "cudaMemcpyToSymbolAsync", "cudaGetSymbolAddress")
     )
+    named |= interface_variables(source, function) if function else set()
     chosen = ((constants | variables) & named) | (set() if sets_them else constants)
     return describe(entry.program, card, entry.parameters, sorted(chosen - set(entry.parameters)))
 
@@ -105,6 +152,7 @@ def infer_task(problem: Problem, machine: Machine) -> Task:
             build(subject.program, arch)
     except BuildError as error:
         raise InputError(f"The source does not compile. Fix it, or pass the flags that it needs.\n{error}") from None
+    require_runnable(original, on_gpu=machine.workers.place.is_gpu)
     buffers = [each.name for each in subject.signature if each.is_buffer]
     for keyword in ("scratch", "compare", "extents"):
         require_known(getattr(options, keyword), buffers, f"buffer in {keyword}=")
@@ -113,9 +161,13 @@ def infer_task(problem: Problem, machine: Machine) -> Task:
         random = np.random.default_rng(problem.seed)
         drawn = [own(random) for _ in range(_GENERATED_TESTS)]
         own = [args for each in drawn for args in ([each] if isinstance(each, Mapping) else each)]
-    read_args = functools.partial(given_workload, signature=subject.signature, folder=problem.arrays_dir)
+    read_args = functools.partial(
+        given_workload, signature=subject.signature, folder=problem.arrays_dir, card=subject.card
+    )
     expressions = read(subject.program.source).size_expressions(subject.program.entry.split("<")[0])
     probe = prober(machine.workers.cpu, subject, original)
     given, tests = list(map(read_args, problem.workloads)), list(map(read_args, own))
-    task = infer(subject, options, given, tests, expressions, probe, machine.threads.map, entry.fixed_launch)
-    return replace(task, seed=problem.seed, assumptions=(*entry.notes, *task.assumptions))
+    task = infer(
+        subject, options, given, tests, expressions, probe, machine.threads.map, entry.fixed_launch, problem.origin
+    )
+    return replace(task, seed=problem.seed, assumptions=(*problem.origin.notes, *entry.notes, *task.assumptions))

@@ -1,8 +1,6 @@
 """Turning the user's `args` (scalars, numpy arrays, torch tensors) into allocations and arguments."""
 
-import hashlib
 import math
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from optiml.errors import InputError
+from optiml.records import Card
+from optiml.task.arrays import store_bytes
 from optiml.task.options import Args, require_known
 from optiml.task.signature import OPAQUE, Element, Lane, Parameter, Signature, numpy_dtype
 from optiml.task.workload import Allocation, Argument, Number, Pointer, Stored, Workload
@@ -30,7 +30,7 @@ class _Span:
     data: np.ndarray
 
 
-def given_workload(args: Args, signature: Signature, folder: Path) -> Workload:
+def given_workload(args: Args, signature: Signature, folder: Path, card: Card | None = None) -> Workload:
     """The part of a workload that `args` supplies. Arrays are copied into `folder`; the user's are never written."""
     if not isinstance(args, Mapping):
         raise InputError(
@@ -49,15 +49,31 @@ def given_workload(args: Args, signature: Signature, folder: Path) -> Workload:
             arguments[parameter.name] = None
         else:
             spans.append(_span(parameter, value))
-    allocations = []
-    for group in _overlapping(spans):
+    allocations, groups = [], _overlapping(spans)
+    if card is not None:  # before they are copied
+        ends = (max(span.address + span.data.size for span in group) - group[0].address for group in groups)
+        require_fit({group[0].parameter.name: end for group, end in zip(groups, ends, strict=True)}, card)
+    for group in groups:
         allocations.append(_allocation(group, folder))
         arguments |= {s.parameter.name: Pointer(allocations[-1].name, s.address - group[0].address) for s in group}
     return Workload(tuple(allocations), arguments)
 
 
+def require_fit(nbytes: Mapping[str, int], card: Card, sizes: str = "") -> None:
+    if sum(nbytes.values()) > card.memory_bytes:
+        largest = max(nbytes, key=nbytes.__getitem__)
+        raise InputError(
+            f"The buffers take {sum(nbytes.values()) / 2**30:,.1f} GiB{f' with {sizes}' * bool(sizes)} (`{largest}` "
+            f"{nbytes[largest] / 2**30:,.1f}), and the {card.name} has {card.memory_bytes / 2**30:.0f} GiB. "
+            "Use smaller sizes."
+        )
+
+
 def _scalar(parameter: Parameter, value: Any) -> Number | tuple[Number, ...]:
     lanes = [lane for lane in parameter.element.lanes for _ in range(lane.width)]
+    if isinstance(value, bytes) and len(value) == parameter.element.size:  # as captured from a program
+        parts = (np.frombuffer(value, numpy_dtype(e.dtype), e.width, e.offset) for e in parameter.element.lanes)
+        value = [float(each) if "float" in part.dtype.name else int(each) for part in parts for each in part]
     value = value.tolist() if hasattr(value, "tolist") else value
     values = list(value) if isinstance(value, tuple | list) else [value]
     if len(values) != len(lanes) or not all(isinstance(each, int | float) for each in values):
@@ -146,10 +162,5 @@ def _allocation(group: list[_Span], folder: Path) -> Allocation:
         element = Element.of(numpy_dtype(_COMPLEX.get(first.dtype, first.dtype)).name)
     if data.size % element.size or len({span.dtype for span in group}) > 1:
         element = OPAQUE
-    path = folder / f"{hashlib.sha256(data.data).hexdigest()[:20]}.npy"
-    if not path.exists():
-        folder.mkdir(parents=True, exist_ok=True)
-        draft = path.with_suffix(f".{os.getpid()}.npy")
-        np.save(draft, data)
-        draft.rename(path)
+    path = store_bytes(data, folder)
     return Allocation(first.parameter.name, element, data.size // element.size, Stored(str(path)), first.skew)

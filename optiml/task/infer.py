@@ -1,13 +1,15 @@
 """Completing the user's arguments into workloads, or asking for exactly what is missing."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
 from optiml.errors import InputError
 from optiml.records import Card
 from optiml.surrogate import forecast
+from optiml.task.arguments import require_fit
 from optiml.task.formulas import broken, evaluate, names_in
-from optiml.task.model import Shapes, Subject, Task
+from optiml.task.model import Origin, Shapes, Subject, Task
 from optiml.task.options import Options
 from optiml.task.probe import Map, Probe
 from optiml.task.scalars import SMALL, is_leading_dimension, plain_default, satisfying, small_default
@@ -17,6 +19,7 @@ from optiml.task.workload import Number, Pointer, Stored, Workload
 _TYPICAL_SIZE = 1024
 _MOST_ELEMENTS = 1 << 26  # in the largest buffer: several times any L2 cache
 _MOST_MILLISECONDS = 50.0  # forecast for the original, which a search calls some dozens of times
+_UNLIKE = "the program's buffers do not follow its scalars as they do at small sizes"
 
 
 def infer(
@@ -28,8 +31,9 @@ def infer(
     probe: Probe,
     map: Map,
     fixed_launch: bool,
+    origin: Origin,
 ) -> Task:
-    """`given` and `tests` hold what the user supplied of each workload."""
+    """`given` and `tests` hold what the user supplied of each workload, or what was captured from a program."""
     integers = [parameter.name for parameter in subject.signature if parameter.is_integer]
     defaults = _defaults(subject, given[0], options.assume, integers, expressions)
     first = _overlay(subject.blank_workload().with_arguments({**defaults}), given[0])
@@ -43,10 +47,19 @@ def infer(
         if SMALL < first.scalars[n] <= longest / 4 and (small_default(n, expressions) or 99) <= SMALL
     ]
     typical = first.with_arguments(dict.fromkeys(windows, 3))
-    found = Survey(probe, map, typical, integers, options.assume, expressions).findings()
+    survey = Survey(probe, map, typical, integers, options.assume, expressions)
+    found = survey.findings()
+    is_captured = bool(origin.groups) and all(isinstance(each.contents, Stored) for each in first.allocations)
+    if is_captured and (broken((*found.needs, *found.layout), first.scalars) or _shortage(first, found)):
+        found = Findings(problem=_UNLIKE)
+    if is_captured and found.limits and survey.races_on_random_indices(found):  # the program's may all differ
+        found = replace(found, limits={}, pinned=found.pinned | set(found.limits))
     shapes = _shapes(first, given[0], found, options, resizable=not (has_views or fixed_launch))
     shapes = replace(shapes, windows=frozenset(windows))
+    if is_captured and not shapes.resizable and _needs_its_values(first, shapes, probe):
+        shapes = replace(shapes, pinned=frozenset(each.name for each in first.allocations))
     _ask_if_needed(first, given[0], found, shapes, options)
+    _ask_for_preconditions(first, given[0], found, shapes, options, probe)
 
     open_sizes = [n for n in integers if n not in given[0].arguments and defaults[n] >= _TYPICAL_SIZE // 2]
     if open_sizes:
@@ -56,9 +69,28 @@ def infer(
     base = base.with_arguments({**workloads[0].scalars})
     extra = [_completed(_overlay(base, each), shapes, 100 + index) for index, each in enumerate(tests)]
     for workload in (*workloads, *extra):
-        _require_room(workload, found)
-    notes = _assumptions(workloads[0], given[0], shapes, found, fixed_launch)
-    return Task(subject, options, shapes, tuple(workloads), tuple(extra), tuple(notes))
+        require_fit({each.name: each.nbytes for each in workload.allocations}, subject.card, workload.label)
+        if shortage := _shortage(workload, found):
+            raise InputError(f"{shortage} {probe(workload, 'trace').fault}".rstrip())
+    notes = _assumptions(workloads[0], given[0], shapes, found, fixed_launch, origin)
+    return Task(subject, options, shapes, tuple(workloads), tuple(extra), tuple(notes), origin=origin)
+
+
+def larger_sizes(task: Task, probe: Probe) -> dict[str, Number]:
+    """The scalars that would make the first workload fill a large GPU, if it can grow."""
+    workload, shapes = task.workloads[0], task.shapes
+    scalars = workload.scalars
+    names = [name for name in scalars if name in shapes.sizes and scalars[name] > SMALL and name not in shapes.windows]
+    generated = shapes.resized(workload, {})
+    sizes = _default_sizes(generated, task.subject.card, shapes, names, probe) if generated and names else {}
+    return sizes if math.prod(sizes.values()) > math.prod(scalars[name] for name in sizes) else {}
+
+
+def _needs_its_values(workload: Workload, shapes: Shapes, probe: Probe) -> bool:
+    """Whether other floating-point values lead the original astray, as positions that index a grid do."""
+    return bool(
+        probe(shapes.refilled(workload, {each.name: "large" for each in workload.allocations}, 0), "trace").fault
+    )
 
 
 def _defaults(
@@ -104,7 +136,7 @@ def _shapes(first: Workload, given: Workload, found: Findings, options: Options,
         pinned |= {a.name for a in first.allocations if a.element.has_integers and a.name not in found.written}
     known = all(allocation.name in extents for allocation in first.allocations)
     # A buffer of unknown purpose keeps the user's length, which is safe only for sizes up to theirs.
-    kept = [name for name in found.untouched if name in own and name not in options.extents]
+    kept = [name for name in found.untouched if name in own and name not in (*options.extents, *first.globals)]
     caps = tuple(f"{name} <= {value}" for name, value in given.scalars.items() if kept and isinstance(value, int))
     conditions = (*options.assume, *found.layout, *found.needs)
     resizable = resizable and known and not pinned and not found.problem
@@ -142,13 +174,22 @@ def _ask_if_needed(first: Workload, given: Workload, found: Findings, shapes: Sh
         and (tied := [s for s in sizes if any(s in names_in(shapes.extents.get(n, s)) for n in supplied)])
     ):
         raise InputError(f"Give {_listed(tied)} in args too: the arrays that were given must match.")
+
+
+def _ask_for_preconditions(
+    first: Workload, given: Workload, found: Findings, shapes: Shapes, options: Options, probe: Probe
+) -> None:
     unmet = broken(found.needs, first.scalars) or [n for n in found.needs if not names_in(n) <= set(given.scalars)]
-    if unmet:
-        raise InputError(
-            f"The original overruns or skips part of a buffer unless {' and '.join(found.needs)}. If callers guarantee "
-            f"that, pass assume={[*options.assume, *found.needs]!r} and sizes that satisfy it; "
-            "if not, add a bounds check."
-        )
+    if not unmet:
+        return
+    odd = {name: first.scalars[name] + 1 for name in names_in(unmet[0]) if not broken(found.needs, first.scalars)}
+    breach = replace(shapes, conditions=(), caps=()).resized(first, odd)
+    fault = probe(breach, "trace").fault if breach else ""
+    raise InputError(
+        f"The original overruns or skips part of a buffer unless {' and '.join(found.needs)}. If callers guarantee "
+        f"that, pass assume={[*options.assume, *found.needs]!r} and sizes that satisfy it; if not, add a bounds check."
+        + (f" With {breach.label}: {fault}" if breach and fault else "")
+    )
 
 
 def _default_sizes(first: Workload, card: Card, shapes: Shapes, names: list[str], probe: Probe) -> dict[str, Number]:
@@ -204,17 +245,20 @@ def _completed(workload: Workload, shapes: Shapes, seed: int) -> Workload:
     return replace(workload, allocations=tuple(allocations))
 
 
-def _require_room(workload: Workload, found: Findings) -> None:
+def _shortage(workload: Workload, found: Findings) -> str:
     for each in workload.allocations:
         needed = evaluate(found.reach.get(each.name, "0"), workload.scalars) or 0
         if isinstance(each.contents, Stored) and each.count < needed:
-            raise InputError(
+            return (
                 f"`{each.name}` has {each.count} elements, but with {workload.label} the original touches "
                 f"{found.reach[each.name]} = {needed}. Give a longer array, or smaller sizes."
             )
+    return ""
 
 
-def _assumptions(workload: Workload, given: Workload, shapes: Shapes, found: Findings, fixed_launch: bool) -> list[str]:
+def _assumptions(
+    workload: Workload, given: Workload, shapes: Shapes, found: Findings, fixed_launch: bool, origin: Origin
+) -> list[str]:
     notes = []
     if chosen := {name: value for name, value in workload.scalars.items() if name not in given.arguments}:
         notes.append(f"Chose {Workload((), {**chosen}).label}. Pass args to set your own.")
@@ -227,7 +271,9 @@ def _assumptions(workload: Workload, given: Workload, shapes: Shapes, found: Fin
         notes.append(f"The original needs {' and '.join(needed)}, so only such sizes were tested.")
     if not shapes.resizable:
         cause = (
-            f"the emulator could not run the original at small sizes ({found.problem.rstrip('.')})"
+            _UNLIKE
+            if found.problem == _UNLIKE
+            else f"the emulator could not run the original at small sizes ({found.problem.rstrip('.')})"
             if found.problem
             else f"{_listed(sorted(shapes.pinned))} cannot be generated"
             if shapes.pinned
@@ -235,7 +281,8 @@ def _assumptions(workload: Workload, given: Workload, shapes: Shapes, found: Fin
             if fixed_launch
             else "the buffers' lengths at other sizes are unknown"
         )
-        notes.append(f"Only the given sizes were tested, because {cause}. Add others with tests=.")
+        advice = "Check the result before you run it at others" if origin.groups else "Add others with tests="
+        notes.append(f"Only the given sizes were tested, because {cause}. {advice}.")
     return notes
 
 

@@ -24,6 +24,7 @@ class Sighting:
     calls: Calls = ()
     profile: Profile | None = None
     cut_short: bool = False  # the trace did not follow every launch to its end
+    strays: bool = False  # the fault is an access out of bounds
 
     @property
     def problem(self) -> str:

@@ -51,6 +51,11 @@ class Survey:
             found = self._with_preconditions() or found
         return found
 
+    def races_on_random_indices(self, found: Findings) -> bool:
+        scalars = self._wish(0)
+        indices = {name: Generated("normal", limit=evaluate(limit, scalars)) for name, limit in found.limits.items()}
+        return bool(self._see(scalars, "races", indices).races)
+
     def _fit(self, samples: list[Sample]) -> Findings:
         scalars, zeros, _ = samples[0]
         limits, pinned, dependent = self._index_arrays(scalars, zeros, self._formulas(samples))

@@ -28,8 +28,8 @@ class Coverage:
     notes: list[str] = field(default_factory=list)
 
     def obstacle(self) -> Verdict | None:
-        for workload, (timed, _) in zip(self.exam.task.workloads, self.exam.timed, strict=True):
-            if timed.label not in self.report.calls and (verdict := self._cover(workload, timed)):
+        for timed, _ in self.exam.timed:
+            if timed.label not in self.report.calls and (verdict := self._cover(timed.workload, timed)):
                 return verdict
         return None
 

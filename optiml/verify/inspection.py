@@ -3,6 +3,7 @@
 import re
 
 from optiml.toolchain.build import Build, source_name
+from optiml.toolchain.libraries import libraries_of
 
 _OUTSIDE_WORLD = re.compile(
     r"_*(f?open(at)?|freopen|fdopen|creat|opendir|tmpfile|mk\w*temp|mkdir|rmdir|unlink(at)?|remove|rename(at)?|f?truncate"
@@ -21,6 +22,8 @@ def interface_change(original: Build, candidate: Build) -> str:
     }
     if reaching := sorted(filter(_OUTSIDE_WORLD.fullmatch, needed)):
         return f"it adds access to files, the network or processes (`{reaching[0]}`), so it was not run"
+    if added := sorted(libraries_of(candidate).keys() - libraries_of(original).keys()):
+        return f"it calls {added[0]}, which the original is not linked against"
     if candidate.facts[0] != original.facts[0]:
         return f"it changes the entry point's type from `{original.facts[0][1]}` to `{candidate.facts[0][1]}`"
     kernels = {kernel.name for kernel in original.resources}

@@ -1,5 +1,6 @@
 """Choosing the tests: sizes, distributions of values, other scalars, and the calls that show each property."""
 
+import functools
 import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -40,6 +41,7 @@ class Planner:
         self.task, self.probe, self.map, self.on_gpu = task, probe, map, on_gpu
         self._seeds = itertools.count(1000 * task.seed + 1)
 
+    @functools.cached_property
     def timed(self) -> list[tuple[Test, Test]]:
         pairs = []
         for workload in self.task.workloads:
@@ -54,9 +56,10 @@ class Planner:
         """The tests, and the races that the original has at every size."""
         sizes = self._sizes()
         workloads = [*self.task.workloads, *self.task.tests]
-        seen = self.map(lambda workload: self.probe(workload, "trace"), workloads)
+        # Where no generated size stands in for them, the given ones must show the original's races and overruns.
+        seen = self.map(lambda workload: self.probe(workload, "trace") if sizes else self._watched(workload), workloads)
         given = [Size("given", workload, sighting) for workload, sighting in zip(workloads, seen, strict=True)]
-        if not self.on_gpu and (bad := next((size for size in given if size.seen.fault), None)):
+        if bad := next((size for size in given if size.seen.strays or (size.seen.fault and not self.on_gpu)), None):
             raise InputError(f"The original itself fails on {bad.workload.label}: {bad.seen.fault}")
         own, given = given[len(self.task.workloads) :], given[: len(self.task.workloads)]
         tests = [
@@ -102,7 +105,7 @@ class Planner:
             yield self._test(size, "normal", quick=self.on_gpu and size.name in ("aligned", "fours", "eights", "edges"))
             for name in _SECOND_LOOK.get(size.name, ()):
                 yield self._test(size, name, quick=(size.name, name) in (("aligned", "shifted"), ("fours", "large")))
-        for size, (first, second) in zip(given, self.timed(), strict=True):
+        for size, (first, second) in zip(given, self.timed, strict=True):
             if self.on_gpu or size.seen.emulated_seconds < (3 * TEST_SECONDS if others else EMULATED_SECONDS / 4):
                 yield from (replace(test, seconds=size.seen.emulated_seconds) for test in (first, second))
             if self.on_gpu and size.workload not in [each.workload for each in main]:
@@ -200,6 +203,8 @@ class Planner:
                 is_pair = bool(seen.read[source] and not seen.written[source] and seen.written[target])
             else:
                 is_pair = source in const and target not in const
+            groups = self.task.origin.groups
+            is_pair &= not groups or any({source, target} <= group for group in groups)
             if is_pair and (a.element, a.count, extents.get(source)) == (b.element, b.count, extents.get(target)):
                 yield source, target
 
@@ -227,6 +232,14 @@ class Planner:
     def _probe_closely(self, workload: Workload) -> Sighting:
         seen = self.probe(workload, "trace")
         return seen if seen.problem or seen.emulated_seconds > 2 else self.probe(workload, "races")
+
+    def _watched(self, workload: Workload) -> Sighting:
+        """Run whole, if the CPU is going to run it anyway or that is cheap."""
+        seen = self.probe(workload, "trace")
+        if seen.problem or seen.emulated_seconds > (1 if self.on_gpu else EMULATED_SECONDS / 4):
+            return seen
+        whole = self.probe(workload, "races")
+        return seen if whole.unsupported else whole
 
     def _affordable(self, tests: list[Test]) -> list[Test]:
         tests = list({(test.label, test.purpose): test for test in reversed(tests)}.values())[::-1]

@@ -63,9 +63,8 @@ def time_programs(place: Place, exam: Exam, builds: Sequence[Build], rules: Sequ
                     case, result = cases[turn % len(cases)], results[index]
                     stage = checker.stage(case)
                     announce(Step("candidate", case.test.label, exam.call_seconds, index))
-                    outcome, milliseconds = device.timed_call(
-                        programs[index], checker.arguments(exam, case.test, stage)
-                    )
+                    arguments, warm = checker.arguments(exam, case.test, stage), exam.task.options.cache == "warm"
+                    outcome, milliseconds = device.timed_call(programs[index], arguments, stage if warm else None)
                     announce(Step())
                     result.calls = result.calls or outcome.calls
                     if turn > 0 or milliseconds > max(rule.hopeless_ms, _LOADING_MS):

@@ -63,7 +63,6 @@ def test_allocations_start_as_nan_and_copies_and_memsets_fill_them(program):
     execution = program.run("through_workspace", x=x, y=y, n=2)
     np.testing.assert_array_equal(y, [5, np.nan, 6, np.nan, 0, 0])
     assert execution.touched == {"x": Touched(8, 0), "y": Touched(0, 24)}
-    assert execution.copied_bytes == 16
 
 
 def test_the_card_answers_queries(program):

@@ -1,0 +1,130 @@
+"""What is said of an original before any search, and what it may use."""
+
+import logging
+import statistics
+
+import numpy as np
+import pytest
+
+from optiml.errors import InputError, UnsupportedError
+from optiml.runner.prepare import infer_task, prepare
+from optiml.source import read
+from optiml.task.variables import interface_variables
+from optiml.verify.timing import StoppingRule
+from tests.support import examiner_for, problem_of, shared_machine, verdict_on
+
+FAULTY = """__device__ float gain[4];
+__device__ float first;
+__global__ void smooth(const float* x, float* y, int n) {
+    __shared__ float tile[65];
+    int i = blockIdx.x * 64 + threadIdx.x;
+    tile[threadIdx.x] = i < n ? x[i + 1] : 0;
+    if (i < n) y[i] = gain[i % 4] * tile[threadIdx.x ^ 32];
+    if (i == 0) first = x[0];
+}
+void run(const float* x, float* y, int n) { smooth<<<(n + 63) / 64, 64>>>(x, y, n); }"""
+
+
+def test_a_race_is_reported_with_its_line_before_the_search_and_device_variables_are_checked(caplog):
+    with caplog.at_level(logging.WARNING, "optiml"):
+        exam = prepare(problem_of(FAULTY, {"n": 300}, precision="exact"), shared_machine()).exam
+    assert "race" in caplog.text and "kernel.cu:7" in caplog.text
+    assert exam.task.workloads[0].globals == ("first", "gain") and exam.outputs == {"y", "first"}
+
+
+def test_a_read_past_the_end_of_a_given_array_is_reported_with_its_line(device):
+    with pytest.raises(InputError, match=r"`x` has 300 elements.*kernel\.cu:6"):
+        infer_task(problem_of(FAULTY, {"x": np.ones(300, np.float32), "n": 300}), shared_machine(device))
+
+
+def test_buffers_larger_than_the_card_are_refused_before_they_are_made_or_copied(device):
+    wide = FAULTY.replace("const float* x, float* y, int n) { s", "const float* x, float* y, long n) { s")
+    with pytest.raises(InputError, match=r"take 8,192\.0 GiB with n=1099511627776.*GiB\. Use smaller"):
+        infer_task(problem_of(wide, {"n": 1 << 40}), shared_machine(device))
+    endless = np.lib.stride_tricks.as_strided(np.ones(1, np.float32), (1 << 38,), (4,))
+    with pytest.raises(InputError, match=r"`x` 1,024\.0"):
+        infer_task(problem_of(wide, {"x": endless, "n": 5}), shared_machine(device))
+
+
+def test_a_workspace_in_a_device_variable_is_no_part_of_the_workload_unless_other_code_uses_it():
+    source = read("""__device__ float partial[8], seen[8];
+        __device__ unsigned arrived = 0;
+        __global__ void k(float* y) { partial[0] = seen[0] = 1; if (atomicAdd(&arrived, 1)) *y = partial[1] + seen[1]; }
+        void run(float* y) { k<<<8, 1>>>(y); }
+        void fetch(float* to) { cudaMemcpyFromSymbol(to, seen, 32); }""")
+    assert interface_variables(source, source.function("run")) == {"seen"}
+
+
+TEXTURED = """__global__ void fetch(cudaTextureObject_t table, float* y, int n) {
+    int i = blockIdx.x * blockDim.x + threadIdx.x;
+    if (i < n) y[i] = 2 * tex1Dfetch<float>(table, i);
+}
+void launch(cudaTextureObject_t table, float* y, int n) { fetch<<<(n + 63) / 64, 64>>>(table, y, n); }
+void run(float* x, float* y, int n) {
+    cudaResourceDesc where = {cudaResourceTypeLinear};
+    where.res.linear = {x, {32, 0, 0, 0, cudaChannelFormatKindFloat}, n * sizeof(float)};
+    cudaTextureDesc how = {};
+    cudaTextureObject_t table;
+    cudaCreateTextureObject(&table, &where, &how, nullptr);
+    launch(table, y, n);
+    cudaDeviceSynchronize();
+    cudaDestroyTextureObject(table);
+}"""
+BLAS = """#include <cublas_v2.h>
+__global__ void fill(const float* x, float* y, int n) {
+    int i = blockIdx.x * blockDim.x + threadIdx.x;
+    if (i < n) y[i] = 2 * x[i];
+}
+void run(const float* x, float* y, int n) {
+    static cublasHandle_t handle;
+    const float half = 0.5f;
+    if (!handle) cublasCreate(&handle);
+    fill<<<(n + 63) / 64, 64>>>(x, y, n);
+    cublasSaxpy(handle, n, &half, x, 1, y, 1);
+}"""
+COOPERATIVE = """#include <cooperative_groups.h>
+__global__ void mirror(const float* x, float* y, int n) {
+    int i = blockIdx.x * blockDim.x + threadIdx.x;
+    if (i < n) y[i] = 2 * x[i];
+    cooperative_groups::this_grid().sync();
+    float other = i < n ? y[n - 1 - i] : 0;
+    cooperative_groups::this_grid().sync();
+    if (i < n) y[i] = other;
+}
+void run(const float* x, float* y, int n) {
+    void* arguments[] = {&x, &y, &n};
+    cudaLaunchCooperativeKernel((void*)mirror, (n + 255) / 256, 256, arguments);
+}"""
+
+
+def test_textures_are_named_where_they_cannot_be_supplied_or_emulated():
+    with pytest.raises(InputError, match="`table` is a texture object"):
+        infer_task(problem_of(TEXTURED, entry="launch"), shared_machine())
+    with pytest.raises(UnsupportedError, match=r"uses textures .* Use a GPU"):
+        infer_task(problem_of(TEXTURED), shared_machine())
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("source", [TEXTURED, BLAS, COOPERATIVE], ids=["texture", "cublas", "cooperative"])
+def test_textures_libraries_and_cooperative_launches_are_checked_on_a_gpu(source):
+    args = {"x": np.linspace(-1, 1, 1024, dtype=np.float32), "y": np.zeros(1024, np.float32), "n": 1024}
+    examiner = examiner_for(source, args, "cuda")
+    verdict = verdict_on(examiner, source.replace("= 2 *", "= 2.0f *"))
+    assert verdict.status == "passed", verdict.reason
+    assert verdict_on(examiner, source.replace("= 2 *", "= 3 *")).status == "failed"
+
+
+@pytest.mark.gpu
+def test_a_warm_cache_makes_a_chain_of_dependent_loads_faster():
+    source = """__global__ void walk(const float* x, float* y) {
+        float sum = 0;
+        for (int i = 0; i < 2048; i++) sum += x[i * 256 + (sum == 1e30f)];
+        *y = sum;
+    }
+    void run(const float* x, float* y) { walk<<<1, 1>>>(x, y); }"""
+    args, times = {"x": np.linspace(0, 1, 1 << 19, dtype=np.float32), "y": np.zeros(1, np.float32)}, {}
+    for cache in ("cold", "warm"):
+        examiner = examiner_for(source, args, "cuda", cache=cache)
+        samples = examiner.time([examiner.exam.original], [StoppingRule(5, 5, 0)])[0].samples[0]
+        times[cache] = statistics.median(samples)
+    assert times["warm"] < 0.8 * times["cold"], times
