@@ -235,6 +235,7 @@ def _finalists(search: Search) -> list[Node]:
     hopeful = [
         n for n in search.nodes[1:] if n.is_eligible and n.confirmation is None and (search.speedup(n) or 0) > bar
     ]
+    hopeful = [node for node in hopeful if not search.setback(node)]
     hopeful.sort(key=lambda node: -(search.speedup(node) or 0))
     chosen = hopeful[: FINALISTS - 1]
     branches = {_branch(node) for node in chosen}

@@ -290,7 +290,16 @@ class Search:
     def _expected_speedup(self, node: Node) -> float | None:
         if node.status == "skipped" and node.estimate and self.root.measured_ms:
             return self.root.measured_ms / node.estimate.milliseconds
-        return self.speedup(node)
+        return self.setback(node) or self.speedup(node)
+
+    def setback(self, node: Node) -> float | None:
+        """Its speedup on a workload where it is clearly slower than the original, which bars it from winning."""
+        before, after = (
+            each.milliseconds if self.is_measured else [f.milliseconds for f in each.forecasts]
+            for each in (self.root, node)
+        )
+        worst = min((a / b for a, b in zip(before, after, strict=False)), default=1.0)
+        return worst if len(before) > 1 and worst < 0.95 else None
 
     def _note_gain(self, node: Node) -> None:
         if node.move is not None and node.parent is not None:
@@ -315,7 +324,7 @@ class Search:
             node.reward_terms = reward_terms(node, speedup)
             for ancestor in node.lineage():
                 ancestor.value = max(ancestor.value, node.reward or 0.0)
-            if node.is_eligible:
+            if node.is_eligible and not self.setback(node):
                 self.best = max(self.best, node, key=lambda each: self.speedup(each) or 0)
             # A model is shown only what was checked, so in its runs nothing is built on a skipped node.
             if node is not self.root and not node.survey_asked and (status == "valid" or not self.has_model):
@@ -350,7 +359,7 @@ class Search:
         """After a node's reward or standing has changed."""
         for each in node.lineage():
             _take_value(each)
-        eligible = (each for each in self.nodes if each.is_eligible)
+        eligible = (each for each in self.nodes if each.is_eligible and not self.setback(each))
         self.best = max(eligible, key=lambda each: self.speedup(each) or 0, default=self.root)
 
     def _confirmed(self, finalists: Iterable[Finalist]) -> None:

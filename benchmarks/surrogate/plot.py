@@ -1,0 +1,46 @@
+"""The calibration plot."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import NullFormatter, PercentFormatter
+
+from optiml.surrogate.conformal import quantile
+
+if TYPE_CHECKING:
+    from benchmarks.surrogate.accuracy import Scored
+
+_BINS = 8
+_INSIDE, _OUTSIDE = "#2a6fb0", "#d9731a"
+
+
+def draw(scored: "Scored", path: Path) -> None:
+    figure = Figure(figsize=(12, 4), layout="constrained")
+    speedups, errors, coverage = figure.subplots(1, 3)
+    held = scored.errors <= scored.width
+    for chosen, colour, label in ((held, _INSIDE, "inside its interval"), (~held, _OUTSIDE, "outside")):
+        points = np.exp([scored.measured[chosen], scored.predicted[chosen]])
+        speedups.scatter(*points, s=5, color=colour, alpha=0.5, linewidths=0, label=label)
+    speedups.axline((1, 1), (10, 10), color="grey", linewidth=0.8)
+    speedups.set(xscale="log", yscale="log", xlabel="Measured speedup", ylabel="Predicted speedup")
+    speedups.set_title("Operations left out of training")
+    speedups.legend(markerscale=3, frameon=False)
+
+    bins = [scored.where(chosen) for chosen in np.array_split(np.argsort(scored.width), _BINS)]
+    promised = [np.exp(quantile(each.width, each.operations, 0.5)) for each in bins]
+    errors.plot(promised, [each.error_factor(0.9) for each in bins], "o-", color=_INSIDE)
+    errors.axline((1, 1), (2, 2), color="grey", linewidth=0.8)
+    errors.set(xlabel="Interval's factor, by eighths of the forecasts", ylabel="90th percentile of the error factor")
+    errors.set_title("Wider intervals go with larger errors")
+
+    coverage.axhspan(0.85, 0.95, color="grey", alpha=0.15, linewidth=0)
+    coverage.plot(promised, [each.coverage() for each in bins], "o-", color=_INSIDE)
+    coverage.set(ylim=(0.5, 1), xlabel="Interval's factor, by eighths of the forecasts", ylabel="Share inside")
+    coverage.set_title("Coverage of the 90% interval")
+    coverage.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    for axes in (speedups, errors, coverage):
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.xaxis.set_minor_formatter(NullFormatter())
+    figure.savefig(path, dpi=90, metadata={"Software": None})
