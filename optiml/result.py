@@ -1,6 +1,5 @@
 """What a search found."""
 
-import difflib
 import importlib.util
 import json
 import os
@@ -10,11 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 from optiml.errors import InputError, UnsupportedError
 from optiml.events import Evidence, Limits, Steered
-from optiml.records import Speedup
+from optiml.records import Savings, Speedup
 from optiml.search.budget import gpu_runs_used
 from optiml.search.exchanges import exchanges
+from optiml.search.skipping import savings
 from optiml.search.state import Search, confirmed_speedup
 from optiml.search.tree import Node
+from optiml.source import saving
 from optiml.views.steering import Wishes, plan
 
 if TYPE_CHECKING:
@@ -38,9 +39,11 @@ class Result:
     @property
     def files(self) -> dict[str, str]:
         """The winner's files by relative path; the original's if nothing was better."""
+        given = self._search.started.given
         if self._winner is None or self._confirmation is None:
-            return dict(self._search.started.given)
-        return dict(self._confirmation.files or self._winner.edit.program.files)
+            return dict(given)
+        files = self._confirmation.files or self._winner.edit.program.files
+        return {name: saving.saved_like(given.get(name, ""), text) for name, text in files.items()}
 
     @property
     def source(self) -> str:
@@ -48,11 +51,7 @@ class Result:
 
     @property
     def diff(self) -> str:
-        given, lines = self._search.started.given, list[str]()
-        for name, text in self.files.items():
-            before, after = (each.splitlines(keepends=True) for each in (given.get(name, ""), text))
-            lines += difflib.unified_diff(before, after, f"a/{name}", f"b/{name}")
-        return "".join(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines)
+        return saving.diff(self._search.started.given, self.files)
 
     @property
     def evidence(self) -> Evidence:
@@ -113,6 +112,11 @@ class Result:
         search = self._search
         counts = {"candidates": len(search.nodes) - 1, "gpu_runs": gpu_runs_used(search) * search.is_measured}
         return counts | {name: getattr(search, name) for name in names}
+
+    @property
+    def savings(self) -> Savings:
+        """What the surrogate spared the GPU, and how its skips held up when some were measured anyway."""
+        return savings(self._search)
 
     @property
     def trials(self) -> "pandas.DataFrame":
@@ -177,6 +181,12 @@ class Result:
         """
         more = {"candidates": candidates, "gpu_runs": gpu_runs, "seconds": seconds, "dollars": dollars}
         return self._resume(None, Wishes(more, model, focus, prune, hint, add, parent))
+
+    def to_torch(self) -> Any:
+        """The winner, or the original if nothing was better, as a PyTorch operator with the entry's arguments."""
+        from optiml.pytorch.operator import custom_op
+
+        return custom_op(self._search.started, (self._winner or self._search.root).edit.program)
 
     def export(self, path: str | os.PathLike[str]) -> int:
         """Write each of the model's replies with its prompt, verdict and reward as JSON Lines. Returns how many."""

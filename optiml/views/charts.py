@@ -7,7 +7,7 @@ from optiml.records import Card
 from optiml.search.skipping import savings
 from optiml.search.state import Search
 from optiml.search.tree import Node
-from optiml.views.figures import counted, number, times
+from optiml.views.figures import counted, number, spared, times
 
 _UNITS = {"tensor_flops": "tensor cores", "fp32_flops": "FP32", "fp64_flops": "FP64"}
 
@@ -120,20 +120,6 @@ def _peak_gflops(card: Card, unit: str) -> float:
     return per_cycle[unit] * card.sm_count * card.clock_ghz
 
 
-def spared(search: Search) -> str:
-    saved = savings(search)
-    if not saved.skipped and not saved.audits:
-        return "No candidate was skipped."
-    text = (
-        f"Skipping {counted(saved.skipped, 'candidate')} saved a predicted {number(saved.gpu_seconds)} s of GPU time."
-    )
-    if saved.audits:
-        text += (
-            f" Of {saved.audits:,} more that were measured anyway, {saved.wrong_audits:,} should not have been skipped."
-        )
-    return text + " That ended the skipping." * saved.stopped
-
-
 def _calibration(search: Search) -> Chart | None:
     title = "Forecast against measurement"
     points = [
@@ -149,6 +135,6 @@ def _calibration(search: Search) -> Chart | None:
     ends = (min(min(point.x, point.y) for point in points), max(max(point.x, point.y) for point in points))
     caption = (
         f"{inside:,} of {counted(len(points), 'measurement')} fell inside the forecast's 90% interval. "
-        f"The median forecast was off by {times(error)}. {spared(search)}"
+        f"The median forecast was off by {times(error)}. {spared(savings(search))}"
     )
     return Chart(title, caption, "measured (ms)", "predicted (ms)", points, [Line("", [(ms, ms) for ms in ends])])

@@ -1,6 +1,6 @@
 """Numbers as people read them."""
 
-from optiml.records import BottleneckKind
+from optiml.records import BottleneckKind, Savings
 
 BOTTLENECKS: dict[BottleneckKind, str] = {
     "uncoalesced": "uncoalesced access",
@@ -30,7 +30,7 @@ def times(factor: float) -> str:
 
 
 def duration(milliseconds: float) -> str:
-    return f"{number(milliseconds * 1000)} µs" if milliseconds < 0.1 else f"{number(milliseconds)} ms"
+    return f"{number(milliseconds)} ms"
 
 
 def amount(value: float, unit: str = "") -> str:
@@ -45,3 +45,16 @@ def amount(value: float, unit: str = "") -> str:
 
 def counted(count: float, noun: str) -> str:
     return f"{count:,.0f} {noun}{'' if count == 1 else 's'}"
+
+
+def spared(saved: Savings) -> str:
+    if not saved.skipped and not saved.audits:
+        return "No candidate was skipped."
+    text = (
+        f"Skipping {counted(saved.skipped, 'candidate')} saved a predicted {number(saved.gpu_seconds)} s of GPU time."
+    )
+    if saved.audits:
+        text += (
+            f" Of {saved.audits:,} more that were measured anyway, {saved.wrong_audits:,} should not have been skipped."
+        )
+    return text + " That ended the skipping." * saved.stopped

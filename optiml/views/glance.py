@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from optiml.search.state import Search
+from optiml.search.state import Search, confirmed_speedup
 from optiml.search.tree import Node
 from optiml.views.counters import compare
 from optiml.views.figures import BOTTLENECKS, counted, duration, times
@@ -85,6 +85,8 @@ def subject(search: Search) -> str:
 def headline(search: Search, speedup: float) -> str:
     if search.winner:
         return f"{times(speedup)} faster"
+    if search.stop_reason == "waiting":
+        return "Waiting for replies"
     return "No gain" if search.is_finished else "No confirmed gain yet"
 
 
@@ -92,6 +94,13 @@ def tally(search: Search) -> str:
     counts = Counter[str](node.status for node in search.nodes[1:])
     parts = ", ".join(f"{counts[status]:,} {words}" for status, words in _OUTCOMES.items() if counts[status])
     return f"{counted(counts.total(), 'candidate')} in {search.seconds:,.0f} s{f': {parts}' * bool(parts)}."
+
+
+def known_speedup(search: Search, node: Node) -> float | None:
+    """A skipped program's is a forecast, and a wrong program has none."""
+    if node.status == "skipped" and node.estimate and search.root.measured_ms:
+        return search.root.measured_ms / node.estimate.milliseconds
+    return search.speedup(node) if node.status in ("valid", "restricted") else None
 
 
 def winning_path(search: Search) -> list[Node]:
@@ -120,7 +129,7 @@ def _causes(search: Search, winner: Node) -> list[str]:
     """The original's bottleneck, the reasoning of the edit that gained most, and the counters that improved most."""
     _, decisive = max(
         itertools.pairwise(winning_path(search)),
-        key=lambda step: (search.speedup(step[1]) or 0) / (search.speedup(step[0]) or 1),
+        key=lambda step: (known_speedup(search, step[1]) or 0) / (known_speedup(search, step[0]) or 1),
     )
     lines = [f"The original was limited by {kind}."] if (kind := _bottleneck(search.root)) else []
     lines = [" ".join([*lines, decisive.edit.rationale]).strip()]
@@ -160,6 +169,8 @@ def _outcome(search: Search) -> str:
     passed = [node for node in candidates if node.is_eligible and search.speedup(node)]
     if search.root.status in ("failed", "unsupported"):
         return f"The original could not be run: {search.root.reason}"
+    if search.stop_reason == "waiting":
+        return "No gain has been confirmed so far."
     if not candidates:
         return "No candidate was tried, so the original is returned."
     if not passed:
@@ -169,9 +180,12 @@ def _outcome(search: Search) -> str:
     closest = (
         f"The closest was candidate {best.id}, {times(search.speedup(best) or 1)} in screening: {best.edit.title}."
     )
+    if best.confirmation and best.confirmation.speedups:
+        _, low, high = confirmed_speedup(best.confirmation)
+        closest += f" In the finals it was between {times(low)} and {times(high)}."
     if not search.is_finished:
         return f"The run ended before its best was confirmed; resume it to finish. {closest}"
-    return f"No candidate was surely faster, so the original is returned. {closest}"
+    return f"No candidate was confirmed to be faster, so the original is returned. {closest}"
 
 
 def _advice(search: Search) -> list[str]:

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 import jinja2
 
 from optiml.search.state import Search
+from optiml.source.saving import winner_name
 from optiml.views import assets
-from optiml.views.charts import spared
 from optiml.views.counters import compare
-from optiml.views.figures import duration, number, times
-from optiml.views.glance import glance, winning_path
+from optiml.views.figures import duration, number, spared, times
+from optiml.views.glance import glance, known_speedup, winning_path
 from optiml.views.payload import packed
 from optiml.views.verifying import recheck
 
@@ -20,11 +20,12 @@ if TYPE_CHECKING:
 
 _PRECISIONS = {"exact": "the same bits", "same": "the declared types' accuracy", "fast": "TF32's accuracy"}
 # Whatever could start emphasis, code, a link, a tag, an entity, a table cell, mathematics, a heading or a list.
-_MARKDOWN = re.compile(r"[\\`*_\[\]<>&|~$#!@]|(?<=:)/(?=/)|(?<=www)\.|^[-+=]|(?<=\d)[.)](?= |$)")
+_MARKDOWN = re.compile(r"[\\`*_\[\]<>&|~$#!@]|(?<=:)/(?=/)|(?<=www)\.|^[-+=]")
 
 
 def _inline(text: object) -> str:
-    return _MARKDOWN.sub(r"\\\g<0>", " ".join(str(text).split()))
+    escaped = _MARKDOWN.sub(r"\\\g<0>", " ".join(str(text).split()))
+    return re.sub(r"^(\d+)([.)] )", r"\1\\\2", escaped)
 
 
 def _fenced(text: str, language: str) -> str:
@@ -60,11 +61,12 @@ def report_html(result: "Result", search: Search) -> str:
         styles=assets.styles("summary", "explorer", "report"),
         script=assets.script("report.js"),
         packed=packed(search),
+        best=winner_name(search.started.program.main),
     )
 
 
 def report_markdown(result: "Result", search: Search) -> str:
-    steps = [(node, search.speedup(node) or 1.0) for node in winning_path(search)[1:]]
+    steps = [(node, known_speedup(search, node) or 1.0) for node in winning_path(search)[1:]]
     counters = compare(search.root, search.winner) if search.winner else None
     return _templates.get_template("report.md.jinja").render(_sections(result, search), steps=steps, counters=counters)
 
@@ -96,7 +98,7 @@ def _cost(result: "Result", search: Search) -> dict[str, str]:
     rows = {"Candidates": f"{cost['candidates']:,}", "Wall time": f"{number(cost['seconds'])} s"}
     if search.is_measured:
         rows["GPU"] = f"{cost['gpu_runs']:,} runs in {number(cost['gpu_seconds'])} s"
-        rows["Surrogate"] = spared(search)
+        rows["Surrogate"] = spared(result.savings)
     if cost["input_tokens"] or cost["output_tokens"]:
         rows["Tokens"] = f"{cost['input_tokens']:,} in, {cost['output_tokens']:,} out"
         rows["Dollars"] = f"${cost['dollars']:.2f}" if cost["dollars"] else "no price was given"

@@ -9,10 +9,11 @@ import msgspec
 from optiml.events import MODEL, USER
 from optiml.search.state import Search, confirmed_speedup
 from optiml.search.tree import Node
+from optiml.source import saving
 from optiml.views.charts import charts
 from optiml.views.counters import compare
 from optiml.views.figures import BOTTLENECKS, ORIGINS, counted, duration, times
-from optiml.views.glance import gist, headline, subject, winning_path
+from optiml.views.glance import gist, headline, known_speedup, subject, winning_path
 
 _STEERING_TERMS = ("time", "proxies", "judge")  # any other term of the reward is a guardrail
 _GUARDRAILS = {
@@ -56,11 +57,15 @@ def _run(search: Search) -> dict[str, Any]:
         "featured": _featured(search).id,
         "winnerSpeedup": times(speedup),
         "nodes": nodes,
-        "given": lines.of(search.started.given),
-        "delivered": lines.of(delivered or {}),
+        "given": lines.of(_plain(search.started.given)),
+        "delivered": lines.of(_plain(delivered or {})),
         "lines": list(lines),
         "charts": charts(search),
     }
+
+
+def _plain(files: dict[str, str]) -> dict[str, str]:
+    return {name: saving.plain(text) for name, text in files.items()}
 
 
 def _featured(search: Search) -> Node:
@@ -71,7 +76,7 @@ def _featured(search: Search) -> Node:
 
 
 def _node(search: Search, node: Node, lines: _Lines) -> dict[str, Any]:
-    speedup, move = _speedup(search, node), node.move
+    speedup, move = known_speedup(search, node), node.move
     kinds = {"valid": search.started.evidence, "pending": "unreached" if search.is_finished else "pending"}
     settings = " ".join(f"{name}={value}" for name, value in move.settings.items()) if move else ""
     return {
@@ -90,6 +95,7 @@ def _node(search: Search, node: Node, lines: _Lines) -> dict[str, Any]:
         "figure": f"{'≈' * (node.status == 'skipped')}{times(speedup)}" if speedup else "",
         "seconds": node.seconds,
         "isPruned": node.is_pruned,
+        "isOpen": node.is_open,
         "facts": _facts(search, node),
         "diagnosis": _diagnosis(node),
         "counters": compare(node.parent, node),
@@ -101,20 +107,17 @@ def _node(search: Search, node: Node, lines: _Lines) -> dict[str, Any]:
     }
 
 
-def _speedup(search: Search, node: Node) -> float | None:
-    if node.status == "skipped" and search.root.predicted_ms and node.predicted_ms:
-        return search.root.predicted_ms / node.predicted_ms
-    return search.speedup(node) if node.status in ("valid", "restricted") else None
-
-
 def _facts(search: Search, node: Node) -> list[tuple[str, str]]:
     """A wrong program has no time, so a failed one shows none."""
     facts, labels = [], search.started.workloads
     has_time = node.status in ("valid", "restricted")
     if has_time and (speedup := search.speedup(node)) and node.parent:
-        step = speedup / (search.speedup(node.parent) or 1)
-        parent = f", {times(step)} its parent" * (node.parent is not search.root)
+        before = search.speedup(node.parent) if node.parent is not search.root else None
+        parent = f", {times(speedup / before)} its parent" if before else ""
         facts.append(("Speedup", f"{times(speedup)} the original{parent} ({search.started.evidence})"))
+    if node.status == "skipped" and node.estimate and (original := search.root.measured_ms):
+        guess, high, low = (times(original / ms) for ms in node.estimate)
+        facts.append(("Speedup", f"{guess} ({low} to {high}), predicted with this run's measurements"))
     if node.confirmation and node.confirmation.speedups and has_time:
         speedup, low, high = confirmed_speedup(node.confirmation)
         facts.append(("In the finals", f"{times(speedup)} ({times(low)} to {times(high)})"))

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 JSON_FORMAT = 1
 _NOT_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
-_SUMMARY = ("speedup", "interval", "evidence", "workloads", "edits", "assumptions", "stop_reason", "cost")
+_SUMMARY = ("speedup", "interval", "evidence", "workloads", "edits", "assumptions", "stop_reason", "cost", "savings")
 
 
 def write_report(result: "Result", search: Search, path: Path) -> None:

@@ -13,6 +13,7 @@ from optiml.records import Edit
 from optiml.search.budget import gpu_runs_used
 from optiml.search.state import Search
 from optiml.search.tree import Node
+from optiml.source import saving
 
 MORE_CANDIDATES = 20
 _CUT_SHORT = ("interrupted", "waiting")
@@ -74,7 +75,7 @@ def _redirection(search: Search, focus: int | None, prune: int | Iterable[int]) 
     if focus is None:
         return steps
     node = _node(search, "focus", focus)
-    if node.status != "valid":
+    if node.status not in ("valid", "skipped"):
         raise InputError(f"The search cannot go on from candidate {node.id}, whose status is {node.status}.")
     if node.is_pruned or {each.id for each in pruned} & {each.id for each in node.lineage()}:
         raise InputError(f"The search cannot go on from candidate {node.id}, whose branch is pruned.")
@@ -92,8 +93,8 @@ def _hint(hint: str, model: str | None) -> Steered:
 def _addition(search: Search, source: str | os.PathLike[str], parent: int | None) -> Steered:
     """A program that failed cannot be built on, so a repair of it becomes its sibling."""
     edited = (search.winner or search.root) if parent is None else _node(search, "parent", parent)
-    above = next((node for node in edited.lineage() if node.is_eligible), search.root)
-    program = edited.edit.program.with_source(_text(source))
+    above = next((node for node in edited.lineage() if node.is_open), search.root)
+    program = edited.edit.program.with_source(saving.plain(_text(source)))
     if twin := next((node for node in search.nodes if node.edit.program == program), None):
         raise InputError(f"That source is candidate {twin.id} already. Change it first.")
     return Steered("add", above.id, edit=Edit(program, "Your edit"))
@@ -111,6 +112,6 @@ def _text(source: str | os.PathLike[str]) -> str:
     if isinstance(source, str) and ("\n" in source or "{" in source):
         return source
     try:
-        return Path(source).expanduser().read_text(encoding="utf-8")
+        return saving.decoded(Path(source).expanduser().read_bytes())[0]
     except (OSError, ValueError) as error:
         raise InputError(f"add={str(source)!r} is neither CUDA source nor a readable file ({error}).") from None

@@ -11,6 +11,8 @@ from rich.console import Console
 from rich.text import Text
 
 from optiml.records import Progress, Verdict
+from optiml.source.saving import winner_name
+from optiml.views.figures import number, spared
 
 if TYPE_CHECKING:
     from optiml.result import Result
@@ -54,8 +56,10 @@ def show_result(console: Console, result: "Result") -> None:
             cost["dollars"]
         )
     console.print(plain(f"\n{spent}; stopped by: {result.stop_reason}."))
+    if result.savings.skipped:
+        console.print(plain(spared(result.savings)))
     if result.run_dir:
-        console.print(plain(f"The source is in {result.run_dir / 'best.cu'}"))
+        console.print(plain(f"The source is in {result.run_dir / winner_name(result._search.started.program.main)}"))
 
 
 def show_verdict(console: Console, verdict: Verdict) -> None:
@@ -91,7 +95,7 @@ def live_progress(console: Console) -> Iterator[Callable[[Progress], None]]:
 
 
 def progress_line(progress: Progress) -> str:
-    left = ", ".join(f"{max(0, amount):.3g} {unit}" for unit, amount in progress.left.items())
+    left = ", ".join(f"{number(max(0, amount))} {unit}" for unit, amount in progress.left.items())
     stage = "confirming the best" if progress.is_confirming else f"left: {left}"
     return f"{progress.candidates} candidates; best so far {progress.speedup:.2f}x {progress.evidence}; {stage}"
 

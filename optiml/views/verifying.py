@@ -5,9 +5,10 @@ import shlex
 from dataclasses import dataclass
 
 from optiml.events import Started
+from optiml.source.saving import winner_name
 
 _SINGLE = ("entry", "shared_bytes", "gpu", "precision")
-_REPEATED = ("archs", "assume", "scratch", "allow")
+_REPEATED = ("archs", "assume", "scratch", "allow", "inputs")
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,7 @@ class Recheck:
 def recheck(started: Started) -> Recheck:
     options, left_out = _options(started.keywords)
     main = started.program.main
-    head = ["optiml", "check", *((main, "best.cu") if len(started.given) == 1 else (main, f"best/{main}"))]
+    head = ["optiml", "check", main, winner_name(main) if len(started.given) == 1 else f"best/{main}"]
     tail = [*options, *["--seed", str(started.seed)] * bool(started.seed)]
     nulls = {name: "null" for name, text in started.terms.buffers.items() if text.startswith("null")}
     commands = []
@@ -51,7 +52,8 @@ def _options(keywords: dict[str, str]) -> tuple[list[str], list[str]]:
         else:
             values = []
             left_out.append(name)
-        words += [word for value in values for word in (f"--{name.replace('_', '-')}", value)]
+        option = "--input" if name == "inputs" else f"--{name.replace('_', '-')}"
+        words += [word for value in values for word in (option, value)]
     return words, left_out
 
 

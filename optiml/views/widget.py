@@ -54,10 +54,10 @@ class Explorer(anywidget.AnyWidget):
             self._must_stop.clear()
             if not search.stop_reason:
                 raise KeyboardInterrupt  # as Ctrl-C does: the search confirms its best, and ends
-        start = time.monotonic()
+        start, spent = time.monotonic(), time.thread_time()
         if start >= self._next_redraw:
             self.show(search, progress_line(progress(search, now)))
-            self._next_redraw = start + max(_REDRAW_SECONDS, (time.monotonic() - start) / _REDRAW_SHARE)
+            self._next_redraw = start + max(_REDRAW_SECONDS, (time.thread_time() - spent) / _REDRAW_SHARE)
 
     def steer_with(self, resume: Resume | None) -> None:
         self._resume, self.is_steerable = resume, resume is not None

@@ -42,10 +42,10 @@ function plotLine(line, x, y) {
   const [[x0, y0], [x1, y1]] = [corners[0], corners.at(-1)];
   const angle = (Math.atan2(y1 - y0, x1 - x0) * 180) / Math.PI;
   const isFlat = y0 === y1;
-  const placing = { transform: `translate(${isFlat ? `${x1} ${y1}` : `${(x0 + x1) / 2} ${(y0 + y1) / 2}`}) rotate(${angle})` };
+  const placing = { transform: `translate(${isFlat ? [x1, y1] : [x0, y0]}) rotate(${angle})` };
   return [
     svg("polyline", { class: line.is_bound ? "om-bound" : "om-trend", points: corners.join(" ") }),
-    svg("text", { ...placing, y: isFlat ? 13 : -6, "text-anchor": isFlat ? "end" : "middle" }, line.label),
+    svg("text", { ...placing, y: isFlat ? 13 : -6, "text-anchor": isFlat ? "end" : "start" }, line.label),
   ];
 }
 

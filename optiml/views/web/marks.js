@@ -6,7 +6,7 @@ const CIRCLE = "M-5 0a5 5 0 1 0 10 0a5 5 0 1 0-10 0";
 export const KINDS = {
   measured: { name: "measured", shape: CIRCLE },
   predicted: { name: "predicted", shape: "M0-6.5 6.5 0 0 6.5-6.5 0Z" },
-  skipped: { name: "skipped", shape: "M-5.5-4.5H5.5L0 5.5Z", hint: "Forecast only: it could not have mattered" },
+  skipped: { name: "skipped", shape: "M-5.5-4.5H5.5L0 5.5Z", hint: "Neither checked nor timed: its figure is a forecast" },
   restricted: { name: "restricted", shape: "M-4-4H4V4H-4Z", hint: "Right, but it gives up a property" },
   failed: { name: "failed", shape: "M-4-4 4 4M4-4-4 4" },
   unsupported: { name: "unchecked", shape: `${CIRCLE}M-3.5 3.5 3.5-3.5`, hint: "It could not be checked here" },

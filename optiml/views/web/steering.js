@@ -20,7 +20,10 @@ export function steeringView(send) {
   };
 
   const focus = button("", () => resume({ focus: node.id }));
-  const prune = button("", () => resume({ prune: node.id, candidates: null }));
+  const prune = button("", () => {
+    if (prune.textContent.endsWith("?")) resume({ prune: node.id, candidates: null });
+    else prune.append(" for good?");
+  });
   const change = button("", edit);
   const giveHint = () => (hint.value.trim() ? resume({ hint: hint.value }) : hint.focus());
   const hinting = html("div", { class: "om-bar om-hint" }, hint, button("Continue with the hint", giveHint));
@@ -34,7 +37,7 @@ export function steeringView(send) {
       [run, node] = [shown, selected];
       const name = node.parent === null ? "the original" : `#${node.id}`;
       focus.textContent = `Continue from ${name}`;
-      focus.disabled = node.kind !== run.evidence || node.isPruned;
+      focus.disabled = !node.isOpen;
       prune.textContent = `Prune ${name}`;
       prune.disabled = node.parent === null || node.isPruned;
       change.textContent = `Edit ${name}…`;

@@ -44,6 +44,7 @@ function render({ model, el }) {
     const packed = model.get("packed");
     if (!packed) return;
     const run = await unpack(packed);
+    while (explorer.element.matches(":active")) await new Promise((wake) => setTimeout(wake, 50)); // lose no click
     if (packed !== model.get("packed")) return; // a later one has arrived
     explorer.element.hidden = false;
     explorer.show(run);
