@@ -1,21 +1,24 @@
 """Reads PTX text. A function's body is parsed when it is first needed."""
 
+import contextlib
 import functools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from optiml.errors import UnsupportedError
+
 SINK, CARRY = 0, 1  # register slots of `_` and of the carry flag
 
-_COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
+_COMMENT = re.compile(r"//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
 _FUNCTION = re.compile(
     r"^(?:\.\w+ +)*\.(entry|func)\s+(?:\.attribute\S*\s*)?(?:\(([^)]*)\)\s*)?([\w$]+)\s*(?:\(([^)]*)\))?([^{;]*)([{;])",
     re.MULTILINE,
 )
 _VARIABLE = re.compile(r"^(?:\.(?:visible|extern|weak|common) +)*(\.(?:global|const|shared)\s[^;]*);", re.MULTILINE)
 _DECLARATION = re.compile(r"\.(\w+)\s(.*?)([\w$%]+)\s*((?:\[\d*\])*)\s*(?:=(.*))?$", re.DOTALL)
-_STATEMENT = re.compile(r"\s*(?:\.loc\s([^\n]*)|([{}])|([\w$]+)\s*:(?!:)|([^;]*);)")
+_STATEMENT = re.compile(r"\s*+(?:\.loc\s([^\n]*)|([{}])|([\w$]++)\s*+:(?!:)|([^;]*+)(?:;|\Z))")
 _INSTRUCTION = re.compile(r"(?:@\s*(!?\s*[\w$%]+)\s+)?([\w.:]+)\s*(.*)", re.DOTALL)
 _OPERAND = re.compile(r"\{[^}]*\}|\[[^\]]*\]|\([^)]*\)|[^,\s][^,]*")
 _TYPE = re.compile(r"(?:[bsuf]|bf|tf)(?:4|8|16|32|64|128)(?:x2)?|pred|e[45]m[23]x2")
@@ -126,7 +129,8 @@ class Function:
 
     @functools.cached_property
     def body(self) -> Body:
-        return _BodyParser(self).parse()
+        with _malformed(f"`{self.name}`"):
+            return _BodyParser(self).parse()
 
 
 @dataclass(frozen=True)
@@ -135,9 +139,18 @@ class Unit:
     variables: dict[str, Variable]
 
 
+@contextlib.contextmanager
+def _malformed(what: str) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, IndexError, RecursionError) as error:
+        raise UnsupportedError(f"The emulator cannot read the PTX of {what}: {str(error)[:200]}.") from None
+
+
 @functools.lru_cache(maxsize=16)
+@_malformed("the program")
 def parse(ptx: str) -> Unit:
-    files = {int(number): path for number, path in re.findall(r'\.file\s+(\d+)\s+"([^"]*)"', ptx)}
+    files = {int(number): _unescaped(path) for number, path in re.findall(r'\.file\s+(\d+)\s+"([^"]*)"', ptx)}
     text = _COMMENT.sub("", ptx.split("\t.section")[0])
     headers = list(_FUNCTION.finditer(text))
     functions = {}
@@ -151,6 +164,12 @@ def parse(ptx: str) -> Unit:
             functions[name] = Function(name, kind == "entry", signature[0], signature[1], directives, body, files)
     variables = [_variable(declaration) for declaration in _VARIABLE.findall(text)]
     return Unit(functions, {variable.name: variable for variable in variables})
+
+
+def _unescaped(path: str) -> str:
+    """Bytes outside ASCII are written in octal."""
+    data = re.sub(rb"\\([0-3][0-7]{2})", lambda found: bytes([int(found[1], 8)]), path.encode())
+    return data.decode(errors="replace")
 
 
 def align(offset: int, alignment: int) -> int:
@@ -174,13 +193,14 @@ def _type_bits(declaration: str) -> int:
 
 def _variable(declaration: str) -> Variable:
     found = _DECLARATION.match(declaration.strip())
-    assert found, declaration
+    if not found:
+        raise ValueError(f"`{declaration.strip()}` is no declaration")
     space, qualifiers, name, dimensions, initialiser = found.groups("")
     nbytes = element_bytes = max(_type_bits(qualifiers) // 8, 1)
     for length in re.findall(r"\[(\d*)\]", dimensions):
         nbytes *= int(length or 0)
     stated = re.search(r"\.align\s+(\d+)", qualifiers.split(".ptr")[0])
-    alignment = int(stated[1]) if stated else element_bytes
+    alignment = max(int(stated[1]), 1) if stated else element_bytes
     return Variable(space, name, element_bytes, nbytes, alignment, initialiser.strip(), ".f" in qualifiers)
 
 
@@ -196,6 +216,13 @@ class _Scope:
     names: dict[str, Operand] = field(default_factory=dict)
     families: dict[str, int] = field(default_factory=dict)  # the bits of each %r<n>, by prefix
     labels: dict[str, int] = field(default_factory=dict)
+
+
+def _position(label: str, scopes: list[_Scope]) -> int:
+    for scope in reversed(scopes):
+        if label in scope.labels:
+            return scope.labels[label]
+    raise ValueError(f"there is no label `{label}`")
 
 
 class _BodyParser:
@@ -214,7 +241,7 @@ class _BodyParser:
             self.body.results = [self._reserve(variable) for variable in self.function.results]
         last_label = ""
         for found in _STATEMENT.finditer(self.function.text):
-            location, brace, label, statement = found.groups()
+            location, brace, label, statement = found.groups("")
             if location:
                 self._locate(location)
             elif brace == "{":
@@ -233,16 +260,14 @@ class _BodyParser:
                 self._instruction(statement)
         self.body.instructions.append(Instruction("ret", (), (), (), None, self.site, (), ()))
         for branch, name, scopes in self.branches:
-            branch.targets = tuple(
-                next(scope.labels[label] for scope in reversed(scopes) if label in scope.labels)
-                for label in self.tables.get(name, [name])
-            )
+            branch.targets = tuple(_position(label, scopes) for label in self.tables.get(name, [name]))
         self.body.frame_bytes = align(self.body.frame_bytes, 16)
         return self.body
 
     def _locate(self, text: str) -> None:
         found = _LOCATION.match(text)
-        assert found, text
+        if not found:
+            raise ValueError(f"`.loc {text}` is no location")
         place, caller = found.groups()
         site = self._user_site(place) or (caller and (self._user_site(caller) or self.sites.get(caller)))
         if site:
@@ -285,7 +310,7 @@ class _BodyParser:
             operands = tuple([self._operand(text.strip()) for text in _OPERAND.findall(rest)])
         except ValueError:  # inline assembly may hold constant expressions; no decoder takes this
             opcode, modifiers, types, operands = " ".join(statement.split()), (), (), ()
-        guard = next(registers_in(self._operand(guard_text))) if guard_text else None
+        guard = self._predicate(guard_text) if guard_text else None
         has_result = bool(operands) and isinstance(operands[0], Register | Vector)
         if opcode in ("bar", "barrier", "brx", "call", "nanosleep"):
             has_result = "red" in modifiers
@@ -302,12 +327,20 @@ class _BodyParser:
             self.branches.append((instruction, rest.split(",")[-1].strip(), self.scopes.copy()))
         self.body.instructions.append(instruction)
 
+    def _predicate(self, text: str) -> Register:
+        operand = self._operand(text)
+        if not isinstance(operand, Register):
+            raise ValueError(f"`{text}` is no register")
+        return operand
+
     def _operand(self, text: str) -> Operand:
         for scope in reversed(self.scopes):
             if known := scope.names.get(text):
                 return known
             if scope.families and (bits := scope.families.get(text.rstrip("0123456789"))):
                 return scope.names.setdefault(text, self._register(bits))
+        if not text:
+            raise ValueError("an operand is missing")
         first = text[0]
         if first == "[":
             base, _, offset = text[1:-1].split(",")[0].partition("+")
@@ -317,7 +350,7 @@ class _BodyParser:
             parts = re.split(r"[,|]", text.strip("{}()"))
             return Vector(tuple([self._operand(part.strip()) for part in parts if part.strip()]))
         if first == "!":
-            register = next(registers_in(self._operand(text[1:].strip())))
+            register = self._predicate(text[1:].strip())
             return Register(register.slot, register.bits, negated=True)
         if first.isdigit() or first == "-":
             return Immediate(text)

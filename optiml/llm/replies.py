@@ -5,16 +5,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 
-from optiml.errors import OptimlError
+from optiml.errors import InputError, OptimlError
 from optiml.records import Edit, Program
+from optiml.source.limits import MOST_BYTES, require_nesting
 
-STRATEGY = re.compile(r"(?im)^[\s#*_>]*strategy[*_ ]*(?::|$)[\s*_]*([^`\s].*)$")
+STRATEGY = re.compile(r"(?im)^[ \t#*_>]*+strategy[*_ ]*+(?::|$)[\s*_]*([^`\s].*)$")
 FILE_LABEL = re.compile(r"(?i)^[\s#*_/]*file(?:name)?[*_ ]*:[\s*_`]*([^\s`*]+)")
-FENCE = re.compile(r"\s*(`{3,}|~{3,})\s*([^`]*)")
+FENCE = re.compile(r"\s*+(`{3,}+|~{3,}+)\s*+([^`]*)")
 SEARCH, DIVIDER, REPLACE = (re.compile(rf"\s*{mark}\s*") for mark in ("<{4,} *SEARCH", "={4,}", ">{4,} *REPLACE"))
 TOKEN = re.compile(r"\w+|\S")
-COMMENT_OR_STRING = re.compile(r'//[^\n]*|/\*.*?\*/|("(?:\\.|[^"\\\n])*")', re.DOTALL)
+COMMENT_OR_STRING = re.compile(r'//[^\n]*|/\*.*?(?:\*/|\Z)|("(?:\\.|[^"\\\n])*"?)', re.DOTALL)
 
+_LONGEST_PLACEHOLDER = 400  # characters in its line
 _CODE = r"(?:rest|code|kernels?|functions?|launcher|helpers?|implementation|body|file|logic|everything else)"
 _KEPT = r"(?:unchanged|unmodified|(?:the )?same(?: as (?:before|above|(?:in )?(?:the )?original))?|as before|omitted)"
 _PLACEHOLDERS = [
@@ -50,6 +52,8 @@ class Block:
 
 def read_reply(base: Program, text: str) -> Edit:
     """Apply all of the reply to `base`, or raise BadReply."""
+    if len(text) > MOST_BYTES:
+        raise BadReply(f"The reply is longer than {MOST_BYTES / 1e6:g} MB.")
     # Drafts in a model's reasoning are never its answer. Some servers drop the opening tag.
     answer = text.replace("\r\n", "\n").rpartition("</think>")[2]
     if answer.lstrip().startswith("<think>"):
@@ -64,7 +68,7 @@ def read_reply(base: Program, text: str) -> Edit:
 
 def _plan(answer: str) -> tuple[str, str]:
     named = STRATEGY.search(answer)
-    prose = re.split(r"(?m)^\s*(?:```|~~~|<{4})", answer[named.end() if named else 0 :])[0]
+    prose = re.split(r"(?m)^[ \t]*+(?:```|~~~|<{4})", answer[named.end() if named else 0 :])[0]
     rationale = " ".join(" ".join(line for line in prose.split("\n") if not FILE_LABEL.match(line)).split())
     return named[1].strip("*_ .")[:120] if named else "", rationale[:1000]
 
@@ -125,6 +129,7 @@ def _apply(base: Program, blocks: list[Block]) -> dict[str, str]:
         _patch(files, block)
     for name, text in files.items():
         _refuse_elisions(before[name], text)
+        _refuse_unreadable(name, text)
     if all(_code(files[name]) == _code(before[name]) for name in files):
         raise BadReply("The edit changes nothing but comments or spacing.")
     return {
@@ -201,8 +206,17 @@ def _patch(files: dict[str, str], block: Block) -> None:
 def _refuse_elisions(before: str, after: str) -> None:
     old = {line.strip() for line in before.split("\n")}
     for line in after.split("\n"):
-        if line.strip() not in old and ELISION.search(line):
+        if len(line) <= _LONGEST_PLACEHOLDER and line.strip() not in old and ELISION.search(line):
             raise BadReply(f"The line `{line.strip()}` seems to stand for code that was left out. Write all the code.")
+
+
+def _refuse_unreadable(name: str, text: str) -> None:
+    if re.search(r"[\0\ud800-\udfff]", text):
+        raise BadReply(f"The new {name} holds a null or a broken character.")
+    try:
+        require_nesting(text, name)
+    except InputError as error:
+        raise BadReply(str(error)) from None
 
 
 def _code(text: str) -> list[str]:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from optiml.source.ctype import TYPE_WORDS, is_builtin_type
+from optiml.source.limits import MOST_NESTING
 from optiml.source.syntax import (
     BUILTINS,
     PRECEDENCE,
@@ -25,6 +26,7 @@ from optiml.source.syntax import (
     Unary,
 )
 from optiml.source.tokens import Token, closing, spell
+from optiml.source.trees import children
 
 N = TypeVar("N", bound=Node)
 QUALIFIERS = {"const", "volatile", "static", "constexpr", "extern", "register", "inline", "typename", "struct"}
@@ -35,6 +37,7 @@ _CASTS = ("static_cast", "reinterpret_cast", "const_cast")
 _ASSIGNMENTS = {"=", "+=", "-=", "*=", "/=", "%=", "&=", "|=", "^=", "<<=", ">>="}
 _KEYWORDS = {"new", "delete", "throw", "asm", "__asm__", "goto", "switch", "case", "try", "else", "operator", "enum"}
 _KEYWORDS |= {"union", "class", "namespace", "template", "return"}
+_LONGEST_TEMPLATE = 200  # tokens
 _END = Token("end", "", 0, 0)
 
 
@@ -48,6 +51,7 @@ class ExpressionParser:
     def __init__(self, tokens: list[Token], types: Iterable[str], variables: Iterable[str] = ()) -> None:
         self.tokens, self.at = tokens, 0
         self.types, self.variables = set(types), set(variables)
+        self._heights: dict[int, tuple[Node, int]] = {}
 
     def peek(self, ahead: int = 0) -> Token:
         return self.tokens[self.at + ahead] if self.at + ahead < len(self.tokens) else _END
@@ -74,9 +78,16 @@ class ExpressionParser:
 
     def placed(self, node: N, first: int) -> N:
         head, tail = self.tokens[first], self.tokens[self.at - 1]
+        if self.at - first > MOST_NESTING and isinstance(node, Expr) and self._height(node) > MOST_NESTING:
+            raise ParseError("the expression is too deep for code that walks it by recursion")
         # The node is new and not yet shared, and copying each one would double the time of parsing.
         object.__setattr__(node, "span", (head.start, tail.end) if head.opens and tail.closes else None)
         return node
+
+    def _height(self, node: Node) -> int:
+        if id(node) not in self._heights:
+            self._heights[id(node)] = node, 1 + max(map(self._height, children(node)), default=0)
+        return self._heights[id(node)][1]
 
     def is_type_name(self, name: str) -> bool:
         return name not in self.variables and (name in self.types or is_builtin_type(name) or name.endswith("_t"))
@@ -135,7 +146,7 @@ class ExpressionParser:
         if self.peek().text != "<" or name in self.variables:
             return None
         depth, index = 0, self.at
-        while index < len(self.tokens):
+        while index < min(len(self.tokens), self.at + _LONGEST_TEMPLATE):
             word = self.tokens[index].text
             if word in ("(", "["):
                 index = closing(self.tokens, index)

@@ -6,7 +6,7 @@ from optiml.errors import InputError
 
 MOST_BYTES = 5_000_000  # of a file and its headers together
 MOST_NESTING = 100  # of brackets, and of macros inside macros
-MOST_EXPANSION = 1_000_000  # tokens that come out of the macros in one function
+MOST_EXPANSION = 200_000  # tokens that one use of a macro gives, summed over the macros inside it
 
 _BRACKETS = re.compile(
     r"""//[^\n]*|/\*.*?(?:\*/|\Z)|"(?:\\.|[^"\\\n])*"?|'(?:\\.|[^'\\\n])'|([(\[{])|([)\]}])""", re.DOTALL

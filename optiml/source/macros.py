@@ -4,9 +4,12 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
+from optiml.errors import InputError
+from optiml.source.limits import MOST_EXPANSION, MOST_NESTING
 from optiml.source.tokens import Token, closing, code_only, tokenize
 
 _PREDEFINED = {"__CUDACC__": "1", "__NVCC__": "1", "__cplusplus": "201703", "__CUDA_ARCH__": "900", "__linux__": "1"}
+_GROWTH = 100  # how many times longer its macros may make a function, beyond the limit of one use
 
 
 @dataclass(frozen=True)
@@ -16,6 +19,21 @@ class Macro:
     body: tuple[Token, ...]
     start: int  # it holds from here
     end: int = 1 << 62  # up to its #undef or its next definition
+
+
+@dataclass
+class _Use:
+    """A macro's use in the text, while it is being expanded."""
+
+    token: Token
+    tokens: int = 0
+    depth: int = 0
+
+    def count(self, tokens: int) -> None:
+        self.tokens += tokens
+        if self.tokens > MOST_EXPANSION or self.depth > MOST_NESTING:
+            limit = f"{MOST_NESTING} macros deep" if self.depth > MOST_NESTING else f"{MOST_EXPANSION:,} tokens"
+            raise InputError(f"The macro `{self.token.text}` expands to more than {limit}, which is the limit.")
 
 
 @dataclass
@@ -30,14 +48,15 @@ class Macros:
         return self._expand(tokens, keep, None, frozenset())
 
     def _expand(
-        self, tokens: Sequence[Token], keep: Callable[[str], bool], position: int | None, open_macros: frozenset[str]
+        self, tokens: Sequence[Token], keep: Callable[[str], bool], outer: _Use | None, open_macros: frozenset[str]
     ) -> list[Token]:
         result: list[Token] = []
         index = 0
         while index < len(tokens):
             token, last = tokens[index], index
-            where = token.start if position is None else position
-            macro = self.at(token.text, where) if token.text in self.definitions else None
+            macro = (
+                self.at(token.text, (outer.token if outer else token).start) if token.text in self.definitions else None
+            )
             called = index + 1 < len(tokens) and tokens[index + 1].text == "("
             if (
                 not macro
@@ -48,13 +67,20 @@ class Macros:
                 result.append(token)
                 index += 1
                 continue
-            body = list(macro.body)
+            body, use = list(macro.body), outer or _Use(token)
+            use.depth += 1
+            use.count(len(body))
             if macro.parameters is not None:
                 last = min(closing(tokens, index + 1), len(tokens) - 1)
                 written = _arguments(code_only(tokens[index + 2 : last]), macro.parameters)
-                expanded = {name: self._expand(value, keep, where, open_macros) for name, value in written.items()}
+                expanded = {name: self._expand(value, keep, use, open_macros) for name, value in written.items()}
+                use.count(sum(len(expanded.get(word.text, ())) for word in macro.body))
                 body = _substitute(macro.body, written, expanded)
-            body = self._expand(body, keep, where, open_macros | {macro.name})
+            body = self._expand(body, keep, use, open_macros | {macro.name})
+            use.depth -= 1
+            use.count(len(body))
+            if not outer and len(result) > MOST_EXPANSION + _GROWTH * len(tokens):
+                use.count(len(result))
             start, end = token.start, tokens[last].end
             result += [Token(t.kind, t.text, start, end, n == 0, n == len(body) - 1) for n, t in enumerate(body)]
             index = last + 1
@@ -64,26 +90,26 @@ class Macros:
 def preprocess(tokens: Sequence[Token]) -> tuple[list[Token], Macros]:
     """The tokens that conditionals leave in force, directives included, and the macros that they define."""
     macros, active = Macros(), []
-    branches: list[tuple[bool, bool]] = []  # for each open #if: is this branch on, and has one been on?
+    branches = [(True, True)]  # for the file and each open #if: is its code in force, and has a branch been taken?
     for token in tokens:
         if token.kind == "directive":
             after = token.text.index("#") + 1
             words = code_only(tokenize(token.text[after:], token.start + after))
             command = words[0].text if words else ""
             if command in ("if", "ifdef", "ifndef"):
-                branches.append((False, False))
-            if branches and command in ("if", "ifdef", "ifndef", "elif", "else"):
+                branches.append((False, not branches[-1][0]))
+            if len(branches) > 1 and command in ("if", "ifdef", "ifndef", "elif", "else"):
                 taken = branches[-1][1]
                 on = not taken and _holds(command, words[1:], macros, token.start)
                 branches[-1] = (on, taken or on)
-            elif branches and command == "endif":
+            elif len(branches) > 1 and command == "endif":
                 branches.pop()
-            elif not all(on for on, _ in branches):
+            elif not branches[-1][0]:
                 continue
             elif command in ("define", "undef") and len(words) > 1:
                 _record(macros, words, token.end)
             active.append(token)
-        elif not branches or all(on for on, _ in branches):
+        elif branches[-1][0]:
             active.append(token)
     return active, macros
 
@@ -120,11 +146,13 @@ def _holds(command: str, words: list[Token], macros: Macros, position: int) -> b
             parts.append(_PREDEFINED.get(word.text, "0"))
         elif word.kind == "number" and (digits := re.fullmatch(r"(\d+|0[xX][\da-fA-F]+)[uUlL]*", word.text)):
             parts.append(digits[1])
-        elif word.kind == "punct" and word.text != "<<":
+        elif word.kind == "punct" and word.text not in ("<<", "[", "{", '"', "'", "."):
             parts.append(python.get(word.text, word.text))
+    if re.search(r"[\d)] \(", " ".join(parts)):  # the call of an unknown macro
+        return False
     try:
         return bool(eval(" ".join(parts), {"__builtins__": {}}))  # only digits and operators are left
-    except (SyntaxError, TypeError, ArithmeticError):
+    except (SyntaxError, TypeError, ValueError, ArithmeticError, RecursionError, MemoryError):
         return False
 
 

@@ -5,6 +5,7 @@ template, loop macros), and knows no macros. So it gets a copy of the text witho
 attributes, in which everything else keeps its offset; parser.py reads the bodies.
 """
 
+import bisect
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -22,6 +23,7 @@ _WITH_ARGUMENTS = {"__launch_bounds__", "__attribute__", "__declspec", "__align_
 _WITH_ARGUMENTS |= {"__maxnreg__"}
 _SPECIFIERS = {"__global__", "__device__", "__host__", "__forceinline__", "__noinline__", "__inline__", "inline"}
 _SPECIFIERS |= {"static", "__restrict__", "__restrict", "__grid_constant__", "__constant__", "__managed__"}
+_LONGEST_HEAD = 200  # tokens of specifiers and attributes
 _NOT_CALLS = {"if", "for", "while", "switch", "return", "sizeof", "alignof", "decltype", "catch", "asm", "volatile"}
 
 
@@ -67,11 +69,11 @@ class Outline:
 def outline(text: str, tokens: list[Token], macros: Macros) -> Outline:
     code = code_only(tokens)
     tree = tree_sitter.Parser(_LANGUAGE).parse(_masked(text, code, macros))
-    found = Outline()
+    found, line_ends = Outline(), [end.start() for end in re.finditer("\n", text)]
     for node, scope in _top_level(tree.root_node, "", text):
         inner = node.named_children[-1] if node.type == "template_declaration" else node
         if inner.type == "function_definition":
-            if function := _function(node, inner, scope, text, code, macros):
+            if function := _function(node, inner, scope, text, code, macros, line_ends):
                 found.functions.append(function)
             continue
         found.declarations.append((_first_token(node, code), node.end_byte))
@@ -123,18 +125,19 @@ def _top_level(node: tree_sitter.Node, scope: str, text: str) -> Iterator[tuple[
 def _first_token(node: tree_sitter.Node, code: list[Token]) -> int:
     """Where a declaration starts, with the specifiers that the mask hid."""
     start = node.start_byte
-    for token in reversed(between(code, 0, start)):
-        if token.text in (";", "{", "}") or (token.text == ")" and not _in_attribute(token, code)):
+    before = bisect.bisect_left(code, start, key=lambda token: token.start)
+    for at in range(before - 1, max(before - _LONGEST_HEAD, -1), -1):
+        if code[at].text in (";", "{", "}") or (code[at].text == ")" and not _in_attribute(at, code)):
             break
-        start = token.start
+        start = code[at].start
     return start
 
 
-def _in_attribute(parenthesis: Token, code: list[Token]) -> bool:
+def _in_attribute(parenthesis: int, code: list[Token]) -> bool:
+    near = code[max(parenthesis - _LONGEST_HEAD, 0) : parenthesis + 1]
     return any(
-        token.text in _WITH_ARGUMENTS and code[min(closing(code, at + 1), len(code) - 1)] == parenthesis
-        for at, token in enumerate(code[:-1])
-        if code[at + 1].text == "("
+        token.text in _WITH_ARGUMENTS and near[at + 1].text == "(" and closing(near, at + 1) >= len(near) - 1
+        for at, token in enumerate(near[:-1])
     )
 
 
@@ -147,7 +150,13 @@ def _declared_name(node: tree_sitter.Node | None) -> tree_sitter.Node | None:
 
 
 def _function(
-    outer: tree_sitter.Node, node: tree_sitter.Node, scope: str, text: str, code: list[Token], macros: Macros
+    outer: tree_sitter.Node,
+    node: tree_sitter.Node,
+    scope: str,
+    text: str,
+    code: list[Token],
+    macros: Macros,
+    line_ends: list[int],
 ) -> Function | None:
     declarator, body = node.child_by_field_name("declarator"), node.child_by_field_name("body")
     while declarator is not None and declarator.type != "function_declarator":
@@ -164,7 +173,7 @@ def _function(
         name=_text(name, text),
         qualified_name=scope + text[declarator.start_byte : name.end_byte],
         kind="global" if "__global__" in head else "device" if "__device__" in head else "host",
-        line=text.count("\n", 0, name.start_byte) + 1,
+        line=bisect.bisect(line_ends, name.start_byte) + 1,
         is_static="static" in head,
         template_parameters=tuple(_template_parameter(p, text) for p in template.named_children) if template else (),
         parameters=tuple(_parameters(listed, text, code)),
@@ -237,11 +246,11 @@ def _calls(tokens: list[Token]) -> tuple[tuple[str, ...], tuple[KernelCall, ...]
 
 def _callee(tokens: list[Token], index: int) -> Token | None:
     """The name that ends at `index`, template arguments aside."""
-    depth = 0
-    while index >= 0 and (depth or tokens[index].text in (">", ">>")):
+    depth, limit = 0, max(index - _LONGEST_HEAD, 0)
+    while index >= limit and (depth or tokens[index].text in (">", ">>")):
         word = tokens[index].text
         if word in (";", "{", "}", "&&", "||"):
             return None
         depth += {">": 1, ">>": 2, "<": -1}.get(word, 0)
         index -= 1
-    return tokens[index] if index >= 0 and tokens[index].kind == "name" else None
+    return tokens[index] if index >= limit and tokens[index].kind == "name" else None

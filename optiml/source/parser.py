@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from optiml.source.expressions import ExpressionParser, ParseError
+from optiml.source.limits import MOST_NESTING
 from optiml.source.syntax import (
     Alias,
     Assign,
@@ -38,6 +39,7 @@ class Parser(ExpressionParser):
         self.text = text
         self.comments = [token for token in tokens if token.kind == "comment"]
         self.next_comment = 0
+        self.depth = 0
 
     def statements(self) -> Body:
         found: list[Stmt] = []
@@ -51,23 +53,32 @@ class Parser(ExpressionParser):
         return found
 
     def commented(self, blank_lines: bool) -> list[Stmt]:
+        if self.at >= len(self.tokens):
+            raise ParseError("a statement is missing")
         first, head = self.at, self.peek()
         above = self.comments_before(head.start)
         gap = self.text[self.tokens[first - 1].end : (above[0] if above else head).start] if blank_lines else ""
         lines = [""] * (gap.count("\n") > 1) + [line.strip() for token in above for line in token.text.splitlines()]
         state = self.next_comment
+        self.depth += 1
         try:
+            if self.depth > MOST_NESTING:  # a long chain of `else if`
+                raise RecursionError
             found = self.statement()
-        except ParseError:
+        except (ParseError, RecursionError) as error:
+            if isinstance(error, RecursionError) and self.depth > 1:
+                raise
             self.at, self.next_comment = first, state
             found = [self.opaque()]
+        finally:
+            self.depth -= 1
         for statement in found:
             self.placed(statement, first)
         if not found:
             return found
         end = self.tokens[self.at - 1].end
         lines += [line.strip() for token in self.comments_before(end) for line in token.text.splitlines()]
-        line_end = (self.text + "\n").index("\n", end)
+        line_end = self.text.find("\n", end) % (len(self.text) + 1)  # or the end of the text
         if self.at == len(self.tokens) or self.peek().start >= line_end:
             after = " ".join(" ".join(token.text.split()) for token in self.comments_before(line_end))
             found[-1] = replace(found[-1], remark=after) if after else found[-1]

@@ -14,15 +14,20 @@ from optiml.source.parser import Parser, parse_type
 from optiml.source.syntax import Alias, Binary, Body, Call, Declare, Evaluate, Expr, Literal, Name, Type, TypeName
 from optiml.source.tokens import Token, between, closing, code_only, spell, tokenize
 
+_FIRST_LINE = re.compile(r"\{[^\n]*\n(?:[ \t\r]*\n)*([ \t]+)\S")
+
 
 class Source:
-    """Reading never fails: what cannot be understood is left out, or is an Opaque statement."""
+    """Reading fails only past the limits: what cannot be understood is left out, or is an Opaque statement."""
 
     def __init__(self, text: str) -> None:
         self.text = text
         self.tokens, self.macros = preprocess(tokenize(text))
         self._outline = outline(text, self.tokens, self.macros)
         self.functions: tuple[Function, ...] = tuple(self._outline.functions)
+        self._named: dict[str, list[Function]] = {}
+        for function in self.functions:
+            self._named.setdefault(function.name, []).append(function)
         self.aliases: dict[str, Type] = {}  # typedefs, `using`, and macros that stand for a type
         self.constants: dict[str, Expr] = {}  # constexpr and const variables, enumerators, and macros for a value
         self.variables: dict[str, Declare] = {}  # all file-level variables, constant or not
@@ -34,9 +39,13 @@ class Source:
 
     def function(self, name: str) -> Function | None:
         """The definition with that name, unless there are several."""
-        found = [function for function in self.functions if function.qualified_name == name]
-        found = found or [function for function in self.functions if function.name == name.rpartition("::")[2]]
+        named = self.overloads(name.rpartition("::")[2])
+        found = [function for function in named if function.qualified_name == name] or named
         return found[0] if len(found) == 1 else None
+
+    def overloads(self, name: str) -> list[Function]:
+        """The definitions with that name, in any namespace."""
+        return self._named.get(name, [])
 
     def body(self, function: Function) -> Body:
         """Its statements. Macros are expanded, but for those that stand for one type or one constant value."""
@@ -125,20 +134,26 @@ class Source:
     @functools.cached_property
     def indent(self) -> str:
         """One level of the file's indentation."""
-        firsts = (re.match(r"\{[^\n]*\n\s*?([ \t]+)\S", self.text[f.body_span[0] :]) for f in self.functions)
+        firsts = (_FIRST_LINE.match(self.text, f.body_span[0], f.body_span[1] + 200) for f in self.functions)
         margins = Counter(found[1] for found in firsts if found)
         return margins.most_common(1)[0][0] if margins else "    "
 
     def _parser(self, span: Span, types: list[str], variables: list[str]) -> Parser:
         tokens = self.macros.expand(between(self.tokens, *span), self._kept_macros.__contains__)
-        known = [*types, *self.aliases, *self._outline.structs]
-        return Parser(self.text, tokens, known, [*variables, *self.constants, *self.variables])
+        known_types, known_values = self._known(tokens)
+        return Parser(self.text, tokens, [*types, *known_types], [*variables, *known_values])
+
+    def _known(self, tokens: list[Token]) -> tuple[list[str], list[str]]:
+        """The file's types and values that the tokens mention."""
+        words = {token.text for token in tokens}
+        types = [word for word in words if word in self.aliases or word in self._outline.structs]
+        return types, [word for word in words if word in self.constants or word in self.variables]
 
     def _value(self, tokens: list[Token]) -> Expr | None:
-        parser = ExpressionParser(tokens, self.aliases, self.constants)
+        parser = ExpressionParser(tokens, *self._known(tokens))
         try:
             value = parser.type_or_expression()
-        except ParseError:
+        except (ParseError, RecursionError):
             return None
         return value if parser.at == len(tokens) else None
 
@@ -199,7 +214,7 @@ class Source:
                 self.constants[name] = parser.assignment() if parser.accept("=") else value
                 value = Binary("+", Name(name), Literal("1"))
                 parser.accept(",")
-        except ParseError:
+        except (ParseError, RecursionError):
             return
 
 

@@ -148,6 +148,8 @@ def dotted(expr: Node) -> str | None:
 
 def substitute(tree: T, values: Mapping[str, Expr]) -> T:
     """Replace names (and members, by keys such as "p.n") all at once."""
+    if len(values) > 200:  # listing them would cost more than the walk that it spares
+        return replace_where(tree, lambda node: values.get(dotted(node) or ""))
     variables = {*values, *(key.partition(".")[0] for key in values)}
 
     def change(node: Node) -> Node | None:

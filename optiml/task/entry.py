@@ -7,7 +7,7 @@ from optiml.errors import InputError
 from optiml.records import Dim3, Program
 from optiml.source import Function, Source, read
 from optiml.task.formulas import evaluate, names_in
-from optiml.task.options import Options, require_known
+from optiml.task.options import Options, listed, require_known
 
 # Gives the grid, block and shared bytes of a bare kernel, or raises InputError.
 InferLaunch = Callable[[str, str, Dim3 | None], tuple[tuple[str, ...], tuple[int, ...], str]]
@@ -52,10 +52,12 @@ def find_entry(
 
 def reachable(source: Source, function: Function, avoiding: str = "") -> list[Function]:
     """The function, and those that it calls or launches, directly or not."""
-    found = [function]
+    found, seen = [function], {avoiding}
     for caller in found:
-        names = {*caller.calls, *(launch.kernel for launch in caller.launches)} - {avoiding}
-        found += [each for each in source.functions if each.name in names and each not in found]
+        names = {*caller.calls, *(launch.kernel for launch in caller.launches)} - seen
+        seen |= names
+        callees = (each for name in names for each in source.overloads(name) if each is not function)
+        found += sorted(callees, key=lambda each: each.span)
     return found
 
 
@@ -86,7 +88,7 @@ def _chosen(source: Source, entry: str | None, has_kernel: bool, own: set[str]) 
     if not found:
         raise InputError("No kernel or launcher could be read. Give the file that defines them.")
     if len({function.qualified_name for function in found}) > 1:
-        raise InputError(f"There are several entry points: {', '.join(f.name for f in found)}. Choose one with entry=.")
+        raise InputError(f"There are several entry points: {listed([f.name for f in found])}. Choose one with entry=.")
     if len(found) > 1:
         raise InputError(
             f"`{found[0].name}` is overloaded. Add a launcher with a name of its own, and pass it as entry=."
@@ -142,7 +144,7 @@ def _launch(
 def _launcher(
     kernel: Function, name: str, stream: str, grid: tuple[str, ...], block: tuple[int, ...], shared: str, indent: str
 ) -> str:
-    def listed(sizes: tuple[object, ...]) -> str:
+    def trimmed(sizes: tuple[object, ...]) -> str:
         return ", ".join(map(str, sizes)).removesuffix(", 1").removesuffix(", 1")
 
     head, target = 'extern "C" ', kernel.qualified_name
@@ -157,8 +159,8 @@ def _launcher(
     grid_name, block_name = (word if word not in arguments else f"launch_{word}" for word in ("grid", "block"))
     return (
         f"{head}void {name}({', '.join([*parameters, f'cudaStream_t {stream} = 0'])}) {{\n"
-        f"{indent}dim3 {block_name}({listed(block)});\n"
-        f"{indent}dim3 {grid_name}({listed(grid)});\n"
+        f"{indent}dim3 {block_name}({trimmed(block)});\n"
+        f"{indent}dim3 {grid_name}({trimmed(grid)});\n"
         f"{indent}{target}<<<{grid_name}, {block_name}, {shared}, {stream}>>>({', '.join(arguments)});\n"
         "}\n"
     )

@@ -16,6 +16,7 @@ Args = Mapping[str, Any]
 Reference = Callable[..., Mapping[str, Any]]
 Comparison = float | tuple[float, float] | Callable[[np.ndarray, np.ndarray], bool]
 Tests = Sequence[Args] | Callable[[np.random.Generator], Args | Sequence[Args]]
+_MOST_LISTED = 40
 PROPERTIES: tuple[Property, ...] = get_args(Property)
 
 
@@ -100,7 +101,11 @@ def require_known(names: Iterable[str], known: Iterable[str], what: str) -> None
         if name not in known:
             close = difflib.get_close_matches(str(name).lower(), [each.lower() for each in known], 1)
             hint = "".join(f" Did you mean `{each}`?" for each in known if [each.lower()] == close)
-            raise InputError(f"Unknown {what}: `{name}`.{hint} Choose from: {', '.join(known) or 'none'}.")
+            raise InputError(f"Unknown {what}: `{name}`.{hint} Choose from: {listed(known) or 'none'}.")
+
+
+def listed(names: Sequence[str]) -> str:
+    return ", ".join(names[:_MOST_LISTED]) + f" and {len(names) - _MOST_LISTED} more" * (len(names) > _MOST_LISTED)
 
 
 def _several(value: Any) -> tuple[Any, ...]:

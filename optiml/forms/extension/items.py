@@ -142,7 +142,8 @@ def _meaning(tokens: list[Token]) -> tuple[Kind, frozenset[str]]:
     if not outer or outer[0] == "static_assert" or outer[:2] == ["using", "namespace"]:
         return "other", frozenset()
     if outer[1:2] == ["("]:  # a macro, which may define whatever it is given
-        return "other", frozenset(filter(_NAME.fullmatch, words[2 : closing(tokens, 1)]))
+        opener = words.index("(")
+        return "other", frozenset(filter(_NAME.fullmatch, words[opener : closing(tokens, opener)]))
     mark = next((at for at, word in enumerate(outer) if word in ("(", "=", "{", ";")), 0)
     if "operator" in outer or (outer[mark] == "(" and outer[0] != "typedef" and outer[mark - 1] != "dim3"):
         return "function", frozenset(() if "operator" in outer else outer[mark - 1 : mark])

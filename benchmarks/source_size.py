@@ -1,0 +1,111 @@
+"""How time and memory grow with the source: python -m benchmarks.source_size [--times 1 10 100] [--search].
+
+The usual size is 250 lines: one launcher to optimize, among a dozen other kernels with their launchers and constants.
+Each figure is processor time, and the peak of Python's allocations. With --search, `optimize` runs whole on the CPU.
+"""
+
+import argparse
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+import tracemalloc
+from pathlib import Path
+
+from optiml import rewrites
+from optiml.emulator import ptx
+from optiml.errors import InputError
+from optiml.llm.replies import read_reply
+from optiml.records import Terms
+from optiml.runner.problem import read_problem
+from optiml.source import read
+from optiml.toolchain.build import build
+from optiml.toolchain.cards import card_named
+
+PART = """
+#define WIDTH_{n} 128
+constexpr float GAIN_{n} = 1.{n}f;
+
+// Scales the sum of each row.
+__global__ void sum_{n}(const float* x, float* y, int rows, int cols) {{
+    int row = blockIdx.x * blockDim.x + threadIdx.x;
+    if (row >= rows) return;
+    float sum = 0.0f;
+    for (int c = 0; c < cols; c++) {{
+        sum += x[row * cols + c];
+    }}
+    y[row] = sum * GAIN_{n};
+}}
+
+void run_{n}(const float* x, float* y, int rows, int cols) {{
+    int blocks = (rows + WIDTH_{n} - 1) / WIDTH_{n};
+    sum_{n}<<<blocks, WIDTH_{n}>>>(x, y, rows, cols);
+}}
+"""
+PARTS, SIZES = 13, {"rows": 8192, "cols": 1024}
+
+
+def cost(work):
+    figures = []
+    for tracing in (False, True):
+        read.cache_clear(), ptx.parse.cache_clear()
+        tracemalloc.start() if tracing else None
+        start = time.process_time()
+        work()
+        figures.append(tracemalloc.get_traced_memory()[1] / 1e6 if tracing else time.process_time() - start)
+        tracemalloc.stop()
+    return "{:.3f} s, {:.1f} MB".format(*figures)
+
+
+def whole_search(text):
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "k.cu")).write_text(text)
+        command = [sys.executable, "-m", "optiml", "optimize", path, "--entry", "run_0", "--device", "cpu"]
+        command += ["--candidates", "1", "--out", f"{folder}/run", *(f"--arg={n}={v}" for n, v in SIZES.items())]
+        start = time.perf_counter()
+        subprocess.run(command, check=True, capture_output=True, env=os.environ | {"OPTIML_CACHE": f"{folder}/cache"})
+        peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
+        return f"{time.perf_counter() - start:.0f} s of wall time, {peak / 1e3:.0f} MB in the largest process"
+
+
+def measure(times, search):
+    text = "".join(PART.format(n=n) for n in range(PARTS * times))
+    print(f"{times}x: {text.count(chr(10))} lines, {len(text) / 1e3:.0f} kB", flush=True)
+
+    def entry():
+        return read_problem(text, None, {"entry": "run_0"}, 0, Path()).entry().program
+
+    program, terms = entry(), Terms(card_named("H100"), (SIZES,))
+    reply = f"```cuda\n{text.replace('0.0f', '0', 1)}```"
+    steps = {"reading": entry, "a reply": lambda: read_reply(program, reply)}
+    if times <= 100:
+        code = build(program, "90a").ptx
+        steps["the PTX"] = lambda: [function.body for function in ptx.parse(code).functions.values()]
+        steps["the rewrites"] = lambda: rewrites.moves(program, terms)
+    for name, work in steps.items():
+        print(f"  {name}: {cost(work)}", flush=True)
+    if search:
+        print(f"  a search: {whole_search(text)}", flush=True)
+
+
+def refusal(text):
+    start = time.process_time()
+    try:
+        read_problem(text, None, {}, 0, Path()).entry()
+    except InputError as error:
+        return f"{time.process_time() - start:.3f} s: {error}"
+    raise AssertionError("it was accepted")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--times", type=int, nargs="+", default=[1, 10])
+    parser.add_argument("--search", action="store_true")
+    given = parser.parse_args()
+    for each in given.times:
+        measure(each, given.search)
+    macros = "".join(f"#define A{n} A{n + 1} A{n + 1}\n" for n in range(64))
+    for each in (PART * 20_000, "int x = " + "(" * 1_000_000 + ";", f"{macros}__global__ void k() {{ A0; }}"):
+        print("refused in", refusal(each))
