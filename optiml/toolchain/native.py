@@ -1,10 +1,13 @@
 """Running compilers, and building OptiML's own native helpers on first use."""
 
 import contextlib
+import errno
 import os
 import re
+import shutil
 import signal
 import subprocess
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -49,6 +52,9 @@ def run_tool(command: Sequence[str], folder: Path) -> str:
             os.killpg(process.pid, signal.SIGKILL)
             raise BuildError(f"{Path(command[0]).name} did not finish in {BUILD_SECONDS} s") from None
     if process.returncode:
+        free = min(shutil.disk_usage(each).free for each in (folder, tempfile.gettempdir()))
+        if free < (64 << 20 if "No space left" in output else 1 << 20):  # no fault of the code's
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(folder))
         lines = [line for line in output.replace(f"{folder}/", "").splitlines() if not line.startswith("ptxas info")]
         raise BuildError("\n".join(lines).strip()[:4000])
     return output

@@ -51,7 +51,7 @@ def test_a_load_inline_file_comes_back_as_python_with_a_faster_kernel(tmp_path, 
 @pytest.mark.parametrize(
     ("entry", "signature", "keywords"),
     [
-        ("biased", "const float* x, float* y, const float * b, int64_t x_size_back1, int64_t x_outer", {}),
+        ("biased", "const float* x, const float * b, float* y, int64_t x_size_back1, int64_t x_outer", {}),
         ("pooled", "float* x, float* y, int64_t h, int64_t w, int k", {"assume": ("w % 2 == 0",), "allow": ()}),
         ("total", "const float* x, float* partial, float* sum, int n, cudaStream_t s", {"scratch": ("partial",)}),
         ("halve_", "half* x, int64_t x_size0, int64_t x_size1", {"allow": ()}),
@@ -105,6 +105,47 @@ def test_a_rewritten_file_without_the_old_namespace_is_merged_too():
     assert text.index("void normalise(") < text.index("at::Tensor forward(") < text.index("rescale_tuned<float><<<")
 
 
+HABITS = """
+#include <torch/extension.h>
+__global__ void k(float* x, int a, int b) { x[a] = b; }
+#define LAUNCH(B) k<<<1, B>>>(x.data_ptr<float>(), n, B)
+void by_macro(torch::Tensor x) { int n = x.numel(); LAUNCH(64); }
+void by_sizes(torch::Tensor x) { auto s = x.sizes(); auto rows = s[0]; k<<<rows, 1>>>((float*)x.data_ptr(), 0, s[1]); }
+void by_axis(torch::Tensor x, int dim) {
+  int outer = 1;
+  for (int i = 0; i < dim; i++) outer *= x.size(i);
+  dim3 grid; grid.x = outer;
+  k<<<grid, 1>>>(x.data_ptr<float>(), outer, 0);
+}
+void reshaped(torch::Tensor x) {
+  int before = x.size(0);
+  x = x.view({-1, 4});
+  int after = x.size(0);
+  k<<<1, 1>>>(x.data_ptr<float>(), before, after);
+}
+void by_case(torch::Tensor x, int d) {
+  switch (d) { case 1: k<<<1, 1>>>(x.data_ptr<float>(), 0, 1); break; default: AT_ERROR("d"); }
+}
+void carried(torch::Tensor x, int n) {
+  for (int i = 0; i < 9; i++) { x.zero_(); k<<<1, 1>>>(x.data_ptr<float>(), n++, 0); }
+}
+"""
+
+
+@pytest.mark.parametrize(
+    ("entry", "launcher"),
+    [
+        ("by_macro", "(float* x, int n) { k<<<1, 64>>>(x, n, 64); }"),
+        ("by_sizes", "(float* x, int64_t x_size1, int64_t rows) { k<<<rows, 1>>>(x, 0, x_size1); }"),
+        ("by_axis", "(float* x, int outer) { dim3 grid; grid.x = outer; k<<<grid, 1>>>(x, outer, 0); }"),
+        ("reshaped", "(float* x, int before, int after) { k<<<1, 1>>>(x, before, after); }"),
+        ("by_case", "(float* x) { k<<<1, 1>>>(x, 0, 1); }"),
+    ],
+)
+def test_the_launcher_repeats_only_what_it_can_and_is_passed_the_rest(entry, launcher):
+    assert launcher_of(cut(HABITS, entry=entry)) == f"launch_{entry}{launcher}"
+
+
 PIECES = '''
 import torch.utils.cpp_extension as cpp
 WIDTH = 32
@@ -131,6 +172,7 @@ def test_strings_are_followed_through_names_sums_and_fields():
     ("source", "entry", "complaint"),
     [
         (WRAPPERS, None, "several entry points: biased, pooled, total, halve_, cleared"),
+        (HABITS, "carried", "`n` is set among the launches"),
         (WRAPPERS, "poled", "Did you mean `pooled`"),
         (WRAPPERS, "cleared", "uses `x.packed_accessor32`"),
         (PIECES.replace("helpers + body", "open('k.cu').read()"), None, "only known when the file runs"),

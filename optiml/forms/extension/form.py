@@ -33,7 +33,9 @@ class Extension:
         try:
             outcome = self._sources_for(program)
             files = {**self.given, **outcome}
-            if self.inline:
+            if outcome is self.sources:
+                files = dict(self.given)
+            elif self.inline:
                 files[program.main] = self.inline.with_source(outcome[program.main])
         except InputError as obstacle:
             files, outcome = dict(program.files), str(obstacle)

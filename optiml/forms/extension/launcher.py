@@ -42,10 +42,12 @@ def generic_names(site: Site) -> dict[str, str]:
 def write_launcher(values: Values, name: str, bindings: Mapping[str, str]) -> Launcher:
     site, text = values.site, values.text
     indent = read(text).indent
-    body = [_lifted(values, each) for each in site.statements if not _stays(site, each)]
+    lifted = [_lifted(values, each) for each in site.statements if not _stays(site, each)]
     _refuse_side_effects(values)
-    body = [*(_dedented(values.copies[at], margin(text, at)) for at in sorted(values.copies)), *body]
-    inputs = sorted(values.inputs.values(), key=lambda each: ("*" not in each.type, each.type == "cudaStream_t"))
+    body = [*(_dedented(values.copies[at], margin(text, at)) for at in sorted(values.copies)), *lifted]
+    order = [*re.findall(r"\w+", re.sub(r"(?s)<<\s*<.*?>>\s*>", "", " ".join(lifted))), *values.inputs]  # as launched
+    inputs = sorted(values.inputs.values(), key=lambda each: order.index(each.name))
+    inputs.sort(key=lambda each: ("*" not in each.type, each.type == "cudaStream_t"))
     inputs = [replace(each, type=f"const {each.type}") if is_only_read(values, each) else each for each in inputs]
     head = _wrapped(f"static void {name}(", [f"{each.type} {each.name}" for each in inputs], "")
     definition = f"{head}) {{\n{textwrap.indent(chr(10).join(body), indent)}\n}}\n"
@@ -108,7 +110,8 @@ def _refuse_side_effects(values: Values) -> None:
         if is_computed and variable.declarator and not values.is_repeatable(variable.declarator, frozenset([name])):
             is_set = True
         is_fresh = bool(home and home.span[0] > loop and name not in wrapper.names((end, wrapper.function.span[1])))
-        if is_set and name in later and not is_fresh:
+        is_carried = loop < end  # into the next trip
+        if is_set and (name in later or is_carried) and not is_fresh:
             raise InputError(
                 f"`{name}` is set among the launches of `{wrapper.function.name}` and read after them. "
                 "Move those launches into a function that takes device pointers, and call that."

@@ -2,41 +2,25 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from optiml.errors import InputError
 from optiml.forms.extension import building, terms
 from optiml.forms.extension.arguments import dispatched_type, for_launcher
+from optiml.forms.extension.choosing import Unit, choose
 from optiml.forms.extension.form import Extension
-from optiml.forms.extension.inline import Inline, read_inlines
 from optiml.forms.extension.items import Item, closure, join, split
 from optiml.forms.extension.launcher import Launcher, generic_names, write_launcher
-from optiml.forms.extension.merging import is_plain, needed_by, tainted_names
-from optiml.forms.extension.sites import Site, Wrapper, sites
+from optiml.forms.extension.merging import needed_by, tainted_names
+from optiml.forms.extension.sites import Site
 from optiml.forms.extension.tensors import torch_name
 from optiml.forms.extension.values import Values
 from optiml.records import Program
-from optiml.rewrites.joining import joined
 from optiml.runner.machine import Machine
 from optiml.runner.problem import Problem
-from optiml.source import read
-from optiml.task.options import Options, require_known
-from optiml.task.reading import headers_of, is_for_pytorch
-
-
-@dataclass(frozen=True)
-class _Unit:
-    """What is compiled together: a .cu file or the strings of one load_inline, with its headers."""
-
-    sources: dict[str, str]
-    main: str
-    flags: tuple[str, ...]
-    inline: Inline | None = None
-
-    @property
-    def items(self) -> dict[str, list[Item]]:
-        return {name: split(text) for name, text in self.sources.items()}
+from optiml.task.options import Options
+from optiml.task.reading import is_for_pytorch
 
 
 def is_extension(problem: Problem) -> bool:
@@ -48,11 +32,12 @@ def reduce(problem: Problem, machine: Machine) -> Problem:
 
 
 def reduced(problem: Problem, arch: str) -> Problem:
-    units, options = _units(problem), problem.options
-    unit, site, notes = _chosen(units, options.entry)
-    sources, launcher, args = dict(unit.sources), None, problem.args
+    unit, site, notes = choose(problem)
+    sources, launcher, args, options = dict(unit.sources), None, problem.args, problem.options
     if isinstance(site, Site):
-        values, home = Values(site), site.wrapper.file
+        given = first.items() if isinstance(first := problem.workloads[0], Mapping) else ()
+        values = Values(site, {name: len(each.shape) for name, each in given if hasattr(each, "shape")})
+        home = site.wrapper.file
         launcher = _launcher(values, unit, problem)
         entry = launcher.name
         scope = site.wrapper.function.qualified_name.removesuffix(site.wrapper.function.name)
@@ -90,96 +75,7 @@ def reduced(problem: Problem, arch: str) -> Problem:
     return replace(problem, files=files, args=args, options=options, form=form, notes=(*problem.notes, *notes))
 
 
-def _units(problem: Problem) -> list[_Unit]:
-    if not problem.main.endswith(".py"):
-        return [_Unit(problem.files, problem.main, problem.options.flags)]
-    units = []
-    for inline in read_inlines(problem.files[problem.main], problem.main):
-        files = {**problem.files, problem.main: inline.source}
-        units.append(
-            _Unit(
-                {name: files[name] for name in headers_of(files, problem.main)},
-                problem.main,
-                problem.options.flags,
-                inline,
-            )
-        )
-    return units
-
-
-def _sites(unit: _Unit) -> tuple[list[Site], dict[str, str]]:
-    """The launch sites of the wrappers, and the file of each plain function that launches."""
-    files = unit.items
-    tainted = tainted_names(files)
-    plain = [(name, item) for name, items in files.items() for item in items if is_plain(item, tainted)]
-    launching = {name: file for file, item in plain if _launches(item) for name in item.defines}
-    while more := {
-        n: f for f, item in plain if item.mentions & launching.keys() for n in item.defines if n not in launching
-    }:
-        launching |= more
-    functions = [(name, function) for name, text in unit.sources.items() for function in read(text).functions]
-    by_reference = frozenset(
-        f.name for _, f in functions if any(re.match(r"(?!.*const).*&", p.type_text) for p in f.parameters)
-    )
-    found, whole = list[Site](), read(joined(Program(unit.sources, unit.main, "", unit.flags)))
-    for name, function in functions:
-        owner = next(item for item in reversed(files[name]) if item.start <= function.name_span[0])
-        if function.kind == "host" and not is_plain(owner, tainted):
-            found += sites(
-                Wrapper(name, unit.sources[name], function, whole, frozenset(launching), tainted, by_reference)
-            )
-    hosts = {function.name for _, function in functions if function.kind == "host"}
-    return found, {name: file for name, file in launching.items() if name in hosts}
-
-
-def _launches(item: Item) -> bool:
-    return "<<<" in item.words or any(word.startswith("cudaLaunch") for word in item.words)
-
-
-def _chosen(units: list[_Unit], entry: str | None) -> tuple[_Unit, Site | tuple[str, str], tuple[str, ...]]:
-    """A site, or the file and the name of a plain launcher."""
-    surveyed = [(unit, *_sites(unit)) for unit in units]
-    every = [(unit, site) for unit, found, _ in surveyed for site in found]
-    plain = {name: (unit, file) for unit, _, launchers in surveyed for name, file in launchers.items()}
-    if not every and not plain:
-        raise InputError("No kernel launch was found in the extension. Give the file whose functions launch them.")
-    name = (entry or "").split("<")[0].strip().rpartition("::")[2]
-    if entry is not None:
-        known = [word for _, site in every for word in (site.wrapper.function.name, *site.launched)]
-        require_known([name], dict.fromkeys([*known, *plain]), "entry")
-        every = [(unit, site) for unit, site in every if name in (site.wrapper.function.name, *site.launched)]
-    if not every:
-        inner = {
-            callee
-            for unit, file in plain.values()
-            for f in read(unit.sources[file]).functions
-            if f.name in plain
-            for callee in f.calls
-        }
-        names = [name] if entry else [each for each in plain if each not in inner] or list(plain)
-        if len(names) > 1:
-            raise InputError(f"There are several entry points: {', '.join(names)}. Choose one with entry=.")
-        return plain[names[0]][0], (plain[names[0]][1], names[0]), ()
-    wrappers = list(dict.fromkeys(site.wrapper.function.name for _, site in every))
-    if len(wrappers) > 1:
-        raise InputError(f"There are several entry points: {', '.join(wrappers)}. Choose one with entry=.")
-    kernels = list(dict.fromkeys(site.launched[0] for _, site in every if site.launched))
-    if len(kernels) > 1 and name not in kernels:
-        raise InputError(
-            f"`{wrappers[0]}` has PyTorch code between or around its launches, so they are optimized apart. "
-            f"Choose one with entry=: {', '.join(kernels)}."
-        )
-    unit, site = every[0]
-    if site.obstacle:
-        raise InputError(
-            f"The launch in `{wrappers[0]}` uses `{site.obstacle}`, which needs PyTorch's headers. Kernels must take "
-            "pointers and numbers: pass `data_ptr<T>()` and sizes, and put any other value in a variable first."
-        )
-    others = f"`{wrappers[0]}` launches in {len(every)} places. Only the first was optimized; the others run as before."
-    return unit, site, (others,) * (len(every) > 1)
-
-
-def _launcher(values: Values, unit: _Unit, problem: Problem) -> Launcher:
+def _launcher(values: Values, unit: Unit, problem: Problem) -> Launcher:
     function, bindings = values.site.wrapper.function, generic_names(values.site)
     if "scalar_t" in bindings and (given := dispatched_type(values, problem.workloads[0])):
         bindings["scalar_t"] = given

@@ -3,17 +3,19 @@
 import functools
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import groupby, pairwise
 
 from optiml.forms.extension.statements import Statement, Variable, block, masked
 from optiml.forms.extension.tensors import FACTORY, LAUNCH_CHECK, Accessor, accessors, torch_name
 from optiml.source import Function, Source, read
-from optiml.source.edits import Span
-from optiml.source.tokens import between, tokenize
+from optiml.source.edits import Span, Splice, splice
+from optiml.source.tokens import between, code_only, spell, tokenize
 
 _DEVICE_WORK = re.compile(r"\bcuda(Memset\w*|MemcpyToSymbol\w*|Malloc(Async)?|Free(Async)?|FuncSetAttribute)\s*\(")
 _ASSIGNS = r"(?:\s*\.\s*\w+|\s*\[[^\]]*\])*\s*(?:(?:[-+*/%&|^]|<<|>>)?=(?!=)|\+\+|--)"
 _RESHAPES = r"\s*\.\s*(?:resize|resize_as|squeeze|unsqueeze|transpose|t|set|as_strided)_\s*\("
+_JUMPS = r"return|goto|break|continue|case|default"
 _NAME = re.compile(r"(?<![\w.])(?<!->)(?<!::)[A-Za-z_]\w*")
 
 
@@ -28,6 +30,7 @@ class Wrapper:
     launching: frozenset[str]  # the plain functions and macros that launch kernels
     tainted: frozenset[str]  # the file-level names that need PyTorch
     by_reference: frozenset[str]  # the functions that may change their arguments
+    _changes: dict[str, list[int]] = field(default_factory=dict)
 
     @functools.cached_property
     def mask(self) -> str:
@@ -54,8 +57,12 @@ class Wrapper:
                 found.add(each.name)
         return frozenset(found)
 
+    @functools.cached_property
+    def shapes(self) -> list[str]:
+        return re.findall(r"(\w+)\s*=\s*\w+\.sizes\(\)\s*[;,]", self.mask[slice(*self.function.span)])
+
     def accessors(self, span: Span) -> list[Accessor]:
-        return accessors(self.mask, span, self.owners)
+        return accessors(self.mask, span, self.owners, self.shapes)
 
     def names(self, span: Span) -> list[str]:
         return _NAME.findall(self.mask, *span)
@@ -70,6 +77,11 @@ class Wrapper:
 
     def changes(self, name: str) -> list[int]:
         """Where a variable may change after its declaration."""
+        if name not in self._changes:
+            self._changes[name] = self._find_changes(name)
+        return self._changes[name]
+
+    def _find_changes(self, name: str) -> list[int]:
         declared = {v.declarator[0] for s in every(self.body) for v in s.variables if v.declarator}
         callers = "|".join(("swap", *self.by_reference))
         pattern = re.compile(
@@ -95,7 +107,7 @@ class Wrapper:
 
     def _obstacle(self, span: Span, owners: frozenset[str] | set[str]) -> str:
         code = list(self.mask[slice(*span)])
-        asked = accessors(self.mask, span, owners)
+        asked = accessors(self.mask, span, owners, self.shapes)
         for start, end in (each.span for each in asked):
             code[start - span[0] : end - span[0]] = " " * (end - start)
         plain = LAUNCH_CHECK.sub(";", "".join(code))
@@ -108,7 +120,7 @@ class Wrapper:
             is_optional = re.search(rf"\b{each.owner}\.(defined|has_value)\(", self.mask[slice(*self.function.span)])
             if each.what == "dim" or (each.owner and is_optional and "?" not in written):
                 return written
-        jumps = r"return|goto" if re.search(r"\b(for|while|switch)\b", plain) else r"return|goto|break|continue"
+        jumps = r"return|goto" if re.search(r"\b(for|while|switch)\b", plain) else _JUMPS
         return self._foreign(plain) or "".join(re.findall(rf"\b({jumps})\b", plain)[:1])
 
 
@@ -145,6 +157,31 @@ def every(body: tuple[Statement, ...]) -> Iterator[Statement]:
         yield statement
         for inner in statement.blocks:
             yield from every(inner)
+
+
+def with_macros_expanded(wrapper: Wrapper) -> str:
+    """The file, with those macros written out in the wrapper that launch kernels or reach for its variables."""
+    source, text = read(wrapper.text), wrapper.text
+    local = {each.name for statement in every(wrapper.body) for each in statement.variables}
+    local |= {each.name for each in wrapper.parameters}
+
+    def is_harmless(name: str) -> bool:
+        history = source.macros.definitions[name]
+        words = {token.text for macro in history for token in macro.body if token.text not in (macro.parameters or ())}
+        own = {
+            b.text for macro in history for a, b in pairwise(macro.body) if a.kind == "name" or a.text in (".", "->")
+        }
+        return not ({"<<<", *wrapper.launching} & words or (local & words) - own)
+
+    tokens = code_only(between(source.tokens, *wrapper.function.body_span))
+    edits = []
+    for span, group in groupby(source.macros.expand(tokens, is_harmless), lambda token: (token.start, token.end)):
+        words = list(group)
+        if len(words) > 1 or words[0].text != text[slice(*span)].replace(" ", ""):
+            is_faithful = [each.text for each in tokenize(spell(words))] == [each.text for each in words]
+            new = spell(words) if is_faithful else " ".join(each.text for each in words)
+            edits += [Splice(span, new)] * (words[0].kind != "string" or len(words) > 1)
+    return splice(text, edits)
 
 
 def sites(wrapper: Wrapper) -> list[Site]:

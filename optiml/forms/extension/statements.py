@@ -86,6 +86,8 @@ def _statement(text: str, tokens: list[Token], first: int, *, is_governed: bool)
     keyword, head = word(first), first + 1 + (word(first + 1) == "constexpr")
     if tokens[first].kind == "directive":
         at = first + 1
+    elif keyword in ("case", "default"):
+        at = next((at for at in range(first, len(tokens)) if word(at) == ":"), first) + 1
     elif keyword == "{":
         at = body(first)
     elif keyword in ("if", "for", "while", "switch") and word(head) == "(":

@@ -20,7 +20,7 @@ LAUNCH_CHECK = re.compile(
 FACTORY = re.compile(
     r"(?:torch|at)::(?P<how>empty|zeros|ones|full)(?P<like>_like)?\s*\(|\w+\.new_(?P<new>empty|zeros)\("
 )
-SAME_SHAPE = re.compile(r"(\w+)(?:\.(?:contiguous|value|detach|cuda|clone|to)\([^()]*\))+")
+SAME_SHAPE = re.compile(r"(\w+)(?:\.(?:contiguous|value|detach|cuda|clone|to|sizes)\([^()]*\))+")
 _TORCH = re.compile(
     r"\b(?:(?:torch|at|c10|py|pybind11)\s*::\s*\w+|namespace\s+(?:torch|at|c10)\b"
     r"|(?:TORCH|AT|C10|PYBIND11)_\w+|IntArrayRef\b|(?<!::)(?<!:: )Tensor\b(?!\s*<))"
@@ -59,10 +59,12 @@ def torch_name(code: str) -> str:
     return "".join(found[0].split()) if found else ""
 
 
-def accessors(mask: str, span: Span, owners: Iterable[str]) -> list[Accessor]:
-    """Those within the span, in order. `owners` are the variables of PyTorch's types."""
+def accessors(mask: str, span: Span, owners: Iterable[str], shapes: Iterable[str]) -> list[Accessor]:
+    """Those within the span, in order. `owners` have PyTorch's types, and `shapes` are those that hold `sizes()`."""
     found = [Accessor(each.span(), "", "stream", "cudaStream_t") for each in _STREAM.finditer(mask, *span)]
     found += _asked(mask, span, "|".join(owners) or "(?!)")
+    indexed = re.compile(rf"(?<![\w.>])({'|'.join(shapes) or '(?!)'})\[([^\[\]]+)\]").finditer(mask, *span)
+    found += [Accessor(each.span(), each[1], "size", "int64_t", "".join(each[2].split())) for each in indexed]
     outermost: list[Accessor] = []
     for each in sorted(found, key=lambda each: (each.span[0], -each.span[1])):
         if not outermost or each.span[0] >= outermost[-1].span[1]:
