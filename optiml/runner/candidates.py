@@ -4,6 +4,7 @@ import re
 from dataclasses import replace
 
 from optiml.records import Program, Verdict
+from optiml.rewrites.joining import joined
 from optiml.runner.neighbours import Neighbours
 from optiml.source import read
 from optiml.toolchain.build import Build, build
@@ -53,7 +54,7 @@ def full_check(examiner: Examiner, neighbours: Neighbours, program: Program, bui
 
 def _disclosures(exam: Exam, program: Program, built: Build) -> list[str]:
     subject, notes = exam.task.subject, []
-    words = read(program.source).identifiers - read(subject.program.source).identifiers
+    words = read(joined(program)).identifiers - read(joined(subject.program)).identifiers
     approximate = inspection.approximations(built) - inspection.approximations(exam.original)
     if added := sorted({*filter(_FAST_INTRINSIC.fullmatch, words), *approximate}):
         notes.append(f"It uses approximate instructions that the original does not: {', '.join(added)}.")

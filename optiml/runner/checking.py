@@ -17,24 +17,35 @@ from optiml.source import read
 def check_candidate(problem: Problem, files: dict[str, str], main: str, device: str) -> Verdict:
     with open_machine(device, problem.options.gpu, with_spare=False) as machine:
         try:
-            return _verdict(problem, {**problem.files, **files}, main, machine)
+            return _verdict(problem, files, main, machine)
         except Refused as reason:
             return Verdict("failed", str(reason))
         except UnsupportedError as reason:
             return Verdict("unsupported", str(reason))
 
 
-def _verdict(given: Problem, files: dict[str, str], main: str, machine: Machine) -> Verdict:
-    marked = None
+def reduce_given(given: Problem, machine: Machine) -> Problem:
+    """For comparing with other versions, which need not keep a main() that stands beside a launcher."""
     if extension.is_extension(given):
-        problem = extension.reduce(given, machine)
-        program = extension.reduce(replace(given, files=files, main=main), machine).entry().program
-    else:
-        problem = reduce_whole(given, machine, prefers_launcher=True)
-        if isinstance(problem.form, WholeProgram):
-            program, marked = counterpart(problem.form.cut, files, main)
-        else:
-            program = _in_place_of(problem.entry().program, problem, files, main)
+        return extension.reduce(given, machine)
+    return reduce_whole(given, machine, prefers_launcher=True)
+
+
+def counterpart_of(
+    given: Problem, problem: Problem, files: dict[str, str], main: str, machine: Machine
+) -> tuple[Program, Program | None]:
+    """Another version in the form of `problem`, which is `given` reduced; and if it is a whole program, all of it."""
+    files = {**given.files, **files}
+    if extension.is_extension(given):
+        return extension.reduce(replace(given, files=files, main=main), machine).entry().program, None
+    if isinstance(problem.form, WholeProgram):
+        return counterpart(problem.form.cut, files, main)
+    return _in_place_of(problem.entry().program, problem, files, main), None
+
+
+def _verdict(given: Problem, files: dict[str, str], main: str, machine: Machine) -> Verdict:
+    problem = reduce_given(given, machine)
+    program, marked = counterpart_of(given, problem, files, main, machine)
     # The candidate is whole already, so nothing is patched back, and its author may have changed any part.
     form, problem = problem.form, replace(problem, form=None, origin=replace(problem.origin, frozen={}, is_toy=False))
     examiner = prepare(problem, machine)

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from optiml.errors import OptimlError
 from optiml.records import Program, Verdict
+from optiml.rewrites.joining import joined
 from optiml.runner.machine import Machine
 from optiml.runner.prepare import prepare
 from optiml.runner.problem import Problem
@@ -43,7 +44,7 @@ class Neighbours:
 
     def _changed(self, program: Program, built: Build) -> Iterator[str]:
         original, first = self._exam.original, self._exam.task.subject.program
-        before, after = read(first.source), read(program.source)
+        before, after = read(joined(first)), read(joined(program))
         name = first.entry.split("<")[0].rpartition("::")[2]
         old, new = inspection.kernel_code(original), inspection.kernel_code(built)
         changed = {kernel.name for kernel in original.resources if old.get(kernel.symbol) != new.get(kernel.symbol)}
@@ -62,7 +63,7 @@ class Neighbours:
     def _examiner(self, entry: str) -> Examiner:
         if entry not in self._examiners:
             first, task = self.problem.options, self._exam.task
-            function = read(task.subject.program.source).function(entry.split("<")[0])
+            function = read(joined(task.subject.program)).function(entry.split("<")[0])
             names = {each.name for each in function.parameters} if function else set()
             is_twin = names == {each.name for each in task.subject.signature}
             options = Options(entry, flags=first.flags, precision=first.precision, allow=first.allow)

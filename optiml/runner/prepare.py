@@ -164,7 +164,7 @@ def infer_task(problem: Problem, machine: Machine) -> Task:
     read_args = functools.partial(
         given_workload, signature=subject.signature, folder=problem.arrays_dir, card=subject.card
     )
-    expressions = read(subject.program.source).size_expressions(subject.program.entry.split("<")[0])
+    expressions = read(joined(subject.program)).size_expressions(subject.program.entry.split("<")[0])
     probe = prober(machine.workers.cpu, subject, original)
     given, tests = list(map(read_args, problem.workloads)), list(map(read_args, own))
     task = infer(

@@ -283,6 +283,8 @@ def _assumptions(
         )
         advice = "Check the result before you run it at others" if origin.groups else "Add others with tests="
         notes.append(f"Only the given sizes were tested, because {cause}. {advice}.")
+    if origin.groups and shapes.pinned:
+        notes.append(f"{_listed(sorted(shapes.pinned))} held the program's own values in every test.")
     return notes
 
 

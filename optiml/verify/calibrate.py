@@ -38,9 +38,9 @@ def _first_case(checker: Checker, exam: Exam) -> Case:
         if not case.out_of_scope and case.written(case.original):
             return case
         problems.append((case.outcome.unsupported, case.out_of_scope, test.label))
-    unsupported, problem, label = (
-        problems[0] if problems else ("the given workload is too large to emulate; add a small one with tests=", "", "")
-    )
+    advice = "give the program a smaller size" if exam.task.origin.groups else "add a small one with tests="
+    too_large = f"its workload is too large to emulate, and none smaller can be made from it. Use a GPU, or {advice}"
+    unsupported, problem, label = problems[0] if problems else (too_large, "", "")
     if unsupported:
         raise UnsupportedError(f"The original cannot be run here: {unsupported.rstrip('.')}.")
     if problem:

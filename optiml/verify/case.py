@@ -9,6 +9,7 @@ from optiml.device.arrays import Arrays, Block, Bounds, View
 from optiml.device.base import Outcome
 from optiml.device.stage import Buffer, Stage
 from optiml.errors import InputError
+from optiml.task.options import Reference
 from optiml.task.signature import Element
 from optiml.task.workload import Allocation, Generated, Pointer, Workload
 from optiml.verify import tolerance
@@ -228,10 +229,9 @@ class Case:
         outcome = self._run(stage, wide, True)
         return {} if outcome.fault or outcome.unsupported else {name: stage.buffers[name] for name in self.original}
 
-    def _from_reference(self) -> Buffers:
-        reference, workload = self.exam.task.options.reference, self.test.workload
-        if reference is None or self.test.sampled:
-            return {}
+    def reference_answers(self, reference: Reference) -> dict[str, np.ndarray]:
+        """What a Python oracle makes of this case's inputs: flat float64 arrays, by allocation."""
+        workload = self.test.workload
         values: dict[str, object] = dict(workload.arguments)
         for name, argument in workload.arguments.items():
             if isinstance(argument, Pointer):
@@ -241,17 +241,26 @@ class Case:
         answers = _call_user("reference", reference, **values)
         if not isinstance(answers, Mapping) or not all(workload.home(name) for name in answers):
             raise InputError("reference= must return a dict from the names of output parameters to arrays.")
-        truth = {}
+        flat = {}
         for name, answer in answers.items():
             home = workload.home(name) or name
-            if home in self.original and self.original[home].allocation.element.is_uniform:
-                flat = np.asarray(answer.cpu() if hasattr(answer, "cpu") else answer, np.float64).ravel()
-                count = self.original[home].lanes[0].count
-                if flat.size != count:
+            if self.initial[home].allocation.element.is_uniform:
+                flat[home] = np.asarray(answer.cpu() if hasattr(answer, "cpu") else answer, np.float64).ravel()
+                count = self.initial[home].lanes[0].count
+                if flat[home].size != count:
                     raise InputError(
-                        f"reference= gave {flat.size} values for `{name}`, which has {count} at {workload.label}."
+                        f"reference= gave {flat[home].size} values for `{name}`, which has {count} at {workload.label}."
                     )
-                truth[home] = Buffer(self.arrays, Allocation(home, Element.of("float64"), count, Generated("poison")))
+        return flat
+
+    def _from_reference(self) -> Buffers:
+        reference, truth = self.exam.task.options.reference, {}
+        answers = {} if reference is None or self.test.sampled else self.reference_answers(reference)
+        for home, flat in answers.items():
+            if home in self.original:
+                truth[home] = Buffer(
+                    self.arrays, Allocation(home, Element.of("float64"), flat.size, Generated("poison"))
+                )
                 self.arrays.write(truth[home].address, flat)
         return truth
 

@@ -76,7 +76,10 @@ class Planner:
             tests += self._values(small[:1], sizes[1:], given)
         if small:
             tests += self._properties(small, given[0])
-        return self._affordable(tests), small[0].seen.races if small else ()
+        races = small[0].seen.races if small else ()
+        return self._affordable(tests), tuple(
+            (where, f"{text} That is with {small[0].workload.label}.") for where, text in races
+        )
 
     def _sizes(self) -> list[Size]:
         if callable(self.task.options.tests):
@@ -86,11 +89,19 @@ class Planner:
         for size in filter(None, found):
             distinct.setdefault(size.workload.label, size)
         sizes = list(distinct.values())
+        if self.task.origin.groups and any(size.seen.races for size in sizes) and self._is_free_of_races():
+            return [size for size in sizes if not size.seen.races and not size.name.startswith("large")]
         # A race at some sizes only marks those as out of scope. Tiny sizes have none, and prove nothing.
         if any(not size.seen.races and size.name in ("odd", "aligned", "fours") for size in sizes):
             racy = {size.name for size in sizes if size.seen.races}
             sizes = [size for size in sizes if size.name.removeprefix("large ") not in racy]
         return sizes
+
+    def _is_free_of_races(self) -> bool:
+        """On a program's own call. Its scalars may be related in ways that generated ones are not."""
+        seen = self.probe(self.task.workloads[0], "trace")
+        seen = self.probe(self.task.workloads[0], "races") if seen.emulated_seconds < 5 else seen
+        return seen.profile is None and not (seen.races or seen.problem)
 
     def _values(self, main: list[Size], others: list[Size], given: list[Size]) -> Iterator[Test]:
         for size in main:

@@ -13,6 +13,7 @@ from optiml.rewrites.joining import joined, separated
 from optiml.rewrites.view.naming import claim
 from optiml.source import Function, Source, read
 from optiml.source.edits import Splice, deletion, splice
+from optiml.source.trees import names
 from optiml.task.entry import reachable
 from optiml.task.variables import device_variables
 from optiml.verify.frozen import dependencies
@@ -63,6 +64,10 @@ def read_whole(program: Program) -> Whole:
         raise InputError(f"The source does not define `{program.entry}`.")
     hosts = [each for each in source.functions if each.kind == "host" and each in reachable(source, root)]
     launchers, declined, taken = list[Launcher](), dict[str, str](), set(source.identifiers)
+    for host in hosts:
+        for call in (each for each in host.calls if each.startswith("cudaLaunch")):
+            reason = f"`{host.name}` launches it through {call}, which is not captured"
+            declined |= dict.fromkeys(names(source.body(host)), reason)
     for region in (region for host in hosts for region in regions_of(source, host)):
         try:
             launcher = outline(source, region)

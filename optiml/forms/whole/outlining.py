@@ -103,6 +103,7 @@ class _Outliner:
         whole = (part.name for each in self.launches for part in each.arguments if isinstance(part, Name))
         self.structs = {name for name in whole if self._members(self.typer.of(Name(name)) or Type("auto")) != ("",)}
         self.grids = {each.config[0] for each in self.launches}
+        self.in_grids = self._closure(names(tuple(self.grids)))
         self.taken = {*source.macros.definitions, *names(self.region.statements), *self.locals, *source.variables}
         self.taken |= {each.name for each in source.functions}
         self.renamed: dict[str, str] = {}  # macros that become variables
@@ -129,11 +130,15 @@ class _Outliner:
     def _text(self, statement: Stmt) -> str:
         source = self.source
         changed = self._over_values(statement)
-        if changed != statement and isinstance(statement, Launch):
-            return show_body((replace(changed, comments=(), remark=""),), source.indent, 1)
         assert statement.span is not None
-        outer = margin(source.text, statement.span[0])
-        return source.indent + source.text[slice(*statement.span)].replace(f"\n{outer}", f"\n{source.indent}")
+        if changed != statement and isinstance(statement, Launch):
+            text = show_body((replace(changed, comments=(), remark=""),), source.indent, 1).lstrip()
+        else:
+            text = source.text[slice(*statement.span)]
+            text = text.replace(f"\n{margin(source.text, statement.span[0])}", f"\n{source.indent}")
+        is_last = statement.span == self.region.spans[-1]  # its line stays with the host, and so does its comment
+        remark = source.text[statement.span[1] :].partition("\n")[0].rstrip() * (not is_last)
+        return source.indent + text + (remark if remark.lstrip().startswith("//") else "")
 
     def _over_values(self, statement: Stmt) -> Stmt:
         """The statement over the launcher's parameters and its own variables, which are collected on the way."""
@@ -215,7 +220,7 @@ class _Outliner:
         value = evaluate(each.value) if isinstance(each := statements[0], Declare) and each.value else None
         if name in self.passed:
             return True
-        return Name(name) not in self.grids and (value is None or value >= _SMALLEST_SIZE)
+        return name in self.in_grids and Name(name) not in self.grids and (value is None or value >= _SMALLEST_SIZE)
 
     def _closure(self, wanted: set[str]) -> set[str]:
         found = list(wanted)

@@ -4,7 +4,7 @@ Loops stay outside of regions. An edit therefore never sees how often the progra
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from optiml.rewrites.general.host_code import WAITS, runtime_calls, stream_of
 from optiml.rewrites.view.calls import is_pure
@@ -44,7 +44,7 @@ def _regions(source: Source, host: Function, block: Body, before: Body, variable
         statement = block[at]
         if _is_written_launch(statement, source):
             run = _run(source, block[at:], variables)
-            moved = tuple(each for each in run if not isinstance(each, Declare))
+            moved = tuple(_with_semicolon(each, source) for each in run if not isinstance(each, Declare))
             yield Region(host, moved, (*before, *block[:at], *(each for each in run if isinstance(each, Declare))))
             at += len(run)
             continue
@@ -75,6 +75,12 @@ def _run(source: Source, block: Body, variables: set[str]) -> Body:
         else:
             break
     return block[:end]
+
+
+def _with_semicolon(statement: Stmt, source: Source) -> Stmt:
+    """The one after a macro that expands to a block is a statement of its own."""
+    start, end = statement.span or (0, 0)
+    return replace(statement, span=(start, end + 1)) if source.text[end - 1 : end + 1] == ");" else statement
 
 
 def _is_written_launch(statement: Stmt, source: Source) -> bool:
