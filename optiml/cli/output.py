@@ -43,7 +43,8 @@ def live_progress() -> Iterator[Callable[[Search, float], None]]:
 
 def described(result: Result) -> dict[str, object]:
     workloads = [asdict(each) for each in result.workloads]
-    return {name: getattr(result, name) for name in _FIELDS} | {"workloads": workloads, "run_dir": str(result.run_dir)}
+    others = {"workloads": workloads, "savings": asdict(result.savings), "run_dir": str(result.run_dir)}
+    return {name: getattr(result, name) for name in _FIELDS} | others
 
 
 def print_result(result: Result, as_json: bool) -> None:
