@@ -170,6 +170,7 @@ class Measured:
     verdict: Verdict
     milliseconds: tuple[float, ...] = ()
     gpu_seconds: float = 0.0
+    original_ms: tuple[float, ...] = ()  # the original's times on the card that measured this, where there are several
 
 
 @dataclass(frozen=True)

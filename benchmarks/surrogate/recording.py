@@ -99,7 +99,8 @@ class Recorder:
         chosen = random.Random(program.digest).sample(self.sizes, min(2, len(self.sizes)))
         workloads = [self.task.workloads[0], *(self.sizes if origin == "original" else chosen)]
         times = self.stopwatch.time(self.task.subject.signature, built, workloads)
-        for workload, milliseconds in zip(workloads, times, strict=True):
+        self._write(program, built, origin, workloads[0], times[0])  # now, since the journal will rely on it
+        for workload, milliseconds in zip(workloads[1:], times[1:], strict=True):
             self._later(self._write, program, built, origin, workload, milliseconds)
         return times[0]
 

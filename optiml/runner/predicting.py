@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from optiml.errors import InputError
 from optiml.records import Doubt, Prediction
-from optiml.runner.checking import _in_place_of as in_place_of
+from optiml.runner.checking import counterpart_of, reduce_given
 from optiml.runner.forecasting import Forecaster, Foreseen
 from optiml.runner.machine import open_machine
 from optiml.runner.prepare import infer_task
@@ -25,19 +25,20 @@ _DOUBTS: dict[Doubt, str] = {
 }
 
 
-def predict_candidates(problem: Problem, candidates: Sequence[tuple[dict[str, str], str]]) -> list[Prediction]:
+def predict_candidates(given: Problem, candidates: Sequence[tuple[dict[str, str], str]]) -> list[Prediction]:
     """Each candidate is its files and the name of the main one."""
-    entry = problem.entry()
-    with open_machine("cpu", problem.options.gpu, with_spare=False) as machine:
+    with open_machine("cpu", given.options.gpu, with_spare=False) as machine:
+        problem = reduce_given(given, machine)
         task = infer_task(problem, machine)
+        task = replace(task, workloads=tuple(each.with_arguments({**task.origin.repeats}) for each in task.workloads))
         subject, forecaster = task.subject, Forecaster(task, machine.workers.cpu)
         original = build(subject.program, subject.card.arch, subject.epilogue)
         before = forecaster.foresee(subject.program, original)
 
         def predict(index: int) -> Prediction:
             which = f"Candidate {index + 1} of {len(candidates)}"
-            program = in_place_of(entry.program, problem, *candidates[index])
             try:
+                program, _ = counterpart_of(given, problem, *candidates[index], machine)
                 built = build(program, subject.card.arch, subject.epilogue)
             except BuildError as error:
                 raise InputError(f"{which} does not compile.\n{error}") from None

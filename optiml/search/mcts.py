@@ -68,6 +68,8 @@ def _by_promise(node: Node, *, by_model: bool) -> list[Node]:
     children = [child for child in node.children if child.is_open and child.value > -math.inf]
     if by_model:  # a model is not shown a variant that only made its parent slower
         children = [c for c in children if c.is_eligible and (c.by_model or c.value > (node.reward or 0.0))]
+        tuned = max((child for child in children if not child.by_model), key=lambda child: child.value, default=None)
+        children = [child for child in children if child.by_model or child is tuned]  # the others are the same design
     if not children:
         return []
     values = [child.value for child in children]

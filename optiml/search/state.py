@@ -269,6 +269,9 @@ class Search:
 
     def _measured(self, node: Node, answer: events.Measured) -> None:
         node.milliseconds, node.gpu_seconds, best_ms = answer.milliseconds, answer.gpu_seconds, self.best.measured_ms
+        if answer.original_ms and node.milliseconds and self.root.milliseconds:
+            times = zip(answer.milliseconds, self.root.milliseconds, answer.original_ms, strict=True)
+            node.milliseconds = tuple(ms * here / there for ms, here, there in times)
         was_skipped = node.status == "skipped"
         self._settle(node, *self._standing(node, answer.verdict))
         if node.audited:

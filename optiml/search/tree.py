@@ -47,7 +47,7 @@ class Node:
     diagnosis: Diagnosis | None = None
     forecasts: tuple[Forecast, ...] = ()
     estimate: Estimate | None = None  # kept up to date while it is skipped
-    milliseconds: tuple[float, ...] = ()  # measured, for each workload
+    milliseconds: tuple[float, ...] = ()  # measured, for each workload; with several cards, scaled to the original's
     gpu_seconds: float = 0.0  # what measuring it took
     verdict: Verdict | None = None
     confirmation: Finalist | None = None
