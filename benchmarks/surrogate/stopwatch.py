@@ -19,7 +19,7 @@ from optiml.task.signature import Signature
 from optiml.task.workload import Workload
 from optiml.toolchain.build import Build
 
-_CALLS, _ENOUGH_MS, _SLOW_MS = 7, 4.0, 100.0
+_CALLS, _ENOUGH_MS = 7, 3.0
 _TURN_SECONDS = 3.0
 _STAGES = 120
 _stages: dict[str, Stage] = {}
@@ -62,13 +62,18 @@ def time_calls(place: Place, signature: Signature, built: Build, workloads: Sequ
         arguments = Arguments(signature, workload, _stage(device, workload).addresses, device.stream)
         call = functools.partial(_timed_call, device, program, arguments)
         announce(Step("candidate", workload.label, seconds=3))
-        first = call()  # it loads the kernels, and so counts only if it is slow
-        samples = [first] if first > _SLOW_MS else [call()]
-        while len(samples) < _CALLS and sum(samples) < _ENOUGH_MS:
+        call()  # it loads the kernels
+        samples = [call(), call()]
+        while len(samples) < _CALLS and (sum(samples) < _ENOUGH_MS or not _agree(samples)):
             samples.append(call())
-        medians.append(statistics.median(samples))
+        medians.append(statistics.median_low(samples))
     program.close()
     return medians
+
+
+def _agree(samples: Sequence[float]) -> bool:
+    """A busy host can add milliseconds to any one call."""
+    return len(samples) > 2 or max(samples) < 1.03 * min(samples)
 
 
 def _timed_call(device: resident.CudaDevice, program: object, arguments: Arguments) -> float:

@@ -30,6 +30,8 @@ class Constants:
     shared_wavefront_cycles: float = 1
     shuffle_cycles: float = 1
     local_cycles: float = 2
+    spill_cycles: float = 6  # for each word, in each trip of the busiest loop
+    cold_spill_bytes: float = 150  # about what ptxas can spill outside that loop
     shared_atomic_cycles: float = 1
     shared_float_atomic_cycles: float = 4
 
@@ -52,6 +54,7 @@ class Constants:
     l2_keeps_revisited: float = 0.4
 
     contended_atomic_cycles: float = 3.5  # operations on one address take turns in L2
+    contended_integer_cycles: float = 1.5
     atomic_sector_cycles: float = 4
     atomic_line_cycles: float = 2
 
@@ -59,6 +62,8 @@ class Constants:
     l2_latency_cycles: float = 230
     dram_latency_cycles: float = 400
     further_unrolling: float = 2
+    hoisting: float = 2
+    registers_for_loads: float = 0.5
     warp_line_cycles: float = 2
     instruction_latency_cycles: float = 1.5
     chain_weight: float = 0.7
@@ -149,7 +154,13 @@ def _l1_cycles(c: Launches, k: Constants) -> np.ndarray:
         + c["shared_float_atomics"] * k.shared_float_atomic_cycles
         + c["shuffles"] * k.shuffle_cycles
         + c["local_requests"] * k.local_cycles
+        + c["hot_trips"] * _hot_spills(c, k) * k.spill_cycles
     )
+
+
+def _hot_spills(c: Launches, k: Constants) -> np.ndarray:
+    """In words. PTX shows no spills, so their place is a guess."""
+    return c["spill_bytes"] ** 2 / (c["spill_bytes"] + k.cold_spill_bytes) / 4
 
 
 def _dram_bytes(c: Launches, k: Constants) -> np.ndarray:
@@ -169,8 +180,9 @@ def _dram_bytes(c: Launches, k: Constants) -> np.ndarray:
 
 def _atomic_cycles(c: Launches, k: Constants) -> np.ndarray:
     targets = np.where(c["atomic_span_bytes"] > 0, np.ceil(c["atomic_span_bytes"] / 128), np.inf)
+    floating = c["atomic_float_sectors"] / c["atomic_sectors"].clip(1)
     return np.maximum(
-        c["atomic_contention"] * k.contended_atomic_cycles,
+        c["atomic_contention"] * (floating * k.contended_atomic_cycles + (1 - floating) * k.contended_integer_cycles),
         c["atomic_sectors"] * (k.atomic_sector_cycles / c["sm_count"] + k.atomic_line_cycles / targets),
     )
 
@@ -181,10 +193,15 @@ def _block_cycles(c: Launches, k: Constants) -> np.ndarray:
     missed = c["l1_missed_loads"] + _thrashing(c, k) * (c["dependent_loads"] - c["l1_missed_loads"])
     waits = c["dependent_loads"] * k.l1_latency_cycles + missed * k.l2_latency_cycles
     waits += c["l2_missed_loads"] * k.dram_latency_cycles
-    overlapped = c["short_loop_loads"] / c["dependent_loads"].clip(1) * (1 - 1 / k.further_unrolling)
+    # ptxas overlaps loads that PTX shows one after another, but only as far as there are registers for them.
+    hoisted = (c["straight_loads"] - 1).clip(0) * (1 - 1 / k.hoisting)
+    trips = c["dependent_loads"] - c["short_loop_loads"] * (1 - 1 / k.further_unrolling) - hoisted
+    words = np.maximum(c["global_load_requests"], (c["global_ideal_sectors"] - c["global_store_ideal_sectors"]) / 4)
+    words *= c["async_copies"] == 0
+    trips = np.maximum(trips, words / warps / (k.registers_for_loads * c["registers"].clip(24)))
     return (
         k.block_cycles
-        + waits * (1 - overlapped)
+        + waits * trips / c["dependent_loads"].clip(1)
         + c["global_lines"] / warps * k.warp_line_cycles
         + c["warp_instructions_max"] * k.instruction_latency_cycles
         + c["chain_cycles"] * k.chain_weight

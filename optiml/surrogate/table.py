@@ -56,6 +56,7 @@ def _completed(counters: dict[str, float], blocks: int) -> dict[str, float]:
     dram = counters.get("dram_bytes", l2)
     return {
         "occupancy": 1.0,
+        "atomic_float_sectors": known("atomic_sectors") or 1.0,
         "tensor_work": known("tensor_flops"),
         "global_store_lines": stored_lines,
         "global_store_ideal_sectors": stored,

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from optiml.emulator.flow import Block, Graph
+from optiml.emulator.flow import Block, Graph, Loop
 from optiml.emulator.instructions.operands import is_floating
 from optiml.emulator.memory import Buffer
 from optiml.emulator.ptx import Site
@@ -32,7 +32,8 @@ COUNTERS = (
     *("atomic_lanes", "atomic_lines", "atomic_span_bytes", "shared_atomic_wavefronts", "shared_float_atomics"),
     *("cached_sectors", "uncached_sectors", "first_read_bytes", "first_written_bytes", "block_line_bytes"),
     *("read_bytes", "written_bytes", "reread_bytes", "revisited_bytes", "working_set_bytes"),
-    *("chain_cycles", "l1_missed_loads", "l2_missed_loads", "short_loop_loads"),
+    *("chain_cycles", "l1_missed_loads", "l2_missed_loads", "short_loop_loads", "straight_loads"),
+    *("spill_bytes", "hot_trips", "atomic_float_sectors"),
 )
 _LineCost = Literal["excess_sectors", "bank_conflicts", "atomics", "instructions"]
 _HOT_SHARE = 0.1
@@ -78,6 +79,7 @@ class Tally:
         counters["active_lanes"] *= counters["instructions"]  # from the mean, now that merged loads are taken off
         counters["atomic_contention"] = self._contention()
         counters["registers"] = launch.kernel.registers
+        counters["spill_bytes"] = getattr(launch.kernel, "spill_bytes", 0)
         counters["shared_bytes"] = launch.shared_bytes
         counters["occupancy"] = resident * launch.width / card.threads_per_sm
         counters["waves"] = launch.blocks / (resident * card.sm_count)
@@ -90,16 +92,21 @@ class Tally:
         for at, each in enumerate(executed):
             positions[each.graph, each.block].append(at)
         issues, (lengths, chains) = weights.issues.sum(axis=1), np.zeros((2, len(executed)))
+        by_loop: dict[Loop | None, float] = defaultdict(float)
+        passes: dict[Loop | None, float] = defaultdict(float)
         for (graph, block), chosen in positions.items():
             cost, warps, threads = cost_of(graph, block), issues[chosen].sum(), weights.threads[chosen].sum()
             lengths[chosen] = cost.per_warp.get("instructions", 0)
             chains[chosen] = chain_cycles(graph, block)
+            by_loop[block.loop] += warps * cost.per_warp.get("instructions", 0)
+            passes[block.loop] = max(passes[block.loop], warps)
             for name, count in cost.per_warp.items():
                 self.counters[name] += count * warps
             for name, count in cost.per_thread.items():
                 self.counters[name] += count * threads
             for site, count in cost.by_site.items():
                 self.lines["instructions"][site] += count * warps
+        self.counters["hot_trips"] = passes[max(by_loop, key=by_loop.__getitem__, default=None)]
         self.counters["active_lanes"] = lengths @ weights.threads / max(lengths @ issues, 1)
         self.counters["warp_instructions_max"] = (lengths @ weights.repeats).max()
         self.counters["chain_cycles"] = (chains @ weights.repeats).max()
@@ -124,6 +131,8 @@ class Tally:
         self.counters["l1_missed_loads"], self.counters["l2_missed_loads"] = slowest
         short = [unrolls_further(each.block) for each in self.recorder.executed]
         self.counters["short_loop_loads"] = (np.multiply(trips, short) @ self.weights.repeats).max()
+        straight = [each.block.loop is None for each in self.recorder.executed]
+        self.counters["straight_loads"] = (np.multiply(trips, straight) @ self.weights.repeats).max()
         self.counters["dependent_loads"] = (np.array(trips) @ self.weights.repeats).max()
 
     def _count_accesses(self) -> None:
@@ -192,6 +201,7 @@ class Tally:
         counters["atomic_lines"] += lines.sum()
         counters["atomic_lanes"] += rows.total(np.count_nonzero(rows.addresses >= 0, axis=1)).sum()
         instruction = rows.events[0].access.instruction
+        counters["atomic_float_sectors"] += sectors.sum() * is_floating(instruction.types[0])
         aggregated = "add" in instruction.modifiers and not is_floating(instruction.types[0])
         row, sector, turns = requests.serial_updates(rows.addresses, aggregated)
         turns = turns * rows.issues[row]
