@@ -44,6 +44,7 @@ def _likely_encodings(data: bytes) -> list[str]:
 def plain(saved: str) -> str:
     """With LF line ends, and without the marks and the odd spaces that a compiler would trip over."""
     text = re.sub(r"\r*\n|\r", "\n", saved).rstrip("\x1a\0")
+    text = re.sub(r"\x1b\[[\d;]*m", "", text)  # the colours of a terminal
     return text if text.isascii() else _ODD_SPACE.sub(lambda found: found[1] or " " * bool(found[2]), text)
 
 
@@ -73,6 +74,10 @@ def diff(before: Mapping[str, str], after: Mapping[str, str]) -> str:
     return "".join(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines)
 
 
+def is_python(name: str) -> bool:
+    return name.lower().endswith(".py")
+
+
 def winner_name(main: str) -> str:
     """What the main file is called in a run's folder."""
-    return "best.py" if main.endswith(".py") else "best.cu"
+    return "best.py" if is_python(main) else "best.cu"

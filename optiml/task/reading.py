@@ -69,7 +69,7 @@ def read_files(source: SourceInput) -> tuple[dict[str, str], str]:
 
 def is_for_pytorch(files: Mapping[str, str], main: str) -> bool:
     included = (quoted or bracketed for text in files.values() for quoted, bracketed in _INCLUDE.findall(text))
-    return main.endswith(".py") or any(name.startswith(("torch/", "ATen/", "c10/", "THC/")) for name in included)
+    return saving.is_python(main) or any(name.startswith(("torch/", "ATen/", "c10/", "THC/")) for name in included)
 
 
 def headers_of(files: Mapping[str, str], main: str) -> list[str]:
@@ -108,7 +108,7 @@ def _code(name: str, saved: str) -> str:
     text = _unfenced(saving.plain(saved))
     if re.search(r"[\0\ud800-\udfff]", text):
         raise InputError(f"{name} holds a null or a broken character, so it is not CUDA source.")
-    if not name.endswith(".py"):
+    if not saving.is_python(name):
         require_nesting(text, name)
     return text
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from optiml.source import read
 from optiml.source.edits import Splice, splice
+from optiml.source.saving import is_python
 from optiml.source.tokens import Token, tokenize
 from optiml.toolchain.build import ABSENT, missing_include
 
@@ -36,9 +37,9 @@ def without_removed_calls(files: Mapping[str, str]) -> tuple[dict[str, str], tup
     """The files with today's spelling of what CUDA has removed, and a note if there was any."""
     mended, changes = dict(files), dict[str, None]()
     for name, text in files.items():
-        if name.endswith(".py") or not _SUSPECT.search(text):
+        if is_python(name) or not _SUSPECT.search(text):
             continue
-        sources = [read(each) for other, each in files.items() if not other.endswith(".py")]
+        sources = [read(each) for other, each in files.items() if not is_python(other)]
         own = {word for each in sources for word in (*each.macros.definitions, *(f.name for f in each.functions))}
         words, edits = _words(text), []
         properties = set(re.findall(r"\bcudaDeviceProp\s*[*&]?\s*(\w+)", text))

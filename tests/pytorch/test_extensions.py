@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import optiml
-from optiml.errors import InputError
-from optiml.forms.extension import building
+from optiml.errors import InputError, UnsupportedError
+from optiml.forms.extension import building, counterpart
 from optiml.forms.extension.reducing import reduced
 from optiml.runner.problem import read_problem
 from optiml.toolchain.build import build
@@ -103,6 +103,18 @@ def test_a_rewritten_file_without_the_old_namespace_is_merged_too():
     text = patched(problem, ("namespace {\n", ""), ("}  // namespace\n", ""))["scale_norm.cu"]
     assert text.count("{") == text.count("}")
     assert text.index("void normalise(") < text.index("at::Tensor forward(") < text.index("rescale_tuned<float><<<")
+
+
+def test_another_version_can_be_checked_only_if_its_pytorch_code_is_the_same():
+    given = read_problem(EXAMPLES / "scale_norm.cu", None, {"entry": "forward"}, 0, Path())
+    problem, text = reduced(given, "90a"), given.files["scale_norm.cu"]
+    by_hand = text.replace("<<<grid, THREADS, 0,", "<<<grid, THREADS, 16,")
+    returned = patched(problem, ("THREADS, 0,", "THREADS, 16,"))["scale_norm.cu"]
+    for version in (by_hand, returned):
+        program = counterpart(given, problem, {"best.cu": version}, "best.cu")
+        assert program.entry == "launch_forward" and "<<<grid, THREADS, 16," in program.source
+    with pytest.raises(UnsupportedError, match="changes PyTorch code in `forward`"):
+        counterpart(given, problem, {"b.cu": text.replace("return output;", "return output * 2;")}, "b.cu")
 
 
 HABITS = """

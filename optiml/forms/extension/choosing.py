@@ -12,6 +12,7 @@ from optiml.records import Program
 from optiml.rewrites.joining import joined
 from optiml.runner.problem import Problem
 from optiml.source import read
+from optiml.source.saving import is_python
 from optiml.task.options import require_known
 from optiml.task.reading import headers_of
 
@@ -45,8 +46,15 @@ def choose(problem: Problem) -> tuple[Unit, Site | tuple[str, str], tuple[str, .
     return unit, site, notes
 
 
+def choose_plain(problem: Problem, name: str) -> tuple[Unit, tuple[str, str], tuple[str, ...]]:
+    for unit in _units(problem):
+        if file := _sites(unit)[1].get(name):
+            return unit, (file, name), ()
+    raise InputError(f"`{name}` launches no kernel.")
+
+
 def _units(problem: Problem) -> list[Unit]:
-    if not problem.main.endswith(".py"):
+    if not is_python(problem.main):
         return [Unit(problem.files, problem.main, problem.options.flags)]
     units = []
     for inline in read_inlines(problem.files[problem.main], problem.main):

@@ -8,7 +8,7 @@ from typing import Any
 from optiml.errors import InputError
 from optiml.forms.extension import building, terms
 from optiml.forms.extension.arguments import dispatched_type, for_launcher
-from optiml.forms.extension.choosing import Unit, choose
+from optiml.forms.extension.choosing import Unit, choose, choose_plain
 from optiml.forms.extension.form import Extension
 from optiml.forms.extension.items import Item, closure, join, split
 from optiml.forms.extension.launcher import Launcher, generic_names, write_launcher
@@ -31,8 +31,9 @@ def reduce(problem: Problem, machine: Machine) -> Problem:
     return reduced(problem, machine.workers.place.card.arch)
 
 
-def reduced(problem: Problem, arch: str) -> Problem:
-    unit, site, notes = choose(problem)
+def reduced(problem: Problem, arch: str, own_launcher: str | None = None) -> Problem:
+    """`own_launcher` names a plain function to take as the entry, whoever calls it."""
+    unit, site, notes = choose_plain(problem, own_launcher) if own_launcher else choose(problem)
     sources, launcher, args, options = dict(unit.sources), None, problem.args, problem.options
     if isinstance(site, Site):
         given = first.items() if isinstance(first := problem.workloads[0], Mapping) else ()
@@ -47,7 +48,7 @@ def reduced(problem: Problem, arch: str) -> Problem:
         notes += _notes(site, launcher, options, problem.options)
     else:
         home, entry = site
-        options = replace(options, entry=options.entry or entry)
+        options = replace(options, entry=entry if own_launcher else options.entry or entry)
     called = {name: split(text) for name, text in sources.items()}
     kept = needed_by([entry], called)
     _require_plain(entry, kept, called)
@@ -125,9 +126,9 @@ def _notes(site: Site, launcher: Launcher, options: Options, given: Options) -> 
         f"around them{f' ({taken})' * bool(taken)}. The times are for those launches."
     ]
     if launcher.guards:
-        notes.append(f"The edit applies where {' and '.join(launcher.guards)}. Other calls run your kernel as it was.")
+        notes.append(f"Only calls where {' and '.join(launcher.guards)} were checked, so only they get an edit.")
     if options.allow != given.allow:
-        notes.append("The wrapper allocates all that is written, so calls in place need not work.")
+        notes.append("The wrapper allocates every output, so calls in place were not required to work.")
     return tuple(notes)
 
 
