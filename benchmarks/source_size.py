@@ -64,10 +64,11 @@ def whole_search(text):
         (path := Path(folder, "k.cu")).write_text(text)
         command = [sys.executable, "-m", "optiml", "optimize", path, "--entry", "run_0", "--device", "cpu"]
         command += ["--candidates", "1", "--out", f"{folder}/run", *(f"--arg={n}={v}" for n, v in SIZES.items())]
-        start = time.perf_counter()
+        before = resource.getrusage(resource.RUSAGE_CHILDREN)
         subprocess.run(command, check=True, capture_output=True, env=os.environ | {"OPTIML_CACHE": f"{folder}/cache"})
-        peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
-        return f"{time.perf_counter() - start:.0f} s of wall time, {peak / 1e3:.0f} MB in the largest process"
+        after = resource.getrusage(resource.RUSAGE_CHILDREN)
+        seconds = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+        return f"{seconds:.0f} s, {after.ru_maxrss / 1e3:.0f} MB in the largest process"
 
 
 def measure(times, search):

@@ -29,7 +29,7 @@ input_shape = (32, 1 << 9)
 channels, kernel_size = 24, 5
 
 def get_inputs():
-    return [torch.rand(input_shape[0], channels, input_shape[1]), 1.5]
+    return [torch.rand(input_shape[0], channels, input_shape[1], device='cuda'), 1.5]
 
 def get_init_inputs():
     return [channels, kernel_size]
@@ -70,7 +70,7 @@ def test_the_answer_holds_the_kernels_to_the_letter_and_checks_its_inputs(monkey
     with pytest.raises(ValueError, match="input_shape_1 >= 5"):
         model(torch.zeros(1, 24, 4), 1.0)
     with pytest.raises(ValueError, match="x must be a CUDA tensor"):
-        model(*scope["get_inputs"]())
+        model(torch.zeros(1, 24, 9), 1.0)
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from optiml.errors import InputError, UnsupportedError
 from optiml.forms.extension.form import Extension
-from optiml.forms.extension.items import Item
+from optiml.forms.extension.items import Item, split
 from optiml.forms.extension.merging import is_plain, tainted_names
 from optiml.forms.extension.reducing import reduced
 from optiml.records import Program
@@ -24,7 +24,7 @@ def counterpart(given: Problem, problem: Problem, files: dict[str, str], main: s
     has_launcher = first.launcher is not None and any(f"void {first.entry}(" in text for text in files.values())
     other = reduced(other, first.arch, first.entry if has_launcher else None)
     assert isinstance(other.form, Extension)
-    old, new = _pytorch_code(first), _pytorch_code(other.form)
+    old, new = (_pytorch_code(form, with_guards=has_launcher) for form in (first, other.form))
     if changed := next(
         (item for item in (*new, *old) if _words(old).count(item.words) != _words(new).count(item.words)), None
     ):
@@ -33,9 +33,9 @@ def counterpart(given: Problem, problem: Problem, files: dict[str, str], main: s
     return other.entry().program
 
 
-def _pytorch_code(form: Extension) -> list[Item]:
-    tainted = tainted_names(form.called)
-    items = (item for items in form.called.values() for item in items)
+def _pytorch_code(form: Extension, *, with_guards: bool) -> list[Item]:
+    files = form.called | ({form.home: split(form.launcher.unguarded)} if form.launcher and not with_guards else {})
+    tainted, items = tainted_names(files), (item for items in files.values() for item in items)
     return [item for item in items if not is_plain(item, tainted) and item.words[:2] != ("#", "include")]
 
 

@@ -24,6 +24,7 @@ class Launcher:
     inputs: tuple[Input, ...]
     guards: tuple[str, ...]  # where one of these fails, the wrapper launches as it did before
     patched: str  # the wrapper's file with the call in it, and without the launcher's definition
+    unguarded: str  # the same, with the call alone in place of the launches
 
 
 def generic_names(site: Site) -> dict[str, str]:
@@ -63,8 +64,8 @@ def write_launcher(values: Values, name: str, bindings: Mapping[str, str]) -> La
     guards += [guard for guard in values.guards if "".join(guard.split()) not in known]
     arguments = [_argument(each, bound) for each in inputs]
     inputs = [replace(each, type=renamed(each.type, bound)) for each in inputs]
-    patched = _patched(values, name, arguments, guards, indent)
-    return Launcher(name, renamed(definition, bound), tuple(inputs), tuple(guards), patched)
+    patched, unguarded = (_patched(values, name, arguments, each, indent) for each in (guards, []))
+    return Launcher(name, renamed(definition, bound), tuple(inputs), tuple(guards), patched, unguarded)
 
 
 def _stays(site: Site, statement: Statement) -> bool:

@@ -60,7 +60,6 @@ def model_new(bench: Bench, source: str, flags: list[str], conditions: tuple[str
     inputs = {each.place: each.name for each in bench.tensors if each.role == "input"}
     inputs |= {each.place: each.name for each in bench.numbers}
     given = [each for each in bench.tensors if each.role != "output"]
-    parameters = dict(bench.script.instance({}).model.named_parameters())
     return render(
         "model_new.py.jinja",
         bench=bench,
@@ -73,7 +72,6 @@ def model_new(bench: Bench, source: str, flags: list[str], conditions: tuple[str
         ),
         python_arguments=", ".join([*(f"{n}.data_ptr()" for n in tensors), *(n for _, n in scalars), "(void*)stream"]),
         inputs=[inputs[at] for at in range(len(inputs))],
-        kinds={each.place: "parameter" if each.place in parameters else "buffer" for each in given},
         axes={size: next((t.name, t.shape.index(size)) for t in given if size in t.shape) for size in bench.sizes},
         conditions=[_in_python(each) for each in conditions if not each.endswith(" >= 1")],
     )

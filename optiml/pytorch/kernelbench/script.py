@@ -22,9 +22,15 @@ class Instance:
     inputs: list[Any]
 
     def state(self) -> dict[str, Any]:
-        """The parameters and buffers that the output can depend on. Running statistics count only in eval mode."""
+        """The model's tensors that the output can depend on. Running statistics count only in eval mode."""
+        import torch
+
         tracking = {name for name, module in self.model.named_modules() if module.training}
         found = {**dict(self.model.named_parameters()), **dict(self.model.named_buffers())}
+        for owner, module in self.model.named_modules():
+            found |= {
+                f"{owner}.{name}".lstrip("."): each for name, each in vars(module).items() if torch.is_tensor(each)
+            }
         return {
             path: tensor
             for path, tensor in found.items()
@@ -49,13 +55,9 @@ class Script:
         tree = self._tree()
         changes = {id(node): sizes[name] for name, _, node in _constants(tree) if name in sizes}
 
-        class Resize(ast.NodeTransformer):
-            def visit(self, node: ast.AST) -> Any:
-                return ast.Constant(changes[id(node)]) if id(node) in changes else self.generic_visit(node)
-
         scope: dict[str, Any] = {"__name__": "problem"}
         with torch.device("meta"):
-            exec(compile(ast.fix_missing_locations(Resize().visit(tree)), "<problem>", "exec"), scope)
+            exec(compile(ast.fix_missing_locations(_Adapted(changes).visit(tree)), "<problem>", "exec"), scope)
             model = scope["Model"](*scope.get("get_init_inputs", list)())
             return Instance(model.train(not self.is_eval), list(scope["get_inputs"]()))
 
@@ -64,6 +66,23 @@ class Script:
             return ast.parse(self.text)
         except (SyntaxError, ValueError, RecursionError) as error:
             raise InputError(f"The problem file is not valid Python: {error}.") from None
+
+
+class _Adapted(ast.NodeTransformer):
+    """With other constants, and with no device of its own choosing."""
+
+    def __init__(self, constants: Mapping[int, int]) -> None:
+        self.constants = constants  # by the id of the node that each replaces
+
+    def visit(self, node: ast.AST) -> Any:
+        match node:
+            case _ if id(node) in self.constants:
+                return ast.Constant(self.constants[id(node)])
+            case ast.Call(ast.Attribute(tensor, "cuda"), []):
+                return self.visit(tensor)
+            case ast.keyword("device", ast.Constant()):
+                return None
+        return self.generic_visit(node)
 
 
 def outputs_of(result: Any) -> list[Any]:

@@ -40,8 +40,12 @@ def report(path: str) -> dict[str, Any]:
     torch = import_torch("Timing a ModelNew file")
     torch.set_grad_enabled(False)
     scope, notes = runpy.run_path(path), []
-    eager, new = (scope[name](*scope.get("get_init_inputs", list)()).cuda() for name in ("Model", "ModelNew"))
-    new.load_state_dict(eager.state_dict())
+
+    def made(name: str) -> Any:
+        torch.manual_seed(0)
+        return scope[name](*scope.get("get_init_inputs", list)()).cuda()
+
+    eager, new = made("Model"), made("ModelNew")
     eager.train("eval mode" not in (new.__doc__ or ""))
     with torch.device("cuda"):
         inputs = [each.cuda() if torch.is_tensor(each) else each for each in scope["get_inputs"]()]
