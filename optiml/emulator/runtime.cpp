@@ -259,6 +259,19 @@ API cudaGetDeviceProperties(cudaDeviceProp* out, int) {  // CUDA 12's header ren
     return forward("describe", out->name, &out->totalGlobalMem);
 }
 
+// Hints, whose parameters differ between releases.
+#define IGNORED(name) \
+    API name##_ignored() __asm__(#name); \
+    API name##_ignored() { return cudaSuccess; }
+IGNORED(cudaMemPrefetchAsync)
+IGNORED(cudaMemAdvise)
+IGNORED(cudaHostRegister)
+IGNORED(cudaHostUnregister)
+IGNORED(cudaSetDeviceFlags)
+IGNORED(cudaDeviceSetSharedMemConfig)
+IGNORED(cudaProfilerStart)
+IGNORED(cudaProfilerStop)
+
 // Programs ask for driver functions up front, and may never call them at the sizes that are checked.
 #if CUDART_VERSION >= 12050
 API cudaGetDriverEntryPointByVersion(const char*, void** function, unsigned, unsigned long long,

@@ -55,7 +55,7 @@ def test_the_host_reads_its_own_memory_and_passes_the_values():
     body = "for (int i = 0; i < 2; i++) scale<<<1, job->width>>>(thrust::raw_pointer_cast(v.data()), sizes[i], 2);"
     assert only(f"Job* job; Vector v; int sizes[2]; {body}") == (
         "job->width, thrust::raw_pointer_cast(v.data()), sizes[i]",
-        "scale<<<1, job_width>>>(v_2, sizes_i, 2);",
+        "scale<<<1, job_width>>>(v_data, sizes_i, 2);",
     )
 
 

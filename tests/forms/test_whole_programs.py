@@ -78,7 +78,7 @@ def test_fewer_steps_are_refused_unbuilt_and_a_fault_that_only_later_steps_show_
 def test_a_struct_of_pointers_and_its_index_arrays_come_from_the_input_file(device, tmp_path):
     shutil.copytree(EXAMPLES, tmp_path, dirs_exist_ok=True)
     with pytest.raises(InputError, match=r"status 1 before it launched a kernel.*usage: pagerank.*argv="):
-        reduced(tmp_path / "pagerank.cu", device)
+        reduced(tmp_path / "pagerank.cu", device, entry="main")
     problem = reduced(tmp_path / "pagerank.cu", device, argv="links.txt 3")
     links = np.loadtxt(tmp_path / "links.txt", int, skiprows=1)
     assert problem.args[0]["graph_first_link"].view(np.int32)[-1] == len(links)

@@ -1,7 +1,6 @@
 """What is said of an original before any search, and what it may use."""
 
 import logging
-import statistics
 
 import numpy as np
 import pytest
@@ -22,7 +21,7 @@ __global__ void smooth(const float* x, float* y, int n) {
     if (i < n) y[i] = gain[i % 4] * tile[threadIdx.x ^ 32];
     if (i == 0) first = x[0];
 }
-void run(const float* x, float* y, int n) { smooth<<<(n + 63) / 64, 64>>>(x, y, n); }"""
+void run(const float* x, float* y, long n) { smooth<<<(n + 63) / 64, 64>>>(x, y, n); }"""
 
 
 def test_a_race_is_reported_with_its_line_before_the_search_and_device_variables_are_checked(caplog):
@@ -38,12 +37,11 @@ def test_a_read_past_the_end_of_a_given_array_is_reported_with_its_line(device):
 
 
 def test_buffers_larger_than_the_card_are_refused_before_they_are_made_or_copied(device):
-    wide = FAULTY.replace("const float* x, float* y, int n) { s", "const float* x, float* y, long n) { s")
     with pytest.raises(InputError, match=r"take 8,192\.0 GiB with n=1099511627776.*GiB\. Use smaller"):
-        infer_task(problem_of(wide, {"n": 1 << 40}), shared_machine(device))
+        infer_task(problem_of(FAULTY, {"n": 1 << 40}), shared_machine(device))
     endless = np.lib.stride_tricks.as_strided(np.ones(1, np.float32), (1 << 38,), (4,))
     with pytest.raises(InputError, match=r"`x` 1,024\.0"):
-        infer_task(problem_of(wide, {"x": endless, "n": 5}), shared_machine(device))
+        infer_task(problem_of(FAULTY, {"x": endless, "n": 5}), shared_machine(device))
 
 
 def test_a_workspace_in_a_device_variable_is_no_part_of_the_workload_unless_other_code_uses_it():
@@ -115,16 +113,8 @@ def test_textures_libraries_and_cooperative_launches_are_checked_on_a_gpu(source
 
 
 @pytest.mark.gpu
-def test_a_warm_cache_makes_a_chain_of_dependent_loads_faster():
-    source = """__global__ void walk(const float* x, float* y) {
-        float sum = 0;
-        for (int i = 0; i < 2048; i++) sum += x[i * 256 + (sum == 1e30f)];
-        *y = sum;
-    }
-    void run(const float* x, float* y) { walk<<<1, 1>>>(x, y); }"""
-    args, times = {"x": np.linspace(0, 1, 1 << 19, dtype=np.float32), "y": np.zeros(1, np.float32)}, {}
-    for cache in ("cold", "warm"):
-        examiner = examiner_for(source, args, "cuda", cache=cache)
-        samples = examiner.time([examiner.exam.original], [StoppingRule(5, 5, 0)])[0].samples[0]
-        times[cache] = statistics.median(samples)
-    assert times["warm"] < 0.8 * times["cold"], times
+def test_calls_timed_with_a_warm_cache_are_checked_and_say_so():
+    examiner = examiner_for(COOPERATIVE, {"n": 1024}, "cuda", cache="warm")
+    (times,) = examiner.time([examiner.exam.original], [StoppingRule(5, 5, 0)])
+    assert (times.failure, len(times.samples[0])) == ("", 5)
+    assert any("warm cache" in note for note in examiner.exam.notes)

@@ -49,6 +49,7 @@ struct State {
     std::vector<Span> pending;
     std::set<uintptr_t> handled;  // the allocations that this call of a region has saved or nudged
     Span open;
+    cudaStream_t stream;
     int region = -1, allocated, finals;
     long call;
     size_t saved;
@@ -235,14 +236,15 @@ void optiml_variable(const void* symbol, size_t bytes) {
     LOG("{\"kind\": \"value\", \"region\": %d, \"type\": \"\", \"file\": \"%s\"}\n", state().region, file.c_str());
 }
 
-void optiml_go() {
+void optiml_go(cudaStream_t stream) {
     State& s = state();
-    if (s.mode == RERUN && optiml_emulated_ms < 0) s.open = started(s.totals[{s.region, ""}], 0);
+    s.stream = stream;
+    if (s.mode == RERUN && optiml_emulated_ms < 0) s.open = started(s.totals[{s.region, ""}], stream);
 }
 
 void optiml_end() {
     State& s = state();
-    if (s.mode == RERUN && optiml_emulated_ms < 0) ended(s.open, 0);
+    if (s.mode == RERUN && optiml_emulated_ms < 0) ended(s.open, s.stream);
     s.region = -1;
 }
 

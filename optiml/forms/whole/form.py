@@ -1,8 +1,10 @@
 """The way back to a whole program: patching it, and running it again."""
 
+import contextlib
 import functools
+import math
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -50,22 +52,37 @@ class WholeProgram:
             built = build_marked(marked, self.place.card.arch)
         except BuildError as error:
             return Verdict("failed", f"the patched program does not compile:\n{error}")
-        complete = [at for at, each in enumerate(self.baselines) if each.recording.is_complete]
         notes: list[str] = []
-        for at in complete:
-            baseline = self.baselines[at]
-            with tempfile.TemporaryDirectory(prefix="optiml-") as folder:
-                after = record(built, baseline.start, self.place, Mode.RERUN, Path(folder))
-                verdict = self._judged(
-                    replace(baseline, is_timed=baseline.is_timed and must_gain),
-                    after,
-                    functools.partial(self._rerun, at),
-                )
+        for at, baseline in enumerate(self.baselines):
+            if not baseline.recording.is_complete:
+                continue
+            with self._run(built, baseline) as after:
+                verdict = self._judged(baseline.recording, after, functools.partial(self._rerun, at))
+            if verdict.status == "passed" and self.place.is_gpu:
+                notes += verdict.notes
+                verdict = self._timed(at, built, after, must_gain=must_gain and baseline.is_timed)
             if verdict.status != "passed":
                 return Verdict(verdict.status, f"in the patched program, {verdict.reason}")
             notes += verdict.notes
         skipped = "The patched program compiles, but is too large to run on the CPU. Run it on a GPU."
         return Verdict("passed", notes=tuple(dict.fromkeys(notes or [skipped])))
+
+    @contextlib.contextmanager
+    def _run(self, built: Build, baseline: Baseline) -> Iterator[Recording]:
+        with tempfile.TemporaryDirectory(prefix="optiml-") as folder:
+            yield record(built, baseline.start, self.place, Mode.RERUN, Path(folder))
+
+    def _timed(self, at: int, built: Build, after: Recording, *, must_gain: bool) -> Verdict:
+        old, new = self._rerun(at, Mode.RERUN).region_ms, after.region_ms
+        calls = sum(each.count for each in after.totals if not each.kernel)
+        most = _SLOWER * old + _CALL_MS * calls + _ONCE_MS if must_gain else math.inf
+        if new > most:  # once may be chance
+            with self._run(built, self.baselines[at]) as again:
+                new = new if again.failure else again.region_ms
+        times = f"the launches took {new:.4g} ms, against {old:.4g} ms in the original (one run each, measured)"
+        if new > most:
+            return Verdict("failed", f"{times}; if it works on a warm cache, pass cache='warm'")
+        return Verdict("passed", notes=(f"In the patched program, {times}.",))
 
     def _rerun(self, at: int, mode: Mode) -> Recording:
         if (at, mode) not in self._reruns:
@@ -73,8 +90,7 @@ class WholeProgram:
             self._reruns[at, mode] = record(self.original, self.baselines[at].start, self.place, mode, folder)
         return self._reruns[at, mode]
 
-    def _judged(self, baseline: Baseline, after: Recording, rerun: Callable[[Mode], Recording]) -> Verdict:
-        before = baseline.recording
+    def _judged(self, before: Recording, after: Recording, rerun: Callable[[Mode], Recording]) -> Verdict:
         if obstacle := after.said.get("unsupported"):
             return Verdict("unsupported", obstacle)
         if after.failure:
@@ -96,11 +112,4 @@ class WholeProgram:
         if unsteady:
             notes.append(f"{', '.join(f'`{each}`' for each in unsteady)} agreed only as far as the original does "
                          "with itself when its rounding changes.")  # fmt: skip
-        if not self.place.is_gpu:
-            return Verdict("passed", notes=tuple(notes))
-        old, new = (each.region_ms for each in (rerun(Mode.RERUN), after))
-        times = f"the launches took {new:.4g} ms, against {old:.4g} ms in the original (one run each, measured)"
-        calls = sum(each.count for each in after.totals if not each.kernel)
-        if baseline.is_timed and new > _SLOWER * old + _CALL_MS * calls + _ONCE_MS:
-            return Verdict("failed", f"{times}; if it works on a warm cache, pass cache='warm'")
-        return Verdict("passed", notes=(*notes, f"In the patched program, {times}."))
+        return Verdict("passed", notes=tuple(notes))

@@ -9,7 +9,7 @@ void optiml_begin(int region);
 void optiml_number(const void* value, size_t bytes, const char* type, bool is_plain);
 void optiml_pointer(const volatile void* address, size_t element_bytes, const char* type, bool is_const);
 void optiml_variable(const void* symbol, size_t bytes);
-void optiml_go();
+void optiml_go(cudaStream_t stream);
 void optiml_end();
 }
 

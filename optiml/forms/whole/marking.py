@@ -13,6 +13,7 @@ from optiml.rewrites.joining import joined, separated
 from optiml.rewrites.view.naming import claim
 from optiml.source import Function, Source, read
 from optiml.source.edits import Splice, deletion, splice
+from optiml.source.printer import show
 from optiml.source.trees import names
 from optiml.task.entry import reachable
 from optiml.task.variables import device_variables
@@ -54,7 +55,8 @@ class Whole:
         launcher = self.launchers[number]
         notes = [f"optiml_value(({value.argument}){member});" for value, member in launcher.leaves]
         notes += [f"optiml_variable(&{name}, sizeof({name}));" for name in self.variables(launcher)]
-        return f"{{ optiml_begin({number}); {' '.join(notes)} optiml_go(); {work} optiml_end(); }}"
+        notes.append(f"optiml_go({show(launcher.region.stream)});")
+        return f"{{ optiml_begin({number}); {' '.join(notes)} {work} optiml_end(); }}"
 
 
 def read_whole(program: Program) -> Whole:

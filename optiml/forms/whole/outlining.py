@@ -34,6 +34,7 @@ from optiml.verify.frozen import dependencies
 
 _DIM3 = Type("dim3")
 _ACCESSORS = re.compile(r"(\.|->)(data|get|size|length)|.*raw_pointer_cast")
+_FILLERS = ("this", "thrust", "raw_pointer_cast", "get")
 _SMALLEST_SIZE = 65  # a smaller constant in a grid is a tile or a count of items per thread
 
 
@@ -234,10 +235,7 @@ class _Outliner:
         """Something in the host's memory: the host reads it, and passes it."""
         text = show(expr)
         if text not in self.values:
-            words = [
-                each for each in re.findall(r"\w+", text) if not _ACCESSORS.fullmatch(f".{each}") or each == "size"
-            ]
-            hint = "_".join(each for each in words if each not in ("thrust", "this")) if words else "value"
+            hint = "_".join(each for each in re.findall(r"\w+", text) if each not in _FILLERS)
             self.values[text] = self._value(claim(hint, self.taken), expr)
         return Name(self.values[text].name)
 

@@ -18,7 +18,7 @@ import msgspec
 
 from optiml.device.calls import wrapping
 from optiml.emulator import runtime_library
-from optiml.forms.whole import hosting
+from optiml.gpu import hosting
 from optiml.forms.whole.scratch import Inputs
 from optiml.gpu.detect import Place
 from optiml.gpu.turns import turn
@@ -123,7 +123,8 @@ def build_marked(program: Program, arch: str) -> Build:
 def record(built: Build, start: Start, place: Place, mode: Mode, folder: Path) -> Recording:
     wrapped = wrapping(_CAPTURE, _CAPTURE.with_name("exports.map"))
     libraries = library_options(built) if place.is_gpu else ()
-    library = link(built, toolchain().cudart if place.is_gpu else runtime_library(), *wrapped, *libraries)
+    openmp = ["-fopenmp"] * any(name.startswith(("omp_", "GOMP_")) for name in built.symbols)
+    library = link(built, toolchain().cudart if place.is_gpu else runtime_library(), *wrapped, *libraries, *openmp)
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="optiml-") as temporary:
         scratch, job_file = Path(temporary) / "run", Path(temporary) / "job"

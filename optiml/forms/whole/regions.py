@@ -10,7 +10,7 @@ from optiml.rewrites.general.host_code import WAITS, runtime_calls, stream_of
 from optiml.rewrites.view.calls import is_pure
 from optiml.source import Function, Source
 from optiml.source.edits import Span
-from optiml.source.syntax import Body, Call, Declare, For, Jump, Launch, Member, Name, Stmt, While
+from optiml.source.syntax import Body, Call, Declare, Expr, For, Jump, Launch, Member, Name, Stmt, While
 from optiml.source.trees import assigned, bodies, find, has_loads, has_stores, names, walk
 
 _FILLS = ("cudaMemset", "cudaMemsetAsync")
@@ -26,6 +26,10 @@ class Region:
     @property
     def spans(self) -> list[Span]:
         return list(dict.fromkeys(each.span for each in self.statements if each.span))
+
+    @property
+    def stream(self) -> Expr:
+        return stream_of(find(self.statements, Launch)[0])
 
     @property
     def kernels(self) -> tuple[str, ...]:

@@ -26,7 +26,7 @@ class Job:
     library: Path
     built: Build
     folder: Path  # for the log and the buffers
-    mode: int  # of capture.cpp
+    mode: int  # of forms/whole/capture.cpp
     emulated: Card | None
     argv: tuple[str, ...]
     call: tuple[Signature, Workload] | None  # of a function, in place of main()
@@ -42,7 +42,7 @@ def _run(job: Job) -> NoReturn:
             if job.emulated is None:
                 library = ctypes.CDLL(str(job.library))
             else:
-                from optiml.forms.whole.emulating import serving
+                from optiml.gpu.emulating import serving
 
                 library = stack.enter_context(serving(job.library, job.built, job.emulated, log))
         except (OSError, UnsupportedError) as error:
