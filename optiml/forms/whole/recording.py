@@ -18,8 +18,8 @@ import msgspec
 
 from optiml.device.calls import wrapping
 from optiml.emulator import runtime_library
-from optiml.gpu import hosting
 from optiml.forms.whole.scratch import Inputs
+from optiml.gpu import hosting
 from optiml.gpu.detect import Place
 from optiml.gpu.turns import turn
 from optiml.gpu.worker import child_environment
