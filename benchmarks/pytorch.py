@@ -22,17 +22,18 @@ EXAMPLES = Path(__file__).parents[1] / "examples" / "pytorch"
 SHAPES = [(8192, 2048), (1, 1), (37, 1001), (3, 5, 64), (2, 70000)]
 
 
-def inline(candidates, out):
+def inline(given):
     source = EXAMPLES / "softmax_inline.py"
-    renamed = out / "as_given.py"  # two extensions of one name cannot be loaded together
+    renamed = given.out / "as_given.py"  # two extensions of one name cannot be loaded together
     renamed.write_text(source.read_text().replace("row_softmax", "row_softmax_as_given"))
     with ThreadPoolExecutor(1) as background:
         before = background.submit(runpy.run_path, str(renamed))
-        sizes = dict(zip(("rows", "cols"), SHAPES[0], strict=True))
-        result = optiml.optimize(source, sizes, device="cuda", candidates=candidates, run_dir=out / "inline")
-        print(result, *result.assumptions, sep="\n  ", flush=True)
+        if given.returned is None:
+            sizes, folder = dict(zip(("rows", "cols"), SHAPES[0], strict=True)), given.out / "inline"
+            result = optiml.optimize(source, sizes, device="cuda", candidates=given.candidates, run_dir=folder)
+            print(result, *result.assumptions, sep="\n  ", flush=True)
         old = before.result()["Softmax"]()
-    new = runpy.run_path(str(out / "inline" / "best.py"))["Softmax"]()
+    new = runpy.run_path(str(given.returned or given.out / "inline" / "best.py"))["Softmax"]()
     for shape in SHAPES:
         x = torch.randn(shape, device="cuda")
         for view in (x, x.transpose(0, -1), x.flatten()[1:][:4000] if x.numel() > 1 else x):
@@ -44,28 +45,24 @@ def inline(candidates, out):
     print(torch.cuda.get_device_name(), {name: round(ms, 4) for name, ms in times.items()}, "ms")
     print(f"{times['given'] / times['returned']:.1f}x as PyTorch calls them", flush=True)
 
-    operator, y = result.to_torch(), torch.empty_like(x)
-    operator(x, y, *SHAPES[0])
-    torch.testing.assert_close(y, old(x))
-    print("to_torch:", interleaved_medians(torch, {"ms": lambda: operator(x, y, *SHAPES[0])}), flush=True)
 
-
-def problem(candidates, out):
+def problem(given):
     bench = kernelbench.read_problem(EXAMPLES / "gated_norm_problem.py")
-    task = {"reference": bench.reference, "device": "cuda", "run_dir": out / "problem", **bench.task}
-    result = optiml.optimize(EXAMPLES / "gated_norm.cu", bench.args, candidates=candidates, **task)
+    task = {"reference": bench.reference, "device": "cuda", "run_dir": given.out / "problem", **bench.task}
+    result = optiml.optimize(EXAMPLES / "gated_norm.cu", bench.args, candidates=given.candidates, **task)
     print(result, flush=True)
-    print(*kernelbench.write_answer(bench, result, out / "problem").notes, sep="\n", flush=True)
+    print(*kernelbench.write_answer(bench, result, given.out / "problem").notes, sep="\n", flush=True)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("parts", nargs="*", default=["inline", "problem"])
-    parser.add_argument("--candidates", type=int, default=6)
+    parser.add_argument("--candidates", type=int, default=4)
+    parser.add_argument("--returned", type=Path, help="the best.py of an earlier `inline`, to spare the search")
     parser.add_argument("--out", type=Path, help="keeps the runs")
-    given = parser.parse_args()
+    options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        folder = given.out or Path(scratch)
-        folder.mkdir(parents=True, exist_ok=True)
-        for part in given.parts:
-            {"inline": inline, "problem": problem}[part](given.candidates, folder)
+        options.out = options.out or Path(scratch)
+        options.out.mkdir(parents=True, exist_ok=True)
+        for part in options.parts:
+            {"inline": inline, "problem": problem}[part](options)

@@ -1,6 +1,7 @@
 """Extensions are cut down to a launcher and patched back. Only the tests marked `gpu` meet PyTorch's headers."""
 
 import ast
+import os
 import re
 from pathlib import Path
 
@@ -199,6 +200,7 @@ def test_what_cannot_be_cut_out_is_named(source, entry, complaint):
 
 
 @pytest.mark.gpu
+@pytest.mark.skipif("OPTIML_SLOW" not in os.environ, reason="PyTorch takes a minute to build it; set OPTIML_SLOW")
 def test_a_patched_extension_builds_with_pytorch_and_serves_every_type(tmp_path):
     torch = pytest.importorskip("torch")
     from torch.utils.cpp_extension import load

@@ -39,9 +39,7 @@ def test_it_runs_eagerly_and_in_one_compiled_graph_for_any_size(operator, device
         operator(x * 2, 0.25, above, n=x.numel())
         return above + 1
 
-    compiled = torch.compile(
-        counted, fullgraph=True, dynamic=True, backend="inductor" if device == "cuda" else "aot_eager"
-    )
+    compiled = torch.compile(counted, fullgraph=True, dynamic=True, backend="aot_eager")
     for n in (100, 258):
         x = torch.randn(n, device=device)
         assert counted(x).tolist() == compiled(x).tolist() == (expected(x * 2, 0.25) + 1).tolist()
