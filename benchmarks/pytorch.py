@@ -37,7 +37,7 @@ def inline(given):
     for shape in SHAPES:
         x = torch.randn(shape, device="cuda")
         for view in (x, x.transpose(0, -1), x.flatten()[1:][:4000] if x.numel() > 1 else x):
-            torch.testing.assert_close(new(view), old(view))
+            torch.testing.assert_close(new(view), old(view), rtol=2e-4, atol=0)  # the given sum is serial
     x = torch.randn(SHAPES[0], device="cuda")
     calls = {"given": lambda: old(x), "returned": lambda: new(x), "torch.softmax": lambda: x.softmax(-1)}
     times = interleaved_medians(torch, calls)
