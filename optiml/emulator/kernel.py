@@ -22,6 +22,7 @@ class Kernel:
         self.function = function
         self.name = source_name(function.name)
         self.registers = 0  # a thread's, as ptxas reports them; 0 if unknown
+        self.spill_bytes = 0  # as ptxas reports them
         self.dynamic_limit: int | None = None  # once raised by cudaFuncSetAttribute
         self.parameter_offsets, self.parameter_bytes = _lay_out(function.parameters)
 

@@ -61,6 +61,7 @@ class Module:
         for each in resources:
             if each.symbol in self.kernels:
                 self.kernels[each.symbol].registers = each.registers
+                self.kernels[each.symbol].spill_bytes = each.spill_bytes
 
     def _initialise(self, buffer: Buffer, variable: Variable) -> None:
         items = re.sub(r"[{}\s]", "", variable.initialiser)

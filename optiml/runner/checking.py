@@ -35,9 +35,9 @@ def counterpart_of(
     given: Problem, problem: Problem, files: dict[str, str], main: str, machine: Machine
 ) -> tuple[Program, Program | None]:
     """Another version in the form of `problem`, which is `given` reduced; and if it is a whole program, all of it."""
-    files = {**given.files, **files}
     if extension.is_extension(given):
-        return extension.reduce(replace(given, files=files, main=main), machine).entry().program, None
+        return extension.counterpart(given, problem, files, main), None
+    files = {**given.files, **files}
     if isinstance(problem.form, WholeProgram):
         return counterpart(problem.form.cut, files, main)
     return _in_place_of(problem.entry().program, problem, files, main), None
