@@ -54,7 +54,6 @@ def spared(saved: Savings) -> str:
         f"Skipping {counted(saved.skipped, 'candidate')} saved a predicted {number(saved.gpu_seconds)} s of GPU time."
     )
     if saved.audits:
-        text += (
-            f" Of {saved.audits:,} more that were measured anyway, {saved.wrong_audits:,} should not have been skipped."
-        )
+        text += f" In {counted(saved.audits, 'audit')}, {saved.wrong_audits or 'no'} skip"
+        text += "s were wrong." if saved.wrong_audits > 1 else " was wrong."
     return text + " That ended the skipping." * saved.stopped

@@ -110,7 +110,7 @@ def environment(search: Search) -> dict[str, str]:
     card = started.terms.card
     return {
         "GPU" if search.is_measured else "Forecast for": f"{card.name} (sm_{card.arch}, {card.sm_count} SMs)",
-        **started.environment,
+        **{name: version for name, version in started.environment.items() if version != "unknown"},
         "Model": search.limits.model or "none",
         "Seed": str(started.seed),
         **{f"{name}=": value for name, value in started.keywords.items()},

@@ -116,8 +116,8 @@ def _facts(search: Search, node: Node) -> list[tuple[str, str]]:
         parent = f", {times(speedup / before)} its parent" if before else ""
         facts.append(("Speedup", f"{times(speedup)} the original{parent} ({search.started.evidence})"))
     if node.status == "skipped" and node.estimate and (original := search.root.measured_ms):
-        guess, high, low = (times(original / ms) for ms in node.estimate)
-        facts.append(("Speedup", f"{guess} ({low} to {high}), predicted with this run's measurements"))
+        guess, most, least = (times(original / ms) for ms in node.estimate)
+        facts.append(("Speedup", f"{guess} ({least} to {most}), predicted with this run's measurements"))
     if node.confirmation and node.confirmation.speedups and has_time:
         speedup, low, high = confirmed_speedup(node.confirmation)
         facts.append(("In the finals", f"{times(speedup)} ({times(low)} to {times(high)})"))

@@ -4,6 +4,7 @@ import { html, onWidth, svg } from "./dom.js";
 import { colour, mark } from "./marks.js";
 
 const HEIGHT = 250;
+const COMPACT = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
 const INSET = { left: 52, right: 12, top: 10, bottom: 38 };
 
 function roundTicks(low, high) {
@@ -34,7 +35,7 @@ function axis(values, isLinear, from, to) {
 }
 
 function tickText(value) {
-  return new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 }).format(value || 0);
+  return COMPACT.format(value || 0);
 }
 
 function plotLine(line, x, y) {
