@@ -27,13 +27,14 @@ def inline(given):
     renamed = given.out / "as_given.py"  # two extensions of one name cannot be loaded together
     renamed.write_text(source.read_text().replace("row_softmax", "row_softmax_as_given"))
     with ThreadPoolExecutor(1) as background:
-        before = background.submit(runpy.run_path, str(renamed))
+        before = background.submit(runpy.run_path, str(renamed), run_name="as_given")
         if given.returned is None:
             sizes, folder = dict(zip(("rows", "cols"), SHAPES[0], strict=True)), given.out / "inline"
             result = optiml.optimize(source, sizes, device="cuda", candidates=given.candidates, run_dir=folder)
             print(result, *result.assumptions, sep="\n  ", flush=True)
+        new = runpy.run_path(str(given.returned or given.out / "inline" / "best.py"))["Softmax"]()
         old = before.result()["Softmax"]()
-    new = runpy.run_path(str(given.returned or given.out / "inline" / "best.py"))["Softmax"]()
+    print("PyTorch built both files.", flush=True)
     for shape in SHAPES:
         x = torch.randn(shape, device="cuda")
         for view in (x, x.transpose(0, -1), x.flatten()[1:][:4000] if x.numel() > 1 else x):
