@@ -9,7 +9,7 @@ from typing import Unpack
 from optiml.errors import InputError
 from optiml.records import Prediction
 from optiml.task.options import Args, TaskKeywords
-from optiml.task.reading import SourceInput, read_files
+from optiml.task.reading import SourceInput
 
 
 def predict(
@@ -23,7 +23,7 @@ def predict(
     The card is `gpu=`, else the one present, else an H100. Raises InputError if a source does not compile.
     """
     from optiml.runner.predicting import predict_candidates
-    from optiml.runner.problem import read_problem
+    from optiml.runner.problem import read_candidate, read_problem
 
     if isinstance(candidates, str | os.PathLike):
         candidates = [candidates]
@@ -31,4 +31,4 @@ def predict(
         raise InputError(f"candidates must be a list of sources or paths, not {type(candidates).__name__}.")
     with tempfile.TemporaryDirectory(prefix="optiml-") as folder:
         problem = read_problem(original, args, task, 0, Path(folder))
-        return predict_candidates(problem, [read_files(each) for each in candidates])
+        return predict_candidates(problem, [read_candidate(each, task) for each in candidates])

@@ -79,7 +79,7 @@ class Tally:
         counters["active_lanes"] *= counters["instructions"]  # from the mean, now that merged loads are taken off
         counters["atomic_contention"] = self._contention()
         counters["registers"] = launch.kernel.registers
-        counters["spill_bytes"] = getattr(launch.kernel, "spill_bytes", 0)
+        counters["spill_bytes"] = launch.kernel.spill_bytes
         counters["shared_bytes"] = launch.shared_bytes
         counters["occupancy"] = resident * launch.width / card.threads_per_sm
         counters["waves"] = launch.blocks / (resident * card.sm_count)
