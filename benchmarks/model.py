@@ -1,7 +1,7 @@
 """The hard tier with a model that answers through ask and tell. Needs a GPU.
 
     python benchmarks/model.py round [NAME ...]   # takes the replies in each run's replies/, and writes new prompts
-    python benchmarks/model.py blind NAME ...     # as many first prompts at once, with no feedback and no tuning
+    python benchmarks/model.py blind NAME ...     # writes eight first prompts, for replies with no feedback
     python benchmarks/model.py referee            # times every round's winners beside the one-shot files
 
 Run `round` once for the first prompts, and once more after each round of replies.
@@ -9,6 +9,7 @@ Run `round` once for the first prompts, and once more after each round of replie
 
 import argparse
 import json
+import math
 import runpy
 import statistics
 import sys
@@ -17,12 +18,15 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from workloads import HARD, KEYWORDS, RESULTS, SUITE, scalars
 
 import optiml
+from optiml.journal import read_journal
 from optiml.runner.letters import waiting_replies
+from optiml.search.state import Search
 
-PROMPTS, ROUNDS = 2, 4
+PROMPTS, BLIND = 2, 8
 
 
 def arguments(name: str) -> dict:
@@ -49,18 +53,16 @@ def sitting(name: str, run: Path, winners: Path, **options) -> None:
     print(f"{name}: {replies} replies, {result}, {result.workloads[0].milliseconds:.4f} ms", flush=True)
 
 
-def versions(out: Path) -> dict[str, Path]:
-    """A folder of sources for each column. `replies` is the faster of the first round's, as they were written."""
-    raw = out / "replies"
-    raw.mkdir(exist_ok=True)
-    for run in (out / "runs").iterdir():
-        result = optiml.load(run)
-        first = result.trials.query("proposer == 'model'").head(PROMPTS).query("status == 'valid'")
-        if len(first):
-            (raw / f"{run.name}.cu").write_text(result.tree.nodes[first.measured_ms.idxmin()]["source"])
-    rounds = {f"round {n}": out / "winners" / f"after-{n * PROMPTS}" for n in range(1, ROUNDS + 1)}
-    blind = out / "blind-winners" / f"after-{ROUNDS * PROMPTS}"
-    return {"one-shot": HARD / "oneshot", "replies": raw, **rounds, "blind": blind}
+def versions(out: Path, name: str) -> dict[str, str]:
+    """The first round's replies and the blind ones, as they were written, and each round's winner."""
+    found = {"one-shot": (HARD / "oneshot" / f"{name}.cu").read_text()}
+    for kind, label, count in (("runs", "reply", PROMPTS), ("blind", "blind", BLIND)):
+        if (run := out / kind / name).exists():
+            optiml.tell(run, waiting_replies(run, optiml.ask(run)), resume=False)
+            replies = sorted(Search.replay(read_journal(run)).replies, key=lambda each: each[0].id)[:count]
+            found |= {f"{label} {n + 1}": node.edit.program.source for n, (_, _, node) in enumerate(replies)}
+    winners = sorted(out.glob(f"winners/*/{name}.cu"), key=lambda path: int(path.parent.name.removeprefix("after-")))
+    return found | {f"round {n + 1}": path.read_text() for n, path in enumerate(winners)}
 
 
 def referee(out: Path) -> None:
@@ -68,37 +70,48 @@ def referee(out: Path) -> None:
     sys.path.insert(0, str(SUITE))
     judge, cases = runpy.run_path(str(SUITE / "referee.py")), runpy.run_path(str(HARD / "cases.py"))["CASES"]
     judge["torch"].backends.cudnn.allow_tf32 = False
-    folders, rows = versions(out), {}
+    rows = {}
     with tempfile.TemporaryDirectory() as work, ThreadPoolExecutor() as pool:
+
+        def build(name: str, label: str, text: str) -> Path | None:
+            source = Path(work, f"{name} {label}.cu".replace(" ", "_"))
+            source.write_text(text)
+            return judge["build"](source, source.with_suffix(".so"))
+
         builds = {
-            name: {
-                label: pool.submit(judge["build"], folder / f"{name}.cu", Path(work, f"{name}{index}.so"))
-                for index, (label, folder) in enumerate(folders.items())
-                if (folder / f"{name}.cu").exists()
-            }
-            for name in cases
+            n: {label: pool.submit(build, n, label, text) for label, text in versions(out, n).items()} for n in cases
         }
         libraries = {name: {label: job.result() for label, job in jobs.items()} for name, jobs in builds.items()}
-        rates = judge["ceilings"]()
+        rates, card = judge["ceilings"](), judge["torch"].cuda.get_device_name()
         for name, case in cases.items():
             rows[name] = judge["measure"](case, libraries[name], rates, False)
-    card = judge["torch"].cuda.get_device_name()
-    (out / "referee.json").write_text(json.dumps({"gpu": card, "rows": rows}, indent=1))
-    table(card, rows, list(folders))
+            (out / "referee.json").write_text(json.dumps({"gpu": card, "rows": rows}, indent=1))
+    table(card, {name: columns(row) for name, row in rows.items()})
 
 
-def table(card: str, rows: dict, labels: list[str]) -> None:
-    print(f"{card}, ms by the referee\n\n| Kernel | {' | '.join(labels)} |\n|---|" + "--:|" * len(labels))
-    for name, row in rows.items():
-        cells = (f"{row[each]:.4f}" if each in row else "WRONG" * (f"{each}_error" in row) for each in labels)
-        print(f"| {name} | {' | '.join(cells)} |")
-    means = (
-        f"{statistics.geometric_mean(row['one-shot'] / row[each] for row in rows.values()):.3f}x"
-        if all(each in row for row in rows.values())
-        else ""
-        for each in labels
-    )
-    print(f"| Against one-shot | {' | '.join(means)} |")
+def columns(row: dict) -> dict[str, float]:
+    """A version that the referee finds wrong has no time, and a winner without one is an error."""
+
+    def best(label: str, count: int) -> float:
+        return min((row[f"{label} {n + 1}"] for n in range(count) if f"{label} {n + 1}" in row), default=math.nan)
+
+    rounds = sum(key.startswith("round") and key.endswith("_error") for key in row)
+    return {
+        "Rounds": rounds,
+        "One-shot": row["one-shot"],
+        "First replies": best("reply", PROMPTS),
+        "First round": row["round 1"],
+        "Final": row[f"round {rounds}"],
+        "As many blind": best("blind", rounds * PROMPTS),
+        f"{BLIND} blind": best("blind", BLIND),
+    }
+
+
+def table(card: str, rows: dict[str, dict[str, float]]) -> None:
+    frame = pd.DataFrame(rows).T
+    print(f"{card}, ms by the referee\n{frame.to_string(float_format='%.4g', na_rep='')}")
+    for column in ("One-shot", "First replies", "First round"):
+        print(f"Final against {column.lower()}: {statistics.geometric_mean(frame[column] / frame.Final):.3f}x")
 
 
 def main() -> None:
@@ -114,7 +127,7 @@ def main() -> None:
         if options.step == "round":
             sitting(name, out / "runs" / name, out / "winners", prompts=PROMPTS, candidates=400)
         else:
-            sitting(name, out / "blind" / name, out / "blind-winners", prompts=ROUNDS * PROMPTS, rewrites=False)
+            sitting(name, out / "blind" / name, out / "blind-winners", prompts=BLIND, rewrites=False)
 
     if options.step == "referee":
         return referee(out)

@@ -6,10 +6,13 @@ from typing import Annotated, Any
 
 import typer
 
+from optiml.api.limits import checked_limits
 from optiml.api.optimizing import Folder
+from optiml.cli.batch import print_outcomes, search_each
 from optiml.cli.options import Device, Seed, TaskOptions, numbers, option, with_task_options
 from optiml.cli.output import Json, clear_errors, live_progress, print_result
 from optiml.events import Limits
+from optiml.result import Result
 
 Out = Annotated[Path | None, typer.Option("--out", help="The run's folder; an existing run resumes.")]
 Price = Annotated[str | None, option("The model's dollars per million tokens.", "IN,OUT", "Model")]
@@ -22,7 +25,7 @@ Dollars = Annotated[float | None, option("The most to spend on the model.", pane
 @with_task_options
 def optimize(
     task: TaskOptions,
-    file: Annotated[Path, typer.Argument(help="The CUDA source. It is never changed.")],
+    files: Annotated[list[Path], typer.Argument(help="CUDA sources. Several share the limits and the options.")],
     run_dir: Out = None,
     model: Annotated[
         str | None, option("A model at OPENAI_BASE_URL, or 'ask' to answer the prompts yourself.", panel="Model")
@@ -41,16 +44,23 @@ def optimize(
     seed: Seed = 0,
     as_json: Json = False,
 ) -> None:
-    """Search for a faster version of FILE, and write it to best.cu in the run's folder."""
-    with clear_errors(as_json), live_progress() as watch:
-        limits = Limits(
-            candidates, gpu_runs, seconds, dollars, model, rewrites, prompts=prompts, judge=judge, skip=skip
-        )
+    """Search for a faster version of each file, and write it to best.cu in its run's folder."""
+    limits = Limits(candidates, gpu_runs, seconds, dollars, model, rewrites, prompts=prompts, judge=judge, skip=skip)
+    with clear_errors(as_json):
         rates: Any = numbers("--price", price) if price else None
-        folder = Folder(run_dir or new_folder(file.stem))
-        call = folder.call_for(file, task.args(), task.keywords(), seed, device, rates, learn)
-        result = folder.search(call, limits, watch=watch)
-    print_result(result, as_json)
+        args, keywords, limits = task.args(), task.keywords(), checked_limits(limits, rates)
+
+        def search(file: Path, path: Path, share: Limits) -> Result:
+            folder = Folder(path)
+            with live_progress() as watch:
+                return folder.search(
+                    folder.call_for(file, args, keywords, seed, device, rates, learn), share, watch=watch
+                )
+
+        if len(files) == 1:
+            return print_result(search(files[0], run_dir or new_folder(files[0].stem), limits), as_json)
+        outcomes = search_each(files, run_dir or new_folder("batch"), limits, search)
+    print_outcomes(outcomes, as_json)
 
 
 def new_folder(name: str) -> Path:

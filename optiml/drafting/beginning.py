@@ -22,7 +22,7 @@ REPAIRS = 2  # rounds, while no draft can stand as the original
 def first_kernels(book: Book, call: Call, run_dir: Path) -> tuple[Problem, Drafted]:
     """The problem with its chosen original, and the other drafts for the search to try."""
     problem, commission = call.problem, book.commission
-    with open_machine(call.device, problem.options.gpu, with_spare=False) as machine:
+    with open_machine(call.device.replace("ray", "auto"), problem.options.gpu, with_spare=False) as machine:
 
         def prompt(ordinal: int, reply: str = "", fault: str = "") -> str:
             terms, is_measured = _terms(problem, machine), machine.workers.place.is_gpu

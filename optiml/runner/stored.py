@@ -1,7 +1,7 @@
 """The call that began a run, kept in its folder so that the run can go on without the user's script."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields, replace
 from itertools import combinations
 from pathlib import Path
@@ -12,7 +12,7 @@ import numpy as np
 
 from optiml.errors import InputError
 from optiml.runner.problem import Problem
-from optiml.task.arrays import load_array, store_array
+from optiml.task.arrays import is_whole, load_array, store_array
 from optiml.task.options import Options, read_options
 
 FORMAT = 1
@@ -38,14 +38,24 @@ def store_call(call: Call, run_dir: Path) -> None:
     stored: dict[str, Any] = {"format": FORMAT, "device": call.device, "price": call.price, "learn": call.learn}
     options = {name: getattr(problem.options, name) for name in problem.options.described()}
     try:
+        if obstacle := unportable(problem):
+            raise _Unstorable(obstacle)
         stored["problem"] = {f.name: getattr(problem, f.name) for f in fields(problem) if f.name not in _NOT_PLAIN}
         stored["values"] = _encoded({"args": problem.args, "options": options}, run_dir / ARRAYS, arrays)
-        _require_apart(list(arrays.values()))
-    except _Unstorable as obstacle:
-        stored = {"format": FORMAT, "obstacle": str(obstacle)}
+    except _Unstorable as reason:
+        stored = {"format": FORMAT, "obstacle": str(reason)}
     draft = run_dir / f"{FILE}.{os.getpid()}"
     draft.write_bytes(msgspec.json.encode(stored, enc_hook=str))
     draft.replace(run_dir / FILE)
+
+
+def unportable(problem: Problem) -> str:
+    """What among its arrays would lose its meaning in a copy, if anything."""
+    arrays = {id(each): each for each in _arrays_in([problem.args, problem.options.tests])}
+    if not all(map(is_whole, arrays.values())):
+        return "a view of an array"
+    spans = map(_span, arrays.values())
+    return "arrays that overlap" * any(a.start < b.stop and b.start < a.stop for a, b in combinations(spans, 2))
 
 
 def load_call(run_dir: Path) -> Call:
@@ -78,11 +88,9 @@ def _encoded(value: Any, folder: Path, arrays: dict[int, Any]) -> Any:
         return {name: _encoded(each, folder, arrays) for name, each in value.items()}
     if isinstance(value, list | tuple):
         return [_encoded(each, folder, arrays) for each in value]
-    if getattr(value, "ndim", 0) or isinstance(value, np.ndarray):
+    if _is_array(value):
         arrays.setdefault(id(value), value)
-        if (stored := store_array(value, folder)) is None:
-            raise _Unstorable("a view of an array")
-        return {"$array": list(arrays).index(id(value)), **stored}
+        return {"$array": list(arrays).index(id(value)), **store_array(value, folder)}
     value = value.item() if hasattr(value, "item") else value
     return {"$float": str(value)} if isinstance(value, float) and not np.isfinite(value) else value
 
@@ -101,10 +109,18 @@ def _decoded(value: Any, folder: Path, arrays: dict[int, np.ndarray]) -> Any:
     return arrays[value["$array"]]
 
 
-def _require_apart(arrays: list[Any]) -> None:
-    def span(array: Any) -> range:
-        start = array.ctypes.data if isinstance(array, np.ndarray) else array.data_ptr()
-        return range(start, start + array.nbytes)
+def _is_array(value: Any) -> bool:
+    return bool(getattr(value, "ndim", 0)) or isinstance(value, np.ndarray)
 
-    if any(a.start < b.stop and b.start < a.stop for a, b in combinations(map(span, arrays), 2)):
-        raise _Unstorable("arrays that overlap")
+
+def _arrays_in(value: Any) -> Iterator[Any]:
+    if isinstance(value, Mapping | list | tuple):
+        for each in value.values() if isinstance(value, Mapping) else value:
+            yield from _arrays_in(each)
+    elif _is_array(value):
+        yield value
+
+
+def _span(array: Any) -> range:
+    start = array.ctypes.data if isinstance(array, np.ndarray) else array.data_ptr()
+    return range(start, start + array.nbytes)

@@ -12,19 +12,22 @@ from optiml.errors import InputError
 from optiml.task.signature import numpy_dtype
 
 
-def store_array(array: Any, folder: Path) -> dict[str, Any] | None:
-    """What `load_array` needs, or None for a view, whose strides and alignment a copy would lose."""
+def is_whole(array: Any) -> bool:
+    """False for a view, whose strides or alignment a copy would lose."""
+    if not isinstance(array, np.ndarray):
+        return bool(array.is_contiguous() and not array.storage_offset())
+    owner = array.base if isinstance(array.base, np.ndarray) else array
+    return array.flags.c_contiguous and not array.dtype.hasobject and (array.ctypes.data - owner.ctypes.data) % 16 == 0
+
+
+def store_array(array: Any, folder: Path) -> dict[str, Any]:
+    """What `load_array` needs."""
     if isinstance(array, np.ndarray):
-        owner = array.base if isinstance(array.base, np.ndarray) else array
-        if not array.flags.c_contiguous or array.dtype.hasobject or (array.ctypes.data - owner.ctypes.data) % 16:
-            return None
         data = array.reshape(-1).view(np.uint8)
         dtype = f"V{array.itemsize}" if array.dtype.names else array.dtype.name
     else:
         import torch
 
-        if not array.is_contiguous() or array.storage_offset():
-            return None
         data = array.detach().reshape(-1).view(torch.uint8).cpu().numpy()
         dtype = str(array.dtype).removeprefix("torch.")
     return {"file": store_bytes(data, folder).name, "dtype": dtype, "shape": list(array.shape)}

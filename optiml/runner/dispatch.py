@@ -1,0 +1,94 @@
+"""Sending each request to the model or to one of the stations, and to another if that one is lost."""
+
+import functools
+import threading
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from optiml import llm
+from optiml.errors import UnsupportedError
+from optiml.events import Answer, Request
+from optiml.runner import conversation
+from optiml.runner.stations import LOG, Station, StationLost
+from optiml.search.schedule import Resource
+from optiml.search.state import Search
+from optiml.search.tree import Node
+
+
+class Dispatcher:
+    """A program stays with the station that built it, so no binary has to travel."""
+
+    def __init__(self, stations: Sequence[Station], client: llm.Client | None, prompts: int) -> None:
+        self.capacity: dict[Resource, int] = {"model": prompts + 1}  # one more, for the judge
+        self._stations, self._client = list(stations), client
+        self._homes: dict[int, Station] = {}  # by node
+        self._load: Counter[Station] = Counter()
+        self._lock = threading.Lock()
+        self._count()
+
+    def worded(self, search: Search, request: Request) -> Request:
+        return conversation.worded(search, self._client, request)
+
+    def job(self, search: Search, request: Request) -> Callable[[], Answer]:
+        """The work runs on another thread, so all that it needs of the search is read now."""
+        if not request.is_for_model:
+            return functools.partial(self._answer, excerpt(search, request), request)
+        assert self._client is not None
+        subject = conversation.subject_of(search, request)
+        return functools.partial(conversation.ask_server, self._client, request, subject)
+
+    def _answer(self, search: Search, request: Request) -> Answer:
+        while True:
+            station = self._take(request)
+            try:
+                return station.answer(search, request)
+            except StationLost as lost:
+                self._drop(station, lost)
+            finally:
+                with self._lock:
+                    self._load[station] -= 1
+
+    def _take(self, request: Request) -> Station:
+        with self._lock:
+            if not self._stations:
+                raise UnsupportedError(
+                    "Every worker was lost. What they had measured is stored: repeat the call to go on."
+                )
+            station = min(self._stations, key=lambda each: self._load[each] / each.cores)
+            if request.kind not in ("survey", "propose"):
+                node = request.finalists[0] if request.finalists else request.node
+                station = self._homes[node] = (
+                    home if (home := self._homes.get(node)) in self._stations and home else station
+                )
+            self._load[station] += 1
+            return station
+
+    def _drop(self, station: Station, lost: StationLost) -> None:
+        with self._lock:
+            if station in self._stations:
+                LOG.warning("Lost %s. Its work goes to the others.", lost)
+                self._stations.remove(station)
+                self._count()
+
+    def _count(self) -> None:
+        """With several GPUs, two requests may meet at one, so twice as many are sent out to keep the rest busy."""
+        stations = self._stations
+        self.capacity["cpu"] = max(1, sum(station.cores for station in stations))
+        self.capacity["gpu"] = 2 * len(stations) if len(stations) > 1 else 1
+
+
+def excerpt(search: Search, request: Request) -> Search:
+    """A copy that holds only the nodes that this request is about, small enough to send over a network."""
+
+    def detached(node: Node) -> Node:
+        return replace(node, parent=node.parent and part.root, children=[], untried=[], in_flight=Counter())
+
+    part = Search(search.started)
+    part.root = detached(search.root)
+    wanted = (request.node, *request.finalists)
+    part.nodes = [part.root] * (max(wanted) + 1)
+    for id in wanted:
+        part.nodes[id] = detached(search.nodes[id])
+    part.best = detached(search.best)
+    return part

@@ -1,0 +1,71 @@
+"""A real Ray cluster of two nodes on loopback, with the CPU evaluator."""
+
+import logging
+from collections import Counter
+
+import numpy as np
+import pytest
+
+import optiml
+from optiml.api.optimizing import Folder
+from optiml.events import Limits, Measured
+from optiml.journal import read_journal
+from optiml.runner import machine
+from optiml.toolchain.cache import cache_root
+from tests.test_asking import SOURCE
+
+SIZES = {"rows": 2048, "cols": 2048}
+
+
+@pytest.fixture
+def cluster(monkeypatch, home):
+    monkeypatch.setenv("OPTIML_CACHE", str(cache_root().parent))
+    monkeypatch.setenv("HOME", str(home))  # Ray leaves a token there
+    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # which keeps every address on loopback
+    from ray.cluster_utils import Cluster
+
+    # Even with reporting off, this server asks the cloud providers' metadata addresses where it is running.
+    monkeypatch.setattr("ray._private.node.Node.start_api_server", lambda *_, **__: None)
+    small = {"num_cpus": 1, "num_gpus": 0, "object_store_memory": 80 << 20, "node_ip_address": "127.0.0.1"}
+    nodes = Cluster(initialize_head=True, head_node_args={**small, "include_dashboard": False})
+    try:
+        second = nodes.add_node(**small)
+        monkeypatch.setenv("RAY_ADDRESS", nodes.address)
+        yield lambda: nodes.remove_node(second, allow_graceful=False)
+    finally:
+        nodes.shutdown()
+
+
+def test_the_trials_of_a_node_that_is_killed_are_retried(cluster, tmp_path, caplog):
+    killed = []
+
+    def kill_when_both_build(search, now):
+        if not killed and Counter(request.kind for request in search.pending.values())["build"] == 2:
+            killed.append(cluster())
+
+    folder = Folder(tmp_path)
+    call = folder.call_for(SOURCE, SIZES, {}, 0, "ray", None, False)
+    with caplog.at_level(logging.WARNING, "optiml"):
+        result = folder.search(call, Limits(candidates=3), watch=kill_when_both_build)
+    assert killed
+    assert ["Lost a worker" in each.message for each in caplog.records if each.name == "optiml"] == [True]
+    assert len(result.trials) == 4
+    assert not {"pending", "failed"} & set(result.trials.status)
+    assert result.interval[0] > 1
+
+
+def test_views_of_arrays_are_refused_before_any_cluster_is_looked_for():
+    whole = np.zeros(2048 * 2048 + 1, "f")
+    with pytest.raises(optiml.InputError, match="cannot send a view"):
+        optiml.optimize(SOURCE, SIZES | {"x": whole[1:]}, device="ray")
+
+
+@pytest.mark.gpu
+def test_with_several_gpus_each_time_stands_beside_the_originals_on_the_same_one(monkeypatch, tmp_path):
+    present = machine._present
+    monkeypatch.setattr(machine, "_present", lambda pool: present(pool)[:1] * 2)  # one card, seen as two
+    result = optiml.optimize(SOURCE, SIZES, device="cuda", candidates=8, skip=False, seconds=13, run_dir=tmp_path)
+    timed = [event for _, event in read_journal(tmp_path) if isinstance(event, Measured) and event.milliseconds]
+    assert len({event.original_ms for event in timed[1:]}) == 2
+    assert result.interval[0] > 1.5
