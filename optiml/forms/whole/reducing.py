@@ -16,6 +16,7 @@ from optiml.forms.whole.marking import Whole, read_whole
 from optiml.forms.whole.recording import Mode, Recording, Start, build_marked, last_words, read_recording, record
 from optiml.forms.whole.scratch import find_inputs
 from optiml.forms.whole.sites import Driver, Site, obstacle, sites_in
+from optiml.gpu.emulating import EMULATED_SECONDS
 from optiml.records import Program
 from optiml.rewrites.view.naming import claim
 from optiml.runner.machine import Machine
@@ -87,17 +88,22 @@ def _from_main(problem: Problem, machine: Machine) -> Problem:
 
 def _from_function(problem: Problem, program: Program, machine: Machine) -> Problem:
     """Its arguments are inferred as a launcher's are, and then it runs on them as a program would."""
-    task = infer_task(problem, machine)
+    task = infer_task(replace(problem, options=replace(problem.options, scratch=(), compare={})), machine)
     subject, whole = task.subject, read_whole(program)
     signature = tuple(each for each in subject.signature if each.kind != "global")
     small = list(task.tests)
     if not machine.workers.place.is_gpu and not small:
         probe = prober(machine.workers.cpu, subject, build(subject.program, subject.card.arch, subject.epilogue))
-        small = [size.workload for wish in wishes(task, on_gpu=False)[:1] if (size := granted(task, wish, probe))]
+        if probe(task.workloads[0], "trace").emulated_seconds > EMULATED_SECONDS / 2:  # too large to confirm on
+            small = [size.workload for wish in wishes(task, on_gpu=False)[:1] if (size := granted(task, wish, probe))]
     timed, untimed = ([Start(call=(signature, each)) for each in some] for some in (task.workloads, small))
     options = replace(problem.options, extents={}, tests=None)
     notes = (*problem.origin.notes, f"`{program.entry}` takes host memory, so its copies are not timed.")
-    problem = replace(problem, options=options, origin=Origin(notes=(*notes, *task.assumptions)))
+    problem = replace(
+        problem,
+        options=options,
+        origin=Origin(notes=(*notes, *(each for each in task.assumptions if each not in (*notes, *problem.notes)))),
+    )
     return _reduced(problem, machine, whole, timed, untimed, [])
 
 
@@ -136,7 +142,7 @@ def _reduced(
     is_toy = all(site.ms / site.calls < _TOY_MS and site.nbytes(first.folder) < _TOY_BYTES for site in chosen)
     ignored = {*options.scratch, *options.compare}
     buffers = Buffers(whole.source, _names(whole, first), options.precision, ignored)
-    assume = tuple(each for each in options.assume if changes or not untimed or names_in(each) <= set(driver.args))
+    assume = tuple(each for each in options.assume if timed[0].call is None or names_in(each) <= set(driver.args))
     return replace(
         problem,
         files=cut.program.files,
