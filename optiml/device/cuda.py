@@ -83,6 +83,11 @@ class CudaDevice:
         self.native.set_profiling(False)
         return outcome
 
+    def share_of_others(self) -> float:
+        """The share of the next 20 ms in which other processes have the GPU."""
+        self.native.share_of_others.restype = ctypes.c_float
+        return float(self.native.share_of_others())
+
     @property
     def is_broken(self) -> bool:
         """After a fault in a kernel, CUDA refuses all work until the process ends."""

@@ -24,6 +24,30 @@ __global__ void linger() {
     for (long long begun = clock64(); clock64() - begun < 200000;) {}
 }
 
+// Adds up the times for which this kernel was off the GPU, because another process had its turn.
+__global__ void watch_clock(unsigned long long nanoseconds, float* share) {
+    auto now = [] {
+        unsigned long long time;
+        asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time));
+        return time;
+    };
+    unsigned long long begun = now(), last = begun, away = 0;
+    while (last - begun < nanoseconds) {
+        unsigned long long time = now();
+        if (time - last > 100000) away += time - last;
+        last = time;
+    }
+    *share = float(away) / float(last - begun);
+}
+
+extern "C" float share_of_others() {
+    float *on_device = (float*)ballast, share = 0;
+    watch_clock<<<1, 1>>>(20000000, on_device);
+    cudaMemcpy(&share, on_device, sizeof share, cudaMemcpyDeviceToHost);
+    cudaMemset(on_device, 0, sizeof share);
+    return share;
+}
+
 // Shared memory keeps what the last kernel left, and a stale right answer would hide a missing initialisation.
 __global__ void soil(int words) {
     extern __shared__ unsigned shared[];

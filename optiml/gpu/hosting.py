@@ -13,6 +13,7 @@ from typing import NoReturn
 from optiml.device.arrays import Arrays
 from optiml.device.stage import Arguments, Stage
 from optiml.errors import UnsupportedError
+from optiml.gpu.orphans import end_with_parent
 from optiml.records import Card
 from optiml.task.signature import Signature
 from optiml.task.workload import Workload
@@ -70,4 +71,5 @@ def _call_function(library: ctypes.CDLL, signature: Signature, workload: Workloa
 
 
 if __name__ == "__main__":
+    end_with_parent()
     _run(pickle.loads(Path(sys.argv[1]).read_bytes()))

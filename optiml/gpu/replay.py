@@ -9,6 +9,7 @@ from pathlib import Path
 
 from optiml.device.cuda import CudaDevice
 from optiml.device.stage import Arguments, Stage
+from optiml.gpu.orphans import end_with_parent
 from optiml.task.model import Subject
 from optiml.task.workload import Workload
 from optiml.toolchain.build import Build
@@ -36,4 +37,5 @@ def _replay(ordinal: int, replays: Sequence[Replay]) -> None:
 
 
 if __name__ == "__main__":
+    end_with_parent()
     _replay(*pickle.loads(Path(sys.argv[1]).read_bytes()))

@@ -17,6 +17,7 @@ from typing import IO, ParamSpec, TypeVar
 
 import cloudpickle
 
+from optiml.gpu.orphans import PARENT
 from optiml.gpu.steps import Step
 from optiml.toolchain.native import environment_without_secrets
 
@@ -36,7 +37,8 @@ class WorkerLost(Exception):
 
 def child_environment() -> dict[str, str]:
     paths = [str(Path(__file__).parents[2]), *filter(None, sys.path)]
-    return environment_without_secrets() | {"PYTHONPATH": os.pathsep.join(paths), "OPENBLAS_NUM_THREADS": "1"}
+    ours = {"PYTHONPATH": os.pathsep.join(paths), "OPENBLAS_NUM_THREADS": "1", PARENT: str(os.getpid())}
+    return environment_without_secrets() | ours
 
 
 class Worker:

@@ -7,29 +7,28 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from optiml import events, llm, profiling, surrogate
+from optiml import events, llm, profiling
 from optiml.device.cuda import gpu_library
-from optiml.events import Answer, Finalist, Request
+from optiml.events import Answer, Request
 from optiml.gpu.replay import replay_command
-from optiml.gpu.statistics import measured_speedup
 from optiml.gpu.turns import turn
 from optiml.gpu.worker import child_environment
-from optiml.records import Profile, Program, Speedup, Terms, Verdict, launches
+from optiml.records import Profile, Program, Terms, launches
 from optiml.runner import conversation, rewriting
 from optiml.runner.candidates import Refused, build_candidate, full_check
+from optiml.runner.confirming import CONFIRMING as CONFIRMING
+from optiml.runner.confirming import confirm
 from optiml.runner.forecasting import Forecaster
 from optiml.runner.machine import Machine
 from optiml.runner.neighbours import Neighbours
-from optiml.search.state import Search, confirmed_speedup, is_gain
+from optiml.search.state import Search
 from optiml.search.tree import Node
 from optiml.surrogate.data import Origin
 from optiml.toolchain.build import Build
-from optiml.verify.cliffs import with_cliffs
 from optiml.verify.examiner import Examiner
 from optiml.verify.timing import StoppingRule
 
 SCREENING = StoppingRule(fewest=3, most=11, milliseconds=15)
-CONFIRMING = StoppingRule(fewest=5, most=41, milliseconds=100)
 ONCE = StoppingRule(fewest=0, most=0, milliseconds=0)
 _HOPELESS = 2.0  # times the best so far
 _INSTRUMENTED_MS = 3.0  # above this, ncu's pass that counts instructions takes seconds
@@ -153,52 +152,9 @@ class Lab:
         with self._gpu:
             start, is_gpu = time.perf_counter(), self.machine.workers.place.is_gpu
             self.machine.use_fresh_process()
-            finalists = self._timed_again(nodes) if is_gpu else [self._forecast_of(root, node) for node in nodes]
-            finalists.sort(key=lambda finalist: -confirmed_speedup(finalist)[0])
-            by_id = {node.id: node for node in nodes}
-            for index, finalist in enumerate(finalists):
-                if finalist.verdict is None and is_gain(finalist):
-                    finalists[index] = self._checked(finalist, by_id[finalist.node])
-                    if self._may_win(finalists[index].verdict):
-                        break
-            return events.Confirmed(id, tuple(finalists), (time.perf_counter() - start) * is_gpu)
-
-    def _checked(self, finalist: Finalist, node: Node) -> Finalist:
-        program, built, form = node.edit.program, self._built(node.edit.program), self.neighbours.problem.form
-        verdict = (node.is_examined and node.verdict) or full_check(self.examiner, self.neighbours, program, built)
-        if self._may_win(verdict) and self.machine.workers.place.is_gpu:
-            verdict = with_cliffs(verdict, self.examiner, built, finalist.speedups)
-        files = form.patch_back(program) if form and verdict.status == "passed" else None
-        return replace(finalist, verdict=verdict, files=files)
-
-    def _may_win(self, verdict: Verdict | None) -> bool:
-        required = self.examiner.exam.required_properties
-        return verdict is not None and verdict.status == "passed" and not required & set(verdict.losses)
-
-    def _timed_again(self, nodes: Sequence[Node]) -> list[Finalist]:
-        exam = self.examiner.exam
-        builds = [exam.original, *(self._built(node.edit.program) for node in nodes)]
-        original, *others = self.examiner.time(builds, [CONFIRMING] * len(exam.timed))
-        failed = [
-            Finalist(n.id, verdict=Verdict("failed", t.failure))
-            for n, t in zip(nodes, others, strict=True)
-            if t.failure
-        ]
-        if failed:  # the others' times may be cut short, so they wait for the next round
-            return failed
-        if original.failure:
-            reason = f"the original disagrees with itself when it is timed: {original.failure}"
-            return [Finalist(node.id, verdict=Verdict("unsupported", reason)) for node in nodes]
-        labels = [workload.label for workload in exam.task.workloads]
-        return [
-            Finalist(node.id, tuple(map(measured_speedup, labels, original.samples, times.samples)))
-            for node, times in zip(nodes, others, strict=True)
-        ]
-
-    def _forecast_of(self, root: Node, node: Node) -> Finalist:
-        rows = zip(self.examiner.exam.task.workloads, root.forecasts, node.forecasts, strict=True)
-        speedups = (Speedup(w.label, a.milliseconds, b.milliseconds, *surrogate.speedup(a, b)) for w, a, b in rows)
-        return Finalist(node.id, tuple(speedups))
+            builds = {node.id: self._built(node.edit.program) for node in nodes}
+            finalists, note = confirm(self.examiner, self.neighbours, root, nodes, builds)
+            return events.Confirmed(id, finalists, (time.perf_counter() - start) * is_gpu)
 
 
 def _completed(profile: Profile, trace: Profile | None) -> Profile:

@@ -56,10 +56,20 @@ def test_keys_stay_out_of_the_workers_environment(worker, monkeypatch):
     assert environment["CUDA_VISIBLE_DEVICES"] == "3"
 
 
-def test_a_worker_dies_with_its_parent():
-    code = (
-        "import os; from optiml.gpu.worker import Worker; w = Worker(); print(w.run(os.getpid), flush=True); os.abort()"
-    )
+WORKER = "from optiml.gpu.worker import Worker; w = Worker(); print(w.run(os.getpid), flush=True)"
+UNDER_A_TOOL = """
+import subprocess, sys
+from optiml.gpu.worker import child_environment
+hang = "from optiml.gpu.orphans import *; end_with_parent(); print(os.getpid(), flush=True); time.sleep(60)"
+command = ["sh", "-c", '"$0" -c "$1"; true', sys.executable, hang]
+tool = subprocess.Popen(command, env=child_environment(), stdout=subprocess.PIPE, start_new_session=True)
+print(int(tool.stdout.readline()), flush=True)
+"""
+
+
+@pytest.mark.parametrize("start", [WORKER, UNDER_A_TOOL], ids=["worker", "under a tool"])
+def test_a_worker_dies_with_its_parent(start):
+    code = f"import os\n{start}\nos.abort()"
     status = Path(f"/proc/{int(subprocess.run([sys.executable, '-c', code], stdout=subprocess.PIPE).stdout)}/status")
 
     def is_alive():
