@@ -24,7 +24,8 @@ Times = dict[BottleneckKind, float]  # milliseconds
 
 def kernel_ms(kernels: Sequence[KernelProfile], card: Card, constants: Constants) -> list[float]:
     """One launch of each."""
-    return launch_ms(busy_ms(Launches(kernels, [card] * len(kernels)), constants), constants).tolist()
+    launches = Launches(kernels, [card] * len(kernels))
+    return launch_ms(launches, busy_ms(launches, constants), constants).tolist()
 
 
 def resource_ms(kernels: Sequence[KernelProfile], card: Card, constants: Constants) -> list[Times]:

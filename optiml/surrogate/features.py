@@ -45,8 +45,19 @@ _RATIOS = (
     ("l1_missed_loads", "dependent_loads"),
     ("l2_missed_loads", "dependent_loads"),
     ("short_loop_loads", "dependent_loads"),
+    ("straight_loads", "dependent_loads"),
+    ("global_store_requests", "global_load_requests"),
+    ("instructions", "hot_trips"),
 )
-_SIZES = ("waves", "warps_per_block", "registers", "dependent_loads", "warp_instructions_max", "block_footprint_bytes")
+_SIZES = (
+    "waves",
+    "warps_per_block",
+    "registers",
+    "spill_bytes",
+    "dependent_loads",
+    "warp_instructions_max",
+    "block_footprint_bytes",
+)
 
 
 class Programs:
@@ -61,7 +72,6 @@ class Programs:
         self.launches = Launches([kernel for _, kernel in kernels], [cards[index] for index, _ in kernels])
         self.host = {name: np.array([getattr(each, name) for each in observations], float) for name in _HOST}
         self.dram_bytes_per_ms = np.array([card.dram_gb_per_s * 1e6 for card in cards])
-        self.is_partial = np.array([not (each.profile and each.profile.complete) for each in observations])
 
     def host_ms(self, k: Constants) -> np.ndarray:
         host = self.host
@@ -72,7 +82,7 @@ class Programs:
         return self.host["copied_bytes"] * k.dram_write_slowdown / self.dram_bytes_per_ms
 
     def milliseconds(self, k: Constants) -> np.ndarray:
-        return self.total(launch_ms(busy_ms(self.launches, k), k)) + self.host_ms(k) + self.copy_ms(k)
+        return self.total(launch_ms(self.launches, busy_ms(self.launches, k), k)) + self.host_ms(k) + self.copy_ms(k)
 
     def total(self, by_launch: np.ndarray) -> np.ndarray:
         return np.bincount(self.owner, by_launch * self.launches["count"], self.count)
@@ -80,7 +90,7 @@ class Programs:
     def features(self, k: Constants) -> tuple[np.ndarray, np.ndarray]:
         """For the trees, and the few that say how alike two programs are. Launches count by their share of the time."""
         c, busy = self.launches, busy_ms(self.launches, k)
-        ms, total_ms = launch_ms(busy, k), self.milliseconds(k)
+        ms, total_ms = launch_ms(c, busy, k), self.milliseconds(k)
         device_ms = self.total(ms).clip(1e-9)
 
         def means(columns: Columns) -> Columns:
@@ -96,6 +106,9 @@ class Programs:
                 "filled": c["blocks"] / c["sm_count"] / np.ceil(c["blocks"] / c["sm_count"]),
                 "last_wave": c["waves"] / np.ceil(c["waves"]).clip(1),
                 "l1_pressure": np.log(l1_pressure(c) + 0.01),
+                "l2_pressure": np.log(
+                    resident_blocks(c) * c["sm_count"] * c["working_set_bytes"] / c["l2_capacity"] + 1e-3
+                ),
                 "in_flight": np.log1p(c["global_load_sectors"] / warps / c["dependent_loads"].clip(1)),
                 "imbalance": np.log((c["warp_instructions_max"] + 1) / (c["instructions"] / warps + 1)),
                 "steered_by_data": c["steered_by_data"],
@@ -105,7 +118,6 @@ class Programs:
             "time": np.log(total_ms),
             "host": 1 - device_ms / total_ms,
             "launches": np.log1p(self.total(np.ones(len(ms)))),
-            "partial": self.is_partial.astype(float),
         }
         named = shares | shape | whole
         signature = [
@@ -123,6 +135,7 @@ _ALIKE = {
     "waves": 0.1,
     "warps_per_block": 0.1,
     "registers": 0.2,
+    "spill_bytes": 0.1,
     "in_flight": 0.1,
     "l1_pressure": 0.1,
     "global_store_sectors/global_store_ideal_sectors": 0.3,

@@ -41,8 +41,9 @@ class Constants:
     port_line_cycles: float = 1.5
     l2_read_cycles: float = 1.2  # for a sector, if every SM had its share of L2 to itself
     l2_write_cycles: float = 1.5
-    l2_line_cycles: float = 0.5
-    l2_partial_cycles: float = 2  # more, for a sector that a store does not fill
+    l2_lookup_cycles: float = 0.5
+    l2_line_cycles: float = 3.5
+    l2_partial_cycles: float = 0.3  # more, for a sector that a store does not fill
 
     dram_read_slowdown: float = 1.08
     dram_write_slowdown: float = 1.15
@@ -56,7 +57,8 @@ class Constants:
     contended_atomic_cycles: float = 3.5  # operations on one address take turns in L2
     contended_integer_cycles: float = 1.5
     atomic_sector_cycles: float = 4
-    atomic_line_cycles: float = 2
+    atomic_slice_cycles: float = 1.3  # a small table lies in few of L2's slices
+    slice_bytes: float = 800
 
     l1_latency_cycles: float = 35
     l2_latency_cycles: float = 230
@@ -69,11 +71,14 @@ class Constants:
     chain_weight: float = 0.7
     barrier_cycles: float = 30
     block_cycles: float = 400  # to start a block and to drain it
+    warp_start_cycles: float = 10
+    local_latency_cycles: float = 10
     dispatch_cycles: float = 150  # between two blocks' starts on one SM
     last_wave: float = 0.5  # how much of a part-filled last wave's idle share is lost
 
     overlap_norm: float = 4  # resources overlap almost fully: their times combine by this norm
-    wait_norm: float = 2.5  # and that with the time that warps wait by this one
+    wait_norm: float = 1.7  # and that with the time that warps wait by this one
+    interleaving: float = 0.1  # which grows with the blocks on an SM, since they wait at different times
     call_ms: float = 0.0015
     launch_ms: float = 0.0025
     copy_ms: float = 0.002
@@ -92,7 +97,8 @@ def busy_ms(c: Launches, k: Constants) -> Columns:
     lines = c["global_store_lines"] + c["atomic_lines"]
     partial = np.minimum(c["global_store_sectors"], 2 * (c["global_store_sectors"] - c["global_store_ideal_sectors"]))
     port = np.maximum(read * k.port_read_cycles, written * k.port_write_cycles + lines * k.port_line_cycles)
-    l2 = read * k.l2_read_cycles + written * k.l2_write_cycles + lines * k.l2_line_cycles
+    data = read * k.l2_read_cycles + written * k.l2_write_cycles + partial.clip(0) * k.l2_partial_cycles
+    tags = read * k.l2_lookup_cycles + lines * k.l2_line_cycles
     return {
         "issue": (issued * k.issue_cycles + c["branches"] * k.branch_cycles) * per_sm,
         "integer": (integers - multiplies).clip(0) * k.integer_cycles * per_sm,
@@ -102,7 +108,7 @@ def busy_ms(c: Launches, k: Constants) -> Columns:
         "fp64": c["fp64_instructions"] * WARP / c["fp64_lanes"] * k.fp64_slowdown * per_sm,
         "l1": _l1_cycles(c, k) * per_sm,
         "port": port * per_sm,
-        "l2": (l2 + partial.clip(0) * k.l2_partial_cycles) * per_card,
+        "l2": np.maximum(data, tags) * per_card,
         "dram": _dram_bytes(c, k) / c["dram_bytes_per_ms"],
         "atomics": _atomic_cycles(c, k) / c["cycles_per_ms"],
         "dispatch": c["blocks"] * k.dispatch_cycles * per_sm,
@@ -110,9 +116,10 @@ def busy_ms(c: Launches, k: Constants) -> Columns:
     }
 
 
-def launch_ms(busy: Columns, k: Constants) -> np.ndarray:
+def launch_ms(c: Launches, busy: Columns, k: Constants) -> np.ndarray:
     throughput = sum(ms**k.overlap_norm for name, ms in busy.items() if name != "latency") ** (1 / k.overlap_norm)
-    return k.launch_ms + (throughput**k.wait_norm + busy["latency"] ** k.wait_norm) ** (1 / k.wait_norm)
+    norm = k.wait_norm * resident_blocks(c) ** k.interleaving
+    return k.launch_ms + (throughput**norm + busy["latency"] ** norm) ** (1 / norm)
 
 
 def resident_blocks(c: Launches) -> np.ndarray:
@@ -179,11 +186,11 @@ def _dram_bytes(c: Launches, k: Constants) -> np.ndarray:
 
 
 def _atomic_cycles(c: Launches, k: Constants) -> np.ndarray:
-    targets = np.where(c["atomic_span_bytes"] > 0, np.ceil(c["atomic_span_bytes"] / 128), np.inf)
+    targets = np.where(c["atomic_span_bytes"] > 0, np.hypot(1, c["atomic_span_bytes"] / k.slice_bytes), np.inf)
     floating = c["atomic_float_sectors"] / c["atomic_sectors"].clip(1)
     return np.maximum(
         c["atomic_contention"] * (floating * k.contended_atomic_cycles + (1 - floating) * k.contended_integer_cycles),
-        c["atomic_sectors"] * (k.atomic_sector_cycles / c["sm_count"] + k.atomic_line_cycles / targets),
+        c["atomic_sectors"] * (k.atomic_sector_cycles / c["sm_count"] + k.atomic_slice_cycles / targets),
     )
 
 
@@ -201,6 +208,8 @@ def _block_cycles(c: Launches, k: Constants) -> np.ndarray:
     trips = np.maximum(trips, words / warps / (k.registers_for_loads * c["registers"].clip(24)))
     return (
         k.block_cycles
+        + c["warps_per_block"] * k.warp_start_cycles
+        + (c["local_requests"] + c["hot_trips"] * _hot_spills(c, k)) / warps * k.local_latency_cycles
         + waits * trips / c["dependent_loads"].clip(1)
         + c["global_lines"] / warps * k.warp_line_cycles
         + c["warp_instructions_max"] * k.instruction_latency_cycles

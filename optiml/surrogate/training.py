@@ -20,13 +20,16 @@ from optiml.surrogate.resources import Constants
 FOLDS = 5
 _LANDMARKS = 2000
 _FITTED_ROWS = 2500  # for the constants
-_PRIOR_ROWS = 0.05  # how strongly a constant is drawn to its default
+_PRIOR_ROWS = 0.1  # how strongly a constant is drawn to its default
 _ORIGINALS_SHARE = 0.25  # of an operation's weight: an original's error is in every one of its speedups
-_SMALLEST_ERROR = 0.01
+_SMALLEST_ERROR, _LARGEST_CORRECTION = (
+    0.01,
+    0.4,
+)  # as logarithms. Larger errors have causes of their own, and teach little
 
 
 def train(measurements: Sequence[Measurement], *, trees: int = 300) -> Model:
-    rows = [each for each in measurements if each.observation.is_traced]
+    rows = [each for each in measurements if each.observation.is_complete]
     operations = np.unique([each.operation for each in rows], return_inverse=True)[1]
     if len(set(operations)) < FOLDS:
         raise InputError(f"Training needs traced measurements of at least {FOLDS} operations.")
@@ -111,7 +114,7 @@ def _boosted(features: np.ndarray, targets: np.ndarray, weights: np.ndarray, tre
         max_features=0.15,
         random_state=0,
     )
-    return Forest.of(ensemble.fit(features, targets.clip(-1, 1), weights))
+    return Forest.of(ensemble.fit(features, targets.clip(-_LARGEST_CORRECTION, _LARGEST_CORRECTION), weights))
 
 
 def _spread_trees(clues: np.ndarray, sizes: np.ndarray, weights: np.ndarray, trees: int) -> Forest:

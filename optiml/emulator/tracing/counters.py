@@ -14,7 +14,7 @@ from optiml.emulator.state import Batch
 from optiml.emulator.tracing import requests
 from optiml.emulator.tracing.costs import chain_cycles, cost_of, latency_of, unrolls_further, vector_runs
 from optiml.emulator.tracing.events import Accessed, Recorder
-from optiml.emulator.tracing.traffic import Traffic, bypasses_l1
+from optiml.emulator.tracing.traffic import Load, Traffic, bypasses_l1
 from optiml.emulator.tracing.weights import Weights
 from optiml.records import HotLine, KernelProfile
 
@@ -62,7 +62,7 @@ class Tally:
         self.weights = weights
         self.counters: dict[str, float] = defaultdict(float)
         self.lines: dict[_LineCost, dict[Site, float]] = defaultdict(lambda: defaultdict(float))
-        self.requested: list[tuple[Accessed, float]] = []  # global loads, with their sectors in the whole grid
+        self.requested: list[Load] = []
         self.turns: list[np.ndarray] = []  # of atomics, as rows of sectors, traced blocks and turns in the whole grid
 
     def profile(self, visited: set[Buffer]) -> KernelProfile:
@@ -192,7 +192,9 @@ class Tally:
             counters["global_store_ideal_sectors"] += ideal.sum()
         elif kind == "read":
             counters["global_load_wavefronts"] += requests.wavefronts(rows.addresses, size, True, True)[0] @ rows.issues
-            self.requested += zip(rows.events, np.bincount(rows.sources, sectors).tolist(), strict=False)
+            staggered = np.where(sectors >= 4 * ideal, requests.phases(rows.addresses), 1)
+            amounts, weighed = np.bincount(rows.sources, sectors), np.bincount(rows.sources, sectors * staggered)
+            self.requested += map(Load, rows.events, amounts.tolist(), (weighed / amounts.clip(1e-9)).tolist())
         if kind != "update":
             counters["global_ideal_sectors"] += ideal.sum()
             counters["global_lines"] += lines.sum()

@@ -28,6 +28,11 @@ def scatter(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return pages, lines - np.bitwise_count(places)
 
 
+def phases(rows: np.ndarray) -> np.ndarray:
+    """At how many different words of their sectors each request's lanes stand."""
+    return np.bitwise_count(np.bitwise_or.reduce(np.where(rows >= 0, 1 << (rows >> 2 & 7), 0), axis=1))
+
+
 def wavefronts(rows: np.ndarray, size: int, broadcasts: bool, pairs: bool) -> tuple[np.ndarray, np.ndarray]:
     """Each shared request's passes through the banks, and the passes that it would need without conflicts.
 

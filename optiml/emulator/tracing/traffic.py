@@ -19,6 +19,13 @@ def bypasses_l1(accessed: Accessed) -> bool:
 
 
 @dataclass(frozen=True)
+class Load:
+    accessed: Accessed
+    sectors: float  # in the whole grid
+    phases: float  # lanes that walk rows of their own reach new sectors at this many different times
+
+
+@dataclass(frozen=True)
 class _Use:
     """How a launch uses one buffer, in bytes. Spans are the whole grid's, and the rest an average block's."""
 
@@ -73,17 +80,18 @@ class Traffic:
             "atomic_span_bytes": sum(use.atomic_span for use in uses),
         }
 
-    def miss_rates(self, requested: list[tuple[Accessed, float]], executed: int) -> np.ndarray:
+    def miss_rates(self, requested: list[Load], executed: int) -> np.ndarray:
         """For each executed block, how many of its loads are expected to miss L1, and how many L2.
 
-        `requested` holds each load with its sectors in the whole grid.
+        A warp waits if any of its lanes misses.
         """
         totals: dict[Buffer, float] = defaultdict(float)
-        for accessed, sectors in requested:
-            totals[accessed.buffer] += 32 * sectors
+        for load in requested:
+            totals[load.accessed.buffer] += 32 * load.sectors
         misses, blocks = np.zeros((executed, 2)), self.batch.launch.blocks
-        for accessed, _ in requested:
-            use, total = self.uses[accessed.buffer], max(totals[accessed.buffer], 1)
+        for load in requested:
+            accessed = load.accessed
+            use, total = self.uses[accessed.buffer], max(totals[accessed.buffer], 1) / max(load.phases, 1)
             beyond_l1 = 1 if bypasses_l1(accessed) else min(1, blocks * use.cached_by_phase / total)
             misses[accessed.event] += beyond_l1, min(beyond_l1, use.read_span / total)
         return misses
