@@ -205,6 +205,7 @@ class Confirmed:
     id: int
     finalists: tuple[Finalist, ...]
     gpu_seconds: float = 0.0
+    note: str = ""  # what disturbed the timing
 
 
 @dataclass(frozen=True)

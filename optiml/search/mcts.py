@@ -15,6 +15,7 @@ DEPTH = 6  # rewrites in a row
 VIRTUAL_LOSS = 0.25
 _SMALLEST_SPREAD = 0.02  # in log time. Siblings closer than this are not told apart by much
 _CONTENDING = math.log(1.5)  # how far behind the best a program may be and still be worth as dear an edit as a model's
+_TUNABLE = math.log(1.2)  # the same, for the tuning of a model's program
 _NOISE = 0.005
 
 
@@ -25,10 +26,11 @@ def select_rewrite(search: Search) -> tuple[Node, Move] | None:
         return choice
     # Rewrites cannot make up for a model's better algorithm, so then they only tune the contenders.
     is_models = any(node.by_model for node in search.best.lineage()) and search.focus is search.root
-    least = (search.best.reward or 0.0) - _CONTENDING if is_models else -math.inf
+    least = (search.best.reward or 0.0) - _TUNABLE if is_models else -math.inf
+    outgrown = _outgrown(search) if is_models else set()
 
     def descend(node: Node, depth: int) -> tuple[Node, Move] | None:
-        is_open = depth < DEPTH and (node.reward or 0.0) >= least
+        is_open = depth < DEPTH and (node.reward or 0.0) >= least and not (outgrown and _plan_of(node).id in outgrown)
         move = max(node.untried, key=lambda move: prior(search, node, move)) if is_open and node.untried else None
         if move is not None and node.expansions < _allowed_width(node, prior(search, node, move)):
             return node, move
@@ -43,6 +45,17 @@ def select_rewrite(search: Search) -> tuple[Node, Move] | None:
 def _at_random(search: Search, draw: random.Random) -> tuple[Node, Move] | None:
     nodes = [node for node in search.focus.subtree() if node.untried and node.is_open and node.depth < DEPTH]
     return (node := draw.choice(nodes), draw.choice(node.untried)) if nodes else None
+
+
+def _plan_of(node: Node) -> Node:
+    """The model's program that it was tuned from, or the original."""
+    return next(each for each in node.lineage() if each.by_model or each.parent is None)
+
+
+def _outgrown(search: Search) -> set[int]:
+    """The plans that the model has since improved on."""
+    edits = ((node, node.parent) for _, _, node in search.replies if node.is_eligible and node.parent is not None)
+    return {_plan_of(parent).id for node, parent in edits if (node.reward or 0.0) > (parent.reward or 0.0)}
 
 
 def select_prompt(search: Search) -> tuple[Node, Move]:

@@ -84,7 +84,7 @@ def _continuation(search: Search, moment: Moment) -> Request | None:
     if "cpu" in moment.free:
         kinds: tuple[RequestKind, ...] = ("trace", "survey", "build")
         for kind in kinds:
-            if queues[kind] and (kind != "survey" or _limit_reached(search) == ""):
+            if queues[kind] and (kind != "survey" or (search.limits.rewrites and not _limit_reached(search))):
                 return _request(search, kind, max(queues[kind].values(), key=lambda node: (node.value, -node.id)))
     return None
 
@@ -197,6 +197,8 @@ def _is_rewrites_turn(search: Search) -> bool:
     asked, waiting = search.root.model_visits, search.model_waiting
     if asked == 0 or (search.is_asking and waiting > len(search.open_prompts)):
         return False
+    if any(request.kind == "survey" and search.nodes[request.node].by_model for request in search.pending.values()):
+        return False  # or older programs would use up the tuning that a new reply has earned
     has_room = (search.limits.candidates or math.inf) - budget.candidates_used(search) > waiting
     head_start = 0 if search.is_asking else limit / 8
     return has_room and search.root.visits - asked < _REWRITES_PER_REPLY * (asked - waiting) + head_start

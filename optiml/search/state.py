@@ -195,6 +195,8 @@ class Search:
                     self._note(f"The CPU trace supplied the counters. {answer.error}")
             case events.Confirmed():
                 self._confirmed(answer.finalists)
+                if answer.note:
+                    self._note(answer.note)
 
     def _proposed(self, parent: Node, request: Request, answer: events.Proposed) -> None:
         assert request.move is not None

@@ -2,6 +2,8 @@ import pytest
 
 from optiml.records import Call, KernelProfile, Profile
 from optiml.surrogate import forecast, speedup
+from optiml.surrogate.bottleneck import kernel_ms
+from optiml.surrogate.resources import Constants
 from optiml.toolchain.cards import CARDS
 
 H100 = CARDS["H100"]
@@ -44,8 +46,8 @@ def test_unknown_traffic_is_not_free():
 
 
 def test_one_block_has_only_one_sm():
-    one, many = (forecast(traced(blocks, instructions=1e9), H100).milliseconds for blocks in (1, 132))
-    assert one / many == pytest.approx(132, rel=0.2)  # the trees correct the two differently
+    one, many = (kernel_ms(traced(blocks, instructions=1e9).kernels, H100, Constants())[0] for blocks in (1, 132))
+    assert one / many == pytest.approx(132, rel=0.01)
 
 
 def test_kernel_times_are_for_one_launch_and_the_total_for_all():
