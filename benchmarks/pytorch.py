@@ -39,10 +39,10 @@ def inline(given):
         x = torch.randn(shape, device="cuda")
         for view in (x, x.transpose(0, -1), x.flatten()[1:][:4000] if x.numel() > 1 else x):
             torch.testing.assert_close(new(view), old(view), rtol=2e-4, atol=0)  # the given sum is serial
+    print(f"The outputs agree at {len(SHAPES)} shapes, and on transposed and offset views.", flush=True)
     x = torch.randn(SHAPES[0], device="cuda")
     calls = {"given": lambda: old(x), "returned": lambda: new(x), "torch.softmax": lambda: x.softmax(-1)}
     times = interleaved_medians(torch, calls)
-    print(f"The outputs agree at {len(SHAPES)} shapes, and on transposed and offset views.")
     print(torch.cuda.get_device_name(), {name: round(ms, 4) for name, ms in times.items()}, "ms")
     print(f"{times['given'] / times['returned']:.1f}x as PyTorch calls them", flush=True)
 
