@@ -54,7 +54,7 @@ def main() -> None:
         if run.exists():
             optiml.tell(run, waiting_replies(run, optiml.ask(run)), resume=False)
         try:
-            result = optiml.generate(**COMMISSIONS[name], model="ask", device="cuda", candidates=8, run_dir=run)
+            result = optiml.generate(**COMMISSIONS[name], model="ask", device="cuda", candidates=4, run_dir=run)
         except AwaitingReplies as waiting:
             print(f"{name}: {waiting}")
         else:

@@ -2,6 +2,7 @@ import pytest
 
 from optiml.gpu import disturbance
 from optiml.gpu.disturbance import Disturbance
+from optiml.gpu.turns import turn
 from optiml.records import Speedup
 from tests.support import shared_machine
 
@@ -23,9 +24,10 @@ def test_a_gain_that_a_neighbours_load_could_explain_is_no_longer_sure():
 def test_a_neighbours_load_is_noticed():
     machine = shared_machine("cuda")
     place, ours, neighbour = machine.workers.place, machine.workers.device, machine.spare
-    neighbour.run(disturbance.sense, place)
-    assert ours.run(disturbance.sense, place).factor == 1
-    load = machine.threads.submit(neighbour.run, lambda: [disturbance.sense(place) for _ in range(25)])
-    seen = disturbance.worst(ours.run(disturbance.sense, place) for _ in range(8))
-    load.result()
+    with turn(place, alone=True):
+        neighbour.run(disturbance.sense, place)
+        assert ours.run(disturbance.sense, place).factor == 1
+        load = machine.threads.submit(neighbour.run, lambda: [disturbance.sense(place) for _ in range(25)])
+        seen = disturbance.worst(ours.run(disturbance.sense, place) for _ in range(8))
+        load.result()
     assert 0.25 < seen.share_of_others < 0.75

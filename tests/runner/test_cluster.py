@@ -65,7 +65,7 @@ def test_views_of_arrays_are_refused_before_any_cluster_is_looked_for():
 def test_with_several_gpus_each_time_stands_beside_the_originals_on_the_same_one(monkeypatch, tmp_path):
     present = machine._present
     monkeypatch.setattr(machine, "_present", lambda pool: present(pool)[:1] * 2)  # one card, seen as two
-    result = optiml.optimize(SOURCE, SIZES, device="cuda", candidates=8, skip=False, seconds=13, run_dir=tmp_path)
+    result = optiml.optimize(SOURCE, SIZES, device="cuda", candidates=8, skip=False, run_dir=tmp_path)
     timed = [event for _, event in read_journal(tmp_path) if isinstance(event, Measured) and event.milliseconds]
     assert len({event.original_ms for event in timed[1:]}) == 2
     assert result.interval[0] > 1.5
