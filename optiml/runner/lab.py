@@ -154,7 +154,7 @@ class Lab:
             self.machine.use_fresh_process()
             builds = {node.id: self._built(node.edit.program) for node in nodes}
             finalists, note = confirm(self.examiner, self.neighbours, root, nodes, builds)
-            return events.Confirmed(id, finalists, (time.perf_counter() - start) * is_gpu)
+            return events.Confirmed(id, finalists, (time.perf_counter() - start) * is_gpu, note)
 
 
 def _completed(profile: Profile, trace: Profile | None) -> Profile:
