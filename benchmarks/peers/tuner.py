@@ -1,9 +1,9 @@
-"""OptiML against Kernel Tuner in equal wall time. Needs a GPU, and `pip install kernel_tuner cupy-cuda13x`.
+"""OptiML against Kernel Tuner by wall time. Needs a GPU, and `pip install kernel_tuner cupy-cuda13x`.
 
     python -m benchmarks.peers.tuner [--seconds 13] [--out DIR] [NAME ...]
 
-OptiML goes first, one kernel at a time. Each of Kernel Tuner's searches then gets as long as OptiML's whole call took.
-Finished steps are not repeated.
+OptiML goes first, one kernel at a time. Kernel Tuner's searches then run side by side. Each gets as long as OptiML's
+whole call took, and half as much again for sharing the cores. Finished steps are not repeated.
 """
 
 import argparse
@@ -20,7 +20,8 @@ from benchmarks.peers.spaces import KERNELS, LEVELS
 from benchmarks.workloads import RESULTS, SUITE
 
 STEPS = ("optiml", "tuner", "referee")
-_PATIENCE = 4  # times a search's own seconds, for its start and its waits for the GPU
+_ALLOWANCE = 1.5
+_PATIENCE = 3  # times a search's own seconds, for its start and its waits for the GPU
 
 
 def read(folder: Path, step: str) -> dict:
@@ -36,8 +37,8 @@ def run_tuner(*job: object) -> None:
 
 def run_tuners(folders: list[Path], seconds: float) -> None:
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["benchmarks.peers.tuning", "benchmarks.peers.tuner"])
-    limits = {folder: read(folder, "optiml").get("seconds", seconds) for folder in folders}
+    context.set_forkserver_preload(["benchmarks.peers.tuning", "benchmarks.peers.searching"])
+    limits = {folder: _ALLOWANCE * read(folder, "optiml").get("seconds", seconds) for folder in folders}
     jobs = [(level, f.name, limits[f], f) for f in folders for level in LEVELS if not read(f, level)]
     processes = [context.Process(target=run_tuner, args=job) for job in jobs]
     for process in processes:
