@@ -22,7 +22,7 @@ from optiml.search.skipping import savings
 from optiml.search.state import Search
 from optiml.surrogate.learned import FILE
 
-KERNELS = ("matmul", "softmax", "transpose", "conv2d")
+KERNELS = ("softmax", "conv2d", "transpose", "matmul")
 
 
 def search(name: str, run_dir: Path, candidates: int, skip: bool) -> None:

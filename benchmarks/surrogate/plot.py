@@ -1,5 +1,6 @@
 """The calibration plot."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -7,12 +8,10 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter, PercentFormatter
 
-from optiml.surrogate.conformal import quantile
-
 if TYPE_CHECKING:
     from benchmarks.surrogate.accuracy import Scored
 
-_BINS = 8
+_UNCALIBRATED = np.log(5)  # the width that an incomplete trace gets
 _INSIDE, _OUTSIDE = "#2a6fb0", "#d9731a"
 
 
@@ -28,15 +27,14 @@ def draw(scored: "Scored", path: Path) -> None:
     speedups.set_title("Operations left out of training")
     speedups.legend(markerscale=3, frameon=False)
 
-    bins = [scored.where(chosen) for chosen in np.array_split(np.argsort(scored.width), _BINS)]
-    promised = [np.exp(quantile(each.width, each.operations, 0.5)) for each in bins]
-    errors.plot(promised, [each.error_factor(0.9) for each in bins], "o-", color=_INSIDE)
-    errors.axline((1, 1), (2, 2), color="grey", linewidth=0.8)
+    promised, found, shares = zip(*_eighths(scored.where(scored.width < _UNCALIBRATED)), strict=True)
+    errors.plot(promised, found, "o-", color=_INSIDE)
+    errors.axline((1, 1), (1.5, 1.5), color="grey", linewidth=0.8)
     errors.set(xlabel="Interval's factor, by eighths of the forecasts", ylabel="90th percentile of the error factor")
     errors.set_title("Wider intervals go with larger errors")
 
     coverage.axhspan(0.85, 0.95, color="grey", alpha=0.15, linewidth=0)
-    coverage.plot(promised, [each.coverage() for each in bins], "o-", color=_INSIDE)
+    coverage.plot(promised, shares, "o-", color=_INSIDE)
     coverage.set(ylim=(0.5, 1), xlabel="Interval's factor, by eighths of the forecasts", ylabel="Share inside")
     coverage.set_title("Coverage of the 90% interval")
     coverage.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
@@ -44,3 +42,14 @@ def draw(scored: "Scored", path: Path) -> None:
         axes.spines[["top", "right"]].set_visible(False)
         axes.xaxis.set_minor_formatter(NullFormatter())
     figure.savefig(path, dpi=90, metadata={"Software": None})
+
+
+def _eighths(scored: "Scored") -> Iterator[tuple[float, float, float]]:
+    """From narrow intervals to wide: their mean factor, the errors' 90th percentile, and the share inside."""
+    members = np.unique(scored.operations, return_inverse=True)[1]
+    weights, order = 1 / np.bincount(members)[members], np.argsort(scored.width)
+    edges = np.searchsorted(np.cumsum(weights[order]), weights.sum() * np.arange(1, 8) / 8)
+    for chosen in np.split(order, edges):
+        errors, widths, share = scored.errors[chosen], scored.width[chosen], weights[chosen]
+        ninetieth = np.quantile(errors, 0.9, weights=share, method="inverted_cdf")
+        yield np.exp(np.average(widths, weights=share)), np.exp(ninetieth), np.average(errors <= widths, weights=share)

@@ -16,7 +16,7 @@ from optiml.search.state import MARGIN, Search
 from optiml.search.tree import Estimate, Node
 
 AUDIT_SHARE = 0.04
-PACE = 0.12  # timings for each candidate, until the search closes
+PACE = 0.08  # timings for each candidate, until the search closes
 CALIBRATING_RUNS = 8  # before anything is skipped on an unknown card
 _EARLY_RUNS = 0.55  # the share of a `gpu_runs` limit that is spent before the search closes
 _PUZZLING = 2.0

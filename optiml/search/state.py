@@ -13,7 +13,7 @@ from optiml.search.reward import reward_terms
 from optiml.search.tree import Node, Status
 
 REPAIRS = 3
-MARGIN = 1.02  # a program that cannot beat the best by this much does not matter
+MARGIN = 1.03  # a program that cannot beat the best by this much does not matter
 _WRONG_AUDITS = 0.2  # the share at which skipping stops
 _SILENT_REQUESTS = 3  # in a row that the server may fail before the model is given up
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from optiml.records import Forecast
 
-# Parts of an error's variance, each with the distance over which programs stop sharing it.
-SHARED = ((0.15, math.inf), (0.55, 2.0), (0.29, 0.5))
+# Parts of an error's variance, each with the distance at which programs share about three quarters of it.
+SHARED = ((0.15, math.inf), (0.8, 0.6), (0.045, 0.05))
 _TIMING_NOISE = 0.01
 _PRIOR_ANCHORS = 4  # how many measurements the calibrated width is worth, against those of the search itself
 _NORMAL_90 = 1.645
@@ -23,7 +23,7 @@ def distances(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 
 def correlation(distance: np.ndarray) -> np.ndarray:
-    return np.sum([part * np.exp(-distance / reach) for part, reach in SHARED], axis=0)
+    return np.sum([part * (1 + distance / reach) * np.exp(-distance / reach) for part, reach in SHARED], axis=0)
 
 
 def ratio_width(a: np.ndarray, b: np.ndarray, distance: np.ndarray) -> np.ndarray:

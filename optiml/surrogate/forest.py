@@ -8,7 +8,7 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Forest:
-    """The nodes of all trees in one table. A leaf is its own child, and a prediction is the sum of its leaves."""
+    """The nodes of all trees in one table. A leaf is its own child, and a prediction is the mean of its leaves."""
 
     roots: np.ndarray
     feature: np.ndarray
@@ -17,22 +17,24 @@ class Forest:
     value: np.ndarray
 
     @staticmethod
-    def of(boosted: Any) -> "Forest":
-        """From a fitted GradientBoostingRegressor."""
-        trees = [each.tree_ for each in boosted.estimators_[:, 0]]
+    def of(ensemble: Any) -> "Forest":
+        """From a fitted ExtraTreesRegressor."""
+        trees = [each.tree_ for each in ensemble.estimators_]
         roots = np.cumsum([0, *(tree.node_count for tree in trees)])[:-1]
         children = [
             root + np.where(pair < 0, np.arange(len(pair))[:, None], pair)
             for root, tree in zip(roots, trees, strict=True)
             for pair in [np.stack([tree.children_left, tree.children_right], axis=1)]
         ]
-        start = boosted.init_.constant_.item() / len(trees)
+        # Features are float32, so a threshold that is rounded down divides them as before.
+        exact = np.concatenate([tree.threshold for tree in trees])
+        nearest = exact.astype(np.float32)
         return Forest(
             roots.astype(np.int32),
             np.concatenate([tree.feature.clip(0) for tree in trees]).astype(np.int16),
-            np.concatenate([tree.threshold for tree in trees]),
+            np.where(nearest > exact, np.nextafter(nearest, np.float32(-np.inf)), nearest),
             np.concatenate(children).astype(np.int32),
-            np.concatenate([start + boosted.learning_rate * tree.value.ravel() for tree in trees]).astype(np.float32),
+            np.concatenate([tree.value.ravel() * (tree.children_left < 0) for tree in trees]).astype(np.float16),
         )
 
     def predict(self, features: np.ndarray) -> np.ndarray:
@@ -42,4 +44,4 @@ class Forest:
             above = features[rows, self.feature[nodes]] > self.threshold[nodes]
             nodes, before = self.children[nodes, above.view(np.int8)], nodes
             if np.array_equal(nodes, before):
-                return self.value[nodes].sum(axis=1, dtype=float)
+                return self.value[nodes].mean(axis=1, dtype=float)

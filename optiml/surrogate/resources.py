@@ -44,6 +44,7 @@ class Constants:
     l2_lookup_cycles: float = 0.5
     l2_line_cycles: float = 3.5
     l2_partial_cycles: float = 0.3  # more, for a sector that a store does not fill
+    store_merging: float = 0.5
 
     dram_read_slowdown: float = 1.08
     dram_write_slowdown: float = 1.15
@@ -63,6 +64,7 @@ class Constants:
     l1_latency_cycles: float = 35
     l2_latency_cycles: float = 230
     dram_latency_cycles: float = 400
+    stored_misses: float = 0.7
     further_unrolling: float = 2
     hoisting: float = 2
     registers_for_loads: float = 0.5
@@ -79,11 +81,12 @@ class Constants:
     overlap_norm: float = 4  # resources overlap almost fully: their times combine by this norm
     wait_norm: float = 1.7  # and that with the time that warps wait by this one
     interleaving: float = 0.1  # which grows with the blocks on an SM, since they wait at different times
+    warp_interleaving: float = 0.05
     call_ms: float = 0.0015
     launch_ms: float = 0.0025
     copy_ms: float = 0.002
     synchronisation_ms: float = 0.008
-    allocation_ms: float = 0.1
+    allocation_ms: float = 0.01
 
 
 def busy_ms(c: Launches, k: Constants) -> Columns:
@@ -97,7 +100,9 @@ def busy_ms(c: Launches, k: Constants) -> Columns:
     lines = c["global_store_lines"] + c["atomic_lines"]
     partial = np.minimum(c["global_store_sectors"], 2 * (c["global_store_sectors"] - c["global_store_ideal_sectors"]))
     port = np.maximum(read * k.port_read_cycles, written * k.port_write_cycles + lines * k.port_line_cycles)
-    data = read * k.l2_read_cycles + written * k.l2_write_cycles + partial.clip(0) * k.l2_partial_cycles
+    data = read * k.l2_read_cycles + (written * k.l2_write_cycles + partial.clip(0) * k.l2_partial_cycles) / _merging(
+        c, k
+    )
     tags = read * k.l2_lookup_cycles + lines * k.l2_line_cycles
     return {
         "issue": (issued * k.issue_cycles + c["branches"] * k.branch_cycles) * per_sm,
@@ -117,9 +122,12 @@ def busy_ms(c: Launches, k: Constants) -> Columns:
 
 
 def launch_ms(c: Launches, busy: Columns, k: Constants) -> np.ndarray:
-    throughput = sum(ms**k.overlap_norm for name, ms in busy.items() if name != "latency") ** (1 / k.overlap_norm)
-    norm = k.wait_norm * resident_blocks(c) ** k.interleaving
-    return k.launch_ms + (throughput**norm + busy["latency"] ** norm) ** (1 / norm)
+    # Atomics that each warp makes once, at its end, overlap nothing in the last wave.
+    tail = busy["atomics"] * (c["atomic_requests"] < 2 * c["blocks"] * c["warps_per_block"]) / c["waves"].clip(1)
+    overlapping = busy | {"atomics": busy["atomics"] - tail, "latency": 0 * tail}
+    throughput = sum(ms**k.overlap_norm for ms in overlapping.values()) ** (1 / k.overlap_norm)
+    norm = k.wait_norm * resident_blocks(c) ** k.interleaving * c["warps_per_block"] ** k.warp_interleaving
+    return k.launch_ms + tail + (throughput**norm + busy["latency"] ** norm) ** (1 / norm)
 
 
 def resident_blocks(c: Launches) -> np.ndarray:
@@ -146,6 +154,13 @@ def _l2_sectors(c: Launches, k: Constants) -> tuple[np.ndarray, np.ndarray]:
     written = c["global_store_sectors"] + c["atomic_sectors"]
     needed = (c["l2_bytes"] / SECTOR_BYTES - written).clip(0)
     return needed + _thrashing(c, k) * (c["global_load_sectors"] - needed).clip(0), written
+
+
+def _merging(c: Launches, k: Constants) -> np.ndarray:
+    """Stores that follow each other at once, and fill a sector between them, cost less than each alone."""
+    together = c["global_store_requests"] / (c["blocks"] * c["warps_per_block"] * c["dependent_loads"].clip(1))
+    parts = c["global_store_sectors"] / c["global_store_ideal_sectors"].clip(1)
+    return np.minimum(together, parts).clip(1) ** k.store_merging
 
 
 def _l1_cycles(c: Launches, k: Constants) -> np.ndarray:
@@ -197,9 +212,17 @@ def _atomic_cycles(c: Launches, k: Constants) -> np.ndarray:
 def _block_cycles(c: Launches, k: Constants) -> np.ndarray:
     """How long one block lives when nothing is in its way."""
     warps = c["blocks"] * c["warps_per_block"]
-    missed = c["l1_missed_loads"] + _thrashing(c, k) * (c["dependent_loads"] - c["l1_missed_loads"])
+    # A block lives as long as its unluckiest warp, and a load of what was just stored goes to L2.
+    beyond_l1, beyond_l2 = (
+        np.maximum(c[name], (c[name] * c["warps_per_block"]).clip(0, 1))
+        for name in ("l1_missed_loads", "l2_missed_loads")
+    )
+    rewritten = (1 - (c["first_written_bytes"] + 1) / (SECTOR_BYTES * c["global_store_ideal_sectors"] + 1)).clip(0)
+    rewritten *= (c["global_store_requests"] / warps / c["dependent_loads"].clip(1)).clip(0, 1)
+    lost = np.maximum(_thrashing(c, k), k.stored_misses * rewritten)
+    missed = beyond_l1 + lost * (c["dependent_loads"] - beyond_l1).clip(0)
     waits = c["dependent_loads"] * k.l1_latency_cycles + missed * k.l2_latency_cycles
-    waits += c["l2_missed_loads"] * k.dram_latency_cycles
+    waits += beyond_l2 * k.dram_latency_cycles
     # ptxas overlaps loads that PTX shows one after another, but only as far as there are registers for them.
     hoisted = (c["straight_loads"] - 1).clip(0) * (1 - 1 / k.hoisting)
     trips = c["dependent_loads"] - c["short_loop_loads"] * (1 - 1 / k.further_unrolling) - hoisted

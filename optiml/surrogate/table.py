@@ -57,6 +57,7 @@ def _completed(counters: dict[str, float], blocks: int) -> dict[str, float]:
     return {
         "occupancy": 1.0,
         "atomic_float_sectors": known("atomic_sectors") or 1.0,
+        "first_written_bytes": SECTOR_BYTES * stored,
         "tensor_work": known("tensor_flops"),
         "global_store_lines": stored_lines,
         "global_store_ideal_sectors": stored,

@@ -5,7 +5,7 @@ from dataclasses import astuple
 
 import numpy as np
 from scipy.optimize import least_squares
-from sklearn.ensemble import GradientBoostingRegressor
+from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.model_selection import GroupKFold
 
 from optiml.errors import InputError
@@ -20,7 +20,7 @@ from optiml.surrogate.resources import Constants
 FOLDS = 5
 _LANDMARKS = 2000
 _FITTED_ROWS = 2500  # for the constants
-_PRIOR_ROWS = 0.1  # how strongly a constant is drawn to its default
+_PRIOR_ROWS = 0.5  # how strongly a constant is drawn to its default
 _ORIGINALS_SHARE = 0.25  # of an operation's weight: an original's error is in every one of its speedups
 _SMALLEST_ERROR, _LARGEST_CORRECTION = (
     0.01,
@@ -28,7 +28,7 @@ _SMALLEST_ERROR, _LARGEST_CORRECTION = (
 )  # as logarithms. Larger errors have causes of their own, and teach little
 
 
-def train(measurements: Sequence[Measurement], *, trees: int = 300) -> Model:
+def train(measurements: Sequence[Measurement], *, trees: int = 60) -> Model:
     rows = [each for each in measurements if each.observation.is_complete]
     operations = np.unique([each.operation for each in rows], return_inverse=True)[1]
     if len(set(operations)) < FOLDS:
@@ -42,7 +42,7 @@ def train(measurements: Sequence[Measurement], *, trees: int = 300) -> Model:
 
     errors, distance, spreads = np.zeros((3, len(rows)))
     for seen, unseen in folds:
-        forest = _boosted(features[seen], residuals[seen], weights[seen], trees)
+        forest = _residual_trees(features[seen], residuals[seen], weights[seen], trees)
         errors[unseen] = residuals[unseen] - forest.predict(features[unseen])
         distance[unseen] = distances(signatures[unseen], signatures[np.intersect1d(landmarks, seen)]).min(axis=1)
     clues, sizes = np.column_stack([features, distance]), np.log(np.abs(errors) + _SMALLEST_ERROR)
@@ -58,7 +58,7 @@ def train(measurements: Sequence[Measurement], *, trees: int = 300) -> Model:
     cards = {card_key(each.card): list(each.card.capability) for each in rows}
     return Model(
         constants,
-        _boosted(features, residuals, weights, trees),
+        _residual_trees(features, residuals, weights, trees),
         _spread_trees(clues, sizes, weights, trees),
         signatures[landmarks],
         Calibration(
@@ -104,27 +104,11 @@ def _weights(rows: Sequence[Measurement], operations: np.ndarray) -> np.ndarray:
     return weights / weights.mean()
 
 
-def _boosted(features: np.ndarray, targets: np.ndarray, weights: np.ndarray, trees: int) -> Forest:
-    ensemble = GradientBoostingRegressor(
-        n_estimators=trees,
-        learning_rate=0.04,
-        max_depth=6,
-        min_samples_leaf=8,
-        subsample=0.6,
-        max_features=0.15,
-        random_state=0,
-    )
-    return Forest.of(ensemble.fit(features, targets.clip(-_LARGEST_CORRECTION, _LARGEST_CORRECTION), weights))
+def _residual_trees(features: np.ndarray, residuals: np.ndarray, weights: np.ndarray, trees: int) -> Forest:
+    ensemble = ExtraTreesRegressor(trees, min_samples_leaf=4, max_features=0.4, random_state=0)
+    return Forest.of(ensemble.fit(features, residuals.clip(-_LARGEST_CORRECTION, _LARGEST_CORRECTION), weights))
 
 
 def _spread_trees(clues: np.ndarray, sizes: np.ndarray, weights: np.ndarray, trees: int) -> Forest:
-    ensemble = GradientBoostingRegressor(
-        n_estimators=trees // 3,
-        learning_rate=0.05,
-        max_depth=4,
-        min_samples_leaf=30,
-        subsample=0.6,
-        max_features=0.2,
-        random_state=0,
-    )
+    ensemble = ExtraTreesRegressor(trees // 2, min_samples_leaf=30, max_features=0.3, random_state=0)
     return Forest.of(ensemble.fit(clues, sizes, weights))

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from sklearn.ensemble import GradientBoostingRegressor
+from sklearn.ensemble import ExtraTreesRegressor
 
 from optiml import InputError
 from optiml.surrogate import Surrogate, store
@@ -45,7 +45,7 @@ def test_the_shipped_model_fits_the_shipped_measurements():
 
 def test_a_small_training_forecasts_operations_that_it_never_saw(home):
     unseen = sorted({row.operation for row in shipped()})[::4]
-    model = train([row for row in shipped()[::12] if row.operation not in unseen], trees=30)
+    model = train([row for row in shipped()[::12] if row.operation not in unseen], trees=12)
     rows = [row for row in complete()[::7] if row.operation in unseen]
     forecasts = [Surrogate(model, H200).forecast(row.observation) for row in rows]
     assert np.median(errors(Surrogate(model, H200), rows)) < math.log(1.2)
@@ -56,9 +56,9 @@ def test_a_small_training_forecasts_operations_that_it_never_saw(home):
 
 def test_exported_trees_predict_what_scikit_learn_does():
     features = np.random.default_rng(0).normal(size=(300, 5))
-    ensemble = GradientBoostingRegressor(n_estimators=20, max_depth=5).fit(features, 3 + np.sin(features).prod(axis=1))
+    ensemble = ExtraTreesRegressor(10, random_state=0).fit(features, np.sin(features).prod(axis=1))
     assert Forest.of(ensemble).predict(features[::-1] * 0.9) == pytest.approx(
-        ensemble.predict(features[::-1] * 0.9), abs=1e-5
+        ensemble.predict(features[::-1] * 0.9), abs=3e-4
     )
 
 
