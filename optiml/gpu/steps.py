@@ -1,6 +1,5 @@
 """How code inside a worker tells the parent what it is about to run, so that a hang or crash has a culprit."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -11,6 +10,3 @@ class Step:
     test: str = ""
     seconds: float = 600.0  # the worker is killed if this step takes longer
     program: int = 0  # which of several candidates
-
-
-Announce = Callable[[Step], None]

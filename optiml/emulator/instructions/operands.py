@@ -16,7 +16,7 @@ Step = Callable[[Group], None]
 Reader = Callable[[Group], np.ndarray]
 Function = Callable[..., np.ndarray]
 
-BOOL, U8, U16, U32, U64, S16, S32, S64, F16, F32, F64 = map(np.dtype, "? u1 u2 u4 u8 i2 i4 i8 f2 f4 f8".split())  # noqa: SIM905
+BOOL, U8, U16, U32, U64, S32, S64, F16, F32, F64 = map(np.dtype, "? u1 u2 u4 u8 i4 i8 f2 f4 f8".split())  # noqa: SIM905
 BF16 = np.dtype(ml_dtypes.bfloat16)
 
 TYPES: dict[str, np.dtype] = {

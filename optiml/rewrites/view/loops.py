@@ -84,7 +84,6 @@ class Update:
     target: Expr
     op: str  # + * & | ^ max min
     value: Expr
-    by_comparison: bool = False  # written with `if` or `?:`, so a NaN is not treated as fmax treats it
 
 
 def as_update(statement: Stmt) -> Update | None:
@@ -121,4 +120,4 @@ def _chosen(target: Expr, test: Expr, then: Expr, otherwise: Expr) -> Update | N
     if (test.left, test.right) not in ((then, otherwise), (otherwise, then)):
         return None
     takes_larger = (test.op[0] == ">") == (test.left == then)
-    return Update(target, "max" if takes_larger else "min", then if otherwise == target else otherwise, True)
+    return Update(target, "max" if takes_larger else "min", then if otherwise == target else otherwise)
