@@ -8,12 +8,13 @@ Run `round` once for the first prompts, and once more after each round of replie
 """
 
 import argparse
+import hashlib
 import json
 import math
+import os
 import runpy
 import statistics
 import sys
-import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -58,11 +59,30 @@ def versions(out: Path, name: str) -> dict[str, str]:
     found = {"one-shot": (HARD / "oneshot" / f"{name}.cu").read_text()}
     for kind, label, count in (("runs", "reply", PROMPTS), ("blind", "blind", BLIND)):
         if (run := out / kind / name).exists():
-            optiml.tell(run, waiting_replies(run, optiml.ask(run)), resume=False)
+            if kind == "blind":
+                optiml.tell(run, waiting_replies(run, optiml.ask(run)), resume=False)
             replies = sorted(Search.replay(read_journal(run)).replies, key=lambda each: each[0].id)[:count]
             found |= {f"{label} {n + 1}": node.edit.program.source for n, (_, _, node) in enumerate(replies)}
     winners = sorted(out.glob(f"winners/*/{name}.cu"), key=lambda path: int(path.parent.name.removeprefix("after-")))
     return found | {f"round {n + 1}": path.read_text() for n, path in enumerate(winners)}
+
+
+def libraries(out: Path, judge: dict) -> dict[str, dict[str, Path | None]]:
+    """Every version of every kernel, built by the referee. Builds are kept."""
+    (out / "builds").mkdir(exist_ok=True)
+
+    def build(text: str) -> Path | None:
+        source = out / "builds" / f"{hashlib.sha256(text.encode()).hexdigest()[:16]}.cu"
+        if source.with_suffix(".so").exists():
+            return source.with_suffix(".so")
+        source.write_text(text)
+        return judge["build"](source, source.with_suffix(".so"))
+
+    texts = {name: versions(out, name) for name in scalars(HARD)}
+    distinct = list({text for group in texts.values() for text in group.values()})
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        built = dict(zip(distinct, pool.map(build, distinct), strict=True))
+    return {name: {label: built[text] for label, text in group.items()} for name, group in texts.items()}
 
 
 def referee(out: Path) -> None:
@@ -70,22 +90,11 @@ def referee(out: Path) -> None:
     sys.path.insert(0, str(SUITE))
     judge, cases = runpy.run_path(str(SUITE / "referee.py")), runpy.run_path(str(HARD / "cases.py"))["CASES"]
     judge["torch"].backends.cudnn.allow_tf32 = False
-    rows = {}
-    with tempfile.TemporaryDirectory() as work, ThreadPoolExecutor() as pool:
-
-        def build(name: str, label: str, text: str) -> Path | None:
-            source = Path(work, f"{name} {label}.cu".replace(" ", "_"))
-            source.write_text(text)
-            return judge["build"](source, source.with_suffix(".so"))
-
-        builds = {
-            n: {label: pool.submit(build, n, label, text) for label, text in versions(out, n).items()} for n in cases
-        }
-        libraries = {name: {label: job.result() for label, job in jobs.items()} for name, jobs in builds.items()}
-        rates, card = judge["ceilings"](), judge["torch"].cuda.get_device_name()
-        for name, case in cases.items():
-            rows[name] = judge["measure"](case, libraries[name], rates, False)
-            (out / "referee.json").write_text(json.dumps({"gpu": card, "rows": rows}, indent=1))
+    built, rows = libraries(out, judge), {}
+    rates, card = judge["ceilings"](), judge["torch"].cuda.get_device_name()
+    for name, case in cases.items():
+        rows[name] = judge["measure"](case, built[name], rates, False)
+        (out / "referee.json").write_text(json.dumps({"gpu": card, "rows": rows}, indent=1))
     table(card, {name: columns(row) for name, row in rows.items()})
 
 
