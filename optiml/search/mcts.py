@@ -7,7 +7,7 @@ import zlib
 
 from optiml.events import MODEL
 from optiml.records import Move
-from optiml.search.state import Search, move_kind
+from optiml.search.state import Search
 from optiml.search.tree import Node
 
 EXPLORATION = 0.35
@@ -30,6 +30,8 @@ def select_rewrite(search: Search) -> tuple[Node, Move] | None:
     outgrown = _outgrown(search) if is_models else set()
 
     def descend(node: Node, depth: int) -> tuple[Node, Move] | None:
+        if depth + node.steps_to_untried >= DEPTH and not node.model_visits:  # below a model's edit, depth starts anew
+            return None
         is_open = depth < DEPTH and (node.reward or 0.0) >= least and not (outgrown and _plan_of(node).id in outgrown)
         move = max(node.untried, key=lambda move: prior(search, node, move)) if is_open and node.untried else None
         if move is not None and node.expansions < _allowed_width(node, prior(search, node, move)):
@@ -108,8 +110,9 @@ def prior(search: Search, node: Node, move: Move) -> float:
         share = node.diagnosis.kernel_shares.get(move.kernel, 0.0) if move.kernel else 1.0
         aimed = [b for b in node.diagnosis.bottlenecks if b.kind in move.relieves and move.kernel in ("", b.kernel)]
         weight *= (0.03 + math.sqrt(share)) * (0.7 + 0.6 * min(1.0, sum(each.weight for each in aimed)))
-    if gains := search.gains.get(move_kind(move), {}).values():
-        weight *= 1.5 if statistics.geometric_mean(gains) > 1.03 else 1.0 if max(gains) > 1.01 else 0.5
+    if gains := search.gains.of(move):
+        usual, largest = gains
+        weight *= 1.5 if usual > 1.03 else 1.0 if largest > 1.01 else 0.5
     else:
         weight *= _remembered(search, node, move)
     # Other settings of a rewrite that is already under way here can wait for its outcome.

@@ -1,5 +1,6 @@
 """What a run's own measurements say of the programs that it has not timed."""
 
+import bisect
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,12 +14,19 @@ _MOST_ANCHORS = 80  # the fastest, since it is among them that the choice is mad
 class Outlook:
     def __init__(self) -> None:
         self.measured: list[Node] = []
+        self._fastest: list[Node] = []
         self._anchors: list[Anchors] = []  # one for each workload, made when first needed
 
-    def add(self, node: Node) -> None:
-        if node.milliseconds and is_foreseeable(node):
-            self.measured.append(node)
-            self._anchors = []
+    def add(self, node: Node) -> bool:
+        """Whether it became an anchor, which changes every estimate."""
+        if not (node.milliseconds and is_foreseeable(node)):
+            return False
+        self.measured.append(node)
+        bisect.insort(self._fastest, node, key=lambda each: each.measured_ms or 0.0)
+        if len(self._fastest) > _MOST_ANCHORS and self._fastest.pop() is node:
+            return False
+        self._anchors = []
+        return True
 
     def update(self, nodes: Sequence[Node]) -> None:
         """Set these nodes' estimates."""
@@ -26,7 +34,7 @@ class Outlook:
             return
         workloads = range(len(nodes[0].forecasts))
         if not self._anchors:
-            fastest = sorted(self.measured, key=lambda node: node.measured_ms or 0.0)[:_MOST_ANCHORS]
+            fastest = self._fastest
             self._anchors = [
                 Anchors([node.forecasts[i] for node in fastest], [node.milliseconds[i] for node in fastest])
                 for i in workloads

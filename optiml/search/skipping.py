@@ -12,7 +12,7 @@ from optiml.events import DRAFT, MODEL, USER
 from optiml.records import Savings
 from optiml.search import budget
 from optiml.search.outlook import is_foreseeable
-from optiml.search.state import MARGIN, Search
+from optiml.search.state import Search
 from optiml.search.tree import Estimate, Node
 
 AUDIT_SHARE = 0.04
@@ -34,33 +34,31 @@ def next_to_skip(search: Search) -> Node | None:
 
 def next_to_time(search: Search) -> Node | None:
     """The skipped node that is most worth a timing now, if any is."""
-    skipped = list(search.queues["skipped"].values())
+    skipped = search.queues["skipped"].values()
     if is_skipping(search):
         if not (search.stop_reason or search.has_model or search.asked["measure"] < _allowance(search)):
             return None
-        if suspects := [node for node in skipped if _has_faulty_child(node) and _has_sound_lineage(node)]:
-            return suspects[0]
-        skipped = [node for node in skipped if could_matter(search, node)]
-    skipped.sort(key=lambda node: _estimate(node).milliseconds * _estimate(node).low_ms)
-    return next(filter(_has_sound_lineage, skipped), None)
+        if suspects := {node.id for node in search.queues["suspect"].values() if _has_sound_lineage(node)}:
+            return next(node for node in skipped if node.id in suspects)
+        skipped = search.queues["hopeful"].values()
+    by_promise = sorted(skipped, key=lambda node: _estimate(node).milliseconds * _estimate(node).low_ms)
+    return next(filter(_has_sound_lineage, by_promise), None)
 
 
 def next_to_audit(search: Search) -> Node | None:
     """A random one of those that were ruled out, while too few of them have been measured anyway."""
-    audits, limit = sum(node.audited for node in search.nodes), search.limits.gpu_runs
+    audits, limit = search.audits_asked, search.limits.gpu_runs
     if not is_skipping(search) or (limit is not None and audits + 1 > limit / 10):
         return None
-    dismissed = [node for node in search.queues["skipped"].values() if not could_matter(search, node)]
-    due = AUDIT_SHARE * (len(dismissed) + audits)
-    if audits >= (max(round(due), len(dismissed) > 2) if search.stop_reason else math.floor(due)):
+    skipped, hopeful = search.queues["skipped"], search.queues["hopeful"]
+    count = len(skipped) - len(hopeful)
+    due = AUDIT_SHARE * (count + audits)
+    if audits >= (max(round(due), count > 2) if search.stop_reason else math.floor(due)):
         return None
+    dismissed = (node for node in skipped.values() if node.id not in hopeful)
     return min(
         dismissed, key=lambda node: zlib.crc32(f"{search.started.seed} {audits} {node.id}".encode()), default=None
     )
-
-
-def could_matter(search: Search, node: Node) -> bool:
-    return _estimate(node).low_ms * MARGIN < (search.best.measured_ms or math.inf)
 
 
 def needs_profile(search: Search, node: Node) -> bool:
@@ -96,11 +94,6 @@ def _allowance(search: Search) -> float:
 def _estimate(node: Node) -> Estimate:
     assert node.estimate is not None
     return node.estimate
-
-
-def _has_faulty_child(node: Node) -> bool:
-    """Then the fault may be its own, and all that is built on it wasted."""
-    return any(child.verdict is not None and child.status != "valid" for child in node.children)
 
 
 def _has_sound_lineage(node: Node) -> bool:

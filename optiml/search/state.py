@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from optiml import events
 from optiml.events import ASK, MODEL, USER, Event, Finalist, Limits, Request, Started
 from optiml.records import Edit, Lesson, Move, Usage, Verdict
+from optiml.search.gains import Gains
 from optiml.search.outlook import Outlook
 from optiml.search.reward import reward_terms
 from optiml.search.tree import Node, Status
@@ -26,11 +27,13 @@ class Search:
         self.limits = Limits()
         self.pending: dict[int, Request] = {}
         # The nodes that await each kind of request, by id. "repair" awaits a proposal, and "skipped" perhaps a timing.
+        # Of the skipped, a "hopeful" one could still beat the best, and a "suspect" one has a faulty child.
         self.queues: dict[str, dict[int, Node]] = defaultdict(dict, {"build": {0: self.root}})
         self.asked: Counter[str] = Counter()
-        self.gains: dict[tuple[str, str], dict[int, float]] = defaultdict(dict)  # each kind of move's, by node
+        self.gains = Gains()
+        self.profiled: list[Node] = []
         self.outlook = Outlook()
-        self.audits = self.wrong_audits = self.closing_runs = 0
+        self.audits_asked = self.audits = self.wrong_audits = self.closing_runs = 0
         self.audits_disagree = False
         self.best = self.focus = self.root
         self.lessons: tuple[Lesson, ...] = ()
@@ -137,11 +140,14 @@ class Search:
         self.queues[request.kind].pop(node.id, None)
         if request.kind == "profile":
             node.profile_asked = True
+            self.profiled.append(node)
         elif request.kind == "survey":
             node.survey_asked = True
         elif request.kind == "measure":
-            self.queues["skipped"].pop(node.id, None)
+            for name in ("skipped", "hopeful", "suspect"):
+                self.queues[name].pop(node.id, None)
             node.audited = request.audit
+            self.audits_asked += request.audit
             self.closing_runs += bool(self.stop_reason)
         if request.move is None:
             return
@@ -151,6 +157,7 @@ class Search:
             node.model_calls += 1
         else:
             node.untried.remove(request.move)
+            _find_untried(node)
         node.expansions += 1
         for ancestor in node.lineage():
             ancestor.visits += 1
@@ -169,6 +176,7 @@ class Search:
         match answer:
             case events.Surveyed():
                 node.untried = list(answer.moves)
+                _find_untried(node)
             case events.Proposed():
                 self._proposed(node, request, answer)
             case events.Judged():
@@ -267,14 +275,15 @@ class Search:
     def _skipped(self, node: Node) -> None:
         self.queues["skipped"][node.id] = self.queues["measure"].pop(node.id)
         self.outlook.update([node])
-        self._settle(node, "skipped", "it was not timed, because its forecast is no better than the best")
+        self.queues["hopeful"] |= self._hopeful([node])
+        self._settle(node, "skipped", "it was not timed, and stands by its forecast")
 
     def _measured(self, node: Node, answer: events.Measured) -> None:
         node.milliseconds, node.gpu_seconds, best_ms = answer.milliseconds, answer.gpu_seconds, self.best.measured_ms
         if answer.original_ms and node.milliseconds and self.root.milliseconds:
             times = zip(answer.milliseconds, self.root.milliseconds, answer.original_ms, strict=True)
             node.milliseconds = tuple(ms * here / there for ms, here, there in times)
-        was_skipped = node.status == "skipped"
+        was_skipped, best = node.status == "skipped", self.best
         self._settle(node, *self._standing(node, answer.verdict))
         if node.audited:
             self.audits += 1
@@ -282,19 +291,25 @@ class Search:
             if self.wrong_audits > _WRONG_AUDITS * self.audits:
                 self.audits_disagree = True
                 self._note(f"Skipping stopped: candidate {node.id} was ruled out by its forecast, yet beat the best.")
-        self.outlook.add(node)
-        skipped = [each for each in self.nodes if each.status == "skipped"]
+        is_anchor = self.outlook.add(node)
+        skipped = [each for each in (self.nodes if is_anchor else node.children) if each.status == "skipped"]
         self.outlook.update(skipped)
         for each in skipped:
             each.reward_terms["time"] = math.log(self._expected_speedup(each) or 1)
             self._note_gain(each)
         if skipped or was_skipped:
-            for each in reversed(self.nodes):
+            for each in reversed(self.nodes) if is_anchor else node.lineage():
                 _take_value(each)
+        if is_anchor or self.best is not best:
+            self.queues["hopeful"] = self._hopeful(self.queues["skipped"].values())
+
+    def _hopeful(self, skipped: Iterable[Node]) -> dict[int, Node]:
+        best_ms = self.best.measured_ms or math.inf
+        return {node.id: node for node in skipped if node.estimate and node.estimate.low_ms * MARGIN < best_ms}
 
     def _expected_speedup(self, node: Node) -> float | None:
-        if node.status == "skipped" and node.estimate and self.root.measured_ms:
-            return self.root.measured_ms / node.estimate.milliseconds
+        if node.status == "skipped" and node.estimate and (original_ms := self.root.measured_ms):
+            return original_ms / node.estimate.milliseconds
         return self.setback(node) or self.speedup(node)
 
     def setback(self, node: Node) -> float | None:
@@ -310,7 +325,7 @@ class Search:
         if node.move is not None and node.parent is not None:
             speedup = self._expected_speedup(node) if node.status in ("valid", "skipped") else None
             gain = speedup / (self._expected_speedup(node.parent) or 1) if speedup else 0.8
-            self.gains[move_kind(node.move)][node.id] = gain
+            self.gains.note(node.move, node.id, gain)
 
     def _standing(self, node: Node, verdict: Verdict) -> tuple[Status, str]:
         node.verdict = verdict
@@ -338,6 +353,13 @@ class Search:
                 self.queues["judge"][node.id] = node
         elif status != "duplicate":
             self._offer_repair(node)
+            self._suspect_parent(node)
+
+    def _suspect_parent(self, node: Node) -> None:
+        """The fault that a check found may be the parent's own, and all that is built on it wasted."""
+        is_faulty = node.verdict is not None and node.status != "valid"
+        if is_faulty and node.parent and node.parent.id in self.queues["skipped"]:
+            self.queues["suspect"][node.parent.id] = node.parent
 
     def _offer_repair(self, node: Node) -> None:
         if node.by_model and node.attempt < REPAIRS and not node.is_pruned:
@@ -349,6 +371,7 @@ class Search:
         if node.status == "valid":
             return
         self._offer_repair(node)
+        self._suspect_parent(node)
         if node.by_model:  # what was tuned from it has its fault too, whatever the quick check said
             for each in node.subtree():
                 each.untried = []
@@ -366,6 +389,7 @@ class Search:
             _take_value(each)
         eligible = (each for each in self.nodes if each.is_eligible and not self.setback(each))
         self.best = max(eligible, key=lambda each: self.speedup(each) or 0, default=self.root)
+        self.queues["hopeful"] = self._hopeful(self.queues["skipped"].values())
 
     def _confirmed(self, finalists: Iterable[Finalist]) -> None:
         self.confirmations += 1
@@ -380,13 +404,15 @@ class Search:
             self.notes.append(text)
 
 
+def _find_untried(changed: Node) -> None:
+    for node in changed.lineage():
+        below = (child.steps_to_untried + 1 for child in node.children)
+        node.steps_to_untried = 0 if node.untried else min(below, default=math.inf)
+
+
 def _take_value(node: Node) -> None:
     below = [child.value for child in node.children if child.is_open]
     node.value = max([node.reward or 0.0, *below]) if node.is_open else -math.inf
-
-
-def move_kind(move: Move) -> tuple[str, str]:
-    return move.rewrite, repr(move.settings)
 
 
 def confirmed_speedup(finalist: Finalist | None) -> tuple[float, float, float]:

@@ -1,9 +1,8 @@
 """The tree of programs, as plain data."""
 
 import math
-import statistics
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -60,6 +59,7 @@ class Node:
 
     reward_terms: dict[str, float] = field(default_factory=dict)
     untried: list[Move] = field(default_factory=list)
+    steps_to_untried: float = math.inf  # no move that is left is fewer steps down than this
     children: list["Node"] = field(default_factory=list, repr=False)
     in_flight: Counter[tuple[str, str]] = field(default_factory=Counter)  # by rewrite and kernel
     expansions: int = 0  # proposals asked for here
@@ -98,11 +98,11 @@ class Node:
     @property
     def measured_ms(self) -> float | None:
         """The geometric mean over the workloads."""
-        return statistics.geometric_mean(self.milliseconds) if self.milliseconds else None
+        return _geometric_mean(self.milliseconds) if self.milliseconds else None
 
     @property
     def predicted_ms(self) -> float | None:
-        return statistics.geometric_mean(each.milliseconds for each in self.forecasts) if self.forecasts else None
+        return _geometric_mean([each.milliseconds for each in self.forecasts]) if self.forecasts else None
 
     def lineage(self) -> Iterator["Node"]:
         """This node, its parent, and so on up to the root."""
@@ -117,3 +117,8 @@ class Node:
         while waiting:
             yield (node := waiting.pop())
             waiting += node.children
+
+
+def _geometric_mean(values: Sequence[float]) -> float:
+    """The standard library's takes several times as long, and the search asks at every step."""
+    return math.exp(math.fsum(map(math.log, values)) / len(values))
