@@ -1,4 +1,4 @@
-"""How long the surrogate takes to load and to forecast. Needs no GPU.
+"""How much CPU time the surrogate takes to load and to forecast. Needs no GPU.
 
     python -m benchmarks.surrogate.speed
 
@@ -25,13 +25,13 @@ def main() -> None:
             for copy in range(copies):
                 store.add([replace(row, operation=f"{row.operation} {copy}") for row in rows])
             shipped_model.cache_clear()
-            start = time.perf_counter()
+            start = time.process_time()
             surrogate = Surrogate.load(rows[0].card)
-            loading, ms = time.perf_counter() - start, []
+            loading, ms = time.process_time() - start, []
             for row in rows[::10]:
-                start = time.perf_counter()
+                start = time.process_time()
                 surrogate.forecast(row.observation)
-                ms.append(1000 * (time.perf_counter() - start))
+                ms.append(1000 * (time.process_time() - start))
         slowest = statistics.quantiles(ms, n=100)[-1]
         print(f"| {copies * len(rows):,} | {loading:.2f} s | {statistics.median(ms):.1f} ms | {slowest:.1f} ms |")
 

@@ -21,10 +21,9 @@ FILE = "surrogate.npz"
 _FORESTS = ("residual", "spread")
 
 
-class Prediction(NamedTuple):
+class Guesses(NamedTuple):
     log_ms: np.ndarray
     spread: np.ndarray  # the likely size of the error in that, before calibration
-    novelty: np.ndarray  # above 1, the program is further from the training data than nine in ten unseen ones are
     signatures: np.ndarray
 
 
@@ -34,7 +33,7 @@ class Calibration:
 
     time: float
     ratio: float
-    usual_distance: float
+    usual_distance: float  # from the training data, of nine in ten unseen programs. Beyond it, intervals grow in step
     capabilities: list[list[int]]  # of the cards that were measured
     cards: list[str]
 
@@ -47,13 +46,13 @@ class Model:
     landmarks: np.ndarray  # signatures from the training data
     calibration: Calibration
 
-    def predict(self, programs: Programs) -> Prediction:
+    def predict(self, programs: Programs) -> Guesses:
         features, signatures = programs.features(self.constants)
         log_ms = np.log(programs.milliseconds(self.constants)) + self.residual.predict(features)
         distance = distances(signatures, self.landmarks).min(axis=1)
         novelty = distance / self.calibration.usual_distance
         spread = np.exp(self.spread.predict(np.column_stack([features, distance]))) * novelty.clip(1)
-        return Prediction(log_ms, spread, novelty, signatures)
+        return Guesses(log_ms, spread, signatures)
 
     def save(self, path: Path) -> None:
         header = {"format": FORMAT, "constants": asdict(self.constants), "calibration": asdict(self.calibration)}

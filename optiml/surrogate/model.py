@@ -45,7 +45,7 @@ class Surrogate:
             ms = self.model.constants.call_ms + _UNTRACED_ROOFLINES * seen.buffer_bytes / self.card.dram_gb_per_s / 1e6
             return Forecast(ms, ms / _NO_TRACE, ms * _NO_TRACE, "dram", doubt="trace")
         programs, calibration = Programs([seen], [self.card]), self.model.calibration
-        log_ms, spread, _, signature = (each[0] for each in self.model.predict(programs))
+        log_ms, spread, signature = (each[0] for each in self.model.predict(programs))
         shift, left = self._local.correction(signature) if self._local else (0.0, 1.0)
         ms, spread = math.exp(log_ms + shift), spread * left * self._stretch
         unknown = math.hypot(self._card_width, 0 if seen.is_complete else math.log(_INCOMPLETE_TRACE))
