@@ -33,6 +33,9 @@ def test_sectors_and_lines_follow_the_stride(program, stride, sectors, ideal, li
     assert per_warp["global_load_sectors"] == sectors
     assert per_warp["global_ideal_sectors"] == ideal + 4
     assert per_warp["global_lines"] == lines + 1
+    assert per_warp["global_load_wavefronts"] == lines  # a stride of 32 floats also puts every lane in one bank
+    assert per_warp["global_store_lines"] == 1
+    assert (kernel.counters["written_bytes"], kernel.counters["straight_loads"]) == (4 * n, 1)
     blamed = [hot.line for hot in kernel.hot_lines if hot.cost == "excess_sectors"]
     assert blamed == [program.line_of("strided")] * (stride == 32)
 
@@ -48,6 +51,8 @@ def test_a_large_product_is_counted_exactly(program):
     assert counters["dependent_loads"] in (n // 16, 2 * n // 16)
     assert counters["block_footprint_bytes"] == 4 * (2 * 16 * n + 256)
     assert counters["dram_bytes"] == 3 * 4 * n * n
+    assert (counters["read_bytes"], counters["first_read_bytes"]) == (2 * 4 * n * n, 2 * 4 * n**3 // 16)
+    assert counters["hot_trips"] == warp_trips
     assert (counters["shared_bytes"], counters["occupancy"]) == (2048, 1)
     assert counters["active_lanes"] == pytest.approx(32 * counters["instructions"])
     assert counters["waves"] == (n // 16) ** 2 / (8 * 132)

@@ -1,4 +1,5 @@
 import json
+from types import SimpleNamespace
 
 import pytest
 from typer.testing import CliRunner
@@ -21,31 +22,26 @@ UNTRACEABLE = SOURCE.replace("BODY", 'asm volatile("wgmma.fence.sync.aligned;");
 ARGS = {"rows": 4096, "cols": 4096}
 
 
-def test_each_candidate_gets_an_interval_and_a_limiter():
-    faster, same, unknown = optiml.predict(
-        STRIDED, [COALESCED, "// A comment\n" + STRIDED, UNTRACEABLE], ARGS, gpu="H200"
-    )
+def test_each_candidate_gets_an_interval_and_a_limiter(tmp_path):
+    paths = [tmp_path / f"{index}.cu" for index in range(4)]
+    for path, text in zip(paths, (STRIDED, COALESCED, STRIDED, UNTRACEABLE), strict=True):
+        path.write_text(text)
+    options = ["--arg", "rows=4096", "--arg", "cols=4096", "--gpu", "H100", "--json"]
+    ran = CliRunner().invoke(app, ["predict", *map(str, paths), *options])
+    faster, same, unknown = (SimpleNamespace(**row) for row in json.loads(ran.stdout)["predictions"])
+    assert ran.exit_code == 0
     assert 1.5 < faster.low < faster.speedup < faster.high < 2 * faster.speedup
-    assert faster.milliseconds > 2 * 4 * 4096**2 / 4814e6 / 1.3  # about the time that DRAM needs
+    assert faster.milliseconds > 2 * 4 * 4096**2 / 3352e6 / 1.3  # about the time that DRAM needs
+    assert any("not been calibrated on the H100" in note for note in faster.notes)
     assert (same.speedup, same.low, same.high, same.limiter) == (1, 1, 1, "uncoalesced")
     assert unknown.high > 100 * unknown.low and unknown.limiter is None
     assert unknown.confidence < 0.3 < faster.confidence < 1
     assert "could not run" in unknown.notes[0]
 
 
-def test_the_command_prints_json_and_says_when_the_card_is_unknown(tmp_path):
-    (tmp_path / "a.cu").write_text(STRIDED)
-    (tmp_path / "b.cu").write_text(COALESCED)
-    options = ["--arg", "rows=4096", "--arg", "cols=4096", "--gpu", "H100", "--json"]
-    ran = CliRunner().invoke(app, ["predict", str(tmp_path / "a.cu"), str(tmp_path / "b.cu"), *options])
-    (row,) = json.loads(ran.stdout)["predictions"]
-    assert ran.exit_code == 0 and row["low"] < row["speedup"] < row["high"]
-    assert any("not been calibrated on the H100" in note for note in row["notes"])
-
-
 def test_a_candidate_that_does_not_compile_is_named():
-    with pytest.raises(optiml.InputError, match="Candidate 2 of 2 does not compile"):
-        optiml.predict(STRIDED, [COALESCED, SOURCE], ARGS, gpu="H200")
+    with pytest.raises(optiml.InputError, match="Candidate 1 of 1 does not compile"):
+        optiml.predict(STRIDED, SOURCE, ARGS, gpu="H200")
 
 
 def test_candidates_must_be_sources():
