@@ -24,6 +24,8 @@ def select_rewrite(search: Search) -> tuple[Node, Move] | None:
     draw = random.Random(f"{search.started.seed} {search.root.visits}")
     if draw.random() < search.limits.random_share and (choice := _at_random(search, draw)):
         return choice
+    if search.limits.model is None and (choice := _from_leader(search)):
+        return choice
     # Rewrites cannot make up for a model's better algorithm, so then they only tune the contenders.
     is_models = any(node.by_model for node in search.best.lineage()) and search.focus is search.root
     least = (search.best.reward or 0.0) - _TUNABLE if is_models else -math.inf
@@ -47,6 +49,17 @@ def select_rewrite(search: Search) -> tuple[Node, Move] | None:
 def _at_random(search: Search, draw: random.Random) -> tuple[Node, Move] | None:
     nodes = [node for node in search.focus.subtree() if node.untried and node.is_open and node.depth < DEPTH]
     return (node := draw.choice(nodes), draw.choice(node.untried)) if nodes else None
+
+
+def _from_leader(search: Search) -> tuple[Node, Move] | None:
+    """The best program's own moves come first. A rewrite that lost is seldom the way to one that wins."""
+    node = search.focus
+    for _ in range(DEPTH):
+        children = [child for child in node.children if child.is_open and child.value > (node.reward or 0.0)]
+        if not children:
+            return (node, max(node.untried, key=lambda move: prior(search, node, move))) if node.untried else None
+        node = max(children, key=lambda child: child.value)
+    return None
 
 
 def _plan_of(node: Node) -> Node:

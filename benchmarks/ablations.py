@@ -1,0 +1,115 @@
+"""What each part of the search is worth at an equal number of GPU runs, by replay of recorded trees. Needs no GPU.
+
+    python -m benchmarks.ablations [--runs 10 20 40] [--seeds 5] [--cores 16] [--made-up]
+
+Nothing is skipped or profiled, so each run but the original's and the confirmation times one candidate.
+"""
+
+import argparse
+import contextlib
+import math
+import random
+import statistics
+from collections.abc import Callable
+from dataclasses import replace
+from unittest.mock import patch
+
+from benchmarks.landscapes import WideLandscape
+from benchmarks.surrogate.folds import model_without
+from benchmarks.surrogate.replay import Replay
+from benchmarks.surrogate.trees import Tree, read_trees
+from optiml.events import Limits
+from optiml.records import Move
+from optiml.search import mcts, schedule, state
+from optiml.search.mcts import prior
+from optiml.search.state import Search
+from optiml.search.tree import Node
+from optiml.surrogate import Surrogate
+from tests.search.landscape import explore
+
+Subject = Callable[[int, int], float]  # from GPU runs and a seed, to the winner's share of the best speed there is
+_WHOLE = "OptiML"
+
+
+def _expandable(search: Search) -> list[Node]:
+    return [node for node in search.nodes if node.untried and node.is_open and node.depth < mcts.DEPTH]
+
+
+def greedy(search: Search) -> tuple[Node, Move] | None:
+    """The likeliest move of the best program that has any left."""
+    node = max(_expandable(search), key=lambda node: node.reward or 0.0, default=None)
+    return node and (node, max(node.untried, key=lambda move: prior(search, node, move)))
+
+
+def at_random(search: Search) -> tuple[Node, Move] | None:
+    draw, nodes = random.Random(f"{search.started.seed} {search.root.visits}"), _expandable(search)
+    return (node := draw.choice(nodes), draw.choice(node.untried)) if nodes else None
+
+
+ARMS = {
+    _WHOLE: contextlib.nullcontext(),
+    "UCT alone": patch.object(mcts, "_from_leader", lambda _: None),
+    "Greedy, not MCTS": patch.object(schedule, "select_rewrite", greedy),
+    "Random, not MCTS": patch.object(schedule, "select_rewrite", at_random),
+    "Time alone as the reward": patch.object(state, "reward_terms", lambda _, speedup: {"time": math.log(speedup)}),
+    "No diagnosis in the priors": patch.object(
+        mcts, "prior", lambda search, node, move: prior(search, replace(node, diagnosis=None), move)
+    ),
+}
+
+
+def recorded(tree: Tree, cores: int) -> Subject:
+    replay = Replay(tree, Surrogate(model_without(tree.operation), tree.terms.card))
+    least_ms = min(each.milliseconds for each in tree.programs.values() if each.milliseconds)
+
+    def share(runs: int, seed: int) -> float:
+        search = replay.search(Limits(gpu_runs=runs), seed=seed, cores=cores)
+        return least_ms / replay.milliseconds(search.winner or search.root)
+
+    return share
+
+
+def made_up(index: int, cores: int) -> Subject:
+    def share(runs: int, seed: int) -> float:
+        landscape = WideLandscape(index, search_seed=seed)
+        search, _ = explore(landscape, slots=cores, gpu_runs=runs)
+        return landscape.least_ms / landscape.milliseconds((search.winner or search.root).edit.program)
+
+    return share
+
+
+def ratio(ours: list[float], theirs: list[float]) -> str:
+    """The geometric mean of the ratios, with a 90% interval from resampling the subjects."""
+    logs, draw = [math.log(a / b) for a, b in zip(ours, theirs, strict=True)], random.Random(0)
+    means = statistics.quantiles([statistics.fmean(draw.choices(logs, k=len(logs))) for _ in range(2000)], n=20)
+    return "{:.3f} ({:.3f} to {:.3f})".format(*map(math.exp, (statistics.fmean(logs), means[0], means[-1])))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--runs", type=int, nargs="+", default=[10, 20, 40])
+    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--cores", type=int, default=16)
+    parser.add_argument("--made-up", action="store_true", help="20 made-up landscapes in place of the recorded trees")
+    options = parser.parse_args()
+    arms = dict(list(ARMS.items())[:4]) if options.made_up else ARMS  # they have no counters to tell the others apart
+    if options.made_up:
+        subjects = [made_up(index, options.cores) for index in range(20)]
+    else:
+        subjects = [recorded(tree, options.cores) for tree in read_trees()]
+
+    def shares(runs: int) -> list[float]:
+        return [statistics.geometric_mean(each(runs, seed) for seed in range(options.seeds)) for each in subjects]
+
+    print(f"| Search | {' | '.join(f'{runs} runs' for runs in options.runs)} |\n|---|" + "--:|" * len(options.runs))
+    found = {}
+    for arm, change in arms.items():
+        with change, patch.object(schedule, "_worth_profiling", lambda *_: None):
+            found[arm] = [shares(runs) for runs in options.runs]
+        whole = [f"{statistics.geometric_mean(each):.1%} of the best" for each in found[_WHOLE]]
+        cells = whole if arm == _WHOLE else map(ratio, found[arm], found[_WHOLE])
+        print(f"| {arm} | {' | '.join(cells)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
