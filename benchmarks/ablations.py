@@ -1,6 +1,6 @@
 """What each part of the search is worth at an equal number of GPU runs, by replay of recorded trees. Needs no GPU.
 
-    python -m benchmarks.ablations [--runs 10 20 40] [--seeds 5] [--cores 16] [--made-up]
+    python -m benchmarks.ablations [--runs 3 5 10 20 40] [--seeds 5] [--cores 2] [--made-up]
 
 Nothing is skipped or profiled, so each run but the original's and the confirmation times one candidate.
 """
@@ -87,9 +87,9 @@ def ratio(ours: list[float], theirs: list[float]) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--runs", type=int, nargs="+", default=[10, 20, 40])
+    parser.add_argument("--runs", type=int, nargs="+", default=[3, 5, 10, 20, 40])
     parser.add_argument("--seeds", type=int, default=5)
-    parser.add_argument("--cores", type=int, default=16)
+    parser.add_argument("--cores", type=int, default=2)
     parser.add_argument("--made-up", action="store_true", help="20 made-up landscapes in place of the recorded trees")
     options = parser.parse_args()
     arms = dict(list(ARMS.items())[:4]) if options.made_up else ARMS  # they have no counters to tell the others apart
