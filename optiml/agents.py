@@ -61,10 +61,17 @@ def predict(original: str, candidates: list[str], args: Scalars = None, task: Ta
 
 
 def optimize(
-    source: str, run_dir: str, args: Scalars = None, prompts: int = 1, device: str = "auto", task: Task = None
+    source: str,
+    run_dir: str,
+    args: Scalars = None,
+    prompts: int = 1,
+    candidates: int | None = None,
+    device: str = "auto",
+    task: Task = None,
 ) -> dict[str, Any]:
     """Begin a search in the folder run_dir, with you as its model. Returns the first prompts."""
-    result = optiml.optimize(source, args, model=ASK, prompts=prompts, device=device, run_dir=run_dir, **task or {})
+    options: dict[str, Any] = {"prompts": prompts, "candidates": candidates, "device": device, **(task or {})}
+    result = optiml.optimize(source, args, model=ASK, run_dir=run_dir, **options)
     return _state(result, run_dir)
 
 

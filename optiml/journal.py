@@ -35,6 +35,11 @@ def read_journal(run_dir: Path) -> list[Entry]:
         raise InputError(f"{run_dir} holds no OptiML run: {FILE} cannot be read ({error.strerror}).") from None
 
 
+def has_begun(run_dir: Path) -> bool:
+    """A process that was killed while it prepared leaves a journal with no events."""
+    return (run_dir / FILE).is_file() and bool(read_journal(run_dir))
+
+
 class Journal:
     """The one writer of a run. The operating system drops its lock when the process ends, however that happens."""
 

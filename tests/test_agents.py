@@ -29,12 +29,12 @@ async def converse(run_dir):
         forecast = await call("predict", original=SOURCE, candidates=[flat], args=sized["args"])
         assert forecast["predictions"][0]["speedup"] > 1
 
-        begun = await call("optimize", source=SOURCE, run_dir=run_dir, **sized)
+        begun = await call("optimize", source=SOURCE, run_dir=run_dir, candidates=1, **sized)
         assert begun["prompts"] == (await call("ask", run_dir=run_dir))["prompts"]
         (id,) = begun["prompts"]
         again = await call("tell", run_dir=run_dir, replies={id: "Strategy: Nothing\nI see no way."})
-        assert (again["stop_reason"], again["source"]) == ("waiting", SOURCE)
-        assert list(again["prompts"]) != [id]
+        assert (again["stop_reason"], again["source"]) == ("candidates", SOURCE)
+        assert again["prompts"] == {}
 
         assert "Did you mean `entry`" in await call("profile", source=SOURCE, task={"entri": "run"})
         assert "is not open" in await call("tell", run_dir=run_dir, replies={"999": "Hello"})

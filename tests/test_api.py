@@ -95,7 +95,7 @@ def test_what_the_emulator_cannot_run_is_unsupported():
     ("source", "options", "message"),
     [
         ("int main() { return 0; }", {}, "no `__global__` kernel"),
-        ("missing.cu", {}, "Cannot read missing.cu"),
+        ("missing.cu", {}, r"Cannot read \S*missing.cu"),
         (STRIDED.replace("by * x", "bye * x"), {}, r'(?s)does not compile.*kernel.cu\(4\).*"bye"'),
         (STRIDED + STRIDED.replace("scale", "other"), {}, "scale, other. Choose one with entry="),
         (STRIDED, {"entry": "scael"}, "Did you mean `scale`"),

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import optiml
+from optiml.journal import FILE
 from tests.llm.server import prompt_of, serve
 
 SIGNATURE = "void soften(const float* x, float* y, int n)"
@@ -53,6 +54,7 @@ def test_without_a_reference_the_majority_stands_and_the_result_says_so(device, 
     options = {"signature": SIGNATURE, "model": "ask", "args": {"n": 4096}, "drafts": 3, "candidates": 0}
     with pytest.raises(optiml.OptimlError, match="Prompts wait in"):
         optiml.generate(WORDS, run_dir=tmp_path, device=device, **options)
+    (tmp_path / FILE).write_text('{"optiml_journal": 1}\n')  # as a kill just before the search leaves it
     prompts = optiml.ask(tmp_path)
     assert len(set(prompts.values())) == 3
     assert all(WORDS in prompt and SIGNATURE in prompt for prompt in prompts.values())

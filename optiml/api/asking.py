@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from optiml.api.optimizing import Folder
 from optiml.drafting.book import Book, read_book
 from optiml.errors import InputError
-from optiml.journal import FILE, Journal, read_journal
+from optiml.journal import Journal, has_begun, read_journal
 from optiml.result import Result
 from optiml.search.state import Search
 
@@ -60,7 +60,7 @@ def has_news(run_dir: Path) -> bool:
 
 def _drafting(run_dir: Path) -> Book | None:
     """The drafts of a `generate` whose search has not begun."""
-    return None if (run_dir / FILE).exists() else read_book(run_dir)
+    return None if has_begun(run_dir) else read_book(run_dir)
 
 
 def _search(run_dir: Path) -> Search:

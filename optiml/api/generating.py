@@ -12,7 +12,7 @@ from optiml.api.optimizing import Folder
 from optiml.drafting.book import Book, Commission, read_book
 from optiml.errors import InputError
 from optiml.events import Limits, Started
-from optiml.journal import FILE, read_journal
+from optiml.journal import has_begun, read_journal
 from optiml.pytorch import kernelbench
 from optiml.result import Result
 from optiml.runner.letters import read_text
@@ -90,7 +90,7 @@ def commission(
     folder.require_lasting(wanted.models)
     call = folder.call_for(f"{signature};", args, {**task, "entry": declared[1]}, seed, device, price, True)
     book = read_book(folder.path) or Book(wanted, limits)
-    if book.commission != wanted or (not book.drafts and (folder.path / FILE).exists()):
+    if book.commission != wanted or (not book.drafts and has_begun(folder.path)):
         raise InputError(f"{folder.path} holds a run with another description, signature or model. Use a new folder.")
     result = from_drafts(folder, replace(book, limits=limits), call, watch)
     if bench is not None and result.run_dir is not None:
@@ -102,7 +102,7 @@ def from_drafts(folder: Folder, book: Book, call: "Call", watch: "Watch | None")
     from optiml.drafting.beginning import first_kernels
     from optiml.runner.stored import store_call
 
-    if (folder.path / FILE).exists():
+    if has_begun(folder.path):
         given = read_journal(folder.path)[0][1]
         assert isinstance(given, Started)
         return folder.search(replace(call, problem=replace(call.problem, files=given.given)), book.limits, watch=watch)
