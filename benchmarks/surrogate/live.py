@@ -1,6 +1,6 @@
 """Search four kernels with skipping and without. Needs a GPU that nothing else is using.
 
-    python -m benchmarks.surrogate.live [--candidates 60] [--out DIR] [NAME ...]
+    python -m benchmarks.surrogate.live [--candidates 50] [--out DIR] [NAME ...]
 
 Each kernel is forecast by a model that was trained without it. The search that skips goes first, so the other finds
 some of its builds cached. Finished searches are not run again.
@@ -36,7 +36,7 @@ def search(name: str, run_dir: Path, candidates: int, skip: bool) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("names", nargs="*", default=KERNELS)
-    parser.add_argument("--candidates", type=int, default=60)
+    parser.add_argument("--candidates", type=int, default=50)
     parser.add_argument("--out", type=Path, default=RESULTS / "surrogate" / "live")
     options = parser.parse_args()
     print("| Kernel | Skipping | Winner, ms | Candidates | GPU runs | GPU seconds | Wall seconds | Wrong audits |")

@@ -28,8 +28,8 @@ class GpuCosts:
     """Seconds. These are the medians that `benchmarks.surrogate.live` measured on an H200."""
 
     measure: float = 0.12
-    profile: float = 2.7
-    confirm: float = 3.0
+    profile: float = 4.9
+    confirm: float = 3.2
 
 
 class Replay:

@@ -1,6 +1,6 @@
 """What skipping saves and costs on the suite, by replay of recorded trees. Needs no GPU.
 
-    python -m benchmarks.surrogate.savings [--candidates 60] [--seeds 5]
+    python -m benchmarks.surrogate.savings [--candidates 60] [--seeds 3]
 
 Each kernel is forecast by a model that was trained without it.
 """
@@ -32,7 +32,7 @@ def arms(candidates: int) -> dict[str, tuple[str, Limits, bool]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--candidates", type=int, default=60)
-    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--kernels", action="store_true", help="also print each kernel's figures")
     options = parser.parse_args()
     outcomes = defaultdict(list)
