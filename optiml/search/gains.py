@@ -1,9 +1,9 @@
 """What each kind of move has brought in this search."""
 
-import statistics
 from collections import defaultdict
 
 from optiml.records import Move
+from optiml.search.tree import geometric_mean
 
 _Kind = tuple[str, str]
 
@@ -23,7 +23,7 @@ class Gains:
         kind = _kind(move)
         if kind not in self._summaries and kind in self._by_node:
             gains = self._by_node[kind].values()
-            self._summaries[kind] = statistics.geometric_mean(gains), max(gains)
+            self._summaries[kind] = geometric_mean(gains), max(gains)
         return self._summaries.get(kind)
 
 

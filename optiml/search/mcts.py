@@ -55,7 +55,8 @@ def _from_leader(search: Search) -> tuple[Node, Move] | None:
     """The best program's own moves come first. A rewrite that lost is seldom the way to one that wins."""
     node = search.focus
     for _ in range(DEPTH):
-        children = [child for child in node.children if child.is_open and child.value > (node.reward or 0.0)]
+        own = node.reward or 0.0
+        children = [child for child in node.children if child.value > own and child.is_open]
         if not children:
             return (node, max(node.untried, key=lambda move: prior(search, node, move))) if node.untried else None
         node = max(children, key=lambda child: child.value)
@@ -106,12 +107,11 @@ def _by_promise(node: Node, *, by_model: bool) -> list[Node]:
     spread = max(top - min(statistics.median(values), node.reward or 0.0), _SMALLEST_SPREAD)
     spread = min(spread, _CONTENDING) if by_model else spread
 
-    def visits(of: Node) -> int:
-        return of.model_visits if by_model else of.visits
+    log_visits = math.log((node.model_visits if by_model else node.visits) + 1)
 
     def score(child: Node) -> float:
         value = 1 - (top - child.value) / spread - VIRTUAL_LOSS * child.waiting / (child.visits + 1)
-        return value + EXPLORATION * math.sqrt(math.log(visits(node) + 1) / (visits(child) + 1))
+        return value + EXPLORATION * math.sqrt(log_visits / ((child.model_visits if by_model else child.visits) + 1))
 
     return sorted(children, key=score, reverse=True)
 

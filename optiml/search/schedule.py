@@ -120,10 +120,11 @@ def _worth_profiling(search: Search, moment: Moment) -> Node | None:
         return None
     if not root.profile_asked and skipping.needs_profile(search, root):
         return root
-    last = max((search.speedup(node) or 1 for node in search.profiled), default=1)
     has_time = search.profile_seconds + _PROFILE_SECONDS <= _PROFILE_SHARE * moment.now
-    is_due = has_time and (search.speedup(best) or 1) > 1.05 * last
-    return best if is_due and skipping.needs_profile(search, best) else None
+    if not has_time or not skipping.needs_profile(search, best):
+        return None
+    last = max((search.speedup(node) or 1 for node in search.profiled), default=1)
+    return best if (search.speedup(best) or 1) > 1.05 * last else None
 
 
 def _limit_reached(search: Search) -> str:

@@ -55,10 +55,8 @@ def next_to_audit(search: Search) -> Node | None:
     due = AUDIT_SHARE * (count + audits)
     if audits >= (max(round(due), count > 2) if search.stop_reason else math.floor(due)):
         return None
-    dismissed = (node for node in skipped.values() if node.id not in hopeful)
-    return min(
-        dismissed, key=lambda node: zlib.crc32(f"{search.started.seed} {audits} {node.id}".encode()), default=None
-    )
+    salt = zlib.crc32(f"{search.started.seed} {audits} ".encode())
+    return skipped[min(skipped.keys() - hopeful.keys(), key=lambda id: zlib.crc32(b"%d" % id, salt))]
 
 
 def needs_profile(search: Search, node: Node) -> bool:

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -98,11 +98,11 @@ class Node:
     @property
     def measured_ms(self) -> float | None:
         """The geometric mean over the workloads."""
-        return _geometric_mean(self.milliseconds) if self.milliseconds else None
+        return geometric_mean(self.milliseconds) if self.milliseconds else None
 
     @property
     def predicted_ms(self) -> float | None:
-        return _geometric_mean([each.milliseconds for each in self.forecasts]) if self.forecasts else None
+        return geometric_mean([each.milliseconds for each in self.forecasts]) if self.forecasts else None
 
     def lineage(self) -> Iterator["Node"]:
         """This node, its parent, and so on up to the root."""
@@ -119,6 +119,6 @@ class Node:
             waiting += node.children
 
 
-def _geometric_mean(values: Sequence[float]) -> float:
+def geometric_mean(values: Collection[float]) -> float:
     """The standard library's takes several times as long, and the search asks at every step."""
     return math.exp(math.fsum(map(math.log, values)) / len(values))
