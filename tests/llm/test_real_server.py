@@ -12,6 +12,7 @@ import time
 import pytest
 
 import optiml
+from optiml import llm
 from tests.test_api import STRIDED
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -38,7 +39,9 @@ def server(monkeypatch):
             process.kill()
 
 
-def test_useless_replies_leave_the_rewrites_result(server):
+def test_useless_replies_leave_the_rewrites_result(server, monkeypatch):
+    # It rambles until the limit, which on one core would take an hour.
+    monkeypatch.setitem(llm.Client.__init__.__kwdefaults__, "max_tokens", 150)
     args = {"rows": 4096, "cols": 4096}
     result = optiml.optimize(STRIDED, args, model=MODEL, prompts=1, candidates=6, device="cpu")
     print(result.trials[["proposer", "title", "status", "reason"]].to_string(), result.cost, result.assumptions)
