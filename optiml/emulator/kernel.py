@@ -49,7 +49,8 @@ class Kernel:
 
     @property
     def dynamic_shared_limit(self) -> int:
-        return DEFAULT_SHARED_LIMIT - self.static_shared_bytes if self.dynamic_limit is None else self.dynamic_limit
+        usual = max(0, DEFAULT_SHARED_LIMIT - self.static_shared_bytes)
+        return usual if self.dynamic_limit is None else self.dynamic_limit
 
     def shared_variable_at(self, offset: int) -> tuple[str, int]:
         """The source name of the shared variable at or before an offset, and the offset within it."""

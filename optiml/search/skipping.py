@@ -18,6 +18,7 @@ from optiml.search.tree import Estimate, Node
 AUDIT_SHARE = 0.04
 PACE = 0.08  # timings for each candidate, until the search closes
 CALIBRATING_RUNS = 8  # before anything is skipped on an unknown card
+PATIENCE = 4  # closing timings in a row that may find nothing better
 _EARLY_RUNS = 0.55  # the share of a `gpu_runs` limit that is spent before the search closes
 _PUZZLING = 2.0
 
@@ -37,6 +38,8 @@ def next_to_time(search: Search) -> Node | None:
     skipped = search.queues["skipped"].values()
     if is_skipping(search):
         if not (search.stop_reason or search.has_model or search.asked["measure"] < _allowance(search)):
+            return None
+        if search.stop_reason and search.fruitless_runs >= PATIENCE:  # near its roofline, every variant stays hopeful
             return None
         if suspects := {node.id for node in search.queues["suspect"].values() if _has_sound_lineage(node)}:
             return next(node for node in skipped if node.id in suspects)

@@ -15,6 +15,7 @@ from optiml.search.tree import Node, Status
 
 REPAIRS = 3
 MARGIN = 1.03  # a program that cannot beat the best by this much does not matter
+_PROGRESS = 1.01
 _WRONG_AUDITS = 0.2  # the share at which skipping stops
 _SILENT_REQUESTS = 3  # in a row that the server may fail before the model is given up
 
@@ -34,6 +35,7 @@ class Search:
         self.profiled: list[Node] = []
         self.outlook = Outlook()
         self.audits_asked = self.audits = self.wrong_audits = self.closing_runs = 0
+        self.fruitless_runs = 0  # timings in a row, since the search stopped, that found nothing better
         self.audits_disagree = False
         self.best = self.focus = self.root
         self.lessons: tuple[Lesson, ...] = ()
@@ -108,7 +110,7 @@ class Search:
             case events.Skipped():
                 self._skipped(self.nodes[event.node])
             case events.Stopped():
-                self.stop_reason, self.closing_runs = event.reason, 0
+                self.stop_reason, self.closing_runs, self.fruitless_runs = event.reason, 0, 0
             case events.Finished():
                 self.is_finished = True
             case Started():
@@ -285,6 +287,8 @@ class Search:
             node.milliseconds = tuple(ms * here / there for ms, here, there in times)
         was_skipped, best = node.status == "skipped", self.best
         self._settle(node, *self._standing(node, answer.verdict))
+        is_fruitless = (self.best.measured_ms or 0) * _PROGRESS > (best_ms or 0)
+        self.fruitless_runs = (self.fruitless_runs + 1) * is_fruitless
         if node.audited:
             self.audits += 1
             self.wrong_audits += node.status == "valid" and (node.measured_ms or 0) * MARGIN < (best_ms or 0)
@@ -392,7 +396,7 @@ class Search:
         self.queues["hopeful"] = self._hopeful(self.queues["skipped"].values())
 
     def _confirmed(self, finalists: Iterable[Finalist]) -> None:
-        self.confirmations += 1
+        self.confirmations, self.fruitless_runs = self.confirmations + 1, 0
         for finalist in finalists:
             node = self.nodes[finalist.node]
             node.confirmation = finalist
