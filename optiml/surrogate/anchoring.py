@@ -42,7 +42,8 @@ class Anchors:
     """The programs that were measured on one workload, each with its forecast."""
 
     def __init__(self, forecasts: Sequence[Forecast], measured_ms: Sequence[float]) -> None:
-        self.forecasts = forecasts
+        self._length = max(len(each.signature) for each in forecasts)
+        self._signatures = _signatures(forecasts, self._length)
         errors = np.log(measured_ms) - np.log([each.milliseconds for each in forecasts])
         self._inverse = np.linalg.inv(_covariance(forecasts) + _TIMING_NOISE**2 * np.eye(len(forecasts)))
         self._weights = self._inverse @ errors
@@ -52,7 +53,7 @@ class Anchors:
 
     def correct(self, forecasts: Sequence[Forecast]) -> np.ndarray:
         """For each, its milliseconds and the ends of their 90% interval."""
-        shared = _between(forecasts, self.forecasts)
+        shared = _between(_signatures(forecasts, self._length), self._signatures)
         variance = _spreads(forecasts) ** 2 - ((shared @ self._inverse) * shared).sum(axis=1)
         width = np.sqrt(self._scale * (variance.clip(0) + _TIMING_NOISE**2))
         centre = np.log([each.milliseconds for each in forecasts]) + shared @ self._weights
@@ -64,21 +65,19 @@ def _spreads(forecasts: Sequence[Forecast]) -> np.ndarray:
 
 
 def _covariance(forecasts: Sequence[Forecast]) -> np.ndarray:
-    matrix = _between(forecasts, forecasts)
+    signatures = _signatures(forecasts, max(len(each.signature) for each in forecasts))
+    matrix = _between(signatures, signatures)
     np.fill_diagonal(matrix, _spreads(forecasts) ** 2)
     return matrix
 
 
-def _between(some: Sequence[Forecast], others: Sequence[Forecast]) -> np.ndarray:
-    """A forecast with no signature, or with one of another version's length, shares nothing."""
-    length = max(len(each.signature) for each in (*some, *others))
+def _signatures(forecasts: Sequence[Forecast], length: int) -> tuple[np.ndarray, np.ndarray]:
+    """With their spreads. A forecast with no signature, or with one of another version's length, shares nothing."""
+    known = [0 < len(each.signature) == length for each in forecasts]
+    rows = [each.signature if is_known else (0.0,) * length for each, is_known in zip(forecasts, known, strict=True)]
+    return np.array(rows).reshape(len(rows), length), _spreads(forecasts) * known
 
-    def signatures(forecasts: Sequence[Forecast]) -> tuple[np.ndarray, np.ndarray]:
-        known = [0 < len(each.signature) == length for each in forecasts]
-        rows = [
-            each.signature if is_known else (0.0,) * length for each, is_known in zip(forecasts, known, strict=True)
-        ]
-        return np.array(rows).reshape(len(rows), length), _spreads(forecasts) * known
 
-    (a, a_spreads), (b, b_spreads) = signatures(some), signatures(others)
+def _between(some: tuple[np.ndarray, np.ndarray], others: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
+    (a, a_spreads), (b, b_spreads) = some, others
     return np.outer(a_spreads, b_spreads) * correlation(distances(a, b))
