@@ -12,7 +12,8 @@ from workloads import SUITE, examiner_for
 from optiml.gpu.statistics import measured_speedup
 from optiml.gpu.worker import Pool
 from optiml.runner.candidates import build_candidate
-from optiml.runner.lab import CONFIRMING, SCREENING
+from optiml.runner.confirming import CONFIRMING
+from optiml.runner.lab import SCREENING
 from optiml.runner.machine import open_machine
 from optiml.verify.examiner import Examiner, Workers
 

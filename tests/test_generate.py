@@ -23,6 +23,7 @@ __global__ void k(const float* x, float* y, int n) {{
 
 
 RIGHT, ALSO_RIGHT = draft("Plain"), draft("Select", "x[i] / (x[i] < 0 ? 1 - x[i] : 1 + x[i])")
+CANCELLING = draft("Cancels on tiny values", "copysignf(1 - 1 / (1 + fabsf(x[i])), x[i])")
 NEARLY = draft("Nearly", "x[i] / (1.0005f + fabsf(x[i]))")
 
 
@@ -37,7 +38,7 @@ def by_strategy(plain, expert, other="No.", repair="No."):
 
 def test_a_draft_that_misses_the_reference_is_repaired(device):
     options = {"args": {"n": 4096}, "drafts": 1, "candidates": 0, "price": (1, 2), "device": device}
-    with serve(by_strategy(NEARLY, None, repair=RIGHT)) as server:
+    with serve(by_strategy(NEARLY, None, repair=CANCELLING)) as server:
         result = optiml.generate(
             WORDS, signature=SIGNATURE, model="m", reference=lambda x, **_: {"y": x / (1 + np.abs(x))}, **options
         )

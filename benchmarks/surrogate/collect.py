@@ -60,7 +60,7 @@ def collect(
             return
         task = infer_task(problem, machine)
         exam = Exam(task, build(task.subject.program, task.subject.card.arch, task.subject.epilogue), (), ())
-        lab = Lab(Examiner(exam, machine.workers), Neighbours(problem, exam, machine), machine, None, learn=False)
+        lab = Lab(Examiner(exam, machine.workers), Neighbours(problem, exam, machine), machine, learn=False)
         recorder = Recorder(operation, lab, stopwatch, free, folder)
         if operation.tuned.exists() and options.neighbours >= 0 and not search.asked:
             recorder.add_tuned(search.started.terms, options.neighbours)

@@ -13,7 +13,8 @@ from benchmarks.surrogate.trees import Recorded, Tree
 from optiml import events, profiling
 from optiml.events import Finalist, Limits, Request, Started
 from optiml.records import Edit, Program, Speedup, Verdict
-from optiml.runner.lab import CONFIRMING, SCREENING
+from optiml.runner.confirming import CONFIRMING
+from optiml.runner.lab import SCREENING
 from optiml.search.schedule import Moment, next_event, resource_of
 from optiml.search.state import Search
 from optiml.search.tree import Node

@@ -1,4 +1,4 @@
-"""Answering a search's requests with this machine's compiler, emulator, GPU and model."""
+"""Answering a search's requests with this machine's compiler, emulator and GPU."""
 
 import functools
 import threading
@@ -7,16 +7,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from optiml import events, llm, profiling
+from optiml import events, profiling
 from optiml.device.cuda import gpu_library
 from optiml.events import Answer, Request
 from optiml.gpu.replay import replay_command
 from optiml.gpu.turns import turn
 from optiml.gpu.worker import child_environment
 from optiml.records import Profile, Program, Terms, launches
-from optiml.runner import conversation, rewriting
+from optiml.runner import rewriting
 from optiml.runner.candidates import Refused, build_candidate, full_check
-from optiml.runner.confirming import CONFIRMING as CONFIRMING
 from optiml.runner.confirming import confirm
 from optiml.runner.forecasting import Forecaster
 from optiml.runner.machine import Machine
@@ -37,16 +36,8 @@ Job = Callable[[], Answer]
 
 
 class Lab:
-    def __init__(
-        self,
-        examiner: Examiner,
-        neighbours: Neighbours,
-        machine: Machine,
-        client: llm.Client | None,
-        *,
-        learn: bool = True,
-    ) -> None:
-        self.examiner, self.neighbours, self.machine, self.client = examiner, neighbours, machine, client
+    def __init__(self, examiner: Examiner, neighbours: Neighbours, machine: Machine, *, learn: bool = True) -> None:
+        self.examiner, self.neighbours, self.machine = examiner, neighbours, machine
         self.subject = examiner.exam.task.subject
         self.forecaster = Forecaster(examiner.exam.task, machine.workers.cpu, learn=learn)
         self._gpu = threading.Lock()  # the confirmation replaces the worker, so it waits for whoever is using that
@@ -59,10 +50,6 @@ class Lab:
         match request.kind:
             case "survey":
                 return functools.partial(cpu.run, rewriting.survey, request.id, program, terms)
-            case _ if request.is_for_model:
-                assert self.client is not None
-                subject = conversation.subject_of(search, request)
-                return functools.partial(conversation.ask_server, self.client, request, subject)
             case "propose" if request.move is not None:
                 return functools.partial(cpu.run, rewriting.propose, request.id, program, request.move, terms)
             case "build":
@@ -77,9 +64,6 @@ class Lab:
             case "profile":
                 return functools.partial(self._profile, request.id, program, node.trace, node.measured_ms or 0, terms)
         return functools.partial(self._confirm, request.id, search.root, [search.nodes[i] for i in request.finalists])
-
-    def worded(self, search: Search, request: Request) -> Request:
-        return conversation.worded(search, self.client, request)
 
     def _built(self, program: Program) -> Build:
         """Only the folder is kept, since a Build holds on to its PTX."""

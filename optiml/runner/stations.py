@@ -39,7 +39,7 @@ class LocalStation:
         examiner = prepare(problem, machine)
         self.started = started_for(problem, examiner.exam, machine.workers.place.is_gpu)
         self.cores = cores
-        self._lab = Lab(examiner, Neighbours(problem, examiner.exam, machine), machine, None, learn=learn)
+        self._lab = Lab(examiner, Neighbours(problem, examiner.exam, machine), machine, learn=learn)
         self._needs_own_original = machine.workers.place.is_gpu and not is_alone
         self._original_ms: tuple[float, ...] = ()
         self._lock = threading.Lock()

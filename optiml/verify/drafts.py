@@ -13,7 +13,9 @@ from optiml.verify.case import Case
 from optiml.verify.checker import checker_at, failure
 from optiml.verify.exam import Exam
 
-_GROSS = 0.02  # of the largest true value. Unstable arithmetic explains such an error, and does not excuse it
+# Unstable arithmetic explains an error of this share of the largest true value, and does not excuse it. Where tiny
+# inputs make that value tiny too, the first test's counts, or no kernel in single precision could pass.
+_GROSS = 0.02
 
 
 def unfitness(place: Place, exam: Exam) -> str:
@@ -21,14 +23,15 @@ def unfitness(place: Place, exam: Exam) -> str:
     checker, reference = checker_at(place), exam.task.options.reference
     # The bounds must come from the draft's rounding alone, not from its distance to the reference.
     alone = replace(exam, task=replace(exam.task, options=replace(exam.task.options, reference=None)))
+    ordinary: dict[str, float] = {}
     for test in exam.of("required"):
         case = checker.case(alone, test)
-        if fault := case.out_of_scope or (reference and _departure(case, reference)):
+        if fault := case.out_of_scope or (reference and _departure(case, reference, ordinary)):
             return failure(test.label, fault)
     return ""
 
 
-def _departure(case: Case, reference: Reference) -> str:
+def _departure(case: Case, reference: Reference, ordinary: dict[str, float]) -> str:
     for name, truth in case.reference_answers(reference).items():
         if name not in case.original:
             if not np.array_equal(case.initial[name].to_numpy().astype(np.float64), truth, equal_nan=True):
@@ -43,7 +46,9 @@ def _departure(case: Case, reference: Reference) -> str:
             error = np.where(known, np.nan_to_num(np.abs(got.astype(np.float64) - truth), nan=np.inf, posinf=np.inf), 0)
         buffer = case.original[name].clone()
         case.arrays.write(buffer.address, np.where(known, expected, got))
-        is_gross = np.isinf(error).any() or np.mean(error > _GROSS * np.abs(truth[known]).max(initial=1e-30)) > 0.01
+        largest = float(np.abs(truth[known]).max(initial=1e-30))
+        scale = max(largest, ordinary.setdefault(name, largest))
+        is_gross = np.isinf(error).any() or np.mean(error > _GROSS * scale) > 0.01
         if is_gross or case.difference({**case.original, name: buffer}):
             worst = int(error.argmax())
             return f"`{name}[{worst}]` is {float(got[worst]):.9g}, but the reference gives {truth[worst]:.9g}"

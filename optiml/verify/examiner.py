@@ -186,8 +186,15 @@ class Examiner:
             return failure(lost.step.test, lost.cause)
 
     def _disclosures(self, built: Build) -> list[str]:
-        reports = {words: self._run(built, self.exam.of(purpose)) for purpose, words in _DISCLOSED.items()}
-        return [f"It differs on {words}: {each.reason}" for words, each in reports.items() if each.status == "failed"]
+        notes = []
+        for purpose, words in _DISCLOSED.items():
+            try:
+                report = self._run(built, self.exam.of(purpose))
+            except InputError as error:  # few functions in reference= or compare= expect such inputs
+                notes.append(f"It was not tested on {words}. {error}")
+            else:
+                notes += [f"It differs on {words}: {report.reason}"] * (report.status == "failed")
+        return notes
 
     # Memory errors and races that left the outputs right
 

@@ -8,7 +8,7 @@ from optiml import events
 from optiml.events import Skipped, Steered
 from optiml.records import Edit, Forecast, Verdict
 from optiml.search.budget import gpu_runs_used
-from optiml.search.skipping import CALIBRATING_RUNS, savings
+from optiml.search.skipping import CALIBRATING_RUNS, PATIENCE, savings
 from optiml.search.state import Search
 from tests.search.landscape import Landscape, explore, requests, shape
 
@@ -135,3 +135,18 @@ def test_a_fault_in_a_skipped_ancestor_does_not_cost_the_win():
 def test_a_sitting_without_skipping_times_what_was_skipped():
     _, entries = explore(Foreseen(0), 4, candidates=30, skip=True)
     assert savings(explore(Foreseen(0), 4, entries, candidates=30, skip=False)[0]).skipped == 0
+
+
+def test_programs_that_all_might_be_faster_and_none_is_are_not_all_timed():
+    class Flat(Foreseen):
+        def forecast_ms(self, program):
+            return 100.0 - 5 * bool(program.source)
+
+    landscape = Flat(0)
+    landscape.factors = dict.fromkeys(landscape.names, 1.0)
+    landscape.milliseconds = lambda program: 100.0
+    search, entries = explore(landscape, 4, candidates=60, skip=True)
+    log = [event for _, event in entries]
+    closing = requests(entries[log.index(events.Stopped("candidates")) :], "measure")
+    assert 0 < sum(not request.audit for request in closing) <= PATIENCE
+    assert search.queues["hopeful"]

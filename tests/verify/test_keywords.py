@@ -63,9 +63,12 @@ def test_the_users_own_tests_are_run():
 
 def test_a_reference_is_the_oracle_and_must_agree_with_the_original(device):
     def sums(x, rows, cols, **_):
+        x.max()  # which, like much of numpy, raises on an empty array
         return {"sums": x.reshape(rows, cols).sum(1)}
 
-    assert (status(BACKWARDS, device, reference=sums), status(TF32, device, reference=sums)) == ("passed", "failed")
+    verdict = verdict_on(examiner_for(ORIGINAL, SIZES, device, reference=sums), BACKWARDS)
+    assert (verdict.status, status(TF32, device, reference=sums)) == ("passed", "failed")
+    assert any(note.startswith("It was not tested on empty inputs") for note in verdict.notes)
     with pytest.raises(InputError, match="reference= and the original differ in `sums`"):
         examiner_for(
             ORIGINAL, SIZES, device, reference=lambda x, rows, cols, **_: {"sums": x.reshape(rows, cols).max(1)}
