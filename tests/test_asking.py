@@ -16,7 +16,9 @@ SOURCE = """__global__ void scale(const float* x, float* y, int rows, int cols) 
     int r = blockIdx.x * blockDim.x + threadIdx.x, c = blockIdx.y;
     if (r < rows) y[r * cols + c] = 2 * x[r * cols + c];
 }
-void run(const float* x, float* y, int rows, int cols) { scale<<<dim3((rows + 63) / 64, cols), 64>>>(x, y, rows, cols); }
+void run(const float* x, float* y, int rows, int cols) {
+    scale<<<dim3((rows + 63) / 64, cols), 64>>>(x, y, rows, cols);
+}
 """
 REPLY = """Strategy: One flat pass
 Neighbouring threads take neighbouring elements.

@@ -77,10 +77,15 @@ def test_drafts_that_never_pass_end_in_an_error_that_lists_why():
     assert sorted(request["model"] for request in server.requests) == ["one"] * 3 + ["two"] * 3
 
 
-def test_no_draft_is_asked_for_beyond_the_cap():
-    with serve([]) as server, pytest.raises(optiml.UnsupportedError, match="dollars= does not leave"):
-        optiml.generate(WORDS, signature=SIGNATURE, model="m", price=(10, 10), dollars=0.01, device="cpu")
-    assert server.requests == []
+def test_no_draft_is_asked_for_beyond_the_cap_until_it_is_raised(tmp_path):
+    options = {"signature": SIGNATURE, "model": "m", "price": (10, 10), "device": "cpu", "run_dir": tmp_path}
+    with serve([]) as server:
+        with pytest.raises(optiml.UnsupportedError, match="dollars= does not leave"):
+            optiml.generate(WORDS, dollars=0.01, **options)
+        assert server.requests == []
+        with pytest.raises(optiml.UnsupportedError, match="out of quota"):
+            optiml.generate(WORDS, dollars=10, **options)
+    assert len(server.requests) == 4
 
 
 @pytest.mark.parametrize(

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
 from optiml.api.limits import checked_limits
-from optiml.api.optimizing import Folder
+from optiml.api.optimizing import PROMPTS_WAIT, Folder
 from optiml.drafting.book import Book, Commission, read_book
 from optiml.errors import InputError
-from optiml.events import Limits, Started
+from optiml.events import ASK, Limits, Started
 from optiml.journal import has_begun, read_journal
 from optiml.pytorch import kernelbench
 from optiml.result import Result
@@ -71,6 +71,7 @@ def commission(
     if bench is not None:
         if signature is not None:
             raise InputError("A PyTorch problem file has a signature of its own. Leave signature= out.")
+        folder.require_lasting("The answer to a problem file is written")
         words, signature, args = bench.description, bench.signature, args or bench.args
         task = {**bench.task, "reference": bench.reference, **{name: each for name, each in task.items() if each}}
     signature = " ".join(str(signature or "").split()).rstrip("; ")
@@ -87,14 +88,16 @@ def commission(
         raise InputError(f"drafts={drafts!r} must be from {fewest} to 32. Without a reference, two must agree.")
     wanted = Commission(words, signature, tuple(map(str, models)), drafts)
     limits = checked_limits(replace(limits, model=wanted.models[0]), price)
-    folder.require_lasting(wanted.models)
+    if ASK in wanted.models:
+        folder.require_lasting(PROMPTS_WAIT)
     call = folder.call_for(f"{signature};", args, {**task, "entry": declared[1]}, seed, device, price, True)
     book = read_book(folder.path) or Book(wanted, limits)
     if book.commission != wanted or (not book.drafts and has_begun(folder.path)):
         raise InputError(f"{folder.path} holds a run with another description, signature or model. Use a new folder.")
     result = from_drafts(folder, replace(book, limits=limits), call, watch)
-    if bench is not None and result.run_dir is not None:
-        kernelbench.write_answer(bench, result, result.run_dir)
+    if bench is not None:
+        answer = kernelbench.write_answer(bench, result, folder.path)
+        result._search.notes += [f"ModelNew is in {answer.path}.", *answer.notes]
     return result
 
 

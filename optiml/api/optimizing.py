@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from optiml.runner.loop import Watch
     from optiml.runner.stored import Call
 
+PROMPTS_WAIT = f"With model={ASK!r}, the prompts wait"
+
 
 def optimize(
     kernel_src: SourceInput,
@@ -76,9 +78,9 @@ class Folder:
         if self._scratch:
             weakref.finalize(self, shutil.rmtree, self._scratch, ignore_errors=True)
 
-    def require_lasting(self, models: Sequence[str | None]) -> None:
-        if ASK in models and self._scratch:
-            raise InputError(f"model={ASK!r} leaves its prompts in the run's folder. Pass run_dir=.")
+    def require_lasting(self, what: str) -> None:
+        if self._scratch:
+            raise InputError(f"{what} in the run's folder. Pass run_dir=.")
 
     def call_for(
         self,
@@ -113,7 +115,8 @@ class Folder:
 
         call = call or load_call(self.path)
         limits = checked_limits(limits, call.price)
-        self.require_lasting([limits.model])
+        if limits.model == ASK:
+            self.require_lasting(PROMPTS_WAIT)
         if watch is None:
             return watched(functools.partial(self.search, call, limits, steering))
         with _explaining_a_full_disk(self.path):

@@ -32,6 +32,8 @@ def first_kernels(book: Book, call: Call, run_dir: Path) -> tuple[Problem, Draft
 
         models = commission.models
         book.drafts = book.drafts or [Draft(models[n % len(models)], prompt(n)) for n in range(commission.drafts)]
+        for draft in book.drafts:  # the key, the server or the cap may have been put right since
+            draft.error = ""
         while True:
             draw(book, run_dir, call.price)
             choice = choose(book, problem, machine)

@@ -51,15 +51,18 @@ class Book:
 
     @property
     def usage(self) -> Usage:
-        used = [each.usage for each in self.drafts]
-        tokens = sum(each.input_tokens for each in used), sum(each.output_tokens for each in used)
-        return Usage(*tokens, sum(each.dollars or 0.0 for each in used))
+        return total([each.usage for each in self.drafts])
 
     def save(self, run_dir: Path) -> None:
         run_dir.mkdir(parents=True, exist_ok=True)
         new = run_dir / f"{FILE}.{os.getpid()}"
         new.write_bytes(msgspec.json.encode(self))
         new.replace(run_dir / FILE)
+
+
+def total(used: list[Usage]) -> Usage:
+    tokens = sum(each.input_tokens for each in used), sum(each.output_tokens for each in used)
+    return Usage(*tokens, sum(each.dollars or 0.0 for each in used))
 
 
 def read_book(run_dir: Path) -> Book | None:

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
 from optiml import llm
-from optiml.drafting.book import Book, Draft
+from optiml.drafting.book import Book, Draft, total
 from optiml.errors import AwaitingReplies
 from optiml.events import ASK
 from optiml.runner.letters import how_to_answer, write_prompts
@@ -36,6 +36,7 @@ def draw(book: Book, run_dir: Path, price: tuple[float, float] | None) -> None:
 def _fill(draft: Draft, client: llm.Client) -> None:
     try:
         reply = client.complete(draft.prompt)
-        draft.reply, draft.usage = reply.text, reply.usage
+        draft.reply, usage = reply.text, reply.usage
     except llm.ModelError as error:
-        draft.error, draft.usage = str(error), error.usage
+        draft.error, usage = str(error), error.usage
+    draft.usage = total([draft.usage, usage])

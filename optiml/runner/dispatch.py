@@ -58,9 +58,9 @@ class Dispatcher:
             station = min(self._stations, key=lambda each: self._load[each] / each.cores)
             if request.kind not in ("survey", "propose"):
                 node = request.finalists[0] if request.finalists else request.node
-                station = self._homes[node] = (
-                    home if (home := self._homes.get(node)) in self._stations and home else station
-                )
+                if self._homes.get(node) not in self._stations:
+                    self._homes[node] = station
+                station = self._homes[node]
             self._load[station] += 1
             return station
 
