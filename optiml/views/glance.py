@@ -115,7 +115,9 @@ def _certainty(result: "Result", search: Search, winner: Node) -> list[str]:
     if not search.is_measured:
         how = "No GPU was used, so this is a forecast: measure before you ship."
     tests = winner.verdict.tests if winner.verdict else 0
-    return [f"Between {low} and {high}{mean}. {how}", f"It passed {counted(tests, 'test')} against the original."]
+    sure = [f"Between {low} and {high}{mean}. {how}", f"It passed {counted(tests, 'test')} against the original."]
+    cliffs = sum(note.startswith("Cliff:") for note in result.assumptions)
+    return sure + [f"It is much slower on {counted(cliffs, 'other input')}: see the cliffs it reports."] * bool(cliffs)
 
 
 def _changes(result: "Result") -> list[str]:

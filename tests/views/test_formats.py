@@ -130,3 +130,10 @@ def test_the_command_writes_each_format_and_refuses_others(tmp_path):
     ):
         refused = CliRunner().invoke(app, arguments)
         assert (refused.exit_code, words in refused.output) == (2, True)
+
+
+def test_a_cliff_is_named_at_the_top(tmp_path):
+    result = recorded()
+    winner = result._search.winner
+    winner.verdict = replace(winner.verdict, notes=tuple(f"Cliff: on n={n} it takes 9 ms." for n in range(9)))
+    assert "much slower on 9 other inputs" in result.report(tmp_path / "after.md").read_text()[:800]
