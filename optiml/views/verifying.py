@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from optiml.events import Started
 from optiml.source.saving import winner_name
 
-_SINGLE = ("entry", "shared_bytes", "gpu", "precision")
+_SINGLE = ("entry", "shared_bytes", "gpu", "precision", "cache")
 _REPEATED = ("archs", "assume", "scratch", "allow", "inputs")
 
 
@@ -43,7 +43,7 @@ def _options(keywords: dict[str, str]) -> tuple[list[str], list[str]]:
             values = _items(text)
         elif name in ("grid", "block"):
             values = [",".join(_items(text))]
-        elif name == "flags":
+        elif name in ("flags", "argv"):
             values = [shlex.join(_items(text))]
         elif name == "extents":
             values = [item.replace(": ", "=", 1) for item in _items(text)]

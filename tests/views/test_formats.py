@@ -137,3 +137,10 @@ def test_a_cliff_is_named_at_the_top(tmp_path):
     winner = result._search.winner
     winner.verdict = replace(winner.verdict, notes=tuple(f"Cliff: on n={n} it takes 9 ms." for n in range(9)))
     assert "much slower on 9 other inputs" in result.report(tmp_path / "after.md").read_text()[:800]
+
+
+def test_the_command_to_check_again_carries_a_programs_arguments_and_the_cache():
+    options = read_options({"argv": ["my data.bin", "3"], "cache": "warm"})
+    again = recheck(replace(recorded()._search.started, keywords=options.described()))
+    assert shlex.split(again.commands[0])[-4:] == ["--argv", "'my data.bin' 3", "--cache", "warm"]
+    assert "only optiml.check takes" not in again.note
