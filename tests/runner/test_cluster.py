@@ -1,6 +1,7 @@
 """A real Ray cluster of two nodes on loopback, with the CPU evaluator."""
 
 import logging
+import uuid
 from collections import Counter
 
 import numpy as np
@@ -45,7 +46,8 @@ def test_the_trials_of_a_node_that_is_killed_are_retried(cluster, tmp_path, capl
             killed.append(cluster())
 
     folder = Folder(tmp_path)
-    call = folder.call_for(SOURCE, SIZES, {}, 0, "ray", None, False)
+    unbuilt = f"{SOURCE}// {uuid.uuid4()}\n"  # cached builds would be over before a node could be killed in one
+    call = folder.call_for(unbuilt, SIZES, {}, 0, "ray", None, False)
     with caplog.at_level(logging.WARNING, "optiml"):
         result = folder.search(call, Limits(candidates=3), watch=kill_when_both_build)
     assert killed
