@@ -37,7 +37,10 @@ def read_journal(run_dir: Path) -> list[Entry]:
 
 def has_begun(run_dir: Path) -> bool:
     """A process that was killed while it prepared leaves a journal with no events."""
-    return (run_dir / FILE).is_file() and bool(read_journal(run_dir))
+    if not (run_dir / FILE).is_file():
+        return False
+    with (run_dir / FILE).open("rb") as file:
+        return bool(_parse(run_dir / FILE, file.readline() + file.readline()))
 
 
 class Journal:

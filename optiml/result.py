@@ -13,7 +13,7 @@ from optiml.records import Savings, Speedup
 from optiml.search.budget import gpu_runs_used
 from optiml.search.exchanges import exchanges
 from optiml.search.skipping import savings
-from optiml.search.state import Search, confirmed_speedup
+from optiml.search.state import Search, Watch, confirmed_speedup
 from optiml.search.tree import Node
 from optiml.source import saving
 from optiml.views.steering import Wishes, plan
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from optiml.views.widget import Explorer
 
 # Runs one more sitting, with these limits on the run's totals, this steering, and a watch or None.
-GoOn = Callable[[Limits, Sequence[Steered], Callable[[Search, float], None] | None], "Result"]
+GoOn = Callable[[Limits, Sequence[Steered], Watch | None], "Result"]
 
 
 class Result:
@@ -218,7 +218,7 @@ class Result:
         explorer.show(self._search)
         explorer.steer_with(self._resume if self._go_on else None)
 
-    def _resume(self, watch: Callable[[Search, float], None] | None, wishes: Wishes) -> "Result":
+    def _resume(self, watch: Watch | None, wishes: Wishes) -> "Result":
         if self._go_on is None:
             raise InputError("This result has no run to go on with.")
         later = self._go_on(*plan(self._search, wishes), watch)

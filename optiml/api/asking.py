@@ -3,24 +3,20 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from optiml.api.optimizing import Folder
 from optiml.drafting.book import Book, read_book
 from optiml.errors import InputError
 from optiml.journal import Journal, has_begun, read_journal
 from optiml.result import Result
-from optiml.search.state import Search
-
-if TYPE_CHECKING:
-    from optiml.runner.loop import Watch
+from optiml.search.state import Search, Watch
 
 
 def ask(run_dir: str | os.PathLike[str]) -> dict[int, str]:
     """The prompts that a run with model="ask" is waiting on, by number. It needs no compiler and no GPU."""
     folder = Path(run_dir).expanduser()
     book = _drafting(folder)
-    return book.open_prompts if book else _open_prompts(_search(folder))
+    return book.open_prompts if book else _search(folder).waiting_prompts
 
 
 def tell(run_dir: str | os.PathLike[str], replies: Mapping[int, str], *, resume: bool = True) -> Result | None:
@@ -39,7 +35,7 @@ def tell(run_dir: str | os.PathLike[str], replies: Mapping[int, str], *, resume:
     return go_on(folder, None) if resume else None
 
 
-def go_on(run_dir: Path, watch: "Watch | None") -> Result:
+def go_on(run_dir: Path, watch: Watch | None) -> Result:
     """From the folder alone."""
     from optiml.api.generating import from_drafts
     from optiml.runner.stored import load_call
@@ -74,11 +70,12 @@ def _record(run_dir: Path, replies: Mapping[int, str]) -> None:
     """All of them, or none."""
     from optiml.runner.conversation import answer_from, subject_of
 
-    _search(run_dir)  # a mistyped folder is reported, not made
+    if not has_begun(run_dir):
+        _search(run_dir)  # raises, so that a mistyped folder is reported, not made
     with Journal(run_dir) as journal:
         search = Search.replay(journal.entries)
         told = {request.id: reply for request, reply, _ in search.replies}
-        for id, text in _new_replies(replies, _open_prompts(search), told).items():
+        for id, text in _new_replies(replies, search.waiting_prompts, told).items():
             request = search.pending[id]
             journal.append(search.seconds, answer_from(request, subject_of(search, request), text))
 
@@ -101,7 +98,3 @@ def _new_replies(replies: Mapping[int, str], prompts: Mapping[int, str], told: M
             state = "has another reply already" if id in told else "is not open"
             raise InputError(f"Prompt {key} {state}. The open prompts are: {', '.join(map(str, prompts)) or 'none'}.")
     return new
-
-
-def _open_prompts(search: Search) -> dict[int, str]:
-    return {request.id: request.prompt for request in search.open_prompts if search.is_asking}

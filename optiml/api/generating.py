@@ -16,10 +16,10 @@ from optiml.journal import has_begun, read_journal
 from optiml.pytorch import kernelbench
 from optiml.result import Result
 from optiml.runner.letters import read_text
+from optiml.search.state import Watch
 from optiml.task.options import Args, TaskKeywords
 
 if TYPE_CHECKING:
-    from optiml.runner.loop import Watch
     from optiml.runner.stored import Call
 
 _SIGNATURE = re.compile(r'(?:extern\s*"C"\s*)?(?:\w+\s+)+(\w+)\s*\([^(){};]*\*[^(){};]*\)')
@@ -64,7 +64,7 @@ def commission(
     device: str,
     seed: int,
     task: Mapping[str, Any],
-    watch: "Watch | None" = None,
+    watch: Watch | None = None,
 ) -> Result:
     words = _words(description)
     bench = kernelbench.read_problem(description) if kernelbench.is_problem(words) else None
@@ -101,7 +101,7 @@ def commission(
     return result
 
 
-def from_drafts(folder: Folder, book: Book, call: "Call", watch: "Watch | None") -> Result:
+def from_drafts(folder: Folder, book: Book, call: "Call", watch: Watch | None) -> Result:
     from optiml.drafting.beginning import first_kernels
     from optiml.runner.stored import store_call
 
@@ -109,7 +109,6 @@ def from_drafts(folder: Folder, book: Book, call: "Call", watch: "Watch | None")
         given = read_journal(folder.path)[0][1]
         assert isinstance(given, Started)
         return folder.search(replace(call, problem=replace(call.problem, files=given.given)), book.limits, watch=watch)
-    folder.path.mkdir(parents=True, exist_ok=True)
     store_call(call, folder.path)
     problem, drafted = first_kernels(book, call, folder.path)
     return folder.search(replace(call, problem=problem), book.limits, [drafted], watch)

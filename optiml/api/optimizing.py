@@ -17,12 +17,11 @@ from optiml.errors import InputError, UnsupportedError
 from optiml.events import ASK, Drafted, Limits, Steered
 from optiml.journal import read_journal
 from optiml.result import Result
-from optiml.search.state import Search
+from optiml.search.state import Search, Watch
 from optiml.task.options import Args, TaskKeywords
 from optiml.task.reading import SourceInput
 
 if TYPE_CHECKING:
-    from optiml.runner.loop import Watch
     from optiml.runner.stored import Call
 
 PROMPTS_WAIT = f"With model={ASK!r}, the prompts wait"
@@ -105,7 +104,7 @@ class Folder:
         call: "Call | None",
         limits: Limits,
         steering: Sequence[Steered | Drafted] = (),
-        watch: "Watch | None" = None,
+        watch: Watch | None = None,
     ) -> Result:
         """One sitting. With no call, the one that the folder holds."""
         from optiml.runner.delivery import write_winner
@@ -124,7 +123,7 @@ class Folder:
             result = Result(search, None if self._scratch else self.path, functools.partial(self.search, call))
             write_winner(result, call.problem, self.path)
             if search.is_asking:
-                write_prompts(self.path, {request.id: request.prompt for request in search.open_prompts})
+                write_prompts(self.path, search.waiting_prompts)
         return result
 
 

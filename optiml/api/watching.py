@@ -8,9 +8,9 @@ from typing import Any
 
 from optiml.result import Result
 from optiml.search.budget import progress
-from optiml.search.state import Search
+from optiml.search.state import Search, Watch
 
-Sitting = Callable[[Callable[[Search, float], None]], Result]
+Sitting = Callable[[Watch], Result]
 
 
 def watched(sitting: Sitting) -> Result:

@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Annotated
 
@@ -13,7 +13,7 @@ from optiml.errors import AwaitingReplies, InputError, OptimlError
 from optiml.result import Result
 from optiml.runner.letters import how_to_answer
 from optiml.search.budget import progress
-from optiml.search.state import Search
+from optiml.search.state import Watch
 from optiml.views import terminal
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
@@ -36,7 +36,7 @@ def clear_errors(as_json: bool) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def live_progress() -> Iterator[Callable[[Search, float], None]]:
+def live_progress() -> Iterator[Watch]:
     with terminal.live_progress(err) as show:
         yield lambda search, now: show(progress(search, now))
 

@@ -1,6 +1,5 @@
 """The drafts of one run, in drafts.json: each prompt, and its reply as soon as it comes."""
 
-import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -8,6 +7,7 @@ import msgspec
 
 from optiml.errors import InputError
 from optiml.events import ASK, Limits
+from optiml.files import write_whole
 from optiml.records import Usage
 
 FORMAT = 1
@@ -54,10 +54,7 @@ class Book:
         return total([each.usage for each in self.drafts])
 
     def save(self, run_dir: Path) -> None:
-        run_dir.mkdir(parents=True, exist_ok=True)
-        new = run_dir / f"{FILE}.{os.getpid()}"
-        new.write_bytes(msgspec.json.encode(self))
-        new.replace(run_dir / FILE)
+        write_whole(run_dir / FILE, msgspec.json.encode(self))
 
 
 def total(used: list[Usage]) -> Usage:

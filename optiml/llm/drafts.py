@@ -3,7 +3,7 @@
 import re
 
 from optiml.llm.prompting import MAX_ERROR_CHARACTERS, render
-from optiml.llm.replies import COMMENT_OR_STRING, TOKEN, BadReply, read_reply
+from optiml.llm.replies import COMMENT_OR_STRING, TOKEN, BadReply, after_reasoning, read_reply
 from optiml.records import Edit, Program, Terms
 
 
@@ -19,7 +19,7 @@ def draft_prompt(
         card=terms.card,
         evidence="measured" if is_measured else "predicted",
         ordinal=ordinal,
-        reply=reply.rpartition("</think>")[2].strip(),
+        reply=after_reasoning(reply).strip(),
         fault=fault[:MAX_ERROR_CHARACTERS],
     )
 

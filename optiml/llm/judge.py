@@ -4,6 +4,7 @@ import difflib
 import re
 
 from optiml.llm.prompting import render
+from optiml.llm.replies import after_reasoning
 from optiml.records import Diagnosis, Edit, Program
 
 MAX_DIFF_CHARACTERS = 24000
@@ -22,7 +23,7 @@ def judge_prompt(before: Program, diagnosis: Diagnosis, edit: Edit) -> str:
 
 def read_judgement(reply: str) -> tuple[float | None, str]:
     """The score from 0 to 1, or None if the reply gives none, and its reason."""
-    answer = reply.replace("\r\n", "\n").rpartition("</think>")[2]
+    answer = after_reasoning(reply)
     scores = [float(score) for score in _SCORE.findall(answer)]
     if not scores or scores[-1] > 10 or answer.lstrip().startswith("<think>"):
         return None, "The judge gave no score."

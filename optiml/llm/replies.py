@@ -54,8 +54,7 @@ def read_reply(base: Program, text: str) -> Edit:
     """Apply all of the reply to `base`, or raise BadReply."""
     if len(text) > MOST_BYTES:
         raise BadReply(f"The reply is longer than {MOST_BYTES / 1e6:g} MB.")
-    # Drafts in a model's reasoning are never its answer. Some servers drop the opening tag.
-    answer = text.replace("\r\n", "\n").rpartition("</think>")[2]
+    answer = after_reasoning(text)
     if answer.lstrip().startswith("<think>"):
         raise BadReply("The reply ended inside its reasoning. Think less, and give the strategy and the code.")
     title, rationale = _plan(answer)
@@ -64,6 +63,11 @@ def read_reply(base: Program, text: str) -> Edit:
     except BadReply as error:
         raise BadReply(error.reason, title) from None
     return Edit(replace(base, files=files), title or "Unnamed edit", rationale)
+
+
+def after_reasoning(reply: str) -> str:
+    """Drafts in a model's reasoning are never its answer. Some servers drop the opening tag."""
+    return reply.replace("\r\n", "\n").rpartition("</think>")[2]
 
 
 def _plan(answer: str) -> tuple[str, str]:

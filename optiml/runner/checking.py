@@ -2,9 +2,10 @@
 
 from dataclasses import replace
 
+from optiml import forms
 from optiml.errors import UnsupportedError
 from optiml.forms import extension
-from optiml.forms.whole import WholeProgram, counterpart, reduce_whole
+from optiml.forms.whole import WholeProgram, counterpart
 from optiml.records import Program, Verdict
 from optiml.runner.candidates import Refused, build_candidate, full_check
 from optiml.runner.machine import Machine, open_machine
@@ -24,13 +25,6 @@ def check_candidate(problem: Problem, files: dict[str, str], main: str, device: 
             return Verdict("unsupported", str(reason))
 
 
-def reduce_given(given: Problem, machine: Machine) -> Problem:
-    """For comparing with other versions, which need not keep a main() that stands beside a launcher."""
-    if extension.is_extension(given):
-        return extension.reduce(given, machine)
-    return reduce_whole(given, machine, prefers_launcher=True)
-
-
 def counterpart_of(
     given: Problem, problem: Problem, files: dict[str, str], main: str, machine: Machine
 ) -> tuple[Program, Program | None]:
@@ -44,7 +38,7 @@ def counterpart_of(
 
 
 def _verdict(given: Problem, files: dict[str, str], main: str, machine: Machine) -> Verdict:
-    problem = reduce_given(given, machine)
+    problem = forms.reduce(given, machine, prefers_launcher=True)
     program, marked = counterpart_of(given, problem, files, main, machine)
     # The candidate is whole already, so nothing is patched back, and its author may have changed any part.
     form, problem = problem.form, replace(problem, form=None, origin=replace(problem.origin, frozen={}, is_toy=False))

@@ -1,10 +1,10 @@
 """Writing the winner, in the encodings of the user's own files: into the run's folder, and over them if asked."""
 
 import os
-import shutil
 from pathlib import Path
 
 from optiml.errors import InputError
+from optiml.files import write_whole
 from optiml.result import Result
 from optiml.runner.problem import Problem
 from optiml.source import saving
@@ -36,13 +36,13 @@ def write_winner(result: Result, problem: Problem, folder: Path) -> None:
     best = folder / saving.winner_name(problem.main)
     earlier = {name: path.read_bytes() for name, path in {problem.main: best, **places}.items() if path.is_file()}
     for name, path in [(problem.main, best), *places.items()]:
-        _write(path, after[name])
+        write_whole(path, after[name])
     # Latin-1 maps bytes to characters and back, so each file's lines stay in its own encoding.
     old, new = (
         {os.fsencode(n).decode("latin-1"): data.decode("latin-1") for n, data in each.items()}
         for each in (before, after)
     )
-    _write(folder / DIFF, saving.diff(old, new).encode("latin-1"))
+    write_whole(folder / DIFF, saving.diff(old, new).encode("latin-1"))
     if problem.options.in_place and problem.root is not None:
         changed = {
             name: problem.root / name
@@ -53,19 +53,9 @@ def write_winner(result: Result, problem: Problem, folder: Path) -> None:
             if not path.is_file() or path.read_bytes() not in (before[name], earlier.get(name)):
                 raise InputError(f"{path} changed during the search, so it was left alone. The winner is in {folder}.")
         for name, path in changed.items():
-            _write(folder / BACKUPS / name, before[name])
-            _write(path.resolve(), after[name])
+            write_whole(folder / BACKUPS / name, before[name])
+            write_whole(path.resolve(), after[name])
 
 
 def _encoded(files: dict[str, str], problem: Problem) -> dict[str, bytes]:
     return {name: text.encode(problem.encodings.get(name, "utf-8"), "replace") for name, text in files.items()}
-
-
-def _write(path: Path, data: bytes) -> None:
-    """Whole or not at all, and never through a link that happens to lie there."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    draft.write_bytes(data)
-    if path.is_file():
-        shutil.copymode(path, draft)
-    draft.replace(path)

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from optiml.errors import InputError
+from optiml.source import saving
 
 PROMPTS, REPLIES = "prompts", "replies"
 
@@ -60,10 +61,6 @@ def read_replies(paths: Iterable[Path]) -> dict[int, str]:
 def read_text(path: Path) -> str:
     """As any editor may have saved it."""
     try:
-        data = path.read_bytes()
+        return saving.decoded(path.read_bytes())[0].removeprefix(saving.MARK)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-    try:
-        return data.decode("utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig")
-    except UnicodeDecodeError:
-        return data.decode("cp1252", errors="replace")

@@ -13,11 +13,9 @@ from typing import Protocol
 from optiml.events import Answer, Event, Request, Stopped
 from optiml.journal import Journal
 from optiml.search.schedule import Moment, Resource, next_event, resource_of
-from optiml.search.state import Search
+from optiml.search.state import Search, Watch
 
 _TICK_SECONDS = 0.1
-
-Watch = Callable[[Search, float], None]  # called now and then with the search and its seconds so far
 
 
 class Answerer(Protocol):

@@ -5,9 +5,10 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import replace
 
+from optiml import forms
 from optiml.errors import InputError
 from optiml.records import Doubt, Prediction
-from optiml.runner.checking import counterpart_of, reduce_given
+from optiml.runner.checking import counterpart_of
 from optiml.runner.forecasting import Forecaster, Foreseen
 from optiml.runner.machine import open_machine
 from optiml.runner.prepare import infer_task
@@ -28,7 +29,7 @@ _DOUBTS: dict[Doubt, str] = {
 def predict_candidates(given: Problem, candidates: Sequence[tuple[dict[str, str], str]]) -> list[Prediction]:
     """Each candidate is its files and the name of the main one."""
     with open_machine("cpu", given.options.gpu, with_spare=False) as machine:
-        problem = reduce_given(given, machine)
+        problem = forms.reduce(given, machine, prefers_launcher=True)
         task = infer_task(problem, machine)
         task = replace(task, workloads=tuple(each.with_arguments({**task.origin.repeats}) for each in task.workloads))
         subject, forecaster = task.subject, Forecaster(task, machine.workers.cpu)

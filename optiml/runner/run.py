@@ -12,11 +12,11 @@ from optiml.events import ASK, Abandoned, Drafted, Event, Limits, Recalled, Stee
 from optiml.journal import Journal
 from optiml.runner import experience
 from optiml.runner.dispatch import Dispatcher
-from optiml.runner.loop import Watch, drive, stopwatch
+from optiml.runner.loop import drive, stopwatch
 from optiml.runner.opening import require_same
 from optiml.runner.stations import Station, local_stations
 from optiml.runner.stored import Call, store_call
-from optiml.search.state import Search
+from optiml.search.state import Search, Watch
 
 _RESERVE_SECONDS = {"measured": 4.5, "predicted": 25.0}
 

@@ -1,6 +1,5 @@
 """The call that began a run, kept in its folder so that the run can go on without the user's script."""
 
-import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields, replace
 from itertools import combinations
@@ -11,6 +10,7 @@ import msgspec
 import numpy as np
 
 from optiml.errors import InputError
+from optiml.files import write_whole
 from optiml.runner.problem import Problem
 from optiml.task.arrays import is_whole, load_array, store_array
 from optiml.task.options import Options, read_options
@@ -44,9 +44,7 @@ def store_call(call: Call, run_dir: Path) -> None:
         stored["values"] = _encoded({"args": problem.args, "options": options}, run_dir / ARRAYS, arrays)
     except _Unstorable as reason:
         stored = {"format": FORMAT, "obstacle": str(reason)}
-    draft = run_dir / f"{FILE}.{os.getpid()}"
-    draft.write_bytes(msgspec.json.encode(stored, enc_hook=str))
-    draft.replace(run_dir / FILE)
+    write_whole(run_dir / FILE, msgspec.json.encode(stored, enc_hook=str))
 
 
 def unportable(problem: Problem) -> str:

@@ -3,7 +3,7 @@
 import math
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from optiml import events
 from optiml.events import ASK, MODEL, USER, Event, Finalist, Limits, Request, Started
@@ -73,6 +73,11 @@ class Search:
     @property
     def open_prompts(self) -> list[Request]:
         return [request for request in self.pending.values() if request.is_for_model]
+
+    @property
+    def waiting_prompts(self) -> dict[int, str]:
+        """Those whose replies someone is to tell, by number."""
+        return {request.id: request.prompt for request in self.open_prompts if self.is_asking}
 
     def milliseconds(self, node: Node) -> float | None:
         """By the run's kind of evidence."""
@@ -412,6 +417,9 @@ def _find_untried(changed: Node) -> None:
     for node in changed.lineage():
         below = (child.steps_to_untried + 1 for child in node.children)
         node.steps_to_untried = 0 if node.untried else min(below, default=math.inf)
+
+
+Watch = Callable[[Search, float], None]  # called now and then with the search and its seconds so far
 
 
 def _take_value(node: Node) -> None:

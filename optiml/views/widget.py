@@ -10,13 +10,12 @@ import traitlets
 
 from optiml.errors import OptimlError
 from optiml.search.budget import progress
-from optiml.search.state import Search
+from optiml.search.state import Search, Watch
 from optiml.views import assets
 from optiml.views.payload import packed
 from optiml.views.steering import Wishes
 from optiml.views.terminal import progress_line
 
-Watch = Callable[[Search, float], None]
 Resume = Callable[[Watch, Wishes], object]
 
 _PREPARING = "Studying the original"
