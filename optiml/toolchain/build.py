@@ -14,12 +14,16 @@ from optiml.records import KernelResources, Program
 from optiml.toolchain.cache import cached_folder
 from optiml.toolchain.find import system_folders, toolchain
 from optiml.toolchain.flags import for_compiling
-from optiml.toolchain.native import BuildError, run_tool
+from optiml.toolchain.native import BuildError, BuildTimeout, run_tool
 
 ENTRY_HEADER = Path(__file__).with_name("entry.cuh")
 UNIT = "optiml_unit"
 _STEPS = "optiml_steps"
+_SYMBOLS = "symbols.txt"
 ABSENT = "(not found)"  # follows an #include that was made a comment
+# nvcc reads <cmath> three times, and with it libstdc++'s special functions and all they need: a third of a small build.
+# Everything that this include guard leaves out is in namespace std.
+_WITHOUT_SPECIAL_FUNCTIONS = "-D_GLIBCXX_BITS_SPECFUN_H"
 
 
 @dataclass(frozen=True)
@@ -54,7 +58,7 @@ class Build:
     @functools.cached_property
     def symbols(self) -> dict[str, str]:
         """Each demangled symbol, with nm's letter for it: T is exported, U is needed from elsewhere."""
-        listing = run_tool(["nm", "--demangle", self.object_file.name], self.folder)
+        listing = (self.folder / _SYMBOLS).read_text()
         return {line[19:]: line[17] for line in listing.splitlines() if len(line) > 19}
 
     @property
@@ -80,17 +84,29 @@ def build(program: Program, arch: str, epilogue: str = "") -> Build:
         (work / _STEPS).mkdir(parents=True)
         _lay_out(program.files, unit, work)
         try:
-            log = run_tool([*command, f"{UNIT}.cu", "-o", f"../{UNIT}.o"], work)
+            log = _compile([*command, f"{UNIT}.cu", "-o", f"../{UNIT}.o"], program, work)
         except BuildError as error:
             raise BuildError(f"{_absent_headers(program)}{error}") from None
         (folder / "nvcc.log").write_text(log)
+        (folder / _SYMBOLS).write_text(run_tool(["nm", "--demangle", f"{UNIT}.o"], folder))
         ptx = next((work / _STEPS).glob("*.ptx"), None)
         if ptx is None:
             raise BuildError("nvcc wrote no PTX. Leave flags that choose its output or target out of `flags`.")
         (folder / f"{UNIT}.ptx").write_text(ptx.read_text(errors="replace").replace(f"{work}/", ""))
         shutil.rmtree(work)
 
-    return Build(cached_folder((program.digest, unit, command, tools.version), make))
+    return Build(cached_folder((program.digest, unit, command, tools.version, _SYMBOLS), make))
+
+
+def _compile(command: Sequence[str], program: Program, work: Path) -> str:
+    if not any(re.search(r"\bstd\b", text) for text in program.files.values()):
+        try:
+            return run_tool([*command, _WITHOUT_SPECIAL_FUNCTIONS], work)
+        except BuildTimeout:
+            raise
+        except BuildError:
+            pass  # a header from elsewhere may count on them
+    return run_tool(command, work)
 
 
 def check_syntax(files: Mapping[str, str], unit: str, arch: str, flags: Sequence[str]) -> None:

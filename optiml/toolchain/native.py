@@ -23,6 +23,10 @@ class BuildError(Exception):
     """A compiler or linker refused the code. The message is what it said."""
 
 
+class BuildTimeout(BuildError):
+    """It took too long."""
+
+
 def environment_without_secrets() -> dict[str, str]:
     """For every process that compiles or runs a candidate. URLs with a password in them go too."""
     return {
@@ -50,7 +54,9 @@ def run_tool(command: Sequence[str], folder: Path) -> str:
             output = process.communicate(timeout=BUILD_SECONDS)[0]
         except subprocess.TimeoutExpired:
             os.killpg(process.pid, signal.SIGKILL)
-            raise BuildError(f"{Path(command[0]).name} did not finish in {BUILD_SECONDS} s") from None
+            raise BuildTimeout(f"{Path(command[0]).name} did not finish in {BUILD_SECONDS} s") from None
+    if process.returncode < 0:
+        raise BuildError(f"{Path(command[0]).name} was ended by {signal.Signals(-process.returncode).name}")
     if process.returncode:
         free = min(shutil.disk_usage(each).free for each in (folder, tempfile.gettempdir()))
         if free < (64 << 20 if "No space left" in output else 1 << 20):  # no fault of the code's
