@@ -52,7 +52,11 @@ class RayStation:
     started: Started
 
     def answer(self, search: Search, request: Request) -> Answer:
-        answer: Answer = _outcome(self.actor.answer.remote(search, request), self.name)
+        try:
+            answer: Answer = _outcome(self.actor.answer.remote(search, request), self.name)
+        finally:
+            # Ray kills a dying actor's child processes first, and its last answer may blame the candidate for that.
+            _outcome(self.actor.ready.remote(), self.name)
         return answer
 
 

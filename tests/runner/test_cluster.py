@@ -1,6 +1,7 @@
 """A real Ray cluster of two nodes on loopback, with the CPU evaluator."""
 
 import logging
+import os
 import uuid
 from collections import Counter
 
@@ -12,6 +13,7 @@ from optiml.api.optimizing import Folder
 from optiml.events import Limits, Measured
 from optiml.journal import read_journal
 from optiml.runner import machine
+from optiml.runner.stations import StationLost
 from optiml.toolchain.cache import cache_root
 from tests.test_asking import SOURCE
 
@@ -19,7 +21,8 @@ SIZES = {"rows": 2048, "cols": 2048}
 
 
 @pytest.fixture
-def cluster(monkeypatch, home):
+def cluster(request, monkeypatch, home):
+    """Its parameter is the second node's GPUs."""
     monkeypatch.setenv("OPTIML_CACHE", str(cache_root().parent))
     monkeypatch.setenv("HOME", str(home))  # Ray leaves a token there
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
@@ -31,7 +34,7 @@ def cluster(monkeypatch, home):
     small = {"num_cpus": 1, "num_gpus": 0, "object_store_memory": 80 << 20, "node_ip_address": "127.0.0.1"}
     nodes = Cluster(initialize_head=True, head_node_args={**small, "include_dashboard": False})
     try:
-        second = nodes.add_node(**small)
+        second = nodes.add_node(**small | {"num_gpus": getattr(request, "param", 0)})
         monkeypatch.setenv("RAY_ADDRESS", nodes.address)
         yield lambda: nodes.remove_node(second, allow_graceful=False)
     finally:
@@ -55,6 +58,29 @@ def test_the_trials_of_a_node_that_is_killed_are_retried(cluster, tmp_path, capl
     assert len(result.trials) == 4
     assert not {"pending", "failed"} & set(result.trials.status)
     assert result.interval[0] > 1
+
+
+def test_the_last_answer_of_a_dying_worker_is_not_believed(cluster):
+    import ray
+
+    from optiml.runner.cluster import RayStation
+
+    class Dying:
+        def answer(self, search, request):
+            return "it does not compile"
+
+        def ready(self):
+            os._exit(1)
+
+    with ray.init(logging_level="ERROR"), pytest.raises(StationLost, match="the first"):
+        RayStation(ray.remote(Dying).remote(), "the first", 1, None).answer(None, None)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("cluster", [1], indirect=True)
+def test_a_gpu_on_the_cluster_times_the_candidates(cluster):
+    result = optiml.optimize(SOURCE, SIZES, device="ray", candidates=8)
+    assert (result.evidence, result.interval[0] > 1.5) == ("measured", True)
 
 
 def test_views_of_arrays_are_refused_before_any_cluster_is_looked_for():
