@@ -41,7 +41,7 @@ def main() -> None:
         def against_itself(built):
             fresh = Pool(1)
             try:
-                times = Examiner(examiner.exam, Workers(place, fresh, machine.workers.cpu)).time(
+                times = Examiner(examiner.exam, Workers(place, fresh, machine.workers.cpu, None)).time(
                     [examiner.exam.original, built], [CONFIRMING]
                 )
             finally:

@@ -87,7 +87,7 @@ def main() -> None:
 
     with open_machine("cuda", None, with_spare=False) as machine, ThreadPoolExecutor(options.searches) as threads:
         place, cpu = machine.workers.place, machine.workers.cpu
-        on_cpu = replace(machine, workers=Workers(Place(place.card), cpu, cpu))
+        on_cpu = replace(machine, workers=Workers(Place(place.card), cpu, cpu, None))
         stopwatch, free = Stopwatch(place, machine.workers.device), threading.Semaphore(cores())
 
         def attempt(name: str) -> None:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from optiml.device.cuda import CudaDevice
 from optiml.device.stage import Arguments, Stage
+from optiml.gpu.detect import present_gpus
 from optiml.gpu.orphans import end_with_parent
 from optiml.task.model import Subject
 from optiml.task.workload import Workload
@@ -20,13 +21,19 @@ Replay = tuple[Subject, Build, Workload]
 @contextlib.contextmanager
 def replay_command(ordinal: int, replays: Sequence[Replay]) -> Iterator[list[str]]:
     with tempfile.NamedTemporaryFile(prefix="optiml-", suffix=".job") as job:
-        pickle.dump((ordinal, replays), job)
+        pickle.dump(replays, job)
         job.flush()
-        yield [sys.executable, "-P", "-m", __name__, job.name]
+        yield [*waiting_command(ordinal), job.name]
 
 
-def _replay(ordinal: int, replays: Sequence[Replay]) -> None:
-    device = CudaDevice(replays[0][0].card, ordinal)
+def waiting_command(ordinal: int) -> list[str]:
+    """It opens the device, and then reads its pickled replays from its standard input."""
+    return [sys.executable, "-P", "-m", __name__, str(ordinal)]
+
+
+def _replay(ordinal: int, job: str | None = None) -> None:
+    device = CudaDevice(present_gpus()[ordinal].card, ordinal)
+    replays: Sequence[Replay] = pickle.loads(Path(job).read_bytes() if job else sys.stdin.buffer.read())
     for subject, built, workload in replays:
         stage = Stage(device.arrays, workload, guard_bytes=0)  # memcheck knows only the ends of allocations
         for buffer in stage.buffers.values():
@@ -38,4 +45,4 @@ def _replay(ordinal: int, replays: Sequence[Replay]) -> None:
 
 if __name__ == "__main__":
     end_with_parent()
-    _replay(*pickle.loads(Path(sys.argv[1]).read_bytes()))
+    _replay(int(sys.argv[1]), *sys.argv[2:])

@@ -1,13 +1,16 @@
 """compute-sanitizer's memcheck and racecheck."""
 
+import contextlib
 import os
+import pickle
 import re
 import signal
 import subprocess
+import threading
 from collections.abc import Sequence
 from typing import Literal
 
-from optiml.gpu.replay import replay_command
+from optiml.gpu.replay import waiting_command
 from optiml.gpu.worker import child_environment
 from optiml.task.model import Subject
 from optiml.task.workload import Workload
@@ -15,6 +18,7 @@ from optiml.toolchain.build import Build
 from optiml.toolchain.find import cuda_tool
 
 Tool = Literal["memcheck", "racecheck"]
+TOOLS: tuple[Tool, ...] = ("memcheck", "racecheck")
 SECONDS = 30
 _FOUND = 86
 
@@ -23,31 +27,61 @@ class SanitizerUnavailable(Exception):
     """It gave no answer; the message says why."""
 
 
-def sanitize(tool: Tool, subject: Subject, ordinal: int, built: Build, workloads: Sequence[Workload]) -> str:
-    """The first thing that the tool found, or nothing."""
-    program = cuda_tool("compute-sanitizer")
-    if program is None:
-        raise SanitizerUnavailable("compute-sanitizer is not installed")
-    options = ["--tool", tool, "--error-exitcode", str(_FOUND), "--print-limit", "1", "--show-backtrace", "device"]
-    options += ["--report-api-errors", "no"] if tool == "memcheck" else ["--kernel-name-exclude", "kns=each_kernel"]
-    with (
-        replay_command(ordinal, [(subject, built, workload) for workload in workloads]) as command,
-        subprocess.Popen(
-            [program, *options, *command],
+class Sanitizer:
+    """On one GPU. Most of a run goes to opening the device, so the first of each tool can be started ahead."""
+
+    def __init__(self, ordinal: int) -> None:
+        self._ordinal = ordinal
+        self._waiting: dict[Tool, subprocess.Popen[bytes]] = {}
+        self._lock = threading.Lock()
+        self._closed = False
+
+    def start_ahead(self) -> None:
+        with self._lock, contextlib.suppress(SanitizerUnavailable):
+            if not self._closed:
+                self._waiting = {tool: self._start(tool) for tool in TOOLS}
+
+    def find(self, tool: Tool, subject: Subject, built: Build, workloads: Sequence[Workload]) -> str:
+        """The first thing that the tool found, or nothing."""
+        with self._lock:
+            process = self._waiting.pop(tool, None)
+        if process is not None and process.poll() is not None:  # whatever ended it may have passed
+            _end(process)
+            process = None
+        with process or self._start(tool) as process:
+            try:
+                replays = pickle.dumps([(subject, built, workload) for workload in workloads])
+                output = process.communicate(replays, timeout=SECONDS)[0]
+            except subprocess.TimeoutExpired:
+                _end(process)
+                raise SanitizerUnavailable(f"{tool} did not finish in {SECONDS} s") from None
+        return read_output(tool, output.decode(errors="replace"), process.returncode)
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            while self._waiting:
+                _end(self._waiting.popitem()[1])
+
+    def _start(self, tool: Tool) -> subprocess.Popen[bytes]:
+        program = cuda_tool("compute-sanitizer")
+        if program is None:
+            raise SanitizerUnavailable("compute-sanitizer is not installed")
+        options = ["--tool", tool, "--error-exitcode", str(_FOUND), "--print-limit", "1", "--show-backtrace", "device"]
+        options += ["--report-api-errors", "no"] if tool == "memcheck" else ["--kernel-name-exclude", "kns=each_kernel"]
+        return subprocess.Popen(
+            [program, *options, *waiting_command(self._ordinal)],
             env=child_environment(),
+            stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            text=True,
-            errors="replace",
             start_new_session=True,
-        ) as process,
-    ):
-        try:
-            output = process.communicate(timeout=SECONDS)[0]
-        except subprocess.TimeoutExpired:
-            os.killpg(process.pid, signal.SIGKILL)
-            raise SanitizerUnavailable(f"{tool} did not finish in {SECONDS} s") from None
-    return read_output(tool, output, process.returncode)
+        )
+
+
+def _end(process: subprocess.Popen[bytes]) -> None:
+    with process, contextlib.suppress(ProcessLookupError):
+        os.killpg(process.pid, signal.SIGKILL)
 
 
 def read_output(tool: Tool, output: str, status: int) -> str:

@@ -14,6 +14,7 @@ from optiml.device.cuda import timing_library
 from optiml.errors import InputError, UnsupportedError
 from optiml.gpu import resident
 from optiml.gpu.detect import Place, has_driver, present_gpus
+from optiml.gpu.sanitizer import Sanitizer
 from optiml.gpu.worker import Pool
 from optiml.records import Card
 from optiml.toolchain import cache
@@ -58,12 +59,18 @@ def open_machine(
         def pool(size: int) -> Pool:
             return stack.enter_context(contextlib.closing(Pool(size)))
 
+        def sanitizer(place: Place) -> Sanitizer | None:
+            return None if place.ordinal is None else stack.enter_context(contextlib.closing(Sanitizer(place.ordinal)))
+
         cpu, first = pool(min(workers or cores(), cores())), pool(1)
         for worker in cpu.workers:
             worker.start()
         places = _places(device, gpu, first)[: None if every_gpu else 1]
         devices = [first, *(pool(1) for _ in places[1:])] if places[0].is_gpu else [cpu]
-        machines = [Machine(Workers(*each, cpu), pool(1), threads) for each in zip(places, devices, strict=True)]
+        machines = [
+            Machine(Workers(place, device, cpu, sanitizer(place)), pool(1), threads)
+            for place, device in zip(places, devices, strict=True)
+        ]
         machines[0].others = machines[1:]
         threads.submit(cache.prune)
         threads.submit(_warm_up, machines, with_spare)
@@ -107,6 +114,8 @@ def _warm_up(machines: list[Machine], with_spare: bool) -> None:
     for machine in machines * place.is_gpu:
         for pool in [machine.workers.device, machine.spare][: 1 + with_spare]:
             threads.submit(pool.run, resident.warm_up, machine.workers.place)
+        if with_spare and machine.workers.sanitizer:
+            machine.workers.sanitizer.start_ahead()
 
 
 def _load_modules(card: Card) -> None:

@@ -11,7 +11,7 @@ from optiml.device.arrays import DeviceError
 from optiml.errors import InputError, UnsupportedError
 from optiml.gpu import resident
 from optiml.gpu.detect import Place
-from optiml.gpu.sanitizer import SanitizerUnavailable, Tool, sanitize
+from optiml.gpu.sanitizer import TOOLS, Sanitizer, SanitizerUnavailable, Tool
 from optiml.gpu.steps import Step
 from optiml.gpu.turns import turn
 from optiml.gpu.worker import Pool, WorkerLost
@@ -37,6 +37,7 @@ class Workers:
     place: Place
     device: Pool  # runs tests; on the CPU this is `cpu` itself
     cpu: Pool
+    sanitizer: Sanitizer | None  # on a GPU
 
 
 def prober(cpu: Pool, subject: Subject, built: Build) -> Probe:
@@ -200,18 +201,18 @@ class Examiner:
 
     def _sanitize(self, built: Build, report: Report) -> tuple[str, list[str]]:
         """What was found, and what went unchecked."""
-        ordinal, subject = self.workers.place.ordinal, self.exam.task.subject
-        if ordinal is None:
+        sanitizer, subject = self.workers.sanitizer, self.exam.task.subject
+        if sanitizer is None:
             return "", []
         workloads = self._sanitizer_workloads(report)
 
         def new_finding(tool: Tool) -> str:
-            found = sanitize(tool, subject, ordinal, built, workloads)
-            return found if found and not sanitize(tool, subject, ordinal, self.exam.original, workloads) else ""
+            found = sanitizer.find(tool, subject, built, workloads)
+            return found if found and not sanitizer.find(tool, subject, self.exam.original, workloads) else ""
 
         try:
             with turn(self.workers.place, alone=False), ThreadPoolExecutor(2) as both:
-                return next(filter(None, list(both.map(new_finding, ("memcheck", "racecheck")))), ""), []
+                return next(filter(None, list(both.map(new_finding, TOOLS))), ""), []
         except SanitizerUnavailable as error:
             probe = self._probe(built)
             seen = [probe(workload, "races") for workload in workloads]
