@@ -63,7 +63,7 @@ def main() -> None:
     for skip in (False, True):
         with tempfile.TemporaryDirectory() as folder, Journal(Path(folder)) as journal:
             search, ms = overhead(options.nodes, journal, skip=skip)
-        label = "stopped by an audit" if search.audits_disagree else "on" if skip else "off"
+        label = "stopped by an audit" if search.audits.disagree else "on" if skip else "off"
         cells = " | ".join(f"{each:.2f}" for each in [*ms.values(), sum(ms.values())])
         print(f"| {label} | {search.asked['measure']} | {cells} |", flush=True)
 

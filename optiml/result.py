@@ -4,6 +4,7 @@ import importlib.util
 import json
 import os
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,9 +12,10 @@ from optiml.errors import InputError, UnsupportedError
 from optiml.events import Evidence, Limits, Steered
 from optiml.records import Savings, Speedup
 from optiml.search.budget import gpu_runs_used
+from optiml.search.confirmed import confirmed_speedup
 from optiml.search.exchanges import exchanges
 from optiml.search.skipping import savings
-from optiml.search.state import Search, Watch, confirmed_speedup
+from optiml.search.state import Search, Watch
 from optiml.search.tree import Node
 from optiml.source import saving
 from optiml.views.steering import Wishes, plan
@@ -108,10 +110,9 @@ class Result:
     @property
     def cost(self) -> dict[str, float]:
         """Candidates, GPU runs, seconds, GPU seconds, tokens, and dollars (0 unless a price was given)."""
-        names = ("seconds", "gpu_seconds", "input_tokens", "output_tokens", "dollars")
         search = self._search
         counts = {"candidates": len(search.nodes) - 1, "gpu_runs": gpu_runs_used(search) * search.is_measured}
-        return counts | {name: getattr(search, name) for name in names}
+        return counts | {"seconds": search.seconds} | asdict(search.spent)
 
     @property
     def savings(self) -> Savings:

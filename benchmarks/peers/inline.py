@@ -1,6 +1,6 @@
 """Candidates a minute: OptiML against loops around PyTorch's `load_inline`, on the same cores. Needs a GPU.
 
-    python -m benchmarks.peers.inline [--seconds 20] [--out DIR]
+    python -m benchmarks.peers.inline [--seconds 60] [--out DIR]
 
 OptiML searches layernorm, and the loops then evaluate its candidates. `load_inline` compiles two files at once, so the
 usual loop runs one build for every two cores. The lean loop leaves PyTorch's headers out, and runs one for each core.
@@ -20,6 +20,7 @@ from pathlib import Path
 from benchmarks.peers.searching import search, timed_sources
 from benchmarks.peers.tuner import read
 from benchmarks.workloads import RESULTS
+from optiml.api.limits import DEFAULT_SECONDS
 
 KERNEL = "layernorm"
 CORES_PER_BUILD = {"usual": 2, "lean": 1}
@@ -87,7 +88,7 @@ def table(out: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--seconds", type=float, default=20)
+    parser.add_argument("--seconds", type=float, default=DEFAULT_SECONDS)
     parser.add_argument("--out", type=Path, default=RESULTS / "peers")
     parser.add_argument("--only", choices=("optiml", *CORES_PER_BUILD, "table"))
     options = parser.parse_args()

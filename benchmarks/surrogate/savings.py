@@ -47,7 +47,7 @@ def main() -> None:
             for seed in range(options.seeds):
                 search = replays[name].search(limits, seed=seed, gpu=gpu)
                 saved, runs = savings(search), gpu_runs_used(search) * gpu
-                figures = (runs, search.gpu_seconds, search.seconds, saved.audits, saved.wrong_audits)
+                figures = (runs, search.spent.gpu_seconds, search.seconds, saved.audits, saved.wrong_audits)
                 outcomes[arm].append((replays[name].winners_speedup(search), *figures))
             if options.kernels and name == "surrogate":
                 means = map(statistics.mean, zip(*outcomes[arm][-options.seeds :], strict=True))

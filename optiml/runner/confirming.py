@@ -12,7 +12,7 @@ from optiml.gpu.turns import turn
 from optiml.records import Speedup, Verdict
 from optiml.runner.candidates import full_check
 from optiml.runner.neighbours import Neighbours
-from optiml.search.state import confirmed_speedup, is_gain
+from optiml.search.confirmed import confirmed_speedup, is_gain
 from optiml.search.tree import Node
 from optiml.toolchain.build import Build
 from optiml.verify.cliffs import with_cliffs

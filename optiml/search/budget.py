@@ -48,7 +48,8 @@ def seconds_left(search: Search, now: float) -> float:
 def dollars_left(search: Search) -> float:
     """Calls under way count at their worst."""
     limit = search.limits.dollars
-    return float("inf") if limit is None else limit - search.dollars - sum(r.dollars for r in search.pending.values())
+    promised = sum(request.dollars for request in search.pending.values())
+    return float("inf") if limit is None else limit - search.spent.dollars - promised
 
 
 def progress(search: Search, now: float) -> Progress:
@@ -57,7 +58,7 @@ def progress(search: Search, now: float) -> Progress:
         "candidates": (limits.candidates, len(search.nodes) - 1),
         "GPU runs": (limits.gpu_runs, gpu_runs_used(search)),
         "s": (limits.seconds, round(now)),
-        "dollars": (limits.dollars, search.dollars),
+        "dollars": (limits.dollars, search.spent.dollars),
     }
     left = {unit: limit - used for unit, (limit, used) in amounts.items() if limit is not None}
     speedup = search.speedup(search.best) or 1.0

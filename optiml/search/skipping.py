@@ -24,7 +24,7 @@ _PUZZLING = 2.0
 
 
 def is_skipping(search: Search) -> bool:
-    return search.limits.skip and search.is_measured and not search.audits_disagree
+    return search.limits.skip and search.is_measured and not search.audits.disagree
 
 
 def next_to_skip(search: Search) -> Node | None:
@@ -50,7 +50,7 @@ def next_to_time(search: Search) -> Node | None:
 
 def next_to_audit(search: Search) -> Node | None:
     """A random one of those that were ruled out, while too few of them have been measured anyway."""
-    audits, limit = search.audits_asked, search.limits.gpu_runs
+    audits, limit = search.audits.asked, search.limits.gpu_runs
     if not is_skipping(search) or (limit is not None and audits + 1 > limit / 10):
         return None
     skipped, hopeful = search.queues["skipped"], search.queues["hopeful"]
@@ -77,7 +77,7 @@ def savings(search: Search) -> Savings:
     skipped = [node for node in search.nodes if node.status == "skipped"]
     usual = statistics.median([node.gpu_seconds for node in search.nodes[1:] if node.milliseconds] or [0.0])
     seconds = sum(usual + _estimate(node).milliseconds / 1000 for node in skipped)
-    return Savings(len(skipped), seconds, search.audits, search.wrong_audits, search.audits_disagree)
+    return Savings(len(skipped), seconds, search.audits.answered, search.audits.wrong, search.audits.disagree)
 
 
 def _may_wait(search: Search, node: Node) -> bool:

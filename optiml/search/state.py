@@ -1,22 +1,22 @@
 """The state of a search. `apply` is the only thing that changes it, so a journal replays to the same tree."""
 
 import math
-import statistics
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 
 from optiml import events
 from optiml.events import ASK, MODEL, USER, Event, Finalist, Limits, Request, Started
-from optiml.records import Edit, Lesson, Move, Usage, Verdict
+from optiml.records import Edit, Lesson, Move, Verdict
+from optiml.search.confirmed import confirmed_speedup, has_won
 from optiml.search.gains import Gains
 from optiml.search.outlook import Outlook
 from optiml.search.reward import reward_terms
+from optiml.search.tallies import Audits, Spending
 from optiml.search.tree import Node, Status
 
 REPAIRS = 3
 MARGIN = 1.03  # a program that cannot beat the best by this much does not matter
 _PROGRESS = 1.01
-_WRONG_AUDITS = 0.2  # the share at which skipping stops
 _SILENT_REQUESTS = 3  # in a row that the server may fail before the model is given up
 
 
@@ -34,17 +34,17 @@ class Search:
         self.gains = Gains()
         self.profiled: list[Node] = []
         self.outlook = Outlook()
-        self.audits_asked = self.audits = self.wrong_audits = self.closing_runs = 0
-        self.fruitless_runs = 0  # timings in a row, since the search stopped, that found nothing better
-        self.audits_disagree = False
+        self.audits, self.spent = Audits(), Spending()
+        self.closing_runs = 0  # timings since the search stopped
+        self.fruitless_runs = 0  # those of them, in a row, that found nothing better
         self.best = self.focus = self.root
         self.lessons: tuple[Lesson, ...] = ()
         self.rewrite_lessons: dict[tuple[str | None, str], Lesson] = {}  # by bottleneck and rewrite
         self.hints: list[str] = []
         self.replies: list[tuple[Request, str, Node]] = []  # the model's, and the node that each became
         self.notes: list[str] = []
-        self.seconds = self.gpu_seconds = self.profile_seconds = self.dollars = 0.0
-        self.input_tokens = self.output_tokens = self.confirmations = self.model_waiting = 0
+        self.seconds = self.profile_seconds = 0.0
+        self.confirmations = self.model_waiting = 0
         self.has_model = self.has_profiler = False
         self.stop_reason = ""
         self.is_finished = False
@@ -90,7 +90,7 @@ class Search:
     @property
     def winner(self) -> Node | None:
         """The finalist with the best confirmed time, among those that passed and are surely faster."""
-        winners = [node for node in self.nodes if node.is_eligible and _has_won(node.confirmation)]
+        winners = [node for node in self.nodes if node.is_eligible and has_won(node.confirmation)]
         return max(winners, key=lambda node: confirmed_speedup(node.confirmation)[0], default=None)
 
     def apply(self, at: float, event: Event) -> None:
@@ -107,7 +107,7 @@ class Search:
             case events.Steered():
                 self._steered(event)
             case events.Drafted():
-                self._charge(event.usage)
+                self.spent.charge(event.usage)
                 self.notes += event.notes
                 for edit in event.edits:
                     self._wait(self.root, Move(events.DRAFT, ""), 1)
@@ -154,7 +154,7 @@ class Search:
             for name in ("skipped", "hopeful", "suspect"):
                 self.queues[name].pop(node.id, None)
             node.audited = request.audit
-            self.audits_asked += request.audit
+            self.audits.asked += request.audit
             self.closing_runs += bool(self.stop_reason)
         if request.move is None:
             return
@@ -164,7 +164,7 @@ class Search:
             node.model_calls += 1
         else:
             node.untried.remove(request.move)
-            _find_untried(node)
+            node.find_untried()
         node.expansions += 1
         for ancestor in node.lineage():
             ancestor.visits += 1
@@ -179,11 +179,11 @@ class Search:
 
     def _answered(self, request: Request, answer: events.Answer) -> None:
         node = self.nodes[request.node]
-        self.gpu_seconds += getattr(answer, "gpu_seconds", 0.0)
+        self.spent.gpu_seconds += getattr(answer, "gpu_seconds", 0.0)
         match answer:
             case events.Surveyed():
                 node.untried = list(answer.moves)
-                _find_untried(node)
+                node.find_untried()
             case events.Proposed():
                 self._proposed(node, request, answer)
             case events.Judged():
@@ -242,27 +242,21 @@ class Search:
             self.queues["build"][node.id] = node
 
     def _judged(self, node: Node, answer: events.Judged) -> None:
-        self._charge(answer.usage)
+        self.spent.charge(answer.usage)
         node.judgement = answer
         if node.status == "valid" and (speedup := self.speedup(node)):
             node.reward_terms = reward_terms(node, speedup)
             self._revalue(node)
 
     def _abandoned(self, node: Node, request: Request) -> None:
-        self.dollars += request.dollars
+        self.spent.dollars += request.dollars
         if request.move is not None:
             self._wait(node, request.move, -1)
         if request.repairs is not None:
             self.queues["repair"][request.repairs] = self.nodes[request.repairs]
 
-    def _charge(self, usage: Usage | None) -> None:
-        if usage is not None:
-            self.dollars += usage.dollars or 0.0
-            self.input_tokens += usage.input_tokens
-            self.output_tokens += usage.output_tokens
-
     def _account(self, answer: events.Proposed) -> None:
-        self._charge(answer.usage)
+        self.spent.charge(answer.usage)
         self._silences = 0 if answer.reply is not None else self._silences + 1
         if self.has_model and (answer.fatal or self._silences >= _SILENT_REQUESTS):
             self.has_model = False
@@ -295,10 +289,9 @@ class Search:
         is_fruitless = (self.best.measured_ms or 0) * _PROGRESS > (best_ms or 0)
         self.fruitless_runs = (self.fruitless_runs + 1) * is_fruitless
         if node.audited:
-            self.audits += 1
-            self.wrong_audits += node.status == "valid" and (node.measured_ms or 0) * MARGIN < (best_ms or 0)
-            if self.wrong_audits > _WRONG_AUDITS * self.audits:
-                self.audits_disagree = True
+            is_wrong = node.status == "valid" and (node.measured_ms or 0) * MARGIN < (best_ms or 0)
+            self.audits.count(is_wrong=is_wrong)
+            if is_wrong and self.audits.disagree:
                 self._note(f"Skipping stopped: candidate {node.id} was ruled out by its forecast, yet beat the best.")
         is_anchor = self.outlook.add(node)
         skipped = [each for each in (self.nodes if is_anchor else node.children) if each.status == "skipped"]
@@ -308,7 +301,7 @@ class Search:
             self._note_gain(each)
         if skipped or was_skipped:
             for each in reversed(self.nodes) if is_anchor else node.lineage():
-                _take_value(each)
+                each.take_value()
         if is_anchor or self.best is not best:
             self.queues["hopeful"] = self._hopeful(self.queues["skipped"].values())
 
@@ -395,7 +388,7 @@ class Search:
     def _revalue(self, node: Node) -> None:
         """After a node's reward or standing has changed."""
         for each in node.lineage():
-            _take_value(each)
+            each.take_value()
         eligible = (each for each in self.nodes if each.is_eligible and not self.setback(each))
         self.best = max(eligible, key=lambda each: self.speedup(each) or 0, default=self.root)
         self.queues["hopeful"] = self._hopeful(self.queues["skipped"].values())
@@ -413,32 +406,4 @@ class Search:
             self.notes.append(text)
 
 
-def _find_untried(changed: Node) -> None:
-    for node in changed.lineage():
-        below = (child.steps_to_untried + 1 for child in node.children)
-        node.steps_to_untried = 0 if node.untried else min(below, default=math.inf)
-
-
 Watch = Callable[[Search, float], None]  # called now and then with the search and its seconds so far
-
-
-def _take_value(node: Node) -> None:
-    below = [child.value for child in node.children if child.is_open]
-    node.value = max([node.reward or 0.0, *below]) if node.is_open else -math.inf
-
-
-def confirmed_speedup(finalist: Finalist | None) -> tuple[float, float, float]:
-    """The geometric mean over the workloads, and its bounds."""
-    if finalist is None or not finalist.speedups:
-        return 1.0, 1.0, 1.0
-    speedup, low, high = zip(*((each.speedup, each.low, each.high) for each in finalist.speedups), strict=True)
-    return statistics.geometric_mean(speedup), statistics.geometric_mean(low), statistics.geometric_mean(high)
-
-
-def is_gain(finalist: Finalist) -> bool:
-    """Surely faster overall, and not surely slower on any workload."""
-    return confirmed_speedup(finalist)[1] > 1 and all(each.high >= 1 for each in finalist.speedups)
-
-
-def _has_won(finalist: Finalist | None) -> bool:
-    return finalist is not None and finalist.verdict is not None and is_gain(finalist)

@@ -118,6 +118,17 @@ class Node:
             yield (node := waiting.pop())
             waiting += node.children
 
+    def take_value(self) -> None:
+        """From its own reward and its children's values."""
+        below = [child.value for child in self.children if child.is_open]
+        self.value = max([self.reward or 0.0, *below]) if self.is_open else -math.inf
+
+    def find_untried(self) -> None:
+        """After its moves have changed."""
+        for node in self.lineage():
+            below = (child.steps_to_untried + 1 for child in node.children)
+            node.steps_to_untried = 0 if node.untried else min(below, default=math.inf)
+
 
 def geometric_mean(values: Collection[float]) -> float:
     """The standard library's takes several times as long, and the search asks at every step."""

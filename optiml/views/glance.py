@@ -6,7 +6,8 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from optiml.search.state import Search, confirmed_speedup
+from optiml.search.confirmed import confirmed_speedup
+from optiml.search.state import Search
 from optiml.search.tree import Node
 from optiml.views.counters import compare
 from optiml.views.figures import BOTTLENECKS, counted, duration, times

@@ -7,7 +7,8 @@ from typing import Any
 import msgspec
 
 from optiml.events import MODEL, USER
-from optiml.search.state import Search, confirmed_speedup
+from optiml.search.confirmed import confirmed_speedup
+from optiml.search.state import Search
 from optiml.search.tree import Node
 from optiml.source import saving
 from optiml.views.charts import charts

@@ -51,7 +51,7 @@ def _limits(search: Search, wishes: Wishes, actions: Set[str]) -> Limits:
             raise InputError(f"{name}={amount!r} is no limit. Give a number, zero or more.")
     limits = replace(search.limits, model=wishes.model or search.limits.model)
     if "dollars" in given:
-        limits = replace(limits, dollars=search.dollars + given.pop("dollars"))
+        limits = replace(limits, dollars=search.spent.dollars + given.pop("dollars"))
     is_spent = search.is_finished and search.stop_reason not in _CUT_SHORT
     if not given and not (is_spent and (actions or wishes.model)):
         return limits

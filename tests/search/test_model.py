@@ -69,7 +69,7 @@ def test_the_judge_moves_the_reward_and_not_the_winner():
     assert (faster.reward_terms["judge"], liked.reward_terms["judge"]) == (-0.01, 0.01)
     assert liked.reward > faster.reward
     assert search.winner is faster
-    assert (search.input_tokens, round(search.dollars, 6)) == (26, 1.4)
+    assert (search.spent.input_tokens, round(search.spent.dollars, 6)) == (26, 1.4)
 
 
 def test_a_call_that_is_under_way_at_the_end_counts_at_its_worst():
@@ -77,7 +77,7 @@ def test_a_call_that_is_under_way_at_the_end_counts_at_its_worst():
     _, entries = explore(landscape, candidates=10, model="m", prompts=1, rewrites=False)
     cut = entries[: [event for _, event in entries].index(requests(entries, "propose")[1]) + 1]
     search, entries = explore(landscape, after=cut, seconds=0.0, model="m")
-    assert search.dollars == 0.6 + 1.0
+    assert search.spent.dollars == 0.6 + 1.0
     assert isinstance(entries[-2][1], events.Abandoned)
     assert search.root.waiting == 0
 

@@ -56,7 +56,7 @@ def test_each_limit_ends_the_search_and_is_not_exceeded(slots):
     assert 3 <= search.seconds <= 5
     search, _ = explore(Landscape(0), slots, dollars=3.0, candidates=100, model="m")
     assert search.stop_reason == "dollars"
-    assert 2 < search.dollars <= 3
+    assert 2 < search.spent.dollars <= 3
 
 
 def test_a_small_space_is_exhausted():
