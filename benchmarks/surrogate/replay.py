@@ -28,9 +28,9 @@ _NOISE = 1.003  # the interval of a confirmed speedup
 class GpuCosts:
     """Seconds. These are the medians that `benchmarks.surrogate.live` measured on an H200."""
 
-    measure: float = 0.12
-    profile: float = 4.9
-    confirm: float = 3.2
+    measure: float = 0.054
+    profile: float = 3.6
+    confirm: float = 1.7
 
 
 class Replay:

@@ -18,7 +18,7 @@ from optiml.runner.stations import Station, local_stations
 from optiml.runner.stored import Call, store_call
 from optiml.search.state import Search, Watch
 
-_RESERVE_SECONDS = {"measured": 4.5, "predicted": 25.0}
+_RESERVE_SECONDS = {"measured": 3.0, "predicted": 25.0}
 
 
 def search_in(run_dir: Path, call: Call, limits: Limits, steering: Sequence[Steered | Drafted], watch: Watch) -> Search:
