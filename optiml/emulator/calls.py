@@ -7,18 +7,24 @@ import numpy as np
 
 from optiml.emulator.flow import Graph, graph_of
 from optiml.emulator.instructions.operands import U64, reader, unsigned
-from optiml.emulator.memory import FUNCTION_WINDOW
+from optiml.emulator.memory import FUNCTION_WINDOW, POISON
 from optiml.emulator.ptx import Function, Instruction, Local, Operand, Symbol, Vector
 from optiml.emulator.results import CannotRunError
-from optiml.emulator.state import Caller, Group
+from optiml.emulator.state import Batch, Caller, Group
 
 MAX_DEPTH = 64
 
 
 @functools.lru_cache(maxsize=256)
-def blank_registers(graph: Graph) -> list[np.ndarray]:
-    zeros = {bits: np.zeros(1, unsigned(bits)) for bits in (1, 8, 16, 32, 64)}
-    return [zeros.get(bits, zeros[64]) for bits in graph.function.body.register_bits]
+def _blank_registers(graph: Graph, word: int) -> list[np.ndarray]:
+    blanks = {bits: np.full(2, word, np.uint32).view(unsigned(bits))[:1] for bits in (8, 16, 32, 64)}
+    blanks[1] = np.zeros(1, bool)
+    return [blanks.get(bits, blanks[64]) for bits in graph.function.body.register_bits]
+
+
+def blank_registers(batch: Batch, graph: Graph) -> list[np.ndarray]:
+    """Zeros would let a sum that nothing starts come out right. A trace judges no values, and keeps them."""
+    return _blank_registers(graph, 0 if batch.recorder else POISON).copy()
 
 
 def call(group: Group, instruction: Instruction) -> list[Group]:
@@ -73,7 +79,7 @@ def _enter(group: Group, function: Function, arguments: list[Local]) -> Group:
     _copy(group, arguments, group.frame, function.body.parameters, frame)
     callers = (*group.callers, Caller(group.graph, group.block, group.registers, group.frame))
     path = (*group.path, group.block.number, batch.launch.symbols[function.name])
-    return Group(batch, graph, graph.blocks[0], group.lanes, blank_registers(graph).copy(), callers, path, frame)
+    return Group(batch, graph, graph.blocks[0], group.lanes, blank_registers(batch, graph), callers, path, frame)
 
 
 def _copy(group: Group, sources: list[Local], source_frame: int, targets: list[Local], target_frame: int) -> None:

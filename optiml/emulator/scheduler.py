@@ -45,7 +45,7 @@ class Scheduler:
         self.held: list[Group] = []  # before a warp-wide instruction, while lanes of their warps sleep or sync
         batch.elsewhere = self.ready
         graph = graph_of(batch.launch.kernel.function)
-        self._queue(Group(batch, graph, graph.blocks[0], batch.live, calls.blank_registers(graph).copy()))
+        self._queue(Group(batch, graph, graph.blocks[0], batch.live, calls.blank_registers(batch, graph)))
 
     @property
     def stalled(self) -> bool:

@@ -39,6 +39,17 @@ def test_a_fault_names_its_cause_and_the_users_line(program, name, good, bad, ki
     assert words in fault.message
 
 
+@pytest.mark.parametrize(
+    "name",
+    ["unset_double", "unset_half", "unset_bfloat", "unset_widened", "unset_register", "absent_lane", "other_mask"],
+)
+def test_an_undefined_value_spoils_the_result(program, name):
+    y = zeros(128)
+    assert (findings(run(program, name, 32, y)), y[0]) == ([], 32)
+    run(program, name, 31, y)
+    assert np.isnan(y[0])
+
+
 def test_bounds_and_alignment_follow_the_real_address(program):
     x = zeros(130)[1:129]
     assert findings(program.run("vector_at", x=x, y=zeros(4), n=3)) == []

@@ -1,10 +1,13 @@
 """Floating-point arithmetic, in all four precisions and on packed pairs."""
 
+import functools
 from collections.abc import Callable
 
 import numpy as np
 
 from optiml.emulator.instructions.operands import (
+    BF16,
+    F16,
     F32,
     F64,
     U32,
@@ -18,7 +21,7 @@ from optiml.emulator.instructions.operands import (
     unsigned,
 )
 from optiml.emulator.instructions.rounding import flush, narrow, rectify, rounding_of, saturate, smallest_normal
-from optiml.emulator.memory import SHARED_POISON
+from optiml.emulator.memory import POISON, SHARED_POISON
 from optiml.emulator.ptx import Instruction
 from optiml.emulator.results import CannotRunError
 from optiml.emulator.ufuncs import ROUNDINGS, rounded
@@ -41,11 +44,34 @@ def _extreme(operation: np.ufunc, ignoring_nan: np.ufunc, join_signs: np.ufunc) 
     def function(a: np.ndarray, b: np.ndarray, keep_nan: bool = False) -> np.ndarray:
         result, bits = operation(a, b), unsigned(8 * a.itemsize)
         if not keep_nan and np.count_nonzero(np.isnan(result)):
-            # The NaN that marks uninitialised memory stands for any number, so it must not be dropped.
+            # Traces keep this one mark, and the surrogate is trained on them. Runs keep all: see _keeping_marks.
             poisoned = result.view(bits) == SHARED_POISON if a.itemsize == 4 else False
             result = np.where(poisoned, result, ignoring_nan(a, b))
         if np.count_nonzero(tied := a == b):  # -0 is less than +0
             result = np.where(tied, join_signs(a.view(bits), b.view(bits)).view(a.dtype), result)
+        return result
+
+    return function
+
+
+@functools.cache
+def _marks(dtype: np.dtype) -> np.ndarray:
+    """The bits of the NaNs that mark undefined values, with either sign, and of what conversions make of them."""
+    patterns, bits = np.array([SHARED_POISON, POISON], U32).repeat(2), unsigned(8 * dtype.itemsize)
+    sources = (dtype,) if dtype.itemsize == 2 else (F16, BF16, F32, F64)  # narrowing may give an ordinary NaN
+    marks = np.concatenate([patterns.view(source).astype(dtype) for source in sources]).view(bits)
+    return np.concatenate([marks, marks | 1 << 8 * dtype.itemsize - 1])
+
+
+def _keeping_marks(extreme: Function, dtype: np.dtype) -> Function:
+    """An undefined value stands for any number, so a minimum or maximum must not drop it as it does other NaNs."""
+    bits = unsigned(8 * dtype.itemsize)
+
+    def function(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        result = extreme(a, b)
+        for operand in (a, b):
+            if np.count_nonzero(np.isnan(operand)):
+                result = np.where(np.isin(operand.view(bits), _marks(dtype)), operand, result)
         return result
 
     return function
@@ -120,6 +146,14 @@ def _arithmetic(instruction: Instruction) -> Step:
         function = _then(function, saturate)
     if "relu" in modifiers:
         function = _then(function, rectify)
+    step = _step(instruction, function, dtype)
+    if instruction.opcode not in ("min", "max"):
+        return step
+    strict = _step(instruction, _keeping_marks(function, dtype), dtype)
+    return lambda group: step(group) if group.batch.recorder else strict(group)  # a trace is full of undefined values
+
+
+def _step(instruction: Instruction, function: Function, dtype: np.dtype) -> Step:
     if instruction.types[0].endswith("x2"):
         return compute(instruction, packed(function, dtype), U32 if dtype.itemsize == 2 else U64)
     return compute(instruction, function, dtype)

@@ -90,14 +90,17 @@ def _shuffle(instruction: Instruction) -> Step:
 
     def step(group: Group) -> None:
         batch, lanes = group.batch, group.lanes
-        meet(group)
+        members = meet(group)
         b, c = _by_warp(read_b(group)) & 31, _by_warp(read_c(group))
         segment = c >> 8 & 31
         bound, source = _LANE & segment | c & 31 & ~segment, _SOURCES[mode](_LANE, b, segment)
         valid = source >= bound if mode == "up" else source <= bound
         index = (batch.lane_ids[::32, None] + np.where(valid, source, _LANE)).reshape(-1)
         values = batch.expand(read_value(group)).take(index)
-        if not lanes.full and np.count_nonzero(absent := lanes.mask > lanes.mask.take(index)):
+        absent = None if lanes.full else lanes.mask > lanes.mask.take(index)
+        if members.size > 1 and not batch.recorder:  # lanes with different masks make shuffles of their own
+            absent = lanes.mask & (~lanes.mask.take(index) | (members != members.take(index)))
+        if absent is not None and np.count_nonzero(absent):
             values[absent] = POISON
             if instruction.site not in batch.run.uninitialised and batch.races:
                 lane = absent.argmax()

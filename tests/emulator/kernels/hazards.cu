@@ -1,4 +1,5 @@
 // Faults and races, and correct code that resembles them. Comments mark the lines that tests expect.
+#include <cuda_bf16.h>
 #include <cuda_fp16.h>
 #include <cuda_pipeline.h>
 
@@ -75,6 +76,35 @@ CASE(padding, 1, 32) {
     __syncthreads();
     float value = tile[31 - T];  // padding
     y[T] = 31 - T < n ? value : 0;
+}
+
+// With n = 32 each writes 32 to y[0]. With less, an undefined value goes into it.
+template <class Stored, class Compared>
+__device__ void largest_of(float* x, float* y, int n, Compared (*larger)(Compared, Compared)) {
+    __shared__ Stored partial[32];
+    if (T < n) partial[T] = x[T];
+    __syncthreads();
+    if (T == 0) y[0] = larger(larger(x[0], partial[31]), x[1]);
+}
+CASE(unset_double, 1, 32) { largest_of<double, double>(x, y, n, fmax); }
+CASE(unset_half, 1, 32) { largest_of<__half, __half>(x, y, n, __hmax); }
+CASE(unset_bfloat, 1, 32) { largest_of<__nv_bfloat16, __nv_bfloat16>(x, y, n, __hmax); }
+CASE(unset_widened, 1, 32) { largest_of<__half, float>(x, y, n, fmaxf); }
+CASE(unset_register, 1, 32) {
+    float one;
+    if (T < n) one = x[T] - T;
+    for (int distance = 16; distance; distance /= 2) one += __shfl_xor_sync(~0u, one, distance);
+    if (T == 0) y[0] = one;
+}
+CASE(absent_lane, 1, 32) {
+    if (T >= n) return;
+    float largest = x[T];
+    for (int distance = 16; distance; distance /= 2) largest = fmaxf(largest, __shfl_down_sync(~0u, largest, distance));
+    if (T == 0) y[0] = largest;
+}
+CASE(other_mask, 1, 32) {
+    unsigned first = ~0u >> (32 - n);
+    y[T] = __shfl_xor_sync(T < n ? first : ~first, x[T], 31);
 }
 
 // In the rest, n = 1 adds what the code needs to be free of races.
