@@ -42,18 +42,13 @@ def first_kernels(book: Book, call: Call, run_dir: Path) -> tuple[Problem, Draft
                 return replace(problem, files=choice.edits[choice.original].program.files), _drafted(book, choice)
             mended = {draft.repairs for draft in book.drafts}
             broken = [id for id, draft in enumerate(book.drafts) if draft.reply and id not in mended]
-            broken = [id for id in broken if _repairs_before(book, id) < REPAIRS]
+            broken = [id for id in broken if len(book.lineage(id)) <= REPAIRS]
             if not broken:
                 raise UnsupportedError(_no_draft(choice))
             for id in broken:
                 book.drafts.append(
                     Draft(book.drafts[id].model, prompt(0, book.drafts[id].reply or "", choice.faults[id]), id)
                 )
-
-
-def _repairs_before(book: Book, id: int) -> int:
-    earlier = book.drafts[id].repairs
-    return 0 if earlier is None else 1 + _repairs_before(book, earlier)
 
 
 def _terms(problem: Problem, machine: Machine) -> Terms:
@@ -74,7 +69,7 @@ def _drafted(book: Book, choice: Choice) -> Drafted:
     if choice.agreeing:
         notes.append(
             "There is no reference. The only evidence that it does what was described is that "
-            f"{len(choice.agreeing) + 1} of {len(book.drafts)} separately written drafts agree. "
+            f"{len(choice.agreeing) + 1} of {book.commission.drafts} separately written drafts agree. "
             "They may share a misreading, so read the source."
         )
     else:

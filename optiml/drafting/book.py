@@ -53,6 +53,11 @@ class Book:
     def usage(self) -> Usage:
         return total([each.usage for each in self.drafts])
 
+    def lineage(self, id: int) -> list[int]:
+        """A draft, the one that it mends, and so on."""
+        earlier = self.drafts[id].repairs
+        return [id] if earlier is None else [id, *self.lineage(earlier)]
+
     def save(self, run_dir: Path) -> None:
         write_whole(run_dir / FILE, msgspec.json.encode(self))
 

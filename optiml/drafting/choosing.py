@@ -30,21 +30,26 @@ class Choice:
 def choose(book: Book, problem: Problem, machine: Machine) -> Choice:
     """The plainest draft that matches the reference or, without one, that most of the others agree with."""
     choice = _read(book, problem)
+    unfit: set[int] = set()  # these have no vote; a draft that was only outvoted keeps its own
     for id, edit in choice.edits.items():
         try:
             examiner = _as_original(replace(problem, files=edit.program.files), machine)
         except (OptimlError, WorkerLost, Spoiled) as error:
             choice.faults[id] = str(error).replace("The original", "The draft")
+            unfit.add(id)
             continue
         choice.tests = len(examiner.exam.of("required"))
         if problem.options.reference is not None:
             choice.original = id
             return choice
-        others = {n: each for n, each in choice.edits.items() if n != id and n not in choice.faults}
-        objections = {n: _objection(examiner, each.program) for n, each in others.items()}
+        # A draft and its repairs are no separate evidence, so only the latest of them votes.
+        voters = {book.lineage(n)[-1]: n for n in choice.edits if n not in unfit}
+        del voters[book.lineage(id)[-1]]
+        objections = {n: _objection(examiner, choice.edits[n].program) for n in sorted(voters.values())}
         choice.agreeing = [n for n, objection in objections.items() if not objection]
         built = [n for n, objection in objections.items() if not objection.startswith("it does not compile")]
         if choice.agreeing and 2 * len(choice.agreeing) >= len(built):
+            choice.faults = {n: fault for n, fault in choice.faults.items() if n not in choice.agreeing}
             choice.original = id
             return choice
         shown = next(filter(None, objections.values()), "there is no other to compare it with")
