@@ -217,7 +217,7 @@ def _truncated(prompt: str, tokens_read: int) -> bool:
 def _json(text: str) -> Any:
     try:
         body = json.loads(text)
-    except ValueError:
+    except (ValueError, RecursionError):
         return None
     return _get(body, 0) if isinstance(body, list) else body
 

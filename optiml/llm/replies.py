@@ -183,7 +183,7 @@ def _named(files: dict[str, str], label: str) -> str | None:
 def _most_like(files: dict[str, str], code: str) -> str:
     words = set(_code(code))
     theirs = {name: set(_code(text)) for name, text in files.items()}
-    return max(files, key=lambda name: len(words & theirs[name]) / len(words | theirs[name]))
+    return max(files, key=lambda name: len(words & theirs[name]) / max(len(words | theirs[name]), 1))
 
 
 def _patch(files: dict[str, str], block: Block) -> None:

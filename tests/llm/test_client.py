@@ -174,6 +174,7 @@ def test_an_unreachable_server_is_fatal(monkeypatch):
         (Response(body="<html>Sign in</html>", headers={"Content-Type": "text/html"}), "Sign in"),
         (Response(body=""), "empty"),
         (Response(body=[]), "no chat completion"),
+        (Response(body="[" * 200_000), "no chat completion"),
         (Response(body={"error": "overloaded"}), "overloaded"),
         (Response(400, [{"error": {"message": "bad request"}}]), "bad request"),
         (completion(None), "empty"),

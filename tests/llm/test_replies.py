@@ -144,3 +144,8 @@ def test_line_endings_are_kept():
 )
 def test_one_reply_may_change_several_files(reply):
     assert read_reply(PAIR, reply).program.files == {"scale.cu": FASTER, "lib/tile.cuh": "constexpr int TILE = 16;\n"}
+
+
+def test_a_first_draft_of_nothing_but_a_comment_is_refused():
+    with pytest.raises(BadReply):
+        read_reply(Program({"k.cu": ""}, "k.cu", "f"), "```cuda\n// __global__ void k() goes here\n```")
