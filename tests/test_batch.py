@@ -7,7 +7,9 @@ from types import SimpleNamespace
 import optiml
 from optiml.cli.batch import search_each
 from optiml.events import Limits
+from optiml.search.budget import gpu_runs_used
 from tests.test_asking import SOURCE, optiml_command
+from tests.views.runs import Programs, made_up
 
 
 def test_what_one_file_leaves_goes_to_the_later_ones():
@@ -22,6 +24,17 @@ def test_what_one_file_leaves_goes_to_the_later_ones():
     files = [Path(name) for name in ("a/k.cu", "broken.cu", "a/k.cu", "b/k.cu", "last.cu")]
     search_each(files, Path("out"), Limits(candidates=42, dollars=4.0), search)
     assert shares == {"out/a/k.cu": (10, 1.0), "out/broken": (12, 1.0), "out/b/k.cu": (19, 1.5), "out/last": (34, 2.0)}
+
+
+def test_checks_on_the_cpu_count_against_the_shared_gpu_runs():
+    results = []
+
+    def search(file, folder, limits):
+        results.append(made_up(Programs(0, "predicted"), gpu_runs=limits.gpu_runs))
+        return results[-1]
+
+    search_each([Path("a.cu"), Path("b.cu"), Path("c.cu")], Path("out"), Limits(gpu_runs=30), search)
+    assert 20 < sum(gpu_runs_used(result._search) for result in results) <= 30
 
 
 def test_a_missing_file_is_reported_and_the_other_is_still_done(tmp_path):

@@ -12,6 +12,7 @@ from optiml.cli.output import described, out, print_result
 from optiml.errors import InputError, OptimlError
 from optiml.events import Limits
 from optiml.result import Result
+from optiml.search.budget import gpu_runs_used
 from optiml.views.terminal import plain
 
 Outcomes = dict[Path, Result | OptimlError]
@@ -33,7 +34,10 @@ def search_each(
             continue
         except KeyboardInterrupt:
             break
-        left = {unit: max(0, amount - result.cost[unit]) for unit, amount in left.items()}
+        used = dict(result.cost)
+        if "gpu_runs" in left:  # on the CPU the limit counts checks, and the cost does not
+            used["gpu_runs"] = gpu_runs_used(result._search)
+        left = {unit: max(0, amount - used[unit]) for unit, amount in left.items()}
         if result.stop_reason in ("interrupted", "unfinished"):
             break
     return outcomes
