@@ -3,7 +3,6 @@
 import contextlib
 import json
 from collections.abc import Iterator
-from dataclasses import asdict
 from typing import Annotated
 
 import typer
@@ -15,10 +14,10 @@ from optiml.runner.letters import how_to_answer
 from optiml.search.budget import progress
 from optiml.search.state import Watch
 from optiml.views import terminal
+from optiml.views.reports import attributes
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 out, err = Console(soft_wrap=True), Console(stderr=True, soft_wrap=True)
-_FIELDS = ("speedup", "interval", "evidence", "edits", "assumptions", "stop_reason", "cost", "source", "files", "diff")
 
 
 @contextlib.contextmanager
@@ -42,9 +41,7 @@ def live_progress() -> Iterator[Watch]:
 
 
 def described(result: Result) -> dict[str, object]:
-    workloads = [asdict(each) for each in result.workloads]
-    others = {"workloads": workloads, "savings": asdict(result.savings), "run_dir": str(result.run_dir)}
-    return {name: getattr(result, name) for name in _FIELDS} | others
+    return attributes(result) | {"run_dir": str(result.run_dir)}
 
 
 def print_result(result: Result, as_json: bool) -> None:

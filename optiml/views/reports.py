@@ -21,7 +21,6 @@ if TYPE_CHECKING:
 JSON_FORMAT = 1
 _NOT_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
-_SUMMARY = ("speedup", "interval", "evidence", "workloads", "edits", "assumptions", "stop_reason", "cost", "savings")
 
 
 def write_report(result: "Result", search: Search, path: Path) -> None:
@@ -34,6 +33,12 @@ def write_report(result: "Result", search: Search, path: Path) -> None:
         path.write_text(text, encoding="utf-8", newline="")
     except OSError as error:
         raise InputError(f"Cannot write the report to {path}: {error.strerror}.") from None
+
+
+def attributes(result: "Result") -> dict[str, Any]:
+    """As plain data, for the JSON report and for `--json`."""
+    names = ("speedup", "interval", "evidence", "workloads", "edits", "assumptions", "stop_reason", "cost", "savings")
+    return {name: msgspec.to_builtins(getattr(result, name)) for name in (*names, "source", "files", "diff")}
 
 
 def _trials(result: "Result") -> list[dict[str, Any]]:
@@ -50,7 +55,7 @@ def _flat(row: dict[str, Any]) -> dict[str, Any]:
 def _json(result: "Result", search: Search) -> str:
     report = {
         "optiml_report": JSON_FORMAT,
-        **{name: getattr(result, name) for name in (*_SUMMARY, "source", "files", "diff")},
+        **attributes(result),
         "environment": environment(search),
         "recheck": asdict(recheck(search.started)),
         "trials": _trials(result),
