@@ -70,10 +70,11 @@ class Result:
 
     @property
     def workloads(self) -> list[Speedup]:
+        """Empty if the run ended before the original had a time of the kind that `evidence` names."""
         if self._confirmation:
             return list(self._confirmation.speedups)
         root = self._search.root
-        times = root.milliseconds or [forecast.milliseconds for forecast in root.forecasts]
+        times = root.milliseconds if self._search.is_measured else [each.milliseconds for each in root.forecasts]
         return [
             Speedup(label, ms, ms, 1.0, 1.0, 1.0)
             for label, ms in zip(self._search.started.workloads, times, strict=False)

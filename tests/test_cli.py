@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from rich.console import Console
 
+from optiml.cli.options import numbers
 from optiml.records import Verdict
 from optiml.views.terminal import show_verdict
 from tests.support import SUITE
@@ -51,6 +52,14 @@ def test_an_error_is_one_message_without_a_traceback(tmp_path, words, status, me
     assert (done.returncode, done.stderr.count("\n")) == (status, 1)
     assert message in done.stderr
     assert not list(tmp_path.rglob("*.*"))
+
+
+@pytest.mark.parametrize(
+    ("text", "values"),
+    [("0xff", (255,)), ("1<<0x1f", (2**31,)), ("0.5f,1e-3f", (0.5, 1e-3)), ("1.f/4", (0.25,)), ("max(1,2),3", (2, 3))],
+)
+def test_a_number_is_read_as_in_c(text, values):
+    assert numbers("--arg", text) == values
 
 
 def test_the_users_file_is_never_the_one_written(tmp_path):

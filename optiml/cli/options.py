@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import inspect
+import re
 from collections.abc import Callable
 from typing import Annotated, Any
 
@@ -11,6 +12,9 @@ import typer
 
 from optiml.errors import InputError
 from optiml.task.formulas import evaluate
+from optiml.views.verifying import split_outside_brackets
+
+_FLOAT_SUFFIX = re.compile(r"(?<![\w.])([\d.]+(?:[eE][-+]?\d+)?)f\b")  # that of 0.5f, and not the last digit of 0xff
 
 
 def option(help: str, metavar: str | None = None, panel: str = "Task") -> Any:
@@ -60,7 +64,7 @@ class TaskOptions:
         given = self._given
         task = {name: value for name, value in given.items() if value and name not in ("arg", "input")}
         task |= {"inputs": given["input"]} if given["input"] else {}
-        task |= {name: given[name].split(",") for name in ("grid", "block") if given[name]}
+        task |= {name: split_outside_brackets(given[name], ",") for name in ("grid", "block") if given[name]}
         tolerances = {name: numbers("--compare", text) for name, text in _pairs("--compare", given["compare"]).items()}
         compare = {name: each if len(each) > 1 else each[0] for name, each in tolerances.items()}
         return task | {"extents": _pairs("--extents", given["extents"]), "compare": compare}
@@ -96,7 +100,8 @@ def _value(name: str, text: str) -> Any:
 
 def numbers(option: str, text: str) -> tuple[Any, ...]:
     with contextlib.suppress(InputError):
-        found = tuple(evaluate(part.strip().removesuffix("f"), {}) for part in text.replace("/", "*1.0/").split(","))
+        formulas = _FLOAT_SUFFIX.sub(r"\1", text).replace("/", "*1.0/")
+        found = tuple(evaluate(part, {}) for part in split_outside_brackets(formulas, ","))
         if "^" not in text and all(isinstance(number, int | float) for number in found):
             return found
     raise InputError(f"{option}: {text!r} is not a number. Write 4096, 1e6 or 1<<20; an array comes from a .npy file.")

@@ -11,8 +11,10 @@ from typer.testing import CliRunner
 
 import optiml
 from optiml.cli import app
+from optiml.records import Verdict
 from optiml.task.options import read_options
 from optiml.views.counters import compare
+from optiml.views.glance import glance
 from optiml.views.verifying import recheck
 from tests.views.runs import AWKWARD, EXAMPLES, AllFail, Programs, awkward, made_up, recorded
 
@@ -98,6 +100,15 @@ def test_a_run_that_was_cut_off_anywhere_has_reports(tmp_path, lines):
     assert "No confirmed gain yet" in result._repr_html_()
 
 
+def test_an_original_that_awaits_its_measurement_has_no_time(tmp_path):
+    journal = (EXAMPLES / "recorded_run" / "journal.jsonl").read_text().split("\n")
+    (tmp_path / "journal.jsonl").write_text("\n".join(journal[:9]) + "\n")
+    result = optiml.load(tmp_path)
+    assert result._search.root.forecasts and not result._search.root.milliseconds
+    assert (result.evidence, result.workloads) == ("measured", [])
+    assert "Time" not in glance(result, result._search).answers
+
+
 def test_markdown_says_why_every_candidate_failed(tmp_path):
     text = made_up(AllFail(0), candidates=4).report(tmp_path / "r.md").read_text()
     assert "Every candidate failed" in text
@@ -115,6 +126,42 @@ def test_the_command_to_check_again_carries_the_keywords():
     assert pairs >= {("--flags", "'-DNAME=a b'"), ("--assume", "min(n, m) > 2"), ("--assume", "n % 4 == 0")}
     assert pairs >= {("--grid", "n,2,1"), ("--extents", "w=max(n, 2)"), ("--compare", "y=0.1,0.2")}
     assert "reference=" in recheck(started).note
+
+
+def test_the_command_to_check_again_is_read_back_as_it_was_meant(monkeypatch):
+    keywords = dict(
+        grid=("min((n + 255) / 256, max(m, 8))", "2"),
+        block=256,
+        flags=["-O3", "-DNAME=$(a b)"],
+        assume=["n % 4 == 0"],
+        extents={"w": "max(n, 2)"},
+        compare={"y": (1e-5, 0.2)},
+        archs=[80],
+        allow=["capture"],
+    )
+    started = replace(recorded()._search.started, keywords=read_options(keywords).described(), seed=3)
+    calls = []
+
+    def check(original, candidate, args, *, device, seed, **task):
+        calls.append((str(original), str(candidate), args, seed, read_options(task)))
+        return Verdict("passed")
+
+    monkeypatch.setattr("optiml.api.checking.check", check)
+    assert CliRunner().invoke(app, shlex.split(recheck(started).commands[0])[1:]).exit_code == 0
+    assert calls == [("rms_norm.cu", "best.cu", started.terms.scalars[0], 3, read_options(keywords))]
+
+
+@pytest.mark.parametrize(
+    ("source", "entry", "expected"),
+    [
+        ("int main() {}", "run_launchers", "--entry main"),
+        ("void norm(torch::Tensor x);", "ops::launch_norm", "--arg rows=16384 --arg width=4096"),
+        ("void norm(); int main() {}", "ops::norm<4>", "--arg rows=16384 --arg width=4096 --entry ops::norm<4>"),
+    ],
+)
+def test_the_command_to_check_again_names_no_entry_that_optiml_wrote(source, entry, expected):
+    started = replace(recorded()._search.started, given={"rms_norm.cu": source}, keywords={"entry": entry})
+    assert shlex.split(recheck(started).commands[0])[4:] == expected.split()
 
 
 def test_the_command_writes_each_format_and_refuses_others(tmp_path):
