@@ -52,18 +52,14 @@ def diagnose(profile: Profile, card: Card, *, buffer_bytes: int, forecast: Forec
     return Diagnosis(profile.origin, _heaviest(found), dict(shares), floor_ms(profile, card, buffer_bytes))
 
 
-def flops_per_cycle(card: Card) -> dict[str, int]:
-    """One SM's peak for each counter of operations."""
-    return {
+def floor_ms(profile: Profile, card: Card, buffer_bytes: int) -> float | None:
+    """The roofline: every buffer crosses DRAM once, and the program's arithmetic runs at its unit's peak."""
+    flops_per_cycle = {
         "fp32_flops": 2 * card.fp32_lanes_per_sm,
         "fp64_flops": 2 * card.fp64_lanes_per_sm,
         "tensor_flops": card.tensor_flops_per_cycle,
     }
-
-
-def floor_ms(profile: Profile, card: Card, buffer_bytes: int) -> float | None:
-    """The roofline: every buffer crosses DRAM once, and the program's arithmetic runs at its unit's peak."""
-    cycles = max((profile.total(counter) or 0) / rate for counter, rate in flops_per_cycle(card).items())
+    cycles = max((profile.total(counter) or 0) / rate for counter, rate in flops_per_cycle.items())
     return max(buffer_bytes / card.dram_gb_per_s, cycles / card.sm_count / card.clock_ghz) * 1e-6 or None
 
 

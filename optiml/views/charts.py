@@ -3,7 +3,6 @@
 import statistics
 from dataclasses import dataclass
 
-from optiml.profiling.diagnosis import flops_per_cycle
 from optiml.records import Card
 from optiml.search.skipping import savings
 from optiml.search.state import Search
@@ -113,7 +112,12 @@ def _roofline(search: Search) -> Chart | None:
 
 
 def _peak_gflops(card: Card, unit: str) -> float:
-    return flops_per_cycle(card)[unit] * card.sm_count * card.clock_ghz
+    per_cycle = {
+        "tensor_flops": card.tensor_flops_per_cycle,
+        "fp32_flops": 2 * card.fp32_lanes_per_sm,
+        "fp64_flops": 2 * card.fp64_lanes_per_sm,
+    }
+    return per_cycle[unit] * card.sm_count * card.clock_ghz
 
 
 def _calibration(search: Search) -> Chart | None:
