@@ -40,6 +40,25 @@ def test_a_grid_whose_operands_changed_since_is_passed_and_not_computed_again(ch
     assert only(body, "void halve(int& v) { v /= 2; }") == ("d, blocks, n", "scale<<<blocks, 32>>>(d, n, 2);")
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        "int* p = &argc; int b = argc / 32; *p = 7;",
+        "int b = 1; int& same = b; same = argc;",
+        "int& same = argc; int b = argc / 32; same = 7;",
+        "auto grow = [&] { argc *= 2; }; int b = argc / 32; grow();",
+        "int b = 1; configure(3, b);",
+        "int b = 1; Plan plan; plan.fill(b);",
+        "int b = 1; auto set = [](int& v) { v = 9; }; set(b);",
+        "int b = argc / 32; if ((argc /= 2) > 1)",
+        'int b = 1; if (sscanf(argv[1], "%d", &b))',
+    ],
+)
+def test_a_grid_that_may_change_through_another_name_or_in_a_test_is_passed(body):
+    above = "void configure(int size, int& blocks);\nstruct Plan { void fill(int& blocks) { blocks = 9; } };"
+    assert only(f"{body} clear<<<b, 32>>>(d);", above) == ("d, b", "clear<<<b, 32>>>(d);")
+
+
 def test_a_loop_that_changes_an_operand_later_counts_only_if_the_grid_is_from_before_it():
     assert only("int n = argc, b = n / 32; while (n) { clear<<<b, 32>>>(d); n--; }")[0] == "d, b"
     assert only("int n = argc; while (n) { int b = n / 32; clear<<<b, 32>>>(d); n = b; }")[0] == "d, n"

@@ -10,7 +10,7 @@ from optiml.rewrites.general.host_code import WAITS, runtime_calls, stream_of
 from optiml.rewrites.view.calls import is_pure
 from optiml.source import Function, Source
 from optiml.source.edits import Span
-from optiml.source.syntax import Body, Call, Declare, Expr, For, Jump, Launch, Member, Name, Stmt, While
+from optiml.source.syntax import Body, Call, Declare, Expr, For, If, Jump, Launch, Member, Name, Stmt, While
 from optiml.source.trees import assigned, bodies, find, has_loads, has_stores, names, walk
 
 _FILLS = ("cudaMemset", "cudaMemsetAsync")
@@ -21,7 +21,7 @@ _COPIES = ("cudaMemcpy", "cudaMemcpyAsync")
 class Region:
     host: Function
     statements: Body  # launches, and the waits, checks and memsets between them
-    before: Body  # what leads to it: earlier statements of the blocks around it, and the loops that it is in
+    before: Body  # what leads to it: earlier statements of the blocks around it, and the loops and tests that it is in
 
     @property
     def spans(self) -> list[Span]:
@@ -52,11 +52,19 @@ def _regions(source: Source, host: Function, block: Body, before: Body, variable
             yield Region(host, moved, (*before, *block[:at], *(each for each in run if isinstance(each, Declare))))
             at += len(run)
             continue
-        entered = (*statement.init, statement) if isinstance(statement, For) else (statement,)
-        around = (*before, *block[:at], *(entered if isinstance(statement, For | While) else ()))
+        around = (*before, *block[:at], *_on_entering(statement))
         for inner in bodies(statement).values():
             yield from _regions(source, host, inner, around, variables)
         at += 1
+
+
+def _on_entering(statement: Stmt) -> Body:
+    """What of it may have run before a statement inside it does: all of a loop, and the test of an `if`."""
+    if isinstance(statement, If):
+        return (replace(statement, then=(), otherwise=()),)
+    if isinstance(statement, For):
+        return *statement.init, statement
+    return (statement,) if isinstance(statement, While) else ()
 
 
 def _run(source: Source, block: Body, variables: set[str]) -> Body:

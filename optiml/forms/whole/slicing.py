@@ -1,5 +1,7 @@
 """Finding the statements that give a host variable the value that it has at a region."""
 
+import functools
+import re
 from dataclasses import dataclass
 
 from optiml.rewrites.view.calls import is_pure
@@ -7,6 +9,9 @@ from optiml.source import Source
 from optiml.source.syntax import Assign, Binary, Body, Call, Declare, Evaluate, Expr, If, Opaque, Stmt, Unary
 from optiml.source.trees import STEPS, assigned, children, dotted, find, has_loads, names, walk
 from optiml.task.entry import reachable
+
+_SET = re.compile(r"(?:\+\+|--)\s*(\w+)|(\w+)(?:\.\w+)*\s*(?:(?:[-+*/%&|^]|<<|>>)?=(?!=)|\+\+|--)")
+_REFERENCE = re.compile(r"(?!.*\bconst\b)\s*\w[\w\s:<>*]*&\s*\w*\s*")
 
 
 @dataclass(frozen=True)
@@ -27,10 +32,12 @@ def definition_of(name: str, before: Body, source: Source) -> Definition | None:
         return None
     if "static" in declaration.type.qualifiers and not {"const", "constexpr"} & set(declaration.type.qualifiers):
         return None
-    operands: set[str] = set()
+    operands, aliased = set[str](), _aliased(before)
+    if _touches(aliased, name):
+        return None
     for at in (start, *later):
         read = {each for each in paths(before[at]) if each.partition(".")[0] != name}
-        changed = {each for statement in before[at + 1 :] for each in _changes(statement, source)}
+        changed = aliased | {each for statement in before[at + 1 :] for each in _changes(statement, source)}
         if not _only_sets(before[at], name, source) or any(_touches(changed, each) for each in read):
             return None
         operands |= read
@@ -84,12 +91,34 @@ def _changes(statement: Stmt, source: Source) -> set[str]:
     return set(filter(None, found))
 
 
+def _aliased(before: Body) -> set[str]:
+    """The variables and members that a pointer, a reference or a lambda may change without naming them."""
+    found: set[str | None] = set()
+    for node in walk(before):
+        match node:
+            case Declare(type, value=Expr() as value) if type.is_reference and "const" not in type.qualifiers:
+                found.add(dotted(value))
+            case Declare(value=Unary("&", operand)) | Assign(value=Unary("&", operand)):
+                found.add(dotted(operand))
+            case Opaque(text=text) if re.search(r"=\s*\[[^\]]*&", text):
+                found |= {each[1] or each[2] for each in _SET.finditer(text)}
+    return set(filter(None, found))
+
+
+@functools.lru_cache(maxsize=256)
+def _reference_places(name: str, source: Source) -> set[int]:
+    """Of the parameters that a prototype, a method or a lambda of that name takes by a reference that is not const."""
+    lists = re.findall(rf"\b{re.escape(name)}\s*(?:=\s*\[[^\]]*\]\s*)?\(([^()]*)\)", source.text)
+    return {at for each in lists for at, parameter in enumerate(each.split(",")) if _REFERENCE.fullmatch(parameter)}
+
+
 def _changed_by_call(call: Call, source: Source) -> set[str | None]:
+    places = _reference_places(re.split(r"[.>:]", call.function)[-1], source)
+    found = {dotted(argument) for at, argument in enumerate(call.arguments) if at in places}
     if call.receiver is not None:
-        return {dotted(call.receiver)}
+        return {dotted(call.receiver), *found}
     if call.function.endswith(("swap", "tie")):
         return set(map(dotted, call.arguments))
-    found: set[str | None] = set()
     for callee in (each for each in source.functions if each.name == call.function.rpartition("::")[2]):
         for type, argument in zip(source.parameter_types(callee).values(), call.arguments, strict=False):
             if type.is_reference and "const" not in type.qualifiers:
