@@ -14,26 +14,10 @@ from optiml.forms.extension import building, counterpart
 from optiml.forms.extension.reducing import reduced
 from optiml.runner.problem import read_problem
 from optiml.toolchain.build import build
+from tests.pytorch.cutting import cut, launcher_of, patched
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "pytorch"
 WRAPPERS = Path(__file__).with_name("extensions") / "wrappers.cu"
-
-
-def cut(source, args=None, **task):
-    return reduced(read_problem(source, args, task, 0, Path()), "90a")
-
-
-def launcher_of(problem):
-    return " ".join(problem.files[problem.main].partition("static void ")[2].split())
-
-
-def patched(problem, *changes):
-    program = problem.entry().program
-    files = dict(program.files)
-    for old, new in changes:
-        assert any(old in text for text in files.values())
-        files = {name: text.replace(old, new) for name, text in files.items()}
-    return problem.form.patch_back(type(program)(files, program.main, program.entry, program.flags))
 
 
 def test_a_load_inline_file_comes_back_as_python_with_a_faster_kernel(tmp_path, monkeypatch):

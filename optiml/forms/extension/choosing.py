@@ -128,7 +128,7 @@ def _chosen(units: list[Unit], entry: str | None) -> tuple[Unit, Site | tuple[st
     kernels = list(dict.fromkeys(site.launched[0] for _, site in every if site.launched))
     if len(kernels) > 1 and name not in kernels:
         raise InputError(
-            f"`{wrappers[0]}` has PyTorch code between or around its launches, so they are optimized apart. "
+            f"`{wrappers[0]}` has PyTorch code or an #if between or around its launches, so they are optimized apart. "
             f"Choose one with entry=: {', '.join(kernels)}."
         )
     unit, site = every[0]

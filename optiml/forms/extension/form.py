@@ -8,7 +8,7 @@ from optiml.forms.extension import building
 from optiml.forms.extension.inline import Inline
 from optiml.forms.extension.items import Item, split
 from optiml.forms.extension.launcher import Launcher
-from optiml.forms.extension.merging import merged, split_names, with_new_names
+from optiml.forms.extension.merging import is_ambient, merged, split_names, with_new_names
 from optiml.records import Program, Verdict
 from optiml.toolchain.native import BuildError
 
@@ -89,7 +89,7 @@ class Extension:
         texts = with_new_names(texts, apart, {name for item in everything for name in item.mentions})
         edited = {name: split(text) for name, text in texts.items()}
         whole = self.called
-        kept = {name: [item for item in items if not item.defines & apart] for name, items in self.kept.items()}
+        kept = {name: _replaced(items, edited[name], apart) for name, items in self.kept.items()}
         if self._is_launch_unchanged(edited[self.home]):
             own = split(self.sources[self.home])
             items = [item for item in whole[self.home] if self.entry not in item.defines]
@@ -105,6 +105,12 @@ class Extension:
             [i.words for i in items if self.entry in i.mentions] for items in (self.kept[self.home], edited)
         )
         return self.launcher is not None and not self.launcher.guards and before == after
+
+
+def _replaced(kept: list[Item], edited: list[Item], apart: set[str]) -> list[Item]:
+    """Those that the edited items stand for. The others stay in the file, for the withheld code."""
+    remaining = {item.words for item in edited}
+    return [item for item in kept if not item.defines & apart and (item.words in remaining or not is_ambient(item))]
 
 
 def _ending_like(old: str, new: str) -> str:

@@ -35,6 +35,7 @@ class Inline:
     pieces: tuple[Piece, ...]
     separators: tuple[str, ...]  # what follows each piece
     flags: tuple[str, ...]
+    unread_flags: tuple[str, ...] = ()  # as written: those that are only known when the file runs
 
     @property
     def source(self) -> str:
@@ -92,8 +93,11 @@ class _Reader:
         self.starts = [0, *itertools.accumulate(len(line) + 1 for line in self.lines)]
         self.values: dict[str, ast.expr] = {}
         self.stores, self.loads = Counter[str](), Counter[str]()
+        self.extensions: list[str] = []  # the calls that add to a list
         for node in ast.walk(tree):
             match node:
+                case ast.Call(ast.Attribute(ast.Name(), "append" | "extend" | "insert")):
+                    self.extensions.append(ast.unparse(node))
                 case ast.Assign([ast.Name(target)], value) | ast.AnnAssign(ast.Name(target), _, ast.expr() as value):
                     self.values[target] = value
                 case ast.Name(target, context):
@@ -106,10 +110,11 @@ class _Reader:
         strings = sources.elts if isinstance(sources, ast.List | ast.Tuple) else [sources] * (not is_absent)
         groups = [self._pieces(each, is_shared) for each in strings]
         separators = [after for group in groups for after in [*[""] * (len(group) - 1), "\n"]]
-        flags = self._strings(given.get("extra_cuda_cflags"))
-        flags += [f"-I{folder}" for folder in self._strings(given.get("extra_include_paths"))]
+        flags, unread = self._strings(given.get("extra_cuda_cflags"))
+        flags += [f"-I{folder}" for folder in self._strings(given.get("extra_include_paths"))[0]]
+        words = tuple(word for flag in flags for word in flag.split())
         pieces = tuple(piece for group in groups for piece in group)
-        return Inline(self.python, pieces, tuple(separators), tuple(word for flag in flags for word in flag.split()))
+        return Inline(self.python, pieces, tuple(separators), words, tuple(unread))
 
     def _resolved(self, node: ast.expr) -> tuple[ast.expr, bool]:
         """What a name stands for, and whether anything else reads it."""
@@ -119,10 +124,17 @@ class _Reader:
             node = self.values[node.id]
         return node, any(self.loads[name] > 1 for name in seen)
 
-    def _strings(self, listed: ast.expr | None) -> list[str]:
+    def _strings(self, listed: ast.expr | None) -> tuple[list[str], list[str]]:
+        """Those of a list that can be read, and how the others are written."""
         node = listed and self._resolved(listed)[0]
-        texts = (self._text(each) for each in (node.elts if isinstance(node, ast.List | ast.Tuple) else ()))
-        return [text for text in texts if text]
+        if listed is None or isinstance(node, ast.Constant):
+            return [], []
+        if not isinstance(node, ast.List | ast.Tuple):
+            return [], [ast.unparse(listed)]
+        texts = {each: self._text(each) for each in node.elts}
+        unread = [ast.unparse(each) for each, text in texts.items() if text is None]
+        unread += [call for call in self.extensions if call.startswith(f"{ast.unparse(listed)}.")]
+        return [text for text in texts.values() if text], unread
 
     def _text(self, node: ast.expr) -> str | None:
         match self._resolved(node)[0]:

@@ -101,8 +101,7 @@ def _refuse_side_effects(values: Values) -> None:
     """The launcher works on copies, so what the site assigns must not be read outside of it."""
     site, wrapper = values.site, values.wrapper
     start, end = site.span
-    loop = next((each.span[0] for each in site.around if each.is_loop), end)
-    later = {*wrapper.names((end, wrapper.function.span[1])), *wrapper.names((loop, start))}
+    later = set(wrapper.names((end, wrapper.function.span[1])))
     later |= {name for each in site.statements if site.is_allocation(each) for name in wrapper.names(each.span)}
     for name, variable in values.variables.items():
         home = values.homes.get(variable)
@@ -110,9 +109,9 @@ def _refuse_side_effects(values: Values) -> None:
         is_computed = home in site.statements and name not in wrapper.owners
         if is_computed and variable.declarator and not values.is_repeatable(variable.declarator, frozenset([name])):
             is_set = True
-        is_fresh = bool(home and home.span[0] > loop and name not in wrapper.names((end, wrapper.function.span[1])))
-        is_carried = loop < end  # into the next trip
-        if is_set and (name in later or is_carried) and not is_fresh:
+        is_carried = any(not home or home.span[0] <= loop.span[0] for loop in site.loops)  # into the next trip
+        outlives = home not in site.statements and re.search(r"&|\bstatic\b", variable.type)
+        if is_set and (name in later or is_carried or (outlives and name not in wrapper.owners)):
             raise InputError(
                 f"`{name}` is set among the launches of `{wrapper.function.name}` and read after them. "
                 "Move those launches into a function that takes device pointers, and call that."

@@ -8,11 +8,14 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
+from optiml.errors import InputError
 from optiml.forms.extension.items import Item, closure, join, renamed, split
 from optiml.forms.extension.tensors import torch_name
 
 Files = Mapping[str, list[Item]]
 SUFFIX = "_tuned"
+_OF_ANY_OPERATOR = {"operator", "static", "inline", "const", "__device__", "__host__", "__forceinline__"}
+_OF_ANY_OPERATOR |= {"float", "double", "int"}  # another operand has a type of its own
 
 
 def tainted_names(files: Files) -> frozenset[str]:
@@ -46,15 +49,44 @@ def needed_by(roots: Iterable[str], files: Files) -> dict[str, list[Item]]:
 
 
 def split_names(before: Files, after: Files, withheld: list[Item], everything: list[Item], entry: str) -> set[str]:
-    """The names whose meaning the edit changes for withheld code. What that reaches through the entry was checked."""
+    """The names whose meaning the edit changes for withheld code. What that reaches through the entry was checked.
+
+    InputError if it changes an operator that withheld code may use, since that cannot get a new name.
+    """
     old, new = _definitions(before), _definitions(after)
     others = [item for item in everything if entry not in item.defines]
     used = closure((name for item in withheld for name in item.mentions), others) - {entry}
+    operators = [item for each in before.values() for item in each if _is_operator(item)]
+    shared: list[Item] = []
+    while reached := [item for item in operators if item not in shared and _may_apply(item, used)]:
+        shared += reached
+        used |= closure((name for item in reached for name in item.mentions), others) - {entry}
     found = {name for name in used if old.get(name) != new.get(name)}
     items = [item for files in (before, after) for each in files.values() for item in each]
     while more := {name for item in items if item.mentions & found for name in item.defines} & used - found:
         found |= more
+    remaining = {(item.scope, item.words) for each in after.values() for item in each}
+    for item in shared:
+        if (item.scope, item.words) not in remaining or item.mentions & found:
+            symbol = "".join(item.words[item.words.index("operator") :][:4]).partition("(")[0]
+            raise InputError(f"it changes `{symbol}`, which the extension's other code may use too")
     return found
+
+
+def _is_operator(item: Item) -> bool:
+    return item.kind == "function" and not item.defines and "operator" in item.words
+
+
+def _may_apply(operator: Item, used: set[str]) -> bool:
+    """Whether code that has these names may have a value of a type that the operator takes."""
+    heading = re.sub(r"(?<=[\w&>]) \w+(?= [,)])", "", operator.code.partition("{")[0])  # without parameters' names
+    types = set(re.findall(r"\w+", heading))
+    return "template" in types or bool((types - _OF_ANY_OPERATOR) & used)
+
+
+def is_ambient(item: Item) -> bool:
+    """Withheld code may rely on it without naming it."""
+    return item.words[:2] in (("#", "include"), ("using", "namespace"))
 
 
 def with_new_names(files: Mapping[str, str], names: set[str], taken: set[str]) -> dict[str, str]:

@@ -59,6 +59,9 @@ def reduced(problem: Problem, arch: str, own_launcher: str | None = None) -> Pro
     options = replace(options, flags=(*building.FLAGS, *(unit.inline.flags if unit.inline else ()), *options.flags))
     if unit.inline and any(piece.is_formatted for piece in unit.inline.pieces):
         notes += ("An edited f-string becomes a plain string, with the values that its fields have now.",)
+    if unit.inline and unit.inline.unread_flags:
+        unread = ", ".join(f"`{each[:60]}`" for each in unit.inline.unread_flags)
+        notes += (f"Left out of extra_cuda_cflags, as only known when the file runs: {unread}. Pass that as flags=.",)
     program = Program(files, problem.main, entry, options.flags)
     form = Extension(
         problem.files,

@@ -6,18 +6,16 @@ from dataclasses import dataclass
 from optiml.errors import InputError
 from optiml.forms.extension.sites import Site
 from optiml.forms.extension.statements import Statement, Variable, listed
-from optiml.forms.extension.tensors import FACTORY, SAME_SHAPE, Accessor
-from optiml.source import read
-from optiml.source.ctype import Typer, is_library_function
+from optiml.forms.extension.tensors import FACTORY, SAME_SHAPE, Accessor, without
+from optiml.source.ctype import Typer
 from optiml.source.edits import Span, Splice, splice
 from optiml.source.expressions import ParseError
 from optiml.source.parser import parse_expression, parse_type
 from optiml.source.printer import show_type
-from optiml.source.tokens import between, closing, code_only
+from optiml.source.tokens import closing, code_only
 
 _CAST = re.compile(r"\s*(?:\([\w\s:]+\)|static_cast\s*<[\w\s:]+>\s*\()?\s*\)?\s*")
 _INTEGER = re.compile(r"auto|\w*int\w*|long|size_t|unsigned")
-_PURE = {"dim3", "sizeof", "if", "while", "for", "ceil_div", "static_cast", "reinterpret_cast"}
 
 
 @dataclass
@@ -37,7 +35,9 @@ class Setting:
     def is_settled(self, name: str, since: int = 0) -> bool:
         """Whether the name keeps its value from that offset on, or from its declaration."""
         declarations = sum(each.name == name for each in self._declared)
-        return declarations == 0 or (declarations == 1 and all(at < since for at in self.wrapper.changes(name)))
+        if not declarations:
+            return not self.wrapper.is_changing_global(name)
+        return declarations == 1 and all(at < since for at in self.wrapper.changes(name))
 
     def made_by(self, tensor: str) -> tuple[str, list[Span]]:
         """The factory that made a tensor ("empty", "zeros_like"), and its arguments."""
@@ -45,7 +45,7 @@ class Setting:
         found = variable and variable.value and self.is_settled(tensor) and FACTORY.match(self.mask, variable.value[0])
         if not (variable and variable.value and found):
             return "", []
-        tokens = code_only(between(read(self.text).tokens, found.end() - 1, variable.value[1]))
+        tokens = code_only(self.wrapper.tokens((found.end() - 1, variable.value[1])))
         if closing(tokens, 0) != len(tokens) - 1:
             return "", []
         name = (found["how"] or found["new"]) + (found["like"] or "")
@@ -79,35 +79,26 @@ class Setting:
         factory, arguments = self.made_by(self.shaped_like(tensor))
         if not arguments or factory.endswith("_like") or self.mask[arguments[0][0]] != "{":
             return None
-        tokens = code_only(between(read(self.text).tokens, *arguments[0]))
+        tokens = code_only(self.wrapper.tokens(arguments[0]))
         sizes = [(each[0].start, each[-1].end) for each in listed(tokens[1:-1])]
         return sizes if all(self.is_repeatable(size) for size in sizes) else None
 
     def is_repeatable(self, span: Span, trusted: frozenset[str] = frozenset()) -> bool:
         """Whether the code does the same if the launcher runs it instead, at the time of the launch."""
-        code, asked = list(self.mask[slice(*span)]), self.wrapper.accessors(span)
+        asked = self.wrapper.accessors(span)
         if any(each.what == "dim" or not re.fullmatch(r"-?\d*", each.axis) for each in asked):
             return False  # it works on the shape as a list
-        for start, end in (each.span for each in asked):
-            code[start - span[0] : end - span[0]] = " " * (end - start)
-        calls = set(re.findall(r"(\w+)\s*(?:<[\w\s:*,]*>\s*)?\(", "".join(code))) - set(self.variables)
-        if self.wrapper.obstacle(span) or not all(map(self._is_pure, calls)) or "[" in code:
+        calls, is_indexed = self.wrapper.calls(span) - set(self.variables), "[" in without(asked, self.mask, span)
+        if self.wrapper.obstacle(span) or not all(map(self.wrapper.is_pure, calls)) or is_indexed:
             return False
         names = set(self.wrapper.names(span)) - trusted
         return all(self.is_settled(name, span[0]) or (trusted and self.definition(name, trusted)) for name in names)
 
-    def _is_pure(self, name: str, depth: int = 0) -> bool:
-        source = self.wrapper.unit
-        if function := source.function(name):
-            takes_memory = any(re.search(r"[*&]", each.type_text) for each in function.parameters)
-            return depth < 4 and not takes_memory and all(self._is_pure(call, depth + 1) for call in function.calls)
-        return name in _PURE or is_library_function(name) or name in source.macros.definitions
-
     def definition(self, name: str, trusted: frozenset[str] = frozenset()) -> list[Statement]:
         """The statements that give a variable its value, if the launcher can repeat them all."""
-        variable = self.variables[name]
-        home = self.homes.get(variable)
-        if home is None or variable.declarator is None or re.search(r"\bstatic\b(?! const)", variable.type):
+        variable = self.variables.get(name)
+        home = variable and self.homes.get(variable)
+        if not variable or not home or variable.declarator is None or re.search(r"\bstatic\b(?! const)", variable.type):
             return []
         if sum(each.name == name for each in self._declared) > 1 or name in self.wrapper.owners:
             return []
@@ -121,6 +112,10 @@ class Setting:
             if step is None or step.is_declaration or not all(self.is_settled(n, step.span[0]) for n in others):
                 return []
             steps += [step] * (step not in steps)
+        # A step inside a loop builds on the trip before, which the launcher knows nothing of.
+        is_carried = any(home.span[0] < loop.span[0] < step.span[0] for loop in self.site.loops for step in steps)
+        if is_carried or not all(map(self.site.always_follows, steps)):
+            return []
         spans = [variable.declarator, *(step.span for step in steps[1:])]
         return steps if all(self.is_repeatable(span, trusted) for span in spans) else []
 

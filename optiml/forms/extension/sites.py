@@ -7,16 +7,27 @@ from dataclasses import dataclass, field
 from itertools import groupby, pairwise
 
 from optiml.forms.extension.statements import Statement, Variable, block, masked
-from optiml.forms.extension.tensors import FACTORY, LAUNCH_CHECK, Accessor, accessors, torch_name
+from optiml.forms.extension.tensors import FACTORY, LAUNCH_CHECK, METADATA, Accessor, accessors, torch_name, without
 from optiml.source import Function, Source, read
+from optiml.source.ctype import is_library_function
 from optiml.source.edits import Span, Splice, splice
-from optiml.source.tokens import between, code_only, spell, tokenize
+from optiml.source.tokens import Token, between, code_only, spell, tokenize
 
 _DEVICE_WORK = re.compile(r"\bcuda(Memset\w*|MemcpyToSymbol\w*|Malloc(Async)?|Free(Async)?|FuncSetAttribute)\s*\(")
 _ASSIGNS = r"(?:\s*\.\s*\w+|\s*\[[^\]]*\])*\s*(?:(?:[-+*/%&|^]|<<|>>)?=(?!=)|\+\+|--)"
 _RESHAPES = r"\s*\.\s*(?:resize|resize_as|squeeze|unsqueeze|transpose|t|set|as_strided)_\s*\("
 _JUMPS = r"return|goto|break|continue|case|default"
 _NAME = re.compile(r"(?<![\w.])(?<!->)(?<!::)[A-Za-z_]\w*")
+_CALL = re.compile(r"(\w+)\s*(?:<[\w\s:*,]*>\s*)?\(")
+_CALLEE = re.compile(r"(?:(\w+)(?:\.|->)|((?:\w+::)*))(\w+)\s*(?:<[^;(){}]*>\s*)?\Z")
+_PURE = {"dim3", "sizeof", "if", "while", "for", "switch", "return", "ceil_div", "static_cast", "reinterpret_cast"}
+_TAKES_VALUES = re.compile(
+    r"cu(da|blas|dnn|rand|fft|sparse|solver|[A-Z])\w*|\w*printf|assert|\w+_cast|(std|thrust)::.*"
+)
+_SETTERS = ("swap", "tie", "ref", "exchange")
+_CONDITIONAL = re.compile(r"(?m)^[ \t]*#[ \t]*(if|el|endif)")
+_MOST_DEPTH = 4
+_LONGEST_CALLEE = 160  # characters, with its scope and template arguments
 
 
 @dataclass(frozen=True)
@@ -37,10 +48,26 @@ class Wrapper:
         return masked(self.text, tokenize(self.text))
 
     @functools.cached_property
+    def reading(self) -> tuple[Source, int]:
+        """The function as flags and headers make it, and how much later it stands in that text than in its file."""
+        at = self.unit.text.find(self.text[slice(*self.function.span)])
+        return (self.unit, at - self.function.span[0]) if at >= 0 else (read(self.text), 0)
+
+    def tokens(self, span: Span) -> list[Token]:
+        """Those in force, without comments."""
+        source, shift = self.reading
+        found = (each for each in between(source.tokens, span[0] + shift, span[1] + shift) if each.kind != "comment")
+        return [each._replace(start=each.start - shift, end=each.end - shift) for each in found]
+
+    @functools.cached_property
     def body(self) -> tuple[Statement, ...]:
         start, end = self.function.body_span
-        tokens = between(read(self.text).tokens, start + 1, end - 1)
-        return block(self.text, [token for token in tokens if token.kind != "comment"])
+        return block(self.text, self.tokens((start + 1, end - 1)))
+
+    @functools.cached_property
+    def variables(self) -> list[Variable]:
+        """Its parameters, and all that it declares in any block."""
+        return [*self.parameters, *(variable for statement in every(self.body) for variable in statement.variables)]
 
     @functools.cached_property
     def parameters(self) -> list[Variable]:
@@ -76,7 +103,7 @@ class Wrapper:
         return self._obstacle(span, self.owners)
 
     def changes(self, name: str) -> list[int]:
-        """Where a variable may change after its declaration."""
+        """Where a variable may change after its declaration. The function's end stands for any place at all."""
         if name not in self._changes:
             self._changes[name] = self._find_changes(name)
         return self._changes[name]
@@ -94,9 +121,92 @@ class Wrapper:
         harmless = {
             each.start() for each in packings.finditer(self.mask, start, layout_read.start() if layout_read else end)
         }
-        return [
+        found = [
             each.start() for each in pattern.finditer(self.mask, start, end) if each.start() not in declared | harmless
         ]
+        found += self._handed_over(name)
+        return found + [end] * self._has_alias(name, found)
+
+    def _handed_over(self, name: str) -> list[int]:
+        """Where code that cannot be seen here gets a plain variable, perhaps by reference."""
+        types = [each.type for each in self.variables if each.name == name]
+        if name in self.owners or all(re.fullmatch(r"[^*]*\bconst(expr)?\b[^*]*", type) for type in types):
+            return []
+        start, end = self.function.body_span
+        whole = rf"{name}(?:\.\w+|\[[^\]]*\])*"
+        methods = re.compile(rf"(?<![\w.>]){whole}(?:\.|->)\w+\s*\(").finditer(self.mask, start, end)
+        arguments = re.compile(rf"(?<=[(,])\s*{whole}\s*(?=[,)])").finditer(self.mask, start, end)
+        return [each.start() for each in (*methods, *(e for e in arguments if not self._takes_values(e.start())))]
+
+    def _takes_values(self, position: int) -> bool:
+        """Whether the brackets around that offset are known to leave what they hold as it is."""
+        start, depth, argument = self.function.body_span[0], 0, position
+        while depth >= 0 and position > start:
+            position -= 1
+            depth += (self.mask[position] in ")]}") - (self.mask[position] in "([{")
+        before = self.mask[max(start, position - _LONGEST_CALLEE) : position]
+        callee = self.mask[position] == "(" and not re.search(r">>\s*>\s*\Z", before) and _CALLEE.search(before)
+        if not callee:
+            return True
+        owner, scope, name = callee.groups("")
+        if owner or before[: callee.start()].endswith((".", "->")):
+            return not owner or owner in self.owners
+        if history := self.unit.macros.definitions.get(name):
+            code = " ".join(spell(macro.body) for macro in history)
+            words = {word for macro in history for word in macro.parameters or ()} - {"..."}
+            is_set = any(re.search(rf"\b{word}\)*{_ASSIGNS}|(?:\+\+|--)[\s(]*{word}\b", code) for word in words)
+            return not is_set and not {*_SETTERS, *self.by_reference} & set(_CALL.findall(code))
+        if name in (*_SETTERS, *self.by_reference):
+            return False
+        if scope.startswith("cub::"):  # it sets the size of its temporary storage
+            return self.mask.count(",", position, argument) != 1
+        # The parameters of a prototype or a lambda. A variable without a value is being constructed.
+        heads = [self.unit.text[slice(*span)] for span in self.unit.prototypes(name)]
+        heads += [self.mask[slice(*each.value or (0, 0))] for each in self.variables if each.name == name]
+        if heads:
+            return not any("&" in each.partition("(")[2].partition(")")[0] for each in heads)
+        is_known = self.unit.overloads(name) or torch_name(scope + name) or _TAKES_VALUES.fullmatch(scope + name)
+        return bool(is_known) or self.is_pure(name)
+
+    def _has_alias(self, name: str, changes: list[int]) -> bool:
+        """Whether a reference, a pointer or a lambda with a name may change it later."""
+        for statement in (each for each in every(self.body) if each.is_declaration):
+            is_own = any(v.name == name for inner in statement.blocks for s in every(inner) for v in s.variables)
+            if statement.blocks and not is_own and any(statement.span[0] <= at < statement.span[1] for at in changes):
+                return True
+            references = (each for each in statement.variables if "&" in each.type and "const" not in each.type)
+            if name not in self.owners and any(
+                name in self.names(each.declarator or (0, 0))[1:] for each in references
+            ):
+                return True
+        return bool(re.compile(rf"=\s*&\s*{name}\b(?!\s*\[)").search(self.mask, *self.function.body_span))
+
+    def is_changing_global(self, name: str) -> bool:
+        if name not in self.unit.variables or name in self.unit.constants:
+            return False
+        pattern = re.compile(rf"(?<![\w.>]){name}\b{_ASSIGNS}|(?:\+\+|--|&)\s*{name}\b")
+        return any(pattern.search(self.unit.text, *each.body_span) for each in self.unit.functions)
+
+    def is_pure(self, name: str, depth: int = 0) -> bool:
+        """Whether a function or a macro gives the same for the same arguments, whenever and however often it runs."""
+        source = self.unit
+        if function := source.function(name):
+            if any(re.search(r"[*&]", each.type_text) for each in function.parameters):
+                return False
+            code = spell(code_only(between(source.tokens, *function.body_span)))
+            calls = list(function.calls)
+        elif history := source.macros.definitions.get(name):
+            code = " ".join(spell(macro.body) for macro in history)
+            calls = _CALL.findall(code)
+        else:
+            return name in _PURE or is_library_function(name)
+        has_state = re.search(r"\bstatic\b(?! const)", code) or any(map(self.is_changing_global, _NAME.findall(code)))
+        return depth < _MOST_DEPTH and not has_state and all(self.is_pure(call, depth + 1) for call in calls)
+
+    def calls(self, span: Span) -> set[str]:
+        """The functions and macros that the code uses, accessors aside."""
+        macros = self.unit.macros.definitions.keys() & self.names(span)
+        return macros.union(_CALL.findall(without(self.accessors(span), self.mask, span)))
 
     def is_stream(self, name: str) -> bool:
         pattern = rf"CUDAStream\s*&?\s*{name}\b|\b{name}\s*=\s*[\w:]*getCurrentCUDAStream"
@@ -106,22 +216,29 @@ class Wrapper:
         return torch_name(code) or next((name for name in re.findall(r"\w+", code) if name in self.tainted), "")
 
     def _obstacle(self, span: Span, owners: frozenset[str] | set[str]) -> str:
-        code = list(self.mask[slice(*span)])
         asked = accessors(self.mask, span, owners, self.shapes)
-        for start, end in (each.span for each in asked):
-            code[start - span[0] : end - span[0]] = " " * (end - start)
-        plain = LAUNCH_CHECK.sub(";", "".join(code))
+        plain = LAUNCH_CHECK.sub(";", without(asked, self.mask, span))
         for found in _NAME.finditer(plain):
             if found[0] in owners and not self.is_stream(found[0]):
                 return "".join(re.findall(r"^\w+(?:(?:\.|->)\w+)?", plain[found.start() :]))
         # A launcher's arguments are all evaluated, so none may be one that a test protects.
-        for each in asked if re.search(r"\bif\b|\?", plain) else ():
-            written = self.mask[slice(*each.span)]
-            is_optional = re.search(rf"\b{each.owner}\.(defined|has_value)\(", self.mask[slice(*self.function.span)])
-            if each.what == "dim" or (each.owner and is_optional and "?" not in written):
-                return written
+        for each in asked if re.search(r"\b(if|switch)\b|\?", plain) else ():
+            if self._may_be_protected(each, span):
+                return self.mask[slice(*each.span)]
         jumps = r"return|goto" if re.search(r"\b(for|while|switch)\b", plain) else _JUMPS
         return self._foreign(plain) or "".join(re.findall(rf"\b({jumps})\b", plain)[:1])
+
+    def _may_be_protected(self, accessor: Accessor, span: Span) -> bool:
+        """Whether it may throw in a call that does not take its branch."""
+        code, owner = self.mask[slice(*self.function.span)], accessor.owner
+        is_optional = owner and re.search(rf"\b{owner}\.(defined|has_value)\(", code)
+        if accessor.what == "dim" or (is_optional and "?" not in self.mask[slice(*accessor.span)]):
+            return True
+        if accessor.what == "pointer":
+            types = re.findall(rf"\b{owner}\b[\w.()]*data(?:_ptr)?\s*<([^<>]+)>", self.mask[slice(*span)])
+            return len({"".join(each.split()) for each in types}) > 1
+        ranks = re.findall(r"(\w+)\s*=(?!=)[^;,]*\.(?:dim|ndimension)\(\)", code)
+        return accessor.what in ("size", "stride") and not set(ranks).isdisjoint(self.names(span))
 
 
 @dataclass(frozen=True)
@@ -137,8 +254,18 @@ class Site:
         return self.statements[0].span[0], self.statements[-1].span[1]
 
     @property
-    def line(self) -> int:
-        return self.wrapper.text.count("\n", 0, self.span[0]) + 1
+    def loops(self) -> list[Statement]:
+        """The loops and lambdas that may run it more than once, the outermost first."""
+        return [each for each in self.around if each.may_repeat]
+
+    def always_follows(self, statement: Statement) -> bool:
+        """False if an #if may leave that earlier statement out, and keep the site."""
+        depth = 0
+        for word in _CONDITIONAL.findall(self.wrapper.mask, statement.span[1], self.span[0]):
+            if word != "if" and not depth:
+                return False
+            depth += (word == "if") - (word == "endif")
+        return True
 
     @property
     def launched(self) -> list[str]:
@@ -161,9 +288,8 @@ def every(body: tuple[Statement, ...]) -> Iterator[Statement]:
 
 def with_macros_expanded(wrapper: Wrapper) -> str:
     """The file, with those macros written out in the wrapper that launch kernels or reach for its variables."""
-    source, text = read(wrapper.text), wrapper.text
-    local = {each.name for statement in every(wrapper.body) for each in statement.variables}
-    local |= {each.name for each in wrapper.parameters}
+    (source, shift), text = wrapper.reading, wrapper.text
+    local = {each.name for each in wrapper.variables}
 
     def is_harmless(name: str) -> bool:
         history = source.macros.definitions[name]
@@ -173,9 +299,10 @@ def with_macros_expanded(wrapper: Wrapper) -> str:
         }
         return not ({"<<<", *wrapper.launching} & words or (local & words) - own)
 
-    tokens = code_only(between(source.tokens, *wrapper.function.body_span))
+    start, end = wrapper.function.body_span
+    tokens = source.macros.expand(code_only(between(source.tokens, start + shift, end + shift)), is_harmless)
     edits = []
-    for span, group in groupby(source.macros.expand(tokens, is_harmless), lambda token: (token.start, token.end)):
+    for span, group in groupby(tokens, lambda token: (token.start - shift, token.end - shift)):
         words = list(group)
         if len(words) > 1 or words[0].text != text[slice(*span)].replace(" ", ""):
             is_faithful = [each.text for each in tokenize(spell(words))] == [each.text for each in words]
@@ -193,18 +320,24 @@ def _sites(
 ) -> Iterator[Site]:
     run: list[int] = []  # the statements of the site so far that give the device work
 
+    def leading_to(at: int) -> tuple[Statement, ...]:
+        """A switch jumps over what stands before a label."""
+        return *earlier, *body[max((place for place in range(at) if body[place].is_label), default=0) : at]
+
     def finished() -> Iterator[Site]:
         if any(wrapper.launches(body[at].span) for at in run):
-            yield Site(wrapper, body[run[0] : run[-1] + 1], (*earlier, *body[: run[0]]), around)
+            yield Site(wrapper, body[run[0] : run[-1] + 1], leading_to(run[0]), around)
         run.clear()
 
     for at, statement in enumerate(body):
         obstacle, launches = wrapper.obstacle(statement.span), wrapper.launches(statement.span)
-        if not obstacle:
+        if _CONDITIONAL.match(statement.keyword):  # what it leaves out would be lost with the site
+            yield from finished()
+        elif not obstacle:
             run += [at] * bool(launches or _DEVICE_WORK.search(wrapper.mask, *statement.span))
         elif not _is_allocation(wrapper, statement):
             yield from finished()
-            before = (*earlier, *body[:at])
+            before = leading_to(at)
             if launches and not any(wrapper.launches(each.span) for inner in statement.blocks for each in inner):
                 yield Site(wrapper, (statement,), before, around, obstacle)
             for inner in statement.blocks if launches else ():
@@ -213,6 +346,18 @@ def _sites(
 
 
 def _is_allocation(wrapper: Wrapper, statement: Statement) -> bool:
-    """A new tensor does not depend on earlier launches, so it may as well be made before them."""
-    values = [variable.value for variable in statement.variables]
-    return statement.is_declaration and all(value and FACTORY.match(wrapper.mask, value[0]) for value in values)
+    """A new tensor that reads nothing which earlier launches wrote may as well be made before them."""
+
+    def is_new(value: Span) -> bool:
+        factory = FACTORY.match(wrapper.mask, value[0])
+        if not factory:
+            return False
+        rest = (factory.end() - 1, value[1])
+        chain = wrapper.mask[slice(*rest)]
+        while (shorter := re.sub(r"\([^()]*\)", "@", chain)) != chain:
+            chain = shorter
+        calls = _CALL.findall(wrapper.mask, *rest)
+        is_alone = re.fullmatch(r"@(\s*\.\w+@)*", chain)
+        return bool(is_alone) and all(METADATA.fullmatch(name) or wrapper.is_pure(name) for name in calls)
+
+    return statement.is_declaration and all(each.value and is_new(each.value) for each in statement.variables)

@@ -8,6 +8,7 @@ from optiml.source.edits import Span
 from optiml.source.tokens import Token, closing
 
 _NO_TYPES = {"return", "delete", "throw", "else", "goto", "case", "new", "do", "typedef", "namespace"}
+_RUNS_ONCE = re.compile(r"if|switch|try|\{|\w*(DISPATCH|SWITCH)\w*")
 _NEXT_DECLARATOR = re.compile(r", (?:[*&] )*[A-Za-z_]\w* [=;,([{]")
 
 
@@ -30,6 +31,15 @@ class Statement:
     @property
     def is_loop(self) -> bool:
         return self.keyword in ("for", "while", "do")
+
+    @property
+    def may_repeat(self) -> bool:
+        """Whether its blocks may run more than once. A dispatch macro calls its lambda once; others may not."""
+        return bool(self.blocks) and not _RUNS_ONCE.fullmatch(self.keyword)
+
+    @property
+    def is_label(self) -> bool:
+        return self.keyword in ("case", "default")
 
     @property
     def is_declaration(self) -> bool:

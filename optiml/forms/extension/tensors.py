@@ -20,6 +20,11 @@ LAUNCH_CHECK = re.compile(
 FACTORY = re.compile(
     r"(?:torch|at)::(?P<how>empty|zeros|ones|full)(?P<like>_like)?\s*\(|\w+\.new_(?P<new>empty|zeros)\("
 )
+# What may describe a new tensor without reading another's values.
+METADATA = re.compile(
+    r"options|TensorOptions|sizes?|strides?|numel|dim|ndimension|(get_)?device|Device|dtype|(scalar_)?type|layout"
+    r"|requires_grad|(suggest_)?memory_format|to|cuda|contiguous|view|reshape|vec|IntArrayRef"
+)
 SAME_SHAPE = re.compile(r"(\w+)(?:\.(?:contiguous|value|detach|cuda|clone|to|sizes)\([^()]*\))+")
 _TORCH = re.compile(
     r"\b(?:(?:torch|at|c10|py|pybind11)\s*::\s*\w+|namespace\s+(?:torch|at|c10)\b"
@@ -70,6 +75,14 @@ def accessors(mask: str, span: Span, owners: Iterable[str], shapes: Iterable[str
         if not outermost or each.span[0] >= outermost[-1].span[1]:
             outermost.append(each)
     return outermost
+
+
+def without(asked: Iterable[Accessor], mask: str, span: Span) -> str:
+    """The span's code, with blanks in place of the accessors."""
+    code = list(mask[slice(*span)])
+    for start, end in (each.span for each in asked):
+        code[start - span[0] : end - span[0]] = " " * (end - start)
+    return "".join(code)
 
 
 def _asked(mask: str, span: Span, owners: str) -> Iterator[Accessor]:

@@ -6,13 +6,12 @@ from dataclasses import replace
 from optiml.errors import InputError
 from optiml.forms.extension.statements import listed
 from optiml.forms.extension.values import Input, Values
-from optiml.source import read
 from optiml.source.edits import Span
 from optiml.source.expressions import ParseError
 from optiml.source.parser import parse_expression
 from optiml.source.printer import show
 from optiml.source.syntax import Call, Cast, Expr, Name, Node
-from optiml.source.tokens import between, closing, code_only
+from optiml.source.tokens import closing, code_only
 from optiml.source.trees import names, transform
 from optiml.task.formulas import evaluate
 
@@ -23,7 +22,7 @@ def checked_conditions(values: Values) -> dict[Span, str]:
     """What the wrapper has made sure of by the time that it reaches the site."""
     found = {}
     for check in (each for each in values.site.earlier if each.keyword in _CHECKS):
-        condition = next(iter(listed(code_only(between(read(values.text).tokens, *check.span))[2:-2])), [])
+        condition = next(iter(listed(code_only(values.wrapper.tokens(check.span))[2:-2])), [])
         if not condition or {"||", "?"} & {token.text for token in condition}:
             continue
         ands = [at for at, token in enumerate(condition) if token.text == "&&"]
@@ -52,8 +51,7 @@ def temporaries(values: Values) -> dict[str, str]:
         is_recast = "cast" in each.argument or each.argument.startswith("(") or each.argument == each.name
         uses = wrapper.names(wrapper.function.span).count(each.tensor)
         asked = sum(accessor.owner == each.tensor for accessor in wrapper.accessors(site.span))
-        is_repeated = any(statement.is_loop for statement in site.around)
-        if uses == asked + 1 and not (is_recast or is_repeated) and (length := _formula(values, shape)):
+        if uses == asked + 1 and not (is_recast or site.loops) and (length := _formula(values, shape)):
             found[each.name] = length
     return found
 
@@ -70,7 +68,7 @@ def is_only_read(values: Values, input: Input) -> bool:
     if "*" not in input.type or input.type.startswith("const"):
         return False
     source = values.wrapper.unit
-    tokens = code_only(between(read(values.text).tokens, *values.site.span))
+    tokens = code_only(values.wrapper.tokens(values.site.span))
     wanted, read_only = "".join(input.argument.split()), 0
     for at in (at for at, token in enumerate(tokens) if token.text == "<<<"):
         called = re.search(r"(\w+)\s*(<[^;(){}]*>)?\s*$", values.mask[values.site.span[0] : tokens[at].start])
