@@ -12,10 +12,8 @@ from optiml.errors import InputError
 from optiml.records import Card
 from optiml.task.arrays import store_bytes
 from optiml.task.options import Args, require_known
-from optiml.task.signature import OPAQUE, Element, Lane, Parameter, Signature, numpy_dtype
+from optiml.task.signature import COMPLEX_PARTS, OPAQUE, Element, Lane, Parameter, Signature, numpy_dtype
 from optiml.task.workload import Allocation, Argument, Number, Pointer, Stored, Workload
-
-_COMPLEX = {"complex64": "float32", "complex128": "float64", "complex32": "float16"}
 
 
 @dataclass(frozen=True)
@@ -105,7 +103,7 @@ def _span(parameter: Parameter, value: Any) -> _Span:
     element = parameter.element
     if element.is_uniform and element != OPAQUE and span.dtype != "record":
         wanted = element.lanes[0].dtype
-        if _COMPLEX.get(span.dtype, span.dtype) != wanted:
+        if COMPLEX_PARTS.get(span.dtype, span.dtype) != wanted:
             raise InputError(f"`{parameter.name}` points to {wanted}, but the array is {span.dtype}. Convert it first.")
     if parameter.kind == "global" and span.data.size != parameter.length * element.size:
         raise InputError(
@@ -159,7 +157,7 @@ def _allocation(group: list[_Span], folder: Path) -> Allocation:
             data[span.address - first.address :][: span.data.size] = span.data
     element = first.parameter.element
     if element == OPAQUE and first.dtype != "record":
-        element = Element.of(numpy_dtype(_COMPLEX.get(first.dtype, first.dtype)).name)
+        element = Element.of(numpy_dtype(COMPLEX_PARTS.get(first.dtype, first.dtype)).name)
     if data.size % element.size or len({span.dtype for span in group}) > 1:
         element = OPAQUE
     path = store_bytes(data, folder)

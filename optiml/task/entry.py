@@ -31,7 +31,7 @@ def find_entry(
     function = _chosen(source, options.entry, "__global__" in whole, own)
     spelled, notes = _instantiated(function, options.entry)
     program = replace(given, entry=spelled)
-    names = tuple(each.name or f"unnamed{index}" for index, each in enumerate(function.parameters))
+    names = parameter_names(function)
     if function.kind == "host":
         if options.grid or options.block or options.shared_bytes:
             raise InputError(
@@ -48,6 +48,10 @@ def find_entry(
     notes += (f"An edit may change the launch too, so call the kernel through `{launcher}`, which was added.",)
     entry = launcher + spelled.removeprefix(function.qualified_name)
     return Entry(replace(program, entry=entry), (*names, stream), notes, fixed)
+
+
+def parameter_names(function: Function) -> tuple[str, ...]:
+    return tuple(each.name or f"unnamed{index}" for index, each in enumerate(function.parameters))
 
 
 def reachable(source: Source, function: Function, avoiding: str = "") -> list[Function]:
@@ -154,8 +158,9 @@ def _launcher(
         )
         head = f"template <{', '.join(declared)}>\n"
         target += f"<{', '.join(each for _, each, _ in kernel.template_parameters)}>"
-    parameters = [" ".join(each.text.replace("__grid_constant__", "").split()) for each in kernel.parameters]
-    arguments = [each.name for each in kernel.parameters]
+    arguments = parameter_names(kernel)
+    written = (p.text if p.name else f"{p.type_text} {n}" for p, n in zip(kernel.parameters, arguments, strict=True))
+    parameters = [" ".join(each.replace("__grid_constant__", "").split()) for each in written]
     grid_name, block_name = (word if word not in arguments else f"launch_{word}" for word in ("grid", "block"))
     return (
         f"{head}void {name}({', '.join([*parameters, f'cudaStream_t {stream} = 0'])}) {{\n"

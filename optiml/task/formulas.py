@@ -42,11 +42,15 @@ _C_NAMES, _MARK = re.compile(rf"\b({'|'.join(_RESERVED)})\b|\bin\b(?!\s*[(\[{{])
 _FUNCTIONS: dict[str, Callable[..., Any]] = {"min": min, "max": max, "abs": abs}
 
 
+def with_python_logic(formula: str) -> str:
+    """With `and`, `or` and `not` in place of C's operators."""
+    return " ".join(re.sub(r"!(?!=)", " not ", formula.replace("&&", " and ").replace("||", " or ")).split())
+
+
 @functools.lru_cache(4096)
 def _parse(formula: str) -> ast.expr:
-    text = re.sub(r"!(?!=)", " not ", formula.replace("&&", " and ").replace("||", " or "))
     try:
-        tree = ast.parse(_C_NAMES.sub(rf"\g<0>{_MARK}", text).strip(), mode="eval")
+        tree = ast.parse(_C_NAMES.sub(rf"\g<0>{_MARK}", with_python_logic(formula)), mode="eval")
     except (SyntaxError, ValueError, RecursionError):
         raise InputError(f"`{formula}` is not a formula. Write one such as `K % 128 == 0` or `2 * n + 1`.") from None
     for node in ast.walk(tree):
@@ -83,7 +87,14 @@ def evaluate(formula: str, scalars: Mapping[str, int | float]) -> Any:
             case ast.UnaryOp(op, operand):
                 return _OPERATORS[type(op)](value(operand))
             case ast.BoolOp(op, values):
-                return (all if isinstance(op, ast.And) else any)([value(each) for each in values])
+                # Each is evaluated, so that a wrong name shows. One without a value counts only if it is reached.
+                decisive = isinstance(op, ast.Or)
+                for term in [attempt(each) for each in values]:
+                    if term is None:
+                        raise ArithmeticError
+                    if bool(term) == decisive:
+                        return decisive
+                return not decisive
             case ast.Compare(left, ops, rights) if all(type(op) in _OPERATORS for op in ops):
                 terms = [value(term) for term in (left, *rights)]
                 return all(_OPERATORS[type(op)](a, b) for op, a, b in zip(ops, terms, terms[1:], strict=False))
@@ -93,12 +104,15 @@ def evaluate(formula: str, scalars: Mapping[str, int | float]) -> Any:
                 return _FUNCTIONS[name](*map(value, arguments))
         raise InputError(f"`{formula}` may use only numbers, scalar parameters, operators, min, max and abs.")
 
-    try:
-        return value(_parse(formula))
-    except InputError:
-        raise
-    except (ArithmeticError, ValueError, TypeError):
-        return None
+    def attempt(node: ast.expr) -> Any:
+        try:
+            return value(node)
+        except InputError:
+            raise
+        except (ArithmeticError, ValueError, TypeError):
+            return None
+
+    return attempt(_parse(formula))
 
 
 def broken(conditions: tuple[str, ...], scalars: Mapping[str, int | float]) -> list[str]:

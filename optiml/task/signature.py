@@ -29,6 +29,7 @@ _NUMBERS = {
     "float": "float32",
     "double": "float64",
 }
+COMPLEX_PARTS = {"complex64": "float32", "complex128": "float64", "complex32": "float16"}
 _PAIRS = {"__half2": "float16", "__nv_bfloat162": "bfloat16"}
 _VECTOR = re.compile(r"(u?)(char|short|int|longlong|long|float|double)([1-4])(_\d+a)?")
 
@@ -151,13 +152,14 @@ def _parameter(name: str, spelling: str, ask: Ask, field_names: FieldNames) -> P
     if spelling == "CUstream_st*":
         return Parameter(name, "stream", Element.of("uint64"))
     pointee = spelling.replace(" (*)", "") if "(*) [" in spelling else spelling.removesuffix("*")
+    is_const = bool(re.search(r"\bconst\b[^>]*$", pointee))  # not in a template's arguments
     try:
-        if spelling.endswith("&") and "const" not in spelling:
+        if spelling.endswith("&") and not is_const:
             raise InputError("it is a reference that the entry may write to")
         element = read_element(pointee.removesuffix("&"), ask, field_names)
     except InputError as error:
         raise InputError(f"Parameter `{name}` of type `{spelling}` cannot be supplied: {error}.") from None
-    return Parameter(name, "scalar" if pointee == spelling else "pointer", element, "const" in pointee)
+    return Parameter(name, "scalar" if pointee == spelling else "pointer", element, is_const)
 
 
 def _composite(spelling: str, ask: Ask, field_names: FieldNames) -> Element:

@@ -13,13 +13,16 @@ from optiml.task.scalars import satisfying
         ("1 <= n <= 5", False),
         ("n in (64, 1000)", True),
         ("1 / 0", None),
+        ("n == 1000 || 1 / 0", True),
+        ("n < 4 && 1 / 0", False),
+        ("!(n > 4 && 1 / 0)", None),
     ],
 )
 def test_c_and_python_spellings_both_work(formula, value):
     assert evaluate(formula, {"n": 1000}) == value
 
 
-@pytest.mark.parametrize("formula", ["m > 0", "n +", "n.real", "print(n)", "'text'"])
+@pytest.mark.parametrize("formula", ["m > 0", "n > 0 || m > 0", "n +", "n.real", "print(n)", "'text'"])
 def test_anything_but_arithmetic_on_scalars_is_refused(formula):
     with pytest.raises(InputError, match="`"):
         evaluate(formula, {"n": 1})

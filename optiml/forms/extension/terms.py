@@ -58,14 +58,14 @@ def temporaries(values: Values) -> dict[str, str]:
 
 def outputs_are_new(values: Values, inputs: tuple[Input, ...]) -> bool:
     """Whether all that may be written is allocated by the wrapper, so that no caller can work in place."""
-    written = [each for each in inputs if "*" in each.type and not each.type.startswith("const")]
+    written = [each for each in inputs if _is_mutable(each)]
     tensors = [each.tensor for each in inputs if "*" in each.type]
     return all(values.made_by(each.tensor)[0] and tensors.count(each.tensor) == 1 for each in written)
 
 
 def is_only_read(values: Values, input: Input) -> bool:
     """Whether a pointer to mutable data goes nowhere but to `const` parameters."""
-    if "*" not in input.type or input.type.startswith("const"):
+    if not _is_mutable(input):
         return False
     source = values.wrapper.unit
     tokens = code_only(values.wrapper.tokens(values.site.span))
@@ -87,6 +87,10 @@ def is_only_read(values: Values, input: Input) -> bool:
         each.what == "pointer" and each.owner == input.tensor for each in values.wrapper.accessors(values.site.span)
     )
     return 0 < read_only == uses and not is_copied and not has_other_spelling
+
+
+def _is_mutable(input: Input) -> bool:
+    return "*" in input.type and not re.match(r"const\b", input.type)
 
 
 def _formula(values: Values, factors: list[Span]) -> str:
