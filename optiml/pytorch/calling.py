@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from optiml.device.calls import wrapping
 from optiml.device.stage import Arguments
 from optiml.records import Card, Program
 from optiml.task.signature import Signature
@@ -14,7 +15,6 @@ from optiml.task.workload import Argument, Pointer, Workload
 from optiml.toolchain.build import Build, build, link
 from optiml.toolchain.find import toolchain
 from optiml.toolchain.libraries import library_options
-from optiml.toolchain.native import host_binary, run_tool
 
 Call = Callable[[Mapping[str, Any]], None]
 _REDIRECTION = Path(__file__).with_name("current_stream.cpp")
@@ -29,9 +29,8 @@ _emulating = threading.Lock()
 def on_gpu(torch: Any, program: Program, signature: Signature, device: Any) -> Call:
     capability = torch.cuda.get_device_capability(device)
     built = build(program, "{}{}".format(*capability) + "a" * (capability == (9, 0)))
-    compiled = host_binary(_REDIRECTION, "-c")
-    wrapped = re.findall(r"__wrap_(\w+)", run_tool(["nm", compiled.name], compiled.parent))
-    options = [str(compiled), f"-Wl,--version-script={_EXPORTS}", *(f"-Wl,--wrap={name}" for name in wrapped)]
+    options = wrapping(_REDIRECTION, _EXPORTS)
+    wrapped = re.findall(r"--wrap=(\w+)", " ".join(options))
     run = ctypes.CDLL(str(link(built, toolchain().cudart, *options, *library_options(built)))).optiml_call_on
     run.argtypes, run.restype = (ctypes.c_void_p, ctypes.c_void_p), ctypes.c_char_p
     is_fenced = any(

@@ -15,13 +15,13 @@ from optiml.records import Program
 from optiml.rewrites.joining import joined
 from optiml.source import read
 from optiml.task.arguments import given_workload
+from optiml.task.entry import parameter_names
 from optiml.task.formulas import broken, evaluate, names_in
-from optiml.task.signature import OPAQUE, Parameter, Signature
+from optiml.task.signature import COMPLEX_PARTS, OPAQUE, Parameter, Signature
 from optiml.task.subject import describe
 from optiml.toolchain.build import build
 
 _ALIGNMENT = 256  # of cudaMalloc, which a winner under allow="alignment" may count on
-_COMPLEX = {"complex64": "float32", "complex128": "float64"}
 _operators: dict[tuple[str, str], Any] = {}
 
 
@@ -73,7 +73,7 @@ class _Contract:
 
     def _check_tensor(self, parameter: Parameter, tensor: Any, scalars: Mapping[str, int | float]) -> None:
         name, element, dtype = parameter.name, parameter.element, str(tensor.dtype).removeprefix("torch.")
-        if element.is_uniform and element != OPAQUE and _COMPLEX.get(dtype, dtype) != element.lanes[0].dtype:
+        if element.is_uniform and element != OPAQUE and COMPLEX_PARTS.get(dtype, dtype) != element.lanes[0].dtype:
             raise InputError(f"`{name}` must hold {element.lanes[0].dtype}, and it holds {dtype}.")
         if not tensor.is_contiguous():
             raise InputError(f"`{name}` must be contiguous.")
@@ -103,7 +103,7 @@ def _registered(started: Started, program: Program, ordinal: int) -> Any:
     function = read(joined(program)).function(program.entry.split("<")[0])
     if function is None:
         raise UnsupportedError(f"`{program.entry}` cannot be an operator, because its parameters cannot be read.")
-    names = [each.name or f"unnamed{at}" for at, each in enumerate(function.parameters)]
+    names = parameter_names(function)
     if variables := sorted(started.terms.buffers.keys() - names):
         raise UnsupportedError(f"An operator cannot set the device variable `{variables[0]}`. Make it a parameter.")
     contract = _Contract(started, describe(program, card, names).signature)

@@ -8,6 +8,7 @@ import pytest
 from optiml.errors import InputError
 from optiml.pytorch import kernelbench
 from optiml.pytorch.kernelbench.answering import model_new
+from optiml.pytorch.kernelbench.timing import largest_error
 
 torch = pytest.importorskip("torch")
 
@@ -71,6 +72,20 @@ def test_the_answer_holds_the_kernels_to_the_letter_and_checks_its_inputs(monkey
         model(torch.zeros(1, 24, 4), 1.0)
     with pytest.raises(ValueError, match="x must be a CUDA tensor"):
         model(torch.zeros(1, 24, 9), 1.0)
+
+
+def test_the_answer_checks_each_precondition_as_it_was_tested():
+    conditions = ("channels >= 1", "channels%2==0&&channels/2 >= 1", "scale / 2 > 0")
+    tree = ast.parse(model_new(kernelbench.read_problem(POOLED), "", [], conditions))
+    forward = tree.body[-1].body[-1]
+    tests = [ast.unparse(each.test.operand) for each in forward.body if isinstance(each, ast.If)]
+    assert tests == ["channels % 2 == 0 and channels // 2 >= 1", "scale / 2 > 0"]
+
+
+def test_a_nan_in_any_output_counts_against_the_answer():
+    ones = torch.ones(3)
+    assert largest_error((ones, ones * 1.5), (ones, ones)) == 0.5
+    assert np.isnan(largest_error((ones, ones * np.nan), (ones, ones)))
 
 
 @pytest.mark.parametrize(

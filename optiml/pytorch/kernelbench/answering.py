@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from optiml.pytorch.kernelbench.bench import ENTRY, Bench, render
 from optiml.records import Program
+from optiml.task.formulas import names_in, with_python_logic
 from optiml.toolchain.native import environment_without_secrets
 
 if TYPE_CHECKING:
@@ -60,6 +61,7 @@ def model_new(bench: Bench, source: str, flags: list[str], conditions: tuple[str
     inputs = {each.place: each.name for each in bench.tensors if each.role == "input"}
     inputs |= {each.place: each.name for each in bench.numbers}
     given = [each for each in bench.tensors if each.role != "output"]
+    trivial = {f"{size} >= 1" for size in bench.sizes}
     return render(
         "model_new.py.jinja",
         bench=bench,
@@ -73,7 +75,7 @@ def model_new(bench: Bench, source: str, flags: list[str], conditions: tuple[str
         python_arguments=", ".join([*(f"{n}.data_ptr()" for n in tensors), *(n for _, n in scalars), "(void*)stream"]),
         inputs=[inputs[at] for at in range(len(inputs))],
         axes={size: next((t.name, t.shape.index(size)) for t in given if size in t.shape) for size in bench.sizes},
-        conditions=[_in_python(each) for each in conditions if not each.endswith(" >= 1")],
+        conditions=[_in_python(each, bench) for each in conditions if each not in trivial],
     )
 
 
@@ -99,6 +101,7 @@ def _literal(text: str) -> str:
     return raw if '"""' not in text and ast.literal_eval(raw) == text else repr(text)
 
 
-def _in_python(condition: str) -> str:
-    spelled = re.sub(r"!(?!=)", "not ", condition.replace("&&", "and").replace("||", "or"))
-    return re.sub(r"(?<!/)/(?!/)", "//", spelled)
+def _in_python(condition: str, bench: Bench) -> str:
+    spelled = with_python_logic(condition)
+    has_floats = any(each.c_type == "float" and each.name in names_in(condition) for each in bench.numbers)
+    return spelled if has_floats or "." in spelled else re.sub(r"(?<!/)/(?!/)", "//", spelled)

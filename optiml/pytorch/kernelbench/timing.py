@@ -1,6 +1,7 @@
 """Times a ModelNew file beside its Model, eager and compiled: python -m optiml.pytorch.kernelbench.timing FILE."""
 
 import json
+import math
 import runpy
 import statistics
 import sys
@@ -36,6 +37,13 @@ def interleaved_medians(torch: Any, calls: dict[str, Callable[[], object]]) -> d
     return {name: statistics.median(times) for name, times in samples.items()}
 
 
+def largest_error(found: Any, wanted: Any) -> float:
+    """Relative to each output's largest value. NaN if any output has one, which `max` alone would pass over."""
+    pairs = zip(outputs_of(found), outputs_of(wanted), strict=True)
+    errors = [float((a.double() - b.double()).abs().max() / b.double().abs().max().clamp(1e-300)) for a, b in pairs]
+    return math.nan if any(map(math.isnan, errors)) else max(errors)
+
+
 def report(path: str) -> dict[str, Any]:
     torch = import_torch("Timing a ModelNew file")
     torch.set_grad_enabled(False)
@@ -51,10 +59,7 @@ def report(path: str) -> dict[str, Any]:
         inputs = [each.cuda() if torch.is_tensor(each) else each for each in scope["get_inputs"]()]
     models = {"ModelNew": new, "eager": eager, "torch.compile": torch.compile(eager)}
     with turn(present_gpus()[torch.cuda.current_device()], alone=False):
-        pairs = zip(outputs_of(new(*inputs)), outputs_of(eager(*inputs)), strict=True)
-        error = max(
-            float((a.double() - b.double()).abs().max() / b.double().abs().max().clamp(1e-300)) for a, b in pairs
-        )
+        error = largest_error(new(*inputs), eager(*inputs))
     if not error <= _FAR:
         raise SystemExit(f"its output differs from eager PyTorch's by {error:.2g} of the largest value")
     notes.append(f"On the problem's own inputs, ModelNew is within {error:.2g} of eager's largest output.")
