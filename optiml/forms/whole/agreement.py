@@ -81,7 +81,7 @@ class Buffers:
         return [number for number in saved if self.names.get(number) not in self.ignored]
 
     def _dtype(self, type: str) -> str:
-        """A struct is read as words of its widest floating-point type."""
+        """A struct is read as words of the first type in _FLOATS that it holds."""
         words = [type]
         for word in words:
             members = self.source.member_types(word.rstrip("*").split("<")[0].rpartition("::")[2]).values()

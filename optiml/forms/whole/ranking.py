@@ -10,7 +10,7 @@ _ENOUGH = 0.98  # of the time in kernels
 _LEAST = 0.005
 _MOST_SITES = 8
 _MOST_NAMED = 12
-_UNPLAIN = "its launch is inside a macro, a lambda, a class or a library"
+_UNPLAIN = "its launch is inside a macro, a lambda, a class, a switch, a range-based for or a library"
 
 
 def chosen_sites(sites: Sequence[Site], recording: Recording) -> list[Site]:
