@@ -7,7 +7,8 @@ from optiml.errors import InputError
 from optiml.forms.extension.inline import Inline, read_inlines
 from optiml.forms.extension.items import Item, split
 from optiml.forms.extension.merging import is_plain, tainted_names
-from optiml.forms.extension.sites import Site, Wrapper, sites, with_macros_expanded
+from optiml.forms.extension.sites import Site, sites
+from optiml.forms.extension.wrapper import Wrapper, with_macros_expanded
 from optiml.records import Program
 from optiml.rewrites.joining import joined
 from optiml.runner.problem import Problem

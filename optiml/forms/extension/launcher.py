@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 
 from optiml.errors import InputError
 from optiml.forms.extension.items import renamed
-from optiml.forms.extension.sites import Site, every
-from optiml.forms.extension.statements import Statement
+from optiml.forms.extension.sites import Site
+from optiml.forms.extension.statements import Statement, every
 from optiml.forms.extension.tensors import LAUNCH_CHECK
 from optiml.forms.extension.terms import checked_conditions, is_only_read
 from optiml.forms.extension.values import Input, Values

@@ -46,6 +46,13 @@ class Statement:
         return bool(self.variables) and not self.is_loop
 
 
+def every(body: tuple[Statement, ...]) -> Iterator[Statement]:
+    for statement in body:
+        yield statement
+        for inner in statement.blocks:
+            yield from every(inner)
+
+
 def masked(text: str, tokens: list[Token]) -> str:
     """The text with nothing in its comments and strings, and everything else at its own offset."""
     pieces, position = [], 0

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from optiml.errors import InputError
 from optiml.forms.extension.setting import Setting
-from optiml.forms.extension.sites import every
+from optiml.forms.extension.statements import every
 from optiml.forms.extension.tensors import LAUNCH_CHECK, Accessor
 from optiml.source.edits import Span, Splice, splice
 
