@@ -2,13 +2,15 @@
 
 import functools
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 
 from optiml.records import Program
 from optiml.rewrites.joining import joined
 from optiml.source import Source, read
 from optiml.source.printer import show, show_body, show_type
-from optiml.source.tokens import between, code_only
+from optiml.source.tokens import between, closing, code_only
+
+_CLASS_HEAD = re.compile(r"(?:struct|class|union) (?:\w+ \( .*? \) )*(\w+)(?: final)?(?: [<:] .*)?")
 
 
 def words_in(source: Source, span: tuple[int, int]) -> list[str]:
@@ -24,6 +26,11 @@ def dependencies(source: Source, names: Iterable[str], avoiding: Collection[str]
         found += new
         known |= new
     return set(found)
+
+
+def operators(source: Source) -> set[str]:
+    """The overloaded ones. No word shows where they are used."""
+    return {name for name, _ in _classes_and_operators(source) if name.startswith("operator ")}
 
 
 def freeze(program: Program, names: Iterable[str]) -> dict[str, str]:
@@ -58,6 +65,21 @@ def _definitions(source: Source) -> dict[str, str]:
     for name in sorted(source.identifiers):
         pairs += [(name, f"{show_type(type)} {member}") for member, type in source.member_types(name).items()]
     found: dict[str, str] = {}
-    for name, text in pairs:
+    for name, text in (*pairs, *_classes_and_operators(source)):
         found[name] = f"{found.get(name, '')}{text};"
     return found
+
+
+def _classes_and_operators(source: Source) -> Iterator[tuple[str, str]]:
+    """With their bodies, which the source's own outline does not list."""
+    tokens = code_only(source.tokens)
+    words, end = [*(token.text for token in tokens), ";"], 0
+    for at, word in enumerate(words):
+        if at < end or word not in ("struct", "class", "union", "operator"):
+            continue
+        body = next(index for index in range(at, len(words)) if words[index] in ("{", ";"))
+        head = _CLASS_HEAD.fullmatch(" ".join(words[at:body]))
+        if words[body] == "{" and (head or word == "operator" or body == at + 1):
+            end = min(closing(tokens, body) + 1, len(tokens))
+            name = head[1] if head else f"operator {words[at + 1]}" if word == "operator" else words[end]
+            yield name, " ".join(words[at:end])

@@ -79,6 +79,23 @@ def test_an_edit_may_not_shrink_the_problem_or_touch_what_the_rest_relies_on(old
     assert f"`{name}`" in breach(cut.frozen, edited(cut, old, new))
 
 
+@pytest.mark.parametrize(
+    ("definition", "name"),
+    [
+        ("struct V { __device__ float get() { return GAIN * 3; } };", "V"),
+        ("template <class T> struct __align__(8) V : Base<T> { __device__ float get() { return GAIN * 3; } };", "V"),
+        ("typedef struct { __device__ float get() { return GAIN * 3; } } V;", "V"),
+        ("__device__ float operator+(V a, V b) { return GAIN * 3; }", "operator +"),
+    ],
+)
+def test_nor_a_method_or_an_operator_that_the_rest_may_use(definition, name):
+    added = f"#define GAIN 7\n{definition}\nint main() {{\n    V v;"
+    cut = cut_of(MAIN.replace("int main() {", added))
+    assert f"`{name}`" in breach(cut.frozen, edited(cut, "GAIN * 3", "GAIN * 4"))
+    assert "`GAIN`" in breach(cut.frozen, edited(cut, "GAIN 7", "GAIN 8"))
+    assert breach(cut.frozen, edited(cut, "THREADS 64", "THREADS 256")) == ""
+
+
 def test_a_constant_that_only_the_launch_uses_may_be_tuned():
     cut = cut_of()
     assert breach(cut.frozen, edited(cut, "THREADS 64", "THREADS 256")) == ""

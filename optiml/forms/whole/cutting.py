@@ -17,7 +17,7 @@ from optiml.rewrites.view.naming import fresh
 from optiml.source import Function, Source, read
 from optiml.source.edits import Span, Splice, splice
 from optiml.source.tokens import code_only, tokenize
-from optiml.verify.frozen import dependencies, freeze, words_in
+from optiml.verify.frozen import dependencies, freeze, operators, words_in
 
 _CUT = "/* Left out. It is put back as it was. */"
 
@@ -118,7 +118,8 @@ class Cut:
         calling = read(without_dead_variables(source, splice(source.text, edits)))
         keys = [key for key, function in by_identity(source).items() if function in self._hidden]
         roots = {word for key in keys for word in _words(calling.text[slice(*by_identity(calling)[key].span)])}
-        return dependencies(calling, roots | loose_names(source), avoiding={site.launcher.name for site in self.sites})
+        roots |= loose_names(source) | operators(source)
+        return dependencies(calling, roots, avoiding={site.launcher.name for site in self.sites})
 
     @functools.cached_property
     def _copied(self) -> dict[str, str]:
