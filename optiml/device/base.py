@@ -22,6 +22,7 @@ class Outcome:
     hints: tuple[str, ...] = ()  # what may explain a wrong output
     covered: frozenset[tuple[str, int]] = frozenset()  # the basic blocks that ran, on the emulator
     strays: bool = False  # the emulator's fault is an access out of bounds
+    host_touched: str = ""  # device memory that host code read or wrote, which on a GPU is a crash
 
     @property
     def kernels(self) -> frozenset[str]:
@@ -30,12 +31,13 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Manner:
-    """How the emulator is to run a call. A GPU has one way."""
+    """How the emulator is to run a call. A GPU heeds only `leftovers`."""
 
     seconds: float = 20.0
     races: bool = True
     sampled: bool = False  # only a few blocks of each launch
     shuffle: int = 0  # varies the order of blocks and atomics
+    leftovers: int | None = None  # the byte that uninitialised memory holds, in place of NaNs
 
 
 class Loaded(Protocol):

@@ -89,12 +89,12 @@ WRAP(cudaDeviceSynchronize, (), (), note("sync_device", called, 0))
 
 // Fresh device memory is often zero, which would hide a workspace that is never cleared.
 extern "C" {
-bool optiml_poisons_allocations = false;
+int optiml_poison = -1;  // a byte, or -1 while calls are timed
 }
 
 static void poison(void** address, size_t bytes, Stream stream, cudaError_t error) {
-    if (!optiml_poisons_allocations || error) return;
-    __real_cudaMemsetAsync(*address, 0xff, bytes, stream);
+    if (optiml_poison < 0 || error) return;
+    __real_cudaMemsetAsync(*address, optiml_poison, bytes, stream);
     __real_cudaDeviceSynchronize();
 }
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import mmap
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import cast
@@ -10,7 +11,7 @@ from optiml.device.arrays import Arrays
 from optiml.device.base import Loaded, Manner, Outcome, copy_globals, refused_launch
 from optiml.device.calls import link_recorded, take_calls
 from optiml.device.mirage import Mirage
-from optiml.device.stage import Arguments, Stage
+from optiml.device.stage import GUARD_BYTES, Arguments, Stage
 from optiml.emulator import Execution, Machine, Module, Region, runtime_library
 from optiml.errors import OptimlError, UnsupportedError
 from optiml.records import Call, Calls, Card
@@ -63,6 +64,8 @@ class EmulatedDevice:
             races=manner.races,
             sampled=manner.sampled,
             shuffle=manner.shuffle,
+            leftovers=manner.leftovers,
+            fenced=mmap.PAGESIZE <= GUARD_BYTES,
             seconds=manner.seconds,
         )
         outcome = _outcome(execution, take_calls(module.library))
@@ -133,4 +136,5 @@ def _outcome(execution: Execution, calls: Calls) -> Outcome:
         hints=tuple(each.message for each in execution.uninitialised),
         covered=execution.covered,
         strays=fault is not None and fault.kind == "out_of_bounds" and not unsupported,
+        host_touched=execution.host_touched,
     )

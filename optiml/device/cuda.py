@@ -57,12 +57,13 @@ class CudaDevice:
             raise UnsupportedError(f"it needs `{missing}`, from a library that is not linked") from None
 
     def call(self, program: Loaded, stage: Stage, arguments: Arguments, manner: Manner) -> Outcome:
-        self.native.poison_shared_memory(2 * self.card.sm_count, self.card.shared_bytes_per_block)
+        byte = 0xFF if manner.leftovers is None else manner.leftovers
+        self.native.poison_shared_memory(2 * self.card.sm_count, self.card.shared_bytes_per_block, byte)
         self._begin(program, arguments)
-        poisons = ctypes.c_bool.in_dll(program.library, "optiml_poisons_allocations")
-        poisons.value = True
+        for_allocations = ctypes.c_int.in_dll(program.library, "optiml_poison")
+        for_allocations.value = byte
         program.library.optiml_call(arguments.pointers)
-        poisons.value = False
+        for_allocations.value = -1
         return self._end(program, arguments)
 
     def timed_call(self, program: Loaded, arguments: Arguments, warm: Stage | None = None) -> tuple[Outcome, float]:

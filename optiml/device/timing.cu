@@ -49,14 +49,14 @@ extern "C" float share_of_others() {
 }
 
 // Shared memory keeps what the last kernel left, and a stale right answer would hide a missing initialisation.
-__global__ void soil(int words) {
+__global__ void soil(int words, unsigned word) {
     extern __shared__ unsigned shared[];
-    for (int i = threadIdx.x; i < words; i += blockDim.x) ((volatile unsigned*)shared)[i] = ~0u;
+    for (int i = threadIdx.x; i < words; i += blockDim.x) ((volatile unsigned*)shared)[i] = word;
 }
 
-extern "C" void poison_shared_memory(int blocks, int bytes) {
+extern "C" void poison_shared_memory(int blocks, int bytes, unsigned byte) {
     cudaFuncSetAttribute(soil, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes);
-    soil<<<blocks, 1024, bytes>>>(bytes / 4);
+    soil<<<blocks, 1024, bytes>>>(bytes / 4, 0x01010101 * byte);
 }
 
 static double now_ms() {

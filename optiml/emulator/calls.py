@@ -7,7 +7,7 @@ import numpy as np
 
 from optiml.emulator.flow import Graph, graph_of
 from optiml.emulator.instructions.operands import U64, reader, unsigned
-from optiml.emulator.memory import FUNCTION_WINDOW, POISON
+from optiml.emulator.memory import FUNCTION_WINDOW
 from optiml.emulator.ptx import Function, Instruction, Local, Operand, Symbol, Vector
 from optiml.emulator.results import CannotRunError
 from optiml.emulator.state import Batch, Caller, Group
@@ -24,7 +24,7 @@ def _blank_registers(graph: Graph, word: int) -> list[np.ndarray]:
 
 def blank_registers(batch: Batch, graph: Graph) -> list[np.ndarray]:
     """Zeros would let a sum that nothing starts come out right. A trace judges no values, and keeps them."""
-    return _blank_registers(graph, 0 if batch.recorder else POISON).copy()
+    return _blank_registers(graph, 0 if batch.recorder else batch.run.undefined()).copy()
 
 
 def call(group: Group, instruction: Instruction) -> list[Group]:

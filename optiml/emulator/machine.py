@@ -48,17 +48,21 @@ class Machine:
         races: bool = True,
         sampled: bool = False,
         shuffle: int = 0,
+        leftovers: int | None = None,
+        fenced: bool = False,
         seconds: float = 20.0,
     ) -> Execution:
         """Runs what `call` launches, in program order.
 
         `races` also turns on the check for uninitialised shared memory. `sampled` runs only the corners and the
-        middle of each grid. A `shuffle` other than 0 seeds the order of blocks and of atomics.
+        middle of each grid. A `shuffle` other than 0 seeds the order of blocks and of atomics. `leftovers` is a byte
+        for undefined values. `fenced` notices host code that touches device memory; each region then needs a spare
+        page on either side.
         """
         shuffler = np.random.default_rng(abs(shuffle)) if shuffle else None
-        run = Run(self.card, _memory(module, regions), seconds, races, sampled, shuffler)
+        run = Run(self.card, _memory(module, regions), seconds, races, sampled, shuffler, leftovers)
         runtime = Runtime(module, run, run_grid, tracing=False)
-        with runtime.serving():
+        with runtime.serving(), runtime.fence.standing() if fenced else contextlib.nullcontext():
             call()
         return _execution(runtime)
 
@@ -115,7 +119,7 @@ class Machine:
 def _memory(module: Module, regions: Iterable[Region]) -> Memory:
     buffers = [Buffer(region.name, "global", region.address, region.nbytes) for region in regions]
     for buffer in buffers:
-        buffer.is_region = True
+        buffer.is_region = buffer.is_fenced = True
     return Memory([*buffers, *module.variables.values(), *module.allocations.values()])
 
 
@@ -136,4 +140,5 @@ def _execution(runtime: Runtime) -> Execution:
         instructions=run.instructions,
         steps=run.steps,
         partial=run.partial,
+        host_touched=runtime.fence.touched,
     )

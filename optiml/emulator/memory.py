@@ -37,6 +37,7 @@ class Buffer:
         self.bases: np.ndarray | None = None  # for shared and local memory: where each lane's copy lies in `data`
         self.read_end = self.write_end = 0
         self.is_region = False
+        self.is_fenced = False  # host code may not touch it
         self._views: dict[tuple[np.dtype, int], np.ndarray] = {}
 
     def rows(self, dtype: np.dtype, count: int) -> np.ndarray:
@@ -93,5 +94,5 @@ def allocate(name: str, space: str, nbytes: int) -> Buffer:
     return Buffer(name, space, data.ctypes.data, nbytes, data)
 
 
-def poison(data: np.ndarray, pattern: int = POISON) -> None:
-    data[: data.size // 4 * 4].view(np.uint32).fill(pattern)
+def poison(data: np.ndarray, word: int) -> None:
+    data[: data.size // 4 * 4].view(np.uint32).fill(word)

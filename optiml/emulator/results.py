@@ -58,6 +58,7 @@ class Execution:
     suspect: bool = False  # a trace met a fault, which only a run can confirm
     cut_short: bool = False  # a trace did not follow every launch to its end
     partial: bool = False  # some launch ran only a sample of its blocks
+    host_touched: str = ""  # a buffer on the device that host code read or wrote, in a fenced run
 
 
 class FaultError(Exception):

@@ -128,14 +128,14 @@ API cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int* blocks, const vo
 }
 
 // Memory
-API cudaMalloc(void** pointer, size_t bytes) { return forward("allocate", pointer, bytes); }
-API cudaMallocAsync(void** pointer, size_t bytes, cudaStream_t) { return forward("allocate", pointer, bytes); }
-API cudaMallocManaged(void** pointer, size_t bytes, unsigned) { return forward("allocate", pointer, bytes); }
-API cudaMallocHost(void** pointer, size_t bytes) { return forward("allocate", pointer, bytes); }
-API cudaHostAlloc(void** pointer, size_t bytes, unsigned) { return forward("allocate", pointer, bytes); }
+API cudaMalloc(void** pointer, size_t bytes) { return forward("allocate", pointer, bytes, true); }
+API cudaMallocAsync(void** pointer, size_t bytes, cudaStream_t) { return forward("allocate", pointer, bytes, true); }
+API cudaMallocManaged(void** pointer, size_t bytes, unsigned) { return forward("allocate", pointer, bytes, false); }
+API cudaMallocHost(void** pointer, size_t bytes) { return forward("allocate", pointer, bytes, false); }
+API cudaHostAlloc(void** pointer, size_t bytes, unsigned) { return forward("allocate", pointer, bytes, false); }
 API cudaMallocPitch(void** pointer, size_t* pitch, size_t width, size_t height) {
     *pitch = (width + 511) / 512 * 512;
-    return forward("allocate", pointer, *pitch * height);
+    return forward("allocate", pointer, *pitch * height, true);
 }
 API cudaHostGetDevicePointer(void** device, void* host, unsigned) { return answer(device, host); }
 API cudaFree(void* pointer) { return forward("free", pointer); }

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from optiml.emulator.fence import Fence
 from optiml.emulator.kernel import DEFAULT_SHARED_LIMIT, GRID_WORKSPACE, MAX_BLOCK, MAX_GRID, Kernel, Launch
 from optiml.emulator.memory import Buffer, allocate, host_bytes, poison
 from optiml.emulator.module import Module
@@ -48,6 +49,7 @@ class Runtime:
         self.stopped: BaseException | None = None
         self.when_stopped: Callable[[BaseException], None] = lambda reason: None
         self.ignored = 0
+        self.fence = Fence(run.memory)
         self.cooperative = self.overlapping = False  # of the next launch
 
     @contextlib.contextmanager
@@ -69,7 +71,8 @@ class Runtime:
                 # that waits for a result needs one in the end.
                 self.ignored += 1
                 return LAUNCH_FAILURE if self.ignored > _CALLS_IGNORED else 0
-            return getattr(self, f"on_{name.decode()}")(*arguments[:count]) or 0
+            with self.fence.lowered():
+                return getattr(self, f"on_{name.decode()}")(*arguments[:count]) or 0
         except BaseException as error:  # ctypes would print it and carry on
             self.stopped = self.stopped or error
             return 0
@@ -156,7 +159,7 @@ class Runtime:
             ctypes.memmove(name, text, len(text))
         _put(memory_bytes, self.run.card.memory_bytes)
 
-    def on_allocate(self, pointer: int, nbytes: int) -> int:
+    def on_allocate(self, pointer: int, nbytes: int, is_for_device: int) -> int:
         if nbytes > self.run.card.memory_bytes:
             return OUT_OF_MEMORY
         try:
@@ -165,7 +168,8 @@ class Runtime:
             _put(pointer, 0)
             raise CannotRunError(f"This machine cannot spare the {nbytes} bytes that the program allocates.") from None
         if not self.tracing:
-            poison(buffer.data[:_POISONED_BYTES])
+            poison(buffer.data[:_POISONED_BYTES], self.run.undefined())
+        buffer.is_fenced = bool(is_for_device)
         self.module.allocations[buffer.address] = buffer
         self.run.memory.add(buffer)
         _put(pointer, buffer.address)

@@ -35,6 +35,7 @@ class Run:
     check_races: bool = False
     sampled: bool = False
     shuffler: np.random.Generator | None = None
+    leftovers: int | None = None  # the byte that undefined memory and registers hold, in place of their marks
     started: float = field(default_factory=time.process_time)  # CPU time, so that load changes no verdict
     races: dict[tuple[str, str, Site], Race] = field(default_factory=dict)
     uninitialised: dict[Site, Fault] = field(default_factory=dict)
@@ -46,6 +47,9 @@ class Run:
     partial: bool = False
     instructions: int = 0
     steps: int = 0
+
+    def undefined(self, mark: int = POISON) -> int:
+        return mark if self.leftovers is None else 0x01010101 * self.leftovers
 
     def unfinished_inputs(self) -> list[str]:
         """The buffers that the present launch read, and in which an earlier one left gaps."""
@@ -163,7 +167,7 @@ class Batch:
         self.races: RaceCheck | None = None
         self.recorder: Recorder | None = None
         self.shared_stride = align(max(launch.shared_bytes, 1), 32)
-        data = np.full(len(block_ids) * self.shared_stride // 4, SHARED_POISON, np.uint32).view(np.uint8)
+        data = np.full(len(block_ids) * self.shared_stride // 4, run.undefined(SHARED_POISON), np.uint32).view(np.uint8)
         self.shared = Buffer("shared memory", "shared", WINDOWS["shared"] + SHARED_START, launch.shared_bytes, data)
         if len(block_ids) > 1:
             self.shared.bases = self.block_of * self.shared_stride
@@ -178,7 +182,7 @@ class Batch:
     def reserve_stack(self, nbytes: int) -> None:
         if nbytes > self.local.nbytes:
             stride = align(nbytes, 32)
-            stacks = np.full((self.size, stride // 4), POISON, np.uint32).view(np.uint8)
+            stacks = np.full((self.size, stride // 4), self.run.undefined(), np.uint32).view(np.uint8)
             stacks[:, : self.stacks.shape[1]] = self.stacks
             self.local = Buffer("local memory", "local", WINDOWS["local"], nbytes, stacks.reshape(-1))
             self.local.bases = self.lane_ids * stride

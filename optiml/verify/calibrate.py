@@ -1,5 +1,6 @@
 """Studying the original before any candidate is judged, and testing the checker itself. Runs inside a worker."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -28,7 +29,7 @@ def calibrate(place: Place, exam: Exam) -> Exam:
     for timed, _ in exam.timed if checker.device.is_gpu else ():  # any other test may be left out, but not these
         if problem := checker.case(exam, timed).out_of_scope:
             raise InputError(f"The original itself fails on {timed.label}: {problem}. Fix it, or check args.")
-    return replace(exam, notes=(*exam.notes, *_accuracy_notes(checker, exam)))
+    return replace(exam, notes=(*exam.notes, *_oddities(first), *_accuracy_notes(checker, exam)))
 
 
 def _first_case(checker: Checker, exam: Exam) -> Case:
@@ -151,6 +152,11 @@ def _test_the_checker(checker: Checker, exam: Exam) -> None:
             if answers[-1]:
                 break
         if False in answers and True not in answers:
+            if (first := _first_case(checker, exam)).new_nans():
+                raise UnsupportedError(
+                    f"The original gives NaN on {first.test.label}, which leaves nothing to compare. "
+                    "It may read a value that it has not set, or need other inputs in args."
+                )
             raise UnsupportedError(
                 "The checker cannot tell right from wrong for this kernel: "
                 f"{words} passes as its output. Either compare= "
@@ -189,6 +195,13 @@ def _works_in_place(checker: Checker, exam: Exam, test: Test) -> bool:
         return False
     outputs = {**together.original, target: together.original[source]}
     return set(apart.original) <= set(outputs) and not apart.difference(outputs)
+
+
+def _oddities(case: Case) -> Iterator[str]:
+    if count := case.new_nans():
+        yield f"The original writes {count} NaNs on {case.test.label}. What a candidate writes there is not compared."
+    if name := case.outcome.host_touched:
+        yield f"The original's host code reads or writes `{name}`. On a GPU that crashes, unless the memory is managed."
 
 
 def _accuracy_notes(checker: Checker, exam: Exam) -> list[str]:

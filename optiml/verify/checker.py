@@ -4,7 +4,7 @@ import contextlib
 import functools
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from optiml.device.base import Device, Loaded, Manner, Outcome
@@ -53,7 +53,9 @@ class Checker:
         self._trusted: dict[Build, Loaded] = {}
 
     def case(self, exam: Exam, test: Test) -> Case:
-        key = repr((exam.original, exam.wide, sorted(exam.outputs), sorted(exam.overwritten), exam.task.options, test))
+        test = replace(test, leftovers=None)  # the right answer does not depend on them
+        roles = sorted(exam.outputs), sorted(exam.overwritten)
+        key = repr((exam.original, exam.wide, roles, exam.task.options, replace(test, quick=False)))
         if key not in self._cases:
             while self._cases and sum(case.nbytes for case in self._cases.values()) > self._cache_bytes:
                 self._cases.pop(max(self._cases, key=lambda key: self._cases[key].nbytes > self._cache_bytes / 100))
@@ -89,7 +91,7 @@ class Checker:
     def call(self, exam: Exam, test: Test, program: Loaded, stage: Stage, shuffle: int = 0) -> Outcome:
         seconds = self._seconds(exam, test)
         announce(Step("candidate", test.label, seconds if self.device.is_gpu else 3 * seconds))  # wall, not CPU, time
-        manner = Manner(seconds, not shuffle, test.sampled, shuffle)
+        manner = Manner(seconds, not shuffle, test.sampled, shuffle, test.leftovers)
         outcome = self.device.call(program, stage, self.arguments(exam, test, stage), manner)
         announce(Step())
         return outcome
@@ -98,6 +100,8 @@ class Checker:
         """Everything that one call can have done wrong."""
         if fault := fault_of(outcome, case.test):
             return fault
+        if outcome.host_touched and not case.outcome.host_touched:
+            return host_access(outcome)
         if race := next((message for where, message in outcome.races if where not in exam.races), ""):
             return race
         stream = self.arguments(exam, case.test, stage).stream
@@ -122,6 +126,8 @@ class Checker:
                 if obstacle := outcome.unsupported or self._sampling_obstacle(case, stage, outcome):
                     return Report("unsupported", obstacle)
                 if complaint := self.complaint(exam, case, stage, outcome):
+                    if test.leftovers is not None and not self._original_passes(exam, built, test):
+                        continue
                     return Report("failed", failure(test.label, complaint))
                 report.calls[test.label] = outcome.calls
                 report.covered |= outcome.covered
@@ -143,6 +149,11 @@ class Checker:
                         if any(self.device.arrays.count_different(a, b).count for a, b in lanes):
                             return f"`{name}` differs between two runs on {case.test.label}"
         return ""
+
+    def _original_passes(self, exam: Exam, candidate: Build, test: Test) -> bool:
+        if self.device.is_broken:  # so the original cannot be asked
+            return True
+        return candidate != exam.original and test.label in self.run(exam, exam.original, [test]).calls
 
     def _sampling_obstacle(self, case: Case, stage: Stage, outcome: Outcome) -> str:
         """A few blocks tell something only if both programs' blocks share some results."""
@@ -180,6 +191,11 @@ class Checker:
             raise Spoiled(outcome.fault, step)
         announce(Step())
         return outcome
+
+
+def host_access(outcome: Outcome) -> str:
+    name = outcome.host_touched
+    return f"its host code reads or writes `{name}`, which is device memory; use cudaMemcpy" * bool(name)
 
 
 def failure(label: str, complaint: str) -> str:

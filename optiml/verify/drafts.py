@@ -10,7 +10,7 @@ import numpy as np
 from optiml.gpu.detect import Place
 from optiml.task.options import Reference
 from optiml.verify.case import Case
-from optiml.verify.checker import checker_at, failure
+from optiml.verify.checker import checker_at, failure, host_access
 from optiml.verify.exam import Exam
 
 # Unstable arithmetic explains an error of this share of the largest true value, and does not excuse it. Where tiny
@@ -26,7 +26,8 @@ def unfitness(place: Place, exam: Exam) -> str:
     ordinary: dict[str, float] = {}
     for test in exam.of("required"):
         case = checker.case(alone, test)
-        if fault := case.out_of_scope or (reference and _departure(case, reference, ordinary)):
+        fault = case.out_of_scope or host_access(case.outcome)
+        if fault := fault or (_departure(case, reference, ordinary) if reference else ""):
             return failure(test.label, fault)
     return ""
 

@@ -26,10 +26,12 @@ class Test:
     alias: tuple[str, str] | None = None  # the input and the output that are one buffer
     apart: Workload | None = None  # the same call with those two apart
     sampled: bool = False  # only a few blocks run
+    leftovers: int | None = None  # the byte in the candidate's uninitialised memory, which otherwise holds NaNs
 
     @property
     def label(self) -> str:
-        return f"{self.workload.label}, {self.values}"
+        bytes_left = "" if self.leftovers is None else f", and bytes of {self.leftovers:#04x} in uninitialised memory"
+        return f"{self.workload.label}, {self.values}{bytes_left}"
 
 
 @dataclass(frozen=True)

@@ -32,6 +32,7 @@ _SECOND_LOOK: dict[str, tuple[Distribution, ...]] = {
     "large odd": ("integers",),
     "large aligned": ("large", "shifted", "negative", "tiny", "rising", "sparse"),
 }
+_LEFTOVERS = (0x7B, 0xFB, 0x00)  # large and large negative in every type of number, and the least unsigned one
 
 
 class Planner:
@@ -76,6 +77,7 @@ class Planner:
             tests += self._values(small[:1], sizes[1:], given)
         if small:
             tests += self._properties(small, given[0])
+        tests += self._leftovers(tests, small)
         races = small[0].seen.races if small else ()
         return self._affordable(tests), tuple(
             (where, f"{text} That is with {small[0].workload.label}.") for where, text in races
@@ -121,6 +123,15 @@ class Planner:
                 yield from (replace(test, seconds=size.seen.emulated_seconds) for test in (first, second))
             if self.on_gpu and size.workload not in [each.workload for each in main]:
                 yield from (self._test(size, name) for name in ("integers", "shifted", "large"))
+
+    def _leftovers(self, tests: list[Test], small: list[Size]) -> list[Test]:
+        """`v > best ? v : best` drops a NaN, but not the large number that may be there instead."""
+        sizes = [*small[:1], *(size for size in small if size.name == "aligned")]
+        labels = [size.workload.label for size in sizes] + [self.task.workloads[0].label] * self.on_gpu
+        first_at_size = {test.workload.label: test for test in reversed(tests) if test.purpose == "required"}
+        leftovers = _LEFTOVERS[: 2 + any(each.element.has_integers for each in self.task.workloads[0].allocations)]
+        chosen = [first_at_size[label] for label in dict.fromkeys(labels) if label in first_at_size]
+        return [replace(test, quick=False, leftovers=byte) for test in chosen for byte in leftovers]
 
     def _test(self, size: Size, distribution: Distribution, words: str = "", *, quick: bool = False) -> Test:
         workload = self._filled(size.workload, distribution)

@@ -31,6 +31,24 @@ def test_a_race_is_reported_with_its_line_before_the_search_and_device_variables
     assert exam.task.workloads[0].globals == ("first", "gain") and exam.outputs == {"y", "first"}
 
 
+CARELESS = """__global__ void cap(const float* x, float* y, int n, float least) {
+    __shared__ float stale[64];
+    int i = blockIdx.x * 64 + threadIdx.x;
+    if (n < 0) stale[threadIdx.x] = 0;
+    __syncthreads();
+    if (i < n) y[i] = i == 0 ? nanf("") : x[i] + least;
+    if (i < n && stale[0] > y[i]) y[i] = stale[0];
+}
+void run(const float* x, float* y, int n) { cap<<<(n + 63) / 64, 64>>>(x, y, n, n ? x[0] : 0); }"""
+
+
+def test_what_the_original_does_itself_is_disclosed_or_out_of_scope_and_fails_no_candidate():
+    examiner = examiner_for(CARELESS, {"n": 300})
+    notes = " ".join(examiner.exam.notes)
+    assert "writes 1 NaNs" in notes and "host code reads or writes `x`" in notes
+    assert verdict_on(examiner, CARELESS.replace("x[i] + least", "least + x[i] * 1")).status == "passed"
+
+
 def test_a_read_past_the_end_of_a_given_array_is_reported_with_its_line(device):
     with pytest.raises(InputError, match=r"`x` has 300 elements.*kernel\.cu:6"):
         infer_task(problem_of(FAULTY, {"x": np.ones(300, np.float32), "n": 300}), shared_machine(device))

@@ -77,6 +77,27 @@ def test_shared_memory_that_is_never_cleared_fails(device):
     assert verdict(device, STORE, STORE + stale).status == "failed"
 
 
+@pytest.mark.parametrize("sign", "><")
+def test_a_comparison_that_drops_an_uninitialised_nan_fails_on_other_leftovers(device, sign):
+    stale = "__shared__ float stale[256]; if (n < 0) stale[threadIdx.x] = x[0]; __syncthreads();"
+    found = verdict(device, STORE, f"{STORE} {stale} if (i < n && stale[0] {sign} y[i]) y[i] = stale[0];")
+    assert (found.status, "in uninitialised memory" in found.reason) == ("failed", True), found.reason
+
+
+@pytest.mark.parametrize(
+    "launcher",
+    [
+        f"if (n && x[0] == 1e30f) return; {LAUNCH}",
+        f"float* d; cudaMalloc(&d, 4); *d = 0; {LAUNCH} cudaFree(d);",
+    ],
+    ids=["an argument", "its own"],
+)
+def test_host_code_that_touches_device_memory_fails(device, launcher):
+    found = verdict(device, LAUNCH, launcher)
+    assert found.status == "failed"
+    assert re.search("is device memory|SIGSEGV", found.reason), found.reason
+
+
 def test_a_size_too_large_to_emulate_is_judged_by_a_few_blocks(monkeypatch):
     monkeypatch.setattr("optiml.verify.coverage._MOST_SECONDS", 0.1)
     guarded = "if (n == 1 << 24 && i < n) { y[i] = fmaf(FACTOR, x[i], bias ? bias[0] : 0.0f); return; }" + STORE

@@ -19,7 +19,6 @@ from optiml.emulator.instructions.operands import (
     reader,
     writer,
 )
-from optiml.emulator.memory import POISON
 from optiml.emulator.ptx import Instruction
 from optiml.emulator.results import CannotRunError
 from optiml.emulator.state import Group, warp_bits
@@ -101,7 +100,7 @@ def _shuffle(instruction: Instruction) -> Step:
         if members.size > 1 and not batch.recorder:  # lanes with different masks make shuffles of their own
             absent = lanes.mask & (~lanes.mask.take(index) | (members != members.take(index)))
         if absent is not None and np.count_nonzero(absent):
-            values[absent] = POISON
+            values[absent] = batch.run.undefined()
             if instruction.site not in batch.run.uninitialised and batch.races:
                 lane = absent.argmax()
                 text = f"{batch.who(lane)} shuffles in an undefined value: lane {index[lane] % 32} does not take part"
