@@ -30,8 +30,8 @@ def joined(program: Program) -> str:
 
         return _INCLUDE.sub(include, program.files[path])
 
-    flags = re.findall(r"(?:^| )(?:-D ?|--define-macro[= ])(\w+)(?:=(\S*))?", " ".join(program.flags))
-    definitions = "\n".join(f"#define {name} {value or 1}" for name, value in flags)
+    flags = re.findall(r"(?m)^(?:-D\s?|--define-macro[=\s])(\w+)(=.*)?", "\n".join(program.flags))
+    definitions = "\n".join(f"#define {name} {value[1:] if value else 1}" for name, value in flags)
     return (_marked("", definitions) if flags else "") + expanded(program.main)
 
 

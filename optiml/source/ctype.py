@@ -133,8 +133,19 @@ def literal_type(text: str) -> Type | None:
         return Type("char") if text[:1] == "'" else None
     if re.search(r"p" if text.startswith("0x") else r"[.e]", text):
         return FLOAT if text.endswith("f") else DOUBLE
-    suffix = text[len(text.rstrip("ul")) :]
-    return Type(standard_name("unsigned " * ("u" in suffix) + ("long" if "l" in suffix else "int")))
+    suffix, value = text[len(text.rstrip("ul")) :], integer_value(text) or 0
+    may_be_unsigned = "u" in suffix or text[0] == "0"  # a decimal number without the suffix never is
+    bits = 64 if "l" in suffix or value >= (2**32 if may_be_unsigned else 2**31) else 32
+    unsigned = "u" in suffix or value >= 2 ** (bits - 1)
+    return Type(standard_name("unsigned " * unsigned + ("long" if bits == 64 else "int")))
+
+
+def integer_value(text: str) -> int | None:
+    digits = text.replace("'", "").lower().rstrip("ul")
+    try:
+        return int(digits, 8 if digits.isdigit() and digits[0] == "0" else 0)
+    except ValueError:
+        return None
 
 
 @dataclass

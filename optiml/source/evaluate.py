@@ -6,7 +6,15 @@ import operator
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from optiml.source.ctype import FLOAT_BYTES, INTEGER_BYTES, is_integer, literal_type, size_of, standard_name
+from optiml.source.ctype import (
+    FLOAT_BYTES,
+    INTEGER_BYTES,
+    integer_value,
+    is_integer,
+    literal_type,
+    size_of,
+    standard_name,
+)
 from optiml.source.syntax import Binary, Call, Cast, Conditional, Expr, Literal, Member, Name, Type, TypeName, Unary
 from optiml.source.trees import dotted
 
@@ -53,12 +61,10 @@ _NAMES = {"true": 1, "false": 0, "nullptr": 0, "NULL": 0, "warpSize": 32, "INT_M
 
 
 def literal_value(text: str) -> Number | None:
-    digits = text.replace("'", "").lower()
+    if is_integer(literal_type(text)):
+        return None if text[0] == "'" else integer_value(text)
     with contextlib.suppress(ValueError):
-        if not is_integer(literal_type(text)):
-            return float(digits.rstrip("fl"))
-        digits = digits.rstrip("ul")
-        return None if text[0] == "'" else int(digits, 8 if digits.isdigit() and digits[0] == "0" else 0)
+        return float(text.replace("'", "").lower().rstrip("fl"))
     return None
 
 

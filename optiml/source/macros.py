@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from optiml.errors import InputError
+from optiml.source.evaluate import evaluate
+from optiml.source.expressions import ExpressionParser, ParseError
 from optiml.source.limits import MOST_EXPANSION, MOST_NESTING
 from optiml.source.tokens import Token, closing, code_only, tokenize
 
@@ -139,20 +141,18 @@ def _holds(command: str, words: list[Token], macros: Macros, position: int) -> b
         return bool(words) and defined(words[0].text) == (command == "ifdef")
     text = " ".join(word.text for word in words)
     text = re.sub(r"defined (?:\( (\w+) \)|(\w+))", lambda found: str(int(defined(found[1] or found[2]))), text)
-    python = {"&&": "and", "||": "or", "!": "not", "/": "//"}
-    parts = []
-    for word in macros.expand([token._replace(start=position) for token in tokenize(text)]):
-        if word.kind == "name":
-            parts.append(_PREDEFINED.get(word.text, "0"))
-        elif word.kind == "number" and (digits := re.fullmatch(r"(\d+|0[xX][\da-fA-F]+)[uUlL]*", word.text)):
-            parts.append(digits[1])
-        elif word.kind == "punct" and word.text not in ("<<", "[", "{", '"', "'", "."):
-            parts.append(python.get(word.text, word.text))
-    if re.search(r"[\d)] \(", " ".join(parts)):  # the call of an unknown macro
-        return False
+    expanded = macros.expand([token._replace(start=position) for token in tokenize(text)])
+    numbers = [
+        word._replace(kind="number", text=_PREDEFINED.get(word.text, "1" if word.text == "true" else "0"))
+        if word.kind == "name"
+        else word
+        for word in expanded
+    ]
+    parser = ExpressionParser(numbers, ())
     try:
-        return bool(eval(" ".join(parts), {"__builtins__": {}}))  # only digits and operators are left
-    except (SyntaxError, TypeError, ValueError, ArithmeticError, RecursionError, MemoryError):
+        test = parser.expression()
+        return parser.at == len(numbers) and bool(evaluate(test))  # the call of an unknown macro leaves tokens over
+    except (ParseError, RecursionError):
         return False
 
 

@@ -3,6 +3,7 @@ import pytest
 from optiml import rewrites
 from optiml.records import Move, Program
 from optiml.rewrites import Declined
+from optiml.rewrites.joining import joined
 from optiml.rewrites.view import Poly, Version, as_update, carried, counted, install
 from optiml.source.parser import parse_statements
 from optiml.source.printer import show, show_body
@@ -189,3 +190,9 @@ def test_odd_source_gets_no_moves_and_no_fault(text):
     program = Program({"a.cu": text}, "a.cu", "solve")
     assert rewrites.moves(program, terms_of()) == []
     assert not any("failed" in reason for reason in rewrites.refusals(program, terms_of()).values())
+
+
+def test_definitions_from_flags_keep_their_whole_value():
+    flags = ("-DT=unsigned char", "-DEMPTY=", "-O3", "-D", "N=2", "--define-macro=ON")
+    lines = joined(Program({"a.cu": ""}, "a.cu", "solve", flags)).splitlines()
+    assert lines[1:-1] == ["#define T unsigned char", "#define EMPTY ", "#define N 2", "#define ON 1"]

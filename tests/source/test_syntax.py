@@ -1,6 +1,7 @@
 import pytest
 
 from optiml.source import read
+from optiml.source.ctype import literal_type
 from optiml.source.edits import Splice, splice
 from optiml.source.evaluate import evaluate
 from optiml.source.host import trace_host
@@ -88,3 +89,39 @@ def test_sizes_are_expressed_over_the_entry_parameters():
 def test_overlapping_edits_are_an_error():
     with pytest.raises(ValueError, match="overlap"):
         splice("abcdef", [Splice((0, 3), ""), Splice((2, 4), "")])
+
+
+@pytest.mark.parametrize(
+    ("test", "holds"),
+    [
+        ("(1 << 4) > 8", True),
+        ("defined(NONE) ? 0 : 1", True),
+        ("-7 / 2 == -3", True),
+        ("010 == 8", True),
+        ("true && __CUDA_ARCH__ >= 800", True),
+        ("!0 == 2", False),
+        ("2 & 2 == 2", False),
+        ("3 > 2 > 1", False),
+        ("1 / 0", False),
+        ("1 + UNKNOWN(3)", False),
+        ("", False),
+    ],
+)
+def test_a_conditional_directive_is_decided_as_in_c(test, holds):
+    assert ("A" in read(f"#if {test}\n#define A 1\n#endif\n").constants) == holds
+
+
+@pytest.mark.parametrize(
+    ("text", "type"),
+    [
+        ("0x7fffffff", "int"),
+        ("0x9E3779B9", "unsigned"),
+        ("3'000'000'000", "long long"),
+        ("3000000000u", "unsigned"),
+        ("0x100000000", "long long"),
+        ("5000000000u", "unsigned long long"),
+        ("0x9E3779B97F4A7C15", "unsigned long long"),
+    ],
+)
+def test_an_integer_literal_has_the_first_type_that_holds_it(text, type):
+    assert literal_type(text).name == type
