@@ -7,6 +7,7 @@ from optiml.rewrites.general.host_code import WAITS, allocated_by, blocks_of, is
 from optiml.rewrites.rewrite import Option, ProgramRewrite, Settings
 from optiml.rewrites.view import Unit, noted, render
 from optiml.rewrites.view.editing import above_comments
+from optiml.rewrites.view.hosting import is_governed
 from optiml.source import Function
 from optiml.source.edits import Splice, deletion, margin, splice
 from optiml.source.printer import reindent, show
@@ -34,9 +35,7 @@ def check_one_stream(unit: Unit) -> tuple[Function, Expr]:
     function = hosts.pop()
     body = unit.source.body(function)
     streams = {stream_of(launch) for launch in find(body, Launch)}
-    for statement in [
-        statement for block in blocks_of(body) for statement in block if not isinstance(statement, Launch)
-    ]:
+    for statement in [statement for statement in _statements(body) if not isinstance(statement, Launch)]:
         head = with_bodies(statement, lambda _: ())
         is_swap = isinstance(head, Evaluate) and isinstance(head.expr, Call) and head.expr.function.endswith("swap")
         calls = [] if is_swap and not has_loads(head) else runtime_calls(head, unit.source)
@@ -63,7 +62,8 @@ def _wait_edits(unit: Unit, function: Function) -> list[Splice]:
     source, body = unit.source, unit.source.body(function)
     launching = [at for at, statement in enumerate(body) if find(statement, Launch)]
     first, last = launching[0], launching[-1]
-    waits = [s for s in _statements(body[first : last + 1]) if is_only(s, source, *WAITS) and _has_a_line(unit, s)]
+    waits = [s for s in _statements(body[first : last + 1]) if is_only(s, source, *WAITS)]
+    waits = [wait for wait in waits if wait.span and not is_governed(source, wait.span[0])]
     waits = [wait for wait in waits if not any(other.span != wait.span and _inside(wait, other) for other in waits)]
     edits = [deletion(source.text, wait.span) for wait in waits if wait.span]
     if any(
@@ -85,14 +85,6 @@ def _statements(body: Body) -> list[Stmt]:
 
 def _inside(inner: Stmt, outer: Stmt) -> bool:
     return bool(inner.span and outer.span and outer.span[0] <= inner.span[0] and inner.span[1] <= outer.span[1])
-
-
-def _has_a_line(unit: Unit, statement: Stmt) -> bool:
-    """Whether it can go without leaving an `if` or a loop to govern the next statement."""
-    earlier = [
-        t.text for t in unit.source.tokens if t.kind != "comment" and statement.span and t.start < statement.span[0]
-    ]
-    return bool(earlier) and earlier[-1] in (";", "{", "}")
 
 
 def _pool_edits(unit: Unit, function: Function, stream: Expr) -> list[Splice]:

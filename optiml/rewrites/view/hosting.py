@@ -34,6 +34,7 @@ from optiml.source.syntax import (
     TypeName,
     number,
 )
+from optiml.source.tokens import between, code_only
 from optiml.source.trees import T, find, has_stores, names, substitute, transform, variable_of
 
 DIM3 = Type("dim3")
@@ -52,8 +53,10 @@ def at_site(kernel: Kernel, site: LaunchSite, tree: T) -> T:
         type, given = kernel.typer.standard(written), site.typer.of(argument)
         converts = is_integer(type) and given != type and not (isinstance(argument, Literal) and size_of(type) == 4)
         values[name] = Cast(type, argument) if converts else argument
-    for kind, size, resolved in (("gridDim", launch.config[0], site.grid), ("blockDim", launch.config[1], site.block)):
-        values |= {f"{kind}.{d}": _component(site, size, at, resolved[at]) for at, d in enumerate("xyz")}
+    paths = [other for other in kernel.launches if other.statement.span == launch.span]  # the text serves them all
+    for at, d in enumerate("xyz"):
+        values[f"gridDim.{d}"] = _component(site, launch.config[0], at, {path.grid[at] for path in paths})
+        values[f"blockDim.{d}"] = _component(site, launch.config[1], at, {path.block[at] for path in paths})
     tree = substitute(tree, kernel.facts.implied)
     scoped = kernel.function.qualified_name != kernel.name
     hidden = {name for name in names(tree) & set(kernel.constants) if scoped or name in site.variables} - set(values)
@@ -70,8 +73,9 @@ def at_site(kernel: Kernel, site: LaunchSite, tree: T) -> T:
     return transform(substitute(tree, values), tidy)
 
 
-def _component(site: LaunchSite, size: Expr, at: int, resolved: Expr) -> Expr:
-    """The x, y or z of a launch's grid or block."""
+def _component(site: LaunchSite, size: Expr, at: int, values: set[Expr]) -> Expr:
+    """The x, y or z of a launch's grid or block, which has `values` on the paths that reach the launch."""
+    resolved = next(iter(values)) if len(values) == 1 else None
     parameters = {parameter.name for parameter in site.host.parameters} - set(site.variables)
     if isinstance(resolved, Literal) or (isinstance(resolved, Name) and resolved.name in parameters):
         return resolved
@@ -82,14 +86,17 @@ def _component(site: LaunchSite, size: Expr, at: int, resolved: Expr) -> Expr:
     return size if site.typer.of(size) == Type("int") else Cast(Type("int"), size)
 
 
+def is_governed(source: Source, position: int) -> bool:
+    """Whether the statement that starts there is all that an `if`, an `else` or a loop governs."""
+    earlier = code_only(between(source.tokens, 0, position))
+    return earlier[-1].text not in (";", "{", "}")
+
+
 def replace_statement(source: Source, old: Stmt, new: Body) -> Splice:
     """In braces, if the old one is all that an `if` or a loop governs."""
     assert old.span is not None
     start = old.span[0]
-    earlier = [
-        token.text for token in source.tokens if token.start < start and token.kind not in ("comment", "directive")
-    ]
-    if earlier[-1] in (")", "else", "do") and (len(new) != 1 or isinstance(new[0], If | Declare)):
+    if is_governed(source, start) and (len(new) != 1 or isinstance(new[0], If | Declare)):
         new = (Block(new),)
     outer = margin(source.text, start)
     depth = len(outer) // len(source.indent)
@@ -123,6 +130,7 @@ def _dead_statements(source: Source, function: Function, read_before: Counter[st
     body = source.body(function)
     reads, declarations = _reads(body), find(body, Declare)
     in_headers = {id(declare) for loop in find(body, For) for declare in loop.init}
+    spans = Counter(statement.span for statement in find(body, Evaluate))  # `a = 1, b = 2;` is two with one span
     dead = {d.name for d in declarations if read_before[d.name] > 0 and reads[d.name] <= 0}
     stores = [s for s in find(body, Evaluate) if isinstance(s.expr, Assign) and variable_of(s.expr.target) in dead]
     for statement in [*declarations, *stores]:
@@ -132,9 +140,13 @@ def _dead_statements(source: Source, function: Function, read_before: Counter[st
             assert isinstance(statement, Evaluate) and isinstance(statement.expr, Assign)
             name, value = variable_of(statement.expr.target) or "", statement.expr.value
         calls = [call for call in find(value, Call) if call.function != "dim3"]
-        governed = statement.span and source.text[: statement.span[0]].rstrip().endswith((")", "else"))
-        is_plain = statement.span and not governed and id(statement) not in in_headers
-        if not is_plain or has_stores(value) or not all(is_pure(call, source) for call in calls):
+        is_plain = statement.span and not is_governed(source, statement.span[0]) and id(statement) not in in_headers
+        if (
+            not is_plain
+            or spans[statement.span] > 1
+            or has_stores(value)
+            or not all(is_pure(call, source) for call in calls)
+        ):
             dead.discard(name)
     edits = []
     for span in dict.fromkeys(d.span for d in declarations if d.name in dead and d.span):
