@@ -3,7 +3,15 @@
 from pathlib import Path
 
 from optiml.rewrites.declined import Declined
-from optiml.rewrites.general.host_code import WAITS, allocated_by, blocks_of, is_only, runtime_calls, stream_of
+from optiml.rewrites.general.host_code import (
+    WAITS,
+    allocated_by,
+    blocks_of,
+    is_only,
+    runtime_calls,
+    stream_of,
+    uses_managed_variables,
+)
 from optiml.rewrites.rewrite import Option, ProgramRewrite, Settings
 from optiml.rewrites.view import Unit, noted, render
 from optiml.rewrites.view.editing import above_comments
@@ -34,6 +42,8 @@ def check_one_stream(unit: Unit) -> tuple[Function, Expr]:
         raise Declined("its launches are not all in one function")
     function = hosts.pop()
     body = unit.source.body(function)
+    if uses_managed_variables(body, unit.source):
+        raise Declined("the host uses a managed variable, for which the device must have finished")
     streams = {stream_of(launch) for launch in find(body, Launch)}
     for statement in [statement for statement in _statements(body) if not isinstance(statement, Launch)]:
         head = with_bodies(statement, lambda _: ())

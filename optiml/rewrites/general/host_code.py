@@ -23,7 +23,7 @@ from optiml.source.syntax import (
     Stmt,
     While,
 )
-from optiml.source.trees import assigned, bodies, find, has_loads, walk
+from optiml.source.trees import assigned, bodies, find, has_loads, names, walk
 
 _REPORTING = re.compile(
     r"(std::)?(f?printf|exit|abort|assert|__assert_fail)|cuda(GetLastError|PeekAtLastError|GetError\w+)"
@@ -48,10 +48,29 @@ def runtime_calls(statement: Stmt, source: Source) -> list[Call] | None:
     return found
 
 
+def with_helpers(body: Body, source: Source) -> Body:
+    """The statements, followed by those of every function of the file that they may call."""
+    reached: dict[Function, Body] = {}
+    pending = [call.function.rpartition("::")[2] for call in find(body, Call)]
+    while pending:
+        for function in source.overloads(pending.pop()):
+            if function not in reached:
+                reached[function] = source.body(function)
+                pending += function.calls
+    return sum(reached.values(), body)
+
+
+def uses_managed_variables(body: Body, source: Source) -> bool:
+    """Host code touches one without a subscript or a call, and must wait for the device first."""
+    managed = {name for name, variable in source.variables.items() if "__managed__" in variable.type.qualifiers}
+    return bool(managed and managed & names(with_helpers(body, source)))
+
+
 def _is_error_check(function: Function, source: Source) -> bool:
     types = source.parameter_types(function).values()
     takes_memory = any(type.is_reference or (type.pointers and type.name != "char") for type in types)
-    return not takes_memory and not function.launches and all(map(_REPORTING.fullmatch, function.calls))
+    touches_memory = takes_memory or has_loads(source.body(function))
+    return not touches_memory and not function.launches and all(map(_REPORTING.fullmatch, function.calls))
 
 
 def is_only(statement: Stmt, source: Source, *functions: str) -> Call | None:

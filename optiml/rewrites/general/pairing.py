@@ -5,7 +5,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from optiml.rewrites.declined import Declined
-from optiml.rewrites.general.host_code import WAITS, blocks_of, runtime_calls, stream_of
+from optiml.rewrites.general.host_code import (
+    WAITS,
+    blocks_of,
+    runtime_calls,
+    stream_of,
+    uses_managed_variables,
+    with_helpers,
+)
 from optiml.rewrites.view import ONE, ZERO, Access, Axis, Domain, Facts, Kernel, Poly, Unit
 from optiml.source.ctype import size_of
 from optiml.source.host import LaunchSite
@@ -46,7 +53,9 @@ def consecutive(unit: Unit) -> Iterator[Pair]:
             places = {id(statement): at for at, statement in enumerate(block) if id(statement) in by_statement}
             if id(early.statement) in places and id(late.statement) in places:
                 between = block[places[id(early.statement)] + 1 : places[id(late.statement)]]
-                if _is_idle(between, early, unit):
+                if _is_idle(between, early, unit) and not uses_managed_variables(
+                    (*between, late.statement), unit.source
+                ):
                     yield Pair(kernels[0], kernels[1], early, late, between)
 
 
@@ -57,12 +66,8 @@ def _is_idle(between: Body, early: LaunchSite, unit: Unit) -> bool:
     leaves = any(isinstance(s, If) and not find(s.test, Call) and find(s, Jump) for s in between) or any(
         isinstance(s, Jump) for s in between
     )
-    return (
-        only_waits
-        and not leaves
-        and not has_stores(early.statement)
-        and not (declared | assigned(between)) & names(early.statement)
-    )
+    changed = declared | assigned(between) | (assigned(with_helpers(between, unit.source)) & set(unit.source.variables))
+    return only_waits and not leaves and not has_stores(early.statement) and not changed & names(early.statement)
 
 
 def facts_of_both(pair: Pair) -> Facts:
