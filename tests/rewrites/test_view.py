@@ -196,3 +196,19 @@ def test_definitions_from_flags_keep_their_whole_value():
     flags = ("-DT=unsigned char", "-DEMPTY=", "-O3", "-D", "N=2", "--define-macro=ON")
     lines = joined(Program({"a.cu": ""}, "a.cu", "solve", flags)).splitlines()
     assert lines[1:-1] == ["#define T unsigned char", "#define EMPTY ", "#define N 2", "#define ON 1"]
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("float s; unsigned a; s -= a;", "-(float)a"),
+        ("unsigned s, a; s -= a;", "-a"),
+        ("float s; half a, b; s = fmaf(a, b, s);", "(float)a * (float)b"),
+        ("float s, a, b; s = fmaf(a, b, s);", "a * b"),
+        ("long long s; int a, b; s = s + a + b;", "(long long)a + (long long)b"),
+        ("float s, a; s = s + a + 1;", "a + 1"),
+    ],
+)
+def test_the_value_of_an_accumulation_keeps_the_type_that_it_was_computed_in(text, value):
+    found = kernel(text)
+    assert show(as_update(found.written[-1], found.written_scope).value) == value

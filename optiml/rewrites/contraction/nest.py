@@ -92,7 +92,7 @@ class _Reader:
             self.statement(statement, values, guards)
 
     def statement(self, statement: Stmt, values: Values, guards: tuple[Expr, ...]) -> None:
-        update = as_update(statement)
+        update = as_update(statement, self.scope)
         if update and isinstance(update.target, Name) and update.target.name not in self.local:
             self.folds.append(Fold(update.target.name, update.op, self.value(update.value, values), guards))
             return

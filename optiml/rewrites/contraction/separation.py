@@ -7,7 +7,7 @@ from optiml.rewrites.contraction.nest import Fold
 from optiml.rewrites.contraction.tiling import inputs
 from optiml.rewrites.declined import Declined
 from optiml.rewrites.view import Access, Scope, accesses
-from optiml.source.ctype import is_floating, is_integer
+from optiml.source.ctype import is_floating, is_integer, is_unsigned
 from optiml.source.printer import show
 from optiml.source.syntax import Binary, Call, Cast, Conditional, Evaluate, Expr, Literal, Name, Type, Unary, number
 from optiml.source.trees import chain, find, names, rebuild, replace_where
@@ -76,7 +76,9 @@ class Separator:
     def product(self, fold: Fold, type: Type, alone: bool) -> tuple[Expr, Expr | None] | None:
         """One operand for each side's factors. A guard makes those that it may protect zero."""
         factors = self.factors(fold.term, type)
-        fixed = [f for f in factors if alone and not self.moves(f) and (not fold.guards or self.scope.is_pure(f))]
+        wraps = is_unsigned(type) and type != self.scope.type_of(Name(fold.variable))  # sooner than the sum does
+        may_scale = alone and not wraps
+        fixed = [f for f in factors if may_scale and not self.moves(f) and (not fold.guards or self.scope.is_pure(f))]
         factors = [factor for factor in factors if factor not in fixed]
         if any(len(self.sides(part)) > 1 for part in (*factors, *fold.guards)):
             return None

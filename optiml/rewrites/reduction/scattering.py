@@ -155,7 +155,7 @@ def _moved(body: Body, atomic: Atomic, variable: str, scope: Scope, is_used: boo
 
     done: list[Stmt] = []
     for statement in body:
-        update = as_update(statement)
+        update = as_update(statement, scope)
         match statement:
             case Declare(_, name, value) | Evaluate(Assign("=", Name(name), value)) if (
                 name == variable and not is_used and not update

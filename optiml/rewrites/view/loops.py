@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from optiml.rewrites.view.poly import Poly
 from optiml.rewrites.view.scope import Scope
 from optiml.rewrites.view.tidying import own_jumps
-from optiml.source.ctype import is_integer
+from optiml.source.ctype import DOUBLE, SIZE, UNSIGNED, is_integer
 from optiml.source.syntax import (
     Assign,
     Binary,
     Body,
     Call,
+    Cast,
     Conditional,
     Declare,
     Evaluate,
@@ -86,27 +87,40 @@ class Update:
     value: Expr
 
 
-def as_update(statement: Stmt) -> Update | None:
-    """Read `x += e`, `x -= e`, `x = a + x + b`, `x = fmaf(a, b, x)`, `x = max(x, e)` and `if (e > x) x = e`."""
+def as_update(statement: Stmt, scope: Scope | None = None) -> Update | None:
+    """Read `x += e`, `x -= e`, `x = a + x + b`, `x = fmaf(a, b, x)`, `x = max(x, e)` and `if (e > x) x = e`.
+
+    To print the value, give the scope: it then has casts for the conversions that the statement implied.
+    """
     update = None
     match statement:
         case Evaluate(Assign("+=" | "*=" | "&=" | "|=" | "^=" as op, target, value)):
             update = Update(target, op[0], value)
         case Evaluate(Assign("-=", target, value)):
+            if scope and scope.type_of(Unary("-", value)) in (UNSIGNED, SIZE):  # its negative would wrap round
+                value = _converted(value, scope.type_of(Binary("-", target, value)), scope)
             update = Update(target, "+", Unary("-", value))
         case Evaluate(Assign("=", target, value)):
-            update = _folded(target, value)
+            update = _folded(target, value, scope)
         case If(test, (Evaluate(Assign("=", target, value)),), ()):
             update = _chosen(target, test, value, target)
     return update if update and not any(node == update.target for node in walk(update.value)) else None
 
 
-def _folded(target: Expr, value: Expr) -> Update | None:
+def _converted(value: Expr, type: Type | None, scope: Scope | None) -> Expr:
+    return Cast(type, value) if scope and type and scope.type_of(value) != type else value
+
+
+def _folded(target: Expr, value: Expr, scope: Scope | None) -> Update | None:
     match value:
         case Binary("+" | "*" as op) if (parts := operands(value, op)).count(target) == 1:
-            return Update(target, op, chain(op, [part for part in parts if part != target]))
-        case Call("fmaf" | "fma" | "__fmaf_rn" | "__fma_rn", (a, b, addend)) if addend == target:
-            return Update(target, "+", Binary("*", a, b))
+            others = [part for part in parts if part != target]
+            if scope and len(others) > 1 and scope.type_of(chain(op, others[:2])) != scope.type_of(value):
+                others = [_converted(part, scope.type_of(value), scope) for part in others]
+            return Update(target, op, chain(op, others))
+        case Call("fmaf" | "fma" | "__fmaf_rn" | "__fma_rn" as function, (a, b, addend)) if addend == target:
+            type = DOUBLE if function == "__fma_rn" else scope.type_of(value) if scope else None
+            return Update(target, "+", Binary("*", _converted(a, type, scope), _converted(b, type, scope)))
         case Call(function, (a, b)) if target in (a, b) and (kind := _EXTREMA.get(function.rpartition("::")[2])):
             return Update(target, kind, b if a == target else a)
         case Conditional(test, then, otherwise) if target in (then, otherwise):
