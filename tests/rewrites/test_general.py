@@ -213,3 +213,17 @@ def test_only_a_root_of_a_normal_value_flushes_to_zero(argument, is_normal):
 
 def test_one_move_can_fuse_and_vectorize():
     assert "float4" in after("pipeline", ("fuse", {"then": "vectorize"}))
+
+
+@pytest.mark.parametrize(("old", "new"), [("8", "16"), ("0x8", "16"), ("010u", "16u")])
+def test_a_constant_gets_its_new_value_however_the_old_one_is_spelled(old, new):
+    text = f"#define WARPS {old}\n" + program("y[i] = x[i];", launch="<<<n, WARPS * 32>>>(x, y, n);")
+    assert f"#define WARPS {new}\n" in rewritten(text, "constants", settings={"WARPS": 16})
+
+
+@pytest.mark.parametrize(
+    ("update", "store"), [("y[i].x += x[j];", "y[i].x = y_acc.x;"), ("y[i].x += x[j], y[i].y += 1;", "y[i] = y_acc;")]
+)
+def test_an_accumulator_stores_only_the_members_that_its_loop_changed(update, store):
+    text = program(f"for (int j = 0; j < n; j++) {update}", "const float* x, float2* y, int n")
+    assert store in rewritten(text, "register_accumulator")

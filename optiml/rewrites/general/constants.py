@@ -218,8 +218,12 @@ def transform(unit: Unit, settings: Settings) -> str:
         raise Declined(f"only these can be set: {', '.join(knobs)}")
     if not judge.violations(dict(settings)) <= judge.violations({}):
         raise Declined("that value breaks an assertion, an exact division, or the limits of a block")
-    edits = [(span, knobs[name].value, value) for name, value in settings.items() for span in knobs[name].spans]
-    return splice(unit.text, [Splice(at, unit.text[slice(*at)].replace(str(old), str(new))) for at, old, new in edits])
+    edits = [
+        Splice((start, start + len(unit.text[start:end].rstrip("uUlL"))), str(value))  # the suffix stays
+        for name, value in settings.items()
+        for start, end in knobs[name].spans
+    ]
+    return splice(unit.text, edits)
 
 
 REWRITE = ProgramRewrite(

@@ -9,8 +9,9 @@ from optiml.rewrites.view import Access, Kernel, Scope, accesses, counted, dista
 from optiml.rewrites.view.facts import Facts
 from optiml.rewrites.view.naming import claim
 from optiml.rewrites.view.tidying import own_jumps
+from optiml.source.ctype import size_of
 from optiml.source.parser import parse_expression
-from optiml.source.syntax import Assign, Body, Declare, Evaluate, Index, Name, Node, Stmt, Type, Unary
+from optiml.source.syntax import Assign, Body, Declare, Evaluate, Index, Member, Name, Node, Stmt, Type, Unary
 from optiml.source.trees import find, names, replace_where, with_bodies
 
 
@@ -89,7 +90,21 @@ def _with_register(store: Access, body: Body, region: range, scope: Scope, facts
             new[0] = Declare(type, name.name, value, comments=new[0].comments, remark=new[0].remark)
         case _:
             new[:1] = [Declare(type, name.name, element, comments=new[0].comments), replace(new[0], comments=())]
-    return (*body[: region.start], *new, Evaluate(Assign("=", element, name)), *body[region.stop :])
+    parts = [(Member(element, part), Member(name, part)) for part in _some_members(own, statements, scope)]
+    stores = [Evaluate(Assign("=", target, value)) for target, value in parts or [(element, name)]]
+    return (*body[: region.start], *new, *stores, *body[region.stop :])
+
+
+def _some_members(own: list[Access], statements: Body, scope: Scope) -> list[str]:
+    """The members of a struct that are written, unless that is all of it. The others may be another thread's."""
+    members = {id(member.base): member for member in find(statements, Member)}
+    writes = [members.get(id(access.node)) for access in own if access.kind == "write"]
+    written, type = {member.name: member for member in writes if member}, own[0].type
+    if None in writes or type is None:
+        return []
+    fields = scope.source.struct_fields(type.name)
+    size = sum(size_of(scope.type_of(member)) or 0 for member in written.values())
+    return [] if (len(written) == len(fields) if fields else size == size_of(type)) else list(written)
 
 
 def _written_type(store: Access, scope: Scope) -> Type:
