@@ -212,3 +212,28 @@ def test_definitions_from_flags_keep_their_whole_value():
 def test_the_value_of_an_accumulation_keeps_the_type_that_it_was_computed_in(text, value):
     found = kernel(text)
     assert show(as_update(found.written[-1], found.written_scope).value) == value
+
+
+@pytest.mark.parametrize(
+    ("head", "moves"),
+    [
+        ("int j = min(m, 4); y[0] = 0;", True),
+        ("int j = m++; y[m] = 0;", False),
+        ("int j = atomicAdd(y, 1); if (m) return;", False),
+        ("int j = __ldg(y); y[0] = 0;", False),
+        ("m = 0; if (x[0] > 0) break;", False),
+    ],
+)
+def test_a_counter_s_first_value_moves_into_its_loop_only_past_what_cannot_tell(head, moves):
+    counter = "j" if "j" in head else "m"
+    found = kernel(f"for (;;) {{ {head} while ({counter} < n) {{ y[{counter}] += 1; {counter}++; }} }}")
+    assert bool(find(found.body, For)[1].init) == moves
+
+
+@pytest.mark.parametrize(
+    ("type", "offset", "is_bound"), [("int", 300, True), ("unsigned", 1, True), ("unsigned", 300, False)]
+)
+def test_a_guard_stays_as_written_if_its_bound_would_wrap_round(type, offset, is_bound):
+    domain = kernel(f"{type} i = {GID}; if (i + {offset} < n) y[i] = x[i + {offset}];").domain
+    assert (bounds(domain) == [("i", "0", f"n - {offset}")]) == is_bound
+    assert (f"if (i + {offset} < n)" in show_body(domain.body)) != is_bound

@@ -49,6 +49,8 @@ def _closed(statement: Stmt, scope: Scope) -> Body:
     own = counted(plain, scope)
     if own is None or own.step != ONE or not scope.is_pure((own.start, own.stop)):
         return (statement,)
+    if own.counter in names(statement.step[1:]):  # those steps see the next trip's counter
+        return (statement,)
     changing = assigned(plain) | {declare.name for declare in find(plain, Declare)}
     trip: Expr = Name(own.counter) if own.start == number(0) else Binary("-", Name(own.counter), own.start)
     span = own.stop if own.start == number(0) else Binary("-", own.stop, own.start)

@@ -293,7 +293,7 @@ class _Finder:
             below, above = (self.distance(side, own) for side in (low, high))
             if below is not None and self.is_size(high) and numbering.upper is None and not numbering.strided:
                 least = (below + numbering.start).constant
-                if (least is not None and least >= 0) or not wraps:
+                if not wraps or (least is not None and least >= 0 and not self.may_wrap(high, below)):
                     numbering.upper = high - below
                     return True
             bound = (low - above + 1).constant if above is not None and above.offset >= 0 else None
@@ -303,6 +303,11 @@ class _Finder:
             if self.takes_quotient_bound(low, high, numbering):
                 return True
         return False
+
+    def may_wrap(self, high: Poly, below: Poly) -> bool:
+        """Whether `i + below < high` as `i < high - below` may get a negative bound that its author's test lacks."""
+        is_new = Binary("&&", Binary("<", high.expr(), below.expr()), Binary(">=", high.expr(), number(0)))
+        return any(self.kernel.facts.over_samples(is_new, empty=True))
 
     def distance(self, form: Poly, own: Poly) -> Poly | None:
         apart = (form - own).at(dict.fromkeys(self.single, 0))

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
+from optiml.rewrites.view.calls import is_pure
 from optiml.rewrites.view.inlining import Inliner
 from optiml.rewrites.view.naming import claim
 from optiml.rewrites.view.tidying import own_jumps, without_jumps
@@ -34,6 +35,7 @@ from optiml.source.syntax import (
 from optiml.source.trees import (
     assigned,
     bodies,
+    children,
     find,
     has_loads,
     has_stores,
@@ -59,7 +61,7 @@ def normalised(source: Source, function: Function, typer: Typer, taken: set[str]
     body = _unshadowed(body, {*parameters, *source.constants, *source.variables}, taken)
     body = distinct(body, typer, taken, by_value=False)
     body = transform(body, _compound)
-    body = map_bodies(body, lambda inner: _counted_whiles(_without_references(_unchained(inner))))
+    body = map_bodies(body, lambda inner: _counted_whiles(_without_references(_unchained(inner)), source))
     body = transform(body, lambda node: _without_continues(node, typer))
     body = map_bodies(body, _sunk)
     body = _single_assignments(body, parameters, set(), typer, taken)
@@ -160,7 +162,7 @@ def _without_references(body: Body) -> Body:
     return body
 
 
-def _counted_whiles(body: Body) -> Body:
+def _counted_whiles(body: Body, source: Source) -> Body:
     """`i = 0; while (i < n) { ...; i += s; }` as a `for`, which also takes in the declaration if it can."""
     done: list[Stmt] = []
     for at, statement in enumerate(body):
@@ -171,25 +173,33 @@ def _counted_whiles(body: Body) -> Body:
                 if counter in names(test) and not jumps and not local & names(step):
                     statement = For((), test, (step,), tuple(inner), comments=statement.comments, braces=True)
         if isinstance(statement, For) and not statement.init:
-            statement = _with_init(statement, done, body[at + 1 :])
+            statement = _with_init(statement, done, body[at + 1 :], source)
         done.append(statement)
     return tuple(done)
 
 
-def _with_init(loop: For, before: list[Stmt], after: Body) -> For:
+def _with_init(loop: For, before: list[Stmt], after: Body, source: Source) -> For:
     """The loop with its counter's first value, which is taken out of `before`."""
     counters = assigned(loop.step)
     for at in reversed(range(len(before))):
         match before[at]:
             case Declare(name=counter, value=Expr()) | Evaluate(Assign("=", Name(counter))) if counter in counters:
                 start, between = before[at], tuple(before[at + 1 :])
-                moves = not between or not (has_loads(start) or names(start) & assigned(between))
+                moves = not between or _may_follow(start, between, source)
                 escapes = isinstance(start, Declare) and counter in names(after)
                 if not moves or escapes or counter in names(between):
                     return loop
                 del before[at]
                 return replace(loop, init=(replace(start, comments=(), remark=""),))
     return loop
+
+
+def _may_follow(start: Stmt, between: Body, source: Source) -> bool:
+    """Whether a counter may get its first value after the statements, instead of before them."""
+    parts = tuple(children(start.expr if isinstance(start, Evaluate) else start))
+    is_inert = not (has_loads(parts) or has_stores(parts)) and all(is_pure(call, source) for call in find(parts, Call))
+    is_skipped = isinstance(start, Evaluate) and any(jump.kind != "return" for jump in own_jumps(between))
+    return is_inert and not is_skipped and not names(start) & assigned(between)
 
 
 def _without_continues(node: Node, typer: Typer) -> Stmt | None:

@@ -185,3 +185,18 @@ def test_atomics_along_a_row_go_to_neighbouring_addresses_four_at_a_time():
 def test_an_atomic_stays_ahead_of_another_on_its_buffer():
     source = kernel("row_scatter").replace("+ d]);", "+ d]); atomicAdd(&table[at], 1.0f);")
     assert "add_pack" not in rewritten(source, ROWS, {"count": 1 << 20, "dim": 128}, {"scalar": 0}, keep=())
+
+
+def test_a_step_that_reads_the_counter_stays_in_the_loop_s_header():
+    text = """
+        __global__ void k(const float* x, float* y, int m, int n) {
+            int r = blockIdx.x * blockDim.x + threadIdx.x, c = 0;
+            if (r >= m) return;
+            const float* p = x + r * n;
+            float s = 0;
+            for (int j = 0; j < n; ++j, ++p, c += j) s += *p;
+            y[r] = s + c;
+        }
+        void solve(const float* x, float* y, int m, int n) { k<<<(m + 63) / 64, 64>>>(x, y, m, n); }
+    """
+    assert "cannot be counted" in refusal(text, "lanes_per_row", {"m": 4096, "n": 4096})
