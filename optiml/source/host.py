@@ -30,7 +30,6 @@ from optiml.source.syntax import (
     Literal,
     Member,
     Name,
-    Node,
     Stmt,
     Type,
     TypeName,
@@ -84,7 +83,6 @@ class LaunchSite:
 class HostTrace:
     launches: list[LaunchSite] = field(default_factory=list)
     values: list[Expr] = field(default_factory=list)  # of everything that the host code computes
-    visited: set[str] = field(default_factory=set)
 
 
 @dataclass
@@ -103,7 +101,6 @@ class _Frame:
 def trace_host(source: Source, root: Function, skip: str = "") -> HostTrace:
     """The launches that `root` reaches, without entering the function named `skip`."""
     tracer = _Tracer(source, root.name, [skip, root.name])
-    tracer.trace.visited.add(root.name)
     tracer.run(source.body(root), _Frame(root, source.typer(root), {}))
     return tracer.trace
 
@@ -179,8 +176,7 @@ class _Tracer:
 
     def member(self, owner: Expr, type: Type | None, name: str) -> Expr:
         fields = (type and self.source.struct_fields(type.name)) or ()
-        while isinstance(owner, Cast):
-            owner = owner.operand
+        owner = _uncast(owner)
         if isinstance(owner, Braces) and name in fields and fields.index(name) < len(owner.items):
             return owner.items[fields.index(name)]
         return Member(owner, name) if dotted(owner) else self.symbol(name)
@@ -280,14 +276,10 @@ class _Tracer:
                 self.trace.values += [self.value(argument, frame) for argument in call.arguments]
                 continue
             if callee.kind == "host" and callee.name not in self.stack and len(self.stack) < 8:
-                self.trace.visited.add(callee.name)
                 self.stack.append(callee.name)
                 self.run(self.source.body(callee), self.enter(callee, call, frame))
                 self.stack.pop()
-            types = self.source.parameter_types(callee).values()
-            for type, argument in zip(types, call.arguments, strict=False):
-                if type.is_reference and "const" not in type.qualifiers:
-                    self.forget(names(argument), frame)
+            self.forget(_passed_by_reference([call], self.source), frame)
 
     def branch(self, statement: If, frame: _Frame) -> None:
         self.calls(statement.test, frame)
@@ -307,7 +299,7 @@ class _Tracer:
         """Scalars that the loop changes are unknown. Pointers are followed for a few trips, as they often swap."""
         inner = frame.fork(in_loop=True)
         self.run(statement.init if isinstance(statement, For) else (), inner)
-        changed = assigned(statement) | _passed_by_reference(statement, self.source)
+        changed = assigned(statement) | _passed_by_reference(find(statement, Call), self.source)
         pointers = {name for name in changed if is_pointer(inner.typer.of(Name(name)))}
         if isinstance(statement, For):
             self.forget(assigned(statement.step), inner)
@@ -361,9 +353,9 @@ def bound_types(template: Mapping[str, Expr]) -> dict[str, Type]:
     return {name: value.type for name, value in template.items() if isinstance(value, TypeName)}
 
 
-def _passed_by_reference(statement: Node, source: Source) -> set[str]:
+def _passed_by_reference(calls: list[Call], source: Source) -> set[str]:
     found: set[str] = set()
-    for call in find(statement, Call):
+    for call in calls:
         if callee := source.function(call.function):
             for type, argument in zip(source.parameter_types(callee).values(), call.arguments, strict=False):
                 found |= names(argument) if type.is_reference and "const" not in type.qualifiers else set()

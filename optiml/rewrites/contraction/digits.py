@@ -35,18 +35,13 @@ def of_axis(axis: Axis) -> Digit:
 def of_loop(loop: Counted, domain: Domain) -> Digit:
     scope = domain.scope
     start, stop = scope.form(loop.start), scope.form(loop.stop)
-    if not all(is_launch_size(form, domain) for form in (start, stop, loop.step)):
+    if not all(map(scope.is_size, (start, stop, loop.step))):
         raise Declined(f"the range of `{loop.counter}` is not the same for all points")
     trips, step = loop.trips(scope), loop.step.constant
     if trips is None and (step is None or step <= 0):
         raise Declined(f"the trips of the loop over `{loop.counter}` cannot be counted")
     trips = trips or scope.form(ceil_div(stop - start, step or 1))
     return Digit(loop.counter, loop.type if loop.type.name != "auto" else INT, start, loop.step, trips)
-
-
-def is_launch_size(form: Poly, domain: Domain) -> bool:
-    """Whether the host can compute it."""
-    return domain.scope.is_uniform(form) and form.names.isdisjoint(domain.scope.declarations)
 
 
 def extent(digits: Sequence[Digit]) -> Poly:

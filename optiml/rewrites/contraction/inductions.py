@@ -3,14 +3,13 @@
 from dataclasses import replace
 
 from optiml.rewrites.view import ZERO, Domain, Scope, counted
-from optiml.rewrites.view.tidying import own_jumps
+from optiml.rewrites.view.tidying import own_jumps, step_apart
 from optiml.source.ctype import is_integer, is_pointer, size_of
 from optiml.source.syntax import (
     Assign,
     Binary,
     Body,
     Cast,
-    Conditional,
     Declare,
     Evaluate,
     Expr,
@@ -18,10 +17,9 @@ from optiml.source.syntax import (
     Name,
     Stmt,
     Type,
-    Unary,
     number,
 )
-from optiml.source.trees import assigned, find, names, replace_where, substitute
+from optiml.source.trees import assigned, find, names, substitute
 
 
 def without_inductions(domain: Domain) -> Domain:
@@ -49,7 +47,8 @@ def _with_one_counter(statement: Stmt, scope: Scope) -> Body:
 def _closed(original: For, candidates: set[str], scope: Scope) -> For:
     own = tuple(step for step in original.step if not assigned(step) & candidates)
     steps = tuple(Evaluate(step) for step in original.step if step not in own)
-    loop = counted(replace(original, step=own, body=(*_with_plain_steps(original.body, candidates), *steps)), scope)
+    trip = tuple(part for statement in original.body for part in step_apart(statement))
+    loop = counted(replace(original, step=own, body=(*trip, *steps)), scope)
     if loop is None or loop.step.constant != 1 or not scope.is_uniform(loop.start) or names(steps) & {loop.counter}:
         return original
     trips: Expr = Name(loop.counter)
@@ -70,24 +69,3 @@ def _closed(original: For, candidates: set[str], scope: Scope) -> For:
                 later = Binary(op[0], now, amount)
                 body = (*substitute(body[:at], {name: now}), *substitute(body[at + 1 :], {name: later}))
     return original if len(body) == len(loop.body) else replace(loop.loop, body=body)
-
-
-def _with_plain_steps(body: Body, candidates: set[str]) -> Body:
-    """`sum += *p++` as `sum += *p; p += 1`."""
-    result: Body = ()
-    for statement in body:
-        uses = [name.name for name in find(statement, Name)]
-        is_certain = isinstance(statement, Evaluate | Declare) and not _has_choices(statement)
-        steps = [
-            step
-            for step in find(statement, Unary)
-            if is_certain and step.op == "post++" and isinstance(step.operand, Name)
-            if step.operand.name in candidates and uses.count(step.operand.name) == 1
-        ]
-        plain = {step: step.operand for step in steps}
-        result += (replace_where(statement, plain.get), *(Evaluate(Assign("+=", s.operand, number(1))) for s in steps))
-    return result
-
-
-def _has_choices(statement: Stmt) -> bool:
-    return bool(find(statement, Conditional)) or any(node.op in ("&&", "||") for node in find(statement, Binary))

@@ -6,6 +6,7 @@ from collections import Counter
 from optiml.rewrites.declined import Declined
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
 from optiml.rewrites.view import Kernel, noted
+from optiml.rewrites.view.facts import STATIC_SHARED_BYTES
 from optiml.source.ctype import size_of
 from optiml.source.edits import Splice, splice
 from optiml.source.evaluate import evaluate
@@ -14,7 +15,6 @@ from optiml.source.syntax import Binary, Declare, Expr, Index, Name, Node, Opaqu
 from optiml.source.trees import find, names, replace_where
 
 BANKS = LANES = 32
-_STATIC_SHARED_BYTES = 48 * 1024
 
 
 def _subscripts(node: Node, array: Declare) -> list[Expr] | None:
@@ -72,7 +72,7 @@ def check_padding_helps(kernel: Kernel) -> dict[Declare, int]:
         best = min(costs, key=costs.__getitem__)
         total += math.prod(dims[:-1]) * (dims[-1] + best) * element_bytes
         paddings |= {array: best} if best else {}
-    if not paddings or total > _STATIC_SHARED_BYTES:
+    if not paddings or total > STATIC_SHARED_BYTES:
         raise Declined("padded arrays would not fit" if paddings else reason)
     return paddings
 

@@ -9,11 +9,11 @@ from optiml.rewrites.contraction.writing import skeleton
 from optiml.rewrites.declined import Declined
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
 from optiml.rewrites.view import Kernel, Version
+from optiml.rewrites.view.facts import STATIC_SHARED_BYTES
 from optiml.source.ctype import size_of
 from optiml.source.syntax import Name
 from optiml.source.trees import rename
 
-STATIC_SHARED_BYTES = 48 * 1024
 MOST_REGISTERS = 255
 _PRIORS = (0.9, 0.7, 0.6, 0.5, 0.4, 0.3)
 

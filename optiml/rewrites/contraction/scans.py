@@ -123,7 +123,7 @@ def _as_field(access: Access, domain: Domain) -> Field | None:
         if not inner or inner.step.constant != 1 or scope.form(inner.start).constant != 0:
             return None
         stop = scope.form(inner.stop)
-        count = (domain.kernel.facts.timed(stop) or 0) if digits.is_launch_size(stop, domain) else 0
+        count = (domain.kernel.facts.timed(stop) or 0) if scope.is_size(stop) else 0
         if count < 1 or (inner.counter not in used and stop.constant is None):
             return None
         if inner.counter in used:

@@ -14,7 +14,8 @@ from optiml.rewrites.contraction.writing import skeleton
 from optiml.rewrites.declined import Declined
 from optiml.rewrites.general import intrinsics
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
-from optiml.rewrites.view import ONE, ZERO, Counted, Kernel, Poly, Unit, Version, accesses, without_unused
+from optiml.rewrites.view import ONE, ZERO, Counted, Kernel, Poly, Unit, Version, accesses, building, without_unused
+from optiml.rewrites.view.building import assign
 from optiml.source.ctype import INT, size_of
 from optiml.source.syntax import (
     Assign,
@@ -141,15 +142,6 @@ def _reference(scan: Scan, declare: Declare) -> Declare:
     return Declare(replace(type, suffix=("&",)), declare.name, _copies(declare.name))
 
 
-def _store(target: Expr, value: Expr) -> Stmt:
-    return Evaluate(Assign("=", target, value))
-
-
-def _repeated(counter: str, count: Expr, body: Body, first: int = 0) -> For:
-    step = Assign("+=", Name(counter), number(1), spelling="++")
-    return For((Declare(INT, counter, number(first)),), Binary("<", Name(counter), count), (step,), body, "unroll")
-
-
 def _slot(field: Field, first: int = 0) -> Expr:
     index = Poly.of(0)
     for loop, trips in zip(field.loops, field.trips, strict=True):
@@ -160,7 +152,7 @@ def _slot(field: Field, first: int = 0) -> Expr:
 def _filling(scan: Scan, field: Field, place: Expr, declared: set[str]) -> Body:
     """Statements that copy all of the field's values to `place`."""
     definitions = tuple(d for d in scan.definitions if d.name not in declared)
-    body: Body = (*needed(definitions, (field.node,)), _store(place, field.node))
+    body: Body = (*needed(definitions, (field.node,)), assign(place, field.node))
     for loop, trips in reversed(list(zip(field.loops, field.trips, strict=True))):
         body = (replace(_unrolled(loop, trips), body=body, comments=()),)
     return body if len(body) == 1 else (Block(body),)
@@ -175,13 +167,13 @@ def _start(scan: Scan, places: dict[Field, Expr], parts: int) -> Body:
             continue
         body.append(replace(_reference(scan, statement), comments=statement.comments, remark=statement.remark))
         if isinstance(statement.value, Braces):
-            body += [_store(Index(Name(statement.name), number(n)), v) for n, v in enumerate(statement.value.items)]
+            body += [assign(Index(Name(statement.name), number(n)), v) for n, v in enumerate(statement.value.items)]
         elif statement.value:
-            body.append(_store(Name(statement.name), statement.value))
+            body.append(assign(Name(statement.name), statement.value))
     declared = {s.name for s in scan.prologue if isinstance(s, Declare)}
     body += [statement for field in scan.own for statement in _filling(scan, field, places[field], declared)]
     sums = {merge.variable for merge in scan.merges or () if merge.op == "+"}
-    resets = [_each_element(scan, d, lambda own, _: _store(own, number(0))) for d in state if d.name in sums]
+    resets = [_each_element(scan, d, lambda own, _: assign(own, number(0))) for d in state if d.name in sums]
     if parts > 1 and resets:
         comment = ("// Only the first part counts the initial values.",)
         body.append(If(Binary(">", Name("threadIdx.y"), number(0)), tuple(resets), comments=comment))
@@ -195,7 +187,7 @@ def _each_element(scan: Scan, declare: Declare, make: Callable[[Expr, Expr], Stm
     if not declare.dims:
         return make(own, Index(other, Name("threadIdx.x")))
     element = make(Index(own, Name("$e")), Index(Index(other, Name("$e")), Name("threadIdx.x")))
-    return _repeated("$e", declare.dims[0], (element,))
+    return building.unrolled("$e", declare.dims[0], (element,))
 
 
 def _merging(scan: Scan, merge: Merge) -> Stmt:
@@ -205,9 +197,9 @@ def _merging(scan: Scan, merge: Merge) -> Stmt:
         if merge.op == "+":
             return Evaluate(Assign("+=", own, other))
         if merge.op in ("min", "max"):
-            return _store(own, Call(merge.op, (own, other)))
-        followers = (_each_element(scan, declared[name], _store) for name in merge.others)
-        return If(Binary(merge.op, other, own), (_store(own, other), *followers))
+            return assign(own, Call(merge.op, (own, other)))
+        followers = (_each_element(scan, declared[name], assign) for name in merge.others)
+        return If(Binary(merge.op, other, own), (assign(own, other), *followers))
 
     return _each_element(scan, declared[merge.variable], combine)
 
@@ -243,7 +235,7 @@ def _stages(scan: Scan, places: dict[Field, Expr]) -> list[tuple[int, Body]]:
             Digit(each.counter, INT, ZERO, ONE, Poly.of(n)) for each, n in zip(loops, fields[0].trips, strict=True)
         ]
         counters = digits.declarations(inner[::-1], "$within")
-        copies = tuple(_store(substitute(places[field], elements), field.node) for field in fields)
+        copies = tuple(assign(substitute(places[field], elements), field.node) for field in fields)
         used = needed((*digits.declarations((scan.item,), "$step"), *counters, *scan.definitions), copies)
         stages.append((fields[0].count, (*used, *copies)))
     return stages
@@ -292,7 +284,7 @@ def transform(kernel: Kernel, settings: Settings) -> str:
     point, item = digits.declarations(scan.columns, "$at"), digits.declarations((scan.item,), "$step")
     references = tuple(_reference(scan, declare) for declare in _state(scan))
     merging = tuple(_merging(scan, merge) for merge in scan.merges or ())
-    merging = (replace(_repeated("$part", Name("$PARTS"), merging, 1), pragma=""),) if parts > 1 else ()
+    merging = (building.loop(INT, "$part", number(1), Name("$PARTS"), number(1), merging),) if parts > 1 else ()
     step = Declare(_CONST_INT, "$step", Binary("+", Name("$first"), Name("$z")))
     at = Declare(_CONST_INT, "$at", chain("+", [Name("$n0"), Binary("*", _POINT, Name("$LANES")), Name("threadIdx.x")]))
     body = skeleton(

@@ -10,6 +10,7 @@ from optiml.rewrites.contraction.writing import skeleton
 from optiml.rewrites.declined import Declined
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
 from optiml.rewrites.view import ONE, Access, Axis, Domain, Kernel, Version
+from optiml.rewrites.view.building import power_of_two_above
 from optiml.source.ctype import size_of
 from optiml.source.syntax import Body, Expr, Name, Type
 from optiml.source.trees import replace_where
@@ -75,7 +76,7 @@ def check_reads_cross_stores(kernel: Kernel) -> tuple[Tiling, list[Access]]:
 def options(kernel: Kernel) -> list[Option]:
     tiling, loads = check_reads_cross_stores(kernel)
     element_bytes = sum(size_of(load.type) or 0 for load in loads)
-    most_m, most_n = (max(4, 1 << (tiling.timed(side) - 1).bit_length()) for side in (tiling.rows, tiling.columns))
+    most_m, most_n = (max(4, power_of_two_above(tiling.timed(side))) for side in (tiling.rows, tiling.columns))
     found: dict[tuple[int, ...], Option] = {}
     for area, longest, threads, width, prior in (
         (4096, 64, 256, 8, 0.9),

@@ -60,8 +60,7 @@ def needed(definitions: tuple[Declare, ...], uses: tuple[Node, ...]) -> tuple[De
 def readings(domain: Domain) -> Iterator[Domain]:
     """The domain as it is and with its flat indices split, each with accumulators in registers and no inductions."""
     for each in map(without_inductions, dict.fromkeys((domain, domain.split))):
-        taken = each.kernel.taken | set(each.scope.declarations) | {axis.name for axis in each.axes}
-        yield replace(each, body=promoted(each.scope, each.body, each.kernel.facts, taken))
+        yield replace(each, body=promoted(each.scope, each.body, each.kernel.facts, each.taken))
 
 
 def check_can_move(tiling: Tiling, values: tuple[Expr, ...], given: set[str]) -> None:

@@ -6,6 +6,8 @@ from optiml.rewrites.contraction.separation import is_zero
 from optiml.rewrites.contraction.tile_loops import with_integer_ceilings, with_tile_counter
 from optiml.rewrites.declined import Declined
 from optiml.rewrites.view import ZERO, Counted, Kernel, Poly, Scope, accesses, as_update, counted, without_unused
+from optiml.rewrites.view.building import BARRIER
+from optiml.rewrites.view.kernel import with_normal_body
 from optiml.rewrites.view.loops import MIRRORED
 from optiml.rewrites.view.scope import THREAD_INDICES
 from optiml.source.ctype import INT, is_integer, size_of
@@ -31,7 +33,6 @@ from optiml.source.syntax import (
 )
 from optiml.source.trees import chain, find, has_loads, names, operands, replace_where, substitute, transform
 
-BARRIER = Evaluate(Call("__syncthreads"))
 _THREADS = ("threadIdx.x", "threadIdx.y", "threadIdx.z")
 _UNKNOWN = "its use of shared memory is not a plain staging of one element per thread"
 
@@ -77,14 +78,7 @@ def unstaged(kernel: Kernel) -> Kernel:
         body = (*before, loop, *after)
     if names(body) & arrays:
         raise Declined(_UNKNOWN)
-    return _with_body(kernel, without_unused(body))
-
-
-def _with_body(kernel: Kernel, body: Body) -> Kernel:
-    other = Kernel(kernel.unit, kernel.function)
-    other.body = body
-    other.taken |= set(kernel.scope.declarations)
-    return other
+    return with_normal_body(kernel, without_unused(body))
 
 
 def _prepared(kernel: Kernel, at: int) -> tuple[Kernel, int]:
@@ -98,7 +92,7 @@ def _prepared(kernel: Kernel, at: int) -> tuple[Kernel, int]:
         for d, size in zip("xyz", kernel.block, strict=True)
         if size > 1
     )
-    return _with_body(kernel, (*kernel.body[:at], *indices, loop, *kernel.body[at + 1 :])), at + len(indices)
+    return with_normal_body(kernel, (*kernel.body[:at], *indices, loop, *kernel.body[at + 1 :])), at + len(indices)
 
 
 def _is_index(statement: Stmt, scope: Scope) -> bool:

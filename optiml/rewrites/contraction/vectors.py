@@ -4,12 +4,14 @@ from collections import defaultdict
 from dataclasses import dataclass
 from itertools import takewhile
 
-from optiml.rewrites.contraction.digits import Digits, is_launch_size
+from optiml.rewrites.contraction.digits import Digits
 from optiml.rewrites.contraction.tiling import inputs
-from optiml.rewrites.view import ONE, ZERO, Access, Domain, Poly, aligned
+from optiml.rewrites.view import ONE, Access, Domain, Poly, aligned
+from optiml.rewrites.view.building import is_multiple
+from optiml.rewrites.view.poly import without_implied
 from optiml.source.ctype import is_floating, is_integer, size_of
 from optiml.source.parser import parse_expression
-from optiml.source.syntax import Binary, Call, Expr, Type, Unary, number
+from optiml.source.syntax import Call, Expr, Type, Unary
 
 
 @dataclass(frozen=True)
@@ -57,20 +59,10 @@ def as_vector(access: Access, digits: Digits, width: int, domain: Domain) -> Vec
     run, start, used = contiguous_run(access.index, tuple(takewhile(lambda d: d.name not in tested, digits)), domain)
     if not used:
         return None
-    sizes = [size for size in (run, *_strides(start, domain)) if size.divided(width) is None]
+    sizes = [size for size in (run, *start.strides(domain.scope.is_size).values()) if size.divided(width) is None]
     if any(size.constant is not None or (kernel.facts.timed(size) or 0) % width for size in sizes):
         return None
     return Vector(access, type, width, tuple(sizes))
-
-
-def _strides(index: Poly, domain: Domain) -> list[Poly]:
-    """The sizes of which the index is a sum of multiples."""
-    strides: dict[Poly, Poly] = defaultdict(lambda: ZERO)
-    for monomial, factor in index.terms:
-        fixed = tuple(atom for atom in monomial if is_launch_size(Poly.of(atom.expr), domain))
-        moving = tuple(atom for atom in monomial if atom not in fixed)
-        strides[Poly(((moving, 1),))] += Poly(((fixed, factor),))
-    return list(strides.values())
 
 
 def alignment_tests(vectors: list[Vector]) -> list[Expr]:
@@ -78,10 +70,6 @@ def alignment_tests(vectors: list[Vector]) -> list[Expr]:
     buffers: dict[int, dict[str, None]] = defaultdict(dict)
     for vector in vectors:
         buffers[vector.bytes][vector.access.buffer] = None
-    wanted = dict.fromkeys((size, vector.width) for vector in vectors for size in vector.sizes)
+    wanted = without_implied((size, vector.width) for vector in vectors for size in vector.sizes)
     tests = [parse_expression(aligned(*group, to=count)) for count, group in buffers.items()]
-    for size, width in wanted:
-        others = [other for other in wanted if other != (size, width) and other[0] != -size]
-        if not any(size.divided(part) is not None and multiple % width == 0 for part, multiple in others):
-            tests.append(Binary("==", Binary("%", size.expr(wide=True), number(width)), number(0)))
-    return tests
+    return tests + [is_multiple(size.expr(wide=True), width) for size, width in wanted]

@@ -27,8 +27,7 @@ def skeleton(name: str, **values: object) -> str:
 
 def install_named(domain: Domain, version: Version) -> str:
     """Install a version whose texts write each new variable as `$name`, with names that are not in use."""
-    kernel = domain.kernel
-    taken = kernel.taken | set(domain.scope.declarations) | {axis.name for axis in domain.axes}
+    kernel, taken = domain.kernel, domain.taken
     everywhere = taken | set(kernel.source.identifiers)
     chosen = {hint: claim(hint, everywhere) for hint in dict.fromkeys(_PLACEHOLDER.findall(version.preamble))}
     taken |= set(chosen.values())

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from optiml.rewrites.declined import Declined
 from optiml.rewrites.rewrite import Option, ProgramRewrite, Settings
 from optiml.rewrites.view import Kernel, Unit
+from optiml.rewrites.view.facts import STATIC_SHARED_BYTES
 from optiml.source import Function, Source
 from optiml.source.ctype import size_of, standard_name
 from optiml.source.edits import Span, Splice, splice
@@ -18,7 +19,7 @@ from optiml.source.evaluate import Number, Values, evaluate, evaluator
 from optiml.source.syntax import Assign, Binary, Call, Declare, Expr, For, Launch, Literal, Name, Node, Type
 from optiml.source.trees import Tree, assigned, find, names, walk
 
-_MOST_KNOBS, _STATIC_SHARED_BYTES = 6, 48 * 1024
+_MOST_KNOBS = 6
 
 
 @dataclass(frozen=True)
@@ -177,7 +178,7 @@ class _Judge:
                         known[node.name] = result
                 elif self.fails(node, known):
                     found.add(id(node))
-            found |= {function.name} if function and shared > _STATIC_SHARED_BYTES else set()
+            found |= {function.name} if function and shared > STATIC_SHARED_BYTES else set()
         return found
 
     def template(self, function: Function | None, constants: Values, forced: dict[str, int]) -> dict[str, int]:

@@ -69,7 +69,7 @@ def _merged(pair: Pair, producer: Dense, consumer: Dense) -> tuple[Parameters, B
         name: (type, value)
         for (name, type), value in zip(pair.first.parameters.items(), early.statement.arguments, strict=True)
     }
-    taken = pair.first.taken | set(first.scope.declarations) | set(first.scope.varying)
+    taken = first.taken
     own = [
         *pair.second.parameters,
         *pair.second.facts.implied,

@@ -32,8 +32,7 @@ def gathers(loop: For, scope: Scope, lanes: Collection[str]) -> bool:
 
 def with_named_rows(domain: Domain) -> Domain:
     """In loops, `table[ids[j] * n + c]` with a variable for `ids[j]`."""
-    scope = domain.scope
-    taken = domain.kernel.taken | set(scope.declarations) | set(scope.varying)
+    scope, taken = domain.scope, domain.taken
 
     def named(statement: Stmt) -> list[Stmt]:
         heads: list[Stmt] = []

@@ -146,9 +146,7 @@ class _Finder:
         steps = [form.coefficient(axis.name) for axis in self.domain.axes]
         rest = form.without(*self.scope.varying)
         linear = all(step is not None and step.constant is not None for step in steps)
-        return (
-            form if linear and self.scope.is_uniform(rest) and not rest.names & set(self.scope.declarations) else None
-        )
+        return form if linear and self.scope.is_size(rest) else None
 
     def holds_in_the_middle(self, margin: Poly) -> bool:
         facts, axes = self.domain.kernel.facts, [axis for axis in self.domain.axes if axis.name in margin.names]

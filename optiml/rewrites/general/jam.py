@@ -29,8 +29,10 @@ from optiml.rewrites.view import (
     may_share_buffer,
     without_unused,
 )
+from optiml.rewrites.view.building import is_multiple
 from optiml.rewrites.view.naming import claim
 from optiml.rewrites.view.normalise import distinct
+from optiml.rewrites.view.poly import without_implied
 from optiml.rewrites.view.tidying import own_jumps
 from optiml.source.evaluate import evaluate
 from optiml.source.parser import parse_expression
@@ -71,7 +73,7 @@ class Jammed:
 
 
 def jam(domain: Domain, order: Sequence[Axis], tiles: Sequence[Tile], without_edges: bool) -> Jammed:
-    taken = domain.kernel.taken | set(domain.scope.declarations) | set(domain.scope.varying)
+    taken = domain.taken
     lanes = [_Lane.of(tile, tile.axis is order[0], taken) for tile in reversed(tiles) if tile.count > 1]
     places = {lane.axis.name: lane.place for lane in lanes}
     multiples = {
@@ -173,11 +175,8 @@ def _alignment_tests(plan: Plan) -> list[Expr]:
     tests = []
     for to in sorted(set(plan.alignments.values()), reverse=True):
         tests.append(parse_expression(aligned(*(b for b, own in plan.alignments.items() if own == to), to=to)))
-    for size, width in plan.divisible.items():
-        others = [other for other, own in plan.divisible.items() if other != size and own >= width]
-        if not any(size.divided(other) and not other.divided(size) for other in others):
-            tests.append(Binary("==", Binary("%", plan.domain.spell(size), number(width)), number(0)))
-    return tests
+    wanted = without_implied(plan.divisible.items())
+    return tests + [is_multiple(plan.domain.spell(size), width) for size, width in wanted]
 
 
 def _from_zero(node: Node, scope: Scope, plan: Plan) -> Stmt | None:

@@ -32,7 +32,7 @@ def check_independent_trips(domain: Domain) -> Domain:
         raise Declined("its work is not one counted loop")
     lower, upper = scope.form(loop.start), scope.form(loop.stop)
     is_regular = loop.step == ONE and not own_jumps(loop.body)
-    if not is_regular or not all(scope.is_uniform(b) and not b.names & set(scope.declarations) for b in (lower, upper)):
+    if not is_regular or not all(map(scope.is_size, (lower, upper))):
         raise Declined(f"the loop over `{loop.counter}` does not take the same single steps at every point")
     if variables := sorted(carried_variables(loop)):
         raise Declined(f"the loop over `{loop.counter}` carries `{variables[0]}` from trip to trip")

@@ -119,8 +119,7 @@ def _written_type(store: Access, scope: Scope) -> Type:
 def check_accumulators(kernel: Kernel) -> Body:
     if kernel.scope.obstacle:
         raise Declined(kernel.scope.obstacle)
-    if any("volatile" in type.qualifiers for type in kernel.parameters.values()):
-        raise Declined("it has volatile accesses")
+    kernel.check_nothing_is_volatile()
     if not any(access.kind == "write" and access.loops and access.space == "global" for access in kernel.accesses):
         raise Declined("no loop stores to global memory")
     body = promoted(kernel.scope, kernel.body, kernel.facts, set(kernel.taken))

@@ -164,11 +164,7 @@ def _vector_width(
     base = window.base.at(plan.multiples)
     if base is None:
         return 1, []
-    steps: dict[tuple[str, ...], Poly] = {}  # the size by which each product of unknown integers is multiplied
-    for monomial, factor in base.terms:
-        unknown = tuple(atom for atom in monomial if not is_size(Poly.of(atom.expr), scope, plan))
-        size = math.prod((Poly.of(atom.expr) for atom in monomial if atom not in unknown), start=Poly.of(factor))
-        steps[unknown] = steps.get(unknown, ZERO) + size
+    steps = base.strides(lambda atom: is_size(atom, scope, plan))
     sizes = [*(steps[unknown] for unknown in sorted(steps, key=lambda unknown: (not unknown, unknown))), *rows]
     width = 16 // (size_of(window.type) or 16)
     width = width if width & (width - 1) == 0 and 16 % (size_of(window.type) or 3) == 0 else 1

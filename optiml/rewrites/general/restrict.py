@@ -15,8 +15,7 @@ def check_distinct_pointers(kernel: Kernel) -> list[Splice]:
     for name, struct in kernel.parameters.items():
         members = kernel.source.member_types(kernel.typer.standard(struct).name)
         pointers += [f"{name}.{member}" for member, own in members.items() if own.pointers and not struct.pointers]
-    if any("volatile" in type.qualifiers for type in kernel.parameters.values()):
-        raise Declined("it has volatile accesses")
+    kernel.check_nothing_is_volatile()
     if any(call.startswith(("__threadfence", "grid", ".sync")) for call in kernel.function.calls):
         raise Declined("its blocks communicate through memory")
     edits = []

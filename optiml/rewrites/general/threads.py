@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from optiml.rewrites.view import ONE, ZERO, Axis, Domain, Poly, ceil_div, without_unused
+from optiml.rewrites.view.building import power_of_two_above
 from optiml.rewrites.view.facts import GRID_LIMITS
 from optiml.source.ctype import size_of
 from optiml.source.parser import parse_expression
@@ -127,12 +128,8 @@ def by_locality(domain: Domain) -> list[Axis]:
     return [best, *sorted((axis for axis in domain.axes if axis is not best), key=reach)]
 
 
-def timed_extent(domain: Domain, axis: Axis, default: int = 4096) -> int:
-    return domain.kernel.facts.timed(axis.extent) or default
-
-
-def power_of_two_above(count: int) -> int:
-    return 1 << max(count - 1, 0).bit_length()
+def timed_extent(domain: Domain, axis: Axis) -> int:
+    return domain.kernel.facts.timed(axis.extent) or 4096
 
 
 def shape_for(domain: Domain, axes: Sequence[Axis], width: int, threads: int) -> tuple[int, ...]:

@@ -3,8 +3,8 @@
 import itertools
 
 from optiml.rewrites.declined import Declined
-from optiml.rewrites.reduction.building import BARRIER
 from optiml.rewrites.view import Access, Kernel, Poly
+from optiml.rewrites.view.building import BARRIER
 from optiml.source.evaluate import Number, evaluator
 from optiml.source.syntax import Expr, Stmt
 

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from optiml.rewrites.reduction.atomics import Atomic, shared_by_points
-from optiml.rewrites.reduction.building import THREAD, assign, constant, loop, times, under
 from optiml.rewrites.reduction.extrema import restored
 from optiml.rewrites.reduction.helpers import Helpers, skeleton
 from optiml.rewrites.reduction.operators import WORDS, identity, updated
@@ -14,6 +13,7 @@ from optiml.rewrites.reduction.streams import divisible, pack_width, packable, s
 from optiml.rewrites.reduction.tiles import Tile
 from optiml.rewrites.rewrite import Settings
 from optiml.rewrites.view import Access, Axis, Domain, Version, aligned, counted, install, without_unused
+from optiml.rewrites.view.building import THREAD, assign, constant, loop, times, under
 from optiml.source.ctype import is_floating
 from optiml.source.parser import parse_expression
 from optiml.source.printer import show, show_body

@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from optiml.rewrites.reduction.building import assign, constant
 from optiml.rewrites.reduction.folds import Carried, Choice, Fold
 from optiml.rewrites.reduction.helpers import Helpers
 from optiml.rewrites.reduction.operators import IDEMPOTENT, exchanged, identity, is_identity, widened
 from optiml.rewrites.reduction.running import Running
 from optiml.rewrites.view import Counted, Scope
+from optiml.rewrites.view.building import BARRIER, assign, constant
 from optiml.source.ctype import BOOL, FLOAT, INT, is_floating
 from optiml.source.parser import parse_expression
 from optiml.source.syntax import (
@@ -51,7 +51,7 @@ class Group:
 
     def sync(self) -> Stmt:
         if self.width:
-            return Evaluate(Call("__syncthreads"))
+            return BARRIER
         return Evaluate(Call(self.helpers.function("group_sync"), (), (self.lanes,)))
 
     def reduce(self, op: str, value: Expr) -> Expr:

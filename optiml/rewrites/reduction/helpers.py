@@ -32,7 +32,7 @@ class Helpers:
 
     @staticmethod
     def around(domain: Domain) -> "Helpers":
-        return Helpers(domain.kernel, {*domain.scope.declarations, *(axis.name for axis in domain.axes)})
+        return Helpers(domain.kernel, domain.taken)
 
     def local(self, hint: str, meaning: object = None) -> str:
         """A variable's name. One meaning, by default the hint, always gets one name."""

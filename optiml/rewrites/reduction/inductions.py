@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from optiml.rewrites.reduction.building import plus, times
 from optiml.rewrites.view import ONE, Kernel, Scope, counted
-from optiml.rewrites.view.tidying import own_jumps
+from optiml.rewrites.view.building import plus, times
+from optiml.rewrites.view.tidying import own_jumps, step_apart
 from optiml.source.ctype import is_integer, is_pointer, size_of
 from optiml.source.syntax import (
     Assign,
@@ -24,7 +24,7 @@ from optiml.source.syntax import (
     Unary,
     number,
 )
-from optiml.source.trees import assigned, find, map_bodies, names, replace_where, substitute, transform
+from optiml.source.trees import assigned, find, map_bodies, names, substitute, transform
 
 
 def without_inductions(kernel: Kernel) -> Body | None:
@@ -80,18 +80,6 @@ def _closed(statement: Stmt, scope: Scope) -> Body:
 def _advanced(variable: Expr, op: str, distance: Expr, scope: Scope) -> Expr:
     value, type = Binary(op[0], variable, distance), scope.type_of(variable)
     return Cast(type, value) if type and is_integer(type) and scope.type_of(value) != type else value
-
-
-def step_apart(statement: Stmt) -> Body:
-    """`s += *p++` as two statements."""
-    if not isinstance(statement, Evaluate | Declare) or find(statement, Conditional):
-        return (statement,)
-    mentions: list[Expr] = [*find(statement, Name)]
-    steps = [n for n in find(statement, Unary) if n.op in ("post++", "post--") and mentions.count(n.operand) == 1]
-    if any(node.op in ("&&", "||") for node in find(statement, Binary)):
-        return (statement,)
-    new = replace_where(statement, lambda node: node.operand if node in steps else None)
-    return (new, *(Evaluate(Assign(f"{step.op[-1]}=", step.operand, number(1))) for step in steps))
 
 
 def _as_subscript(node: Node) -> Expr | None:

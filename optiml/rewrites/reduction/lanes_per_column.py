@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 from optiml.rewrites.declined import Declined
-from optiml.rewrites.reduction.building import THREAD, constant, power_of_two_above
 from optiml.rewrites.reduction.groups import Group
 from optiml.rewrites.reduction.helpers import Helpers, skeleton
 from optiml.rewrites.reduction.lowering import check_lowers
@@ -21,6 +20,7 @@ from optiml.rewrites.reduction.sweeps import GUESSED_TRIPS, Plan, check_plan, re
 from optiml.rewrites.reduction.versions import Layout, best_options, installed, reused_streams
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
 from optiml.rewrites.view import Kernel
+from optiml.rewrites.view.building import THREAD, constant, power_of_two_above
 from optiml.source.ctype import BOOL, INT
 from optiml.source.syntax import Binary, Body, Conditional, If, Jump, Name, number
 

@@ -1,7 +1,6 @@
 """Share a thread's serial loops over a row among a group of lanes, a warp or a block."""
 
 from optiml.rewrites.declined import Declined
-from optiml.rewrites.reduction.building import THREAD, constant, power_of_two_above
 from optiml.rewrites.reduction.fusing import fused
 from optiml.rewrites.reduction.groups import Group
 from optiml.rewrites.reduction.helpers import Helpers, skeleton
@@ -27,6 +26,7 @@ from optiml.rewrites.reduction.versions import (
 )
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
 from optiml.rewrites.view import Kernel
+from optiml.rewrites.view.building import THREAD, constant, power_of_two_above
 from optiml.source.ctype import INT
 from optiml.source.syntax import Binary, Body, If, Jump, Name
 

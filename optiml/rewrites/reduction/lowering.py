@@ -6,7 +6,6 @@ Lanes share the trips of each sweep. They all run the code between sweeps, but o
 from dataclasses import dataclass, field, replace
 
 from optiml.rewrites.declined import Declined
-from optiml.rewrites.reduction.building import under
 from optiml.rewrites.reduction.folds import Fold
 from optiml.rewrites.reduction.groups import Group
 from optiml.rewrites.reduction.hazards import LEADER, Touch, conflict, touches_of
@@ -15,6 +14,7 @@ from optiml.rewrites.reduction.slicing import Workspace
 from optiml.rewrites.reduction.streams import Stream
 from optiml.rewrites.reduction.sweeps import Plan, Sweep
 from optiml.rewrites.view import Access, accesses, may_share_buffer
+from optiml.rewrites.view.building import under
 from optiml.rewrites.view.tidying import own_jumps
 from optiml.source.syntax import Block, Body, Declare, Expr, For, If, Stmt, While
 from optiml.source.trees import assigned, bodies, find, names, replace_where, with_bodies

@@ -4,9 +4,9 @@ import itertools
 import math
 from dataclasses import replace
 
-from optiml.rewrites.reduction.building import assign, constant
 from optiml.rewrites.reduction.running import Trip, Unknown
 from optiml.rewrites.view import ONE, Counted, Kernel, Scope, accesses, carried_variables, counted, without_unused
+from optiml.rewrites.view.building import assign, constant
 from optiml.source.ctype import DOUBLE, FLOAT, is_integer
 from optiml.source.evaluate import evaluate
 from optiml.source.syntax import Assign, Binary, Body, Declare, Evaluate, Expr, If, Name, Stmt, number

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from optiml.rewrites.reduction.building import assign, constant, loop, plus, times
 from optiml.rewrites.reduction.groups import Group, rescaling
 from optiml.rewrites.reduction.operators import identity
-from optiml.rewrites.reduction.streams import Stream, is_size, multiples, packable
+from optiml.rewrites.reduction.streams import Stream, multiples, packable
 from optiml.rewrites.reduction.sweeps import Sweep
 from optiml.rewrites.reduction.tiles import Tile
 from optiml.rewrites.reduction.vector_atomics import in_vectors
 from optiml.rewrites.view import Kernel, Poly
+from optiml.rewrites.view.building import assign, constant, loop, plus, times
 from optiml.source.syntax import Binary, Body, Call, Cast, Conditional, Declare, Expr, If, Name, Stmt, number
 from optiml.source.trees import has_loads, rename
 
@@ -35,7 +35,7 @@ def starts_near_zero(sweep: Sweep, width: int) -> bool:
 
 def in_packs(sweep: Sweep, width: int, kernel: Kernel) -> tuple[list[Stream], list[Poly]] | None:
     """The streams that move in packs, and the sizes that must be multiples of the width for that."""
-    if not starts_near_zero(sweep, width) or not is_size(sweep.stop, sweep.scope):
+    if not starts_near_zero(sweep, width) or not sweep.scope.is_size(sweep.stop):
         return None
     needs, whole = (
         packable(sweep.streams, width, sweep.scope, kernel),

@@ -2,12 +2,11 @@
 
 from dataclasses import replace
 
-from optiml.rewrites.reduction.building import constant, loop, plus
-from optiml.rewrites.reduction.inductions import step_apart
 from optiml.rewrites.reduction.points import LONG
 from optiml.rewrites.view import Kernel, Poly, Scope, address
+from optiml.rewrites.view.building import constant, loop, plus
 from optiml.rewrites.view.naming import claim
-from optiml.rewrites.view.tidying import own_jumps
+from optiml.rewrites.view.tidying import own_jumps, step_apart
 from optiml.source.ctype import is_pointer
 from optiml.source.syntax import (
     Assign,

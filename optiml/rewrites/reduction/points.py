@@ -2,24 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
-from optiml.rewrites.reduction.building import plus
 from optiml.rewrites.view import ONE, ZERO, Axis, Domain, Kernel, Poly, without_unused
+from optiml.rewrites.view.building import plus
 from optiml.source.ctype import INT, is_integer, size_of
-from optiml.source.syntax import Binary, Body, Cast, Conditional, Declare, Expr, Name, Node, Type, number
-from optiml.source.trees import find, replace_where
+from optiml.source.syntax import Binary, Body, Cast, Conditional, Expr, Name, Node, Type, number
+from optiml.source.trees import replace_where
 
 LONG = Type("long long")
-
-
-def with_normal_body(kernel: Kernel, body: Body, one_thread: bool = False) -> Kernel:
-    """The kernel as if its normal form were `body`, which does the same, or does with one thread in each block."""
-    other = Kernel(kernel.unit, kernel.function)
-    if one_thread:
-        other.launches = [replace(site, block=(number(1), number(1), number(1))) for site in other.launches]
-    other.body, other.taken = body, kernel.taken | {declare.name for declare in find(body, Declare)}
-    return other
 
 
 def numbered(domain: Domain, axes: Sequence[Axis], name: str, type: Type) -> tuple[Axis, Body]:

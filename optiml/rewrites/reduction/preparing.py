@@ -3,7 +3,6 @@
 import itertools
 from dataclasses import replace
 
-from optiml.rewrites.reduction.building import assign, constant, loop, plus, times
 from optiml.rewrites.reduction.helpers import Helpers
 from optiml.rewrites.reduction.streams import element_type, outside
 from optiml.rewrites.view import (
@@ -16,6 +15,7 @@ from optiml.rewrites.view import (
     counted,
     may_share_buffer,
 )
+from optiml.rewrites.view.building import assign, constant, loop, plus, times
 from optiml.source.ctype import INT, size_of
 from optiml.source.syntax import (
     Assign,

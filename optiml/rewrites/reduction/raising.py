@@ -6,10 +6,10 @@ from optiml.rewrites.declined import Declined
 from optiml.rewrites.reduction.atomics import Atomic, as_atomic
 from optiml.rewrites.reduction.barrier_trees import Tree, tree_at
 from optiml.rewrites.reduction.blocks import Array, Block, is_barrier
-from optiml.rewrites.reduction.building import loop
 from optiml.rewrites.reduction.folds import Fold, check_carried
 from optiml.rewrites.reduction.operators import IDEMPOTENT, identity, is_identity, updated
 from optiml.rewrites.view import ZERO, Counted, Kernel, Scope, accesses, counted, without_unused
+from optiml.rewrites.view.building import loop
 from optiml.rewrites.view.naming import claim
 from optiml.rewrites.view.tidying import own_jumps
 from optiml.source.ctype import INT, UNSIGNED

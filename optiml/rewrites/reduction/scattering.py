@@ -8,12 +8,12 @@ from optiml.rewrites.declined import Declined
 from optiml.rewrites.reduction.atomics import Atomic, as_atomic
 from optiml.rewrites.reduction.barrier_trees import check_trees
 from optiml.rewrites.reduction.blocks import is_barrier
-from optiml.rewrites.reduction.building import under
 from optiml.rewrites.reduction.operators import is_identity
-from optiml.rewrites.reduction.points import with_normal_body
 from optiml.rewrites.reduction.raising import THREAD_INDICES, as_reduced, in_variables, scope_of
 from optiml.rewrites.reduction.streams import outside
 from optiml.rewrites.view import MEMORY, Domain, Kernel, Scope, as_update, counted, without_unused
+from optiml.rewrites.view.building import under
+from optiml.rewrites.view.kernel import with_normal_body
 from optiml.rewrites.view.loops import MIRRORED
 from optiml.rewrites.view.tidying import own_jumps
 from optiml.source.ctype import FLOAT, is_floating

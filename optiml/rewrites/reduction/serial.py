@@ -7,14 +7,14 @@ from optiml.rewrites.declined import Declined
 from optiml.rewrites.reduction.atomics import deferrable
 from optiml.rewrites.reduction.barrier_trees import check_trees
 from optiml.rewrites.reduction.blocks import Block
-from optiml.rewrites.reduction.building import loop
 from optiml.rewrites.reduction.operators import WORDS, identity, updated
-from optiml.rewrites.reduction.points import with_normal_body
 from optiml.rewrites.reduction.raising import raised
 from optiml.rewrites.reduction.scattering import domain_of_atomics
 from optiml.rewrites.reduction.simplifying import simplified
 from optiml.rewrites.reduction.streams import outside
 from optiml.rewrites.view import MEMORY, Domain, Kernel, without_returns, without_unused
+from optiml.rewrites.view.building import loop
+from optiml.rewrites.view.kernel import with_normal_body
 from optiml.rewrites.view.naming import claim
 from optiml.source.syntax import BUILTINS, Binary, Body, Declare, Expr, For, If, Name, Node, Stmt, number
 from optiml.source.trees import find, replace_where, substitute
@@ -71,15 +71,14 @@ def _of_blocks(kernel: Kernel, body: Body) -> Domain:
     plain = without_returns(alone.body, alone.scope.typer)
     if alone.scope.obstacle or plain is None or alone.scope.mutable & kernel.parameters.keys():
         raise Declined(alone.scope.obstacle or "it changes a parameter, or returns from inside a loop")
-    if any("volatile" in type.qualifiers for type in kernel.parameters.values()):
-        raise Declined("it has volatile accesses")
+    kernel.check_nothing_is_volatile()
     return Domain(alone, (), (), plain)
 
 
 def _by_address(domain: Domain) -> Domain:
     """Where atomics gather along some axes, those become loops of the points that remain, with one atomic after."""
     scope, local = domain.scope, {declare.name for declare in find(domain.body, Declare)}
-    taken = domain.kernel.taken | set(scope.declarations) | {axis.name for axis in domain.axes}
+    taken = domain.taken
     before: dict[Expr, Declare] = {}
     instead: dict[Node, Stmt] = {}
     after: list[Stmt] = []

@@ -6,9 +6,9 @@ from optiml.rewrites.reduction.extrema import with_library_atomics
 from optiml.rewrites.reduction.inductions import without_inductions
 from optiml.rewrites.reduction.moments import in_two_passes
 from optiml.rewrites.reduction.pointer_loops import with_counters, with_known_distances
-from optiml.rewrites.reduction.points import with_normal_body
 from optiml.rewrites.view import Kernel, Unit, with_body
 from optiml.rewrites.view.inlining import Inliner
+from optiml.rewrites.view.kernel import with_normal_body
 from optiml.source import Function
 from optiml.source.syntax import Alias, Body, Call, Declare, Opaque
 from optiml.source.trees import find, names, walk

@@ -6,7 +6,6 @@ determinism, but two calls may no longer run at once.
 
 from dataclasses import dataclass, field
 
-from optiml.rewrites.reduction.building import THREAD, assign, plus, power_of_two_above, times, under
 from optiml.rewrites.reduction.folds import Carried
 from optiml.rewrites.reduction.fusing import fused
 from optiml.rewrites.reduction.groups import Group
@@ -14,6 +13,7 @@ from optiml.rewrites.reduction.helpers import Helpers, skeleton
 from optiml.rewrites.reduction.operators import IDEMPOTENT, exchanged, identity
 from optiml.rewrites.reduction.sweeps import Plan
 from optiml.rewrites.view import accesses
+from optiml.rewrites.view.building import THREAD, assign, plus, power_of_two_above, times, under
 from optiml.source.syntax import (
     Binary,
     Block,

@@ -1,12 +1,13 @@
 """The elements that a loop touches once a trip, which can move between memory and registers apart from it."""
 
-import math
 from dataclasses import dataclass, field
 
 from optiml.rewrites.view import ONE, ZERO, Access, Counted, Kernel, Poly, Scope, accesses, may_share_buffer, negated
+from optiml.rewrites.view.building import is_multiple
 from optiml.rewrites.view.calls import LOADS
+from optiml.rewrites.view.poly import without_implied
 from optiml.source.ctype import is_floating, is_integer, size_of
-from optiml.source.syntax import Binary, Call, Declare, Expr, Index, Name, Type, Unary, number
+from optiml.source.syntax import Call, Declare, Expr, Index, Name, Type, Unary
 from optiml.source.trees import find, names, substitute
 
 
@@ -124,25 +125,12 @@ def multiples(form: Poly, width: int, scope: Scope, kernel: Kernel) -> list[Poly
 
     None if there are no such sizes, or if they are not multiples in the timed workload.
     """
-    factors: dict[tuple[str, ...], Poly] = {}
-    for monomial, factor in form.terms:
-        known = [atom for atom in monomial if is_size(Poly.of(atom.expr), scope)]
-        rest = tuple(atom for atom in monomial if atom not in known)
-        product = math.prod((Poly.of(atom.expr) for atom in known), start=Poly.of(factor))
-        factors[rest] = factors.get(rest, ZERO) + product
-    needed = [size for size in factors.values() if size.divided(width) is None]
+    needed = [size for size in form.strides(scope.is_size).values() if size.divided(width) is None]
     if any(size.constant is not None or (kernel.facts.timed(size) or 0) % width for size in needed):
         return None
     return needed
 
 
-def is_size(form: Poly, scope: Scope) -> bool:
-    """Whether the host can compute it."""
-    return scope.is_uniform(form) and not form.names & scope.declarations.keys()
-
-
 def divisible(sizes: list[Poly], width: int) -> list[Expr]:
     """The tests that the sizes are multiples of `width`, less those that follow from others."""
-    sizes = list(dict.fromkeys(sizes))
-    kept = [a for a in sizes if not any(a.divided(b) is not None and b.divided(a) is None for b in sizes)]
-    return [Binary("==", Binary("%", size.expr(), number(width)), number(0)) for size in kept]
+    return [is_multiple(size.expr(), width) for size, _ in without_implied((size, width) for size in sizes)]

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from optiml.rewrites.reduction.atomics import Atomic
-from optiml.rewrites.reduction.building import assign, constant, plus, times, unrolled
 from optiml.rewrites.reduction.helpers import Helpers
 from optiml.rewrites.reduction.streams import Stream, pointer_name
 from optiml.rewrites.view import Counted, without_unused
+from optiml.rewrites.view.building import assign, constant, plus, times, unrolled
 from optiml.source.syntax import (
     Assign,
     Binary,

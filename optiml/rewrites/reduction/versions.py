@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from optiml.rewrites.reduction.building import times
 from optiml.rewrites.reduction.extrema import restored
 from optiml.rewrites.reduction.fusing import fused
 from optiml.rewrites.reduction.groups import Group
@@ -12,10 +11,11 @@ from optiml.rewrites.reduction.lowering import lowered
 from optiml.rewrites.reduction.passes import Shape, in_packs, starts_near_zero
 from optiml.rewrites.reduction.points import no_shared_bytes
 from optiml.rewrites.reduction.slicing import Workspace, can_slice
-from optiml.rewrites.reduction.streams import divisible, is_size, pack_width
+from optiml.rewrites.reduction.streams import divisible, pack_width
 from optiml.rewrites.reduction.sweeps import Plan
 from optiml.rewrites.rewrite import Option, Settings
 from optiml.rewrites.view import Version, aligned, install, without_unused
+from optiml.rewrites.view.building import times
 from optiml.source.ctype import size_of
 from optiml.source.parser import parse_expression
 from optiml.source.printer import show
@@ -49,7 +49,7 @@ def widest_pack(plan: Plan) -> int:
 def reused_streams(plan: Plan, width: int) -> int:
     """How many streams several passes over the longest row touch, if that row could stay in registers."""
     longest = plan.longest
-    if not is_size(longest.stop, longest.scope) or longest.trips is None:
+    if not longest.scope.is_size(longest.stop) or longest.trips is None:
         return 0
     alike = [sweep for sweep in plan.sweeps if sweep.stop == longest.stop and starts_near_zero(sweep, width)]
     return sum(count > 1 for count in Counter(stream for sweep in alike for stream in sweep.streams).values())
@@ -58,7 +58,7 @@ def reused_streams(plan: Plan, width: int) -> int:
 def has_many_rows(plan: Plan) -> bool:
     """Whether a point folds row after row, of a length that the host knows."""
     longest = plan.longest
-    return bool(plan.loops_around(longest) and longest.carried.folds) and is_size(longest.stop, longest.scope)
+    return bool(plan.loops_around(longest) and longest.carried.folds) and longest.scope.is_size(longest.stop)
 
 
 def installed(plan: Plan, layout: Layout, settings: Settings) -> str:
@@ -85,10 +85,7 @@ def installed(plan: Plan, layout: Layout, settings: Settings) -> str:
         first = _version(plan, layout, body, f"In each of {show(workspace.slices)} blocks, {note}{more}.")
         first = replace(first, grid=(layout.blocks, workspace.slices))
         tests += [Binary("<=", layout.blocks, workspace.most)] * (layout.blocks != number(1))
-        if (
-            is_size(stop, plan.longest.scope)
-            and size_of(plan.longest.scope.typer.standard(plan.longest.loop.type)) == 4
-        ):
+        if plan.longest.scope.is_size(stop) and size_of(plan.longest.scope.typer.standard(plan.longest.loop.type)) == 4:
             # one step past the end must not overflow an int
             step = times(times(times(workspace.slices, group.lanes), layout.packs), number(width))
             tests.append(Binary("<=", stop.expr(), Binary("-", Literal("0x7fffffff"), step)))

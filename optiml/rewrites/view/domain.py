@@ -68,8 +68,10 @@ class Domain:
     def accesses(self) -> list[Access]:
         return accesses(self.scope, self.body)
 
-    def axis(self, name: str) -> Axis:
-        return next(axis for axis in self.axes if axis.name == name)
+    @property
+    def taken(self) -> set[str]:
+        """The names that a new variable must avoid, as a set of the caller's own."""
+        return self.kernel.taken | set(self.scope.declarations) | self.scope.varying
 
     def axes_of(self, tree: Node | Body | Poly) -> list[Axis]:
         """The axes that a value depends on, however indirectly."""
@@ -100,11 +102,11 @@ class Domain:
                 return Binary("*", self.spell(quotient), name)
         return size.expr(wide=any("long" in self.scope.typer.standard(axis.type).name for axis in self.axes))
 
-    def guard(self, lower: bool = True) -> Expr:
+    def guard(self) -> Expr:
         """The test that the axes are within their bounds. Lower bounds of zero are left out."""
         tests = []
         for axis in self.axes:
-            tests += [Binary(">=", Name(axis.name), self.spell(axis.lower))] * (lower and axis.lower != ZERO)
+            tests += [Binary(">=", Name(axis.name), self.spell(axis.lower))] * (axis.lower != ZERO)
             tests.append(Binary("<", Name(axis.name), self.spell(axis.upper)))
         return chain("&&", tests)
 
@@ -194,8 +196,11 @@ def _bounded(domain: Domain, name: str, upper: Poly, body: Body) -> tuple[Poly, 
     for test in tests:
         if isinstance(test, Binary) and (test.op, test.left) == ("<", Name(name)):
             bound = scope.form(test.right)
-            is_size = is_integer(scope.type_of(test.right)) and scope.is_uniform(bound)
-            if is_size and not bound.names & set(scope.declarations) and domain.kernel.facts.at_most(bound, upper):
+            if (
+                is_integer(scope.type_of(test.right))
+                and scope.is_size(bound)
+                and domain.kernel.facts.at_most(bound, upper)
+            ):
                 others = [other for other in tests if other is not test]
                 inner = (replace(guard, test=chain("&&", others)),) if others else guard.then
                 return bound, (*body[:-1], *inner)

@@ -37,9 +37,7 @@ class Version:
     extra: Mapping[str, Quantity] = field(default_factory=dict)  # declaration to argument: {"int chunk": "n / 8"}
     fixed: Mapping[str, float] = field(default_factory=dict)  # parameters that it has as constants instead
     preamble: str = ""  # file-level text to go ahead of the kernels: constants, helpers, more kernels
-    includes: tuple[str, ...] = ()  # "mma.h"
-    before: str = ""  # host statements around the launch, in which STREAM is the launch's stream
-    after: str = ""  # and KERNEL is this kernel
+    before: str = ""  # host statements ahead of the launch, in which KERNEL is this kernel and STREAM its stream
 
 
 def aligned(*pointers: str, to: int = 16) -> str:
@@ -62,7 +60,7 @@ def install(kernel: Kernel, *versions: Version) -> str:
     ]
     assert len(dict(named)) == len(named), "each version with a condition needs a suffix of its own"
     prototypes = [span for span in source.prototypes(kernel.name) if span[0] < function.span[0]]
-    edits = [_include(source, header) for version in versions for header in version.includes]
+    edits: list[Splice] = []
     top = above_comments(source.text, min([function.span, *prototypes])[0])
     for preamble in dict.fromkeys(version.preamble for version in versions if version.preamble):
         edits.append(Splice((top, top), reindent(preamble.strip("\n"), source.indent) + "\n\n"))
@@ -168,19 +166,6 @@ def braced(kernel: Kernel, body: Body | str) -> str:
     return "{\n" + textwrap.indent(text + "\n}", outer)
 
 
-def _include(source: Source, header: str) -> Splice:
-    includes = [
-        token for token in source.tokens if token.kind == "directive" and re.match(r"\s*#\s*include\s*<", token.text)
-    ]
-    if any(f"<{header}>" in token.text for token in includes):
-        return Splice((0, 0), "")
-    first = min((function.span[0] for function in source.functions), default=0)
-    directives = [token for token in source.tokens if token.kind == "directive" and token.start < first]
-    conditional = next((token.start for token in directives if re.match(r"\s*#\s*if", token.text)), first)
-    end = max((token.end for token in includes if token.start < conditional), default=None)
-    return Splice((0, 0), f"#include <{header}>\n") if end is None else Splice((end, end), f"\n#include <{header}>")
-
-
 def _dispatch(kernel: Kernel, site: LaunchSite, named: list[tuple[str, Version]]) -> Body:
     result: Body = (replace(site.statement, comments=(), remark=""),)
     for name, version in reversed(named):
@@ -248,9 +233,6 @@ def launch_at(kernel: Kernel, site: LaunchSite, name: str, version: Version) -> 
             tests.append(host(_is_above(kernel, as_expr(size))))
     body = (If(chain("&&", tests), body),) if tests else body
     itself = Call(f"&{called}", (), old.template) if old.template else Name(called)
-    before, after = (
-        substitute(_for_host(kernel, site, version, parse_statements(text)), {"KERNEL": itself})
-        for text in (version.before, version.after)
-    )
-    whole = (*before, *body, *after)
+    before = substitute(_for_host(kernel, site, version, parse_statements(version.before)), {"KERNEL": itself})
+    whole = (*before, *body)
     return (Block(whole),) if version.when is None and any(isinstance(s, Declare) for s in whole) else whole

@@ -1,7 +1,7 @@
 """What a kernel's launches say about its parameters.
 
 Questions about sizes ("does the grid cover n?", "is `total` a multiple of `width`?") are answered by evaluating the
-host's own arithmetic at a few hundred sizes: tiny, around tile edges, and up to 2^30 for each size in turn. That
+host's own arithmetic at about a hundred sizes: tiny, around tile edges, and up to 2^30 for each size in turn. That
 copes with any spelling of a rounded-up quotient, and with caps and special cases, which matching on forms does not.
 """
 
@@ -21,6 +21,7 @@ from optiml.source.trees import dotted, find, substitute
 
 Quantity = Poly | Expr | str | int
 GRID_LIMITS = (2**31 - 1, 65535, 65535)
+STATIC_SHARED_BYTES = 48 * 1024
 _EDGES = (1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 100, 127, 128, 129, 255, 256, 257, 513, 1025)
 _RANDOM_SAMPLES, _FEWEST_SAMPLES = 80, 12
 

@@ -3,6 +3,7 @@
 import functools
 import math
 import re
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from optiml.records import Terms
@@ -15,7 +16,7 @@ from optiml.rewrites.view.scope import Scope
 from optiml.source import Function, read
 from optiml.source.ctype import INT, is_integer
 from optiml.source.host import LaunchSite, bound_types, trace_host
-from optiml.source.syntax import Body, Declare, Expr, Member, Name, Type, TypeName
+from optiml.source.syntax import Body, Declare, Expr, Member, Name, Type, TypeName, number
 from optiml.source.trees import find, names
 
 if TYPE_CHECKING:
@@ -155,6 +156,10 @@ class Kernel:
         if len(spans) < len(calls):
             raise Declined("one of its launches is not understood")
 
+    def check_nothing_is_volatile(self) -> None:
+        if any("volatile" in type.qualifiers for type in self.parameters.values()):
+            raise Declined("it has volatile accesses")
+
     def _is_variable_at(self, position: int) -> bool:
         for function in self.source.functions:
             if function.span[0] <= position < function.span[1]:
@@ -186,3 +191,12 @@ class Kernel:
     def implied_type(self, size: Expr) -> Type:
         wide = [type for name in names(size) if (type := self.typer.of(Name(name))) and "long" in type.name]
         return Type("long long") if wide else INT
+
+
+def with_normal_body(kernel: Kernel, body: Body, one_thread: bool = False) -> Kernel:
+    """The kernel as if its normal form were `body`, which does the same, or does with one thread in each block."""
+    other = Kernel(kernel.unit, kernel.function)
+    if one_thread:
+        other.launches = [replace(site, block=(number(1), number(1), number(1))) for site in other.launches]
+    other.body, other.taken = body, kernel.taken | {declare.name for declare in find(body, Declare)}
+    return other

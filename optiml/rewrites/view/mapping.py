@@ -71,8 +71,7 @@ class _Numbering:
 def find_domain(kernel: Kernel) -> Domain:
     if kernel.scope.obstacle:
         raise Declined(kernel.scope.obstacle)
-    if any("volatile" in type.qualifiers for type in kernel.parameters.values()):
-        raise Declined("it has volatile accesses")
+    kernel.check_nothing_is_volatile()
     kernel.check_launches_are_known()
     if not kernel.facts.samples:
         raise Declined("the size of its grid cannot be followed")
@@ -276,7 +275,7 @@ class _Finder:
         return True
 
     def is_size(self, form: Poly) -> bool:
-        return self.scope.is_uniform(form) and not form.names & {*BUILTINS, *self.scope.declarations}
+        return self.scope.is_size(form) and not form.names & BUILTINS
 
     def takes_bound(self, test: Expr) -> bool:
         """Record the test as a bound of an axis, if it is one."""

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 from optiml.source.printer import show, show_operand
@@ -107,6 +107,15 @@ class Poly:
         )
         return Poly.of(sum(products, Poly()))
 
+    def strides(self, is_fixed: Callable[["Poly"], bool]) -> dict[Monomial, "Poly"]:
+        """The fixed factor of each product of the other atoms: `i * n + 2 * i + m` has n + 2 for i, and m for none."""
+        found: dict[Monomial, Poly] = {}
+        for monomial, factor in self.terms:
+            moving = tuple(atom for atom in monomial if not is_fixed(Poly.of(atom.expr)))
+            fixed = tuple(atom for atom in monomial if atom not in moving)
+            found[moving] = found.get(moving, ZERO) + Poly(((fixed, factor),))
+        return found
+
     def divided(self, divisor: "Poly | int") -> "Poly | None":
         """The quotient, if the division leaves no remainder whatever the variables are."""
         divisor = Poly.of(divisor)
@@ -167,6 +176,17 @@ def _sum(terms: Iterable[tuple[Monomial, int]]) -> Poly:
 
 
 ZERO, ONE = Poly(), Poly.of(1)
+
+
+def without_implied(multiples: Iterable[tuple[Poly, int]]) -> list[tuple[Poly, int]]:
+    """Of sizes that must each be a multiple of a number, those for which that does not follow from another."""
+    wanted = dict.fromkeys(multiples)
+
+    def is_implied(size: Poly, width: int) -> bool:
+        others = [other for other in wanted if other != (size, width) and other[0] != -size]
+        return any(size.divided(part) is not None and multiple % width == 0 for part, multiple in others)
+
+    return [pair for pair in wanted if not is_implied(*pair)]
 
 
 def ceil_div(count: Poly | Expr, size: int) -> Expr:

@@ -274,6 +274,10 @@ class Scope:
         """Whether it is one value, known at the launch, for all threads and at all times."""
         return self.depends_on(tree).isdisjoint({*self.varying, *self.mutable, *self.counters, MEMORY})
 
+    def is_size(self, form: Poly) -> bool:
+        """Whether the host can compute it."""
+        return self.is_uniform(form) and form.names.isdisjoint(self.declarations)
+
     @functools.cached_property
     def _flows(self) -> dict[str, set[str]]:
         flows: dict[str, set[str]] = defaultdict(set)

@@ -3,8 +3,25 @@
 from dataclasses import replace
 
 from optiml.source.ctype import Typer, is_integer, is_library_function
-from optiml.source.syntax import Binary, Body, Call, Declare, Expr, For, If, Jump, Stmt, Unary, While
-from optiml.source.trees import bodies, chain, find, has_stores, map_bodies, names, operands
+from optiml.source.syntax import (
+    Assign,
+    Binary,
+    Body,
+    Call,
+    Conditional,
+    Declare,
+    Evaluate,
+    Expr,
+    For,
+    If,
+    Jump,
+    Name,
+    Stmt,
+    Unary,
+    While,
+    number,
+)
+from optiml.source.trees import bodies, chain, find, has_stores, map_bodies, names, operands, replace_where
 
 _OPPOSITE = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "==": "!=", "!=": "=="}
 
@@ -77,3 +94,15 @@ def without_unused(body: Body, keep: frozenset[str] | set[str] = frozenset()) ->
         if len(find(pruned, Declare)) == len(find(body, Declare)):
             return body
         body = pruned
+
+
+def step_apart(statement: Stmt) -> Body:
+    """`s += *p++` as two statements."""
+    if not isinstance(statement, Evaluate | Declare) or find(statement, Conditional):
+        return (statement,)
+    mentions: list[Expr] = [*find(statement, Name)]
+    steps = [n for n in find(statement, Unary) if n.op in ("post++", "post--") and mentions.count(n.operand) == 1]
+    if any(node.op in ("&&", "||") for node in find(statement, Binary)):
+        return (statement,)
+    new = replace_where(statement, lambda node: node.operand if node in steps else None)
+    return (new, *(Evaluate(Assign(f"{step.op[-1]}=", step.operand, number(1))) for step in steps))

@@ -1,4 +1,4 @@
-"""Short ways to write the statements that these rewrites emit."""
+"""Short ways to write the statements that rewrites emit."""
 
 from dataclasses import replace
 
@@ -13,6 +13,10 @@ def plus(a: Expr, b: Expr) -> Expr:
 
 def times(a: Expr, b: Expr) -> Expr:
     return b if a == number(1) else a if b == number(1) else Binary("*", a, b)
+
+
+def is_multiple(size: Expr, width: int) -> Expr:
+    return Binary("==", Binary("%", size, number(width)), number(0))
 
 
 def assign(target: Expr, value: Expr) -> Stmt:
