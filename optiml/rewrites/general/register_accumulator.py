@@ -6,6 +6,7 @@ from dataclasses import replace
 from optiml.rewrites.declined import Declined
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
 from optiml.rewrites.view import Access, Kernel, Scope, accesses, counted, distance, may_overlap, with_body
+from optiml.rewrites.view.building import assign
 from optiml.rewrites.view.facts import Facts
 from optiml.rewrites.view.naming import claim
 from optiml.rewrites.view.tidying import own_jumps
@@ -91,7 +92,7 @@ def _with_register(store: Access, body: Body, region: range, scope: Scope, facts
         case _:
             new[:1] = [Declare(type, name.name, element, comments=new[0].comments), replace(new[0], comments=())]
     parts = [(Member(element, part), Member(name, part)) for part in _some_members(own, statements, scope)]
-    stores = [Evaluate(Assign("=", target, value)) for target, value in parts or [(element, name)]]
+    stores = [assign(target, value) for target, value in parts] or [assign(element, name)]
     return (*body[: region.start], *new, *stores, *body[region.stop :])
 
 
