@@ -2,6 +2,7 @@
 
 import pytest
 
+from optiml.rewrites import Declined
 from tests.rewrites.support import offered, refusal, rewritten
 
 GID = "blockIdx.x * blockDim.x + threadIdx.x"
@@ -54,3 +55,10 @@ def test_launches_stay_apart_where_the_host_uses_a_global_in_between(above, betw
     host = f"fill<<<(n + 63) / 64, 64>>>(y, n, count);\nBETWEEN\n{LAUNCH}"
     assert offered(program(host.replace("BETWEEN", ""), above + other), "fuse")
     assert "follow each other" in refusal(program(host.replace("BETWEEN", between), above + other), "fuse")
+
+
+def test_an_argument_with_side_effects_is_not_repeated():
+    host = "k<<<64, 64>>>(y, take(n));"
+    assert rewritten(program(host, "int used; int take(int n) { return n - used; }"), "block_shape")
+    with pytest.raises(Declined, match="would run twice"):
+        rewritten(program(host, "int used; int take(int n) { return used += n; }"), "block_shape")

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from optiml.rewrites.view.calls import is_pure
+from optiml.rewrites.view.calls import is_pure, with_helpers
 from optiml.source import Function, Source
 from optiml.source.syntax import (
     Assign,
@@ -46,18 +46,6 @@ def runtime_calls(statement: Stmt, source: Source) -> list[Call] | None:
             return None
         found.append(call)
     return found
-
-
-def with_helpers(body: Body, source: Source) -> Body:
-    """The statements, followed by those of every function of the file that they may call."""
-    reached: dict[Function, Body] = {}
-    pending = [call.function.rpartition("::")[2] for call in find(body, Call)]
-    while pending:
-        for function in source.overloads(pending.pop()):
-            if function not in reached:
-                reached[function] = source.body(function)
-                pending += function.calls
-    return sum(reached.values(), body)
 
 
 def uses_managed_variables(body: Body, source: Source) -> bool:

@@ -11,9 +11,9 @@ from optiml.rewrites.general.host_code import (
     runtime_calls,
     stream_of,
     uses_managed_variables,
-    with_helpers,
 )
 from optiml.rewrites.view import ONE, ZERO, Access, Axis, Domain, Facts, Kernel, Poly, Unit
+from optiml.rewrites.view.calls import with_helpers
 from optiml.source.ctype import size_of
 from optiml.source.host import LaunchSite
 from optiml.source.syntax import Body, Call, Declare, Expr, If, Jump, Name

@@ -5,7 +5,7 @@ import re
 
 from optiml.source import Function, Source
 from optiml.source.ctype import is_library_function
-from optiml.source.syntax import BUILTINS, Call, Declare, Launch, Opaque
+from optiml.source.syntax import BUILTINS, Body, Call, Declare, Launch, Opaque
 from optiml.source.trees import assigned, find, names, walk
 
 LOADS = frozenset({"__ldg", "__ldca", "__ldcg", "__ldcs", "__ldlu", "__ldcv"})
@@ -62,3 +62,15 @@ def _is_pure_function(function: Function, source: Source, depth: int) -> bool:
         or any("__shared__" in declare.type.qualifiers for declare in find(body, Declare))
         or not all(is_pure(call, source, depth + 1) for call in find(body, Call))
     )
+
+
+def with_helpers(body: Body, source: Source) -> Body:
+    """The statements, followed by those of every function of the file that they may call."""
+    reached: dict[Function, Body] = {}
+    pending = [call.function.rpartition("::")[2] for call in find(body, Call)]
+    while pending:
+        for function in source.overloads(pending.pop()):
+            if function not in reached:
+                reached[function] = source.body(function)
+                pending += function.calls
+    return sum(reached.values(), body)

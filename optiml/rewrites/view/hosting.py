@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import replace
 
 from optiml.rewrites.declined import Declined
-from optiml.rewrites.view.calls import is_pure
+from optiml.rewrites.view.calls import is_pure, with_helpers
 from optiml.rewrites.view.kernel import Kernel
 from optiml.source import Function, Source, read
 from optiml.source.ctype import is_integer, size_of
@@ -58,6 +58,9 @@ def at_site(kernel: Kernel, site: LaunchSite, tree: T) -> T:
         values[f"gridDim.{d}"] = _component(site, launch.config[0], at, {path.grid[at] for path in paths})
         values[f"blockDim.{d}"] = _component(site, launch.config[1], at, {path.block[at] for path in paths})
     tree = substitute(tree, kernel.facts.implied)
+    for call in find(tuple(values[name] for name in kernel.parameters if name in names(tree)), Call):
+        if not is_pure(call, kernel.source) and has_stores(with_helpers((Evaluate(call),), kernel.source)):
+            raise Declined(f"its launch calls {call.function}, which may have side effects and would run twice")
     scoped = kernel.function.qualified_name != kernel.name
     hidden = {name for name in names(tree) & set(kernel.constants) if scoped or name in site.variables} - set(values)
     values |= {name: number(known) for name in hidden if (known := kernel.facts.constant(Name(name))) is not None}
