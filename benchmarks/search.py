@@ -1,8 +1,9 @@
 """Optimize a tier of kernels with no model, then have the referee time the winners beside PyTorch. Needs a GPU.
 
-    python benchmarks/search.py suite|unseen|oneshot [--seconds 20] [--out DIR] [NAME ...]
+    python benchmarks/search.py suite|unseen|oneshot [--seconds 15] [--out DIR] [NAME ...]
 
-`oneshot` starts from the tuned files instead of the plain ones. Finished kernels are not searched again.
+`oneshot` starts from the tuned files instead of the plain ones. Finished kernels are not searched again. Nothing is
+skipped, since the shipped surrogate was trained on these kernels, and no search learns from another.
 """
 
 import argparse
@@ -31,9 +32,8 @@ def search(tier: str, name: str, out: Path, seconds: float) -> None:
         return
     args, start = arguments(cases, name), time.perf_counter()
     try:
-        result = optiml.optimize(
-            sources / f"{name}.cu", args, device="cuda", seconds=seconds, run_dir=out / "runs" / name
-        )
+        source, run_dir = sources / f"{name}.cu", out / "runs" / name
+        result = optiml.optimize(source, args, device="cuda", seconds=seconds, skip=False, learn=False, run_dir=run_dir)
     except optiml.OptimlError as error:
         print(f"{name}: {error}", flush=True)
         return
@@ -91,7 +91,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("tier", choices=TIERS)
     parser.add_argument("names", nargs="*")
-    parser.add_argument("--seconds", type=float, default=20)
+    parser.add_argument("--seconds", type=float, default=15)
     parser.add_argument(
         "--jobs", type=int, default=1, help="searches at once; they share the cores and take turns on the GPU"
     )

@@ -83,6 +83,12 @@ class Card:
     def fp64_lanes_per_sm(self) -> int:
         return self.fp32_lanes_per_sm // 2 if self.capability in {(7, 0), (8, 0), (9, 0), (10, 0)} else 2
 
+    def peak_gflops(self, counter: str) -> float:
+        """Of the units whose work this counter holds."""
+        lanes = {"fp32_flops": self.fp32_lanes_per_sm, "fp64_flops": self.fp64_lanes_per_sm}
+        per_cycle = self.tensor_flops_per_cycle if counter == "tensor_flops" else 2 * lanes[counter]
+        return per_cycle * self.sm_count * self.clock_ghz
+
 
 @dataclass(frozen=True)
 class KernelResources:

@@ -54,13 +54,9 @@ def diagnose(profile: Profile, card: Card, *, buffer_bytes: int, forecast: Forec
 
 def floor_ms(profile: Profile, card: Card, buffer_bytes: int) -> float | None:
     """The roofline: every buffer crosses DRAM once, and the program's arithmetic runs at its unit's peak."""
-    flops_per_cycle = {
-        "fp32_flops": 2 * card.fp32_lanes_per_sm,
-        "fp64_flops": 2 * card.fp64_lanes_per_sm,
-        "tensor_flops": card.tensor_flops_per_cycle,
-    }
-    cycles = max((profile.total(counter) or 0) / rate for counter, rate in flops_per_cycle.items())
-    return max(buffer_bytes / card.dram_gb_per_s, cycles / card.sm_count / card.clock_ghz) * 1e-6 or None
+    counters = ("fp32_flops", "fp64_flops", "tensor_flops")
+    nanoseconds = max((profile.total(counter) or 0) / card.peak_gflops(counter) for counter in counters)
+    return max(buffer_bytes / card.dram_gb_per_s, nanoseconds) * 1e-6 or None
 
 
 def _limits(kernel: KernelProfile, card: Card, ms: float) -> Times:

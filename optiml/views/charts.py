@@ -3,7 +3,6 @@
 import statistics
 from dataclasses import dataclass
 
-from optiml.records import Card
 from optiml.search.skipping import savings
 from optiml.search.state import Search
 from optiml.search.tree import Node
@@ -102,22 +101,13 @@ def _roofline(search: Search) -> Chart | None:
         for node, flops, size, ms in work
         if (total := sum(flops.values()))
     ]
-    peaks = {name: _peak_gflops(card, unit) for unit, name in _UNITS.items() if any(each[1][unit] for each in work)}
+    peaks = {name: card.peak_gflops(unit) for unit, name in _UNITS.items() if any(each[1][unit] for each in work)}
     ridge = max(peaks.values()) / card.dram_gb_per_s
     left = min(min(peaks.values()) / card.dram_gb_per_s / 10, *(point.x / 2 for point in points))
     right = max(ridge * 8, *(point.x * 2 for point in points))
     roofs = [Line(bandwidth, [(left, left * card.dram_gb_per_s), (ridge, max(peaks.values()))])]
     roofs += [Line(f"{name} peak", [(peak / card.dram_gb_per_s, peak), (right, peak)]) for name, peak in peaks.items()]
     return Chart("Roofline", caption, "operations per DRAM byte", "GFLOP/s", points, roofs)
-
-
-def _peak_gflops(card: Card, unit: str) -> float:
-    per_cycle = {
-        "tensor_flops": card.tensor_flops_per_cycle,
-        "fp32_flops": 2 * card.fp32_lanes_per_sm,
-        "fp64_flops": 2 * card.fp64_lanes_per_sm,
-    }
-    return per_cycle[unit] * card.sm_count * card.clock_ghz
 
 
 def _calibration(search: Search) -> Chart | None:
