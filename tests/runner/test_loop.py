@@ -39,11 +39,12 @@ class Interrupted(Landscape):
 
 
 def test_ctrl_c_confirms_the_best_so_far(tmp_path):
+    usual = signal.getsignal(signal.SIGINT)
     search = sit(tmp_path, Interrupted(0), candidates=500)
     assert (search.stop_reason, search.is_finished) == ("interrupted", True)
     assert search.winner is search.best is not search.root
     assert len(search.nodes) < 25
-    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    assert signal.getsignal(signal.SIGINT) is usual
 
 
 def test_a_second_ctrl_c_returns_at_once_and_the_confirmation_is_taken_up_later(tmp_path):

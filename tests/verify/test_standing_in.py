@@ -77,10 +77,10 @@ def test_shared_memory_that_is_never_cleared_fails(device):
     assert verdict(device, STORE, STORE + stale).status == "failed"
 
 
-@pytest.mark.parametrize("sign", "><")
-def test_a_comparison_that_drops_an_uninitialised_nan_fails_on_other_leftovers(device, sign):
+@pytest.mark.parametrize("is_far", ["> 1e30f", "< -1e30f"])
+def test_a_comparison_that_drops_an_uninitialised_nan_fails_on_other_leftovers(device, is_far):
     stale = "__shared__ float stale[256]; if (n < 0) stale[threadIdx.x] = x[0]; __syncthreads();"
-    found = verdict(device, STORE, f"{STORE} {stale} if (i < n && stale[0] {sign} y[i]) y[i] = stale[0];")
+    found = verdict(device, STORE, f"{STORE} {stale} if (i < n && stale[0] {is_far}) y[i] = stale[0];")
     assert (found.status, "in uninitialised memory" in found.reason) == ("failed", True), found.reason
 
 
