@@ -89,6 +89,11 @@ class CudaDevice:
         self.native.share_of_others.restype = ctypes.c_float
         return float(self.native.share_of_others())
 
+    def clock_ghz(self) -> float:
+        """How fast an SM runs in the next 50 µs."""
+        self.native.clock_ghz.restype = ctypes.c_float
+        return float(self.native.clock_ghz())
+
     @property
     def is_broken(self) -> bool:
         """After a fault in a kernel, CUDA refuses all work until the process ends."""

@@ -24,28 +24,46 @@ __global__ void linger() {
     for (long long begun = clock64(); clock64() - begun < 200000;) {}
 }
 
+__device__ float reading;
+
+__device__ unsigned long long now() {
+    unsigned long long nanoseconds;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(nanoseconds));
+    return nanoseconds;
+}
+
+static float last_reading() {
+    float value = 0;
+    cudaMemcpyFromSymbol(&value, reading, sizeof value);
+    return value;
+}
+
 // Adds up the times for which this kernel was off the GPU, because another process had its turn.
-__global__ void watch_clock(unsigned long long nanoseconds, float* share) {
-    auto now = [] {
-        unsigned long long time;
-        asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time));
-        return time;
-    };
+__global__ void watch_clock(unsigned long long nanoseconds) {
     unsigned long long begun = now(), last = begun, away = 0;
     while (last - begun < nanoseconds) {
         unsigned long long time = now();
         if (time - last > 100000) away += time - last;
         last = time;
     }
-    *share = float(away) / float(last - begun);
+    reading = float(away) / float(last - begun);
 }
 
 extern "C" float share_of_others() {
-    float *on_device = (float*)ballast, share = 0;
-    watch_clock<<<1, 1>>>(20000000, on_device);
-    cudaMemcpy(&share, on_device, sizeof share, cudaMemcpyDeviceToHost);
-    cudaMemset(on_device, 0, sizeof share);
-    return share;
+    watch_clock<<<1, 1>>>(20000000);
+    return last_reading();
+}
+
+__global__ void count_cycles(unsigned long long nanoseconds) {
+    unsigned long long begun = now(), last = begun;
+    long long first_cycle = clock64();
+    while (last - begun < nanoseconds) last = now();
+    reading = float(clock64() - first_cycle) / float(last - begun);
+}
+
+extern "C" float clock_ghz() {
+    count_cycles<<<1, 1>>>(50000);
+    return last_reading();
 }
 
 // Shared memory keeps what the last kernel left, and a stale right answer would hide a missing initialisation.

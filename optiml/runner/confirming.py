@@ -27,7 +27,7 @@ def confirm(
 ) -> tuple[tuple[Finalist, ...], str]:
     """The finalists, fastest first and checked until one passes, and what disturbed their timing."""
     if examiner.workers.place.is_gpu:
-        finalists, note = _timed_again(examiner, builds)
+        finalists, note = _timed_again(examiner, root, builds)
     else:
         finalists, note = [_forecast_of(examiner, root, node) for node in nodes], ""
     finalists.sort(key=lambda finalist: -confirmed_speedup(finalist)[0])
@@ -40,7 +40,7 @@ def confirm(
     return tuple(finalists), note
 
 
-def _timed_again(examiner: Examiner, builds: Mapping[int, Build]) -> tuple[list[Finalist], str]:
+def _timed_again(examiner: Examiner, root: Node, builds: Mapping[int, Build]) -> tuple[list[Finalist], str]:
     exam, before = examiner.exam, _sense(examiner)
     original, *others = examiner.time([exam.original, *builds.values()], [CONFIRMING] * len(exam.timed))
     times = dict(zip(builds, others, strict=True))
@@ -49,7 +49,9 @@ def _timed_again(examiner: Examiner, builds: Mapping[int, Build]) -> tuple[list[
     if original.failure:
         reason = f"the original disagrees with itself when it is timed: {original.failure}"
         return [Finalist(id, verdict=Verdict("unsupported", reason)) for id in builds], ""
-    seen, labels = disturbance.worst([before, _sense(examiner)]), [each.label for each in exam.task.workloads]
+    clocks_ghz = [clock for each in (original, *others) for clock in each.clocks_ghz]
+    during = disturbance.shown_by(original.samples, root.milliseconds, clocks_ghz, examiner.workers.place.card)
+    seen, labels = disturbance.worst([before, during, _sense(examiner)]), [each.label for each in exam.task.workloads]
     speedups = {id: map(measured_speedup, labels, original.samples, each.samples) for id, each in times.items()}
     return [Finalist(id, tuple(map(seen.widened, each))) for id, each in speedups.items()], seen.note
 

@@ -34,6 +34,7 @@ class StoppingRule:
 @dataclass
 class Times:
     samples: list[list[float]] = field(default_factory=list)  # milliseconds, for each workload
+    clocks_ghz: list[float] = field(default_factory=list)  # right after each of those calls
     calls: Calls = ()
     failure: str = ""
 
@@ -69,6 +70,7 @@ def time_programs(place: Place, exam: Exam, builds: Sequence[Build], rules: Sequ
                     result.calls = result.calls or outcome.calls
                     if turn > 0 or milliseconds > max(rule.hopeless_ms, _LOADING_MS):
                         result.samples[-1].append(milliseconds)
+                        result.clocks_ghz += [] if outcome.fault else [device.clock_ghz()]
                     if complaint := checker.complaint(exam, case, stage, outcome):
                         result.failure = failure(case.test.label, complaint)
                         if device.is_broken:
