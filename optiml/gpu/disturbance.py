@@ -61,7 +61,7 @@ def worst(seen: Iterable[Disturbance]) -> Disturbance:
 def shown_by(
     samples: Sequence[Sequence[float]], earlier_ms: Sequence[float], clocks_ghz: Sequence[float], card: Card
 ) -> Disturbance:
-    """By the original's own times. A card that slows only under load gives the driver no reason while it is idle."""
+    """By the timing itself, since a card can slow down while `sense` finds nothing."""
     pairs = zip(map(statistics.median, samples), earlier_ms, strict=False)
     drift = max((now / then for now, then in pairs if now > _DRIFT * then + _DRIFT_MS), default=1.0)
     clock = sorted(clocks_ghz)[len(clocks_ghz) // 4] / card.clock_ghz

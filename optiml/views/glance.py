@@ -174,7 +174,7 @@ def _outcome(search: Search) -> str:
         return f"The original could not be run: {search.root.reason}"
     if search.stop_reason == "waiting":
         return "No gain has been confirmed so far."
-    if not candidates:
+    if all(node.status == "pending" for node in candidates):
         return "No candidate was tried, so the original is returned."
     if not passed:
         everyone = all(node.status == "failed" for node in candidates)
