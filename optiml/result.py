@@ -103,9 +103,7 @@ class Result:
                 "Measure before you ship."
             )
         if search.stop_reason == "seconds" and not any(node.verdict for node in search.nodes[1:]):
-            notes.append(
-                "The time ran out before any candidate was checked. Preparation counts, so raise seconds=."
-            )
+            notes.append("The time ran out before any candidate was checked. Preparation counts, so raise seconds=.")
         if winner and winner.verdict:
             notes.append(f"The winner passed {winner.verdict.tests} tests. It is tested, not proven.")
             notes += winner.verdict.notes
