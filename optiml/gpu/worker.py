@@ -5,6 +5,7 @@ import os
 import pickle
 import queue
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
@@ -13,7 +14,7 @@ import time
 from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
-from typing import IO, ParamSpec, TypeVar
+from typing import IO, Any, ParamSpec, TypeVar
 
 import cloudpickle
 
@@ -48,6 +49,8 @@ class Worker:
         self._memory_bytes = memory_bytes
         self._running: tuple[subprocess.Popen[bytes], Connection, IO[bytes]] | None = None
         self._lock = threading.Lock()
+        # A pipe is closed only when no thread uses it, because its number goes to the next pipe that is opened.
+        self._in_use = threading.RLock()
         self._closed = False
 
     def start(self) -> tuple[subprocess.Popen[bytes], Connection, IO[bytes]]:
@@ -72,8 +75,15 @@ class Worker:
 
     def run(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         """`function(*args)` in the worker. Its exceptions are raised here; so is WorkerLost."""
-        process, connection, log = self.start()
-        step, request = Step(), cloudpickle.dumps((function, args, kwargs))
+        with self._in_use:
+            value, error = self._exchange(cloudpickle.dumps((function, args, kwargs)))
+        if error is not None:
+            raise error
+        result: T = value
+        return result
+
+    def _exchange(self, request: bytes) -> tuple[Any, Exception | None]:
+        (process, connection, log), step = self.start(), Step()
         try:
             connection.send_bytes(request)
             while True:
@@ -93,10 +103,7 @@ class Worker:
         if is_spent:
             self.stop()
             self.start()
-        if error is not None:
-            raise error
-        result: T = value
-        return result
+        return value, error
 
     def stop(self) -> None:
         with self._lock:
@@ -105,9 +112,12 @@ class Worker:
             process, connection, log = running
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
-            process.communicate()
-            connection.close()
-            log.close()
+            with contextlib.suppress(OSError), socket.fromfd(connection.fileno(), socket.AF_UNIX, 0) as same:
+                same.shutdown(socket.SHUT_RDWR)  # wakes its user, even if a stray child holds the other end
+            with self._in_use:
+                process.communicate()
+                connection.close()
+                log.close()
 
     def close(self) -> None:
         self._closed = True

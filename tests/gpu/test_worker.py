@@ -1,7 +1,11 @@
+import contextlib
 import os
 import subprocess
 import sys
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
+from multiprocessing.connection import Connection
 from pathlib import Path
 
 import pytest
@@ -79,3 +83,26 @@ def test_a_worker_dies_with_its_parent(start):
     while is_alive() and time.monotonic() < deadline:
         time.sleep(0.05)
     assert not is_alive()
+
+
+def test_a_worker_that_is_closed_in_use_does_not_touch_the_next_ones_pipe(monkeypatch):
+    """The system gives a closed pipe's number to the next, and a thread may be held up just before it reads."""
+    held, go_on, read = threading.Event(), threading.Event(), Connection._recv
+
+    def slow_read(handle, count):
+        held.set()
+        go_on.wait(0.5)
+        numbers.append(os.fstat(handle).st_ino)
+        return os.read(handle, count)
+
+    first, numbers = Worker(), []
+    own = os.fstat(first.start()[1].fileno()).st_ino
+    monkeypatch.setattr(Connection, "_recv", lambda self, size: read(self, size, slow_read))
+    with ThreadPoolExecutor(1) as thread, contextlib.closing(Worker()) as second:
+        thread.submit(first.run, os.getpid)
+        held.wait()
+        first.close()
+        second.start()
+        go_on.set()
+        time.sleep(0.05)
+    assert set(numbers) == {own}
