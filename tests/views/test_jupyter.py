@@ -1,5 +1,6 @@
 """The widget and the example notebook, in a real JupyterLab on loopback."""
 
+import contextlib
 import json
 import os
 import re
@@ -89,6 +90,9 @@ def lab(tab, tmp_path_factory):
             assert [each for each in tab.requests if not each.startswith((url, "blob:", "data:"))] == []
         finally:
             server.terminate()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                server.wait(10)
+            server.kill()  # now and then it ends its kernels, and then waits for ever on an idle thread of its own
 
 
 def press(view, name):
