@@ -12,6 +12,7 @@ from optiml.runner.machine import open_machine
 from optiml.runner.prepare import prepare
 from optiml.runner.problem import Problem
 from optiml.task.options import read_options
+from optiml.verify.exam import first_at_each_size
 from optiml.verify.examiner import Examiner
 
 SUITE = Path(__file__).parents[1] / "benchmarks" / "suite"
@@ -50,7 +51,7 @@ def assert_same(original, candidate, task=None, **args):
     """
     examiner = examiner_for(original, args, **(task or {}))
     exam = examiner.exam
-    first_at_size = {test.workload.label: test for test in reversed(exam.of("required"))}.values()
+    first_at_size = first_at_each_size(exam.of("required")).values()
     tests = tuple(replace(test, quick=test.quick or test in first_at_size) for test in exam.tests)
     built = build_candidate(exam, exam.task.subject.program.with_source(candidate))
     verdict, _ = Examiner(replace(exam, tests=tests), examiner.workers).screen(built)

@@ -27,7 +27,9 @@ def unfitness(place: Place, exam: Exam) -> str:
     for test in exam.of("required"):
         case = checker.case(alone, test)
         fault = case.out_of_scope or host_access(case.outcome)
-        if fault := fault or (_departure(case, reference, ordinary) if reference else ""):
+        if reference and not fault:
+            fault = _departure(case, reference, ordinary)
+        if fault:
             return failure(test.label, fault)
     return ""
 

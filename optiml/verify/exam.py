@@ -1,5 +1,6 @@
 """The tests of a task, and what is known of the original's behaviour on them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -32,6 +33,11 @@ class Test:
     def label(self) -> str:
         bytes_left = "" if self.leftovers is None else f", and bytes of {self.leftovers:#04x} in uninitialised memory"
         return f"{self.workload.label}, {self.values}{bytes_left}"
+
+
+def first_at_each_size(tests: Sequence[Test]) -> dict[str, Test]:
+    """By the label of its workload."""
+    return {test.workload.label: test for test in reversed(tests)}
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ from optiml.verify import inspection, ordering
 from optiml.verify.calibrate import calibrate
 from optiml.verify.checker import Report, Spoiled, failure, find_variation, run_tests
 from optiml.verify.coverage import Coverage
-from optiml.verify.exam import Exam, Test
+from optiml.verify.exam import Exam, Test, first_at_each_size
 from optiml.verify.timing import StoppingRule, Times, time_programs
 
 T = TypeVar("T")
@@ -80,7 +80,7 @@ class Examiner:
         """The whole list."""
         tests = self.exam.of("required")
         # One test at each size shows which kernels each launches, so that the sanitizer can start beside the rest.
-        by_size = {test.workload.label: test for test in reversed(tests)}
+        by_size = first_at_each_size(tests)
         first = [t for t in tests if not self.workers.place.is_gpu or t.quick or t is by_size[t.workload.label]]
         report = self._run(built, first)
         if report.status != "passed":

@@ -9,7 +9,7 @@ from optiml.errors import InputError
 from optiml.task.model import Task
 from optiml.task.probe import Map, Probe, Sighting
 from optiml.task.workload import Argument, Distribution, Pointer, Stored, Workload
-from optiml.verify.exam import Test
+from optiml.verify.exam import Test, first_at_each_size
 from optiml.verify.sizes import TEST_SECONDS, Size, granted, wishes
 
 EMULATED_SECONDS = 20.0  # the most that the original may take over all tests on the CPU
@@ -128,7 +128,7 @@ class Planner:
         """`v > best ? v : best` drops a NaN, but not the large number that may be there instead."""
         sizes = [*small[:1], *(size for size in small if size.name == "aligned")]
         labels = [size.workload.label for size in sizes] + [self.task.workloads[0].label] * self.on_gpu
-        first_at_size = {test.workload.label: test for test in reversed(tests) if test.purpose == "required"}
+        first_at_size = first_at_each_size([test for test in tests if test.purpose == "required"])
         leftovers = _LEFTOVERS[: 2 + any(each.element.has_integers for each in self.task.workloads[0].allocations)]
         chosen = [first_at_size[label] for label in dict.fromkeys(labels) if label in first_at_size]
         return [replace(test, quick=False, leftovers=byte) for test in chosen for byte in leftovers]
