@@ -18,8 +18,8 @@ from benchmarks.landscapes import WideLandscape
 from benchmarks.surrogate.folds import model_without
 from benchmarks.surrogate.replay import Replay
 from benchmarks.surrogate.trees import Tree, read_trees
-from optiml.events import Limits
-from optiml.records import Move
+from optiml.core.events import Limits
+from optiml.core.records import Move
 from optiml.search import mcts, schedule, state
 from optiml.search.mcts import prior
 from optiml.search.state import Search

@@ -15,14 +15,14 @@ from pathlib import Path
 
 from workloads import SUITE, arguments, problem_for, scalars
 
-from optiml.gpu.replay import replay_command
-from optiml.gpu.worker import child_environment
+from optiml.inputs.infer_task import infer_task
 from optiml.profiling import ncu, read_report
 from optiml.profiling.report import METRICS
-from optiml.runner.machine import open_machine
-from optiml.runner.prepare import infer_task
 from optiml.toolchain.build import build
 from optiml.verify.examiner import prober
+from optiml.workers.machine import open_machine
+from optiml.workers.replay import replay_command
+from optiml.workers.worker import child_environment
 
 
 def traced(name, machine):

@@ -10,9 +10,9 @@ import time
 from workloads import SUITE, examiner_for, scalars
 
 from optiml.runner.candidates import build_candidate
-from optiml.runner.machine import open_machine
 from optiml.verify.examiner import prober
 from optiml.verify.sizes import resized
+from optiml.workers.machine import open_machine
 
 COLUMNS = (
     "first quick check",

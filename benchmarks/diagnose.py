@@ -10,11 +10,11 @@ from pathlib import Path
 from workloads import SUITE, arguments, problem_for
 
 from optiml import profiling
-from optiml.gpu.replay import replay_command
-from optiml.gpu.worker import child_environment
-from optiml.runner.machine import open_machine
-from optiml.runner.prepare import infer_task
+from optiml.inputs.infer_task import infer_task
 from optiml.toolchain.build import build
+from optiml.workers.machine import open_machine
+from optiml.workers.replay import replay_command
+from optiml.workers.worker import child_environment
 
 
 def replay_of(path: Path, machine) -> tuple:

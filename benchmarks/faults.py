@@ -19,8 +19,8 @@ from collections import Counter
 from pathlib import Path
 
 import optiml
-from optiml import events
-from optiml.journal import FILE, read_journal
+from optiml.core import events
+from optiml.core.journal import FILE, read_journal
 from tests.llm.server import KEY, serve
 
 SOURCE = """__global__ void add(const float* x, float* y, int n) {
@@ -152,7 +152,7 @@ def endurance(count: int, folder: Path, device: str) -> None:
 
 def _is_worker(pid: int) -> bool:
     try:
-        return b"optiml.gpu.serve" in Path(f"/proc/{pid}/cmdline").read_bytes()
+        return b"optiml.workers.serve" in Path(f"/proc/{pid}/cmdline").read_bytes()
     except OSError:
         return False
 

@@ -12,8 +12,8 @@ import numpy as np
 from workloads import HERE, RESULTS
 
 import optiml
-from optiml.errors import AwaitingReplies
-from optiml.runner.letters import waiting_replies
+from optiml.core.errors import AwaitingReplies
+from optiml.runner.prompt_files import waiting_replies
 
 
 def divergence(p, q, rows, classes, **_):

@@ -5,9 +5,9 @@ import math
 import random
 from dataclasses import replace
 
-from optiml import events
-from optiml.events import Request, Started
-from optiml.records import Forecast
+from optiml.core import events
+from optiml.core.events import Request, Started
+from optiml.core.records import Forecast
 from optiml.search.state import Search
 from tests.search.landscape import Landscape
 

@@ -23,8 +23,8 @@ import pandas as pd
 from workloads import HARD, KEYWORDS, RESULTS, SUITE, scalars
 
 import optiml
-from optiml.journal import read_journal
-from optiml.runner.letters import waiting_replies
+from optiml.core.journal import read_journal
+from optiml.runner.prompt_files import waiting_replies
 from optiml.search.state import Search
 
 PROMPTS, BLIND = 2, 8
@@ -38,7 +38,7 @@ def arguments(name: str) -> dict:
     return given
 
 
-def sitting(name: str, run: Path, winners: Path, **options) -> None:
+def leg(name: str, run: Path, winners: Path, **options) -> None:
     if (run / "journal.jsonl").exists():
         optiml.tell(run, waiting_replies(run, optiml.ask(run)), resume=False)
     options |= {"model": "ask", "device": "cuda", "skip": False, "learn": False, "run_dir": run}
@@ -134,9 +134,9 @@ def main() -> None:
 
     def step(name: str) -> None:
         if options.step == "round":
-            sitting(name, out / "runs" / name, out / "winners", prompts=PROMPTS, candidates=400)
+            leg(name, out / "runs" / name, out / "winners", prompts=PROMPTS, candidates=400)
         else:
-            sitting(name, out / "blind" / name, out / "blind-winners", prompts=BLIND, rewrites=False)
+            leg(name, out / "blind" / name, out / "blind-winners", prompts=BLIND, rewrites=False)
 
     if options.step == "referee":
         return referee(out)

@@ -16,8 +16,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.landscapes import WideLandscape
-from optiml.events import Limits, Request
-from optiml.journal import Journal
+from optiml.core.events import Limits, Request
+from optiml.core.journal import Journal
 from optiml.runner.dispatch import excerpt
 from optiml.search.schedule import Moment, next_event, resource_of
 from optiml.search.state import Search

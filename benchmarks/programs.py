@@ -10,9 +10,9 @@ import tempfile
 from pathlib import Path
 
 import optiml
-from optiml.gpu.turns import turn
-from optiml.runner.machine import open_machine
 from optiml.toolchain.find import toolchain
+from optiml.workers.gpu_lock import gpu_lock
+from optiml.workers.machine import open_machine
 
 PROGRAM = Path(__file__).parents[1] / "examples" / "programs" / "retrieval.cu"
 
@@ -23,7 +23,7 @@ def run_alone(source, place, folder):
     (folder / "program.cu").write_text(source)
     command = [tools.nvcc, "-O3", f"-arch=sm_{place.card.arch}", f"-L{tools.cudart.parent}", "program.cu"]
     subprocess.run(command, cwd=folder, check=True)
-    with turn(place, alone=True):
+    with gpu_lock(place, alone=True):
         output = subprocess.run(["./a.out"], cwd=folder, check=True, capture_output=True, text=True).stdout
     return " / ".join(output.splitlines()), float(re.search(r"kernels: (\S+) ms", output)[1])
 

@@ -15,8 +15,8 @@ from pathlib import Path
 import torch
 
 import optiml
-from optiml.pytorch import kernelbench
-from optiml.pytorch.kernelbench.timing import interleaved_medians
+from optiml.inputs.pytorch import kernelbench
+from optiml.inputs.pytorch.kernelbench.timing import interleaved_medians
 
 EXAMPLES = Path(__file__).parents[1] / "examples" / "pytorch"
 SHAPES = [(8192, 2048), (1, 1), (37, 1001), (3, 5, 64), (2, 70000)]
@@ -52,7 +52,11 @@ def problem(given):
     task = {"reference": bench.reference, "device": "cuda", "run_dir": given.out / "problem", **bench.task}
     result = optiml.optimize(EXAMPLES / "gated_norm.cu", bench.args, candidates=given.candidates, **task)
     print(result, flush=True)
-    print(*kernelbench.write_answer(bench, result, given.out / "problem").notes, sep="\n", flush=True)
+    print(
+        *kernelbench.write_answer(bench, result.source, result._search.started, given.out / "problem").notes,
+        sep="\n",
+        flush=True,
+    )
 
 
 if __name__ == "__main__":

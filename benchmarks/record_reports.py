@@ -12,7 +12,7 @@ import sys
 import time
 from pathlib import Path
 
-from optiml.errors import OptimlError
+from optiml.core.errors import OptimlError
 from optiml.profiling import ncu, read_report
 from optiml.profiling.report import HARDWARE_METRICS, METRICS, PEAK
 from optiml.toolchain.find import cuda_tool, toolchain

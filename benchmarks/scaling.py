@@ -2,7 +2,7 @@
 
     python -m benchmarks.scaling [--candidates 200 2000] [--gpus 1 2 4 8 16 32 64] [--cores 16] [--skip]
 
-The real search and the real dispatcher choose and route each request. A station serves its GPU and its cores in the
+The real search and the real dispatcher choose and route each request. A device serves its GPU and its cores in the
 order of arrival. Choosing and applying cost the CPU time that they take here. The network costs nothing.
 """
 
@@ -18,19 +18,19 @@ from benchmarks.landscapes import WideLandscape
 from benchmarks.surrogate.folds import model_without
 from benchmarks.surrogate.replay import GpuCosts, Replay
 from benchmarks.surrogate.trees import Tree, read_trees
-from optiml.events import Answer, Limits, Request, Started
+from optiml.core.events import Answer, Limits, Request, Started
 from optiml.runner.dispatch import Dispatcher
 from optiml.search.schedule import Moment, next_event, resource_of
 from optiml.search.state import Search
 from optiml.search.tree import Node
 from optiml.surrogate import Surrogate
 
-PREPARING_SECONDS = 3.0  # as on the H200. All stations prepare at once
+PREPARING_SECONDS = 3.0  # as on the H200. All devices prepare at once
 COSTS = GpuCosts()
 
 
 @dataclass(eq=False)
-class Station:
+class PreparedDevice:
     cores: int
     free_at: dict[str, list[float]] = field(default_factory=dict)  # a heap for each resource
 
@@ -79,7 +79,7 @@ class MadeUp(WideLandscape):
 
 
 def simulate(world: RecordedTree | MadeUp, limits: Limits, gpus: int, cores: int) -> Search:
-    dispatcher, search = Dispatcher([Station(cores) for _ in range(gpus)], None, 0), Search(world.started())
+    dispatcher, search = Dispatcher([PreparedDevice(cores) for _ in range(gpus)], None, 0), Search(world.started())
     now, coming, capacity = PREPARING_SECONDS, [], dispatcher.capacity
     search.apply(now, limits)
     search.has_profiler = False
@@ -90,17 +90,17 @@ def simulate(world: RecordedTree | MadeUp, limits: Limits, gpus: int, cores: int
             free = [resource for resource, slots in capacity.items() if busy[resource] < slots]
             event = next_event(search, Moment(now, free, capacity["cpu"] * 3 // 2))
         if event is None:
-            end, _, event, station = heapq.heappop(coming)
-            dispatcher._load[station] -= 1
+            end, _, event, device = heapq.heappop(coming)
+            dispatcher._load[device] -= 1
             now = max(now, end)
         search.apply(now, event)
         now += time.thread_time() - start
         if isinstance(event, Request):
-            station, (answer, seconds) = dispatcher._take(event), world.outcome(search, event)
+            device, (answer, seconds) = dispatcher._take(event), world.outcome(search, event)
             resource = resource_of(search, event)
-            if resource == "gpu" and resource not in station.free_at and event.node:
+            if resource == "gpu" and resource not in device.free_at and event.node:
                 seconds += COSTS.measure  # each further card times the original first
-            heapq.heappush(coming, (station.finishes(resource, now, seconds), event.id, answer, station))
+            heapq.heappush(coming, (device.finishes(resource, now, seconds), event.id, answer, device))
     return search
 
 

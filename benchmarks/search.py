@@ -19,8 +19,8 @@ from pathlib import Path
 from workloads import RESULTS, SUITE, UNSEEN, arguments, scalars
 
 import optiml
-from optiml.events import Started, Stopped
-from optiml.journal import read_journal
+from optiml.core.events import Started, Stopped
+from optiml.core.journal import read_journal
 
 TIERS = {"suite": (SUITE, SUITE), "unseen": (UNSEEN, UNSEEN), "oneshot": (SUITE, SUITE / "oneshot")}
 

@@ -15,11 +15,11 @@ import tracemalloc
 from pathlib import Path
 
 from optiml import rewrites
+from optiml.core.errors import InputError
+from optiml.core.records import Terms
 from optiml.emulator import ptx
-from optiml.errors import InputError
+from optiml.inputs.problem import read_problem
 from optiml.llm.replies import read_reply
-from optiml.records import Terms
-from optiml.runner.problem import read_problem
 from optiml.source import read
 from optiml.toolchain.build import build
 from optiml.toolchain.cards import card_named

@@ -9,13 +9,13 @@ import time
 
 from workloads import SUITE, examiner_for
 
-from optiml.gpu.statistics import measured_speedup
-from optiml.gpu.worker import Pool
 from optiml.runner.candidates import build_candidate
-from optiml.runner.confirming import CONFIRMING
-from optiml.runner.lab import SCREENING
-from optiml.runner.machine import open_machine
-from optiml.verify.examiner import Examiner, Workers
+from optiml.runner.confirm import CONFIRMING
+from optiml.runner.evaluator import SCREENING
+from optiml.verify.examiner import Examiner
+from optiml.workers.machine import Workers, open_machine
+from optiml.workers.statistics import measured_speedup
+from optiml.workers.worker import Pool
 
 SELF_COMPARISONS = 20
 

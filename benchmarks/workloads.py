@@ -5,12 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
-from optiml.runner.machine import Machine
+from optiml.core.options import read_options
+from optiml.inputs.kernel.sources import read_files
+from optiml.inputs.problem import Problem
 from optiml.runner.prepare import prepare
-from optiml.runner.problem import Problem
-from optiml.task.options import read_options
-from optiml.task.reading import read_files
 from optiml.verify.examiner import Examiner
+from optiml.workers.machine import Machine
 
 HERE = Path(__file__).parent
 SUITE, HARD, UNSEEN = HERE / "suite", HERE / "suite" / "hard", HERE / "unseen"

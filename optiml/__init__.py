@@ -3,15 +3,15 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from optiml.errors import InputError, OptimlError, UnsupportedError
+from optiml.core.errors import InputError, OptimlError, UnsupportedError
 
 if TYPE_CHECKING:
-    from optiml.api.asking import ask, tell
-    from optiml.api.checking import check
-    from optiml.api.generating import generate
-    from optiml.api.optimizing import load, optimize
-    from optiml.api.predicting import predict
-    from optiml.result import Result
+    from optiml.api.ask_tell import ask, tell
+    from optiml.api.check import check
+    from optiml.api.generate import generate
+    from optiml.api.optimize import load, optimize
+    from optiml.api.predict import predict
+    from optiml.api.result import Result
 
 __all__ = [
     "InputError",
@@ -27,14 +27,14 @@ __all__ = [
     "tell",
 ]
 _MODULES = {
-    "Result": "result",
-    "ask": "api.asking",
-    "check": "api.checking",
-    "generate": "api.generating",
-    "load": "api.optimizing",
-    "optimize": "api.optimizing",
-    "predict": "api.predicting",
-    "tell": "api.asking",
+    "Result": "api.result",
+    "ask": "api.ask_tell",
+    "check": "api.check",
+    "generate": "api.generate",
+    "load": "api.optimize",
+    "optimize": "api.optimize",
+    "predict": "api.predict",
+    "tell": "api.ask_tell",
 }
 
 

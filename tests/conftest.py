@@ -2,8 +2,8 @@ import functools
 
 import pytest
 
-from optiml.gpu.detect import has_driver, present_gpus
-from optiml.gpu.worker import Pool
+from optiml.workers.detect import has_driver, present_gpus
+from optiml.workers.worker import Pool
 
 
 @functools.cache

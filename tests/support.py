@@ -7,13 +7,13 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
+from optiml.core.options import read_options
+from optiml.inputs.problem import Problem
 from optiml.runner.candidates import build_candidate
-from optiml.runner.machine import open_machine
 from optiml.runner.prepare import prepare
-from optiml.runner.problem import Problem
-from optiml.task.options import read_options
 from optiml.verify.exam import first_at_each_size
 from optiml.verify.examiner import Examiner
+from optiml.workers.machine import open_machine
 
 SUITE = Path(__file__).parents[1] / "benchmarks" / "suite"
 _open = contextlib.ExitStack()

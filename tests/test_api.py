@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import optiml
-from optiml.journal import FILE
+from optiml.core.journal import FILE
 from tests.llm.server import serve
 from tests.support import SUITE
 

@@ -9,8 +9,8 @@ from typer.testing import CliRunner
 
 import optiml
 from optiml.cli import app
-from optiml.journal import FILE
-from optiml.runner.letters import read_replies
+from optiml.core.journal import FILE
+from optiml.runner.prompt_files import read_replies
 
 SOURCE = """__global__ void scale(const float* x, float* y, int rows, int cols) {
     int r = blockIdx.x * blockDim.x + threadIdx.x, c = blockIdx.y;

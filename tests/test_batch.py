@@ -6,10 +6,10 @@ from types import SimpleNamespace
 
 import optiml
 from optiml.cli.batch import search_each
-from optiml.events import Limits
+from optiml.core.events import Limits
 from optiml.search.budget import gpu_runs_used
+from tests.report.runs import Programs, made_up
 from tests.test_asking import SOURCE, optiml_command
-from tests.views.runs import Programs, made_up
 
 
 def test_what_one_file_leaves_goes_to_the_later_ones():

@@ -1,6 +1,6 @@
 import pytest
 
-from optiml.records import Program
+from optiml.core.records import Program
 from optiml.toolchain.build import build
 from optiml.toolchain.native import BuildError, run_tool
 from tests.support import SUITE

@@ -5,11 +5,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from optiml.drafting import choosing
-from optiml.drafting.book import Book, Commission, Draft
-from optiml.events import Limits
-from optiml.runner.problem import Problem
-from optiml.task.options import Options
+from optiml.core.events import Limits
+from optiml.core.options import Options
+from optiml.inputs.problem import Problem
+from optiml.runner.drafts import choose as chooser
+from optiml.runner.drafts.draft_store import Commission, Draft, DraftStore
 
 
 @pytest.fixture
@@ -19,14 +19,14 @@ def choose(monkeypatch):
     def as_original(problem, machine):
         return SimpleNamespace(source=problem.files["k.cu"], exam=SimpleNamespace(of=lambda kind: []))
 
-    monkeypatch.setattr(choosing, "_as_original", as_original)
-    monkeypatch.setattr(choosing, "_objection", lambda judge, program: "differs" * (judge.source != program.source))
+    monkeypatch.setattr(chooser, "_as_original", as_original)
+    monkeypatch.setattr(chooser, "_objection", lambda judge, program: "differs" * (judge.source != program.source))
 
     def choose(first, *repairs):
         replies = [f"File: k.cu\n```\nvoid f() {{ {x}; }}\n```" * (x != "?") for x in "".join([first, *repairs])]
         drafts = [Draft("m", "", n - len(first) if n >= len(first) else None, text) for n, text in enumerate(replies)]
-        book = Book(Commission("", "void f()", ("m",), len(first)), Limits(), drafts)
-        return choosing.choose(book, Problem({}, "k.cu", None, Options(entry="f"), 0, Path()), None)
+        store = DraftStore(Commission("", "void f()", ("m",), len(first)), Limits(), drafts)
+        return chooser.choose(store, Problem({}, "k.cu", None, Options(entry="f"), 0, Path()), None)
 
     return choose
 

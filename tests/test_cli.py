@@ -8,8 +8,8 @@ import pytest
 from rich.console import Console
 
 from optiml.cli.options import numbers
-from optiml.records import Verdict
-from optiml.views.terminal import show_verdict
+from optiml.core.records import Verdict
+from optiml.report.terminal import show_verdict
 from tests.support import SUITE
 
 RELU = SUITE / "relu.cu"

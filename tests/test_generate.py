@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import optiml
-from optiml.journal import FILE
+from optiml.core.journal import FILE
 from tests.llm.server import prompt_of, serve
 
 SIGNATURE = "void soften(const float* x, float* y, int n)"

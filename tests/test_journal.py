@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import optiml
-from optiml.journal import FILE, FORMAT, Journal, read_journal
+from optiml.core.journal import FILE, FORMAT, Journal, read_journal
 from tests.search.landscape import Landscape, explore
 
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import optiml
 from benchmarks.workloads import SUITE, arguments
-from optiml.events import Started, Stopped
-from optiml.journal import read_journal
+from optiml.core.events import Started, Stopped
+from optiml.core.journal import read_journal
 from optiml.search.state import Search
 
 

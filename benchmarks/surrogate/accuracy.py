@@ -9,49 +9,22 @@ import argparse
 import random
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks.surrogate.baselines import key_of, random_forecasts, static_forecasts
 from benchmarks.surrogate.folds import fold_of, measurements, model_without
-from optiml.records import Forecast
+from benchmarks.surrogate.scored import Scored, by_operation
+from optiml.core.records import Forecast
 from optiml.surrogate import Surrogate, speedup
-from optiml.surrogate.anchoring import Anchors
+from optiml.surrogate.anchors import Anchors
 from optiml.surrogate.conformal import quantile
 from optiml.surrogate.data import Measurement
 from optiml.surrogate.training import pairs_with_original
 
 CLOSE = (1.05, 1.3)
 ANCHORS = 4
-
-
-@dataclass(frozen=True)
-class Scored:
-    """Speedups as logarithms, one for each candidate."""
-
-    operations: np.ndarray
-    measured: np.ndarray
-    predicted: np.ndarray
-    width: np.ndarray
-
-    @property
-    def errors(self) -> np.ndarray:
-        return np.abs(self.predicted - self.measured)
-
-    def error_factor(self, level: float) -> float:
-        return float(np.exp(quantile(self.errors, self.operations, level)))
-
-    def coverage(self) -> float:
-        return by_operation(self.errors <= self.width, self.operations)
-
-    def where(self, chosen: np.ndarray) -> "Scored":
-        return Scored(self.operations[chosen], self.measured[chosen], self.predicted[chosen], self.width[chosen])
-
-
-def by_operation(values: np.ndarray, operations: np.ndarray) -> float:
-    return float(np.mean([values[operations == each].mean() for each in set(operations)]))
 
 
 def same_task(rows: Sequence[Measurement]) -> list[list[int]]:

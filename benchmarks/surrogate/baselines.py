@@ -12,7 +12,7 @@ from sklearn.model_selection import GroupKFold, cross_val_predict
 
 from benchmarks.surrogate.folds import fold_of, measurements
 from benchmarks.surrogate.trees import Tree
-from optiml.records import Forecast
+from optiml.core.records import Forecast
 from optiml.surrogate import Observation, Surrogate
 from optiml.surrogate.conformal import quantile
 from optiml.surrogate.data import Measurement

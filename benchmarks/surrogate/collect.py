@@ -17,19 +17,20 @@ from benchmarks.surrogate.operations import Operation, operations
 from benchmarks.surrogate.recording import Recorder
 from benchmarks.surrogate.stopwatch import Stopwatch
 from benchmarks.workloads import SUITE, arguments, problem_for
-from optiml.events import Limits, Started
-from optiml.gpu.detect import Place
-from optiml.journal import Journal
+from optiml.core.events import Limits, Started
+from optiml.core.journal import Journal
+from optiml.inputs.infer_task import infer_task
+from optiml.inputs.problem import Problem
 from optiml.runner import loop
-from optiml.runner.lab import Lab
-from optiml.runner.machine import Machine, cores, open_machine
-from optiml.runner.neighbours import Neighbours
-from optiml.runner.prepare import infer_task, prepare, terms_of
-from optiml.runner.problem import Problem
+from optiml.runner.evaluator import Evaluator
+from optiml.runner.other_entries import Neighbours
+from optiml.runner.prepare import prepare, terms_of
 from optiml.search.state import Search
 from optiml.toolchain.build import build
 from optiml.verify.exam import Exam
-from optiml.verify.examiner import Examiner, Workers
+from optiml.verify.examiner import Examiner
+from optiml.workers.detect import Place
+from optiml.workers.machine import Machine, Workers, cores, open_machine
 
 RANDOM_SHARE = 0.25  # so that a tree holds more than its own search would choose
 _WIDTH = 4  # the most cores that one search uses
@@ -60,8 +61,8 @@ def collect(
             return
         task = infer_task(problem, machine)
         exam = Exam(task, build(task.subject.program, task.subject.card.arch, task.subject.epilogue), (), ())
-        lab = Lab(Examiner(exam, machine.workers), Neighbours(problem, exam, machine), machine, learn=False)
-        recorder = Recorder(operation, lab, stopwatch, free, folder)
+        evaluator = Evaluator(Examiner(exam, machine.workers), Neighbours(problem, exam, machine), machine, learn=False)
+        recorder = Recorder(operation, evaluator, stopwatch, free, folder)
         if operation.tuned.exists() and options.neighbours >= 0 and not search.asked:
             recorder.add_tuned(search.started.terms, options.neighbours)
         limits = Limits(candidates=wanted, random_share=RANDOM_SHARE)

@@ -16,9 +16,9 @@ from pathlib import Path
 import optiml
 from benchmarks.surrogate.folds import fold_of, model_file
 from benchmarks.workloads import RESULTS, SUITE, arguments
-from optiml import events
-from optiml.journal import read_journal
-from optiml.search.skipping import savings
+from optiml.core import events
+from optiml.core.journal import read_journal
+from optiml.search.skip_policy import savings
 from optiml.search.state import Search
 from optiml.surrogate.learned import FILE
 

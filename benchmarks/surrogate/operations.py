@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.workloads import HARD, SUITE, UNSEEN, scalars
-from optiml.task.model import Task
-from optiml.task.workload import Workload
+from optiml.core.task import Task
+from optiml.core.workload import Workload
 
 FOLDERS = (SUITE, UNSEEN, Path(__file__).with_name("kernels"), HARD)
 # The other sizes: about what share of the given size's bytes each has, and what its scalars are multiples of.
@@ -31,7 +31,7 @@ def operations() -> list[Operation]:
 
 
 def other_sizes(task: Task, seed: str) -> list[Workload]:
-    """Smaller workloads of other proportions. They depend on the seed alone, so that sittings agree."""
+    """Smaller workloads of other proportions. They depend on the seed alone, so that legs agree."""
     given, draw = task.workloads[0], random.Random(seed)
     axes = {k: v for k, v in given.scalars.items() if k in task.shapes.sizes and v >= _SMALLEST_AXIS}
     found = {}

@@ -14,8 +14,8 @@ import msgspec
 from benchmarks.surrogate import trees
 from benchmarks.surrogate.trees import Recorded, Tree
 from benchmarks.workloads import SUITE, scalars
-from optiml import events
-from optiml.journal import read_journal
+from optiml.core import events
+from optiml.core.journal import read_journal
 from optiml.search.state import Search
 from optiml.surrogate import data
 from optiml.surrogate.data import Measurement, Observation

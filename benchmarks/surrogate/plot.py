@@ -2,20 +2,18 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter, PercentFormatter
 
-if TYPE_CHECKING:
-    from benchmarks.surrogate.accuracy import Scored
+from benchmarks.surrogate.scored import Scored
 
 _UNCALIBRATED = np.log(5)  # the width that an incomplete trace gets
 _INSIDE, _OUTSIDE = "#2a6fb0", "#d9731a"
 
 
-def draw(scored: "Scored", path: Path) -> None:
+def draw(scored: Scored, path: Path) -> None:
     figure = Figure(figsize=(12, 4), layout="constrained")
     speedups, errors, coverage = figure.subplots(1, 3)
     held = scored.errors <= scored.width
@@ -44,7 +42,7 @@ def draw(scored: "Scored", path: Path) -> None:
     figure.savefig(path, dpi=90, metadata={"Software": None})
 
 
-def _eighths(scored: "Scored") -> Iterator[tuple[float, float, float]]:
+def _eighths(scored: Scored) -> Iterator[tuple[float, float, float]]:
     """From narrow intervals to wide: their mean factor, the errors' 90th percentile, and the share inside."""
     members = np.unique(scored.operations, return_inverse=True)[1]
     weights, order = 1 / np.bincount(members)[members], np.argsort(scored.width)

@@ -14,28 +14,36 @@ import msgspec
 
 from benchmarks.surrogate.operations import Operation, other_sizes
 from benchmarks.surrogate.stopwatch import Stopwatch
-from optiml import events
+from optiml.core import events
+from optiml.core.errors import OptimlError
+from optiml.core.records import Program, Terms, Verdict
+from optiml.core.workload import Workload
 from optiml.device.cuda import gpu_library
-from optiml.errors import OptimlError
-from optiml.gpu.worker import WorkerLost
-from optiml.records import Program, Terms, Verdict
-from optiml.runner import rewriting
+from optiml.runner import rewrite_proposer
 from optiml.runner.candidates import build_candidate
-from optiml.runner.lab import Lab
+from optiml.runner.evaluator import Evaluator
 from optiml.search.state import Search
 from optiml.surrogate.data import Measurement, Observation, Origin
-from optiml.task.workload import Workload
 from optiml.toolchain.build import Build
 from optiml.toolchain.find import toolchain
 from optiml.verify.examiner import prober
+from optiml.workers.worker import WorkerLost
 
 _OPCODES = re.compile(r"(?m)^\s*(?:@\S+\s+)?((?:ld|st|atom)\.(?:global|shared|local)|[a-z]\w+)")
 
 
 class Recorder:
-    def __init__(self, operation: Operation, lab: Lab, stopwatch: Stopwatch, cores: threading.Semaphore, folder: Path):
-        self.operation, self.lab, self.stopwatch, self.cores, self.folder = operation, lab, stopwatch, cores, folder
-        self.task = lab.examiner.exam.task
+    def __init__(
+        self, operation: Operation, evaluator: Evaluator, stopwatch: Stopwatch, cores: threading.Semaphore, folder: Path
+    ):
+        self.operation, self.evaluator, self.stopwatch, self.cores, self.folder = (
+            operation,
+            evaluator,
+            stopwatch,
+            cores,
+            folder,
+        )
+        self.task = evaluator.examiner.exam.task
         self.sizes = other_sizes(self.task, operation.name)
         self._background: list[Future] = []
         self._lock = threading.Lock()
@@ -52,7 +60,7 @@ class Recorder:
                 return lambda: events.Confirmed(request.id, ())
             case "measure":
                 return lambda: self._measure(request, program)
-        job = self.lab.job(search, request)
+        job = self.evaluator.job(search, request)
 
         def answer() -> events.Answer:
             with self.cores:
@@ -67,13 +75,13 @@ class Recorder:
         """The model-written version, and some programs that are one rewrite away from it."""
         program, cpu = (
             self.task.subject.program.with_source(self.operation.tuned.read_text()),
-            self.lab.machine.workers.cpu,
+            self.evaluator.machine.workers.cpu,
         )
         self._later(self._keep, program, "model")
         with self.cores:
-            moves = list(cpu.run(rewriting.survey, 0, program, terms).moves)
+            moves = list(cpu.run(rewrite_proposer.survey, 0, program, terms).moves)
         for move in random.Random(0).sample(moves, min(neighbours, len(moves))):
-            if edit := cpu.run(rewriting.propose, 0, program, move, terms).edit:
+            if edit := cpu.run(rewrite_proposer.propose, 0, program, move, terms).edit:
                 self._later(self._keep, edit.program, "model")
 
     def finish(self) -> None:
@@ -82,7 +90,7 @@ class Recorder:
                 print(f"{self.operation.name}: {error!r:.300}", flush=True)
 
     def _later(self, function: Callable, *arguments: object) -> None:
-        self._background.append(self.lab.machine.threads.submit(function, *arguments))
+        self._background.append(self.evaluator.machine.threads.submit(function, *arguments))
 
     def _measure(self, request: events.Request, program: Program) -> events.Measured:
         try:
@@ -94,7 +102,7 @@ class Recorder:
     def _keep(self, program: Program, origin: Origin) -> float:
         """The original is timed at every size, and a candidate at the given one and two others."""
         with self.cores:
-            built = build_candidate(self.lab.examiner.exam, program)
+            built = build_candidate(self.evaluator.examiner.exam, program)
             gpu_library(built)
         chosen = random.Random(program.digest).sample(self.sizes, min(2, len(self.sizes)))
         workloads = [self.task.workloads[0], *(self.sizes if origin == "original" else chosen)]
@@ -105,12 +113,12 @@ class Recorder:
         return times[0]
 
     def _write(self, program: Program, built: Build, origin: Origin, workload: Workload, milliseconds: float) -> None:
-        subject, known = self.task.subject, self.lab.forecaster.seen.get(program.digest)
+        subject, known = self.task.subject, self.evaluator.forecaster.seen.get(program.digest)
         if known and workload is self.task.workloads[0]:
             observation = known[0]
         else:
             with self.cores:
-                seen = prober(self.lab.machine.workers.cpu, subject, built)(workload, "counters")
+                seen = prober(self.evaluator.machine.workers.cpu, subject, built)(workload, "counters")
             observation = Observation.of(None if seen.problem else seen.profile, seen.calls, workload.nbytes)
         where = subject.card, toolchain().version, self.operation.name, workload.label
         static = dict(Counter(_OPCODES.findall(built.ptx)))

@@ -10,11 +10,12 @@ from collections import Counter
 from dataclasses import dataclass
 
 from benchmarks.surrogate.trees import Recorded, Tree
-from optiml import events, profiling
-from optiml.events import Finalist, Limits, Request, Started
-from optiml.records import Edit, Program, Speedup, Verdict
-from optiml.runner.confirming import CONFIRMING
-from optiml.runner.lab import SCREENING
+from optiml import profiling
+from optiml.core import events
+from optiml.core.events import Finalist, Limits, Request, Started
+from optiml.core.records import Edit, Program, Speedup, Verdict
+from optiml.runner.confirm import CONFIRMING
+from optiml.runner.evaluator import SCREENING
 from optiml.search.schedule import Moment, next_event, resource_of
 from optiml.search.state import Search
 from optiml.search.tree import Node

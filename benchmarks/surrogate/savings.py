@@ -13,9 +13,9 @@ from benchmarks.surrogate.baselines import AtRandom, FromStaticCounts
 from benchmarks.surrogate.folds import model_without
 from benchmarks.surrogate.replay import Replay
 from benchmarks.surrogate.trees import read_trees
-from optiml.events import Limits
+from optiml.core.events import Limits
 from optiml.search.budget import gpu_runs_used
-from optiml.search.skipping import savings
+from optiml.search.skip_policy import savings
 from optiml.surrogate import Surrogate
 
 

@@ -8,16 +8,16 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import Future
 
-from optiml.device.stage import Arguments, Stage
-from optiml.gpu import resident
-from optiml.gpu.detect import Place
-from optiml.gpu.inside import announce
-from optiml.gpu.steps import Step
-from optiml.gpu.turns import turn
-from optiml.gpu.worker import Pool
-from optiml.task.signature import Signature
-from optiml.task.workload import Workload
+from optiml.core.signature import Signature
+from optiml.core.workload import Workload
+from optiml.device.buffers import Arguments, Stage
 from optiml.toolchain.build import Build
+from optiml.workers import resident
+from optiml.workers.detect import Place
+from optiml.workers.gpu_lock import gpu_lock
+from optiml.workers.steps import Step
+from optiml.workers.worker import Pool
+from optiml.workers.worker_state import announce
 
 _CALLS, _ENOUGH_MS = 7, 3.0
 _TURN_SECONDS = 3.0
@@ -41,7 +41,7 @@ class Stopwatch:
     def _serve(self) -> None:
         while True:
             first = self._waiting.get()
-            with turn(self._place, alone=True):
+            with gpu_lock(self._place, alone=True):
                 end = time.monotonic() + _TURN_SECONDS
                 self._answer(*first)
                 while time.monotonic() < end and not self._waiting.empty():

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import msgspec
 
-from optiml.records import KernelResources, Move, Terms
+from optiml.core.records import KernelResources, Move, Terms
 from optiml.surrogate.data import Observation
 
 FORMAT = 1

@@ -4,8 +4,8 @@ import math
 from dataclasses import replace
 from typing import Any
 
-from optiml.errors import InputError
-from optiml.events import ASK, Limits
+from optiml.core.errors import InputError
+from optiml.core.events import ASK, Limits
 
 DEFAULT_SECONDS = 60.0  # when no limit is given and there is no model
 DEFAULT_CANDIDATES = 200  # when a model is used and nothing but dollars is limited

@@ -2,7 +2,7 @@
 
 import typer
 
-from optiml.cli.asking import ask, export, tell
+from optiml.cli.ask_tell import ask, export, tell
 from optiml.cli.check import check
 from optiml.cli.doctor import doctor
 from optiml.cli.generate import generate

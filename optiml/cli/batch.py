@@ -8,12 +8,12 @@ from pathlib import Path
 
 import typer
 
+from optiml.api.result import Result
 from optiml.cli.output import described, out, print_result
-from optiml.errors import InputError, OptimlError
-from optiml.events import Limits
-from optiml.result import Result
+from optiml.core.errors import InputError, OptimlError
+from optiml.core.events import Limits
+from optiml.report.terminal import plain
 from optiml.search.budget import gpu_runs_used
-from optiml.views.terminal import plain
 
 Outcomes = dict[Path, Result | OptimlError]
 

@@ -7,10 +7,10 @@ from typing import Annotated
 
 import typer
 
-from optiml.api import checking
+import optiml
 from optiml.cli.options import Device, Seed, TaskOptions, with_task_options
 from optiml.cli.output import Json, clear_errors, err, out
-from optiml.views import terminal
+from optiml.report import terminal
 
 
 @with_task_options
@@ -24,7 +24,7 @@ def check(
 ) -> None:
     """Test whether CANDIDATE does what ORIGINAL does."""
     with clear_errors(as_json), err.status("Checking"):
-        verdict = checking.check(original, candidate, task.args(), device=device, seed=seed, **task.keywords())
+        verdict = optiml.check(original, candidate, task.args(), device=device, seed=seed, **task.keywords())
     if as_json:
         print(json.dumps(asdict(verdict) | {"caveats": verdict.caveats}))
     else:

@@ -5,12 +5,12 @@ import json
 import typer
 
 from optiml.cli.output import Json, out
-from optiml.views import terminal
+from optiml.report import terminal
 
 
 def doctor(as_json: Json = False) -> None:
     """Say what was found on this machine, what is missing, and how to get it."""
-    from optiml.doctor import findings
+    from optiml.api.doctor import findings
 
     found = findings()
     if as_json:

@@ -4,12 +4,12 @@ from typing import Annotated, Any
 
 import typer
 
-from optiml.api.generating import commission
-from optiml.api.optimizing import Folder
+from optiml.api.generate import commission
+from optiml.api.optimize import Folder
 from optiml.cli.optimize import Candidates, Dollars, GpuRuns, Out, Price, Seconds, new_folder
 from optiml.cli.options import Device, Seed, TaskOptions, numbers, option, with_task_options
 from optiml.cli.output import Json, clear_errors, live_progress, print_result
-from optiml.events import Limits
+from optiml.core.events import Limits
 
 
 @with_task_options

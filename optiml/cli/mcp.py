@@ -3,7 +3,7 @@
 import importlib.util
 
 from optiml.cli.output import clear_errors
-from optiml.errors import UnsupportedError
+from optiml.core.errors import UnsupportedError
 
 
 def mcp() -> None:
@@ -11,6 +11,6 @@ def mcp() -> None:
     with clear_errors(False):
         if importlib.util.find_spec("mcp") is None:
             raise UnsupportedError("The MCP server needs the official SDK. Install it: pip install 'mcp>=2,<3'")
-    from optiml.agents import server
+    from optiml.mcp import server
 
     server().run("stdio")

@@ -7,12 +7,12 @@ from typing import Annotated, Any
 import typer
 
 from optiml.api.limits import checked_limits
-from optiml.api.optimizing import Folder
+from optiml.api.optimize import Folder
+from optiml.api.result import Result
 from optiml.cli.batch import print_outcomes, search_each
 from optiml.cli.options import Device, Seed, TaskOptions, numbers, option, with_task_options
 from optiml.cli.output import Json, clear_errors, live_progress, print_result
-from optiml.events import Limits
-from optiml.result import Result
+from optiml.core.events import Limits
 
 Out = Annotated[Path | None, typer.Option("--out", help="The run's folder; an existing run resumes.")]
 Price = Annotated[str | None, option("The model's dollars per million tokens.", "IN,OUT", "Model")]

@@ -10,9 +10,9 @@ from typing import Annotated, Any
 import numpy as np
 import typer
 
-from optiml.errors import InputError
-from optiml.task.formulas import evaluate
-from optiml.views.verifying import split_outside_brackets
+from optiml.core.errors import InputError
+from optiml.core.formulas import evaluate
+from optiml.report.check_command import split_outside_brackets
 
 _FLOAT_SUFFIX = re.compile(r"(?<![\w.])([\d.]+(?:[eE][-+]?\d+)?)f\b")  # that of 0.5f, and not the last digit of 0xff
 

@@ -8,13 +8,13 @@ from typing import Annotated
 import typer
 from rich.console import Console
 
-from optiml.errors import AwaitingReplies, InputError, OptimlError
-from optiml.result import Result
-from optiml.runner.letters import how_to_answer
+from optiml.api.result import Result
+from optiml.core.errors import AwaitingReplies, InputError, OptimlError
+from optiml.report import terminal
+from optiml.report.reports import attributes
+from optiml.runner.prompt_files import how_to_answer
 from optiml.search.budget import progress
 from optiml.search.state import Watch
-from optiml.views import terminal
-from optiml.views.reports import attributes
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 out, err = Console(soft_wrap=True), Console(stderr=True, soft_wrap=True)

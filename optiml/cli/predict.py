@@ -7,11 +7,11 @@ from typing import Annotated
 
 import typer
 
-from optiml.api import predicting
+import optiml
 from optiml.cli.options import TaskOptions, with_task_options
 from optiml.cli.output import Json, clear_errors, err, out
-from optiml.views.figures import duration, times
-from optiml.views.terminal import plain
+from optiml.report.number_format import duration, times
+from optiml.report.terminal import plain
 
 
 @with_task_options
@@ -23,7 +23,7 @@ def predict(
 ) -> None:
     """Forecast each CANDIDATE's speedup over ORIGINAL, with no GPU. It does not check that they are right."""
     with clear_errors(as_json), err.status("Tracing"):
-        predictions = predicting.predict(original, candidates, task.args(), **task.keywords())
+        predictions = optiml.predict(original, candidates, task.args(), **task.keywords())
     pairs = list(zip(candidates, predictions, strict=True))
     if as_json:
         rows = [{"candidate": str(path), **asdict(each)} for path, each in pairs]

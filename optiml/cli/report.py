@@ -6,9 +6,9 @@ from typing import Annotated
 
 import typer
 
-from optiml.api.optimizing import load
+from optiml.api.optimize import load
 from optiml.cli.output import Json, clear_errors, out
-from optiml.views import terminal
+from optiml.report import terminal
 
 _HELP = "The file to write: .html, .md, .json, .csv or .graphml. Repeatable; RUN/report.html by default."
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from optiml.task.signature import Element, numpy_dtype
+from optiml.core.signature import Element, numpy_dtype
 from optiml.toolchain.native import device_library, host_binary
 
 SOURCE = Path(__file__).with_name("arrays.cu")

@@ -4,9 +4,9 @@ import ctypes
 from dataclasses import dataclass
 from typing import Protocol
 
+from optiml.core.records import Calls, launches
 from optiml.device.arrays import Arrays
-from optiml.device.stage import Arguments, Stage
-from optiml.records import Calls, launches
+from optiml.device.buffers import Arguments, Stage
 from optiml.toolchain.build import Build, source_name
 
 

@@ -5,7 +5,7 @@ import functools
 import re
 from pathlib import Path
 
-from optiml.records import Call, Calls, Launch
+from optiml.core.records import Call, Calls, Launch
 from optiml.toolchain.build import Build, link
 from optiml.toolchain.native import host_binary, run_tool
 

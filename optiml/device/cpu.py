@@ -7,17 +7,17 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import cast
 
+from optiml.core.errors import OptimlError, UnsupportedError
+from optiml.core.probe import Mode, Sighting
+from optiml.core.records import Call, Calls, Card
+from optiml.core.signature import Signature
+from optiml.core.workload import Workload
 from optiml.device.arrays import Arrays
 from optiml.device.base import Loaded, Manner, Outcome, copy_globals, refused_launch
+from optiml.device.buffers import GUARD_BYTES, Arguments, Stage
 from optiml.device.calls import link_recorded, take_calls
-from optiml.device.mirage import Mirage
-from optiml.device.stage import GUARD_BYTES, Arguments, Stage
+from optiml.device.tiled_buffers import TiledBuffer
 from optiml.emulator import Execution, Machine, Module, Region, runtime_library
-from optiml.errors import OptimlError, UnsupportedError
-from optiml.records import Call, Calls, Card
-from optiml.task.probe import Mode, Sighting
-from optiml.task.signature import Signature
-from optiml.task.workload import Workload
 from optiml.toolchain.build import Build
 from optiml.toolchain.native import BuildError
 
@@ -102,9 +102,9 @@ class EmulatedDevice:
     @_contained()
     def _watch(self, built: Build, signature: Signature, workload: Workload, mode: str) -> tuple[Execution, Outcome]:
         """One call of a fresh copy of the program, on buffers that cost memory only where they are touched."""
-        mirages = {each.name: Mirage(self.arrays, each) for each in workload.allocations}
-        regions = [Region(each.name, mirages[each.name].address, each.nbytes) for each in workload.allocations]
-        arguments = Arguments(signature, workload, {name: each.address for name, each in mirages.items()}, self.stream)
+        tiled = {each.name: TiledBuffer(self.arrays, each) for each in workload.allocations}
+        regions = [Region(each.name, tiled[each.name].address, each.nbytes) for each in workload.allocations]
+        arguments = Arguments(signature, workload, {name: each.address for name, each in tiled.items()}, self.stream)
         with contextlib.closing(self.load(built)) as module:
             self._copy_globals(module, arguments, regions, to_device=True)
             call = functools.partial(module.library.optiml_call, arguments.pointers)

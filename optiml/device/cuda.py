@@ -5,12 +5,12 @@ import ctypes
 from dataclasses import dataclass
 from pathlib import Path
 
+from optiml.core.errors import UnsupportedError
+from optiml.core.records import Card
 from optiml.device.arrays import Arrays, DeviceError
 from optiml.device.base import Loaded, Manner, Outcome, copy_globals, refused_launch
+from optiml.device.buffers import Arguments, Stage
 from optiml.device.calls import link_recorded, take_calls
-from optiml.device.stage import Arguments, Stage
-from optiml.errors import UnsupportedError
-from optiml.records import Card
 from optiml.toolchain.build import Build
 from optiml.toolchain.find import toolchain
 from optiml.toolchain.libraries import library_options

@@ -4,8 +4,8 @@ import zlib
 
 import numpy as np
 
+from optiml.core.workload import Allocation, Generated, Stored
 from optiml.device.arrays import Arrays, View, views
-from optiml.task.workload import Allocation, Generated, Stored
 
 Recipe = tuple[str, float, float]  # a shape of arrays.cu, its offset and its scale
 

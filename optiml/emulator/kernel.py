@@ -5,9 +5,9 @@ import math
 import re
 from dataclasses import dataclass
 
+from optiml.core.records import Card, Dim3
 from optiml.emulator.memory import SHARED_START, Buffer
 from optiml.emulator.ptx import Function, Unit, Variable, align
-from optiml.records import Card, Dim3
 from optiml.toolchain.build import source_name
 
 DEFAULT_SHARED_LIMIT = 48 << 10

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
+from optiml.core.errors import UnsupportedError
+from optiml.core.records import Card, KernelResources, Profile
 from optiml.emulator.grid import run_grid
 from optiml.emulator.kernel import Launch
 from optiml.emulator.memory import Buffer, Memory
@@ -15,8 +17,6 @@ from optiml.emulator.results import CannotRunError, Execution, FaultError, OutOf
 from optiml.emulator.runtime import Runtime
 from optiml.emulator.state import Run
 from optiml.emulator.tracing import Tracer
-from optiml.errors import UnsupportedError
-from optiml.records import Card, KernelResources, Profile
 
 _LOAD_SECONDS = 20.0  # for the constructors of a program's static objects
 

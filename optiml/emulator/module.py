@@ -10,12 +10,12 @@ from pathlib import Path
 
 import numpy as np
 
+from optiml.core.errors import UnsupportedError
+from optiml.core.records import KernelResources
 from optiml.emulator.instructions.operands import constant, unsigned
 from optiml.emulator.kernel import Kernel, variable_name
 from optiml.emulator.memory import FUNCTION_WINDOW, Buffer, allocate
 from optiml.emulator.ptx import Variable, parse
-from optiml.errors import UnsupportedError
-from optiml.records import KernelResources
 
 _SHT_DYNSYM, _STB_WEAK, _STB_GNU_UNIQUE = 11, 2, 10
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from optiml.errors import UnsupportedError
+from optiml.core.errors import UnsupportedError
 
 SINK, CARRY = 0, 1  # register slots of `_` and of the carry flag
 

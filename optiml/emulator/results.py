@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from optiml.records import Profile
+from optiml.core.records import Profile
 
 FaultKind = Literal[
     "out_of_bounds", "misaligned", "uninitialised_shared", "invalid_launch", "endless_loop", "barrier", "trap"

@@ -8,13 +8,13 @@ from pathlib import Path
 
 import numpy as np
 
+from optiml.core.records import Card
 from optiml.emulator.fence import Fence
 from optiml.emulator.kernel import DEFAULT_SHARED_LIMIT, GRID_WORKSPACE, MAX_BLOCK, MAX_GRID, Kernel, Launch
 from optiml.emulator.memory import Buffer, allocate, host_bytes, poison
 from optiml.emulator.module import Module
 from optiml.emulator.results import CannotRunError, Fault, FaultError
 from optiml.emulator.state import Run
-from optiml.records import Card
 from optiml.toolchain.native import host_binary
 
 INVALID_VALUE, OUT_OF_MEMORY, INVALID_CONFIGURATION, INVALID_SYMBOL, LAUNCH_FAILURE = 1, 2, 9, 13, 719

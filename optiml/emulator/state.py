@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from optiml.core.records import Card
 from optiml.emulator.flow import Block, Graph
 from optiml.emulator.kernel import Launch, coordinates
 from optiml.emulator.memory import POISON, SHARED_POISON, SHARED_START, WINDOWS, Buffer, Memory
 from optiml.emulator.ptx import Site, align
 from optiml.emulator.results import Fault, FaultError, FaultKind, OutOfTimeError, Race
-from optiml.records import Card
 
 if TYPE_CHECKING:
     from optiml.emulator.races import RaceCheck

@@ -3,7 +3,7 @@
 from optiml.llm.client import Client, ModelError, Reply
 from optiml.llm.drafts import draft_prompt, read_draft
 from optiml.llm.judge import judge_prompt, read_judgement
-from optiml.llm.prompting import prompt
+from optiml.llm.prompt_builder import prompt
 from optiml.llm.replies import BadReply, read_reply
 
 __all__ = [

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
 
-from optiml.errors import InputError, OptimlError
-from optiml.records import Usage
+from optiml.core.errors import InputError, OptimlError
+from optiml.core.records import Usage
 
 OPENAI_URL = "https://api.openai.com/v1"
 MAX_TOKENS = 32768  # a whole file, after a reasoning model's thoughts

@@ -2,9 +2,9 @@
 
 import re
 
-from optiml.llm.prompting import MAX_ERROR_CHARACTERS, render
+from optiml.core.records import Edit, Program, Terms
+from optiml.llm.prompt_builder import MAX_ERROR_CHARACTERS, render
 from optiml.llm.replies import COMMENT_OR_STRING, TOKEN, BadReply, after_reasoning, read_reply
-from optiml.records import Edit, Program, Terms
 
 
 def draft_prompt(

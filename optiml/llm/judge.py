@@ -3,9 +3,9 @@
 import difflib
 import re
 
-from optiml.llm.prompting import render
+from optiml.core.records import Diagnosis, Edit, Program
+from optiml.llm.prompt_builder import render
 from optiml.llm.replies import after_reasoning
-from optiml.records import Diagnosis, Edit, Program
 
 MAX_DIFF_CHARACTERS = 24000
 _SCORE = re.compile(r"(?im)^[\s#*_>]*score[*_ ]*:[\s*_]*(\d+(?:\.\d+)?)[*_ ]*(?:(?:/|out of) *10)?[*_. ]*$")

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 
-from optiml.errors import InputError, OptimlError
-from optiml.records import Edit, Program
+from optiml.core.errors import InputError, OptimlError
+from optiml.core.records import Edit, Program
 from optiml.source.limits import MOST_BYTES, require_nesting
 
 STRATEGY = re.compile(r"(?im)^[ \t#*_>]*+strategy[*_ ]*+(?::|$)[\s*_]*([^`\s].*)$")

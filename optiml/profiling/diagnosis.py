@@ -2,8 +2,8 @@
 
 from collections import defaultdict
 
-from optiml.profiling.wording import describe
-from optiml.records import Bottleneck, BottleneckKind, Card, Diagnosis, Forecast, HotLine, KernelProfile, Profile
+from optiml.core.records import Bottleneck, BottleneckKind, Card, Diagnosis, Forecast, HotLine, KernelProfile, Profile
+from optiml.profiling.sentences import describe
 from optiml.surrogate.bottleneck import Times, causes, kernel_ms, resource_ms
 from optiml.surrogate.resources import Constants
 

@@ -1,6 +1,6 @@
 """The two ways in which profiling fails. Neither ends a search."""
 
-from optiml.errors import OptimlError
+from optiml.core.errors import OptimlError
 
 
 class ProfilerUnavailable(OptimlError):

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 
-from optiml.records import Dim3
+from optiml.core.records import Dim3
 
 Launch = tuple[str, Dim3, Dim3]  # mangled name, grid, block
 MAX_PROFILED = 6

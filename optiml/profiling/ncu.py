@@ -9,10 +9,10 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+from optiml.core.records import Profile
 from optiml.profiling.errors import ProfileFailed, ProfilerUnavailable
 from optiml.profiling.launches import Launch, launch_filter
 from optiml.profiling.report import HARDWARE_METRICS, METRICS, read_report
-from optiml.records import Profile
 from optiml.toolchain.find import cuda_tool
 
 NO_NCU = "Nsight Compute (ncu) was not found. Install it from the CUDA toolkit and put it on PATH, or set CUDA_HOME."

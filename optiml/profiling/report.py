@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from optiml.core.records import Dim3, KernelProfile, Profile
 from optiml.profiling import sass
 from optiml.profiling.errors import ProfileFailed, ProfilerUnavailable
 from optiml.profiling.launches import Launch, launch_counts
-from optiml.records import Dim3, KernelProfile, Profile
 from optiml.toolchain.build import source_name
 
 PEAK = "avg.pct_of_peak_sustained_elapsed"

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from optiml.records import HotLine
+from optiml.core.records import HotLine
 
 Cost = Literal["stalls", "excess_sectors", "bank_conflicts", "atomics", "instructions"]
 

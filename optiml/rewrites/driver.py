@@ -4,12 +4,12 @@ import logging
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
-from optiml.records import Edit, Move, Program, Terms
+from optiml.core.records import Edit, Move, Program, Terms
 from optiml.rewrites.catalogue import REWRITES
-from optiml.rewrites.declined import Declined
-from optiml.rewrites.joining import joined, separated
 from optiml.rewrites.rewrite import KernelRewrite, Rewrite
-from optiml.rewrites.view import Unit
+from optiml.source.declined import Declined
+from optiml.source.joined_files import joined, separated
+from optiml.source.kernel import Unit
 
 T = TypeVar("T")
 FAULT = "the rewrite itself failed"  # starts the reason when a rewrite raises something other than Declined

@@ -5,12 +5,12 @@ import math
 import re
 from dataclasses import dataclass
 
-from optiml.records import Dim3, Terms
-from optiml.rewrites.declined import Declined
-from optiml.rewrites.view import ZERO, Access, Kernel, Poly, Unit, accesses, ceil_div, counted
-from optiml.rewrites.view.calls import is_cooperative
-from optiml.rewrites.view.scope import THREAD_INDICES, Scope
+from optiml.core.records import Dim3, Terms
 from optiml.source.ctype import is_integer, size_of
+from optiml.source.declined import Declined
+from optiml.source.kernel import ZERO, Access, Kernel, Poly, Unit, accesses, ceil_div, counted
+from optiml.source.kernel.calls import is_cooperative
+from optiml.source.kernel.scope import THREAD_INDICES, Scope
 from optiml.source.printer import show
 from optiml.source.syntax import (
     BUILTINS,

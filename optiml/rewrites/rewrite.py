@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from optiml.records import BottleneckKind, EditSize
-from optiml.rewrites.view import Kernel, Unit
+from optiml.core.records import BottleneckKind, EditSize
+from optiml.source.kernel import Kernel, Unit
 
 Settings = Mapping[str, Any]
 

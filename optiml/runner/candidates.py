@@ -3,10 +3,10 @@
 import re
 from dataclasses import replace
 
-from optiml.records import Program, Verdict
-from optiml.rewrites.joining import joined
-from optiml.runner.neighbours import Neighbours
+from optiml.core.records import Program, Verdict
+from optiml.runner.other_entries import Neighbours
 from optiml.source import read
+from optiml.source.joined_files import joined
 from optiml.toolchain.build import Build, build
 from optiml.toolchain.native import BuildError
 from optiml.verify import inspection

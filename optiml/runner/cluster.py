@@ -1,4 +1,4 @@
-"""Stations on a Ray cluster: an actor for each GPU or, on a cluster with none, for each node's emulator."""
+"""Devices on a Ray cluster: an actor for each GPU or, on a cluster with none, for each node's emulator."""
 
 import contextlib
 import os
@@ -14,9 +14,9 @@ import ray
 from ray.exceptions import RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from optiml.errors import InputError, OptimlError, UnsupportedError
-from optiml.events import Answer, Request, Started
-from optiml.runner.stations import LOG, StationLost, local_stations
+from optiml.core.errors import InputError, OptimlError, UnsupportedError
+from optiml.core.events import Answer, Request, Started
+from optiml.runner.devices import LOG, DeviceLost, local_devices
 from optiml.runner.stored import Call, unportable
 from optiml.search.state import Search
 
@@ -34,18 +34,18 @@ class Host:
         call: Call = cloudpickle.loads(pickled_call)
         arrays = Path(self._stack.enter_context(tempfile.TemporaryDirectory(prefix="optiml-")))
         call = replace(call, problem=replace(call.problem, arrays_dir=arrays))
-        self._station = self._stack.enter_context(local_stations(call, cores, is_alone=False))[0]
-        return self._station.started
+        self._device = self._stack.enter_context(local_devices(call, cores, is_alone=False))[0]
+        return self._device.started
 
     def answer(self, search: Search, request: Request) -> Answer:
-        return self._station.answer(search, request)
+        return self._device.answer(search, request)
 
     def close(self) -> None:
         self._stack.close()
 
 
 @dataclass(eq=False)
-class RayStation:
+class RayDevice:
     actor: Any
     name: str
     cores: int
@@ -61,7 +61,7 @@ class RayStation:
 
 
 @contextlib.contextmanager
-def ray_stations(call: Call) -> Iterator[list[RayStation]]:
+def ray_devices(call: Call) -> Iterator[list[RayDevice]]:
     if obstacle := unportable(call.problem):
         raise InputError(f"device='ray' cannot send {obstacle} to its workers. Pass whole, separate arrays.")
     with _connected():
@@ -69,9 +69,9 @@ def ray_stations(call: Call) -> Iterator[list[RayStation]]:
         has_gpus = any(node["Resources"].get("GPU", 0) >= 1 for node in nodes)
         actors = [each for node in nodes for each in _actors(node, has_gpus)]
         try:
-            stations = _opened(actors, replace(call, device="cuda" if has_gpus else "cpu"))
-            yield stations
-            ray.wait([each.actor.close.remote() for each in stations], num_returns=len(stations), timeout=5)
+            devices = _opened(actors, replace(call, device="cuda" if has_gpus else "cpu"))
+            yield devices
+            ray.wait([each.actor.close.remote() for each in devices], num_returns=len(devices), timeout=5)
         finally:
             for actor, _, _ in actors:
                 ray.kill(actor)
@@ -105,7 +105,7 @@ def _actors(node: dict[str, Any], has_gpus: bool) -> Iterator[tuple[Any, str, in
         yield actor, f"a worker on {node['NodeManagerHostname']}", cores
 
 
-def _opened(actors: list[tuple[Any, str, int]], call: Call) -> list[RayStation]:
+def _opened(actors: list[tuple[Any, str, int]], call: Call) -> list[RayDevice]:
     """The largest group that sees the task alike, so on a mixed cluster those with the commonest card."""
     placing = [actor.ready.remote() for actor, _, _ in actors]
     placed, _ = ray.wait(placing, num_returns=len(placing), timeout=PLACING_SECONDS) if placing else ([], [])
@@ -113,18 +113,18 @@ def _opened(actors: list[tuple[Any, str, int]], call: Call) -> list[RayStation]:
     coming = [
         (*each, each[0].open.remote(pickled, each[2])) for each, at in zip(actors, placing, strict=True) if at in placed
     ]
-    stations, errors = [], list[Exception]()
+    devices, errors = [], list[Exception]()
     for actor, name, cores, opening in coming:
         try:
-            stations.append(RayStation(actor, name, cores, _outcome(opening, name)))
-        except (OptimlError, StationLost) as error:
+            devices.append(RayDevice(actor, name, cores, _outcome(opening, name)))
+        except (OptimlError, DeviceLost) as error:
             errors.append(error)
-    if not stations:
+    if not devices:
         reason = errors[0] if errors else f"none had free resources within {PLACING_SECONDS} s"
         raise reason if isinstance(reason, OptimlError) else UnsupportedError(f"No Ray worker can be used: {reason}")
-    kinds = [repr((each.started.fingerprint, each.started.environment)) for each in stations]
+    kinds = [repr((each.started.fingerprint, each.started.environment)) for each in devices]
     commonest = Counter(kinds).most_common(1)[0][0]
-    chosen = [station for station, kind in zip(stations, kinds, strict=True) if kind == commonest]
+    chosen = [device for device, kind in zip(devices, kinds, strict=True) if kind == commonest]
     if len(chosen) < len(actors):
         why = errors[0] if errors else "they are busy, or have another card, toolkit or version of OptiML"
         LOG.warning("%d of %d Ray workers are not used: %s", len(actors) - len(chosen), len(actors), why)
@@ -137,4 +137,4 @@ def _outcome(reference: Any, name: str) -> Any:
     except RayTaskError as error:
         raise error.cause from None
     except RayError as error:
-        raise StationLost(f"{name} ({str(error).strip().splitlines()[-1]})") from None
+        raise DeviceLost(f"{name} ({str(error).strip().splitlines()[-1]})") from None

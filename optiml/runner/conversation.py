@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from optiml import llm
-from optiml.events import Judged, Proposed, Request
-from optiml.records import Program, Usage
-from optiml.runner.briefs import brief_for
+from optiml.core.events import Judged, Proposed, Request
+from optiml.core.records import Program, Usage
+from optiml.runner.prompt_context import brief_for
 from optiml.search.state import Search
 
 

@@ -3,12 +3,12 @@
 import os
 from pathlib import Path
 
-from optiml.errors import InputError
-from optiml.files import write_whole
-from optiml.result import Result
-from optiml.runner.problem import Problem
-from optiml.source import saving
-from optiml.task.reading import SourceInput
+from optiml.core.errors import InputError
+from optiml.core.files import write_whole
+from optiml.inputs.kernel.sources import SourceInput
+from optiml.inputs.problem import Problem
+from optiml.report.outcome import Outcome
+from optiml.source import saved_text
 
 DIFF = "best.diff"
 BACKUPS = "original"
@@ -19,21 +19,24 @@ def refuse_overwriting(source: SourceInput, problem: Problem, folder: Path) -> N
         if problem.options.in_place:
             raise InputError("in_place= needs the source as a path, and it was given as text.")
         return
-    names = [saving.winner_name(problem.main), *(f"{to}/{name}" for name in problem.files for to in ("best", BACKUPS))]
+    names = [
+        saved_text.winner_name(problem.main),
+        *(f"{to}/{name}" for name in problem.files for to in ("best", BACKUPS)),
+    ]
     own = {(problem.root / name).resolve() for name in problem.files}
     if clash := next((name for name in names if (folder / name).resolve() in own), None):
         raise InputError(f"The winner of {source} would overwrite {folder / clash}. Use another run_dir.")
 
 
-def write_winner(result: Result, problem: Problem, folder: Path) -> None:
+def write_winner(result: Outcome, problem: Problem, folder: Path) -> None:
     """An edit may lie in a header, so a program of several files is also written out whole."""
     given = problem.given
     before = _encoded(given, problem)
     after = _encoded(
-        {name: saving.saved_like(given.get(name, ""), text) for name, text in result.files.items()}, problem
+        {name: saved_text.saved_like(given.get(name, ""), text) for name, text in result.files.items()}, problem
     )
     places = {name: folder / "best" / name for name in after if len(after) > 1}
-    best = folder / saving.winner_name(problem.main)
+    best = folder / saved_text.winner_name(problem.main)
     earlier = {name: path.read_bytes() for name, path in {problem.main: best, **places}.items() if path.is_file()}
     for name, path in [(problem.main, best), *places.items()]:
         write_whole(path, after[name])
@@ -42,7 +45,7 @@ def write_winner(result: Result, problem: Problem, folder: Path) -> None:
         {os.fsencode(n).decode("latin-1"): data.decode("latin-1") for n, data in each.items()}
         for each in (before, after)
     )
-    write_whole(folder / DIFF, saving.diff(old, new).encode("latin-1"))
+    write_whole(folder / DIFF, saved_text.diff(old, new).encode("latin-1"))
     if problem.options.in_place and problem.root is not None:
         changed = {
             name: problem.root / name

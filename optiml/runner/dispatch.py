@@ -1,4 +1,4 @@
-"""Sending each request to the model or to one of the stations, and to another if that one is lost."""
+"""Sending each request to the model or to one of the devices, and to another if that one is lost."""
 
 import functools
 import threading
@@ -7,23 +7,23 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from optiml import llm
-from optiml.errors import UnsupportedError
-from optiml.events import Answer, Request
+from optiml.core.errors import UnsupportedError
+from optiml.core.events import Answer, Request
 from optiml.runner import conversation
-from optiml.runner.stations import LOG, Station, StationLost
+from optiml.runner.devices import LOG, DeviceLost, PreparedDevice
 from optiml.search.schedule import Resource
 from optiml.search.state import Search
 from optiml.search.tree import Node
 
 
 class Dispatcher:
-    """A program stays with the station that built it, so no binary has to travel."""
+    """A program stays with the device that built it, so no binary has to travel."""
 
-    def __init__(self, stations: Sequence[Station], client: llm.Client | None, prompts: int) -> None:
+    def __init__(self, devices: Sequence[PreparedDevice], client: llm.Client | None, prompts: int) -> None:
         self.capacity: dict[Resource, int] = {"model": prompts + 1}  # one more, for the judge
-        self._stations, self._client = list(stations), client
-        self._homes: dict[int, Station] = {}  # by node
-        self._load: Counter[Station] = Counter()
+        self._devices, self._client = list(devices), client
+        self._homes: dict[int, PreparedDevice] = {}  # by node
+        self._load: Counter[PreparedDevice] = Counter()
         self._lock = threading.Lock()
         self._count()
 
@@ -40,42 +40,42 @@ class Dispatcher:
 
     def _answer(self, search: Search, request: Request) -> Answer:
         while True:
-            station = self._take(request)
+            device = self._take(request)
             try:
-                return station.answer(search, request)
-            except StationLost as lost:
-                self._drop(station, lost)
+                return device.answer(search, request)
+            except DeviceLost as lost:
+                self._drop(device, lost)
             finally:
                 with self._lock:
-                    self._load[station] -= 1
+                    self._load[device] -= 1
 
-    def _take(self, request: Request) -> Station:
+    def _take(self, request: Request) -> PreparedDevice:
         with self._lock:
-            if not self._stations:
+            if not self._devices:
                 raise UnsupportedError(
                     "Every worker was lost. What they had measured is stored: repeat the call to go on."
                 )
-            station = min(self._stations, key=lambda each: self._load[each] / each.cores)
+            device = min(self._devices, key=lambda each: self._load[each] / each.cores)
             if request.kind not in ("survey", "propose"):
                 node = request.finalists[0] if request.finalists else request.node
-                if self._homes.get(node) not in self._stations:
-                    self._homes[node] = station
-                station = self._homes[node]
-            self._load[station] += 1
-            return station
+                if self._homes.get(node) not in self._devices:
+                    self._homes[node] = device
+                device = self._homes[node]
+            self._load[device] += 1
+            return device
 
-    def _drop(self, station: Station, lost: StationLost) -> None:
+    def _drop(self, device: PreparedDevice, lost: DeviceLost) -> None:
         with self._lock:
-            if station in self._stations:
+            if device in self._devices:
                 LOG.warning("Lost %s. Its work goes to the others.", lost)
-                self._stations.remove(station)
+                self._devices.remove(device)
                 self._count()
 
     def _count(self) -> None:
         """With several GPUs, two requests may meet at one, so twice as many are sent out to keep the rest busy."""
-        stations = self._stations
-        self.capacity["cpu"] = max(1, sum(station.cores for station in stations))
-        self.capacity["gpu"] = 2 * len(stations) if len(stations) > 1 else 1
+        devices = self._devices
+        self.capacity["cpu"] = max(1, sum(device.cores for device in devices))
+        self.capacity["gpu"] = 2 * len(devices) if len(devices) > 1 else 1
 
 
 def excerpt(search: Search, request: Request) -> Search:

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import msgspec
 
-from optiml.events import MODEL, USER
-from optiml.home import data_dir
-from optiml.records import BottleneckKind, Card, Lesson
+from optiml.core.events import MODEL, USER
+from optiml.core.home import data_dir
+from optiml.core.records import BottleneckKind, Card, Lesson
 from optiml.search.state import Search
 
 FORMAT = 1

@@ -10,8 +10,8 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from typing import Protocol
 
-from optiml.events import Answer, Event, Request, Stopped
-from optiml.journal import Journal
+from optiml.core.events import Answer, Event, Request, Stopped
+from optiml.core.journal import Journal
 from optiml.search.schedule import Moment, Resource, next_event, resource_of
 from optiml.search.state import Search, Watch
 

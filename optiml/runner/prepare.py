@@ -1,38 +1,28 @@
 """From what the user gave to a calibrated exam. Every complaint about the input comes from here, before any search."""
 
-import functools
 import logging
-from collections.abc import Mapping
 from dataclasses import replace
 
-import numpy as np
-
-from optiml.errors import InputError
-from optiml.records import Terms
-from optiml.rewrites.joining import joined
-from optiml.runner.machine import Machine
-from optiml.runner.problem import Problem
-from optiml.source import read
-from optiml.task.arguments import given_workload
-from optiml.task.entry import Entry
-from optiml.task.handles import handle_in, require_runnable
-from optiml.task.infer import infer, larger_sizes
-from optiml.task.model import Subject, Task
-from optiml.task.options import PROPERTIES, require_known
-from optiml.task.probe import Probe
-from optiml.task.signature import Signature
-from optiml.task.subject import describe
-from optiml.task.variables import interface_variables
-from optiml.task.workload import Workload
+from optiml.core.errors import InputError
+from optiml.core.options import PROPERTIES
+from optiml.core.probe import Probe
+from optiml.core.records import Terms
+from optiml.core.signature import Signature
+from optiml.core.task import Task
+from optiml.core.workload import Workload
+from optiml.inputs.infer_task import infer_task, subject_of
+from optiml.inputs.kernel.entry import Entry
+from optiml.inputs.kernel.infer import larger_sizes
+from optiml.inputs.kernel.subject import describe
+from optiml.inputs.problem import Problem
 from optiml.toolchain.build import Build, build
 from optiml.toolchain.native import BuildError
-from optiml.verify import inspection
 from optiml.verify.exam import Exam, Test
 from optiml.verify.examiner import Examiner, prober
 from optiml.verify.plan import Planner
 from optiml.verify.widen import corresponds, widened
+from optiml.workers.machine import Machine
 
-_GENERATED_TESTS = 12  # calls of a `tests` function
 _WARM = {  # by whether there is a GPU
     True: "Times are with a warm cache: the buffers were in L2, as far as they fit.",
     False: "cache='warm' applies to times on a GPU. These forecasts are for a cold cache.",
@@ -108,66 +98,15 @@ def terms_of(exam: Exam) -> Terms:
     )
 
 
-def _subject(entry: Entry, problem: Problem, machine: Machine) -> Subject:
-    """A device variable belongs to the workload if args name it, or if it carries data into or out of the call."""
-    card, source = machine.workers.place.card, read(joined(entry.program))
-    function = source.function(entry.program.entry.split("<")[0])
-    for parameter in function.parameters if function else ():
-        if handle := handle_in(parameter.type_text):
-            raise InputError(
-                f"`{parameter.name}` is {handle}, which cannot be supplied. Pass as entry= a launcher that takes "
-                "device pointers and creates it, and use a GPU."
-            )
-    plain = build(entry.program, card.arch)
-    constants, variables = (inspection.device_variables(plain, space) for space in ("const", "global"))
-    named = {name for args in problem.workloads if isinstance(args, Mapping) for name in args}
-    sets_them = any(
-        call in plain.symbols for call in ("cudaMemcpyToSymbol", "cudaMemcpyToSymbolAsync", "cudaGetSymbolAddress")
-    )
-    named |= interface_variables(source, function) if function else set()
-    chosen = ((constants | variables) & named) | (set() if sets_them else constants)
-    return describe(entry.program, card, entry.parameters, sorted(chosen - set(entry.parameters)))
-
-
 def _wide(entry: Entry, problem: Problem, machine: Machine) -> tuple[Build, Signature] | None:
     program, card = widened(entry.program), machine.workers.place.card
     if program is None or problem.options.precision == "exact":
         return None
     try:
         build(program, card.arch)  # first, so that it compiles beside the original
-        signature = _subject(entry, problem, machine).signature
+        signature = subject_of(entry, problem, machine).signature
         wide = describe(program, card, entry.parameters, [each.name for each in signature if each.kind == "global"])
         built = build(program, card.arch, wide.epilogue)
     except (BuildError, InputError):
         return None
     return (built, wide.signature) if corresponds(signature, wide.signature) else None
-
-
-def infer_task(problem: Problem, machine: Machine) -> Task:
-    entry, options = problem.entry(), problem.options
-    try:
-        subject = _subject(entry, problem, machine)
-        original = build(subject.program, subject.card.arch, subject.epilogue)
-        for arch in options.archs:
-            build(subject.program, arch)
-    except BuildError as error:
-        raise InputError(f"The source does not compile. Fix it, or pass the flags that it needs.\n{error}") from None
-    require_runnable(original, on_gpu=machine.workers.place.is_gpu)
-    buffers = [each.name for each in subject.signature if each.is_buffer]
-    for keyword in ("scratch", "compare", "extents"):
-        require_known(getattr(options, keyword), buffers, f"buffer in {keyword}=")
-    own = options.tests or ()
-    if callable(own):
-        random = np.random.default_rng(problem.seed)
-        drawn = [own(random) for _ in range(_GENERATED_TESTS)]
-        own = [args for each in drawn for args in ([each] if isinstance(each, Mapping) else each)]
-    read_args = functools.partial(
-        given_workload, signature=subject.signature, folder=problem.arrays_dir, card=subject.card
-    )
-    expressions = read(joined(subject.program)).size_expressions(subject.program.entry.split("<")[0])
-    probe = prober(machine.workers.cpu, subject, original)
-    given, tests = list(map(read_args, problem.workloads)), list(map(read_args, own))
-    task = infer(
-        subject, options, given, tests, expressions, probe, machine.threads.map, entry.fixed_launch, problem.origin
-    )
-    return replace(task, seed=problem.seed, assumptions=(*problem.origin.notes, *entry.notes, *task.assumptions))

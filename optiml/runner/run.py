@@ -1,4 +1,4 @@
-"""One sitting of a search, from the user's input to its outcome."""
+"""One leg of a run: from a call of optimize or resume until a limit stops it."""
 
 import importlib.util
 from collections.abc import Iterator, Sequence
@@ -7,14 +7,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from optiml import llm
-from optiml.errors import InputError, UnsupportedError
-from optiml.events import ASK, Abandoned, Drafted, Event, Limits, Recalled, Steered
-from optiml.journal import Journal
+from optiml.core.errors import InputError, UnsupportedError
+from optiml.core.events import ASK, Abandoned, Drafted, Event, Limits, Recalled, Steered
+from optiml.core.journal import Journal
 from optiml.runner import experience
+from optiml.runner.devices import PreparedDevice, local_devices
 from optiml.runner.dispatch import Dispatcher
 from optiml.runner.loop import drive, stopwatch
-from optiml.runner.opening import require_same
-from optiml.runner.stations import Station, local_stations
+from optiml.runner.run_identity import require_same
 from optiml.runner.stored import Call, store_call
 from optiml.search.state import Search, Watch
 
@@ -22,12 +22,12 @@ _RESERVE_SECONDS = {"measured": 3.0, "predicted": 25.0}
 
 
 def search_in(run_dir: Path, call: Call, limits: Limits, steering: Sequence[Steered | Drafted], watch: Watch) -> Search:
-    """One sitting of the run in this folder, which it begins if there is none."""
+    """One leg of the run in this folder, which it begins if there is none."""
     client = None if limits.model in (None, ASK) else llm.Client(str(limits.model), call.price)
     with Journal(run_dir) as journal:
         clock = stopwatch(journal.entries[-1][0] if journal.entries else 0.0)
-        with _stations(call) as stations:
-            started = stations[0].started
+        with _devices(call) as devices:
+            started = devices[0].started
             if journal.entries:
                 search = Search.replay(journal.entries)
                 require_same(search.started, started, run_dir)
@@ -39,7 +39,7 @@ def search_in(run_dir: Path, call: Call, limits: Limits, steering: Sequence[Stee
             for event in list(_first_events(search, call, limits, steering)):
                 journal.append(clock(), event)
                 search.apply(clock(), event)
-            dispatcher = Dispatcher(stations, client, limits.prompts)
+            dispatcher = Dispatcher(devices, client, limits.prompts)
             drive(search, journal, dispatcher, dispatcher.capacity, clock, watch)
     if call.learn:
         experience.remember(search)
@@ -50,18 +50,18 @@ def search_in(run_dir: Path, call: Call, limits: Limits, steering: Sequence[Stee
     return search
 
 
-def _stations(call: Call) -> AbstractContextManager[Sequence[Station]]:
+def _devices(call: Call) -> AbstractContextManager[Sequence[PreparedDevice]]:
     if call.device != "ray":
-        return local_stations(call)
+        return local_devices(call)
     if importlib.util.find_spec("ray") is None:
         raise UnsupportedError("device='ray' needs Ray, here and on the cluster. Install it: pip install ray")
-    from optiml.runner.cluster import ray_stations
+    from optiml.runner.cluster import ray_devices
 
-    return ray_stations(call)
+    return ray_devices(call)
 
 
 def _first_events(search: Search, call: Call, limits: Limits, steering: Sequence[Steered | Drafted]) -> Iterator[Event]:
-    """What a sitting begins with. A finished run that is asked for nothing new stays as it is."""
+    """What a leg begins with. A finished run that is asked for nothing new stays as it is."""
     if call.learn and not search.asked and (lessons := experience.recall(search.started.terms.card)):
         yield Recalled(lessons)
     if not search.is_asking or limits.model is None:  # a call that was cut off may have been billed

@@ -9,11 +9,11 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from optiml.errors import InputError
-from optiml.files import write_whole
-from optiml.runner.problem import Problem
-from optiml.task.arrays import is_whole, load_array, store_array
-from optiml.task.options import Options, read_options
+from optiml.core.errors import InputError
+from optiml.core.files import write_whole
+from optiml.core.options import Options, read_options
+from optiml.inputs.kernel.arrays import is_whole, load_array, store_array
+from optiml.inputs.problem import Problem
 
 FORMAT = 1
 FILE = "call.json"

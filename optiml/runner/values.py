@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from optiml.task.signature import numpy_dtype
-from optiml.task.workload import Allocation, Generated
+from optiml.core.signature import numpy_dtype
+from optiml.core.workload import Allocation, Generated
 from optiml.verify.exam import Exam
 
 _SAMPLE = 1 << 16

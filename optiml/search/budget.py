@@ -1,6 +1,6 @@
 """What a run has used of its limits."""
 
-from optiml.records import Progress
+from optiml.core.records import Progress
 from optiml.search.state import Search
 
 _CONFIRMING_CALLS = 15  # about how often the confirmation calls the original at the timed sizes

@@ -2,7 +2,7 @@
 
 import statistics
 
-from optiml.events import Finalist
+from optiml.core.events import Finalist
 
 
 def confirmed_speedup(finalist: Finalist | None) -> tuple[float, float, float]:

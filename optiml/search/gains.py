@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from optiml.records import Move
+from optiml.core.records import Move
 from optiml.search.tree import geometric_mean
 
 _Kind = tuple[str, str]

@@ -5,8 +5,8 @@ import random
 import statistics
 import zlib
 
-from optiml.events import MODEL
-from optiml.records import Move
+from optiml.core.events import MODEL
+from optiml.core.records import Move
 from optiml.search.state import Search
 from optiml.search.tree import Node
 

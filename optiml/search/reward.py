@@ -2,7 +2,7 @@
 
 import math
 
-from optiml.records import BottleneckKind, Profile
+from optiml.core.records import BottleneckKind, Profile
 from optiml.search.tree import Node
 
 PROXY_WEIGHT = 0.02  # for halving the cost behind the whole bottleneck

@@ -5,8 +5,8 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from optiml.events import Abandoned, Finished, Request, RequestKind, Skipped, Stopped
-from optiml.search import budget, skipping
+from optiml.core.events import Abandoned, Finished, Request, RequestKind, Skipped, Stopped
+from optiml.search import budget, skip_policy
 from optiml.search.mcts import select_prompt, select_rewrite
 from optiml.search.state import Search
 from optiml.search.tree import Node
@@ -36,7 +36,7 @@ def resource_of(search: Search, request: Request) -> Resource:
 
 def next_event(search: Search, moment: Moment) -> Request | Skipped | Stopped | Abandoned | Finished | None:
     """None means: wait for an answer."""
-    if node := skipping.next_to_skip(search):
+    if node := skip_policy.next_to_skip(search):
         return Skipped(node.id)
     if search.stop_reason:
         return _conclude(search, moment)
@@ -53,7 +53,7 @@ def next_event(search: Search, moment: Moment) -> Request | Skipped | Stopped | 
 
 
 def _is_busy(search: Search) -> bool:
-    """Some answer will come in this sitting."""
+    """Some answer will come in this leg."""
     return len(search.pending) > search.is_asking * len(search.open_prompts)
 
 
@@ -91,9 +91,9 @@ def _continuation(search: Search, moment: Moment) -> Request | None:
 
 def _second_look(search: Search) -> Request | None:
     """The timing of a node that was skipped."""
-    if node := skipping.next_to_time(search):
+    if node := skip_policy.next_to_time(search):
         return _request(search, "measure", node)
-    node = skipping.next_to_audit(search)
+    node = skip_policy.next_to_audit(search)
     return replace(_request(search, "measure", node), audit=True) if node else None
 
 
@@ -118,10 +118,10 @@ def _worth_profiling(search: Search, moment: Moment) -> Node | None:
     root, best = search.root, search.best
     if search.has_model or not _can_profile(search, best, moment):  # a model's nodes are profiled for its prompts
         return None
-    if not root.profile_asked and skipping.needs_profile(search, root):
+    if not root.profile_asked and skip_policy.needs_profile(search, root):
         return root
     has_time = search.profile_seconds + _PROFILE_SECONDS <= _PROFILE_SHARE * moment.now
-    if not has_time or not skipping.needs_profile(search, best):
+    if not has_time or not skip_policy.needs_profile(search, best):
         return None
     last = max((search.speedup(node) or 1 for node in search.profiled), default=1)
     return best if (search.speedup(best) or 1) > 1.05 * last else None
@@ -143,11 +143,11 @@ def _expansion(search: Search, moment: Moment) -> tuple[Request | None, str]:
         if request is not None or reason == "dollars":
             return request, reason
     in_progress = search.root.waiting - sum(request.kind == "propose" for request in search.open_prompts)
-    room = moment.backlog if skipping.is_skipping(search) else min(moment.backlog, budget.gpu_runs_left(search))
+    room = moment.backlog if skip_policy.is_skipping(search) else min(moment.backlog, budget.gpu_runs_left(search))
     may_start = "cpu" in moment.free and in_progress < room
     if may_start and search.limits.rewrites and _is_rewrites_turn(search) and (choice := select_rewrite(search)):
         return replace(_request(search, "propose", choice[0]), move=choice[1]), ""
-    # A round trip by hand is dear, so its prompts are written last, when all that this sitting can learn is known.
+    # A round trip by hand is dear, so its prompts are written last, when all that this leg can learn is known.
     return _for_model(search, moment) if search.is_asking and not _is_busy(search) else (None, reason)
 
 

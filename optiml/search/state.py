@@ -4,14 +4,14 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 
-from optiml import events
-from optiml.events import ASK, MODEL, USER, Event, Finalist, Limits, Request, Started
-from optiml.records import Edit, Lesson, Move, Verdict
+from optiml.core import events
+from optiml.core.events import ASK, MODEL, USER, Event, Finalist, Limits, Request, Started
+from optiml.core.records import Edit, Lesson, Move, Verdict
+from optiml.search.calibration import Calibration
 from optiml.search.confirmed import confirmed_speedup, has_won
+from optiml.search.counters import Audits, Spending
 from optiml.search.gains import Gains
-from optiml.search.outlook import Outlook
 from optiml.search.reward import reward_terms
-from optiml.search.tallies import Audits, Spending
 from optiml.search.tree import Node, Status
 
 REPAIRS = 3
@@ -33,7 +33,7 @@ class Search:
         self.asked: Counter[str] = Counter()
         self.gains = Gains()
         self.profiled: list[Node] = []
-        self.outlook = Outlook()
+        self.calibration = Calibration()
         self.audits, self.spent = Audits(), Spending()
         self.closing_runs = 0  # timings since the search stopped
         self.fruitless_runs = 0  # those of them, in a row, that found nothing better
@@ -67,7 +67,7 @@ class Search:
 
     @property
     def is_asking(self) -> bool:
-        """The model's replies come between sittings."""
+        """The model's replies come between legs."""
         return self.limits.model == ASK
 
     @property
@@ -275,7 +275,7 @@ class Search:
 
     def _skipped(self, node: Node) -> None:
         self.queues["skipped"][node.id] = self.queues["measure"].pop(node.id)
-        self.outlook.update([node])
+        self.calibration.update([node])
         self.queues["hopeful"] |= self._hopeful([node])
         self._settle(node, "skipped", "it was not timed, and stands by its forecast")
 
@@ -293,9 +293,9 @@ class Search:
             self.audits.count(is_wrong=is_wrong)
             if is_wrong and self.audits.disagree:
                 self._note(f"Skipping stopped: candidate {node.id} was ruled out by its forecast, yet beat the best.")
-        is_anchor = self.outlook.add(node)
+        is_anchor = self.calibration.add(node)
         skipped = [each for each in (self.nodes if is_anchor else node.children) if each.status == "skipped"]
-        self.outlook.update(skipped)
+        self.calibration.update(skipped)
         for each in skipped:
             each.reward_terms["time"] = math.log(self._expected_speedup(each) or 1)
             self._note_gain(each)

@@ -6,8 +6,18 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from optiml.events import MODEL, Finalist, Judged
-from optiml.records import BottleneckKind, Diagnosis, Edit, Forecast, KernelResources, Move, Profile, Usage, Verdict
+from optiml.core.events import MODEL, Finalist, Judged
+from optiml.core.records import (
+    BottleneckKind,
+    Diagnosis,
+    Edit,
+    Forecast,
+    KernelResources,
+    Move,
+    Profile,
+    Usage,
+    Verdict,
+)
 
 Status = Literal[
     "pending",  # on its way through building, tracing and measuring

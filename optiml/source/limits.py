@@ -2,7 +2,7 @@
 
 import re
 
-from optiml.errors import InputError
+from optiml.core.errors import InputError
 
 MOST_BYTES = 5_000_000  # of a file and its headers together
 MOST_NESTING = 100  # of brackets, and of macros inside macros

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
-from optiml.errors import InputError
+from optiml.core.errors import InputError
 from optiml.source.evaluate import evaluate
 from optiml.source.expressions import ExpressionParser, ParseError
 from optiml.source.limits import MOST_EXPANSION, MOST_NESTING

@@ -1,6 +1,6 @@
 """Forecasts of runtime that need no GPU."""
 
-from optiml.surrogate.anchoring import speedup
+from optiml.surrogate.anchors import speedup
 from optiml.surrogate.data import Observation
 from optiml.surrogate.model import Surrogate, forecast
 

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 
-from optiml.records import BottleneckKind, Card, KernelProfile
+from optiml.core.records import BottleneckKind, Card, KernelProfile
 from optiml.surrogate.resources import Constants, busy_ms, launch_ms
 from optiml.surrogate.table import SECTORS_PER_LINE, WARP, Launches
 

@@ -8,8 +8,8 @@ from typing import Literal
 
 import msgspec
 
-from optiml.errors import InputError
-from optiml.records import Call, Calls, Card, Profile
+from optiml.core.errors import InputError
+from optiml.core.records import Call, Calls, Card, Profile
 
 FORMAT = 1
 SHIPPED = Path(__file__).with_name("shipped")

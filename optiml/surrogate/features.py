@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from optiml.records import Card
+from optiml.core.records import Card
 from optiml.surrogate.data import Observation
 from optiml.surrogate.resources import Constants, busy_ms, l1_pressure, launch_ms, resident_blocks
 from optiml.surrogate.table import Columns, Launches

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from optiml.errors import InputError
-from optiml.surrogate.anchoring import distances
+from optiml.core.errors import InputError
+from optiml.surrogate.anchors import distances
 from optiml.surrogate.data import SHIPPED
 from optiml.surrogate.features import Programs
 from optiml.surrogate.forest import Forest

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from optiml.surrogate.anchoring import distances
+from optiml.surrogate.anchors import distances
 from optiml.surrogate.conformal import quantile
 from optiml.surrogate.data import Measurement
 from optiml.surrogate.features import RESOURCES, Programs

@@ -4,8 +4,8 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 
-from optiml.home import data_dir
-from optiml.records import BottleneckKind, Calls, Card, Doubt, Forecast, Profile
+from optiml.core.home import data_dir
+from optiml.core.records import BottleneckKind, Calls, Card, Doubt, Forecast, Profile
 from optiml.surrogate import local, store
 from optiml.surrogate.bottleneck import causes, kernel_ms, resource_ms
 from optiml.surrogate.data import Measurement, Observation, card_key

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import msgspec
 
-from optiml.home import data_dir
-from optiml.records import Card
+from optiml.core.home import data_dir
+from optiml.core.records import Card
 from optiml.surrogate.data import FORMAT, Measurement, card_key
 
 _WAIT_SECONDS = 10

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from optiml.records import Card, KernelProfile
+from optiml.core.records import Card, KernelProfile
 
 Columns = dict[str, np.ndarray]
 WARP = 32

@@ -8,8 +8,8 @@ from scipy.optimize import least_squares
 from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.model_selection import GroupKFold
 
-from optiml.errors import InputError
-from optiml.surrogate.anchoring import distances, ratio_width
+from optiml.core.errors import InputError
+from optiml.surrogate.anchors import distances, ratio_width
 from optiml.surrogate.conformal import quantile
 from optiml.surrogate.data import Measurement, card_key
 from optiml.surrogate.features import Programs

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from optiml.records import KernelResources, Program
+from optiml.core.records import KernelResources, Program
 from optiml.toolchain.cache import cached_folder
 from optiml.toolchain.find import system_folders, toolchain
 from optiml.toolchain.flags import for_compiling

@@ -1,7 +1,7 @@
 """Cards to forecast for when none is present."""
 
-from optiml.errors import InputError
-from optiml.records import Card
+from optiml.core.errors import InputError
+from optiml.core.records import Card
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 

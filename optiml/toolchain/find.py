@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from optiml.errors import UnsupportedError
+from optiml.core.errors import UnsupportedError
 
 NO_NVCC = "nvcc was not found. Install the CUDA toolkit and put it on PATH, or run `pip install 'optiml-cuda[nvcc]'`."
 NO_CXX = "No C++ compiler was found, and nvcc needs one. Install g++ (`apt install g++`), or set CXX."

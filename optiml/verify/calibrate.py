@@ -5,14 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from optiml.errors import InputError, UnsupportedError
-from optiml.gpu.detect import Place
-from optiml.records import Property
-from optiml.task.workload import Generated, Workload
+from optiml.core.errors import InputError, UnsupportedError
+from optiml.core.records import Property
+from optiml.core.workload import Generated, Workload
 from optiml.verify import inspection, ordering
 from optiml.verify.case import Case
 from optiml.verify.checker import Checker, checker_at
 from optiml.verify.exam import Exam, Test
+from optiml.workers.detect import Place
 
 _SAME_FUNCTION = 0.02  # the most by which an oracle may differ from the original on a small, ordinary test
 _INACCURATE = 1e-4

@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from optiml.core.errors import InputError
+from optiml.core.options import Reference
+from optiml.core.signature import Element
+from optiml.core.workload import Allocation, Generated, Pointer, Workload
 from optiml.device.arrays import Arrays, Block, Bounds, View
 from optiml.device.base import Outcome
-from optiml.device.stage import Buffer, Stage
-from optiml.errors import InputError
-from optiml.task.options import Reference
-from optiml.task.signature import Element
-from optiml.task.workload import Allocation, Generated, Pointer, Workload
+from optiml.device.buffers import Buffer, Stage
 from optiml.verify import tolerance
 from optiml.verify.exam import Exam, Test
 from optiml.verify.tolerance import Tolerance

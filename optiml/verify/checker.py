@@ -7,19 +7,19 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from optiml.core.errors import UnsupportedError
+from optiml.core.records import Calls, launches
+from optiml.core.workload import Workload
 from optiml.device.base import Device, Loaded, Manner, Outcome
-from optiml.device.stage import Arguments, Stage
-from optiml.errors import UnsupportedError
-from optiml.gpu.detect import Place
-from optiml.gpu.inside import announce
-from optiml.gpu.resident import device_at
-from optiml.gpu.steps import Step
-from optiml.records import Calls, launches
-from optiml.task.workload import Workload
+from optiml.device.buffers import Arguments, Stage
 from optiml.toolchain.build import Build
 from optiml.verify import ordering
 from optiml.verify.case import Case, fault_of
 from optiml.verify.exam import Exam, Test
+from optiml.workers.detect import Place
+from optiml.workers.resident import device_at
+from optiml.workers.steps import Step
+from optiml.workers.worker_state import announce
 
 _CPU_CACHE_BYTES = 200 << 20
 _REPEATS = 3

@@ -4,10 +4,10 @@ import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from optiml.errors import InputError
-from optiml.records import Speedup, Verdict
-from optiml.task.model import Task
-from optiml.task.workload import Distribution
+from optiml.core.errors import InputError
+from optiml.core.records import Speedup, Verdict
+from optiml.core.task import Task
+from optiml.core.workload import Distribution
 from optiml.toolchain.build import Build
 from optiml.verify.exam import Test
 from optiml.verify.examiner import Examiner

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, field, replace
 
-from optiml.records import Calls, Dim3, Verdict, launches
-from optiml.task.probe import Probe, Sighting
-from optiml.task.workload import Distribution, Workload
+from optiml.core.probe import Probe, Sighting
+from optiml.core.records import Calls, Dim3, Verdict, launches
+from optiml.core.workload import Distribution, Workload
 from optiml.verify.checker import Report, failure
 from optiml.verify.exam import Exam, Test
 from optiml.verify.plan import WORDS

@@ -7,11 +7,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from optiml.gpu.detect import Place
-from optiml.task.options import Reference
+from optiml.core.options import Reference
 from optiml.verify.case import Case
 from optiml.verify.checker import checker_at, failure, host_access
 from optiml.verify.exam import Exam
+from optiml.workers.detect import Place
 
 # Unstable arithmetic explains an error of this share of the largest true value, and does not excuse it. Where tiny
 # inputs make that value tiny too, the first test's counts, or no kernel in single precision could pass.

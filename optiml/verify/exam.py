@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from optiml.records import Property
-from optiml.task.model import Task
-from optiml.task.signature import Signature
-from optiml.task.workload import Workload
+from optiml.core.records import Property
+from optiml.core.signature import Signature
+from optiml.core.task import Task
+from optiml.core.workload import Workload
 from optiml.toolchain.build import Build
 
 # A difference fails a required test, is disclosed on the next two, and costs a property on the last two.

@@ -4,21 +4,15 @@ import functools
 import statistics
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, TypeVar
 
+from optiml.core.errors import InputError, UnsupportedError
+from optiml.core.probe import Mode, Probe, Sighting
+from optiml.core.records import Calls, Property, Verdict, launches
+from optiml.core.task import Subject
+from optiml.core.workload import Workload
 from optiml.device.arrays import DeviceError
-from optiml.errors import InputError, UnsupportedError
-from optiml.gpu import resident
-from optiml.gpu.detect import Place
-from optiml.gpu.sanitizer import TOOLS, Sanitizer, SanitizerUnavailable, Tool
-from optiml.gpu.steps import Step
-from optiml.gpu.turns import turn
-from optiml.gpu.worker import Pool, WorkerLost
-from optiml.records import Calls, Property, Verdict, launches
-from optiml.task.model import Subject
-from optiml.task.probe import Mode, Probe, Sighting
-from optiml.task.workload import Workload
 from optiml.toolchain.build import Build
 from optiml.verify import inspection, ordering
 from optiml.verify.calibrate import calibrate
@@ -26,18 +20,16 @@ from optiml.verify.checker import Report, Spoiled, failure, find_variation, run_
 from optiml.verify.coverage import Coverage
 from optiml.verify.exam import Exam, Test, first_at_each_size
 from optiml.verify.timing import StoppingRule, Times, time_programs
+from optiml.workers import resident
+from optiml.workers.gpu_lock import gpu_lock
+from optiml.workers.machine import Workers
+from optiml.workers.sanitizer import TOOLS, SanitizerUnavailable, Tool
+from optiml.workers.steps import Step
+from optiml.workers.worker import Pool, WorkerLost
 
 T = TypeVar("T")
 _HANG_SECONDS, _HANG_FACTOR = 2.0, 20  # a call that takes this long, plus so many times the original's, has hung
 _DISCLOSED = {"nonfinite": "NaN or infinite inputs", "empty": "empty inputs"}
-
-
-@dataclass
-class Workers:
-    place: Place
-    device: Pool  # runs tests; on the CPU this is `cpu` itself
-    cpu: Pool
-    sanitizer: Sanitizer | None  # on a GPU
 
 
 def prober(cpu: Pool, subject: Subject, built: Build) -> Probe:
@@ -117,7 +109,7 @@ class Examiner:
         while True:
             exam = self.exam
             try:
-                with turn(self.workers.place, alone=function is time_programs):
+                with gpu_lock(self.workers.place, alone=function is time_programs):
                     return self.workers.device.run(function, self.workers.place, exam, *arguments)
             except MemoryError:
                 if is_fresh:
@@ -211,7 +203,7 @@ class Examiner:
             return found if found and not sanitizer.find(tool, subject, self.exam.original, workloads) else ""
 
         try:
-            with turn(self.workers.place, alone=False), ThreadPoolExecutor(2) as both:
+            with gpu_lock(self.workers.place, alone=False), ThreadPoolExecutor(2) as both:
                 return next(filter(None, list(both.map(new_finding, TOOLS))), ""), []
         except SanitizerUnavailable as error:
             probe = self._probe(built)

@@ -4,9 +4,9 @@ import functools
 import re
 from collections.abc import Collection, Iterable, Iterator
 
-from optiml.records import Program
-from optiml.rewrites.joining import joined
+from optiml.core.records import Program
 from optiml.source import Source, read
+from optiml.source.joined_files import joined
 from optiml.source.printer import show, show_body, show_type
 from optiml.source.tokens import between, closing, code_only
 

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from optiml.records import Call, Calls, Launch
+from optiml.core.records import Call, Calls, Launch
 from optiml.toolchain.build import source_name
 
 _LEGACY, _LEGACY_HANDLE, _PER_THREAD, _NON_BLOCKING = 0, 1, 2, 1

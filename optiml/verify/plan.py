@@ -5,10 +5,10 @@ import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from optiml.errors import InputError
-from optiml.task.model import Task
-from optiml.task.probe import Map, Probe, Sighting
-from optiml.task.workload import Argument, Distribution, Pointer, Stored, Workload
+from optiml.core.errors import InputError
+from optiml.core.probe import Map, Probe, Sighting
+from optiml.core.task import Task
+from optiml.core.workload import Argument, Distribution, Pointer, Stored, Workload
 from optiml.verify.exam import Test, first_at_each_size
 from optiml.verify.sizes import TEST_SECONDS, Size, granted, wishes
 

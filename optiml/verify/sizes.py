@@ -4,10 +4,10 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
-from optiml.task.model import Task
-from optiml.task.probe import Probe, Sighting
-from optiml.task.scalars import SMALL, satisfying
-from optiml.task.workload import Number, Workload
+from optiml.core.probe import Probe, Sighting
+from optiml.core.scalars import SMALL, satisfying
+from optiml.core.task import Task
+from optiml.core.workload import Number, Workload
 
 TEST_SECONDS = 0.15  # of the emulator's time for the original, so that a full check takes seconds
 

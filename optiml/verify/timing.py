@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import cast
 
+from optiml.core.records import Calls
 from optiml.device.cuda import CudaDevice
-from optiml.gpu.detect import Place
-from optiml.gpu.inside import announce
-from optiml.gpu.steps import Step
-from optiml.records import Calls
 from optiml.toolchain.build import Build
 from optiml.verify.checker import Spoiled, checker_at, failure
 from optiml.verify.exam import Exam
+from optiml.workers.detect import Place
+from optiml.workers.steps import Step
+from optiml.workers.worker_state import announce
 
 _LOADING_MS = 10.0
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from optiml.records import Precision
+from optiml.core.records import Precision
 
 BINADES = 320
 _POOLED = 32  # the smallest values share their noise, so that no bound rests on a handful of samples

@@ -4,8 +4,8 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from optiml.records import Program
-from optiml.task.signature import Signature
+from optiml.core.records import Program
+from optiml.core.signature import Signature
 
 HEADER = Path(__file__).with_name("widen.cuh")
 _UNIT = "optiml_wide.cu"

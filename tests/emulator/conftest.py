@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from optiml.core.records import Program
 from optiml.emulator import Execution, Machine, Region, runtime_library
-from optiml.records import Program
 from optiml.toolchain.build import build, link
 from optiml.toolchain.cards import CARDS
 

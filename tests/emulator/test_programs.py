@@ -5,8 +5,8 @@ import math
 import numpy as np
 import pytest
 
+from optiml.core.errors import UnsupportedError
 from optiml.emulator import Touched
-from optiml.errors import UnsupportedError
 from tests.emulator.arrays import device, findings, zeros
 
 

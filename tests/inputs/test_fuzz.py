@@ -8,15 +8,15 @@ from pathlib import Path
 
 import pytest
 
+from optiml.core.errors import InputError, UnsupportedError
+from optiml.core.options import Options
+from optiml.core.records import Program
 from optiml.emulator import ptx
-from optiml.errors import InputError, UnsupportedError
-from optiml.forms.extension.reducing import reduced
+from optiml.inputs.kernel.sources import read_files
+from optiml.inputs.problem import Problem
+from optiml.inputs.pytorch.extension.to_problem import reduced
 from optiml.llm.replies import BadReply, read_reply
-from optiml.records import Program
-from optiml.runner.problem import Problem
-from optiml.source import read, saving
-from optiml.task.options import Options
-from optiml.task.reading import read_files
+from optiml.source import read, saved_text
 from optiml.toolchain.build import build
 
 ROOT = Path(__file__).parents[2]
@@ -83,7 +83,7 @@ def test_any_bytes_are_decoded_without_loss():
     draw = random.Random(0)
     for _ in range(ROUNDS):
         data = draw.choice([b"", b"\xff\xfe", b"\xef\xbb\xbf", b"int \x82\xa0"]) + draw.randbytes(draw.randrange(40))
-        text, encoding = saving.decoded(data)
+        text, encoding = saved_text.decoded(data)
         assert text.encode(encoding) == data
 
 

@@ -2,10 +2,10 @@ import os
 
 import pytest
 
-from optiml.errors import InputError
+from optiml.core.errors import InputError
+from optiml.inputs.kernel.sources import read_files
 from optiml.source import read
 from optiml.source.syntax import Evaluate, Opaque
-from optiml.task.reading import read_files
 
 
 def kernel(body):

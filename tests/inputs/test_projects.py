@@ -8,10 +8,10 @@ from types import SimpleNamespace
 import pytest
 
 from optiml import rewrites
-from optiml.errors import InputError
-from optiml.records import Terms
+from optiml.core.errors import InputError
+from optiml.core.records import Terms
+from optiml.inputs.problem import read_problem
 from optiml.runner.delivery import write_winner
-from optiml.runner.problem import read_problem
 from optiml.toolchain.build import build
 from optiml.toolchain.cards import card_named
 from optiml.toolchain.flags import for_compiling

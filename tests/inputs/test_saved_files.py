@@ -5,11 +5,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from optiml.errors import InputError
+from optiml.core.errors import InputError
+from optiml.inputs.kernel.sources import read_files
+from optiml.inputs.problem import read_problem
 from optiml.runner.delivery import refuse_overwriting, write_winner
-from optiml.runner.problem import read_problem
 from optiml.source import read
-from optiml.task.reading import read_files
 
 CLEAN = """// {remark}
 __global__ void scale(float* v, int n) {{

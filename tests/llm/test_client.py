@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from optiml.errors import InputError
+from optiml.core.errors import InputError
+from optiml.core.records import Usage
 from optiml.llm import Client, ModelError, client
-from optiml.records import Usage
 from tests.llm.server import HANG_UP, KEY, Response, completion, prompt_of, serve
 
 PROMPT = "Make it faster."

@@ -1,7 +1,7 @@
 import pytest
 
+from optiml.core.records import Bottleneck, Diagnosis, Edit, Program
 from optiml.llm import judge_prompt, read_judgement
-from optiml.records import Bottleneck, Diagnosis, Edit, Program
 
 
 def test_the_judge_sees_the_bottleneck_and_the_change():

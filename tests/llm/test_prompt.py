@@ -2,8 +2,8 @@ from dataclasses import replace
 
 import pytest
 
+from optiml.core.records import Attempt, Bottleneck, Brief, Diagnosis, Edit, HotLine, KernelResources, Program, Terms
 from optiml.llm import prompt
-from optiml.records import Attempt, Bottleneck, Brief, Diagnosis, Edit, HotLine, KernelResources, Program, Terms
 from optiml.toolchain.cards import CARDS
 
 SOURCE = "__global__ void scale(float* x) {\n    x[32 * threadIdx.x] *= 2;  // {{ braces }}\n}\nvoid solve(float* x);\n"

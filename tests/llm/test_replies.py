@@ -2,8 +2,8 @@ from dataclasses import replace
 
 import pytest
 
+from optiml.core.records import Program
 from optiml.llm import BadReply, read_reply
-from optiml.records import Program
 
 SOURCE = """\
 __global__ void scale(float* x, int n) {

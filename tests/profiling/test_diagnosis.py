@@ -1,7 +1,7 @@
 import pytest
 
+from optiml.core.records import Call, KernelProfile, Profile
 from optiml.profiling import diagnose, read_report
-from optiml.records import Call, KernelProfile, Profile
 from optiml.surrogate import forecast
 from optiml.toolchain.cards import CARDS
 

@@ -1,7 +1,7 @@
 import pytest
 
+from optiml.core.records import HotLine
 from optiml.profiling import ProfileFailed, read_report, sass
-from optiml.records import HotLine
 
 BLOCK = (256, 1, 1)
 SCALE, SHIFT = ("_Z5scalePf", (64, 1, 1), BLOCK), ("_Z5shiftPf", (64, 1, 1), BLOCK)

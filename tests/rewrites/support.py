@@ -6,9 +6,9 @@ import textwrap
 from pathlib import Path
 
 from optiml import rewrites
-from optiml.records import Move, Program, Terms
+from optiml.core.records import Move, Program, Terms
 from optiml.rewrites.driver import FAULT
-from optiml.rewrites.view import Kernel, Unit
+from optiml.source.kernel import Kernel, Unit
 from optiml.toolchain.cards import card_named
 
 GOLDEN = Path(__file__).with_name("golden")

@@ -1,10 +1,11 @@
 import pytest
 
 from optiml import rewrites
-from optiml.records import Move, Program
+from optiml.core.records import Move, Program
 from optiml.rewrites import Declined
-from optiml.rewrites.joining import joined
-from optiml.rewrites.view import Poly, Version, as_update, carried, counted, install
+from optiml.rewrites.emit.kernel_edits import Version, install
+from optiml.source.joined_files import joined
+from optiml.source.kernel import Poly, as_update, carried, counted
 from optiml.source.parser import parse_statements
 from optiml.source.printer import show, show_body
 from optiml.source.syntax import For

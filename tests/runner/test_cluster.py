@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 
 import optiml
-from optiml.api.optimizing import Folder
-from optiml.events import Limits, Measured
-from optiml.journal import read_journal
-from optiml.runner import machine
-from optiml.runner.stations import StationLost
+from optiml.api.optimize import Folder
+from optiml.core.events import Limits, Measured
+from optiml.core.journal import read_journal
+from optiml.runner.devices import DeviceLost
 from optiml.toolchain.cache import cache_root
+from optiml.workers import machine
 from tests.test_asking import SOURCE
 
 SIZES = {"rows": 2048, "cols": 2048}
@@ -63,7 +63,7 @@ def test_the_trials_of_a_node_that_is_killed_are_retried(cluster, tmp_path, capl
 def test_the_last_answer_of_a_dying_worker_is_not_believed(cluster):
     import ray
 
-    from optiml.runner.cluster import RayStation
+    from optiml.runner.cluster import RayDevice
 
     class Dying:
         def answer(self, search, request):
@@ -72,8 +72,8 @@ def test_the_last_answer_of_a_dying_worker_is_not_believed(cluster):
         def ready(self):
             os._exit(1)
 
-    with ray.init(logging_level="ERROR"), pytest.raises(StationLost, match="the first"):
-        RayStation(ray.remote(Dying).remote(), "the first", 1, None).answer(None, None)
+    with ray.init(logging_level="ERROR"), pytest.raises(DeviceLost, match="the first"):
+        RayDevice(ray.remote(Dying).remote(), "the first", 1, None).answer(None, None)
 
 
 @pytest.mark.gpu

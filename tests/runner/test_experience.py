@@ -1,5 +1,5 @@
-from optiml.events import Recalled, Request
-from optiml.records import Move
+from optiml.core.events import Recalled, Request
+from optiml.core.records import Move
 from optiml.runner import experience
 from optiml.runner.conversation import worded
 from optiml.toolchain.cards import CARDS

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from optiml import events
-from optiml.events import Limits
-from optiml.journal import Journal, read_journal
+from optiml.core import events
+from optiml.core.events import Limits
+from optiml.core.journal import Journal, read_journal
 from optiml.runner.loop import drive
 from optiml.search.state import Search
 from tests.search.landscape import Landscape

@@ -4,9 +4,9 @@ import functools
 import random
 from dataclasses import replace
 
-from optiml import events
-from optiml.events import Finalist, Limits, Request, Started
-from optiml.records import Bottleneck, Diagnosis, Edit, Forecast, Move, Program, Speedup, Terms, Usage, Verdict
+from optiml.core import events
+from optiml.core.events import Finalist, Limits, Request, Started
+from optiml.core.records import Bottleneck, Diagnosis, Edit, Forecast, Move, Program, Speedup, Terms, Usage, Verdict
 from optiml.search.schedule import Moment, next_event, resource_of
 from optiml.search.state import Search
 from optiml.toolchain.cards import CARDS

@@ -1,4 +1,4 @@
-from optiml.events import Request
+from optiml.core.events import Request
 from optiml.search.state import Search
 from tests.search.landscape import Landscape, explore
 

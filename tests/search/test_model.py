@@ -1,8 +1,8 @@
 """How a search uses its model."""
 
-from optiml import events
-from optiml.events import ASK, Steered
-from optiml.records import Edit, Lesson
+from optiml.core import events
+from optiml.core.events import ASK, Steered
+from optiml.core.records import Edit, Lesson
 from optiml.search.exchanges import exchanges
 from optiml.search.mcts import prior
 from optiml.search.state import Search

@@ -1,6 +1,6 @@
 import math
 
-from optiml.records import Bottleneck, Diagnosis, Edit, KernelProfile, KernelResources, Profile, Program
+from optiml.core.records import Bottleneck, Diagnosis, Edit, KernelProfile, KernelResources, Profile, Program
 from optiml.search.reward import reward_terms
 from optiml.search.tree import Node
 

@@ -1,7 +1,7 @@
 import pytest
 
-from optiml.events import Limits, Stopped
-from optiml.journal import FILE, Journal
+from optiml.core.events import Limits, Stopped
+from optiml.core.journal import FILE, Journal
 from optiml.runner.loop import drive
 from optiml.search.budget import gpu_runs_used
 from optiml.search.schedule import Moment, next_event

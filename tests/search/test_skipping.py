@@ -4,11 +4,11 @@ import statistics
 
 import pytest
 
-from optiml import events
-from optiml.events import Skipped, Steered
-from optiml.records import Edit, Forecast, Verdict
+from optiml.core import events
+from optiml.core.events import Skipped, Steered
+from optiml.core.records import Edit, Forecast, Verdict
 from optiml.search.budget import gpu_runs_used
-from optiml.search.skipping import CALIBRATING_RUNS, PATIENCE, savings
+from optiml.search.skip_policy import CALIBRATING_RUNS, PATIENCE, savings
 from optiml.search.state import Search
 from tests.search.landscape import Landscape, explore, requests, shape
 
@@ -132,7 +132,7 @@ def test_a_fault_in_a_skipped_ancestor_does_not_cost_the_win():
         assert search.winner is not None and landscape.restricted not in search.winner.edit.program.source.split()
 
 
-def test_a_sitting_without_skipping_times_what_was_skipped():
+def test_a_leg_without_skipping_times_what_was_skipped():
     _, entries = explore(Foreseen(0), 4, candidates=30, skip=True)
     assert savings(explore(Foreseen(0), 4, entries, candidates=30, skip=False)[0]).skipped == 0
 

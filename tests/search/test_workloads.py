@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import pytest
 
-from optiml import events
-from optiml.events import Finalist
-from optiml.records import Forecast, Speedup, Verdict
+from optiml.core import events
+from optiml.core.events import Finalist
+from optiml.core.records import Forecast, Speedup, Verdict
 from tests.search.landscape import Landscape, explore
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from optiml.records import Call, KernelProfile, Profile
+from optiml.core.records import Call, KernelProfile, Profile
 from optiml.surrogate import forecast, speedup
 from optiml.surrogate.bottleneck import kernel_ms
 from optiml.surrogate.resources import Constants

@@ -10,7 +10,7 @@ from sklearn.ensemble import ExtraTreesRegressor
 
 from optiml import InputError
 from optiml.surrogate import Surrogate, store
-from optiml.surrogate.anchoring import Anchors
+from optiml.surrogate.anchors import Anchors
 from optiml.surrogate.conformal import quantile
 from optiml.surrogate.data import read_measurements, write_measurements
 from optiml.surrogate.forest import Forest

@@ -1,6 +1,6 @@
 import pytest
 
-from optiml.records import Call, Launch
+from optiml.core.records import Call, Launch
 from optiml.verify.ordering import disorder
 
 OWN, SIDE, EVENT = 100, 200, 7

@@ -5,10 +5,11 @@ import logging
 import numpy as np
 import pytest
 
-from optiml.errors import InputError, UnsupportedError
-from optiml.runner.prepare import infer_task, prepare
+from optiml.core.errors import InputError, UnsupportedError
+from optiml.inputs.infer_task import infer_task
+from optiml.inputs.kernel.variables import interface_variables
+from optiml.runner.prepare import prepare
 from optiml.source import read
-from optiml.task.variables import interface_variables
 from optiml.verify.timing import StoppingRule
 from tests.support import examiner_for, problem_of, shared_machine, verdict_on
 

@@ -5,10 +5,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+from optiml.core.records import Dim3
 from optiml.emulator.kernel import GRID_WORKSPACE
 from optiml.emulator.results import CannotRunError
 from optiml.emulator.state import Batch
-from optiml.records import Dim3
 
 _SCALARS: dict[str, Callable[[Batch], np.ndarray | int]] = {
     "%laneid": lambda batch: batch.lane_ids & 31,

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from optiml.core.records import KernelProfile
 from optiml.emulator.flow import Graph, graph_of
 from optiml.emulator.grid import blocks_per_batch
 from optiml.emulator.instructions.operands import is_floating
@@ -18,7 +19,6 @@ from optiml.emulator.state import Batch, Run
 from optiml.emulator.tracing.counters import Tally
 from optiml.emulator.tracing.events import Recorder
 from optiml.emulator.tracing.weights import Weights
-from optiml.records import KernelProfile
 
 _TRACED_BLOCKS = 4
 _VARIANTS = 3  # of one kernel and geometry with other arguments; after these, only ever rarer ones are traced

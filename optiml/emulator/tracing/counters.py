@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from optiml.core.records import HotLine, KernelProfile
 from optiml.emulator.flow import Block, Graph, Loop
 from optiml.emulator.instructions.operands import is_floating
 from optiml.emulator.memory import Buffer
@@ -16,7 +17,6 @@ from optiml.emulator.tracing.costs import chain_cycles, cost_of, latency_of, unr
 from optiml.emulator.tracing.events import Accessed, Recorder
 from optiml.emulator.tracing.traffic import Load, Traffic, bypasses_l1
 from optiml.emulator.tracing.weights import Weights
-from optiml.records import HotLine, KernelProfile
 
 COUNTERS = (
     *(f"{pipe}instructions" for pipe in ("", "fp32_", "fp64_", "integer_", "sfu_", "tensor_")),

@@ -1,12 +1,12 @@
 """Rewrites that let threads share data through tiles: see docs/rewrites-contraction.md."""
 
-from optiml.rewrites.contraction import padding, register_tiles, staged_scan, tensor_cores, tiled_transpose
+from optiml.rewrites.contraction import matmul_tile, pad_shared, staged_scan, tensor_cores, tiled_transpose
 from optiml.rewrites.rewrite import Rewrite
 
 REWRITES: list[Rewrite] = [
     tensor_cores.REWRITE,
-    register_tiles.REWRITE,
+    matmul_tile.REWRITE,
     staged_scan.REWRITE,
     tiled_transpose.REWRITE,
-    padding.REWRITE,
+    pad_shared.REWRITE,
 ]

@@ -9,11 +9,11 @@ from optiml.rewrites.contraction import digits
 from optiml.rewrites.contraction.digits import Digit, Digits
 from optiml.rewrites.contraction.nest import Fold, Nest, read_nest
 from optiml.rewrites.contraction.separation import Operand, Separator, identity, loads_of
-from optiml.rewrites.contraction.tiling import Tiling, check_can_move, fixed, inputs, readings
-from optiml.rewrites.contraction.unstaging import unstaged
-from optiml.rewrites.declined import Declined
-from optiml.rewrites.view import ONE, ZERO, Axis, Domain, Kernel
+from optiml.rewrites.contraction.tile_axes import Tiling, check_can_move, fixed, inputs, readings
+from optiml.rewrites.contraction.unstage import unstaged
 from optiml.source.ctype import is_integer
+from optiml.source.declined import Declined
+from optiml.source.kernel import ONE, ZERO, Axis, Domain, Kernel
 from optiml.source.printer import show
 from optiml.source.syntax import Binary, Body, Declare, Expr, For, If, Name, Type, Unary
 from optiml.source.trees import find, names, operands

@@ -4,9 +4,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from optiml.rewrites.declined import Declined
-from optiml.rewrites.view import ONE, ZERO, Axis, Counted, Domain, Poly, Scope, ceil_div
 from optiml.source.ctype import INT
+from optiml.source.declined import Declined
+from optiml.source.kernel import ONE, ZERO, Axis, Counted, Domain, Poly, Scope, ceil_div
 from optiml.source.syntax import Binary, Declare, Expr, Name, Type, number
 
 LARGEST_EXTENT = 2**30  # so that a tile's coordinates fit an int

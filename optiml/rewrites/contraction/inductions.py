@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from optiml.rewrites.view import ZERO, Domain, Scope, counted
-from optiml.rewrites.view.tidying import own_jumps, step_apart
 from optiml.source.ctype import is_integer, is_pointer, size_of
+from optiml.source.kernel import ZERO, Domain, Scope, counted
+from optiml.source.kernel.tidy import own_jumps, step_apart
 from optiml.source.syntax import (
     Assign,
     Binary,

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, field
 
-from optiml.rewrites.declined import Declined
-from optiml.rewrites.view import Counted, Scope, as_update, counted, negated
 from optiml.source.ctype import is_integer, is_pointer
+from optiml.source.declined import Declined
+from optiml.source.kernel import Counted, Scope, as_update, counted, negated
 from optiml.source.syntax import (
     Assign,
     Binary,

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 from optiml.rewrites.contraction import digits
 from optiml.rewrites.contraction.digits import Digit
-from optiml.rewrites.contraction.tiling import Tiling, check_can_move, fixed, inputs, readings
-from optiml.rewrites.declined import Declined
-from optiml.rewrites.view import Access, Counted, Domain, Kernel, Scope, accesses, as_update, counted
-from optiml.rewrites.view.tidying import own_jumps
+from optiml.rewrites.contraction.tile_axes import Tiling, check_can_move, fixed, inputs, readings
 from optiml.source.ctype import is_floating, is_integer, size_of
+from optiml.source.declined import Declined
+from optiml.source.kernel import Access, Counted, Domain, Kernel, Scope, accesses, as_update, counted
+from optiml.source.kernel.tidy import own_jumps
 from optiml.source.syntax import Assign, Binary, Body, Declare, Evaluate, Expr, If, Index, Name, Node, Type, Unary
 from optiml.source.trees import assigned, find, names, operands, replace_where
 

@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 from typing import Literal as OneOf
 
 from optiml.rewrites.contraction.nest import Fold
-from optiml.rewrites.contraction.tiling import inputs
-from optiml.rewrites.declined import Declined
-from optiml.rewrites.view import Access, Scope, accesses
+from optiml.rewrites.contraction.tile_axes import inputs
 from optiml.source.ctype import is_floating, is_integer, is_unsigned
+from optiml.source.declined import Declined
+from optiml.source.kernel import Access, Scope, accesses
 from optiml.source.printer import show
 from optiml.source.syntax import Binary, Call, Cast, Conditional, Evaluate, Expr, Literal, Name, Type, Unary, number
 from optiml.source.trees import chain, find, names, rebuild, replace_where

@@ -5,18 +5,19 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 
-from optiml.rewrites.contraction import digits, writing
+from optiml.rewrites.contraction import digits, tile_code
 from optiml.rewrites.contraction.analysis import is_contraction
 from optiml.rewrites.contraction.digits import Digit
 from optiml.rewrites.contraction.scans import Field, Merge, Scan, check_scan
-from optiml.rewrites.contraction.tiling import needed
-from optiml.rewrites.contraction.writing import skeleton
-from optiml.rewrites.declined import Declined
+from optiml.rewrites.contraction.tile_axes import needed
+from optiml.rewrites.contraction.tile_code import skeleton
+from optiml.rewrites.emit.kernel_edits import Version
 from optiml.rewrites.general import intrinsics
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
-from optiml.rewrites.view import ONE, ZERO, Counted, Kernel, Poly, Unit, Version, accesses, building, without_unused
-from optiml.rewrites.view.building import assign
 from optiml.source.ctype import INT, size_of
+from optiml.source.declined import Declined
+from optiml.source.kernel import ONE, ZERO, Counted, Kernel, Poly, Unit, accesses, statements, without_unused
+from optiml.source.kernel.statements import assign
 from optiml.source.syntax import (
     Assign,
     Binary,
@@ -187,7 +188,7 @@ def _each_element(scan: Scan, declare: Declare, make: Callable[[Expr, Expr], Stm
     if not declare.dims:
         return make(own, Index(other, Name("threadIdx.x")))
     element = make(Index(own, Name("$e")), Index(Index(other, Name("$e")), Name("threadIdx.x")))
-    return building.unrolled("$e", declare.dims[0], (element,))
+    return statements.unrolled("$e", declare.dims[0], (element,))
 
 
 def _merging(scan: Scan, merge: Merge) -> Stmt:
@@ -261,7 +262,7 @@ def _condition(scan: Scan, inner: dict[Counted, int]) -> Expr | None:
     tests: list[Expr] = [
         Binary("==", stop.expr(), number(trips)) for stop, trips in stops.items() if stop.constant is None
     ]
-    tests = [test for test in (writing.condition(scan, (scan.item,), []), *tests) if test]
+    tests = [test for test in (tile_code.condition(scan, (scan.item,), []), *tests) if test]
     return chain("&&", tests) if tests else None
 
 
@@ -284,7 +285,7 @@ def transform(kernel: Kernel, settings: Settings) -> str:
     point, item = digits.declarations(scan.columns, "$at"), digits.declarations((scan.item,), "$step")
     references = tuple(_reference(scan, declare) for declare in _state(scan))
     merging = tuple(_merging(scan, merge) for merge in scan.merges or ())
-    merging = (building.loop(INT, "$part", number(1), Name("$PARTS"), number(1), merging),) if parts > 1 else ()
+    merging = (statements.loop(INT, "$part", number(1), Name("$PARTS"), number(1), merging),) if parts > 1 else ()
     step = Declare(_CONST_INT, "$step", Binary("+", Name("$first"), Name("$z")))
     at = Declare(_CONST_INT, "$at", chain("+", [Name("$n0"), Binary("*", _POINT, Name("$LANES")), Name("threadIdx.x")]))
     body = skeleton(
@@ -308,14 +309,14 @@ def transform(kernel: Kernel, settings: Settings) -> str:
     version = Version(
         body,
         f"Stages what all points read for each {scan.item.name} in shared memory; their own values stay in registers.",
-        grid=writing.grid(scan),
+        grid=tile_code.grid(scan),
         block=("$LANES", "$PARTS"),
         when=_condition(scan, inner),
         suffix="staged",
         launch_bounds="$LANES * $PARTS",
         preamble=skeleton("staged_scan.constants", kernel=kernel.name, points=settings["points"], parts=parts, **sizes),
     )
-    text = writing.install_named(scan.domain, version)
+    text = tile_code.install_named(scan.domain, version)
     if settings.get("then") != "intrinsics":
         return text
     kernels = Unit(text, kernel.unit.entry, kernel.terms).kernels

@@ -2,15 +2,16 @@
 
 from dataclasses import asdict, dataclass, replace
 
-from optiml.rewrites.contraction import writing
+from optiml.rewrites.contraction import tile_code
 from optiml.rewrites.contraction.analysis import Contraction, check_contraction
 from optiml.rewrites.contraction.panels import WIDENINGS, Panel, main_load, panel_of
 from optiml.rewrites.contraction.separation import is_zero
-from optiml.rewrites.contraction.writing import skeleton
-from optiml.rewrites.declined import Declined
+from optiml.rewrites.contraction.tile_code import skeleton
+from optiml.rewrites.emit.kernel_edits import Version
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
-from optiml.rewrites.view import Kernel, Version
 from optiml.source.ctype import FLOAT
+from optiml.source.declined import Declined
+from optiml.source.kernel import Kernel
 from optiml.source.syntax import Binary, Call, Cast, Expr, Name, number
 
 _KINDS = {"half": "f16", "__nv_bfloat16": "bf16", "float": "tf32"}
@@ -108,11 +109,11 @@ def transform(kernel: Kernel, settings: Settings) -> str:
     (accumulator,) = contraction.accumulators
     if not is_zero(accumulator.start):  # the sums start at zero, so the author's first value is added to them
         contraction = replace(contraction, accumulators=(replace(accumulator, start=number(0), declaration=None),))
-    ending = writing.ending(contraction, writing.after_loop(contraction, lambda _: "$result.at[$v]"), 8)
+    ending = tile_code.ending(contraction, tile_code.after_loop(contraction, lambda _: "$result.at[$v]"), 8)
     body = skeleton(
         "tensor_cores",
-        heading=writing.heading(contraction, contraction.steps),
-        comments=writing.loop_comments(contraction),
+        heading=tile_code.heading(contraction, contraction.steps),
+        comments=tile_code.loop_comments(contraction),
         kind=kind,
         width=panels[0].width,
         panels=panels,
@@ -126,16 +127,16 @@ def transform(kernel: Kernel, settings: Settings) -> str:
     version = Version(
         body,
         f"Multiplies tiles on tensor cores{' in TF32' * (kind == 'tf32')}, while later tiles are on their way.",
-        grid=writing.grid(contraction),
+        grid=tile_code.grid(contraction),
         block=("$THREADS",),
         shared_bytes="$SHARED_BYTES",
-        when=writing.condition(contraction, contraction.steps, [*(panel.vector for panel in panels), ending.vector]),
+        when=tile_code.condition(contraction, contraction.steps, [*(panel.vector for panel in panels), ending.vector]),
         suffix="tensor",
         launch_bounds=f"$THREADS, {blocks}",
         preamble=constants,
         before="cudaFuncSetAttribute(KERNEL, cudaFuncAttributeMaxDynamicSharedMemorySize, $SHARED_BYTES);",
     )
-    return writing.install_named(contraction.domain, version)
+    return tile_code.install_named(contraction.domain, version)
 
 
 REWRITE = KernelRewrite(

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from optiml.rewrites.view import Scope, ceil_div
 from optiml.source.ctype import INT, is_floating, is_integer
 from optiml.source.evaluate import evaluate
+from optiml.source.kernel import Scope, ceil_div
 from optiml.source.syntax import Assign, Binary, Call, Cast, Declare, Expr, For, Name, Node, number
 from optiml.source.trees import assigned, transform
 

@@ -3,15 +3,16 @@
 import re
 from dataclasses import dataclass
 
-from optiml.rewrites.contraction import digits, writing
-from optiml.rewrites.contraction.tiling import Tiling, check_can_move, fixed, inputs, needed
+from optiml.rewrites.contraction import digits, tile_code
+from optiml.rewrites.contraction.tile_axes import Tiling, check_can_move, fixed, inputs, needed
+from optiml.rewrites.contraction.tile_code import skeleton
 from optiml.rewrites.contraction.vectors import Vector, as_vector
-from optiml.rewrites.contraction.writing import skeleton
-from optiml.rewrites.declined import Declined
+from optiml.rewrites.emit.kernel_edits import Version
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
-from optiml.rewrites.view import ONE, Access, Axis, Domain, Kernel, Version
-from optiml.rewrites.view.building import power_of_two_above
 from optiml.source.ctype import size_of
+from optiml.source.declined import Declined
+from optiml.source.kernel import ONE, Access, Axis, Domain, Kernel
+from optiml.source.kernel.statements import power_of_two_above
 from optiml.source.syntax import Body, Expr, Name, Type
 from optiml.source.trees import replace_where
 
@@ -106,7 +107,7 @@ def transform(kernel: Kernel, settings: Settings) -> str:
         reads.append(_Read(name, load.type, load.node, vector, needed(own, (load.node,))))
     elements = {read.load: Name(f"{read.name}[$x + $v][$y]") for read in reads}
     point = replace_where(tiling.domain.body, lambda node: elements.get(node) if isinstance(node, Expr) else None)
-    ending = writing.ending(tiling, point, min(settings["width"], settings["tile_n"]))
+    ending = tile_code.ending(tiling, point, min(settings["width"], settings["tile_n"]))
     vectors = [*(read.vector for read in reads), ending.vector]
     constants = skeleton(
         "tiled_transpose.constants",
@@ -117,16 +118,16 @@ def transform(kernel: Kernel, settings: Settings) -> str:
         **settings,
     )
     version = Version(
-        skeleton("tiled_transpose", heading=writing.heading(tiling), reads=reads, ending=ending),
+        skeleton("tiled_transpose", heading=tile_code.heading(tiling), reads=reads, ending=ending),
         f"Reads a tile along {tiling.rows[0].name} and writes it along {tiling.columns[0].name}; both coalesce.",
-        grid=writing.grid(tiling),
+        grid=tile_code.grid(tiling),
         block=("$THREADS",),
-        when=writing.condition(tiling, (), vectors),
+        when=tile_code.condition(tiling, (), vectors),
         suffix="tiled",
         launch_bounds="$THREADS",
         preamble=constants,
     )
-    return writing.install_named(tiling.domain, version)
+    return tile_code.install_named(tiling.domain, version)
 
 
 REWRITE = KernelRewrite(

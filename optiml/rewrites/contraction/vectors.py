@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from itertools import takewhile
 
 from optiml.rewrites.contraction.digits import Digits
-from optiml.rewrites.contraction.tiling import inputs
-from optiml.rewrites.view import ONE, Access, Domain, Poly, aligned
-from optiml.rewrites.view.building import is_multiple
-from optiml.rewrites.view.poly import without_implied
+from optiml.rewrites.contraction.tile_axes import inputs
+from optiml.rewrites.emit.kernel_edits import aligned
 from optiml.source.ctype import is_floating, is_integer, size_of
+from optiml.source.kernel import ONE, Access, Domain, Poly
+from optiml.source.kernel.poly import without_implied
+from optiml.source.kernel.statements import is_multiple
 from optiml.source.parser import parse_expression
 from optiml.source.syntax import Call, Expr, Type, Unary
 

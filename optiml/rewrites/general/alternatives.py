@@ -5,9 +5,9 @@ Models are asked to write these, so that a measurement settles what they could o
 
 import re
 
-from optiml.rewrites.declined import Declined
 from optiml.rewrites.rewrite import Option, ProgramRewrite, Settings
-from optiml.rewrites.view import Unit
+from optiml.source.declined import Declined
+from optiml.source.kernel import Unit
 
 _VALUE = r"(?:-?\d+|true|false)\b"
 _LISTED = re.compile(

@@ -2,7 +2,9 @@
 
 from pathlib import Path
 
-from optiml.rewrites.declined import Declined
+from optiml.rewrites.emit.kernel_edits import above_comments, noted
+from optiml.rewrites.emit.launch_edits import is_governed
+from optiml.rewrites.emit.skeleton import render
 from optiml.rewrites.general.host_code import (
     WAITS,
     allocated_by,
@@ -13,11 +15,10 @@ from optiml.rewrites.general.host_code import (
     uses_managed_variables,
 )
 from optiml.rewrites.rewrite import Option, ProgramRewrite, Settings
-from optiml.rewrites.view import Unit, noted, render
-from optiml.rewrites.view.editing import above_comments
-from optiml.rewrites.view.hosting import is_governed
 from optiml.source import Function
+from optiml.source.declined import Declined
 from optiml.source.edits import Splice, deletion, margin, splice
+from optiml.source.kernel import Unit
 from optiml.source.printer import reindent, show
 from optiml.source.syntax import Body, Call, Declare, Evaluate, Expr, Jump, Launch, Literal, Name, Stmt
 from optiml.source.tokens import closing

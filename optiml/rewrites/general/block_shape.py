@@ -2,10 +2,11 @@
 
 import math
 
-from optiml.rewrites.declined import Declined
+from optiml.rewrites.emit.kernel_edits import Version, install
 from optiml.rewrites.general.threads import shape_for, thread_per_point
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
-from optiml.rewrites.view import Domain, Kernel, Version, install
+from optiml.source.declined import Declined
+from optiml.source.kernel import Domain, Kernel
 
 
 def check_threads_are_free(kernel: Kernel) -> Domain:

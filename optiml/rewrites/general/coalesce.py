@@ -1,9 +1,10 @@
 """Give a warp's lanes the axis along which memory is contiguous."""
 
-from optiml.rewrites.declined import Declined
+from optiml.rewrites.emit.kernel_edits import Version, install
 from optiml.rewrites.general.threads import by_locality, folded, memory_cost, shape_for, thread_per_point
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
-from optiml.rewrites.view import Kernel, Version, install
+from optiml.source.declined import Declined
+from optiml.source.kernel import Kernel
 
 
 def check_another_axis_is_better(kernel: Kernel) -> None:

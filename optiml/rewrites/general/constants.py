@@ -8,14 +8,14 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
-from optiml.rewrites.declined import Declined
 from optiml.rewrites.rewrite import Option, ProgramRewrite, Settings
-from optiml.rewrites.view import Kernel, Unit
-from optiml.rewrites.view.facts import STATIC_SHARED_BYTES
 from optiml.source import Function, Source
 from optiml.source.ctype import size_of, standard_name
+from optiml.source.declined import Declined
 from optiml.source.edits import Span, Splice, splice
 from optiml.source.evaluate import Number, Values, evaluate, evaluator
+from optiml.source.kernel import Kernel, Unit
+from optiml.source.kernel.facts import STATIC_SHARED_BYTES
 from optiml.source.syntax import Assign, Binary, Call, Declare, Expr, For, Launch, Literal, Name, Node, Type
 from optiml.source.trees import Tree, assigned, find, names, walk
 

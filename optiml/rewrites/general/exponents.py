@@ -4,12 +4,12 @@ import functools
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from optiml.rewrites.general.retouching import device_code, splices
+from optiml.rewrites.general.expression_edits import device_code, splices
 from optiml.rewrites.general.single_precision import as_product, is_power
-from optiml.rewrites.view import Kernel, Scope
 from optiml.source import Function
 from optiml.source.edits import splice
 from optiml.source.evaluate import evaluate
+from optiml.source.kernel import Kernel, Scope
 from optiml.source.syntax import Binary, Call, Conditional, Expr, Literal, Node
 from optiml.source.trees import find, names, substitute, transform
 

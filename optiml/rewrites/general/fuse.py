@@ -3,18 +3,25 @@
 import contextlib
 from dataclasses import replace
 
-from optiml.rewrites.declined import Declined
+from optiml.rewrites.emit.kernel_edits import Version, above_comments, braced, comment, launch_at, wrapped_list
+from optiml.rewrites.emit.launch_edits import at_site, replace_statement, without_dead_variables
 from optiml.rewrites.general import vectorize
-from optiml.rewrites.general.forwarding import forwarded
+from optiml.rewrites.general.forward_stores import forwarded
+from optiml.rewrites.general.fusion_legality import (
+    Dense,
+    Pair,
+    as_later,
+    check_point_to_point,
+    consecutive,
+    facts_of_both,
+)
 from optiml.rewrites.general.host_code import WAITS, is_only
-from optiml.rewrites.general.pairing import Dense, Pair, as_later, check_point_to_point, consecutive, facts_of_both
 from optiml.rewrites.general.threads import folded, shape_for, thread_per_point
 from optiml.rewrites.rewrite import Option, ProgramRewrite, Settings
-from optiml.rewrites.view import ONE, Unit, Version
-from optiml.rewrites.view.editing import above_comments, braced, comment, launch_at, wrapped_list
-from optiml.rewrites.view.hosting import at_site, replace_statement, without_dead_variables
-from optiml.rewrites.view.naming import claim
+from optiml.source.declined import Declined
 from optiml.source.edits import Splice, deletion, splice
+from optiml.source.kernel import ONE, Unit
+from optiml.source.kernel.fresh_names import claim
 from optiml.source.printer import show_type
 from optiml.source.syntax import (
     Binary,

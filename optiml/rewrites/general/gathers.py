@@ -3,9 +3,9 @@
 from collections.abc import Collection
 from dataclasses import replace
 
-from optiml.rewrites.view import Domain, Scope, accesses
-from optiml.rewrites.view.naming import claim
 from optiml.source.ctype import is_integer, is_pointer
+from optiml.source.kernel import Domain, Scope, accesses
+from optiml.source.kernel.fresh_names import claim
 from optiml.source.syntax import (
     Assign,
     Binary,

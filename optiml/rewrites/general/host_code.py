@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from optiml.rewrites.view.calls import is_pure, with_helpers
 from optiml.source import Function, Source
+from optiml.source.kernel.calls import is_pure, with_helpers
 from optiml.source.syntax import (
     Assign,
     Body,

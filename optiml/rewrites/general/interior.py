@@ -3,8 +3,8 @@
 import itertools
 from dataclasses import dataclass, field, replace
 
-from optiml.rewrites.view import ONE, Domain, Poly, Scope, counted, without_unused
 from optiml.source.ctype import BOOL, is_integer, is_unsigned
+from optiml.source.kernel import ONE, Domain, Poly, Scope, counted, without_unused
 from optiml.source.syntax import (
     COMPARISONS,
     Binary,

@@ -2,15 +2,15 @@
 
 import functools
 
-from optiml.rewrites.declined import Declined
-from optiml.rewrites.general.retouching import check_bits_may_change, device_code, splices
+from optiml.rewrites.emit.kernel_edits import above_comments, noted
+from optiml.rewrites.general.expression_edits import check_bits_may_change, device_code, splices
 from optiml.rewrites.general.roots import DEFINITION, NORMAL_RSQRT, normal_rsqrt
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
-from optiml.rewrites.view import Kernel, Scope, noted
-from optiml.rewrites.view.editing import above_comments
 from optiml.source.ctype import FLOAT, is_integer
+from optiml.source.declined import Declined
 from optiml.source.edits import Splice, splice
 from optiml.source.evaluate import evaluate
+from optiml.source.kernel import Kernel, Scope
 from optiml.source.printer import reindent
 from optiml.source.syntax import Assign, Binary, Call, Cast, Declare, Expr, For, Literal, Name, Node, Stmt, While
 from optiml.source.trees import find, names, transform, walk

@@ -3,10 +3,10 @@
 import math
 import re
 
-from optiml.rewrites.declined import Declined
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
-from optiml.rewrites.view import Kernel
+from optiml.source.declined import Declined
 from optiml.source.edits import Splice, splice
+from optiml.source.kernel import Kernel
 from optiml.source.syntax import Declare, For
 from optiml.source.trees import find
 

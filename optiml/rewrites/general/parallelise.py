@@ -2,24 +2,23 @@
 
 from dataclasses import replace
 
-from optiml.rewrites.declined import Declined
+from optiml.rewrites.emit.kernel_edits import Version, install
 from optiml.rewrites.general.threads import by_locality, folded, shape_for, thread_per_point
 from optiml.rewrites.general.vectorize import check_not_yet_tiled
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
-from optiml.rewrites.view import (
+from optiml.source.declined import Declined
+from optiml.source.kernel import (
     ONE,
     Axis,
     Domain,
     Kernel,
-    Version,
     accesses,
     carried,
     carried_variables,
     counted,
-    install,
     may_share_buffer,
 )
-from optiml.rewrites.view.tidying import own_jumps
+from optiml.source.kernel.tidy import own_jumps
 from optiml.source.syntax import Declare, For
 from optiml.source.trees import find
 

@@ -3,14 +3,15 @@
 import re
 from dataclasses import replace
 
-from optiml.rewrites.declined import Declined
+from optiml.rewrites.emit.kernel_edits import with_body
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
-from optiml.rewrites.view import Access, Kernel, Scope, accesses, counted, distance, may_overlap, with_body
-from optiml.rewrites.view.building import assign
-from optiml.rewrites.view.facts import Facts
-from optiml.rewrites.view.naming import claim
-from optiml.rewrites.view.tidying import own_jumps
 from optiml.source.ctype import size_of
+from optiml.source.declined import Declined
+from optiml.source.kernel import Access, Kernel, Scope, accesses, counted, distance, may_overlap
+from optiml.source.kernel.facts import Facts
+from optiml.source.kernel.fresh_names import claim
+from optiml.source.kernel.statements import assign
+from optiml.source.kernel.tidy import own_jumps
 from optiml.source.parser import parse_expression
 from optiml.source.syntax import Assign, Body, Declare, Evaluate, Index, Member, Name, Node, Stmt, Type, Unary
 from optiml.source.trees import find, names, replace_where, with_bodies

@@ -6,11 +6,11 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from optiml.rewrites.general.unrolling import unrolled
-from optiml.rewrites.view import ZERO, Access, Domain, Poly, Scope
-from optiml.rewrites.view.naming import claim, fresh
-from optiml.rewrites.view.poly import appended
+from optiml.rewrites.general.short_loops import unrolled
 from optiml.source.ctype import size_of
+from optiml.source.kernel import ZERO, Access, Domain, Poly, Scope
+from optiml.source.kernel.fresh_names import claim, fresh
+from optiml.source.kernel.poly import appended
 from optiml.source.parser import parse_expression
 from optiml.source.syntax import (
     Assign,

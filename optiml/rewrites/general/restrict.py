@@ -2,10 +2,10 @@
 
 import re
 
-from optiml.rewrites.declined import Declined
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
-from optiml.rewrites.view import Kernel
+from optiml.source.declined import Declined
 from optiml.source.edits import Splice, splice
+from optiml.source.kernel import Kernel
 
 
 def check_distinct_pointers(kernel: Kernel) -> list[Splice]:

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from optiml.rewrites.view import Scope
 from optiml.source.ctype import FLOAT
 from optiml.source.evaluate import evaluate
+from optiml.source.kernel import Scope
 from optiml.source.syntax import Binary, Call, Expr, Name
 from optiml.source.trees import chain, operands
 

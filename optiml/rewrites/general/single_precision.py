@@ -3,14 +3,15 @@
 import functools
 from dataclasses import replace
 
-from optiml.rewrites.declined import Declined
-from optiml.rewrites.general.retouching import check_bits_may_change, device_code, splices
+from optiml.rewrites.emit.kernel_edits import noted
+from optiml.rewrites.general.expression_edits import check_bits_may_change, device_code, splices
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
-from optiml.rewrites.view import Kernel, Scope, noted
 from optiml.source import Function
 from optiml.source.ctype import DOUBLE, FLOAT, MATH_FUNCTIONS, is_floating, is_integer
+from optiml.source.declined import Declined
 from optiml.source.edits import Splice, splice
 from optiml.source.evaluate import evaluate
+from optiml.source.kernel import Kernel, Scope
 from optiml.source.parser import parse_type
 from optiml.source.syntax import (
     Assign,

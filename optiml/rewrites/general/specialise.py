@@ -3,12 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from optiml.rewrites.declined import Declined
+from optiml.rewrites.emit.kernel_edits import Version, install
 from optiml.rewrites.general.exponents import small_exponents, with_products
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
-from optiml.rewrites.view import Kernel, Unit, Version, counted, install
 from optiml.source.ctype import DOUBLE, FLOAT, is_integer
+from optiml.source.declined import Declined
 from optiml.source.evaluate import evaluate
+from optiml.source.kernel import Kernel, Unit, counted
 from optiml.source.syntax import Binary, Expr, For, Literal, Name, Node, number
 from optiml.source.trees import chain, find, names
 

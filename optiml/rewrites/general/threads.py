@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from optiml.rewrites.view import ONE, ZERO, Axis, Domain, Poly, ceil_div, without_unused
-from optiml.rewrites.view.building import power_of_two_above
-from optiml.rewrites.view.facts import GRID_LIMITS
 from optiml.source.ctype import size_of
+from optiml.source.kernel import ONE, ZERO, Axis, Domain, Poly, ceil_div, without_unused
+from optiml.source.kernel.facts import GRID_LIMITS
+from optiml.source.kernel.statements import power_of_two_above
 from optiml.source.parser import parse_expression
 from optiml.source.syntax import Assign, Binary, Body, Call, Cast, Conditional, Expr, For, If, Name, Type, number
 from optiml.source.trees import chain, substitute

@@ -1,10 +1,10 @@
 """Unroll innermost loops further than the compiler does, so that more loads are in flight."""
 
-from optiml.rewrites.declined import Declined
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
-from optiml.rewrites.view import Kernel, counted
-from optiml.rewrites.view.tidying import own_jumps
+from optiml.source.declined import Declined
 from optiml.source.edits import Splice, line_start, margin, splice
+from optiml.source.kernel import Kernel, counted
+from optiml.source.kernel.tidy import own_jumps
 from optiml.source.syntax import For, While
 from optiml.source.trees import find, has_loads, walk
 

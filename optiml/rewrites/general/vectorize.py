@@ -1,14 +1,15 @@
 """Several elements per thread in a streaming kernel, moved as vectors of up to 16 bytes."""
 
-from optiml.rewrites.declined import Declined
+from optiml.rewrites.emit.kernel_edits import Version, install
+from optiml.rewrites.general.coarsen import Tile, coarsen
 from optiml.rewrites.general.gathers import gathers, with_named_rows
-from optiml.rewrites.general.jam import Tile, jam
+from optiml.rewrites.general.short_loops import constant_range
 from optiml.rewrites.general.specialise import divisor_sizes, small_sizes, with_sizes
 from optiml.rewrites.general.threads import by_locality, folded, shape_for, thread_per_point, timed_extent
-from optiml.rewrites.general.unrolling import constant_range
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
-from optiml.rewrites.view import ZERO, Access, Domain, Kernel, Version, counted, install
 from optiml.source.ctype import size_of
+from optiml.source.declined import Declined
+from optiml.source.kernel import ZERO, Access, Domain, Kernel, counted
 from optiml.source.syntax import Binary, For, While, number
 from optiml.source.trees import find, walk
 
@@ -117,14 +118,14 @@ def transform(kernel: Kernel, settings: Settings) -> str:
     is_flat = len(kernel.domain.axes) == 1
     spacing = size if is_flat and not is_vector else 1
     tile = Tile(order[0] if is_vector or is_flat else order[1], count, spacing)
-    jammed = jam(domain, order, [tile], without_edges=timed_extent(domain, order[0]) >= 1024)
+    coarsened = coarsen(domain, order, [tile], without_edges=timed_extent(domain, order[0]) >= 1024)
     sizes = _sizes_to_fix(kernel) if settings.get("divisors") == "fixed" else {}
     points = kernel.domain.axes[0].upper
-    narrow = bool(sizes) and len(jammed.axes) > 1 and (kernel.facts.timed(points) or 0) <= _INT_MAX
-    axes, body = folded(domain, jammed.axes, 1 if is_flat else 3, jammed.body, narrow)
+    narrow = bool(sizes) and len(coarsened.axes) > 1 and (kernel.facts.timed(points) or 0) <= _INT_MAX
+    axes, body = folded(domain, coarsened.axes, 1 if is_flat else 3, coarsened.body, narrow)
     threads = thread_per_point(domain, axes, shape_for(domain, axes, size, size), body)
     note = f"Each thread takes {count} values of {tile.axis.name}, and loads before it stores"
-    note += ", in vectors where the data is aligned." if jammed.is_vectorized else "."
+    note += ", in vectors where the data is aligned." if coarsened.is_vectorized else "."
     version = Version(threads.body, note, threads.grid, threads.block)
     fits = [Binary("<=", points.expr(wide=True), number(_INT_MAX))] * (narrow and _is_wide(kernel.domain))
     return install(kernel, with_sizes(kernel, version, sizes, *fits) if sizes else version)

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from optiml.rewrites.general.registers import Element, Plan, Registers, Use, Window, is_size
-from optiml.rewrites.general.unrolling import constant_range
-from optiml.rewrites.view import ONE, ZERO, Access, Poly, Scope, accesses, counted, may_overlap
+from optiml.rewrites.general.short_loops import constant_range
 from optiml.source.ctype import size_of
+from optiml.source.kernel import ONE, ZERO, Access, Poly, Scope, accesses, counted, may_overlap
 from optiml.source.parser import parse_expression
 from optiml.source.syntax import Body, Call, Declare, Expr, If, Index, Member, Stmt, Unary
 from optiml.source.trees import find, replace_where, transform

@@ -1,14 +1,14 @@
 """Gather the atomics on one address in registers, and issue one for each block."""
 
-from optiml.rewrites.declined import Declined
 from optiml.rewrites.reduction.atomics import Atomic, deferrable, shared_by_points
 from optiml.rewrites.reduction.gridwide import in_registers, striding
 from optiml.rewrites.reduction.helpers import Helpers
 from optiml.rewrites.reduction.points import timed_count
-from optiml.rewrites.reduction.scattering import domain_of_atomics
-from optiml.rewrites.reduction.simplifying import simplified
+from optiml.rewrites.reduction.simplify import simplified
+from optiml.rewrites.reduction.ungather_atomics import domain_of_atomics
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
-from optiml.rewrites.view import Access, Domain, Kernel
+from optiml.source.declined import Declined
+from optiml.source.kernel import Access, Domain, Kernel
 
 
 def check_address_is_shared(kernel: Kernel) -> tuple[Domain, list[tuple[Atomic, Access]]]:

@@ -7,15 +7,15 @@ import functools
 import itertools
 from dataclasses import dataclass, field
 
-from optiml.rewrites.declined import Declined
 from optiml.rewrites.reduction.blocks import Array, Block, is_barrier
 from optiml.rewrites.reduction.operators import IDEMPOTENT, ROUNDING, WORDS
 from optiml.rewrites.reduction.serial_trees import with_serial_trees
-from optiml.rewrites.view import Kernel, Poly, accesses, as_update
-from optiml.rewrites.view.accesses import UNKNOWN_BUFFER
-from optiml.rewrites.view.kernel import with_normal_body
 from optiml.source.ctype import is_floating, is_integer, is_pointer
+from optiml.source.declined import Declined
 from optiml.source.evaluate import Number
+from optiml.source.kernel import Kernel, Poly, accesses, as_update
+from optiml.source.kernel.accesses import UNKNOWN_BUFFER
+from optiml.source.kernel.kernel import with_normal_body
 from optiml.source.syntax import Assign, Binary, Body, Call, Declare, Evaluate, Expr, For, If, Name, Stmt, Type, While
 from optiml.source.trees import assigned, bodies, find, map_bodies, names, substitute, with_bodies
 

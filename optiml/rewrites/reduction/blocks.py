@@ -2,10 +2,10 @@
 
 import itertools
 
-from optiml.rewrites.declined import Declined
-from optiml.rewrites.view import Access, Kernel, Poly
-from optiml.rewrites.view.building import BARRIER
+from optiml.source.declined import Declined
 from optiml.source.evaluate import Number, evaluator
+from optiml.source.kernel import Access, Kernel, Poly
+from optiml.source.kernel.statements import BARRIER
 from optiml.source.syntax import Expr, Stmt
 
 Array = tuple[str, int]  # a shared buffer, and where in it one slot for each thread starts

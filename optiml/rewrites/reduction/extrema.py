@@ -10,10 +10,10 @@ import struct
 from dataclasses import dataclass, replace
 from typing import Any
 
-from optiml.rewrites.view import Kernel
 from optiml.source import Function, Source
 from optiml.source.ctype import FLOAT, standard_name
 from optiml.source.evaluate import evaluate
+from optiml.source.kernel import Kernel
 from optiml.source.syntax import (
     COMPARISONS,
     Assign,

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
+from optiml.rewrites.emit.kernel_edits import Version, aligned, install
 from optiml.rewrites.reduction.atomics import Atomic, shared_by_points
 from optiml.rewrites.reduction.extrema import restored
 from optiml.rewrites.reduction.helpers import Helpers, skeleton
@@ -12,9 +13,9 @@ from optiml.rewrites.reduction.points import LONG, flattened, no_shared_bytes
 from optiml.rewrites.reduction.streams import divisible, pack_width, packable, streams_of
 from optiml.rewrites.reduction.tiles import Tile
 from optiml.rewrites.rewrite import Settings
-from optiml.rewrites.view import Access, Axis, Domain, Version, aligned, counted, install, without_unused
-from optiml.rewrites.view.building import THREAD, assign, constant, loop, times, under
 from optiml.source.ctype import is_floating
+from optiml.source.kernel import Access, Axis, Domain, counted, without_unused
+from optiml.source.kernel.statements import THREAD, assign, constant, loop, times, under
 from optiml.source.parser import parse_expression
 from optiml.source.printer import show, show_body
 from optiml.source.syntax import Binary, Body, Call, Cast, Conditional, Declare, Expr, If, Name, Node, Stmt, number

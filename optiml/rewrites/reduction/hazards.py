@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from optiml.rewrites.reduction.passes import Pass
-from optiml.rewrites.view import ZERO, Access, Facts, Poly, may_share_buffer
+from optiml.source.kernel import ZERO, Access, Facts, Poly, may_share_buffer
 from optiml.source.syntax import Declare
 from optiml.source.trees import find
 

@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from optiml.rewrites.view import ONE, Kernel, Scope, counted
-from optiml.rewrites.view.building import plus, times
-from optiml.rewrites.view.tidying import own_jumps, step_apart
 from optiml.source.ctype import is_integer, is_pointer, size_of
+from optiml.source.kernel import ONE, Kernel, Scope, counted
+from optiml.source.kernel.statements import plus, times
+from optiml.source.kernel.tidy import own_jumps, step_apart
 from optiml.source.syntax import (
     Assign,
     Binary,

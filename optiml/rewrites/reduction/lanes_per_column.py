@@ -2,10 +2,9 @@
 
 from dataclasses import replace
 
-from optiml.rewrites.declined import Declined
 from optiml.rewrites.reduction.groups import Group
 from optiml.rewrites.reduction.helpers import Helpers, skeleton
-from optiml.rewrites.reduction.lowering import check_lowers
+from optiml.rewrites.reduction.lane_code import check_lowers
 from optiml.rewrites.reduction.points import (
     blocks_for,
     first_of_block,
@@ -15,13 +14,14 @@ from optiml.rewrites.reduction.points import (
     timed_count,
 )
 from optiml.rewrites.reduction.serial import serial_domain
-from optiml.rewrites.reduction.slicing import slices_for
+from optiml.rewrites.reduction.split_points import slices_for
 from optiml.rewrites.reduction.sweeps import GUESSED_TRIPS, Plan, check_plan, requests
 from optiml.rewrites.reduction.versions import Layout, best_options, installed, reused_streams
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
-from optiml.rewrites.view import Kernel
-from optiml.rewrites.view.building import THREAD, constant, power_of_two_above
 from optiml.source.ctype import BOOL, INT
+from optiml.source.declined import Declined
+from optiml.source.kernel import Kernel
+from optiml.source.kernel.statements import THREAD, constant, power_of_two_above
 from optiml.source.syntax import Binary, Body, Conditional, If, Jump, Name, number
 
 

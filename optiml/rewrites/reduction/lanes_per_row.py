@@ -1,10 +1,9 @@
 """Share a thread's serial loops over a row among a group of lanes, a warp or a block."""
 
-from optiml.rewrites.declined import Declined
-from optiml.rewrites.reduction.fusing import fused
+from optiml.rewrites.reduction.fuse_softmax import fused
 from optiml.rewrites.reduction.groups import Group
 from optiml.rewrites.reduction.helpers import Helpers, skeleton
-from optiml.rewrites.reduction.lowering import check_lowers
+from optiml.rewrites.reduction.lane_code import check_lowers
 from optiml.rewrites.reduction.points import (
     blocks_for,
     first_of_block,
@@ -13,7 +12,7 @@ from optiml.rewrites.reduction.points import (
     timed_count,
 )
 from optiml.rewrites.reduction.serial import serial_domain
-from optiml.rewrites.reduction.slicing import slices_for
+from optiml.rewrites.reduction.split_points import slices_for
 from optiml.rewrites.reduction.sweeps import Plan, check_plan, requests
 from optiml.rewrites.reduction.vector_atomics import along_row, in_vectors
 from optiml.rewrites.reduction.versions import (
@@ -25,9 +24,10 @@ from optiml.rewrites.reduction.versions import (
     widest_pack,
 )
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
-from optiml.rewrites.view import Kernel
-from optiml.rewrites.view.building import THREAD, constant, power_of_two_above
 from optiml.source.ctype import INT
+from optiml.source.declined import Declined
+from optiml.source.kernel import Kernel
+from optiml.source.kernel.statements import THREAD, constant, power_of_two_above
 from optiml.source.syntax import Binary, Body, If, Jump, Name
 
 _RAGGED_SHAPES = ((16, 4, 0, 0.9), (8, 4, 0, 0.7), (32, 2, 0, 0.7), (4, 4, 0, 0.5), (128, 4, 0, 0.35))

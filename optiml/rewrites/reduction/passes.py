@@ -9,8 +9,8 @@ from optiml.rewrites.reduction.streams import Stream, multiples, packable
 from optiml.rewrites.reduction.sweeps import Sweep
 from optiml.rewrites.reduction.tiles import Tile
 from optiml.rewrites.reduction.vector_atomics import in_vectors
-from optiml.rewrites.view import Kernel, Poly
-from optiml.rewrites.view.building import assign, constant, loop, plus, times
+from optiml.source.kernel import Kernel, Poly
+from optiml.source.kernel.statements import assign, constant, loop, plus, times
 from optiml.source.syntax import Binary, Body, Call, Cast, Conditional, Declare, Expr, If, Name, Stmt, number
 from optiml.source.trees import has_loads, rename
 

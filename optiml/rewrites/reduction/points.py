@@ -3,9 +3,9 @@
 import math
 from collections.abc import Sequence
 
-from optiml.rewrites.view import ONE, ZERO, Axis, Domain, Kernel, Poly, without_unused
-from optiml.rewrites.view.building import plus
 from optiml.source.ctype import INT, is_integer, size_of
+from optiml.source.kernel import ONE, ZERO, Axis, Domain, Kernel, Poly, without_unused
+from optiml.source.kernel.statements import plus
 from optiml.source.syntax import Binary, Body, Cast, Conditional, Expr, Name, Node, Type, number
 from optiml.source.trees import replace_where
 

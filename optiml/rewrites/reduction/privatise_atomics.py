@@ -3,17 +3,17 @@
 import re
 from dataclasses import dataclass
 
-from optiml.rewrites.declined import Declined
 from optiml.rewrites.reduction.atomics import Atomic, deferrable, shared_by_points
 from optiml.rewrites.reduction.gridwide import Gathering, block_size, in_registers, striding
 from optiml.rewrites.reduction.helpers import Helpers, skeleton
 from optiml.rewrites.reduction.operators import identity, updated
-from optiml.rewrites.reduction.simplifying import simplified
+from optiml.rewrites.reduction.simplify import simplified
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
-from optiml.rewrites.view import Access, Domain, Kernel
-from optiml.rewrites.view.building import BARRIER, THREAD, assign, constant, loop
 from optiml.source.ctype import INT, SIZE, UNSIGNED, is_integer, is_pointer, size_of
+from optiml.source.declined import Declined
 from optiml.source.evaluate import evaluate
+from optiml.source.kernel import Access, Domain, Kernel
+from optiml.source.kernel.statements import BARRIER, THREAD, assign, constant, loop
 from optiml.source.parser import parse_expression
 from optiml.source.printer import show_body
 from optiml.source.syntax import (

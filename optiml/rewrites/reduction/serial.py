@@ -3,19 +3,19 @@
 import contextlib
 from dataclasses import replace
 
-from optiml.rewrites.declined import Declined
 from optiml.rewrites.reduction.atomics import deferrable
 from optiml.rewrites.reduction.barrier_trees import check_trees
 from optiml.rewrites.reduction.blocks import Block
 from optiml.rewrites.reduction.operators import WORDS, identity, updated
-from optiml.rewrites.reduction.raising import raised
-from optiml.rewrites.reduction.scattering import domain_of_atomics
-from optiml.rewrites.reduction.simplifying import simplified
+from optiml.rewrites.reduction.serialise_block import raised
+from optiml.rewrites.reduction.simplify import simplified
 from optiml.rewrites.reduction.streams import outside
-from optiml.rewrites.view import MEMORY, Domain, Kernel, without_returns, without_unused
-from optiml.rewrites.view.building import loop
-from optiml.rewrites.view.kernel import with_normal_body
-from optiml.rewrites.view.naming import claim
+from optiml.rewrites.reduction.ungather_atomics import domain_of_atomics
+from optiml.source.declined import Declined
+from optiml.source.kernel import MEMORY, Domain, Kernel, without_returns, without_unused
+from optiml.source.kernel.fresh_names import claim
+from optiml.source.kernel.kernel import with_normal_body
+from optiml.source.kernel.statements import loop
 from optiml.source.syntax import BUILTINS, Binary, Body, Declare, Expr, For, If, Name, Node, Stmt, number
 from optiml.source.trees import find, replace_where, substitute
 

@@ -1,15 +1,16 @@
 """Replace a barrier tree in shared memory by shuffles."""
 
-from optiml.rewrites.declined import Declined
+from optiml.rewrites.emit.kernel_edits import Version, install
 from optiml.rewrites.reduction.barrier_trees import Tree, check_trees, tree_at
 from optiml.rewrites.reduction.blocks import Block
 from optiml.rewrites.reduction.extrema import restored
 from optiml.rewrites.reduction.helpers import Helpers
 from optiml.rewrites.reduction.operators import WORDS, exchanged, widened
-from optiml.rewrites.reduction.simplifying import simplified
+from optiml.rewrites.reduction.simplify import simplified
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
-from optiml.rewrites.view import Kernel, Version, install
-from optiml.rewrites.view.building import BARRIER, THREAD, assign, constant, plus, under
+from optiml.source.declined import Declined
+from optiml.source.kernel import Kernel
+from optiml.source.kernel.statements import BARRIER, THREAD, assign, constant, plus, under
 from optiml.source.syntax import Binary, Body, Call, If, Index, Name, Node, Stmt, number
 from optiml.source.trees import replace_where
 

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass, field
 
-from optiml.rewrites.view import ONE, ZERO, Access, Counted, Kernel, Poly, Scope, accesses, may_share_buffer, negated
-from optiml.rewrites.view.building import is_multiple
-from optiml.rewrites.view.calls import LOADS
-from optiml.rewrites.view.poly import without_implied
 from optiml.source.ctype import is_floating, is_integer, size_of
+from optiml.source.kernel import ONE, ZERO, Access, Counted, Kernel, Poly, Scope, accesses, may_share_buffer, negated
+from optiml.source.kernel.calls import LOADS
+from optiml.source.kernel.poly import without_implied
+from optiml.source.kernel.statements import is_multiple
 from optiml.source.syntax import Call, Declare, Expr, Index, Name, Type, Unary
 from optiml.source.trees import find, names, substitute
 

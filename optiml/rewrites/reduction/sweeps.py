@@ -4,14 +4,15 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from optiml.rewrites.declined import Declined
 from optiml.rewrites.general.register_accumulator import promoted
 from optiml.rewrites.reduction.extrema import STAND_IN
 from optiml.rewrites.reduction.folds import Carried, check_carried
 from optiml.rewrites.reduction.helpers import Helpers
-from optiml.rewrites.reduction.preparing import prepared
+from optiml.rewrites.reduction.loop_form import prepared
 from optiml.rewrites.reduction.streams import Stream, streams_of
-from optiml.rewrites.view import (
+from optiml.source.ctype import is_floating, size_of
+from optiml.source.declined import Declined
+from optiml.source.kernel import (
     ONE,
     ZERO,
     Access,
@@ -24,9 +25,8 @@ from optiml.rewrites.view import (
     carried_variables,
     counted,
 )
-from optiml.rewrites.view.calls import is_atomic
-from optiml.rewrites.view.tidying import own_jumps
-from optiml.source.ctype import is_floating, size_of
+from optiml.source.kernel.calls import is_atomic
+from optiml.source.kernel.tidy import own_jumps
 from optiml.source.syntax import Body, Call, Declare, Evaluate, For, Stmt, While
 from optiml.source.trees import bodies, find, names, with_bodies
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from optiml.rewrites.reduction.atomics import Atomic
 from optiml.rewrites.reduction.helpers import Helpers
 from optiml.rewrites.reduction.streams import Stream, pointer_name
-from optiml.rewrites.view import Counted, without_unused
-from optiml.rewrites.view.building import assign, constant, plus, times, unrolled
+from optiml.source.kernel import Counted, without_unused
+from optiml.source.kernel.statements import assign, constant, plus, times, unrolled
 from optiml.source.syntax import (
     Assign,
     Binary,

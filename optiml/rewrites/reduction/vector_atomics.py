@@ -3,8 +3,8 @@
 from optiml.rewrites.reduction.atomics import Atomic, as_atomic
 from optiml.rewrites.reduction.streams import element_type, outside
 from optiml.rewrites.reduction.sweeps import Sweep
-from optiml.rewrites.view import ONE, Access, Kernel, may_share_buffer
 from optiml.source.ctype import FLOAT
+from optiml.source.kernel import ONE, Access, Kernel, may_share_buffer
 from optiml.source.syntax import Declare, Expr
 from optiml.source.trees import assigned, find
 

@@ -4,19 +4,20 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from optiml.rewrites.emit.kernel_edits import Version, aligned, install
 from optiml.rewrites.reduction.extrema import restored
-from optiml.rewrites.reduction.fusing import fused
+from optiml.rewrites.reduction.fuse_softmax import fused
 from optiml.rewrites.reduction.groups import Group
-from optiml.rewrites.reduction.lowering import lowered
+from optiml.rewrites.reduction.lane_code import lowered
 from optiml.rewrites.reduction.passes import Shape, in_packs, starts_near_zero
 from optiml.rewrites.reduction.points import no_shared_bytes
-from optiml.rewrites.reduction.slicing import Workspace, can_slice
+from optiml.rewrites.reduction.split_points import Workspace, can_slice
 from optiml.rewrites.reduction.streams import divisible, pack_width
 from optiml.rewrites.reduction.sweeps import Plan
 from optiml.rewrites.rewrite import Option, Settings
-from optiml.rewrites.view import Version, aligned, install, without_unused
-from optiml.rewrites.view.building import times
 from optiml.source.ctype import size_of
+from optiml.source.kernel import without_unused
+from optiml.source.kernel.statements import times
 from optiml.source.parser import parse_expression
 from optiml.source.printer import show
 from optiml.source.syntax import Binary, Body, Expr, Literal, number

@@ -1,0 +1,100 @@
+"""Handing a run's prompts out, and taking the replies in."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from optiml.api.optimize import Folder
+from optiml.api.result import Result
+from optiml.core.errors import InputError
+from optiml.core.journal import Journal, has_begun, read_journal
+from optiml.runner.drafts.draft_store import DraftStore, read_drafts
+from optiml.search.state import Search, Watch
+
+
+def ask(run_dir: str | os.PathLike[str]) -> dict[int, str]:
+    """The prompts that a run with model="ask" is waiting on, by number. It needs no compiler and no GPU."""
+    folder = Path(run_dir).expanduser()
+    store = _drafting(folder)
+    return store.open_prompts if store else _search(folder).waiting_prompts
+
+
+def tell(run_dir: str | os.PathLike[str], replies: Mapping[int, str], *, resume: bool = True) -> Result | None:
+    """Store replies by their prompts' numbers, and go on with the search until it needs more.
+
+    With `resume=False` they are only stored, which needs no compiler and no GPU, and nothing is returned.
+    """
+    folder = Path(run_dir).expanduser()
+    if store := _drafting(folder):
+        told = {id: draft.reply for id, draft in enumerate(store.drafts) if draft.reply is not None}
+        for id, text in _new_replies(replies, store.open_prompts, told).items():
+            store.drafts[id].reply = text
+        store.save(folder)
+    else:
+        _record(folder, replies)
+    return go_on(folder, None) if resume else None
+
+
+def go_on(run_dir: Path, watch: Watch | None) -> Result:
+    """From the folder alone."""
+    from optiml.api.generate import from_drafts
+    from optiml.runner.stored import load_call
+
+    folder = Folder(run_dir)
+    if store := _drafting(run_dir):
+        return from_drafts(folder, store, load_call(folder.path), watch)
+    return folder.search(None, _search(run_dir).limits, watch=watch)
+
+
+def has_news(run_dir: Path) -> bool:
+    """Whether going on would do more than wait for the same prompts again."""
+    if store := _drafting(run_dir):
+        return not store.open_prompts
+    search = _search(run_dir)
+    return not search.is_finished or not search.open_prompts or len(search.open_prompts) < search.limits.prompts
+
+
+def _drafting(run_dir: Path) -> DraftStore | None:
+    """The drafts of a `generate` whose search has not begun."""
+    return None if has_begun(run_dir) else read_drafts(run_dir)
+
+
+def _search(run_dir: Path) -> Search:
+    entries = read_journal(run_dir)
+    if not entries:
+        raise InputError(f"The run in {run_dir} ended before its search began. Start it again.")
+    return Search.replay(entries)
+
+
+def _record(run_dir: Path, replies: Mapping[int, str]) -> None:
+    """All of them, or none."""
+    from optiml.runner.conversation import answer_from, subject_of
+
+    if not has_begun(run_dir):
+        _search(run_dir)  # raises, so that a mistyped folder is reported, not made
+    with Journal(run_dir) as journal:
+        search = Search.replay(journal.entries)
+        told = {request.id: reply for request, reply, _ in search.replies}
+        for id, text in _new_replies(replies, search.waiting_prompts, told).items():
+            request = search.pending[id]
+            journal.append(search.seconds, answer_from(request, subject_of(search, request), text))
+
+
+def _new_replies(replies: Mapping[int, str], prompts: Mapping[int, str], told: Mapping[int, str]) -> dict[int, str]:
+    """Telling the same reply twice does no harm, so a command that failed later can be repeated."""
+    if not isinstance(replies, Mapping):
+        raise InputError(f"replies must be a dict of prompt numbers to text, not {type(replies).__name__}.")
+    new = {}
+    for key, text in replies.items():
+        id = int(key) if str(key).isdigit() else -1
+        if not isinstance(text, str) or not text.strip():
+            raise InputError(f"The reply to prompt {key} is empty, or is not text.")
+        text = text.encode(errors="replace").decode()
+        if id in prompts and text.split() == prompts[id].split():
+            raise InputError(f"The reply to prompt {key} is the prompt itself. Give the model's answer.")
+        if id in prompts:
+            new[id] = text
+        elif told.get(id) != text:
+            state = "has another reply already" if id in told else "is not open"
+            raise InputError(f"Prompt {key} {state}. The open prompts are: {', '.join(map(str, prompts)) or 'none'}.")
+    return new

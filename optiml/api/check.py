@@ -1,0 +1,28 @@
+"""Testing one candidate."""
+
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Unpack
+
+from optiml.core.options import Args, TaskKeywords
+from optiml.core.records import Verdict
+from optiml.inputs.kernel.sources import SourceInput
+
+
+def check(
+    original: SourceInput,
+    candidate: SourceInput,
+    args: Args | Sequence[Args] | None = None,
+    *,
+    device: str = "auto",
+    seed: int = 0,
+    **task: Unpack[TaskKeywords],
+) -> Verdict:
+    """Test whether `candidate` does what `original` does. Raises InputError if the original or `args` is at fault."""
+    from optiml.inputs.problem import read_candidate, read_problem
+    from optiml.runner.check import check_candidate
+
+    with tempfile.TemporaryDirectory(prefix="optiml-") as folder:
+        problem = read_problem(original, args, task, seed, Path(folder))
+        return check_candidate(problem, *read_candidate(candidate, task), device)

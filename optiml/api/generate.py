@@ -1,0 +1,123 @@
+"""Beginning a run from plain words."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Unpack
+
+from optiml.api.limits import checked_limits
+from optiml.api.optimize import PROMPTS_WAIT, Folder
+from optiml.api.result import Result
+from optiml.core.errors import InputError
+from optiml.core.events import ASK, Limits, Started
+from optiml.core.journal import has_begun, read_journal
+from optiml.core.options import Args, TaskKeywords
+from optiml.inputs.pytorch import kernelbench
+from optiml.runner.drafts.draft_store import Commission, DraftStore, read_drafts
+from optiml.runner.prompt_files import read_text
+from optiml.search.state import Watch
+
+if TYPE_CHECKING:
+    from optiml.runner.stored import Call
+
+_SIGNATURE = re.compile(r'(?:extern\s*"C"\s*)?(?:\w+\s+)+(\w+)\s*\([^(){};]*\*[^(){};]*\)')
+
+
+def generate(
+    description: str | os.PathLike[str],
+    *,
+    signature: str | None = None,
+    model: str | Sequence[str],
+    args: Args | Sequence[Args] | None = None,
+    drafts: int = 4,
+    price: tuple[float, float] | None = None,
+    device: str = "auto",
+    candidates: int | None = None,
+    gpu_runs: int | None = None,
+    seconds: float | None = None,
+    dollars: float | None = None,
+    run_dir: str | os.PathLike[str] | None = None,
+    seed: int = 0,
+    **task: Unpack[TaskKeywords],
+) -> Result:
+    """Have models write a kernel, keep the drafts that pass, and search on from them.
+
+    `description` is plain words, and `signature` declares the host function to write. Or it is a PyTorch problem file,
+    with `Model` and `get_inputs`, which supplies both and serves as the reference. Without a `reference`, agreement
+    between the drafts is the only evidence. Several models take turns with the drafts; the first does the search.
+    """
+    limits = Limits(candidates, gpu_runs, seconds, dollars, skip=True)
+    return commission(Folder(run_dir), description, signature, model, args, drafts, limits, price, device, seed, task)
+
+
+def commission(
+    folder: Folder,
+    description: str | os.PathLike[str],
+    signature: str | None,
+    model: str | Sequence[str],
+    args: Args | Sequence[Args] | None,
+    drafts: int,
+    limits: Limits,
+    price: tuple[float, float] | None,
+    device: str,
+    seed: int,
+    task: Mapping[str, Any],
+    watch: Watch | None = None,
+) -> Result:
+    words = _words(description)
+    bench = kernelbench.read_problem(description) if kernelbench.is_problem(words) else None
+    if bench is not None:
+        if signature is not None:
+            raise InputError("A PyTorch problem file has a signature of its own. Leave signature= out.")
+        folder.require_lasting("The answer to a problem file is written")
+        words, signature, args = bench.description, bench.signature, args or bench.args
+        task = {**bench.task, "reference": bench.reference, **{name: each for name, each in task.items() if each}}
+    signature = " ".join(str(signature or "").split()).rstrip("; ")
+    declared = _SIGNATURE.fullmatch(signature)
+    if declared is None or "__global__" in signature:
+        raise InputError(
+            'signature= must declare a host function, such as "void run(const float* x, float* y, int n)".'
+        )
+    models = tuple(model) if isinstance(model, list | tuple) else (model,)
+    fewest = 1 if task.get("reference") else 2
+    if not models or not all(isinstance(each, str) and each.strip() for each in models):
+        raise InputError(f"model={model!r} must be a model's name, or a list of them.")
+    if not isinstance(drafts, int) or not fewest <= drafts <= 32:
+        raise InputError(f"drafts={drafts!r} must be from {fewest} to 32. Without a reference, two must agree.")
+    wanted = Commission(words, signature, tuple(map(str, models)), drafts)
+    limits = checked_limits(replace(limits, model=wanted.models[0]), price)
+    if ASK in wanted.models:
+        folder.require_lasting(PROMPTS_WAIT)
+    call = folder.call_for(f"{signature};", args, {**task, "entry": declared[1]}, seed, device, price, True)
+    store = read_drafts(folder.path) or DraftStore(wanted, limits)
+    if store.commission != wanted or (not store.drafts and has_begun(folder.path)):
+        raise InputError(f"{folder.path} holds a run with another description, signature or model. Use a new folder.")
+    result = from_drafts(folder, replace(store, limits=limits), call, watch)
+    if bench is not None:
+        answer = kernelbench.write_answer(bench, result.source, result._search.started, folder.path)
+        result._search.notes += [f"ModelNew is in {answer.path}.", *answer.notes]
+    return result
+
+
+def from_drafts(folder: Folder, store: DraftStore, call: "Call", watch: Watch | None) -> Result:
+    from optiml.runner.drafts.start import first_kernels
+    from optiml.runner.stored import store_call
+
+    if has_begun(folder.path):
+        given = read_journal(folder.path)[0][1]
+        assert isinstance(given, Started)
+        return folder.search(replace(call, problem=replace(call.problem, files=given.given)), store.limits, watch=watch)
+    store_call(call, folder.path)
+    problem, drafted = first_kernels(store, call, folder.path)
+    return folder.search(replace(call, problem=problem), store.limits, [drafted], watch)
+
+
+def _words(description: str | os.PathLike[str]) -> str:
+    is_path = isinstance(description, os.PathLike) or re.fullmatch(r"[^\n]*\S\.py|\S+\.(md|txt)", str(description))
+    if is_path:
+        description = read_text(Path(description).expanduser())
+    if not isinstance(description, str) or not description.strip():
+        raise InputError("The description is empty. Say in plain words what the kernel computes.")
+    return description

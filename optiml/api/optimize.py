@@ -1,0 +1,140 @@
+"""Beginning a run, going on with one, and loading one."""
+
+import contextlib
+import errno
+import functools
+import os
+import shutil
+import tempfile
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Unpack
+
+from optiml.api.limits import checked_limits
+from optiml.api.progress import watched
+from optiml.api.result import Result
+from optiml.core.errors import InputError, UnsupportedError
+from optiml.core.events import ASK, Drafted, Limits, Steered
+from optiml.core.journal import read_journal
+from optiml.core.options import Args, TaskKeywords
+from optiml.inputs.kernel.sources import SourceInput
+from optiml.search.state import Search, Watch
+
+if TYPE_CHECKING:
+    from optiml.runner.stored import Call
+
+PROMPTS_WAIT = f"With model={ASK!r}, the prompts wait"
+
+
+def optimize(
+    kernel_src: SourceInput,
+    args: Args | Sequence[Args] | None = None,
+    *,
+    model: str | None = None,
+    price: tuple[float, float] | None = None,
+    prompts: int = 3,
+    judge: bool = False,
+    rewrites: bool = True,
+    skip: bool = True,
+    learn: bool = True,
+    device: str = "auto",
+    candidates: int | None = None,
+    gpu_runs: int | None = None,
+    seconds: float | None = None,
+    dollars: float | None = None,
+    run_dir: str | os.PathLike[str] | None = None,
+    seed: int = 0,
+    **task: Unpack[TaskKeywords],
+) -> Result:
+    """Search for a faster version of a CUDA source that does the same thing.
+
+    `kernel_src` is source text or a path. `args` maps parameter names to scalars, arrays or tensors, or is a list of
+    such workloads; what it leaves out is inferred. `model` names a model at an OpenAI-compatible server, or is "ask"
+    to leave the prompts in `run_dir` for you to answer; without one, nothing is sent anywhere. The first limit
+    reached ends the search. An existing `run_dir` resumes. docs/api.md lists all keywords.
+    """
+    limits = Limits(candidates, gpu_runs, seconds, dollars, model, rewrites, prompts=prompts, judge=judge, skip=skip)
+    folder = Folder(run_dir)
+    call = folder.call_for(kernel_src, args, task, seed, device, price, learn)
+    return folder.search(call, limits)
+
+
+def load(run_dir: str | os.PathLike[str]) -> Result:
+    """The result of a stored run. It needs no compiler and no GPU."""
+    entries = read_journal(Path(run_dir).expanduser())
+    if not entries:
+        raise InputError(f"The run in {run_dir} ended before its search began, so it has no result.")
+    return Result(Search.replay(entries), Path(run_dir), functools.partial(Folder(run_dir).search, None))
+
+
+class Folder:
+    """A run's folder. Without `run_dir` it is a temporary one, which lasts as long as some result refers to it."""
+
+    def __init__(self, run_dir: str | os.PathLike[str] | None) -> None:
+        self._scratch = tempfile.mkdtemp(prefix="optiml-") if run_dir is None else None
+        self.path = Path(self._scratch or run_dir or ".").expanduser().absolute()
+        if self._scratch:
+            weakref.finalize(self, shutil.rmtree, self._scratch, ignore_errors=True)
+
+    def require_lasting(self, what: str) -> None:
+        if self._scratch:
+            raise InputError(f"{what} in the run's folder. Pass run_dir=.")
+
+    def call_for(
+        self,
+        source: SourceInput,
+        args: Args | Sequence[Args] | None,
+        task: Mapping[str, Any],
+        seed: int,
+        device: str,
+        price: tuple[float, float] | None,
+        learn: bool,
+    ) -> "Call":
+        from optiml.inputs.problem import read_problem
+        from optiml.runner.delivery import refuse_overwriting
+        from optiml.runner.stored import ARRAYS, Call
+
+        problem = read_problem(source, args, task, seed, self.path / ARRAYS)
+        refuse_overwriting(source, problem, self.path)
+        return Call(problem, device, price, bool(learn))
+
+    def search(
+        self,
+        call: "Call | None",
+        limits: Limits,
+        steering: Sequence[Steered | Drafted] = (),
+        watch: Watch | None = None,
+    ) -> Result:
+        """One leg. With no call, the one that the folder holds."""
+        from optiml.runner.delivery import write_winner
+        from optiml.runner.prompt_files import write_prompts
+        from optiml.runner.run import search_in
+        from optiml.runner.stored import load_call
+
+        call = call or load_call(self.path)
+        limits = checked_limits(limits, call.price)
+        if limits.model == ASK:
+            self.require_lasting(PROMPTS_WAIT)
+        if watch is None:
+            return watched(functools.partial(self.search, call, limits, steering))
+        with _explaining_a_full_disk(self.path):
+            search = search_in(self.path, call, limits, steering, watch)
+            result = Result(search, None if self._scratch else self.path, functools.partial(self.search, call))
+            write_winner(result, call.problem, self.path)
+            if search.is_asking:
+                write_prompts(self.path, search.waiting_prompts)
+        return result
+
+
+@contextlib.contextmanager
+def _explaining_a_full_disk(run_dir: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        raise UnsupportedError(
+            f"The disk that holds {error.filename or run_dir} is full. Make room, and repeat the call: "
+            f"the run in {run_dir} goes on where it was."
+        ) from None

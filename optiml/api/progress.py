@@ -1,0 +1,57 @@
+"""What a search shows while it runs, when it is called from Python: the live tree in a notebook, and else nothing."""
+
+import importlib.util
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+from optiml.api.result import Result
+from optiml.search.budget import progress
+from optiml.search.state import Search, Watch
+
+Leg = Callable[[Watch], Result]
+
+
+def watched(leg: Leg) -> Result:
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    if not hasattr(shell, "kernel"):
+        return leg(lambda search, now: None)
+    from IPython.display import display
+
+    output = display({"text/plain": "Studying the original"}, raw=True, display_id=True)
+    return (_with_tree if importlib.util.find_spec("anywidget") else _with_line)(leg, output)
+
+
+def _with_tree(leg: Leg, output: Any) -> Result:
+    """When the search ends, the same view becomes the result's explorer."""
+    from optiml.report.widget import Explorer
+
+    explorer = Explorer()
+    output.update(explorer)
+    try:
+        result = leg(explorer.watch)
+    except BaseException:
+        explorer.activity = ""
+        if not explorer.packed:
+            output.update({"text/plain": ""}, raw=True)
+        raise
+    result._adopt(explorer)
+    return result
+
+
+def _with_line(leg: Leg, output: Any) -> Result:
+    from optiml.report.terminal import progress_line
+
+    due = 0.0
+
+    def watch(search: Search, now: float) -> None:
+        nonlocal due
+        if time.monotonic() >= due:
+            output.update({"text/plain": progress_line(progress(search, now))}, raw=True)
+            due = time.monotonic() + 1
+
+    try:
+        return leg(watch)
+    finally:
+        output.update({"text/plain": ""}, raw=True)

@@ -1,0 +1,115 @@
+"""What a search found, and what can be done with it."""
+
+import importlib.util
+import json
+import os
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from optiml.core.errors import InputError, UnsupportedError
+from optiml.core.events import Limits, Steered
+from optiml.report.outcome import Outcome
+from optiml.report.steering import Wishes, plan
+from optiml.search.exchanges import exchanges
+from optiml.search.state import Search, Watch
+
+if TYPE_CHECKING:
+    from optiml.report.widget import Explorer
+
+# Runs one more leg, with these limits on the run's totals, this steering, and a watch or None.
+GoOn = Callable[[Limits, Sequence[Steered], Watch | None], "Result"]
+
+
+class Result(Outcome):
+    """Returned by `optimize` and `load`. Every figure is measured or predicted, as `evidence` says."""
+
+    def __init__(self, search: Search, run_dir: Path | None, go_on: "GoOn | None" = None) -> None:
+        super().__init__(search, run_dir)
+        self._go_on = go_on
+        self._explorers: list[Explorer] = []
+
+    def explore(self) -> "Explorer":
+        """The search tree as a notebook widget, with controls that make the search go on."""
+        if importlib.util.find_spec("anywidget") is None:
+            raise UnsupportedError(
+                "explore() needs anywidget. Install it (pip install anywidget) and reload the page, "
+                "or write the same view to a file with report('trace.html')."
+            )
+        from optiml.report.widget import Explorer
+
+        if not self._explorers:
+            self._adopt(Explorer())
+        return self._explorers[-1]
+
+    def report(self, path: str | os.PathLike[str]) -> Path:
+        """Write the run to a file whose name ends in .html, .md, .json, .csv or .graphml. Returns its path."""
+        from optiml.report.reports import write_report
+
+        write_report(self, self._search, Path(path).expanduser())
+        return Path(path).expanduser()
+
+    def resume(
+        self,
+        *,
+        candidates: int | None = None,
+        gpu_runs: int | None = None,
+        seconds: float | None = None,
+        dollars: float | None = None,
+        model: str | None = None,
+        focus: int | None = None,
+        prune: int | Iterable[int] = (),
+        hint: str | None = None,
+        add: str | os.PathLike[str] | None = None,
+        parent: int | None = None,
+    ) -> "Result":
+        """Go on searching. This result is brought up to date, and returned.
+
+        The limits come on top of what the run has used. `focus` is the candidate to go on from (0 for the whole
+        tree), `prune` gives up branches, `hint` is told to the model, and `add` is your own edit of the source of
+        `parent` (the winner by default). With no arguments, the run goes on under the limits that it had.
+        """
+        more = {"candidates": candidates, "gpu_runs": gpu_runs, "seconds": seconds, "dollars": dollars}
+        return self._resume(None, Wishes(more, model, focus, prune, hint, add, parent))
+
+    def to_torch(self) -> Any:
+        """The winner, or the original if nothing was better, as a PyTorch operator with the entry's arguments."""
+        from optiml.inputs.pytorch.operator import custom_op
+
+        return custom_op(self._search.started, (self._winner or self._search.root).edit.program)
+
+    def export(self, path: str | os.PathLike[str]) -> int:
+        """Write each of the model's replies with its prompt, verdict and reward as JSON Lines. Returns how many."""
+        lines = [json.dumps(row) + "\n" for row in exchanges(self._search)]
+        Path(path).expanduser().write_text("".join(lines), encoding="utf-8")
+        return len(lines)
+
+    def __repr__(self) -> str:
+        low, high = self.interval
+        gain = (
+            f"{self.speedup:.3g}x {self.evidence} ({low:.3g} to {high:.3g})"
+            if self._winner
+            else f"no gain {self.evidence}"
+        )
+        return f"<optiml.Result: {gain}, {len(self._search.nodes) - 1} candidates>"
+
+    def _repr_html_(self) -> str:
+        from optiml.report.pages import summary_html
+
+        return summary_html(self, self._search)
+
+    def _adopt(self, explorer: "Explorer") -> None:
+        """From now on it shows this result, and its controls resume it."""
+        self._explorers.append(explorer)
+        explorer.show(self._search)
+        explorer.steer_with(self._resume if self._go_on else None)
+
+    def _resume(self, watch: Watch | None, wishes: Wishes) -> "Result":
+        if self._go_on is None:
+            raise InputError("This result has no run to go on with.")
+        later = self._go_on(*plan(self._search, wishes), watch)
+        self._hold(later._search)
+        explorers, self._explorers = self._explorers + later._explorers, []
+        for explorer in explorers:
+            self._adopt(explorer)
+        return self

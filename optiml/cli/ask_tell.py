@@ -1,0 +1,63 @@
+"""`optiml ask`, `optiml tell` and `optiml export`."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from optiml.api import ask_tell
+from optiml.api.optimize import load
+from optiml.cli.output import Json, clear_errors, live_progress, out, print_result
+from optiml.core.errors import InputError, UnsupportedError
+from optiml.report.terminal import plain
+from optiml.runner.prompt_files import how_to_answer, read_replies, waiting_replies, write_prompts
+
+Run = Annotated[Path, typer.Argument(help="The run's folder.")]
+
+
+def ask(run: Run, as_json: Json = False) -> None:
+    """Write the prompts that RUN is waiting on to its prompts/ folder."""
+    with clear_errors(as_json):
+        prompts = ask_tell.ask(run)
+        paths = write_prompts(run, prompts)
+    if as_json:
+        return print(json.dumps({"prompts": prompts, "files": list(map(str, paths))}))
+    advice = how_to_answer(run) if paths else "No prompts are open. A run started with --model ask has them."
+    out.print(plain("\n".join([*map(str, paths), advice])))
+
+
+def tell(
+    run: Run,
+    replies: Annotated[
+        list[Path] | None, typer.Argument(help="Files named for their prompts, as in 12.md. By default, RUN/replies/.")
+    ] = None,
+    resume: Annotated[bool, typer.Option(help="Go on searching. Without it, no compiler or GPU is needed.")] = True,
+    as_json: Json = False,
+) -> None:
+    """Store replies to RUN's prompts, and go on with the search until it needs more."""
+    with clear_errors(as_json):
+        told = read_replies(replies) if replies else waiting_replies(run, ask_tell.ask(run))
+        if not told and not ask_tell.has_news(run):
+            raise InputError(f"No replies were found. {how_to_answer(run)}")
+        ask_tell.tell(run, told, resume=False)
+        try:
+            with live_progress() as watch:
+                result = ask_tell.go_on(run, watch) if resume else None
+        except (InputError, UnsupportedError) as error:
+            raise type(error)(f"The replies are stored, but the search cannot go on. {error}") from None
+    if result is not None:
+        print_result(result, as_json)
+    elif as_json:
+        print(json.dumps({"stored": list(told)}))
+    else:
+        out.print(plain(f"Replies stored: {len(told)}. `optiml tell` on this folder goes on with the search."))
+
+
+def export(
+    run: Run, file: Annotated[Path, typer.Argument(help="The .jsonl file to write.")], as_json: Json = False
+) -> None:
+    """Write each of the model's replies in RUN with its prompt, verdict and reward, as JSON Lines."""
+    with clear_errors(as_json):
+        count = load(run).export(file)
+    print(json.dumps({"rows": count}) if as_json else f"Rows written: {count}")

@@ -1,0 +1,100 @@
+"""A task: the original program, and everything that is known about how it is called."""
+
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from optiml.core.formulas import broken, evaluate, names_in
+from optiml.core.options import Options
+from optiml.core.records import Card, Program
+from optiml.core.signature import Signature
+from optiml.core.workload import Allocation, Distribution, Generated, Number, Pointer, Workload
+
+
+def seed_for(name: str, seed: int) -> int:
+    return zlib.crc32(f"{name} {seed}".encode())
+
+
+@dataclass(frozen=True)
+class Shapes:
+    """How the buffers follow the scalars. Buffers are known by the name of their allocation."""
+
+    extents: dict[str, str] = field(default_factory=dict)  # in elements
+    limits: dict[str, str] = field(default_factory=dict)  # index arrays hold values in [0, limit)
+    pinned: frozenset[str] = frozenset()  # integer arrays whose valid values only the user knows
+    conditions: tuple[str, ...] = ()  # `assume`, and what the original turned out to need
+    windows: frozenset[str] = frozenset()  # scalars that must stay small beside the sizes
+    caps: tuple[str, ...] = ()  # further conditions, on generated sizes only
+    resizable: bool = False
+
+    @property
+    def sizes(self) -> frozenset[str]:
+        return frozenset().union(*map(names_in, [*self.extents.values(), *self.limits.values()]))
+
+    def admits(self, scalars: Mapping[str, Number]) -> bool:
+        return not broken(self.conditions + self.caps, scalars)
+
+    def generated(self, name: str, scalars: Mapping[str, Number], distribution: Distribution, seed: int) -> Generated:
+        limit = evaluate(self.limits[name], scalars) if name in self.limits else None
+        return Generated(distribution, seed_for(name, seed), limit)
+
+    def resized(self, workload: Workload, changes: Mapping[str, Number], seed: int = 0) -> Workload | None:
+        """The workload at other scalars, with fresh values. None if those scalars make no sense."""
+        scalars = {**workload.scalars, **changes}
+        if not self.resizable or not self.admits(scalars):
+            return None
+        allocations: list[Allocation] = []
+        for old in workload.allocations:
+            count = evaluate(self.extents[old.name], scalars)
+            contents = self.generated(old.name, scalars, "normal", seed)
+            if count is None or count < 0 or (contents.limit is not None and contents.limit < 1):
+                return None
+            allocations.append(replace(old, count=count, contents=contents))
+        return replace(workload, allocations=tuple(allocations), arguments={**workload.arguments, **changes})
+
+    def refilled(self, workload: Workload, distributions: Mapping[str, Distribution], seed: int) -> Workload:
+        """The workload with new values in every buffer that may have them."""
+        names = [name for name in distributions if name not in self.pinned]
+        return workload.with_contents({n: self.generated(n, workload.scalars, distributions[n], seed) for n in names})
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A program, with what it takes to build and call it."""
+
+    program: Program
+    card: Card
+    signature: Signature
+    epilogue: str = ""  # the code that reaches its device globals
+
+    def blank_workload(self) -> Workload:
+        """Every buffer apart from the others, and but for globals empty."""
+        buffers = [parameter for parameter in self.signature if parameter.is_buffer]
+        return Workload(
+            tuple(Allocation(each.name, each.element, each.length, Generated("normal")) for each in buffers),
+            {each.name: Pointer(each.name) for each in buffers},
+            tuple(each.name for each in buffers if each.kind == "global"),
+        )
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What is known of an entry point that was cut out of a larger program."""
+
+    notes: tuple[str, ...] = ()
+    frozen: dict[str, str] = field(default_factory=dict)  # the definitions that the rest of the program relies on
+    groups: tuple[frozenset[str], ...] = ()  # buffers of different groups never meet in one call
+    repeats: dict[str, tuple[int, ...]] = field(default_factory=dict)  # arguments that only timed calls get
+    is_toy: bool = False
+
+
+@dataclass(frozen=True)
+class Task:
+    subject: Subject
+    options: Options
+    shapes: Shapes
+    workloads: tuple[Workload, ...]  # the timed ones
+    tests: tuple[Workload, ...] = ()  # the user's own
+    assumptions: tuple[str, ...] = ()
+    seed: int = 0
+    origin: Origin = field(default_factory=Origin)

@@ -1,0 +1,1 @@
+"""From what people have (kernels, applications, PyTorch extensions) to a task."""

@@ -1,0 +1,293 @@
+"""Completing the user's arguments into workloads, or asking for exactly what is missing."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from optiml.core.errors import InputError
+from optiml.core.formulas import broken, evaluate, names_in
+from optiml.core.options import Options
+from optiml.core.probe import Map, Probe
+from optiml.core.records import Card
+from optiml.core.scalars import SMALL, is_leading_dimension, plain_default, satisfying, small_default
+from optiml.core.task import Origin, Shapes, Subject, Task
+from optiml.core.workload import Number, Pointer, Stored, Workload
+from optiml.inputs.kernel.arguments import require_fit
+from optiml.inputs.kernel.extents import Findings, Survey
+from optiml.surrogate import forecast
+
+_TYPICAL_SIZE = 1024
+_MOST_ELEMENTS = 1 << 26  # in the largest buffer: several times any L2 cache
+_MOST_MILLISECONDS = 50.0  # forecast for the original, which a search calls some dozens of times
+_UNLIKE = "the program's buffers do not follow its scalars as they do at small sizes"
+
+
+def infer(
+    subject: Subject,
+    options: Options,
+    given: Sequence[Workload],
+    tests: Sequence[Workload],
+    expressions: Sequence[str],
+    probe: Probe,
+    map: Map,
+    fixed_launch: bool,
+    origin: Origin,
+) -> Task:
+    """`given` and `tests` hold what the user supplied of each workload, or what was captured from a program."""
+    integers = [parameter.name for parameter in subject.signature if parameter.is_integer]
+    defaults = _defaults(subject, given[0], options.assume, integers, expressions)
+    first = _overlay(subject.blank_workload().with_arguments({**defaults}), given[0])
+    for formula in (*options.assume, *options.extents.values()):
+        evaluate(formula, first.scalars)
+    has_views = any(isinstance(each, Pointer) and each.offset for each in first.arguments.values())
+    longest = max((first.scalars[name] for name in integers), default=0)
+    windows = [
+        n
+        for n in integers
+        if SMALL < first.scalars[n] <= longest / 4 and (small_default(n, expressions) or 99) <= SMALL
+    ]
+    typical = first.with_arguments(dict.fromkeys(windows, 3))
+    survey = Survey(probe, map, typical, integers, options.assume, expressions)
+    found = survey.findings()
+    is_captured = bool(origin.groups) and all(isinstance(each.contents, Stored) for each in first.allocations)
+    if is_captured and (broken((*found.needs, *found.layout), first.scalars) or _shortage(first, found)):
+        found = Findings(problem=_UNLIKE)
+    if is_captured and found.limits and survey.races_on_random_indices(found):  # the program's may all differ
+        found = replace(found, limits={}, pinned=found.pinned | set(found.limits))
+    shapes = _shapes(first, given[0], found, options, resizable=not (has_views or fixed_launch))
+    shapes = replace(shapes, windows=frozenset(windows))
+    if is_captured and not shapes.resizable and _needs_its_values(first, shapes, probe):
+        shapes = replace(shapes, pinned=frozenset(each.name for each in first.allocations))
+    _ask_if_needed(first, given[0], found, shapes, options)
+    _ask_for_preconditions(first, given[0], found, shapes, options, probe)
+
+    open_sizes = [n for n in integers if n not in given[0].arguments and defaults[n] >= _TYPICAL_SIZE // 2]
+    if open_sizes:
+        defaults |= _default_sizes(first, subject.card, shapes, open_sizes, probe)
+    base = subject.blank_workload().with_arguments({**defaults})
+    workloads = [_completed(_overlay(base, each), shapes, index) for index, each in enumerate(given)]
+    base = base.with_arguments({**workloads[0].scalars})
+    extra = [_completed(_overlay(base, each), shapes, 100 + index) for index, each in enumerate(tests)]
+    for workload in (*workloads, *extra):
+        require_fit({each.name: each.nbytes for each in workload.allocations}, subject.card, workload.label)
+        if shortage := _shortage(workload, found):
+            raise InputError(f"{shortage} {probe(workload, 'trace').fault}".rstrip())
+    notes = _assumptions(workloads[0], given[0], shapes, found, fixed_launch, origin)
+    return Task(subject, options, shapes, tuple(workloads), tuple(extra), tuple(notes), origin=origin)
+
+
+def larger_sizes(task: Task, probe: Probe) -> dict[str, Number]:
+    """The scalars that would make the first workload fill a large GPU, if it can grow."""
+    workload, shapes = task.workloads[0], task.shapes
+    scalars = workload.scalars
+    names = [name for name in scalars if name in shapes.sizes and scalars[name] > SMALL and name not in shapes.windows]
+    generated = shapes.resized(workload, {})
+    sizes = _default_sizes(generated, task.subject.card, shapes, names, probe) if generated and names else {}
+    return sizes if math.prod(sizes.values()) > math.prod(scalars[name] for name in sizes) else {}
+
+
+def _needs_its_values(workload: Workload, shapes: Shapes, probe: Probe) -> bool:
+    """Whether other floating-point values lead the original astray, as positions that index a grid do."""
+    return bool(
+        probe(shapes.refilled(workload, {each.name: "large" for each in workload.allocations}, 0), "trace").fault
+    )
+
+
+def _defaults(
+    subject: Subject, given: Workload, assume: tuple[str, ...], integers: list[str], expressions: Sequence[str]
+) -> dict[str, Number]:
+    scalars: dict[str, Number] = {}
+    for position, parameter in enumerate(p for p in subject.signature if p.kind == "scalar"):
+        if parameter.name in given.arguments:
+            continue
+        if not parameter.is_number:
+            raise InputError(
+                f"Give `{parameter.name}` in args: a value of type {parameter.element.name} is not guessed."
+            )
+        if parameter.is_integer:
+            small = small_default(parameter.name, expressions)
+            scalars[parameter.name] = _TYPICAL_SIZE if small is None else small
+        else:
+            scalars[parameter.name] = plain_default(parameter, position)
+    wish = scalars | given.scalars
+    met = satisfying(wish, assume, [name for name in integers if name in scalars], wish)
+    if met is None:
+        raise InputError(f"The arguments do not satisfy assume={broken(assume, wish)[0]!r}. Give scalars that do.")
+    return met
+
+
+def _overlay(base: Workload, given: Workload) -> Workload:
+    own = {allocation.name: allocation for allocation in given.allocations}
+    allocations = tuple(own.get(allocation.name, allocation) for allocation in base.allocations)
+    return replace(base, allocations=allocations).with_arguments(given.arguments)
+
+
+def _shapes(first: Workload, given: Workload, found: Findings, options: Options, *, resizable: bool) -> Shapes:
+    own = {allocation.name: allocation for allocation in given.allocations}
+    extents = dict(found.extents)
+    if not found.pinned:
+        for name in found.untouched - {first.home(name) for name in options.scratch}:
+            extents[name] = "1"
+        extents |= {name: str(own[name].count) for name in found.untouched if name in own}
+    extents |= {name: str(first.allocation(name).count) for name in first.globals}
+    extents |= {home: formula for name, formula in options.extents.items() if (home := first.home(name))}
+    pinned = found.pinned
+    if found.problem or pinned:  # one unknown index array hides what the others are for
+        pinned |= {a.name for a in first.allocations if a.element.has_integers and a.name not in found.written}
+    known = all(allocation.name in extents for allocation in first.allocations)
+    # A buffer of unknown purpose keeps the user's length, which is safe only for sizes up to theirs.
+    kept = [name for name in found.untouched if name in own and name not in (*options.extents, *first.globals)]
+    caps = tuple(f"{name} <= {value}" for name, value in given.scalars.items() if kept and isinstance(value, int))
+    conditions = (*options.assume, *found.layout, *found.needs)
+    resizable = resizable and known and not pinned and not found.problem
+    return Shapes(extents, found.limits, pinned, conditions, caps=caps, resizable=resizable)
+
+
+def _ask_if_needed(first: Workload, given: Workload, found: Findings, shapes: Shapes, options: Options) -> None:
+    supplied = {allocation.name for allocation in given.allocations}
+    missing = [a.name for a in first.allocations if a.name not in supplied]
+    unknown = [name for name in missing if name in shapes.pinned or name not in shapes.extents]
+    sizes = [name for name, value in first.scalars.items() if isinstance(value, int) and name not in given.arguments]
+    also = f", with {_listed(sizes)} to match" if sizes else ""
+    if found.problem and (unknown or sizes):
+        raise InputError(
+            f"The workload cannot be inferred, because the original did not run at small sizes: {found.problem} "
+            f"If it needs particular sizes, say which with assume=. Otherwise give {_listed(unknown + sizes)} in args."
+        )
+    if found.pinned and unknown:
+        raise InputError(
+            f"The values in {_listed(sorted(found.pinned))} decide what else is read or written, and random integers "
+            f"would not be valid. Give {_listed(unknown)} in args{also}."
+        )
+    if unknown:
+        unused = all(name in found.untouched for name in unknown)
+        cause = (
+            "the original never touches it" if unused else "what the original touches fits no formula in the scalars"
+        )
+        raise InputError(
+            f"The length of {_listed(unknown)} cannot be inferred: {cause}. "
+            f"Give the array in args{also}, or a formula, as in extents={{{unknown[0]!r}: '2 * n + 1'}}."
+        )
+    if (
+        supplied
+        and sizes
+        and (tied := [s for s in sizes if any(s in names_in(shapes.extents.get(n, s)) for n in supplied)])
+    ):
+        raise InputError(f"Give {_listed(tied)} in args too: the arrays that were given must match.")
+
+
+def _ask_for_preconditions(
+    first: Workload, given: Workload, found: Findings, shapes: Shapes, options: Options, probe: Probe
+) -> None:
+    unmet = broken(found.needs, first.scalars) or [n for n in found.needs if not names_in(n) <= set(given.scalars)]
+    if not unmet:
+        return
+    odd = {name: first.scalars[name] + 1 for name in names_in(unmet[0]) if not broken(found.needs, first.scalars)}
+    breach = replace(shapes, conditions=(), caps=()).resized(first, odd)
+    fault = probe(breach, "trace").fault if breach else ""
+    raise InputError(
+        f"The original overruns or skips part of a buffer unless {' and '.join(found.needs)}. If callers guarantee "
+        f"that, pass assume={[*options.assume, *found.needs]!r} and sizes that satisfy it; if not, add a bounds check."
+        + (f" With {breach.label}: {fault}" if breach and fault else "")
+    )
+
+
+def _default_sizes(first: Workload, card: Card, shapes: Shapes, names: list[str], probe: Probe) -> dict[str, Number]:
+    """Sizes that fill a large GPU, grown evenly until memory or work says stop."""
+    rows = {
+        c.split(" >= ")[0]: c.split(" >= ")[1] for c in shapes.conditions if is_leading_dimension(c.split(" >= ")[0])
+    }
+    growing = [name for name in names if name not in rows]
+    ladder: list[dict[str, Number]] = []
+    wish = first.scalars | dict.fromkeys(growing, 16)
+    while growing:
+        for name in list(growing):
+            larger = wish | {name: wish[name] * 2}
+            larger |= {leading: larger[row] for leading, row in rows.items() if leading in names and row in larger}
+            met = satisfying(larger, shapes.conditions, names, first.scalars)
+            counts = [evaluate(extent, met) or 0 for extent in shapes.extents.values()] if met else []
+            # A size that no buffer follows may be a count of repeats, and grows no further than a typical one.
+            most = _MOST_ELEMENTS if name in shapes.sizes else _TYPICAL_SIZE
+            if met is None or max(counts, default=0) > _MOST_ELEMENTS or larger[name] > most:
+                growing.remove(name)
+            else:
+                wish = larger
+                ladder.append(met)
+
+    def affordable(scalars: dict[str, Number]) -> bool:
+        seen = probe(_completed(first.with_arguments({**scalars}), shapes, 0), "trace")
+        return not seen.fault and (not seen.profile or forecast(seen.profile, card).milliseconds <= _MOST_MILLISECONDS)
+
+    low, high = 0, len(ladder) - 1
+    if ladder and affordable(ladder[high]):
+        low = high
+    while low < high:
+        middle = (low + high + 1) // 2
+        low, high = (middle, high) if affordable(ladder[middle]) else (low, middle - 1)
+    return {name: ladder[low][name] for name in names} if ladder else {}
+
+
+def _completed(workload: Workload, shapes: Shapes, seed: int) -> Workload:
+    scalars = workload.scalars
+    if unmet := broken(shapes.conditions, scalars):
+        raise InputError(f"The workload {workload.label} does not satisfy `{unmet[0]}`.")
+    allocations = []
+    for allocation in workload.allocations:
+        name = allocation.name
+        if not isinstance(allocation.contents, Stored):
+            count = evaluate(shapes.extents[name], scalars) if name in shapes.extents else None
+            if count is None or name in shapes.pinned:
+                raise InputError(f"Give `{name}` in every workload: it cannot be inferred.")
+            if count < 0:
+                raise InputError(f"With {workload.label}, `{name}` would have {count} elements. Check the sizes.")
+            allocation = replace(allocation, count=count, contents=shapes.generated(name, scalars, "normal", seed))
+        allocations.append(allocation)
+    return replace(workload, allocations=tuple(allocations))
+
+
+def _shortage(workload: Workload, found: Findings) -> str:
+    for each in workload.allocations:
+        needed = evaluate(found.reach.get(each.name, "0"), workload.scalars) or 0
+        if isinstance(each.contents, Stored) and each.count < needed:
+            return (
+                f"`{each.name}` has {each.count} elements, but with {workload.label} the original touches "
+                f"{found.reach[each.name]} = {needed}. Give a longer array, or smaller sizes."
+            )
+    return ""
+
+
+def _assumptions(
+    workload: Workload, given: Workload, shapes: Shapes, found: Findings, fixed_launch: bool, origin: Origin
+) -> list[str]:
+    notes = []
+    if chosen := {name: value for name, value in workload.scalars.items() if name not in given.arguments}:
+        notes.append(f"Chose {Workload((), {**chosen}).label}. Pass args to set your own.")
+    inferred = [a for a in workload.allocations if not isinstance(a.contents, Stored)]
+    if inferred:
+        lengths = ", ".join(f"{a.name}[{shapes.extents[a.name]}]" for a in inferred)
+        notes.append(f"Inferred {lengths}, filled with random values. Pass arrays in args, or extents=, to override.")
+    notes += [f"`{name}` is taken to hold indices in [0, {limit})." for name, limit in shapes.limits.items()]
+    if needed := [*found.layout, *found.needs]:
+        notes.append(f"The original needs {' and '.join(needed)}, so only such sizes were tested.")
+    if not shapes.resizable:
+        cause = (
+            _UNLIKE
+            if found.problem == _UNLIKE
+            else f"the emulator could not run the original at small sizes ({found.problem.rstrip('.')})"
+            if found.problem
+            else f"{_listed(sorted(shapes.pinned))} cannot be generated"
+            if shapes.pinned
+            else "the grid is a fixed number"
+            if fixed_launch
+            else "the buffers' lengths at other sizes are unknown"
+        )
+        advice = "Check the result before you run it at others" if origin.groups else "Add others with tests="
+        notes.append(f"Only the given sizes were tested, because {cause}. {advice}.")
+    if origin.groups and shapes.pinned:
+        notes.append(f"{_listed(sorted(shapes.pinned))} held the program's own values in every test.")
+    return notes
+
+
+def _listed(names: Sequence[str]) -> str:
+    quoted = [f"`{name}`" for name in names]
+    return " and ".join([", ".join(quoted[:-1]), quoted[-1]] if len(quoted) > 1 else quoted)

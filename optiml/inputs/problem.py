@@ -1,0 +1,110 @@
+"""What the user gave."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Protocol
+
+from optiml import rewrites
+from optiml.core.errors import InputError
+from optiml.core.options import Args, Options, read_options
+from optiml.core.records import Dim3, Program, Verdict
+from optiml.core.task import Origin
+from optiml.inputs.kernel.entry import Entry, find_entry
+from optiml.inputs.kernel.repairs import without_absent_headers, without_removed_calls
+from optiml.inputs.kernel.sources import SourceInput, Sources, is_for_pytorch, read_sources
+from optiml.source.joined_files import joined
+
+
+class Form(Protocol):
+    """The way back, from a program with one entry point to the files that it was made from."""
+
+    @property
+    def given(self) -> dict[str, str]:
+        """The user's files. The main one has the same name as the program's."""
+
+    def patch_back(self, program: Program) -> dict[str, str]:
+        """The user's files with this program's edits."""
+
+    def confirm(self, files: dict[str, str]) -> Verdict:
+        """Whether the patched files still do what the given ones did."""
+
+
+@dataclass(frozen=True)
+class Problem:
+    """But for `args`, `options` and `form`, its fields are plain data, so that a run can store it."""
+
+    files: dict[str, str]
+    main: str
+    args: Args | Sequence[Args] | None
+    options: Options
+    seed: int
+    arrays_dir: Path
+    form: Form | None = None  # set when `files` were made from the user's, by `forms.reduce`
+    root: Path | None = None  # where the names of the user's files start; None for text
+    saved: dict[str, str] = field(default_factory=dict)  # the files that stand there otherwise: with CRLF, or unmended
+    encodings: dict[str, str] = field(default_factory=dict)  # of those that are not UTF-8
+    notes: tuple[str, ...] = ()  # what was done to the input, for the result's assumptions
+    origin: Origin = field(default_factory=Origin)  # set with `form`
+
+    @property
+    def given(self) -> dict[str, str]:
+        """The user's files, to the letter."""
+        return (self.form.given if self.form else self.files) | self.saved
+
+    @property
+    def folder(self) -> Path | None:
+        """That of the main file."""
+        return self.root and (self.root / self.main).parent
+
+    @property
+    def workloads(self) -> list[Args]:
+        return list(self.args) if isinstance(self.args, list | tuple) and self.args else [self.args or {}]  # type: ignore[list-item]
+
+    def entry(self) -> Entry:
+        first = self.workloads[0]
+        scalars = first if isinstance(first, Mapping) and len(self.workloads) == 1 else {}
+        given = Program(self.files, self.main, "", self.options.flags)
+        found = find_entry(given, joined(given), self.options, scalars, _infer_launch)
+        return replace(found, notes=(*self.notes, *found.notes))
+
+
+def read_problem(
+    source: SourceInput, args: Args | Sequence[Args] | None, task: Mapping[str, Any], seed: int, arrays_dir: Path
+) -> Problem:
+    if not hasattr(seed, "__index__") or seed < 0:
+        raise InputError(f"seed={seed!r} must be a whole number, zero or more.")
+    options = read_options(task)
+    sources = read_sources(source, options.flags)
+    files, notes = _mended(sources)
+    saved = {name: text for name, text in sources.files.items() if text != files[name]} | sources.saved
+    if sources.root is not None and "/" in sources.main:
+        notes += (f"The names of the files, and the diff, start in {sources.root}.",)
+    options = replace(options, flags=sources.flags)
+    return Problem(
+        files, sources.main, args, options, int(seed), arrays_dir, None, sources.root, saved, sources.encodings, notes
+    )
+
+
+def read_candidate(source: SourceInput, task: Mapping[str, Any]) -> tuple[dict[str, str], str]:
+    """The files of another version of a source, read in the same way, and its main file's name."""
+    sources = read_sources(source, read_options(task).flags)
+    return _mended(sources)[0], sources.main
+
+
+def _mended(sources: Sources) -> tuple[dict[str, str], tuple[str, ...]]:
+    files, notes = without_removed_calls(sources.files)
+    if is_for_pytorch(files, sources.main):
+        return files, notes
+    files, more = without_absent_headers(files, sources.main, sources.flags)
+    return files, (*notes, *more)
+
+
+def _infer_launch(text: str, kernel: str, block: Dim3 | None) -> tuple[tuple[str, ...], tuple[int, ...], str]:
+    try:
+        return rewrites.infer_launch(text, kernel, block)
+    except rewrites.Declined as reason:
+        raise InputError(
+            f"The launch of `{kernel}` cannot be inferred: {str(reason).rstrip('.')}. "
+            "Pass grid= and block=; the grid may be a formula, such as '(n + 255) / 256'."
+        ) from None

@@ -1,0 +1,114 @@
+"""OptiML's tools for coding agents, as an MCP server."""
+
+import functools
+import tempfile
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from mcp.server import MCPServer
+from mcp.server.mcpserver.exceptions import ToolError
+
+import optiml
+from optiml.api.result import Result
+from optiml.core.events import ASK
+from optiml.core.journal import read_journal
+from optiml.core.options import read_options
+from optiml.search.state import Search
+
+Scalars = dict[str, int | float | None] | None
+Task = dict[str, Any] | None
+_INSTRUCTIONS = (
+    "OptiML tests and times CUDA kernels. A source is CUDA text or a path. `args` gives scalar arguments by name, such "
+    "as sizes; buffers are inferred. `task` takes OptiML's task keywords, such as entry, flags, assume and allow. "
+    "Times are measured on a GPU and predicted without one, as `evidence` says. To search, call optimize, answer each "
+    "prompt that it returns, and pass the replies to tell, round after round."
+)
+
+
+def check(
+    original: str, candidate: str, args: Scalars = None, device: str = "auto", task: Task = None
+) -> dict[str, Any]:
+    """Test whether the candidate does what the original does. The status is passed, failed or unsupported."""
+    verdict = optiml.check(original, candidate, args, device=device, **task or {})
+    return asdict(verdict) | {"caveats": verdict.caveats}
+
+
+def profile(source: str, args: Scalars = None, device: str = "auto", task: Task = None) -> dict[str, Any]:
+    """A program's time and bottlenecks, with their source lines, its roofline, and each launch's counters."""
+    with tempfile.TemporaryDirectory(prefix="optiml-") as folder:
+        # A search that waits for its first reply has done just this much.
+        optiml.optimize(source, args, model=ASK, prompts=1, rewrites=False, device=device, run_dir=folder, **task or {})
+        search = Search.replay(read_journal(Path(folder)))
+    root = search.root
+    counters = root.profile or root.trace
+    return {
+        "milliseconds": search.milliseconds(root),
+        "evidence": search.started.evidence,
+        "card": search.started.terms.card.name,
+        "diagnosis": root.diagnosis and asdict(root.diagnosis),
+        "launches": [asdict(kernel) for kernel in counters.kernels] if counters else [],
+        "resources": [asdict(kernel) for kernel in root.resources],
+        "assumptions": [*search.started.assumptions, *search.notes],
+    }
+
+
+def predict(original: str, candidates: list[str], args: Scalars = None, task: Task = None) -> dict[str, Any]:
+    """Forecast each candidate's speedup, with a 90% interval and no GPU. It does not check that they are right."""
+    forecasts = optiml.predict(original, candidates, args, **task or {})
+    return {"evidence": "predicted", "predictions": [asdict(each) for each in forecasts]}
+
+
+def optimize(
+    source: str,
+    run_dir: str,
+    args: Scalars = None,
+    prompts: int = 1,
+    candidates: int | None = None,
+    device: str = "auto",
+    task: Task = None,
+) -> dict[str, Any]:
+    """Begin a search in the folder run_dir, with you as its model. Returns the first prompts."""
+    options: dict[str, Any] = {"prompts": prompts, "candidates": candidates, "device": device, **(task or {})}
+    result = optiml.optimize(source, args, model=ASK, run_dir=run_dir, **options)
+    return _state(result, run_dir)
+
+
+def ask(run_dir: str) -> dict[str, Any]:
+    """The prompts that a run is waiting on, by number."""
+    return {"prompts": optiml.ask(run_dir)}
+
+
+def tell(run_dir: str, replies: dict[int, str]) -> dict[str, Any]:
+    """Give replies by prompt number, to be built, tested, timed and tuned. Returns the best, and new prompts."""
+    result = optiml.tell(run_dir, replies)
+    assert result is not None
+    return _state(result, run_dir)
+
+
+def server() -> MCPServer:
+    offered = MCPServer("optiml", instructions=_INSTRUCTIONS, log_level="WARNING")
+    tools: list[Callable[..., dict[str, Any]]] = [check, profile, predict, optimize, ask, tell]
+    for tool in tools:
+        offered.tool()(_with_clear_errors(tool))
+    return offered
+
+
+def _state(result: Result, run_dir: str) -> dict[str, Any]:
+    names = ("speedup", "interval", "evidence", "edits", "source", "assumptions", "stop_reason")
+    return {name: getattr(result, name) for name in names} | ask(run_dir)
+
+
+def _with_clear_errors(tool: Callable[..., dict[str, Any]]) -> Callable[..., dict[str, Any]]:
+    """The SDK hides the message of any other exception."""
+
+    @functools.wraps(tool)
+    def call(**arguments: Any) -> dict[str, Any]:
+        try:
+            read_options(arguments.get("task") or {})  # so that it holds task keywords and nothing else
+            return tool(**arguments)
+        except optiml.OptimlError as error:
+            raise ToolError(str(error)) from None
+
+    return call

@@ -1,7 +1,0 @@
-"""Problem files in KernelBench's style (`Model`, `get_inputs`, `get_init_inputs`), and `ModelNew` answers."""
-
-from optiml.pytorch.kernelbench.answering import Answer, write_answer
-from optiml.pytorch.kernelbench.bench import Bench, read_problem
-from optiml.pytorch.kernelbench.script import is_problem
-
-__all__ = ["Answer", "Bench", "is_problem", "read_problem", "write_answer"]

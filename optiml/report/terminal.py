@@ -1,0 +1,104 @@
+"""Results, verdicts and progress on a terminal."""
+
+import contextlib
+import re
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from rich.console import Console
+from rich.text import Text
+
+from optiml.core.records import Progress, Verdict
+from optiml.report.number_format import number, spared
+from optiml.report.outcome import Outcome
+from optiml.source.saved_text import winner_name
+
+_QUIET_SECONDS = 10.0  # between two lines of progress in a log
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One line of `optiml doctor`."""
+
+    what: str
+    found: str | None
+    remedy: str = ""
+    required: bool = False
+
+
+def plain(text: object, style: str = "") -> Text:
+    """Neither rich's markup nor a terminal's escape codes have any effect in it."""
+    return Text(_CONTROL.sub("\ufffd", str(text)), style)
+
+
+def show_result(console: Console, result: Outcome) -> None:
+    low, high = result.interval
+    if result.edits:
+        console.print(
+            plain(f"{result.speedup:.2f}x faster, {result.evidence} ({low:.2f}x to {high:.2f}x)", "bold green")
+        )
+    else:
+        console.print(plain(f"No gain {result.evidence}: the original is returned.", "bold"))
+    for each in result.workloads:
+        after = f" -> {each.milliseconds:.4g} ms" * bool(result.edits)
+        console.print(plain(f"  {each.workload}: {each.original_ms:.4g} ms{after} {result.evidence}"))
+    _show_list(console, "Edits", result.edits)
+    _show_list(console, "Assumptions", result.assumptions)
+    cost = result.cost
+    spent = f"{cost['candidates']} candidates in {cost['seconds']:.0f} s"
+    if cost["output_tokens"]:
+        spent += f", {cost['input_tokens'] + cost['output_tokens']} tokens" + f", ${cost['dollars']:.2f}" * bool(
+            cost["dollars"]
+        )
+    console.print(plain(f"\n{spent}; stopped by: {result.stop_reason}."))
+    if result.savings.skipped:
+        console.print(plain(spared(result.savings)))
+    if result.run_dir:
+        console.print(plain(f"The source is in {result.run_dir / winner_name(result._search.started.program.main)}"))
+
+
+def show_verdict(console: Console, verdict: Verdict) -> None:
+    if verdict.status == "passed":
+        console.print(plain(f"passed {verdict.tests} tests", "bold green"))
+    else:
+        console.print(plain(f"{verdict.status}: ", "bold red") + plain(verdict.reason))
+    _show_list(console, "Caveats", [f"{name}: {how}" for name, how in verdict.losses.items()])
+    _show_list(console, "Assumptions", verdict.notes)
+
+
+def show_findings(console: Console, findings: Sequence[Finding]) -> None:
+    for each in findings:
+        mark = plain("found    ", "green") if each.found else plain("missing  ", "red" if each.required else "yellow")
+        console.print(mark + plain(f"{each.what:19}{each.found or each.remedy}"))
+
+
+@contextlib.contextmanager
+def live_progress(console: Console) -> Iterator[Callable[[Progress], None]]:
+    """One line that rewrites itself on a terminal, and a line now and then anywhere else."""
+    last = -_QUIET_SECONDS
+    with console.status("Studying the original") as status:
+
+        def show(progress: Progress) -> None:
+            nonlocal last
+            line = plain(progress_line(progress))
+            status.update(line)
+            if not console.is_terminal and time.monotonic() - last >= _QUIET_SECONDS:
+                console.print(line)
+                last = time.monotonic()
+
+        yield show
+
+
+def progress_line(progress: Progress) -> str:
+    left = ", ".join(f"{number(max(0, amount))} {unit}" for unit, amount in progress.left.items())
+    stage = "confirming the best" if progress.is_confirming else f"left: {left}"
+    return f"{progress.candidates} candidates; best so far {progress.speedup:.2f}x {progress.evidence}; {stage}"
+
+
+def _show_list(console: Console, title: str, items: Sequence[str]) -> None:
+    if items:
+        console.print(plain(f"\n{title}", "bold"))
+    for item in items:
+        console.print(plain(f"  - {item}"))

@@ -1,0 +1,166 @@
+"""Compute a contraction in tiles: operands pass through shared memory, and a thread keeps many outputs in registers."""
+
+from dataclasses import asdict, dataclass
+
+from optiml.rewrites.contraction import tile_code
+from optiml.rewrites.contraction.analysis import Contraction, check_contraction
+from optiml.rewrites.contraction.panels import panel_of
+from optiml.rewrites.contraction.tile_code import skeleton
+from optiml.rewrites.emit.kernel_edits import Version
+from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
+from optiml.source.ctype import size_of
+from optiml.source.declined import Declined
+from optiml.source.kernel import Kernel
+from optiml.source.kernel.facts import STATIC_SHARED_BYTES
+from optiml.source.syntax import Name
+from optiml.source.trees import rename
+
+MOST_REGISTERS = 255
+_PRIORS = (0.9, 0.7, 0.6, 0.5, 0.4, 0.3)
+
+
+@dataclass(frozen=True)
+class Shape:
+    tile_m: int
+    tile_n: int
+    tile_k: int
+    thread_m: int
+    thread_n: int
+
+    @property
+    def threads(self) -> int:
+        return self.tile_m // self.thread_m * (self.tile_n // self.thread_n)
+
+
+# Each with a guess at its rate on a full card, relative to the best. Larger tiles read less for each output.
+_SHAPES = {
+    Shape(128, 128, 8, 16, 8): 1.0,
+    Shape(128, 128, 16, 8, 8): 0.99,
+    Shape(128, 256, 8, 8, 16): 0.98,
+    Shape(128, 128, 8, 8, 16): 0.97,
+    Shape(128, 128, 8, 8, 8): 0.96,
+    Shape(128, 64, 16, 8, 8): 0.95,
+    Shape(64, 128, 16, 8, 8): 0.94,
+    Shape(256, 64, 8, 8, 8): 0.93,
+    Shape(128, 64, 16, 8, 4): 0.82,
+    Shape(64, 64, 16, 8, 4): 0.8,
+    Shape(128, 32, 16, 8, 4): 0.72,
+    Shape(32, 128, 16, 8, 4): 0.72,
+    Shape(64, 64, 16, 4, 4): 0.65,
+    Shape(64, 64, 8, 4, 4): 0.6,
+    Shape(32, 64, 32, 4, 4): 0.55,
+    Shape(16, 128, 32, 4, 4): 0.5,
+    Shape(32, 32, 32, 4, 4): 0.45,
+    Shape(16, 64, 32, 4, 4): 0.42,
+    Shape(32, 32, 8, 4, 4): 0.3,
+}
+
+
+def _width(contraction: Contraction) -> int:
+    """The elements in one access to shared memory."""
+    return min(4, *(16 // (size_of(operand.type) or 4) for operand in contraction.operands))
+
+
+def _registers(contraction: Contraction, shape: Shape) -> int:
+    """Accumulators, two steps' operands, the values on their way to shared memory, and addresses."""
+    count = 16 + shape.thread_m * shape.thread_n * sum((size_of(a.type) or 4) // 4 for a in contraction.accumulators)
+    for operand in contraction.operands:
+        own, tile = (shape.thread_m, shape.tile_m) if operand.side == "row" else (shape.thread_n, shape.tile_n)
+        staged = -(-tile * shape.tile_k // shape.threads)
+        is_gathered = panel_of(contraction, operand, _width(contraction)).vector is None
+        count += (2 * own + staged) * max((size_of(operand.type) or 4) // 4, 1) + 2 * staged * is_gathered
+    return count
+
+
+def _shared_bytes(contraction: Contraction, shape: Shape) -> int:
+    sizes = {"row": shape.tile_m, "column": shape.tile_n}
+    return sum(2 * shape.tile_k * (sizes[o.side] + 4) * (size_of(o.type) or 4) for o in contraction.operands)
+
+
+def _blocks_per_sm(contraction: Contraction, shape: Shape) -> int:
+    card = contraction.domain.kernel.terms.card
+    by_registers = card.registers_per_sm // (shape.threads * max(_registers(contraction, shape), 96))
+    return max(1, min(by_registers, card.shared_bytes_per_sm // (_shared_bytes(contraction, shape) + 1024)))
+
+
+def _cost(contraction: Contraction, shape: Shape) -> float:
+    """The work of the busiest SM, which runs below its rate with fewer than eight warps."""
+    blocks = contraction.timed_blocks(shape.tile_m, shape.tile_n)
+    per_sm = -(-blocks // contraction.domain.kernel.terms.card.sm_count)
+    warps = min(per_sm, _blocks_per_sm(contraction, shape)) * shape.threads / 32
+    steps = contraction.timed(contraction.steps) + 256 / warps  # more warps hide more of a block's start and end
+    return per_sm * shape.tile_m * shape.tile_n * steps / _SHAPES[shape] / min(1.0, warps / 8) ** 0.7
+
+
+def check_tiles_fit(contraction: Contraction) -> list[Shape]:
+    shapes = [
+        shape
+        for shape in _SHAPES
+        if _shared_bytes(contraction, shape) <= STATIC_SHARED_BYTES and _registers(contraction, shape) <= MOST_REGISTERS
+    ]
+    if not shapes:
+        raise Declined("it has too many operands for a tile")
+    return shapes
+
+
+def options(kernel: Kernel) -> list[Option]:
+    contraction = check_contraction(kernel)
+    shapes = sorted(check_tiles_fit(contraction), key=lambda shape: _cost(contraction, shape))
+    least = min(contraction.timed(group) for group in (contraction.rows, contraction.columns, contraction.steps))
+    is_narrow = all(
+        (vector := panel_of(contraction, operand, 8).vector) and vector.bytes == 16 for operand in contraction.operands
+    )  # half-precision operands, which tensor cores multiply far faster
+    promise = 0.3 if least < 8 else 0.5 if is_narrow else 1.0
+    return [Option(asdict(shape), prior * promise) for shape, prior in zip(shapes, _PRIORS, strict=False)]
+
+
+def transform(kernel: Kernel, settings: Settings) -> str:
+    contraction, shape = check_contraction(kernel), Shape(**settings)
+    width = _width(contraction)
+    panels = [panel_of(contraction, operand, width) for operand in contraction.operands]
+    tiles = [(accumulator, f"${accumulator.variable}_all") for accumulator in contraction.accumulators]
+    values = {panel.name: f"{panel.name}_value" for panel in panels}
+    updates = tuple(
+        tile_code.folded(accumulator, Name(f"{tile}[$y][$x]"), rename(term, values))
+        for accumulator, tile in tiles
+        for term in accumulator.terms
+    )
+    ending = tile_code.ending(
+        contraction, tile_code.after_loop(contraction, lambda a: f"${a.variable}_all[$y][$x + $v]"), width
+    )
+    body = skeleton(
+        "register_tiles",
+        heading=tile_code.heading(contraction, contraction.steps, tuple(t for a, _ in tiles for t in a.terms)),
+        comments=tile_code.loop_comments(contraction),
+        width=width,
+        panels=panels,
+        tiles=tiles,
+        updates=updates,
+        ending=ending,
+    )
+    blocks = _blocks_per_sm(contraction, shape)
+    constants = skeleton(
+        "register_tiles.constants", kernel=kernel.name, shape=shape, blocks=blocks, width=width, pack=skeleton("pack")
+    )
+    version = Version(
+        body,
+        "A block computes a tile of outputs from operands in shared memory, and each thread several in registers.",
+        grid=tile_code.grid(contraction),
+        block=("$THREADS",),
+        when=tile_code.condition(contraction, contraction.steps, [*(panel.vector for panel in panels), ending.vector]),
+        suffix="tiled",
+        launch_bounds="$THREADS, $BLOCKS_PER_SM",
+        preamble=constants,
+    )
+    return tile_code.install_named(contraction.domain, version)
+
+
+REWRITE = KernelRewrite(
+    name="register_tiles",
+    title="Tile the contraction in shared memory and registers",
+    rationale="Each value that is loaded then serves a whole row or column of a tile, instead of one output.",
+    size="algorithm",
+    relieves=("l1", "l2", "dram", "uncoalesced", "latency", "barriers", "bank_conflicts", "compute"),
+    options=options,
+    transform=transform,
+)

@@ -1,0 +1,150 @@
+"""The parts that all tiled kernels share: names, coordinates, the end of each point, and the launch."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from optiml.rewrites.contraction import digits
+from optiml.rewrites.contraction.analysis import Accumulator, Contraction
+from optiml.rewrites.contraction.digits import Digits
+from optiml.rewrites.contraction.tile_axes import Tiling, needed
+from optiml.rewrites.contraction.vectors import Vector, alignment_tests, as_vector
+from optiml.rewrites.emit.kernel_edits import Version, install
+from optiml.rewrites.emit.skeleton import render
+from optiml.source.ctype import FLOAT, size_of
+from optiml.source.kernel import Domain, accesses, without_unused
+from optiml.source.kernel.fresh_names import claim
+from optiml.source.printer import show_operand
+from optiml.source.syntax import Assign, Binary, Body, Call, Cast, Evaluate, Expr, Index, Literal, Name, Stmt, Unary
+from optiml.source.trees import chain, find, has_stores, names, replace_where
+
+SKELETONS = Path(__file__).with_name("skeletons")
+_PLACEHOLDER = re.compile(r"\$(\w+)")
+
+
+def skeleton(name: str, **values: object) -> str:
+    return render(SKELETONS / f"{name}.cu.jinja", **values)
+
+
+def install_named(domain: Domain, version: Version) -> str:
+    """Install a version whose texts write each new variable as `$name`, with names that are not in use."""
+    kernel, taken = domain.kernel, domain.taken
+    everywhere = taken | set(kernel.source.identifiers)
+    chosen = {hint: claim(hint, everywhere) for hint in dict.fromkeys(_PLACEHOLDER.findall(version.preamble))}
+    taken |= set(chosen.values())
+
+    def name_for(match: re.Match[str]) -> str:
+        if match[1] not in chosen:
+            chosen[match[1]] = claim(match[1], taken)
+        return chosen[match[1]]
+
+    def named(value: object) -> object:
+        if isinstance(value, tuple):
+            return tuple(map(named, value))
+        return _PLACEHOLDER.sub(name_for, value) if isinstance(value, str) else value
+
+    fields = ("body", "note", "grid", "block", "shared_bytes", "launch_bounds", "preamble", "before")
+    texts: dict = {name: named(getattr(version, name)) for name in fields}
+    return install(kernel, replace(version, **texts))
+
+
+def folded(accumulator: Accumulator, target: Expr, value: Expr) -> Stmt:
+    if accumulator.op in ("min", "max"):
+        return Evaluate(Assign("=", target, Call(accumulator.op, (target, Cast(accumulator.type, value)))))
+    return Evaluate(Assign(f"{accumulator.op}=", target, value))
+
+
+def heading(tiling: Tiling, steps: Digits = (), uses: tuple[Expr, ...] = ()) -> str:
+    """The start of the kernel, up to the origin of the block's tile, with the definitions that `uses` need."""
+    return skeleton(
+        "heading",
+        prelude=tiling.domain.prelude,
+        rows=digits.extent(tiling.rows),
+        columns=digits.extent(tiling.columns),
+        steps=digits.extent(steps) if steps else None,
+        batch=digits.declarations(tiling.batches, "$batch"),
+        shared=needed(tiling.definitions, uses),
+    )
+
+
+@dataclass(frozen=True)
+class Ending:
+    """Code that finishes `width` points of row `$m`, from column `$n` on; `$v` counts them."""
+
+    text: str
+    width: int
+    vector: Vector | None
+
+
+def after_loop(contraction: Contraction, result_of: Callable[[Accumulator], str]) -> Body:
+    """All that one point does, given the result of each accumulator's loop."""
+    results: list[Stmt] = []
+    for accumulator in contraction.accumulators:
+        result: Expr = Name(result_of(accumulator))
+        if accumulator.declaration:
+            results.append(replace(accumulator.declaration, value=result, joined=False, direct=False))
+        else:
+            result = Binary("*", accumulator.scale, result) if accumulator.scale else result
+            results.append(folded(accumulator, Name(accumulator.variable), result))
+    changes = {id(a.declaration): () for a in contraction.accumulators} | {id(contraction.loop): tuple(results)}
+    return _with_reciprocal(replace_where(contraction.domain.body, lambda node: changes.get(id(node))), contraction)
+
+
+def _with_reciprocal(point: Body, tiling: Tiling) -> Body:
+    """A division of every result by one number costs as much as ten steps of the loop, and a product as one."""
+    scope = tiling.scope
+    match point[-1]:
+        case Evaluate(Assign(_, _, Binary("/", dividend, divisor) as quotient) as store) as statement if (
+            tiling.domain.kernel.terms.precision != "exact"
+            and scope.type_of(quotient) == scope.type_of(store.target) == FLOAT
+            and scope.is_uniform(divisor)
+        ):
+            product = Binary("*", dividend, Binary("/", Literal("1.0f"), divisor))
+            return (*point[:-1], replace(statement, expr=replace(store, value=product)))
+    return point
+
+
+def ending(tiling: Tiling, point: Body, widest: int) -> Ending:
+    """If the point's last statement is a store that is contiguous along the columns, it becomes a vector's."""
+    body = (*digits.declarations(tiling.rows, "$m"), *digits.declarations(tiling.columns, "$at"), *point)
+    store, vector = body[-1], _as_vector_store(tiling, body[-1], widest)
+    if vector is None:
+        return Ending(skeleton("ending", point=without_unused(body), vector=None), 1, None)
+    assert isinstance(store, Evaluate) and isinstance(store.expr, Assign)
+    op, target, value = store.expr.op, store.expr.target, store.expr.value
+    value = value if op == "=" else Binary(op[:-1], target, value)
+    body = (*body[:-1], replace(store, expr=Assign("=", Name("$out.at[$v]"), value)))
+    return Ending(skeleton("ending", point=without_unused(body, names(target)), vector=vector), vector.width, vector)
+
+
+def _as_vector_store(tiling: Tiling, statement: Stmt, widest: int) -> Vector | None:
+    match statement:
+        case Evaluate(Assign(_, Index() | Unary("*") as target, value)) if not has_stores((target, value)):
+            stores = [access for access in accesses(tiling.scope, (statement,)) if access.kind != "read"]
+            width = min(widest, 16 // (size_of(stores[-1].type) or 16))
+            if len(stores) == 1 and width > 1:
+                return as_vector(stores[0], tiling.columns, width, tiling.domain)
+    return None
+
+
+def grid(tiling: Tiling) -> tuple[str]:
+    """One dimension, since the others end at 65535."""
+    sides = ((tiling.rows, "$TILE_M"), (tiling.columns, "$TILE_N"))
+    counts = [f"(({show_operand(digits.extent(side).expr())} + {tile} - 1) / {tile})" for side, tile in sides if side]
+    batches = [show_operand(digits.extent(tiling.batches).expr())] * bool(tiling.batches)
+    return (" * ".join(counts + batches),)
+
+
+def condition(tiling: Tiling, steps: Digits, vectors: list[Vector | None]) -> Expr | None:
+    groups = (tiling.batches, tiling.rows, tiling.columns, steps)
+    tests = [test for group in groups for test in digits.range_tests(group, tiling.scope)]
+    tests += alignment_tests([vector for vector in vectors if vector])
+    return chain("&&", dict.fromkeys(tests)) if tests else None
+
+
+def loop_comments(contraction: Contraction) -> str:
+    """What the author wrote above and in the loop."""
+    statements = find(contraction.loop, Stmt)
+    lines = [line for statement in statements for line in (*statement.comments, statement.remark) if line]
+    return "\n".join(dict.fromkeys(lines))

@@ -1,0 +1,1 @@
+"""Writing rewritten kernels, and their launches, into the source."""

@@ -1,0 +1,238 @@
+"""Putting new kernels into the file, and changing their launches to match."""
+
+import re
+import textwrap
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from optiml.rewrites.emit.launch_edits import at_site, replace_statement, without_dead_variables
+from optiml.source import Source, read
+from optiml.source.ctype import INT
+from optiml.source.edits import Splice, line_start, margin, splice
+from optiml.source.host import LaunchSite
+from optiml.source.kernel.facts import GRID_LIMITS, Quantity, as_expr
+from optiml.source.kernel.kernel import Kernel
+from optiml.source.parser import parse_statements
+from optiml.source.printer import WIDTH, reindent, show_body, show_type
+from optiml.source.syntax import Binary, Block, Body, Call, Cast, Declare, Expr, If, Launch, Literal, Name, Node, number
+from optiml.source.trees import T, chain, find, names, substitute, transform
+
+
+@dataclass(frozen=True)
+class Version:
+    """A kernel to stand in for another, with the same parameters and any `extra` ones.
+
+    Everything for the host is written over the old kernel's parameters, implied sizes, and the old launch's gridDim
+    and blockDim; it is translated for each launch. Texts are indented by fours, from the margin.
+    """
+
+    body: Body | str | None  # None keeps the text of the old one
+    note: str  # the comment that says what changed
+    grid: tuple[Quantity, ...] | None = None  # None keeps the launch's own
+    block: tuple[Quantity, ...] | None = None
+    shared_bytes: Quantity | None = None
+    when: Quantity | None = None  # the host's condition for it; elsewhere the next version runs, or the old kernel
+    suffix: str = "fast"  # for its name, if it cannot take the old kernel's
+    launch_bounds: str = ""  # "256" or "256, 2"
+    extra: Mapping[str, Quantity] = field(default_factory=dict)  # declaration to argument: {"int chunk": "n / 8"}
+    fixed: Mapping[str, float] = field(default_factory=dict)  # parameters that it has as constants instead
+    preamble: str = ""  # file-level text to go ahead of the kernels: constants, helpers, more kernels
+    before: str = ""  # host statements ahead of the launch, in which KERNEL is this kernel and STREAM its stream
+
+
+def aligned(*pointers: str, to: int = 16) -> str:
+    """The condition that the pointers are multiples of `to` bytes."""
+    bits = " | ".join(f"(size_t){pointer}" for pointer in pointers)
+    return f"({bits}) % {to} == 0" if len(pointers) > 1 else f"{bits} % {to} == 0"
+
+
+def install(kernel: Kernel, *versions: Version) -> str:
+    """The file with the versions, which the host tries in order. A last one without `when` replaces the kernel.
+
+    The stream stays. A launch is skipped if its grid could be empty where the old one was not, and falls back on the
+    old kernel if its grid could be too large where the old one was not. Host variables that become unused go.
+    """
+    kernel.check_launches_are_known()
+    source, function = kernel.source, kernel.function
+    completed = [_completed(kernel, version) for version in versions]
+    named = [
+        (kernel.unit.fresh(f"{kernel.name}_{v.suffix}") if v.when is not None else kernel.name, v) for v in completed
+    ]
+    assert len(dict(named)) == len(named), "each version with a condition needs a suffix of its own"
+    prototypes = [span for span in source.prototypes(kernel.name) if span[0] < function.span[0]]
+    edits: list[Splice] = []
+    top = above_comments(source.text, min([function.span, *prototypes])[0])
+    for preamble in dict.fromkeys(version.preamble for version in versions if version.preamble):
+        edits.append(Splice((top, top), reindent(preamble.strip("\n"), source.indent) + "\n\n"))
+    for name, version in named:
+        header = _header(kernel, name, version)
+        definition = f"{comment(version.note)}{header}{_body_text(kernel, version)}"
+        declaration = f"{header.rstrip()};"
+        if name == kernel.name:
+            edits.append(Splice(function.span, definition))
+            edits += [Splice(span, declaration) for span in prototypes]
+        else:
+            edits.append(Splice((function.span[1],) * 2, f"\n\n{definition}"))
+            edits += [Splice((end, end), f"\n{declaration}") for _, end in prototypes]
+    for site in {site.statement.span: site for site in kernel.launches}.values():
+        edits.append(replace_statement(source, site.statement, _dispatch(kernel, site, named)))
+    return without_dead_variables(source, splice(source.text, edits))
+
+
+def comment(note: str) -> str:
+    return "".join(f"// {line}\n" for line in textwrap.wrap(note, 112))
+
+
+def noted(source: Source, position: int, note: str) -> Splice:
+    """A comment line above the function or statement that starts at `position`."""
+    return Splice((position, position), comment(note).replace("\n", "\n" + margin(source.text, position)))
+
+
+def with_body(kernel: Kernel, body: Body | str, note: str) -> str:
+    """The file with a new body for the kernel, whose signature and launches stay as they are."""
+    start, end = kernel.function.body_span
+    edits = [noted(kernel.source, kernel.function.span[0], note), Splice((start, end), braced(kernel, body))]
+    return splice(kernel.source.text, edits)
+
+
+def above_comments(text: str, position: int) -> int:
+    """The start of the comment lines that stand directly above `position`."""
+    start = line_start(text, position)
+    if text[start:position].strip():
+        return position
+    block = re.search(
+        r"(?:^[ \t]*(?://[^\n]*|/\*(?:(?!\*/).)*\*/[ \t\r]*)\n)+\Z", text[:start], re.MULTILINE | re.DOTALL
+    )
+    return block.start() if block else start
+
+
+def _completed(kernel: Kernel, version: Version) -> Version:
+    """With its implied sizes as parameters, and with a condition if its grid may not fit."""
+    facts = kernel.facts
+    text = version.body if isinstance(version.body, str) else show_body(version.body or ())
+    used = set(re.findall(r"\w+", re.sub(r"//.*", "", text)))
+    implied = {
+        f"{show_type(kernel.implied_type(size))} {name}": Name(name)
+        for name, size in facts.implied.items()
+        if name in used
+    }
+    tests = [] if version.when is None else [as_expr(version.when)]
+    applies = facts.over_samples(chain("&&", tests)) if tests else [1] * len(facts.samples)
+    for size, limit in list(zip(version.grid or (), GRID_LIMITS, strict=False))[1:]:
+        values = facts.over_samples(size)
+        if any(chosen != 0 and (value is None or value > limit) for value, chosen in zip(values, applies, strict=True)):
+            tests.append(Binary("<=", as_expr(size), number(limit)))
+    return replace(version, extra={**implied, **version.extra}, when=chain("&&", tests) if tests else None)
+
+
+def _header(kernel: Kernel, name: str, version: Version) -> str:
+    function, text = kernel.function, kernel.source.text
+    head, parameters = text[function.span[0] : function.name_span[0]], text[slice(*function.parameters_span)]
+    if version.block is not None or version.launch_bounds:
+        head = re.sub(r"__launch_bounds__\s*\((?:[^()]|\([^()]*\))*\)\s*", "", head)
+    head += f"__launch_bounds__({version.launch_bounds}) " if version.launch_bounds else ""
+    if version.extra or version.fixed:
+        own = parameters[1:-1].rstrip() if function.parameters else ""
+        own = ", ".join(p.text for p in function.parameters if p.name not in version.fixed) if version.fixed else own
+        own += "\n" if "//" in own.rpartition("\n")[2] else ""
+        parameters = f"({', '.join(filter(None, [own, *version.extra]))})"
+        if len(line := f"{head}{name}{parameters}".rpartition("\n")[2]) > WIDTH and "\n" not in parameters:
+            parameters = wrapped_list(parameters, len(line) - len(parameters) + 1)
+    return f"{head}{name}{parameters}{text[function.parameters_span[1] : function.body_span[0]]}"
+
+
+def wrapped_list(listed: str, column: int) -> str:
+    """A list in parentheses over several lines, each of which starts at `column`."""
+    unbroken = re.sub(r"(?<!,) ", "\0", listed)
+    return (
+        ("\n" + " " * column).join(textwrap.wrap(unbroken, WIDTH - column, break_long_words=False)).replace("\0", " ")
+    )
+
+
+def _body_text(kernel: Kernel, version: Version) -> str:
+    source = kernel.source
+    text = source.text[slice(*kernel.function.body_span)] if version.body is None else braced(kernel, version.body)
+    start = "\n" + margin(source.text, kernel.function.span[0]) + source.indent
+    types = {name: show_type(kernel.parameters[name].bare) for name in version.fixed}
+    return (
+        "{" + "".join(f"{start}constexpr {types[name]} {name} = {n};" for name, n in version.fixed.items()) + text[1:]
+    )
+
+
+def braced(kernel: Kernel, body: Body | str) -> str:
+    indent = kernel.source.indent
+    text = reindent(body.strip("\n"), indent, 1) if isinstance(body, str) else show_body(body, indent, 1)
+    outer = margin(kernel.source.text, kernel.function.span[0])
+    return "{\n" + textwrap.indent(text + "\n}", outer)
+
+
+def _dispatch(kernel: Kernel, site: LaunchSite, named: list[tuple[str, Version]]) -> Body:
+    result: Body = (replace(site.statement, comments=(), remark=""),)
+    for name, version in reversed(named):
+        launch = launch_at(kernel, site, name, version)
+        if version.when is None:
+            result = launch
+        else:
+            result = (If(_for_host(kernel, site, version, as_expr(version.when)), launch, result),)
+    return result
+
+
+def _for_host(kernel: Kernel, site: LaunchSite, version: Version, tree: T) -> T:
+    """At the launch, which may stand outside of the kernel's namespace."""
+    scope = site.statement.kernel.removesuffix(kernel.name)
+    own = {declare.name for declare in parse_statements(version.preamble) if isinstance(declare, Declare)}
+    own |= {function.name for function in read(version.preamble).functions}
+
+    def qualify(node: Node) -> Node | None:
+        if isinstance(node, Launch) and node.kernel in own:
+            return replace(node, kernel=scope + node.kernel)
+        return Name(scope + node.name) if isinstance(node, Name) and node.name in own else None
+
+    return at_site(kernel, site, transform(tree, qualify) if scope else tree)
+
+
+def _is_above(kernel: Kernel, size: Expr, bound: int = 0) -> Expr:
+    """`size > bound`, put simply: `(n + 3) / 4 > 0` is `n > 0`."""
+    if kernel.typer.of(size) != INT:
+        return Binary(">", Cast(INT, size), number(bound))
+    match size:
+        case Call("min", (count, Literal())):
+            return _is_above(kernel, count, bound)
+        case Binary(op, count, Literal(text)) if text.isdigit() and op in "+-/" and (op != "/" or bound >= 0):
+            by = int(text)
+            return _is_above(kernel, count, {"+": bound - by, "-": bound + by, "/": (bound + 1) * by - 1}[op])
+    return Binary(">", size, number(bound))
+
+
+def launch_at(kernel: Kernel, site: LaunchSite, name: str, version: Version) -> Body:
+    def host(quantity: Quantity) -> Expr:
+        return _for_host(kernel, site, version, as_expr(quantity))
+
+    def dim3(sizes: tuple[Quantity, ...]) -> Expr:
+        parts = [host(size) for size in sizes]
+        while len(parts) > 1 and parts[-1] == Literal("1"):
+            parts.pop()
+        return parts[0] if len(parts) == 1 else Call("dim3", tuple(parts))
+
+    old, config = site.statement, list(site.statement.config)
+    config[0] = config[0] if version.grid is None else dim3(version.grid)
+    config[1] = config[1] if version.block is None else dim3(version.block)
+    config[2:3] = config[2:3] if version.shared_bytes is None else [host(version.shared_bytes)]
+    called = old.kernel.removesuffix(kernel.name) + name
+    kept = [value for own, value in zip(kernel.parameters, old.arguments, strict=True) if own not in version.fixed]
+    arguments = (*kept, *map(host, version.extra.values()))
+    body: Body = (Launch(called, old.template, tuple(config), arguments),)
+    applies = kernel.facts.over_samples(1 if version.when is None else version.when, empty=True)
+    old_divisors = [node.right for node in find((*site.grid, *site.arguments.values()), Binary) if node.op in "/%"]
+    divisors = [node.right for node in find(tuple(map(as_expr, version.grid or ())), Binary) if node.op in "/%"]
+    risky = [size for size in divisors if names(size) & {*kernel.parameters} and host(size) not in old_divisors]
+    tests: list[Expr] = [Binary("!=", host(size), number(0)) for size in dict.fromkeys(risky)]  # or the host would trap
+    for size in dict.fromkeys(version.grid or ()):
+        values = kernel.facts.over_samples(size, empty=True)
+        if any(chosen != 0 and value is not None and value <= 0 for value, chosen in zip(values, applies, strict=True)):
+            tests.append(host(_is_above(kernel, as_expr(size))))
+    body = (If(chain("&&", tests), body),) if tests else body
+    itself = Call(f"&{called}", (), old.template) if old.template else Name(called)
+    before = substitute(_for_host(kernel, site, version, parse_statements(version.before)), {"KERNEL": itself})
+    whole = (*before, *body)
+    return (Block(whole),) if version.when is None and any(isinstance(s, Declare) for s in whole) else whole

@@ -1,0 +1,71 @@
+"""After fusion: pass values from store to load in a register, and drop the workspace that nothing reads any more."""
+
+from dataclasses import replace
+
+from optiml.rewrites.emit.kernel_edits import braced, wrapped_list
+from optiml.rewrites.emit.launch_edits import replace_statement, without_dead_variables
+from optiml.rewrites.general.host_code import allocated_by, is_only
+from optiml.rewrites.general.register_accumulator import promoted
+from optiml.source.edits import Splice, deletion, line_start, splice
+from optiml.source.host import ALLOCATED
+from optiml.source.kernel import Kernel, Unit, without_unused
+from optiml.source.kernel.accesses import UNKNOWN_BUFFER
+from optiml.source.syntax import Assign, Body, Evaluate, Name, Node, Opaque, Stmt
+from optiml.source.trees import children, dotted, find, names, replace_where
+
+
+def forwarded(kernel: Kernel) -> str:
+    body = promoted(kernel.scope, kernel.body, kernel.facts, set(kernel.taken), only_in_loops=False)
+    text = splice(kernel.source.text, [Splice(kernel.function.body_span, braced(kernel, body))])
+    for name in kernel.parameters:
+        text = _without_workspace(Unit(text, kernel.unit.entry, kernel.terms).kernels[kernel.name], name)
+    return text
+
+
+def _bookkeeping(kernel: Kernel, buffer: str) -> list[Stmt] | None:
+    """The statements that allocate and free the buffer, if this kernel's one launch is its only other use."""
+    (site, *others), source = kernel.launches, kernel.source
+    argument = site.statement.arguments[list(kernel.parameters).index(buffer)]
+    if others or not isinstance(argument, Name) or not str(dotted(site.arguments[buffer])).endswith(ALLOCATED):
+        return None
+    body, found = source.body(site.host), []
+    for statement in body:
+        call = is_only(statement, source, "cudaMalloc", "cudaMallocAsync", "cudaFree", "cudaFreeAsync")
+        if call and argument.name in (allocated_by(call), dotted(call.arguments[0])):
+            found.append(statement)
+    uses = [node for statement in body if statement not in found for node in find(statement, Name) if node == argument]
+    hidden = any(argument.name in opaque.names for opaque in find(body, Opaque))
+    return found if len(found) == 2 and len(uses) == 1 and not hidden else None
+
+
+def _without_workspace(kernel: Kernel, buffer: str) -> str:
+    source, function = kernel.source, kernel.function
+    own = [access for access in kernel.accesses if access.buffer in (buffer, UNKNOWN_BUFFER)]
+    stores = {id(access.node) for access in own if access.kind == "write" and access.buffer == buffer}
+    if not own or any(access.kind != "write" for access in own) or not (statements := _bookkeeping(kernel, buffer)):
+        return source.text
+
+    def drop(node: Node) -> Body | None:
+        is_store = isinstance(node, Evaluate) and isinstance(node.expr, Assign) and id(node.expr.target) in stores
+        return (
+            ()
+            if is_store and isinstance(node, Evaluate) and kernel.scope.is_pure(tuple(children(node.expr)), loads=True)
+            else None
+        )
+
+    body, launch = without_unused(replace_where(kernel.body, drop)), kernel.launches[0].statement
+    if buffer in names(body):
+        return source.text
+    at, start = list(kernel.parameters).index(buffer), function.parameters_span[0]
+    listed = ", ".join(parameter.text for parameter in function.parameters if parameter.name != buffer)
+    edits = [
+        Splice(function.parameters_span, wrapped_list(f"({listed})", start - line_start(source.text, start) + 1)),
+        Splice(function.body_span, braced(kernel, body)),
+        replace_statement(
+            source,
+            launch,
+            (replace(launch, arguments=launch.arguments[:at] + launch.arguments[at + 1 :], comments=(), remark=""),),
+        ),
+        *(deletion(source.text, statement.span) for statement in statements if statement.span),
+    ]
+    return without_dead_variables(source, splice(source.text, edits))

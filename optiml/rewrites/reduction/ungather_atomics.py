@@ -1,0 +1,175 @@
+"""Undoing the gathering that an author did ahead of an atomic, so that it can be done afresh for the whole grid."""
+
+import contextlib
+from dataclasses import replace
+from typing import Any
+
+from optiml.rewrites.reduction.atomics import Atomic, as_atomic
+from optiml.rewrites.reduction.barrier_trees import check_trees
+from optiml.rewrites.reduction.blocks import is_barrier
+from optiml.rewrites.reduction.operators import is_identity
+from optiml.rewrites.reduction.serialise_block import THREAD_INDICES, as_reduced, in_variables, scope_of
+from optiml.rewrites.reduction.streams import outside
+from optiml.source.ctype import FLOAT, is_floating
+from optiml.source.declined import Declined
+from optiml.source.kernel import MEMORY, Domain, Kernel, Scope, as_update, counted, without_unused
+from optiml.source.kernel.kernel import with_normal_body
+from optiml.source.kernel.loops import MIRRORED
+from optiml.source.kernel.statements import under
+from optiml.source.kernel.tidy import own_jumps
+from optiml.source.syntax import (
+    Assign,
+    Binary,
+    Body,
+    Cast,
+    Conditional,
+    Declare,
+    Evaluate,
+    Expr,
+    For,
+    If,
+    Name,
+    Stmt,
+    Unary,
+    While,
+)
+from optiml.source.trees import bodies, find, names, substitute
+
+
+def domain_of_atomics(kernel: Kernel) -> Domain:
+    """The kernel's points, with an atomic for each value that a tree or a thread's own sum gathered for one."""
+    has_tree = any(access.space == "shared" for access in kernel.accesses)
+    body = _without_tree(kernel) if has_tree else kernel.body
+    if (scattered := _scattered(body, kernel)) != body:
+        with contextlib.suppress(Declined):
+            return with_normal_body(kernel, scattered).domain
+    return (with_normal_body(kernel, body) if has_tree else kernel).domain
+
+
+def _without_tree(kernel: Kernel) -> Body:
+    """Every thread issues the atomics that the first issued for the block."""
+    block, trees = check_trees(kernel)
+    body = in_variables(block, trees)
+    scope, marks = scope_of(block.kernel, body), dict(filter(None, map(as_reduced, body)))
+    end = next((at for at, statement in enumerate(body) if as_reduced(statement)), 0)
+    work, rest = body[: end - 1], [each for each in body[end:] if not as_reduced(each) and not is_barrier(each)]
+    while rest and isinstance(copy := rest[0], Declare) and isinstance(copy.value, Name) and copy.value.name in marks:
+        if copy.name in scope.mutable or scope.type_of(Name(copy.name)) != scope.type_of(copy.value):
+            break
+        rest = list(substitute(tuple(rest[1:]), {copy.name: copy.value}))
+    firsts = [each for each in rest if isinstance(each, If) and not each.otherwise and block.is_first(each.test)]
+    atomics = [as_atomic(statement, scope) for each in firsts for statement in each.then]
+    for atomic in atomics:
+        variable = atomic and _gathered_variable(atomic, scope)
+        if not atomic or not variable or marks.get(variable) != atomic.op:
+            break
+    else:
+        if end and firsts and firsts == rest and not own_jumps(work):
+            return (*work, *(statement for each in firsts for statement in each.then))
+    raise Declined("the result of its tree does not go straight into an atomic")
+
+
+def _gathered_variable(atomic: Atomic, scope: Scope) -> str | None:
+    """For an atomic of a variable, or a float sum of one times a constant, at an address that a block shares."""
+    varies = {*THREAD_INDICES, *scope.mutable, *scope.counters, MEMORY}
+    value = atomic.value
+    if isinstance(value, Binary) and value.op in "*/" and atomic.op == "+" and is_floating(atomic.type):
+        if scope.is_uniform(value.right):
+            value = value.left
+        elif value.op == "*" and scope.is_uniform(value.left):
+            value = value.right
+    if (
+        isinstance(value, Name)
+        and scope.type_of(value) == atomic.type
+        and not scope.depends_on(atomic.pointer) & varies
+    ):
+        return value.name
+    return None
+
+
+def _scattered(body: Body, kernel: Kernel) -> Body:
+    """With each final atomic of a variable moved to the places where that variable gains a value."""
+    scope = scope_of(kernel, body)
+    for at, statement in enumerate(body):
+        atomic = as_atomic(_unguarded(statement, body[:at], scope), scope)
+        variable = atomic and _gathered_variable(atomic, scope)
+        start = next((k for k, each in enumerate(body) if isinstance(each, Declare) and each.name == variable), None)
+        if atomic and variable and start is not None and not own_jumps(body[start:at]):
+            local = {declare.name for declare in find(body, Declare)} - {variable}
+            pointer, value = outside(atomic.pointer, local, scope), outside(atomic.value, local, scope)
+            if pointer and value:
+                moved, _ = _moved(body[start:at], replace(atomic, pointer=pointer, value=value), variable, scope, False)
+                new = (*body[:start], *moved, *body[at + 1 :])
+                if variable not in names(new):
+                    return _scattered(without_unused(new), kernel)
+    return body
+
+
+def _unguarded(statement: Stmt, before: Body, scope: Scope) -> Stmt:
+    """The atomic of `if (test) atomic`, if the test fails only in threads that have gathered nothing."""
+    if not isinstance(statement, If) or statement.otherwise or len(statement.then) != 1:
+        return statement
+    atomic = as_atomic(statement.then[0], scope)
+    if not atomic or not (variable := _gathered_variable(atomic, scope)):
+        return statement
+    match statement.test:
+        case Binary("!=", left, right) if left == Name(variable) and is_identity(atomic.op, atomic.type, right):
+            return atomic.statement
+    for each in before:
+        if isinstance(each, Declare) and variable not in names(each.value):
+            if each.name == variable and not (each.value and is_identity(atomic.op, atomic.type, each.value)):
+                return statement
+        elif variable in names(each) and not _is_entry_test(statement.test, each, scope):
+            return statement
+    return atomic.statement
+
+
+def _is_entry_test(test: Expr, statement: Stmt, scope: Scope) -> bool:
+    """Whether the statement is a loop that makes a trip just when the test holds."""
+    own = counted(statement, scope)
+    if own is None or not isinstance(test, Binary) or not isinstance(first := own.loop.test, Binary):
+        return False
+
+    def is_same(side: Expr, of_loop: Expr) -> bool:
+        form, at_start = scope.form(side), scope.form(substitute(of_loop, {own.counter: own.start}))
+        return scope.type_of(side) == scope.type_of(of_loop) and form == at_start and scope.is_stable(form)
+
+    spellings = ((test.op, test.left, test.right), (MIRRORED.get(test.op), test.right, test.left))
+    return any(op == first.op and is_same(a, first.left) and is_same(b, first.right) for op, a, b in spellings)
+
+
+def _is_neutral(atomic: Atomic, value: Expr) -> bool:
+    """Authors start a maximum from the lowest finite float, which only an infinite input can tell from the identity."""
+    extreme = {"max": Unary("-", Name("FLT_MAX")), "min": Name("FLT_MAX")}.get(atomic.op)
+    return is_identity(atomic.op, atomic.type, value) or (atomic.type == FLOAT and value == extreme)
+
+
+def _moved(body: Body, atomic: Atomic, variable: str, scope: Scope, is_used: bool) -> tuple[Body, bool]:
+    """`is_used` says whether the variable may hold more than the identity. What cannot be moved stays as it is."""
+
+    def issued(value: Expr) -> Body:
+        if isinstance(value, Conditional) and _is_neutral(atomic, value.otherwise):
+            return (If(value.test, issued(value.then)),)
+        value = value if scope.type_of(value) == atomic.type else Cast(atomic.type, value)
+        return (atomic.call(atomic.pointer, substitute(atomic.value, {variable: value})),)
+
+    done: list[Stmt] = []
+    for statement in body:
+        update = as_update(statement, scope)
+        match statement:
+            case Declare(_, name, value) | Evaluate(Assign("=", Name(name), value)) if (
+                name == variable and not is_used and not update
+            ):
+                is_used = value is not None and not _is_neutral(atomic, value)
+                done += under(statement.comments, issued(value)) if value and is_used else ()
+            case _ if update and update.target == Name(variable) and update.op == atomic.op:
+                keeps_order = is_floating(atomic.type) or scope.type_of(update.value) == atomic.type
+                done += under(statement.comments, issued(update.value)) if keeps_order else (statement,)
+                is_used = True
+            case _:
+                entering = is_used or isinstance(statement, For | While)
+                parts = {slot: _moved(b, atomic, variable, scope, entering) for slot, b in bodies(statement).items()}
+                is_used = is_used or (variable in names(statement) and any(used for _, used in parts.values()))
+                changed: dict[str, Any] = {slot: inner for slot, (inner, _) in parts.items()}
+                done.append(replace(statement, **changed))
+    return tuple(done), is_used

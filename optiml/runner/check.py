@@ -1,0 +1,59 @@
+"""One call of `check`."""
+
+from dataclasses import replace
+
+from optiml.core.errors import UnsupportedError
+from optiml.core.records import Program, Verdict
+from optiml.inputs.application import WholeProgram, counterpart
+from optiml.inputs.problem import Problem
+from optiml.inputs.pytorch import extension
+from optiml.inputs.reduce import reduce
+from optiml.runner.candidates import Refused, build_candidate, full_check
+from optiml.runner.other_entries import Neighbours
+from optiml.runner.prepare import prepare
+from optiml.source import read
+from optiml.workers.machine import Machine, open_machine
+
+
+def check_candidate(problem: Problem, files: dict[str, str], main: str, device: str) -> Verdict:
+    with open_machine(device, problem.options.gpu, with_spare=False) as machine:
+        try:
+            return _verdict(problem, files, main, machine)
+        except Refused as reason:
+            return Verdict("failed", str(reason))
+        except UnsupportedError as reason:
+            return Verdict("unsupported", str(reason))
+
+
+def counterpart_of(
+    given: Problem, problem: Problem, files: dict[str, str], main: str, machine: Machine
+) -> tuple[Program, Program | None]:
+    """Another version in the form of `problem`, which is `given` reduced; and if it is a whole program, all of it."""
+    if extension.is_extension(given):
+        return extension.counterpart(given, problem, files, main), None
+    files = {**given.files, **files}
+    if isinstance(problem.form, WholeProgram):
+        return counterpart(problem.form.cut, files, main)
+    return _in_place_of(problem.entry().program, problem, files, main), None
+
+
+def _verdict(given: Problem, files: dict[str, str], main: str, machine: Machine) -> Verdict:
+    problem = reduce(given, machine, prefers_launcher=True)
+    program, marked = counterpart_of(given, problem, files, main, machine)
+    # The candidate is whole already, so nothing is patched back, and its author may have changed any part.
+    form, problem = problem.form, replace(problem, form=None, origin=replace(problem.origin, frozen={}, is_toy=False))
+    examiner = prepare(problem, machine)
+    built = build_candidate(examiner.exam, program)
+    verdict = full_check(examiner, Neighbours(problem, examiner.exam, machine), program, built)
+    if verdict.status == "passed" and marked and isinstance(form, WholeProgram):
+        whole = form.compare(marked, must_gain=False)
+        verdict = replace(verdict, status=whole.status, reason=whole.reason, notes=(*verdict.notes, *whole.notes))
+    return replace(verdict, notes=(*examiner.exam.notes, *verdict.notes))
+
+
+def _in_place_of(original: Program, problem: Problem, files: dict[str, str], main: str) -> Program:
+    """A bare candidate for a bare kernel gets a launcher in the same way."""
+    name = original.entry.split("<")[0]
+    if original.source != problem.files[problem.main] and read(files[main]).function(name) is None:
+        return replace(problem, files=files, main=main).entry().program
+    return replace(original, files=files, main=main)

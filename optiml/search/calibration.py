@@ -1,0 +1,48 @@
+"""What a run's own measurements say of the programs that it has not timed."""
+
+import bisect
+from collections.abc import Sequence
+
+import numpy as np
+
+from optiml.search.tree import Estimate, Node
+from optiml.surrogate.anchors import Anchors
+
+_MOST_ANCHORS = 80  # the fastest, since it is among them that the choice is made
+
+
+class Calibration:
+    def __init__(self) -> None:
+        self.measured: list[Node] = []
+        self._fastest: list[Node] = []
+        self._anchors: list[Anchors] = []  # one for each workload, made when first needed
+
+    def add(self, node: Node) -> bool:
+        """Whether it became an anchor, which changes every estimate."""
+        if not (node.milliseconds and is_foreseeable(node)):
+            return False
+        self.measured.append(node)
+        bisect.insort(self._fastest, node, key=lambda each: each.measured_ms or 0.0)
+        if len(self._fastest) > _MOST_ANCHORS and self._fastest.pop() is node:
+            return False
+        self._anchors = []
+        return True
+
+    def update(self, nodes: Sequence[Node]) -> None:
+        """Set these nodes' estimates."""
+        if not nodes:
+            return
+        workloads = range(len(nodes[0].forecasts))
+        if not self._anchors:
+            fastest = self._fastest
+            self._anchors = [
+                Anchors([node.forecasts[i] for node in fastest], [node.milliseconds[i] for node in fastest])
+                for i in workloads
+            ]
+        times = [self._anchors[i].correct([node.forecasts[i] for node in nodes]) for i in workloads]
+        for node, row in zip(nodes, np.exp(np.log(times).mean(axis=0)).tolist(), strict=True):
+            node.estimate = Estimate(*row)
+
+
+def is_foreseeable(node: Node) -> bool:
+    return bool(node.forecasts) and all(each.signature and each.doubt != "trace" for each in node.forecasts)

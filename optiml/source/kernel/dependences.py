@@ -1,0 +1,131 @@
+"""Which accesses may touch the same location."""
+
+from collections.abc import Sequence
+
+from optiml.source.ctype import size_of
+from optiml.source.kernel.accesses import UNKNOWN_BUFFER, Access, accesses
+from optiml.source.kernel.facts import Facts
+from optiml.source.kernel.loops import Counted, counted
+from optiml.source.kernel.poly import ONE, ZERO, Poly
+from optiml.source.kernel.scope import Scope
+from optiml.source.syntax import Declare
+from optiml.source.trees import assigned, find
+
+
+def may_share_buffer(a: Access, b: Access, facts: Facts) -> bool:
+    if a.buffer == b.buffer or UNKNOWN_BUFFER in (a.buffer, b.buffer):
+        return True
+    return a.space == b.space == "global" and facts.may_alias(a.buffer, b.buffer)
+
+
+def distance(a: Access, b: Access, scope: Scope, facts: Facts) -> Poly | None:
+    """a's index less b's, for equal values of all axes and counters, should their buffers be one. None if unknown."""
+    if a.index is None or b.index is None or not (scope.is_stable(a.index) and scope.is_stable(b.index)):
+        return None
+    if a.buffer != b.buffer:
+        sizes = [(size_of(access.type) or 0) / access.width for access in (a, b)]
+        if not facts.coincide(a.buffer, b.buffer) or not (a.type == b.type or sizes[0] == sizes[1] != 0):
+            return None
+    return a.index - b.index
+
+
+def may_overlap(a: Access, b: Access, scope: Scope, facts: Facts) -> bool:
+    """Whether the two may touch one location, for one point and any trips of the loops around them."""
+    if not may_share_buffer(a, b, facts):
+        return False
+    apart = distance(a, b, scope, facts)
+    if apart is None or a.index is None or scope.depends_on(a.index) & scope.counters:
+        return True
+    if apart.constant is not None:
+        return -a.width < apart.constant < b.width
+    return not (scope.is_uniform(apart) and (facts.at_most(b.width, apart) or facts.at_most(a.width, -apart)))
+
+
+def carried(loop: Counted, scope: Scope, facts: Facts) -> str | None:
+    """Why one trip of the loop may depend on another through memory, or None. Atomics commute with each other."""
+    inside = accesses(scope, (loop.loop,))
+    local = {declare.name for declare in find(loop.body, Declare)}
+    start, trips = scope.form(loop.start), loop.trips(scope)
+    extent = (scope.form(loop.stop) - start) * (-1 if (loop.step.constant or 1) < 0 else 1)
+    for buffer in dict.fromkeys(access.buffer for access in inside if access.kind != "read"):
+        if buffer not in local and not is_private(buffer, inside, {loop.counter: trips or extent}, scope, facts, local):
+            return f"one trip of the loop over `{loop.counter}` may touch an element of `{buffer}` that another changes"
+    return None
+
+
+def carried_variables(loop: Counted) -> set[str]:
+    """The variables from outside the loop that it changes."""
+    return assigned(loop.body) - {declare.name for declare in find(loop.body, Declare)}
+
+
+def is_private(
+    buffer: str,
+    among: Sequence[Access],
+    extents: dict[str, Poly],
+    scope: Scope,
+    facts: Facts,
+    local: set[str] | None = None,
+) -> bool:
+    """Whether no element of `buffer` that one point changes is touched by another.
+
+    A point is a value for each variable of `extents`. `local` are the variables that change within a point or between
+    points; by default, all that the scope declares.
+    """
+    own = [access for access in among if access.buffer == buffer and access.kind != "read"]
+    group = [access for access in among if any(may_share_buffer(access, other, facts) for other in own)]
+    if all(access.kind == "atomic" for access in group):
+        return True
+    local = set(scope.declarations) if local is None else local
+    strides: dict[Poly, list[Poly]] = {}  # the extents of the inner loops that step by each stride
+    outer: set[tuple[Poly | None, ...]] = set()
+    offsets: list[Poly] = []
+    for access in group:
+        if access.index is None or distance(access, own[0], scope, facts) is None:
+            return False
+        rest = access.index
+        for loop in reversed([counted(loop, scope) for loop in access.loops]):
+            if loop and loop.counter in rest.names and loop.counter in local:
+                stride, start, stop = rest.coefficient(loop.counter), scope.form(loop.start), scope.form(loop.stop)
+                if stride is None or (loop.step.constant or 1) < 0 or not scope.is_uniform(stop - start):
+                    return False
+                strides.setdefault(stride, []).append(stop - start)
+                rest = rest.without(loop.counter) + stride * start
+        outer.add(tuple(rest.coefficient(name) for name in extents))
+        offsets.append(rest.without(*extents))
+        if offsets[-1].names & local:
+            return False
+    steps = outer.pop()
+    if outer or None in steps or ZERO in steps:
+        return False
+    shifts = sorted({offset - offsets[0] for offset in offsets}, key=lambda shift: shift.offset)
+    dimensions = [(step or ZERO, [extent]) for step, extent in zip(steps, extents.values(), strict=True)]
+    return _never_collide([*dimensions, *strides.items()], shifts, max(access.width for access in group), facts)
+
+
+def _never_collide(dimensions: list[tuple[Poly, list[Poly]]], shifts: list[Poly], width: int, facts: Facts) -> bool:
+    """Whether each stride passes all that the smaller ones span, as the digits of a number do."""
+    if len(dimensions) == 1 and len(shifts) == 1:
+        step = dimensions[0][0]
+        return facts.at_most(width, step) or facts.at_most(width, -step)
+    columns = [
+        (facts.over_samples(stride), list(zip(*map(facts.over_samples, extents), strict=True)))
+        for stride, extents in [*dimensions, (ONE, [Poly.of(width)])]
+    ]
+    moves = list(zip(*map(facts.over_samples, shifts), strict=True))
+    for at, moved in enumerate(moves):
+        if None in moved or any(strides[at] is None or None in extents[at] for strides, extents in columns):
+            return False
+        digits = [(abs(strides[at] or 0), max(extents[at])) for strides, extents in columns]
+        if any(extent <= 0 for _, extent in digits):
+            continue
+        apart = sorted({shift - min(moved) for shift in moved} - {0})
+        if apart and all(shift % apart[0] == 0 for shift in apart):
+            digits.append((apart[0], apart[-1] // apart[0] + 1))
+        elif apart:
+            digits.append((1, apart[-1] + 1))
+        span: float = 1
+        for stride, extent in sorted(digit for digit in digits if digit[1] > 1):
+            if stride < span:
+                return False
+            span += stride * (extent - 1)
+    return bool(moves)

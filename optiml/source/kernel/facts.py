@@ -1,0 +1,209 @@
+"""What a kernel's launches say about its parameters.
+
+Questions about sizes ("does the grid cover n?", "is `total` a multiple of `width`?") are answered by evaluating the
+host's own arithmetic at about a hundred sizes: tiny, around tile edges, and up to 2^30 for each size in turn. That
+copes with any spelling of a rounded-up quotient, and with caps and special cases, which matching on forms does not.
+"""
+
+import functools
+import random
+from collections.abc import Iterator, Mapping, Sequence
+
+from optiml.core.records import Terms
+from optiml.source.ctype import SIZE
+from optiml.source.evaluate import Number, Values, evaluate, evaluator
+from optiml.source.host import ALLOCATED, LaunchSite
+from optiml.source.kernel.accesses import UNKNOWN_BUFFER
+from optiml.source.kernel.poly import Poly
+from optiml.source.parser import parse_expression
+from optiml.source.syntax import Binary, Cast, Conditional, Expr, Index, Literal, Member, Name, Unary, number
+from optiml.source.trees import dotted, find, substitute
+
+Quantity = Poly | Expr | str | int
+GRID_LIMITS = (2**31 - 1, 65535, 65535)
+STATIC_SHARED_BYTES = 48 * 1024
+_EDGES = (1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 100, 127, 128, 129, 255, 256, 257, 513, 1025)
+_RANDOM_SAMPLES, _FEWEST_SAMPLES = 80, 12
+
+
+def as_expr(quantity: Quantity) -> Expr:
+    if isinstance(quantity, Poly):
+        return quantity.expr()
+    if isinstance(quantity, str):
+        return parse_expression(quantity)
+    return number(quantity) if isinstance(quantity, int) else quantity
+
+
+class Facts:
+    """Quantities are over the kernel's parameters, the file's constants, gridDim, blockDim and implied sizes."""
+
+    def __init__(
+        self,
+        launches: Sequence[LaunchSite],
+        entry: str,
+        terms: Terms,
+        constants: Mapping[str, Expr],
+        scalars: list[str],
+    ) -> None:
+        self.launches, self.entry, self.terms, self.scalars = launches, entry, terms, scalars
+        self.implied: dict[str, Expr] = {}  # sizes that only the launch knows, which a new kernel gets as parameters
+        self._constants: dict[str, Expr] = {}
+        for name, value in constants.items():
+            self._constants[name] = substitute(value, self._constants)
+
+    def holds(self, condition: Expr | str) -> bool:
+        """Whether the condition is true at every launch that is valid. False if that cannot be told."""
+        results = [result for result in self.over_samples(condition) if result is not None]
+        return len(results) >= max(len(self.samples) // 2, 1) and all(results)
+
+    def equal(self, a: Quantity, b: Quantity) -> bool:
+        return as_expr(a) == as_expr(b) or self.holds(Binary("==", as_expr(a), as_expr(b)))
+
+    def at_most(self, a: Quantity, b: Quantity) -> bool:
+        return as_expr(a) == as_expr(b) or self.holds(Binary("<=", as_expr(a), as_expr(b)))
+
+    def divides(self, divisor: Quantity, multiple: Quantity) -> bool:
+        return self.equal(Binary("%", as_expr(multiple), as_expr(divisor)), 0)
+
+    def constant(self, quantity: Quantity) -> int | None:
+        """Its value, if that is the same at every launch."""
+        if isinstance(value := evaluate(self._closed(quantity)), int):
+            return value
+        values = {evaluate(substitute(self._closed(quantity), _meanings(site))) for site in self.launches}
+        value = values.pop() if len(values) == 1 else None
+        return value if isinstance(value, int) else None
+
+    def timed(self, quantity: Quantity) -> int | None:
+        """Its value in the first timed workload. Use it to choose settings, never to decide what is legal."""
+        value = evaluate(self._closed(quantity), self._timed_values)
+        return None if value is None else int(value)
+
+    def over_samples(self, quantity: Quantity, empty: bool = False) -> list[Number | None]:
+        """Its value at each sampled launch. With `empty`, also at those where a size is zero."""
+        run = evaluator(self._closed(quantity))
+        return [run(sample) for sample in (self.samples + self._empty_samples if empty else self.samples)]
+
+    def _closed(self, quantity: Quantity) -> Expr:
+        return substitute(substitute(as_expr(quantity), self.implied), self._constants)
+
+    @functools.cached_property
+    def samples(self) -> list[Values]:
+        found = [self._valid(site, _sizes(site)) for site in self.launches]
+        return [sample for each in found for sample in each] if all(len(f) >= _FEWEST_SAMPLES for f in found) else []
+
+    @functools.cached_property
+    def _empty_samples(self) -> list[Values]:
+        def emptied(site: LaunchSite) -> Iterator[dict[str, int]]:
+            symbols = _symbols(site)
+            return ({**dict.fromkeys(symbols, size), name: 0} for name in symbols for size in (1, 40))
+
+        return [sample for site in self.launches for sample in self._valid(site, emptied(site))]
+
+    def _valid(self, site: LaunchSite, sizes: Iterator[dict[str, int]]) -> list[Values]:
+        wanted = {name: value for name, value in _meanings(site).items() if name in self.scalars or "Dim." in name}
+        evaluators = {name: evaluator(value) for name, value in (wanted | site.template).items()}
+        limits = {f"gridDim.{d}": limit for d, limit in zip("xyz", GRID_LIMITS, strict=True)}
+        limits |= {f"blockDim.{d}": 1024 for d in "xyz"}
+        samples: list[Values] = []
+        for size in sizes:
+            sample = {name: value for name, run in evaluators.items() if (value := run(size)) is not None}
+            if all(1 <= sample.get(name, 0) <= limit for name, limit in limits.items()):
+                samples.append(sample)
+        return samples
+
+    @functools.cached_property
+    def timed_launches(self) -> list[tuple[LaunchSite, dict[str, Number]]]:
+        """The launches that a timed workload may reach, each with the entry's values in that workload."""
+        found = []
+        for scalars in self.terms.scalars or ({},):
+            for site in self.launches:
+                casts = [cast.operand for cast in find(site.conditions, Cast) if cast.type.name == SIZE.name]
+                roots = [root for cast in casts for root in _roots(cast) or ()]
+                given = {name for name, value in site.arguments.items() if name not in self.scalars}
+                pointers = [root for name in given for root in _roots(site.arguments[name]) or () if root in roots]
+                values = dict.fromkeys(pointers, 4096)  # timed buffers are aligned
+                tests = (evaluate(condition, values | scalars) for condition in site.conditions)
+                if site.root == self.entry and all(test != 0 for test in tests):
+                    found.append((site, {**values, **scalars}))
+        return found
+
+    @functools.cached_property
+    def _timed_values(self) -> Values:
+        for site, values in self.timed_launches:
+            return {name: v for name, expr in _meanings(site).items() if (v := evaluate(expr, values)) is not None}
+        return {}
+
+    def may_alias(self, a: str, b: str) -> bool:
+        """Whether two of the kernel's global buffers may overlap."""
+        return (
+            a == b
+            or UNKNOWN_BUFFER in (a, b)
+            or not self.launches
+            or any(self._overlap(s, a, b) for s in self.launches)
+        )
+
+    def coincide(self, a: str, b: str) -> bool:
+        """Whether the two buffers start at one address whenever they overlap, so that indices can be compared."""
+        if UNKNOWN_BUFFER in (a, b) or not self.launches:
+            return a == b != UNKNOWN_BUFFER
+        for site in self.launches:
+            x, y = site.arguments.get(a), site.arguments.get(b)
+            whole = site.root == self.entry and all(v and dotted(v) and _roots(v) for v in (x, y))
+            if a != b and x != y and not whole and self._overlap(site, a, b):
+                return False
+        return True
+
+    def _overlap(self, site: LaunchSite, a: str, b: str) -> bool:
+        if a not in site.arguments or b not in site.arguments:
+            return False  # a file-level array: handing a kernel the address of one is not followed
+        first, second = _roots(site.arguments[a]), _roots(site.arguments[b])
+        if first is None or second is None:
+            return True
+        pairs = {frozenset(pair) for pair in self.terms.aliases}
+        for x in first:
+            for y in second:
+                unrelated = x.endswith(ALLOCATED) or y.endswith(ALLOCATED)
+                if x == y or (not unrelated and (site.root != self.entry or frozenset((x, y)) in pairs)):
+                    return True
+        return False
+
+
+def _meanings(site: LaunchSite) -> dict[str, Expr]:
+    geometry = {f"gridDim.{d}": size for d, size in zip("xyz", site.grid, strict=True)}
+    geometry |= {f"blockDim.{d}": size for d, size in zip("xyz", site.block, strict=True)}
+    return site.template | site.arguments | geometry
+
+
+def _roots(pointer: Expr) -> set[str] | None:
+    """The entry's buffers and the allocations that a host pointer may point into, or None if they are not known."""
+    match pointer:
+        case Name("nullptr" | "NULL"):
+            return set()
+        case Name() | Member() if name := dotted(pointer):
+            return {name} if "$" not in name or name.endswith(ALLOCATED) else None
+        case Cast(_, inner) | Unary("&", Index(inner)) | Binary("+" | "-", inner):
+            return _roots(inner)
+        case Conditional(_, then, otherwise):
+            a, b = _roots(then), _roots(otherwise)
+            return None if a is None or b is None else a | b
+    return None
+
+
+def _symbols(site: LaunchSite) -> list[str]:
+    values = tuple(_meanings(site).values())
+    found = [dotted(node) for node in (*find(values, Name), *find(values, Member))]
+    return sorted({name for name in found if name and evaluate(Name(name)) is None})
+
+
+def _sizes(site: LaunchSite) -> Iterator[dict[str, int]]:
+    symbols, draw = _symbols(site), random.Random(0)
+    geometry = (*site.grid, *site.block)
+    literals = {value for literal in find(geometry, Literal) if isinstance(value := evaluate(literal), int)}
+    edges = [*_EDGES, *(value + step for value in sorted(literals) for step in (0, 1) if 0 < value < 2**30)]
+    for count in range(_RANDOM_SAMPLES):
+        pool = edges if count % 2 else edges[:14]
+        yield {name: draw.choice(pool) if draw.random() < 0.7 else draw.randrange(1, 300) for name in symbols}
+    shaping = {dotted(node) for node in (*find(geometry, Name), *find(geometry, Member))}
+    for name in [name for name in symbols if name in shaping]:
+        for power in (13, *range(16, 25), 27, 30):
+            yield {**dict.fromkeys(symbols, 1 + power % 2 * 2), name: 2**power - draw.randrange(1100, 2000)}

@@ -1,0 +1,382 @@
+"""Finding a kernel's domain: which expressions of the thread's indices name a point, and what bounds them."""
+
+import contextlib
+from dataclasses import dataclass, field, replace
+
+from optiml.source.ctype import INT, is_integer, is_unsigned, size_of
+from optiml.source.declined import Declined
+from optiml.source.kernel.domain import Axis, Domain
+from optiml.source.kernel.fresh_names import claim
+from optiml.source.kernel.kernel import Kernel
+from optiml.source.kernel.loops import MIRRORED, counted
+from optiml.source.kernel.poly import ONE, ZERO, Poly
+from optiml.source.kernel.scope import MEMORY, THREAD_INDICES, Scope
+from optiml.source.kernel.tidy import negated, own_jumps, without_returns, without_unused
+from optiml.source.syntax import (
+    BUILTINS,
+    Alias,
+    Binary,
+    Body,
+    Call,
+    Cast,
+    Conditional,
+    Declare,
+    Expr,
+    For,
+    If,
+    Name,
+    Node,
+    Stmt,
+    Type,
+    Unary,
+    number,
+)
+from optiml.source.trees import (
+    chain,
+    dotted,
+    find,
+    has_loads,
+    map_bodies,
+    names,
+    operands,
+    replace_where,
+    substitute,
+    walk,
+)
+
+_SPEED = {name: at for at, name in enumerate(f"{kind}.{d}" for kind in ("threadIdx", "blockIdx") for d in "xyz")}
+
+
+def extent_of(index: str) -> Poly:
+    """blockDim.x for threadIdx.x, and so on."""
+    return Poly.of(("blockDim" if index.startswith("thread") else "gridDim") + index[-2:])
+
+
+@dataclass
+class _Numbering:
+    """A sum of hardware indices that gives each combination of them its own number, from 0 to `count`."""
+
+    indices: tuple[str, ...]
+    form: Poly
+    count: Poly
+    name: str = ""
+    type: Type = INT
+    origin: Declare | None = None
+    start: Poly = ZERO  # the variable is `form + start`
+    lower: Poly = ZERO
+    upper: Poly | None = None
+    strided: bool = False
+
+
+def find_domain(kernel: Kernel) -> Domain:
+    if kernel.scope.obstacle:
+        raise Declined(kernel.scope.obstacle)
+    kernel.check_nothing_is_volatile()
+    kernel.check_launches_are_known()
+    if not kernel.facts.samples:
+        raise Declined("the size of its grid cannot be followed")
+    if changed := sorted(kernel.scope.mutable & {*kernel.parameters}):
+        raise Declined(f"it changes its parameter `{changed[0]}`")
+    body = without_returns(kernel.body, kernel.scope.typer)
+    if body is None:
+        raise Declined("it returns from inside a loop")
+    single = {index: number(0) for index in _SPEED if kernel.facts.constant(extent_of(index)) == 1}
+    scope = Scope(kernel.source, body, kernel.typer, kernel.constants)
+    joined = _Finder(kernel, scope, single, _numberings(kernel, scope, single, joined=True))
+    try:
+        return joined.domain(body)
+    except Declined as refusal:
+        if any(numbering.strided for numbering in joined.numberings):
+            raise
+        with contextlib.suppress(Declined):  # it may use blockIdx and threadIdx as axes of their own
+            return _Finder(kernel, scope, single, _numberings(kernel, scope, single, joined=False)).domain(body)
+        raise refusal
+
+
+def _numberings(kernel: Kernel, scope: Scope, single: dict[str, Expr], joined: bool) -> list[_Numbering]:
+    """Numberings that between them use each hardware index once, the largest that the body computes first."""
+    candidates: dict[Poly, _Numbering] = {}
+    hardware, tried = set(THREAD_INDICES), set()
+    for node in walk(scope.body):
+        expr = Name(node.name) if isinstance(node, Declare) and names(node) & hardware else node
+        is_direct = isinstance(expr, Binary | Name | Call) and (expr is not node or names(node) & hardware)
+        if is_direct and isinstance(expr, Expr) and not has_loads(expr) and is_integer(scope.type_of(expr)):
+            form = scope.form(expr)
+            if (moving := form - form.without(*THREAD_INDICES)) not in tried:
+                tried.add(moving)
+                candidates |= {moving: numbering} if (numbering := _as_numbering(kernel, moving, single)) else {}
+            if isinstance(node, Declare) and (moving in candidates or len(moving.names & THREAD_INDICES) == 1):
+                hardware.add(node.name)
+    tests = [node for node in find(scope.body, Binary) if node.op in MIRRORED]
+    sides = [side for test in tests for side in (test.left, test.right) if is_integer(scope.type_of(side))]
+    sides = [side for side in sides if names(side) & hardware]
+    sides += [loop.start for statement in find(scope.body, For) if (loop := counted(statement, scope))]
+    # A guard's own numbering goes first, unless it is a lone index that a larger numbering may take in.
+    guarded = {form - form.without(*THREAD_INDICES) for form in map(scope.form, sides) if len(form.terms) > 1}
+    chosen: list[_Numbering] = []
+    for numbering in sorted(candidates.values(), key=lambda n: (n.form not in guarded, -len(n.indices))):
+        free = all(set(numbering.indices).isdisjoint(other.indices) for other in chosen)
+        if free and (joined or len(numbering.indices) == 1):
+            chosen.append(numbering)
+    for index in _SPEED:
+        if index not in single and not any(index in numbering.indices for numbering in chosen):
+            raise Declined(f"{index} is not part of an index, so several threads do the same work")
+    if not chosen:
+        raise Declined("it runs as a single thread")
+    return sorted(chosen, key=lambda numbering: _SPEED[numbering.indices[0]])
+
+
+def _as_numbering(kernel: Kernel, form: Poly, single: dict[str, Expr]) -> _Numbering | None:
+    strides = {index: form.coefficient(index) for index in _SPEED if index in form.names}
+    if None in strides.values() or any(stride and stride.names & THREAD_INDICES for stride in strides.values()):
+        return None
+    left = {index: stride for index, stride in strides.items() if index not in single and stride}
+    order, count = [], ONE
+    while left:
+        index = next((index for index, stride in left.items() if kernel.facts.equal(stride, count)), None)
+        if index is None:
+            return None
+        order.append(index)
+        count *= extent_of(index)
+        del left[index]
+    return _Numbering(tuple(order), form, count) if order else None
+
+
+@dataclass
+class _Finder:
+    kernel: Kernel
+    scope: Scope
+    single: dict[str, Expr]  # the hardware indices that are always zero
+    numberings: list[_Numbering]
+    prelude: list[Stmt] = field(default_factory=list)
+    # Hardware indices, and the variables that are computed from them and not from an axis.
+    unnamed: set[str] = field(default_factory=lambda: set(THREAD_INDICES))
+
+    def domain(self, body: Body) -> Domain:
+        self.name_axes(body)
+        body = self.peeled(body)
+        for declare in find(body, Declare):
+            self.unnamed |= {declare.name} if names(declare) & self.unnamed else set()
+        body = without_unused(replace_where(body, self.in_terms_of_axes))
+        self.prelude = list(
+            without_unused(substitute(tuple(self.prelude), self.single), names(body) | self.own_sizes())
+        )
+        everything = self.with_launch_sizes((*self.prelude, *body))
+        if left := sorted(names(everything) & BUILTINS):
+            raise Declined(f"it uses {left[0]} for more than finding its point")
+        axes = tuple(map(self.axis, self.numberings))
+        domain = Domain(self.kernel, axes, everything[: len(self.prelude)], everything[len(self.prelude) :])
+        if any(axis.strided for axis in axes):
+            changed = [access.buffer for access in domain.accesses if access.kind != "read" and access.space != "local"]
+            for buffer in dict.fromkeys(changed):
+                if not domain.is_private(buffer) and not domain.split.is_private(buffer):
+                    raise Declined(
+                        f"one trip of its stride loop may touch an element of `{buffer}` that another changes"
+                    )
+        return domain
+
+    def own_sizes(self) -> set[str]:
+        """The author's names for sizes, which stay for the bounds even if the body does not use them."""
+        declared = [statement.name for statement in self.prelude if isinstance(statement, Declare)]
+        return {name for name in declared if not self.scope.depends_on(Name(name)) & BUILTINS}
+
+    def offset(self, expr: Expr, numbering: _Numbering) -> Poly | None:
+        """How far the expression is from the numbering, if that is the same for all threads."""
+        if not is_integer(type := self.scope.type_of(expr)) or (size_of(type) or 0) < 4:
+            return None
+        apart = self.scope.form(expr) - numbering.form
+        apart = apart.without(*self.single) if apart.at(dict.fromkeys(self.single, 0)) is not None else apart
+        return apart if self.scope.is_uniform(apart) and not apart.names & BUILTINS else None
+
+    def name_axes(self, body: Body) -> None:
+        """Each axis is the counter of a stride loop, else a variable that holds the numbering, else a new one."""
+        taken = self.kernel.taken | set(self.scope.declarations)
+        loops = [loop for statement in find(body, For) if (loop := counted(statement, self.scope))]
+        variables = [d for d in find(body, Declare) if d.name in self.scope.definitions]
+        variables = [d for d in variables if self.scope.depends_on(d.value).isdisjoint({*self.scope.counters, MEMORY})]
+        for numbering in self.numberings:
+            for loop in loops:
+                start = self.offset(loop.start, numbering)
+                if start is not None and self.kernel.facts.equal(loop.step, numbering.count) and not numbering.name:
+                    origin = replace(loop.loop.init[0], comments=loop.loop.comments)
+                    assert isinstance(origin, Declare)
+                    numbering.name, numbering.origin, numbering.start, numbering.strided = (
+                        loop.counter,
+                        origin,
+                        start,
+                        True,
+                    )
+            offsets = [(d, start) for d in variables if (start := self.offset(Name(d.name), numbering)) is not None]
+            if offsets and not numbering.name:
+                used = names(tuple(branch.test for branch in find(body, If)))
+                origin, numbering.start = min(offsets, key=lambda pair: pair[0].name not in used)
+                numbering.name, numbering.origin = origin.name, origin
+            if numbering.origin:
+                written = numbering.origin.type.name
+                numbering.type = Type(written) if written != "auto" else self.scope.type_of(Name(numbering.name)) or INT
+            else:
+                hint = "tid" if len(numbering.indices) > 1 else numbering.indices[0].replace("Idx.", "_")
+                numbering.name = claim(hint, taken)
+                self.kernel.taken.add(numbering.name)
+            numbering.lower = numbering.start
+
+    def peeled(self, body: Body) -> Body:
+        """The body without the guards and stride loops around all of its work. Their bounds go to the axes."""
+        kept: list[Stmt] = []
+        while body:
+            statement, rest = body[0], body[1:]
+            if isinstance(statement, Alias) or (isinstance(statement, Declare) and self.is_invariant(statement)):
+                self.prelude.append(statement)
+            elif isinstance(statement, Declare) and self.scope.is_pure(statement.value, loads=True):
+                kept.append(statement)
+            elif isinstance(statement, If) and not rest and not statement.otherwise:
+                tests = [test for test in self.conjuncts(statement.test) if not self.takes_bound(test)]
+                if tests:
+                    body = (replace(statement, test=chain("&&", tests)),)
+                    break
+                rest = statement.then
+            elif isinstance(statement, For) and not rest and self.takes_loop(statement, tuple(kept)):
+                rest = statement.body
+            else:
+                break
+            body = rest
+        if any(numbering.strided and numbering.upper is None for numbering in self.numberings):
+            raise Declined("it does other work around its stride loop")
+        axes = {numbering.name for numbering in self.numberings}
+        return map_bodies(
+            (*kept, *body), lambda b: tuple(s for s in b if not (isinstance(s, Declare) and s.name in axes))
+        )
+
+    def is_invariant(self, declare: Declare) -> bool:
+        is_array = bool(declare.dims) and "const" in declare.type.qualifiers and self.scope.is_uniform(declare.value)
+        return is_array or (declare.name in self.scope.definitions and self.scope.is_uniform(Name(declare.name)))
+
+    def conjuncts(self, test: Expr) -> list[Expr]:
+        if isinstance(test, Unary) and test.op == "!" and (plain := negated(test.operand, self.scope.typer)) != test:
+            return self.conjuncts(plain)
+        if isinstance(test, Name) and isinstance(value := self.scope.definitions.get(test.name), Binary):
+            return self.conjuncts(value) if self.scope.is_pure(value) else [test]
+        parts = operands(test, "&&")
+        return [test] if len(parts) == 1 else [inner for part in parts for inner in self.conjuncts(part)]
+
+    def takes_loop(self, statement: For, before: Body) -> bool:
+        loop = counted(statement, self.scope)
+        numbering = next((n for n in self.numberings if loop and n.strided and n.name == loop.counter), None)
+        if not loop or not numbering or not self.is_size(stop := self.scope.form(loop.stop)):
+            return False
+        carried = [
+            d
+            for d in find(before, Declare)
+            if d.name in self.scope.mutable or d.dims or not self.scope.is_pure(d.value)
+        ]
+        if carried or own_jumps(statement.body):
+            return False
+        numbering.upper = stop
+        return True
+
+    def is_size(self, form: Poly) -> bool:
+        return self.scope.is_size(form) and not form.names & BUILTINS
+
+    def takes_bound(self, test: Expr) -> bool:
+        """Record the test as a bound of an axis, if it is one."""
+        if not isinstance(test, Binary) or test.op not in MIRRORED or test.op in ("==", "!="):
+            return False
+        types = [self.scope.type_of(side) for side in (test.left, test.right)]
+        if not all(map(is_integer, types)):
+            return False
+        wraps = any(map(is_unsigned, types))  # a negative value would then compare as a huge one
+        small, large = (test.left, test.right) if test.op[0] == "<" else (test.right, test.left)
+        low, high = self.scope.form(small), self.scope.form(large) + int(test.op.endswith("="))  # low < high
+        for numbering in self.numberings:
+            own = Poly.of(numbering.name) if numbering.strided else numbering.form + numbering.start
+            below, above = (self.distance(side, own) for side in (low, high))
+            if below is not None and self.is_size(high) and numbering.upper is None and not numbering.strided:
+                least = (below + numbering.start).constant
+                if not wraps or (least is not None and least >= 0 and not self.may_wrap(high, below)):
+                    numbering.upper = high - below
+                    return True
+            bound = (low - above + 1).constant if above is not None and above.offset >= 0 else None
+            if bound is not None and (lower := numbering.lower.constant) is not None and (lower >= 0 or not wraps):
+                numbering.lower = Poly.of(max(bound, lower))
+                return True
+            if self.takes_quotient_bound(low, high, numbering):
+                return True
+        return False
+
+    def may_wrap(self, high: Poly, below: Poly) -> bool:
+        """Whether `i + below < high` as `i < high - below` may get a negative bound that its author's test lacks."""
+        is_new = Binary("&&", Binary("<", high.expr(), below.expr()), Binary(">=", high.expr(), number(0)))
+        return any(self.kernel.facts.over_samples(is_new, empty=True))
+
+    def distance(self, form: Poly, own: Poly) -> Poly | None:
+        apart = (form - own).at(dict.fromkeys(self.single, 0))
+        return apart if apart is not None and self.is_size(apart) else None
+
+    def takes_quotient_bound(self, low: Poly, high: Poly, numbering: _Numbering) -> bool:
+        """`i / n < m` bounds i by m * n, and `i % n < n` says nothing."""
+        atom = low.atoms[0].expr if len(low.atoms) == 1 else None
+        if not isinstance(atom, Binary) or low != Poly.of(atom) or numbering.strided or not self.is_size(high):
+            return False
+        divisor = self.scope.form(atom.right)
+        if self.offset(atom.left, numbering) != ZERO or numbering.start != ZERO or not self.is_size(divisor):
+            return False
+        if atom.op == "/" and numbering.upper is None:
+            numbering.upper = high * divisor
+            return True
+        return (atom.op == "%" and high == divisor) or (atom.op == "/" and numbering.upper == high * divisor)
+
+    def in_terms_of_axes(self, node: Node) -> Expr | None:
+        if not isinstance(node, Expr) or (isinstance(node, Name) and node.name not in BUILTINS):
+            return None
+        if isinstance(node, Name) and node.name in self.single:
+            return self.single[node.name]
+        if names(node).isdisjoint(self.unnamed):
+            return node
+        if names(node) & {numbering.name for numbering in self.numberings}:
+            return None
+        for numbering in self.numberings:
+            if not numbering.strided and (offset := self.offset(node, numbering)) is not None:
+                value = (Poly.of(numbering.name) + offset - numbering.start).expr()
+                type = self.scope.type_of(node)
+                return Cast(type, value) if type and (size_of(type) or 0) > 4 else value
+        return None
+
+    def with_launch_sizes(self, body: Body) -> Body:
+        """Where blockIdx.y alone is an axis, gridDim.y is just a size, and so on."""
+        sizes = {}
+        for numbering in self.numberings:
+            size = str(numbering.count)
+            if len(numbering.indices) == 1 and not numbering.strided and size in names(body):
+                sizes[size] = self.launch_size(numbering.count.expr(), numbering.name).expr()
+        ones = {str(extent_of(index)): number(1) for index in self.single}
+        return substitute(body, sizes | ones)
+
+    def launch_size(self, size: Expr, axis: str) -> Poly:
+        """A size that the launch sets: a constant or a parameter if it equals one, else an implied parameter."""
+        facts = self.kernel.facts
+        if (constant := facts.constant(size)) is not None:
+            return Poly.of(constant)
+        if same := next((name for name in facts.scalars if facts.equal(name, size)), None):
+            return self.scope.form(same)
+        site = self.kernel.launches[0]
+        outer = {
+            f"{kind}.{d}": v
+            for kind, dims in (("gridDim", site.grid), ("blockDim", site.block))
+            for d, v in zip("xyz", dims, strict=True)
+        }
+        hint = dotted(substitute(size, outer)) or ""
+        return Poly.of(self.kernel.imply(size, hint if hint.isidentifier() else f"{axis}_count"))
+
+    def axis(self, numbering: _Numbering) -> Axis:
+        upper, launched = numbering.upper, numbering.start + numbering.count
+        if upper is None:
+            upper = numbering.start + self.launch_size(numbering.count.expr(), numbering.name)
+        elif not numbering.strided and not self.kernel.facts.at_most(upper, launched):
+            # The launch may stop short of the guard's bound, and the points past it must stay uncomputed.
+            a, b = upper.expr(), Cast(Type("long long"), launched.expr())
+            upper = self.launch_size(Conditional(Binary("<", a, b), a, b), numbering.name)
+        origin = numbering.origin or Declare(INT, "")
+        return Axis(
+            *(numbering.name, numbering.type, numbering.lower, upper, numbering.indices, numbering.strided),
+            *(origin.comments, origin.remark),
+        )

@@ -1,0 +1,202 @@
+"""A kernel with its launches, and the file that it is part of."""
+
+import functools
+import math
+import re
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from optiml.core.records import Terms
+from optiml.source import Function, read
+from optiml.source.ctype import INT, is_integer
+from optiml.source.declined import Declined
+from optiml.source.host import LaunchSite, bound_types, trace_host
+from optiml.source.kernel.accesses import Access, accesses
+from optiml.source.kernel.facts import Facts
+from optiml.source.kernel.fresh_names import fresh
+from optiml.source.kernel.normalise import normalised
+from optiml.source.kernel.scope import Scope
+from optiml.source.syntax import Body, Declare, Expr, Member, Name, Type, TypeName, number
+from optiml.source.trees import find, names
+
+if TYPE_CHECKING:
+    from optiml.source.kernel.domain import Domain
+
+_RESERVED = {"min", "max", "abs", "exp", "log", "pow", "half", "y0", "y1", "j0", "j1", "warpSize", "index", "round"}
+
+
+class Unit:
+    """A program as one text, with the terms under which it may be changed."""
+
+    def __init__(self, text: str, entry: str, terms: Terms) -> None:
+        self.text, self.entry, self.terms, self.source = text, entry, terms, read(text)
+
+    @functools.cached_property
+    def launches(self) -> list[LaunchSite]:
+        """Those that the entry reaches, in order, and then those of the file's other host functions."""
+        hosts = [function for function in self.source.functions if function.kind == "host"]
+        called = {name for function in hosts for name in function.calls if name != function.name}
+        roots = [function for function in hosts if function.qualified_name == self.entry or function.name == self.entry]
+        roots += [function for function in hosts if function.name not in called and function not in roots]
+        own = self.entry.rpartition("::")[2]
+        return [site for root in roots for site in trace_host(self.source, root, skip=own).launches]
+
+    @functools.cached_property
+    def kernels(self) -> dict[str, "Kernel"]:
+        """By name. Overloaded kernels are left out."""
+        found = [function for function in self.source.functions if function.kind == "global"]
+        return {f.name: Kernel(self, f) for f in found if self.source.function(f.name) is f}
+
+    def fresh(self, hint: str) -> str:
+        """A name that the file does not use anywhere: for kernels, constants and host variables."""
+        return fresh(hint, self.source.identifiers)
+
+
+class Kernel:
+    def __init__(self, unit: Unit, function: Function) -> None:
+        self.unit, self.source, self.terms, self.function, self.name = (
+            unit,
+            unit.source,
+            unit.terms,
+            function,
+            function.name,
+        )
+        self.parameters: dict[str, Type] = self.source.parameter_types(function)  # as written
+        self.launches = [site for site in unit.launches if self.source.function(site.statement.kernel) is function]
+        bindings = [site.template for site in self.launches] or [{}]
+        # The values of the template parameters on which all launches agree.
+        self.template = {name: v for name, v in bindings[0].items() if all(b.get(name) == v for b in bindings)}
+        self.typer = self.source.typer(function, bound_types(self.template))
+        hidden = {*self.parameters, *(name for _, name, _ in function.template_parameters)}
+        self.constants: dict[str, Expr] = {n: v for n, v in self.source.constants.items() if n not in hidden}
+        self.constants |= {name: value for name, value in self.template.items() if not isinstance(value, TypeName)}
+
+    @property
+    def written(self) -> Body:
+        """The body as it stands in the file. Its nodes' spans can be edited."""
+        return self.source.body(self.function)
+
+    @functools.cached_property
+    def written_scope(self) -> Scope:
+        return Scope(self.source, self.written, self.typer, self.constants)
+
+    @functools.cached_property
+    def body(self) -> Body:
+        """The body in normal form. Its spans mean nothing."""
+        return normalised(self.source, self.function, self.typer, self.taken)
+
+    @functools.cached_property
+    def scope(self) -> Scope:
+        return Scope(self.source, self.body, self.typer, self.constants)
+
+    @functools.cached_property
+    def accesses(self) -> list[Access]:
+        return accesses(self.scope)
+
+    @functools.cached_property
+    def facts(self) -> Facts:
+        scalars = [name for name in self.parameters if is_integer(self.typer.of(Name(name)))]
+        for name, type in self.parameters.items():
+            members = self.source.member_types(self.typer.standard(type).name) if not type.pointers else {}
+            scalars += [
+                f"{name}.{member}" for member in members if is_integer(self.typer.of(Member(Name(name), member)))
+            ]
+        return Facts(self.launches, self.unit.entry.rpartition("::")[2], self.terms, self.constants, scalars)
+
+    @functools.cached_property
+    def block(self) -> tuple[int, int, int] | None:
+        """The block's shape, if it is the same constant at every launch."""
+        x, y, z = (self.facts.constant(Name(f"blockDim.{d}")) for d in "xyz")
+        return (x, y, z) if x and y and z else None
+
+    @property
+    def may_be_timed(self) -> bool:
+        """False for a kernel that the timed workloads never reach, such as the general one behind a fast path."""
+        return bool(self.facts.timed_launches) or not self.launches
+
+    @property
+    def timed_threads(self) -> int | None:
+        sizes = [self.facts.timed(Name(f"{kind}.{d}")) for kind in ("gridDim", "blockDim") for d in "xyz"]
+        return None if None in sizes else math.prod(size or 0 for size in sizes)
+
+    @property
+    def domain(self) -> "Domain":
+        """The points that the kernel computes, or Declined if its threads are not independent workers on points."""
+        if isinstance(self._domain, str):
+            raise Declined(self._domain)
+        return self._domain
+
+    @functools.cached_property
+    def _domain(self) -> "Domain | str":
+        from optiml.source.kernel.find_domain import find_domain  # it builds on this class
+
+        try:
+            return find_domain(self)
+        except Declined as refusal:
+            return str(refusal)
+
+    def check_launches_are_known(self) -> None:
+        """Decline unless every use of the kernel's name is a launch that can be edited."""
+        if not self.launches:
+            raise Declined("no launch of it was found")
+        spans = {site.statement.span for site in self.launches}
+        if None in spans:
+            raise Declined("it is launched from inside a macro")
+        if any(re.match(r"template\s*[^\s<]", self.source.text[at:]) for at, _ in self.source.prototypes(self.name)):
+            raise Declined("it is instantiated explicitly")
+        known = [span for span in spans if span] + self.source.prototypes(self.name) + [self.function.span]
+        tokens = self.source.tokens
+        for at, token in enumerate(tokens):
+            if token.text == self.name and not any(start <= token.start < end for start, end in known):
+                if not self._is_variable_at(token.start) and tokens[at - 1].text not in (".", "->"):
+                    raise Declined("its name is used in a way that is not a plain launch")
+            elif token.kind == "directive" and f"{self.name}<<" in "".join(token.text.split()):
+                raise Declined("it is launched from inside a macro")
+        calls = {call.position for f in self.source.functions for call in f.launches if call.kernel == self.name}
+        if len(spans) < len(calls):
+            raise Declined("one of its launches is not understood")
+
+    def check_nothing_is_volatile(self) -> None:
+        if any("volatile" in type.qualifiers for type in self.parameters.values()):
+            raise Declined("it has volatile accesses")
+
+    def _is_variable_at(self, position: int) -> bool:
+        for function in self.source.functions:
+            if function.span[0] <= position < function.span[1]:
+                declared = [declare.name for declare in find(self.source.body(function), Declare)]
+                return self.name in (*declared, *(parameter.name for parameter in function.parameters))
+        return False
+
+    @functools.cached_property
+    def taken(self) -> set[str]:
+        """The names that a new local variable must avoid."""
+        source, body = self.source, self.written
+        file_level = {*source.macros.definitions, *source.variables, *source.constants, *source.aliases}
+        own = {*self.parameters, *(name for _, name, _ in self.function.template_parameters), *self.function.calls}
+        functions = {function.name for function in source.functions}
+        return file_level | own | functions | names(body) | {d.name for d in find(body, Declare)} | _RESERVED
+
+    def fresh(self, hint: str) -> str:
+        """A name for a new local variable. The same hint gives the same name."""
+        return fresh(hint, self.taken | {declare.name for declare in find(self.body, Declare)})
+
+    def imply(self, size: Expr, hint: str) -> str:
+        """A name for a size that only the launch knows. A new kernel that mentions it gets it as a parameter."""
+        name = next((name for name, known in self.facts.implied.items() if known == size), None) or self.fresh(hint)
+        self.taken.add(name)
+        self.facts.implied[name] = size
+        self.typer.variables[name] = self.scope.typer.variables[name] = self.implied_type(size)
+        return name
+
+    def implied_type(self, size: Expr) -> Type:
+        wide = [type for name in names(size) if (type := self.typer.of(Name(name))) and "long" in type.name]
+        return Type("long long") if wide else INT
+
+
+def with_normal_body(kernel: Kernel, body: Body, one_thread: bool = False) -> Kernel:
+    """The kernel as if its normal form were `body`, which does the same, or does with one thread in each block."""
+    other = Kernel(kernel.unit, kernel.function)
+    if one_thread:
+        other.launches = [replace(site, block=(number(1), number(1), number(1))) for site in other.launches]
+    other.body, other.taken = body, kernel.taken | {declare.name for declare in find(body, Declare)}
+    return other

@@ -1,0 +1,338 @@
+"""What the names in a body of statements mean: their types, their definitions, and what they depend on."""
+
+import functools
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import replace
+
+from optiml.source import Source
+from optiml.source.ctype import INTEGER_BYTES, Typer, is_integer, is_pointer
+from optiml.source.evaluate import evaluate
+from optiml.source.host import as_expression
+from optiml.source.kernel.calls import is_cooperative, is_modelled, is_pure
+from optiml.source.kernel.poly import ZERO, Poly
+from optiml.source.kernel.tidy import own_jumps
+from optiml.source.parser import parse_expression, parse_type
+from optiml.source.syntax import (
+    BUILTINS,
+    Alias,
+    Binary,
+    Body,
+    Call,
+    Cast,
+    Declare,
+    Expr,
+    For,
+    Launch,
+    Literal,
+    Name,
+    Node,
+    Opaque,
+    Type,
+    TypeName,
+    Unary,
+    While,
+)
+from optiml.source.trees import (
+    Tree,
+    assigned,
+    bodies,
+    find,
+    has_loads,
+    has_stores,
+    names,
+    rebuild,
+    substitute,
+    transform,
+    walk,
+    with_bodies,
+)
+
+THREAD_INDICES = frozenset(name for name in BUILTINS if "Idx" in name)
+MEMORY = "$memory"  # among the things that a value depends on, if it is loaded
+
+
+class Scope:
+    """The analysis of one body. Variables that the body does not declare are its inputs.
+
+    `varying` are the inputs that differ between threads or points, and `extents` gives, for some of those, a bound
+    `0 <= variable < extent`, with which quotients and remainders are simplified.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        body: Body,
+        typer: Typer,
+        constants: Mapping[str, Expr],
+        varying: frozenset[str] = THREAD_INDICES,
+        extents: Mapping[str, Poly] | None = None,
+        outer: "Scope | None" = None,
+    ) -> None:
+        self.source, self.body, self.varying, self.extents = source, body, varying, dict(extents or {})
+        self.typer = replace(typer, variables=dict(typer.variables))
+        self.typer.aliases = {**typer.aliases, **{alias.name: alias.type for alias in find(body, Alias)}}
+        self.declarations: dict[str, Declare] = dict(outer.declarations) if outer else {}
+        self.definitions: dict[str, Expr] = {}  # of the variables that keep their first value
+        self.mutable: set[str] = set()  # all other variables, but for loop counters
+        self.counters: set[str] = set()  # declared by a `for`, and changed by its step alone
+        self._forms: dict[Expr, Poly] = {}
+        self._parts: dict[int, tuple[Expr, Poly]] = {}  # by the identity of a resolved node, which they keep alive
+        self._meanings: dict[str, Expr | None] = {}
+        self._read_declarations(outer)
+        self.constants = {name: value for name, value in constants.items() if name not in self.declarations}
+
+    def within(self, body: Body) -> "Scope":
+        """The scope of a part of this body, or of new statements that use its variables."""
+        return Scope(self.source, body, self.typer, self.constants, self.varying, self.extents, self)
+
+    def _read_declarations(self, outer: "Scope | None") -> None:
+        declarations = find(self.body, Declare)
+        own = {declare.name for declare in declarations}
+        loops = find(self.body, For)
+        in_headers = {id(declare) for loop in loops for declare in loop.init}
+        stepless = transform(self.body, lambda node: replace(node, step=()) if isinstance(node, For) else None)
+        changed, changed_in_bodies = assigned(self.body), assigned(stepless)
+        for call in find(self.body, Call):
+            if not is_modelled(call, self.source) and not is_cooperative(call):  # it may take references
+                changed_in_bodies |= {name for name in _bare_names(call) if self._may_change(call, name)}
+        self.counters = (own & changed) - changed_in_bodies - {d.name for d in declarations if id(d) not in in_headers}
+        self.mutable = (changed | changed_in_bodies) - self.counters
+        if outer:
+            self.counters |= outer.counters - own
+            self.mutable |= outer.mutable - own
+            self.definitions = {name: value for name, value in outer.definitions.items() if name not in own}
+        seen: dict[str, Declare] = {}
+        for declare in declarations:
+            first = seen.setdefault(declare.name, declare)
+            hides_input = not outer and first is declare and declare.name in self.typer.variables
+            self.typer.declare(declare.name, declare.type, declare.value, len(declare.dims))
+            self.declarations[declare.name] = declare
+            if (hides_input or first != declare) and declare.name not in self.counters:
+                self.mutable.add(declare.name)
+        for name, declare in seen.items():
+            value = declare.value
+            if value is None or declare.dims or name in self.mutable or name in self.counters:
+                continue
+            moving = self.mutable | (self.counters if id(declare) in in_headers else set())
+            if not names(value) & moving and not has_stores(value) and self.is_pure(value, loads=True):
+                converts = self.type_of(value) != (type := self.type_of(Name(name))) and type and not type.pointers
+                self.definitions[name] = Cast(Type(declare.type.name), value) if converts else value
+
+    def _may_change(self, call: Call, name: str) -> bool:
+        callee = self.source.function(call.function)
+        if callee is None:
+            return not is_pointer(self.typer.variables.get(name)) and call.function not in ("printf", "assert")
+        pairs = zip(self.source.parameter_types(callee).values(), call.arguments, strict=False)
+        return any(type.is_reference and argument == Name(name) for type, argument in pairs)
+
+    def type_of(self, expr: Expr) -> Type | None:
+        """With a standard name ("half", "unsigned", "unsigned long long") and no qualifiers; None if unknown."""
+        return self.typer.of(expr)
+
+    def is_pure(self, tree: Tree, loads: bool = False) -> bool:
+        """Whether evaluating it changes nothing, and (unless `loads`) reads no memory."""
+        calls = [call for call in find(tree, Call) if not (loads and call.function == "__ldg")]
+        clean = not has_stores(tree) and (loads or not has_loads(tree)) and not find(tree, Opaque)
+        return clean and all(is_pure(call, self.source) for call in calls)
+
+    def resolve(self, expr: Expr) -> Expr:
+        """With constants, integer and pointer temporaries, and integer helpers substituted. Loads stay named."""
+
+        def change(node: Node) -> Expr | None:
+            if not isinstance(node, Name):
+                return self._helper_value(node) if isinstance(node, Call) else None
+            if node.name not in self._meanings:
+                self._meanings[node.name] = self._meaning(node)
+            return self._meanings[node.name]
+
+        return transform(expr, change)
+
+    def _meaning(self, name: Name) -> Expr | None:
+        if name.name in self.constants:
+            return self._constant(name)
+        value, type = self.definitions.get(name.name), self.type_of(name)
+        is_index = is_integer(type) or is_pointer(type)
+        return self.resolve(value) if value and is_index and self.is_pure(value) else None
+
+    def _constant(self, name: Name) -> Expr:
+        value, type = self.constants[name.name], self.type_of(name)
+        value = self.resolve(value) if name.name not in names(value) else value
+        return value if type is None or type == self.type_of(value) else Cast(type, value)
+
+    def _helper_value(self, call: Call) -> Expr | None:
+        callee = self.source.function(call.function)
+        if not callee or not is_integer(self.type_of(call)) or not is_pure(call, self.source) or call.template:
+            return None
+        types = self.source.parameter_types(callee)
+        value = as_expression(self.source.body(callee))
+        if value is None or len(types) != len(call.arguments) or names(value) - set(types) - set(self.constants):
+            return None
+        given = dict(zip(types, call.arguments, strict=True))
+        if not callee.template_parameters:
+            given = {name: self._converted(argument, types[name]) for name, argument in given.items()}
+            return self.resolve(self._converted(substitute(value, given), parse_type(callee.return_type)))
+        return self.resolve(substitute(value, given))
+
+    def _converted(self, value: Expr, to: Type) -> Expr:
+        return value if self.type_of(value) == self.typer.standard(to) else Cast(to.bare, value)
+
+    def inline(self, expr: Expr) -> Expr:
+        """With every temporary substituted, loads too. The caller must know that no store comes between."""
+        return transform(
+            expr, lambda n: self.inline(v) if isinstance(n, Name) and (v := self.definitions.get(n.name)) else None
+        )
+
+    def form(self, expr: Expr | str) -> Poly:
+        """An integer expression, resolved, as a polynomial."""
+        expr = parse_expression(expr) if isinstance(expr, str) else expr
+        if expr not in self._forms:
+            self._forms[expr] = self._form(self.resolve(expr))
+        return self._forms[expr]
+
+    def _form(self, expr: Expr) -> Poly:
+        if id(expr) not in self._parts:
+            self._parts[id(expr)] = (expr, self._taken_apart(expr))
+        return self._parts[id(expr)][1]
+
+    def _taken_apart(self, expr: Expr) -> Poly:
+        match expr:
+            case Literal() | Name("warpSize") if isinstance(value := evaluate(expr), int):
+                return Poly.of(value)
+            case Name():
+                return Poly.of(value if isinstance(value := evaluate(expr), int) else expr)
+            case Cast(type, operand) if is_integer(self.type_of(operand)) and self._is_wide(type):
+                return self._form(operand)
+            case Unary("-" | "+" as op, operand) if is_integer(self.type_of(operand)):
+                return self._form(operand) * (-1 if op == "-" else 1)
+            case Call("__mul24" | "__umul24", (left, right)):
+                return self._form(left) * self._form(right)
+            case Binary(op, left, right) if is_integer(self.type_of(left)) and is_integer(self.type_of(right)):
+                return self._combined(op, self._form(left), self._form(right))
+        expr = transform(expr, lambda n: TypeName(self.typer.standard(n.type)) if isinstance(n, TypeName) else None)
+        if isinstance(value := evaluate(expr), int):
+            return Poly.of(value)
+        return Poly.of(rebuild(expr, lambda part: self._form(part).expr() if is_integer(self.type_of(part)) else part))
+
+    def _is_wide(self, type: Type) -> bool:
+        standard = self.typer.standard(type)
+        return is_integer(standard) and INTEGER_BYTES[standard.name] >= 4
+
+    def _combined(self, op: str, left: Poly, right: Poly) -> Poly:
+        count = right.constant
+        if op in ("+", "-", "*"):
+            return left + right if op == "+" else left - right if op == "-" else left * right
+        if op == "<<" and count is not None and 0 <= count < 63:
+            return left * 2**count
+        if count is not None and 0 <= count < 2**62 and self._digits(left) is not None:
+            if op == ">>" and count < 63:
+                op, right = "/", Poly.of(2**count)
+            elif op == "&" and not count & (count + 1):
+                op, right = "%", right + 1
+        if op in ("/", "%") and right.constant == 1:
+            return left if op == "/" else ZERO
+        whole = ZERO
+        if op in ("/", "%") and (digits := self._digits(left)) and not right.names & digits.keys():
+            low = {name: stride for name, stride in digits.items() if stride.divided(right) is None}
+            rest = sum((stride * Poly.of(name) for name, stride in low.items()), ZERO)
+            whole, left = ((left - rest).divided(right) or ZERO) if op == "/" else ZERO, rest
+            if low.keys() <= self.extents.keys():
+                room = right - 1 - sum((stride * (self.extents[name] - 1) for name, stride in low.items()), ZERO)
+                if not low or (room.constant is not None and room.constant >= 0):
+                    return whole if op == "/" else rest
+        combined = Binary(op, left.expr(), right.expr())
+        return whole + Poly.of(value if isinstance(value := evaluate(combined), int) else combined)
+
+    def _digits(self, form: Poly) -> dict[str, Poly] | None:
+        """The stride of each variable, if the form is a sum of variables and strides that are never negative."""
+        variables = sorted(form.names & {*self.extents, *THREAD_INDICES})
+        strides = {name: form.coefficient(name) or ZERO for name in variables}
+        if form.without(*variables) != ZERO or not all(map(self._is_positive, strides.values())):
+            return None
+        return strides if variables else None
+
+    def _is_positive(self, stride: Poly) -> bool:
+        for extent in [*self.extents.values(), *map(Poly.of, sorted(BUILTINS - THREAD_INDICES))]:
+            while extent.atoms and stride.atoms and (quotient := stride.divided(extent)):
+                stride = quotient
+        return (stride.constant or 0) > 0
+
+    def is_stable(self, form: Poly) -> bool:
+        """Whether it has one value wherever its variables are in scope, for given values of the loop counters."""
+        return not form.names & self.mutable and not form.has_loads
+
+    def depends_on(self, tree: Tree | Poly) -> frozenset[str]:
+        """All variables, and MEMORY, that can affect the value: through definitions, assignments and branches."""
+        pending = set(tree.names) | {MEMORY} if isinstance(tree, Poly) and tree.has_loads else _inputs(tree)
+        found: set[str] = set()
+        while pending:
+            found.add(name := pending.pop())
+            pending |= self._flows.get(name, set()) - found
+        return frozenset(found)
+
+    def is_uniform(self, tree: Tree | Poly) -> bool:
+        """Whether it is one value, known at the launch, for all threads and at all times."""
+        return self.depends_on(tree).isdisjoint({*self.varying, *self.mutable, *self.counters, MEMORY})
+
+    def is_size(self, form: Poly) -> bool:
+        """Whether the host can compute it."""
+        return self.is_uniform(form) and form.names.isdisjoint(self.declarations)
+
+    @functools.cached_property
+    def _flows(self) -> dict[str, set[str]]:
+        flows: dict[str, set[str]] = defaultdict(set)
+        for name, declare in self.declarations.items():
+            flows[name] |= _inputs(declare.value)
+
+        def visit(body: Body, control: set[str]) -> None:
+            for statement in body:
+                head = with_bodies(statement, lambda _: ())
+                inputs = _inputs(head) | (set() if self.is_pure(_values(head), loads=True) else {MEMORY})
+                if isinstance(statement, For | While) and own_jumps(statement.body):
+                    inputs |= _inputs(statement.body)
+                for name in assigned(head):
+                    flows[name] |= inputs | control
+                for declare in find(head, Declare):
+                    flows[declare.name] |= inputs if declare is head else _inputs(declare)
+                for inner in bodies(statement).values():
+                    visit(inner, control | inputs)
+
+        visit(self.body, set())
+        return flows
+
+    @functools.cached_property
+    def obstacle(self) -> str | None:
+        """Why the threads that run this body may not be regrouped, or None if each works on its own."""
+        for node in walk(self.body):
+            match node:
+                case Opaque(text):
+                    return f"it has a statement that is not understood (`{text.split()[0]} ...`)"
+                case Launch():
+                    return "it launches a kernel"
+                case Call(function) if is_cooperative(node):
+                    return f"its threads cooperate through {function.lstrip('.')}"
+                case Call(function) if not is_modelled(node, self.source):
+                    return f"it calls {function.lstrip('.->')}, whose effects are not known"
+                case Declare(type) | Cast(type) if "volatile" in type.qualifiers:
+                    return "it has volatile accesses"
+                case Declare(type) if "__shared__" in type.qualifiers:
+                    return "its threads cooperate through shared memory"
+                case Declare(type, name) if type.is_reference and "const" not in type.qualifiers:
+                    return f"`{name}` is a reference"
+        return None
+
+
+def _inputs(tree: Tree | Poly) -> set[str]:
+    if isinstance(tree, Poly):
+        return set(tree.names)
+    loads = has_loads(tree) or any(call.function.startswith(("__ld", "atomic")) for call in find(tree, Call))
+    return names(tree) | ({MEMORY} if loads else set())
+
+
+def _values(head: Node) -> tuple[Node, ...]:
+    """The calls in a statement, without the assignments around them."""
+    return tuple(replace(call, arguments=()) for call in find(head, Call))
+
+
+def _bare_names(call: Call) -> list[str]:
+    return [argument.name for argument in (*call.arguments, call.receiver) if isinstance(argument, Name)]

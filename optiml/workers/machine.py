@@ -1,0 +1,138 @@
+"""The workers of one call of the library, on this machine."""
+
+import contextlib
+import importlib
+import os
+import re
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from dataclasses import dataclass, field
+
+from optiml.core.errors import InputError, UnsupportedError
+from optiml.core.records import Card
+from optiml.device.arrays import arrays_library
+from optiml.device.calls import recorder
+from optiml.device.cuda import timing_library
+from optiml.toolchain import cache
+from optiml.toolchain.cards import card_named
+from optiml.toolchain.find import toolchain
+from optiml.workers import resident
+from optiml.workers.detect import Place, has_driver, present_gpus
+from optiml.workers.sanitizer import Sanitizer
+from optiml.workers.worker import Pool
+
+DEFAULT_CARD = "H100"
+_MOST_WORKERS = 24
+
+
+@dataclass
+class Workers:
+    place: Place
+    device: Pool  # runs tests; on the CPU this is `cpu` itself
+    cpu: Pool
+    sanitizer: Sanitizer | None  # on a GPU
+
+
+@dataclass
+class Machine:
+    workers: Workers
+    spare: Pool  # a second GPU worker, which has met no candidate before the confirmation
+    threads: ThreadPoolExecutor
+    others: list["Machine"] = field(default_factory=list)  # further GPUs, which share its CPU workers and threads
+
+    def use_fresh_process(self) -> None:
+        if self.workers.place.is_gpu and self.workers.device is not self.spare:
+            used, self.workers.device = self.workers.device, self.spare
+            used.close()
+
+
+def cores() -> int:
+    return min(len(os.sched_getaffinity(0)), _MOST_WORKERS)
+
+
+@contextlib.contextmanager
+def open_machine(
+    device: str,
+    gpu: str | None,
+    *,
+    with_spare: bool,
+    every_gpu: bool = False,
+    workers: int | None = None,
+    preload: Sequence[str] = (),
+) -> Iterator[Machine]:
+    """`preload` names modules that the CPU workers import while they would otherwise wait."""
+    if device == "ray":
+        raise InputError("device='ray' spreads a search over a cluster. For this, use 'auto', 'cpu' or 'cuda'.")
+    if not isinstance(device, str) or not re.fullmatch(r"auto|cpu|cuda(:\d+)?", device):
+        raise InputError(f"device={device!r} is not known. Use 'auto', 'cpu', 'cuda', 'cuda:1' for one GPU, or 'ray'.")
+    toolchain()
+    with contextlib.ExitStack() as stack:
+        threads = ThreadPoolExecutor(4 * cores() + 32)
+        stack.callback(threads.shutdown, wait=False, cancel_futures=True)
+
+        def pool(size: int) -> Pool:
+            return stack.enter_context(contextlib.closing(Pool(size)))
+
+        def sanitizer(place: Place) -> Sanitizer | None:
+            return None if place.ordinal is None else stack.enter_context(contextlib.closing(Sanitizer(place.ordinal)))
+
+        cpu, first = pool(min(workers or cores(), cores())), pool(1)
+        for worker in cpu.workers:
+            worker.start()
+        places = _places(device, gpu, first)[: None if every_gpu else 1]
+        devices = [first, *(pool(1) for _ in places[1:])] if places[0].is_gpu else [cpu]
+        machines = [
+            Machine(Workers(place, device, cpu, sanitizer(place)), pool(1), threads)
+            for place, device in zip(places, devices, strict=True)
+        ]
+        machines[0].others = machines[1:]
+        threads.submit(cache.prune)
+        threads.submit(_warm_up, machines, with_spare, preload)
+        yield machines[0]
+
+
+def _places(device: str, gpu: str | None, pool: Pool) -> list[Place]:
+    """Without an ordinal, the first GPU and all others of its model."""
+    named = card_named(gpu) if gpu else None
+    present = _present(pool) if has_driver() and not (device == "cpu" and named) else []
+    cards = [place.card for place in present]
+    ordinal = int(device.partition(":")[2] or 0)
+    if device.startswith("cuda") and ordinal >= len(cards):
+        raise UnsupportedError(
+            f"device={device!r}, but {len(cards) or 'no'} GPUs were found. Run `optiml doctor`, or use device='cpu'."
+        )
+    if device == "cpu" or not cards:
+        return [Place(named or (cards[0] if cards else card_named(DEFAULT_CARD)))]
+    if named and named.name not in cards[ordinal].name.replace(" ", ""):
+        raise InputError(
+            f"gpu={gpu!r} is not the {cards[ordinal].name} that is present. To forecast for it, add device='cpu'."
+        )
+    return [present[ordinal]] if ":" in device else [place for place in present if place.card.name == cards[0].name]
+
+
+def _present(pool: Pool) -> list[Place]:
+    return pool.run(present_gpus)
+
+
+def _warm_up(machines: list[Machine], with_spare: bool, preload: Sequence[str]) -> None:
+    """Build the native helpers once, and open the devices, while the original compiles."""
+    from optiml.emulator import runtime_library
+
+    threads, cpu, place = machines[0].threads, machines[0].workers.cpu, machines[0].workers.place
+    threads.submit(recorder)
+    on_gpu = [threads.submit(make, place.card.arch) for make in (arrays_library, timing_library) if place.is_gpu]
+    wait([threads.submit(arrays_library, None), threads.submit(runtime_library)])
+    for _ in cpu.workers:
+        threads.submit(cpu.run, _load_modules, place.card, preload)
+    wait(on_gpu)
+    for machine in machines * place.is_gpu:
+        for pool in [machine.workers.device, machine.spare][: 1 + with_spare]:
+            threads.submit(pool.run, resident.warm_up, machine.workers.place)
+        if with_spare and machine.workers.sanitizer:
+            machine.workers.sanitizer.start_ahead()
+
+
+def _load_modules(card: Card, modules: Sequence[str]) -> None:
+    resident.warm_up(Place(card))
+    for module in modules:
+        importlib.import_module(module)

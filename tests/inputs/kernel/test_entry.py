@@ -1,0 +1,42 @@
+"""The entry point and its parameters, without a compiler."""
+
+import pytest
+
+from optiml import InputError
+from optiml.core.options import read_options
+from optiml.core.records import Program
+from optiml.core.signature import read_signature
+from optiml.inputs.kernel.entry import find_entry
+
+
+def parameter_of(spelling):
+    def ask(questions):
+        return [(4, "void"), (0, "void"), (0, "float")]
+
+    return read_signature(f"void (*)({spelling})", ["p"], ask, lambda struct: ["member"])[0]
+
+
+@pytest.mark.parametrize(
+    ("spelling", "is_const"),
+    [
+        ("constraint*", False),
+        ("Box<float const>*", False),
+        ("Box<float> const*", True),
+        ("float const (*) [3]", True),
+        ("constraint const&", True),
+    ],
+)
+def test_only_the_qualifier_makes_a_parameter_const(spelling, is_const):
+    assert parameter_of(spelling).const == is_const
+
+
+def test_a_reference_that_the_entry_may_write_is_refused_whatever_its_type_is_called():
+    with pytest.raises(InputError, match="may write"):
+        parameter_of("constraint&")
+
+
+def test_a_bare_kernel_may_leave_a_parameter_without_a_name():
+    text = "__global__ void k(float* x, int, int n) { x[blockIdx.x] = n; }"
+    entry = find_entry(Program({"a.cu": text}, "a.cu", ""), text, read_options({"grid": "n", "block": 1}), {}, None)
+    assert "launch_k(float* x, int unnamed1, int n," in entry.program.source
+    assert ">>>(x, unnamed1, n);" in entry.program.source

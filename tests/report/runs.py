@@ -1,0 +1,88 @@
+"""Runs to show: a recorded one, and made-up ones with the outcomes that are hard to come by."""
+
+import functools
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import optiml
+from optiml.api.progress import watched
+from optiml.core import events
+from optiml.core.journal import Journal
+from optiml.core.records import Edit, Usage
+from optiml.runner.loop import drive, stopwatch
+from optiml.search.state import Search
+from tests.search.landscape import Landscape, explore
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+AWKWARD = '=1+1 </script><img src=x onerror="window.ran=1"> ``` | *a* $x$ [a](b) ]]> \x1b[31m & <!-- é'
+
+
+class Programs(Landscape):
+    """Its programs have a line for each edit, so that they have diffs."""
+
+    def answer(self, search, request):
+        answer = super().answer(search, request)
+        if isinstance(answer, events.Proposed):
+            program = answer.edit.program
+            text = "".join(f"{name}\n" for name in program.source.split())
+            return replace(answer, edit=replace(answer.edit, program=program.with_source(text)))
+        return answer
+
+
+class Slow(Programs):
+    """Slow enough to be watched."""
+
+    def job(self, search, request):
+        answer = self.answer(search, request)
+        return lambda: time.sleep(0.02) or answer
+
+
+class NoGain(Programs):
+    def milliseconds(self, program):
+        return 100.0 + len(program.source)
+
+
+class AllFail(Programs):
+    def answer(self, search, request):
+        if request.kind == "build" and request.node:
+            return events.Built(request.id, f'k.cu(3): error: identifier "tile{request.node % 2}" is undefined\n  ^')
+        return super().answer(search, request)
+
+
+class Awkward(Programs):
+    """A model whose every word would be markup or a formula somewhere. Its first program does not build."""
+
+    def answer(self, search, request):
+        if request.kind == "propose":
+            program = search.root.edit.program.with_source(f"// {AWKWARD}\n{self.good[0]} {request.id}\n")
+            return events.Proposed(request.id, Edit(program, AWKWARD, AWKWARD), reply=AWKWARD, usage=Usage(9, 9))
+        if request.kind == "build" and request.node == 1:
+            return events.Built(request.id, AWKWARD)
+        return super().answer(search, request)
+
+
+def made_up(landscape, **limits):
+    return optiml.Result(explore(landscape, **limits)[0], None)
+
+
+def awkward():
+    return made_up(Awkward(0), candidates=4, model="m", rewrites=False)
+
+
+def recorded():
+    return optiml.load(EXAMPLES / "recorded_run")
+
+
+def leg(folder, landscape, limits, steering=(), watch=None):
+    """What `optimize` and `resume` do, with the real loop and journal and a made-up landscape for a machine."""
+    if watch is None:
+        return watched(lambda watch: leg(folder, landscape, limits, steering, watch))
+
+    with Journal(Path(folder)) as journal:
+        opening = [(0.0, event) for event in [*[landscape.started()] * (not journal.entries), limits, *steering]]
+        search = Search.replay([*journal.entries, *opening])
+        for at, event in opening:
+            journal.append(at, event)
+        drive(search, journal, landscape, {"cpu": 1, "gpu": 1, "model": 1}, stopwatch(0.0), watch)
+    return optiml.Result(search, Path(folder), functools.partial(leg, folder, landscape))
