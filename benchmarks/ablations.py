@@ -20,7 +20,7 @@ from benchmarks.surrogate.replay import Replay
 from benchmarks.surrogate.trees import Tree, read_trees
 from optiml.core.events import Limits
 from optiml.core.records import Move
-from optiml.search import mcts, schedule, state
+from optiml.search import backup, mcts, schedule
 from optiml.search.mcts import prior
 from optiml.search.state import Search
 from optiml.search.tree import Node
@@ -51,7 +51,7 @@ ARMS = {
     "UCT alone": patch.object(mcts, "_from_leader", lambda _: None),
     "Greedy, not MCTS": patch.object(schedule, "select_rewrite", greedy),
     "Random, not MCTS": patch.object(schedule, "select_rewrite", at_random),
-    "Time alone as the reward": patch.object(state, "reward_terms", lambda _, speedup: {"time": math.log(speedup)}),
+    "Time alone as the reward": patch.object(backup, "reward_terms", lambda _, speedup: {"time": math.log(speedup)}),
     "No diagnosis in the priors": patch.object(
         mcts, "prior", lambda search, node, move: prior(search, replace(node, diagnosis=None), move)
     ),

@@ -25,7 +25,7 @@ from workloads import HARD, KEYWORDS, RESULTS, SUITE, scalars
 import optiml
 from optiml.core.journal import read_journal
 from optiml.runner.prompt_files import waiting_replies
-from optiml.search.state import Search
+from optiml.search import fold
 
 PROMPTS, BLIND = 2, 8
 
@@ -61,7 +61,7 @@ def versions(out: Path, name: str) -> dict[str, str]:
         if (run := out / kind / name).exists():
             if kind == "blind":
                 optiml.tell(run, waiting_replies(run, optiml.ask(run)), resume=False)
-            replies = sorted(Search.replay(read_journal(run)).replies, key=lambda each: each[0].id)[:count]
+            replies = sorted(fold.replay(read_journal(run)).model.replies, key=lambda each: each[0].id)[:count]
             found |= {f"{label} {n + 1}": node.edit.program.source for n, (_, _, node) in enumerate(replies)}
     winners = sorted(out.glob(f"winners/*/{name}.cu"), key=lambda path: int(path.parent.name.removeprefix("after-")))
     return found | {f"round {n + 1}": path.read_text() for n, path in enumerate(winners)}

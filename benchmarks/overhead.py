@@ -19,6 +19,7 @@ from benchmarks.landscapes import WideLandscape
 from optiml.core.events import Limits, Request
 from optiml.core.journal import Journal
 from optiml.runner.dispatch import excerpt
+from optiml.search import fold
 from optiml.search.schedule import Moment, next_event, resource_of
 from optiml.search.state import Search
 
@@ -30,7 +31,7 @@ def overhead(nodes: int, journal: Journal, *, skip: bool) -> tuple[Search, dict[
     """The search, and each part's milliseconds a candidate."""
     landscape, order, seconds = WideLandscape(0), random.Random(0), Counter()
     search, window = Search(landscape.started()), nodes // 20
-    search.apply(0.0, Limits(skip=skip))
+    fold.apply(search, 0.0, Limits(skip=skip))
 
     @contextlib.contextmanager
     def timed(part: str) -> Iterator[None]:
@@ -48,7 +49,7 @@ def overhead(nodes: int, journal: Journal, *, skip: bool) -> tuple[Search, dict[
         with timed("Journal"):
             journal.append(now, event)
         with timed("Applying"):
-            search.apply(now, event)
+            fold.apply(search, now, event)
         if isinstance(event, Request):
             with timed("Excerpt"):
                 excerpt(search, event)

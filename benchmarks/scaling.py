@@ -20,6 +20,7 @@ from benchmarks.surrogate.replay import GpuCosts, Replay
 from benchmarks.surrogate.trees import Tree, read_trees
 from optiml.core.events import Answer, Limits, Request, Started
 from optiml.runner.dispatch import Dispatcher
+from optiml.search import fold
 from optiml.search.schedule import Moment, next_event, resource_of
 from optiml.search.state import Search
 from optiml.search.tree import Node
@@ -81,8 +82,8 @@ class MadeUp(WideLandscape):
 def simulate(world: RecordedTree | MadeUp, limits: Limits, gpus: int, cores: int) -> Search:
     dispatcher, search = Dispatcher([PreparedDevice(cores) for _ in range(gpus)], None, 0), Search(world.started())
     now, coming, capacity = PREPARING_SECONDS, [], dispatcher.capacity
-    search.apply(now, limits)
-    search.has_profiler = False
+    fold.apply(search, now, limits)
+    search.profiler.is_available = False
     while not search.is_finished:
         start, event = time.thread_time(), None
         if not coming or coming[0][0] > now:  # as in the driver, answers go first
@@ -93,7 +94,7 @@ def simulate(world: RecordedTree | MadeUp, limits: Limits, gpus: int, cores: int
             end, _, event, device = heapq.heappop(coming)
             dispatcher._load[device] -= 1
             now = max(now, end)
-        search.apply(now, event)
+        fold.apply(search, now, event)
         now += time.thread_time() - start
         if isinstance(event, Request):
             device, (answer, seconds) = dispatcher._take(event), world.outcome(search, event)

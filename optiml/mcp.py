@@ -15,7 +15,7 @@ from optiml.api.result import Result
 from optiml.core.events import ASK
 from optiml.core.journal import read_journal
 from optiml.core.options import read_options
-from optiml.search.state import Search
+from optiml.search import fold
 
 Scalars = dict[str, int | float | None] | None
 Task = dict[str, Any] | None
@@ -40,7 +40,7 @@ def profile(source: str, args: Scalars = None, device: str = "auto", task: Task 
     with tempfile.TemporaryDirectory(prefix="optiml-") as folder:
         # A search that waits for its first reply has done just this much.
         optiml.optimize(source, args, model=ASK, prompts=1, rewrites=False, device=device, run_dir=folder, **task or {})
-        search = Search.replay(read_journal(Path(folder)))
+        search = fold.replay(read_journal(Path(folder)))
     root = search.root
     counters = root.profile or root.trace
     return {

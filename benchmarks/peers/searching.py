@@ -8,7 +8,7 @@ import optiml
 from benchmarks.workloads import SUITE, arguments
 from optiml.core.events import Started, Stopped
 from optiml.core.journal import read_journal
-from optiml.search.state import Search
+from optiml.search import fold
 
 
 def search(name: str, seconds: float, out: Path) -> None:
@@ -26,5 +26,5 @@ def search(name: str, seconds: float, out: Path) -> None:
 
 def timed_sources(run_dir: Path) -> list[str]:
     """The candidates that were built, passed their check and were timed. No two compile to the same code."""
-    nodes = Search.replay(read_journal(run_dir)).nodes[1:]
+    nodes = fold.replay(read_journal(run_dir)).nodes[1:]
     return [node.edit.program.source for node in nodes if node.milliseconds and node.verdict.status == "passed"]

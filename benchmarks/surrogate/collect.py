@@ -25,7 +25,7 @@ from optiml.runner import loop
 from optiml.runner.evaluator import Evaluator
 from optiml.runner.other_entries import Neighbours
 from optiml.runner.prepare import prepare, terms_of
-from optiml.search.state import Search
+from optiml.search import fold
 from optiml.toolchain.build import build
 from optiml.verify.exam import Exam
 from optiml.verify.examiner import Examiner
@@ -56,7 +56,7 @@ def collect(
         if not journal.entries:
             journal.entries.append((0.0, begin(problem, machine)))
             journal.append(*journal.entries[0])
-        search, clock = Search.replay(journal.entries), loop.stopwatch(journal.entries[-1][0])
+        search, clock = fold.replay(journal.entries), loop.stopwatch(journal.entries[-1][0])
         if search.is_finished and len(search.nodes) > wanted:
             return
         task = infer_task(problem, machine)
@@ -67,7 +67,7 @@ def collect(
             recorder.add_tuned(search.started.terms, options.neighbours)
         limits = Limits(candidates=wanted, random_share=RANDOM_SHARE)
         journal.append(clock(), limits)
-        search.apply(clock(), limits)
+        fold.apply(search, clock(), limits)
         loop.drive(search, journal, recorder, {"cpu": _WIDTH, "gpu": 2 * _WIDTH, "model": 0}, clock)
         recorder.finish()
     print(f"{operation.name}: {len(search.nodes) - 1} candidates, {search.speedup(search.best) or 1:.3g}x", flush=True)

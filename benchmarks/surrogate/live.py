@@ -18,8 +18,8 @@ from benchmarks.surrogate.folds import fold_of, model_file
 from benchmarks.workloads import RESULTS, SUITE, arguments
 from optiml.core import events
 from optiml.core.journal import read_journal
+from optiml.search import fold
 from optiml.search.skip_policy import savings
-from optiml.search.state import Search
 from optiml.surrogate.learned import FILE
 
 KERNELS = ("softmax", "conv2d", "transpose", "matmul")
@@ -48,7 +48,7 @@ def main() -> None:
             if not (run_dir / "best.cu").exists():
                 search(name, run_dir, options.candidates, skip)
             result, entries = optiml.load(run_dir), read_journal(run_dir)
-            cost, saved = result.cost, savings(Search.replay(entries))
+            cost, saved = result.cost, savings(fold.replay(entries))
             answers += [event for _, event in entries]
             print(
                 f"| {name} | {'on' if skip else 'off'} | {result.workloads[0].milliseconds:.4f} | {cost['candidates']} "

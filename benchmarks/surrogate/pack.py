@@ -16,7 +16,7 @@ from benchmarks.surrogate.trees import Recorded, Tree
 from benchmarks.workloads import SUITE, scalars
 from optiml.core import events
 from optiml.core.journal import read_journal
-from optiml.search.state import Search
+from optiml.search import fold
 from optiml.surrogate import data
 from optiml.surrogate.data import Measurement, Observation
 from optiml.surrogate.learned import FILE
@@ -35,7 +35,7 @@ def rows_in(folder: Path) -> list[Measurement]:
 
 def tree_in(folder: Path, rows: list[Measurement]) -> Tree:
     entries = read_journal(folder)
-    search, costs = Search.replay(entries), dict(map(json.loads, whole_lines(folder / "costs.jsonl")))
+    search, costs = fold.replay(entries), dict(map(json.loads, whole_lines(folder / "costs.jsonl")))
     requests = {event.id: event for _, event in entries if isinstance(event, events.Request)}
     moves, seconds, built = defaultdict(list), defaultdict(dict), {}
     for _, answer in entries:

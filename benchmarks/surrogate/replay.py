@@ -16,6 +16,7 @@ from optiml.core.events import Finalist, Limits, Request, Started
 from optiml.core.records import Edit, Program, Speedup, Verdict
 from optiml.runner.confirm import CONFIRMING
 from optiml.runner.evaluator import SCREENING
+from optiml.search import fold
 from optiml.search.schedule import Moment, next_event, resource_of
 from optiml.search.state import Search
 from optiml.search.tree import Node
@@ -48,7 +49,7 @@ class Replay:
         program = _program(self.tree.root)
         evidence: events.Evidence = "measured" if gpu else "predicted"
         search = Search(Started(program, program.files, self.tree.terms, evidence, (self.tree.workload,), seed=seed))
-        search.apply(0.0, limits)
+        fold.apply(search, 0.0, limits)
         now, coming = 0.0, []
         while not search.is_finished:
             busy = Counter(resource_of(search, request) for request in search.pending.values())
@@ -59,7 +60,7 @@ class Replay:
             elif isinstance(event, Request):
                 answer = self._answer(search, event)
                 heapq.heappush(coming, (now + self._seconds(search, event, answer), event.id, answer))
-            search.apply(now, event)
+            fold.apply(search, now, event)
         return search
 
     def milliseconds(self, node: Node) -> float:

@@ -9,6 +9,7 @@ from optiml.api.result import Result
 from optiml.core.errors import InputError
 from optiml.core.journal import Journal, has_begun, read_journal
 from optiml.runner.drafts.draft_store import DraftStore, read_drafts
+from optiml.search import fold
 from optiml.search.state import Search, Watch
 
 
@@ -63,7 +64,7 @@ def _search(run_dir: Path) -> Search:
     entries = read_journal(run_dir)
     if not entries:
         raise InputError(f"The run in {run_dir} ended before its search began. Start it again.")
-    return Search.replay(entries)
+    return fold.replay(entries)
 
 
 def _record(run_dir: Path, replies: Mapping[int, str]) -> None:
@@ -73,8 +74,8 @@ def _record(run_dir: Path, replies: Mapping[int, str]) -> None:
     if not has_begun(run_dir):
         _search(run_dir)  # raises, so that a mistyped folder is reported, not made
     with Journal(run_dir) as journal:
-        search = Search.replay(journal.entries)
-        told = {request.id: reply for request, reply, _ in search.replies}
+        search = fold.replay(journal.entries)
+        told = {request.id: reply for request, reply, _ in search.model.replies}
         for id, text in _new_replies(replies, search.waiting_prompts, told).items():
             request = search.pending[id]
             journal.append(search.seconds, answer_from(request, subject_of(search, request), text))

@@ -19,7 +19,8 @@ from optiml.core.events import ASK, Drafted, Limits, Steered
 from optiml.core.journal import read_journal
 from optiml.core.options import Args, TaskKeywords
 from optiml.inputs.kernel.sources import SourceInput
-from optiml.search.state import Search, Watch
+from optiml.search import fold
+from optiml.search.state import Watch
 
 if TYPE_CHECKING:
     from optiml.runner.stored import Call
@@ -65,7 +66,7 @@ def load(run_dir: str | os.PathLike[str]) -> Result:
     entries = read_journal(Path(run_dir).expanduser())
     if not entries:
         raise InputError(f"The run in {run_dir} ended before its search began, so it has no result.")
-    return Result(Search.replay(entries), Path(run_dir), functools.partial(Folder(run_dir).search, None))
+    return Result(fold.replay(entries), Path(run_dir), functools.partial(Folder(run_dir).search, None))
 
 
 class Folder:

@@ -44,7 +44,7 @@ def _run(search: Search) -> dict[str, Any]:
     lines, winner = _Lines(), search.winner
     speedup, low, high = confirmed_speedup(winner.confirmation if winner else None)
     nodes = [_node(search, node, lines) for node in search.nodes]
-    for _, reply, node in search.replies:
+    for _, reply, node in search.model.replies:
         nodes[node.id]["reply"] = lines.of({"The model's reply": reply})
     delivered = winner and winner.confirmation and (winner.confirmation.files or winner.edit.program.files)
     return {

@@ -12,6 +12,7 @@ from typing import Protocol
 
 from optiml.core.events import Answer, Event, Request, Stopped
 from optiml.core.journal import Journal
+from optiml.search import fold
 from optiml.search.schedule import Moment, Resource, next_event, resource_of
 from optiml.search.state import Search, Watch
 
@@ -117,7 +118,7 @@ class _Loop:
     def record(self, event: Event) -> None:
         now = round(self.clock(), 3)
         self.journal.append(now, event)
-        self.search.apply(now, event)
+        fold.apply(self.search, now, event)
 
     def _work(self, job: Callable[[], Answer]) -> None:
         try:

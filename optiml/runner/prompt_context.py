@@ -16,8 +16,8 @@ def brief_for(search: Search, request: Request) -> Brief:
     tried.sort(key=lambda child: (not child.by_model, -(search.speedup(child) or 0)))
     lineage = list(node.lineage())
     near = {each.id for each in (*lineage, *node.children)}
-    cousins = [each for _, _, each in search.replies if each.id not in near and each.status != "pending"]
-    lessons = [each for each in search.lessons if each.bottleneck == node.bottleneck and each.gain > 1.05]
+    cousins = [each for _, _, each in search.model.replies if each.id not in near and each.status != "pending"]
+    lessons = [each for each in search.gains.lessons if each.bottleneck == node.bottleneck and each.gain > 1.05]
     lessons.sort(key=lambda lesson: -lesson.gain)
     return Brief(
         node.edit.program,
@@ -35,7 +35,7 @@ def brief_for(search: Search, request: Request) -> Brief:
         profile=node.profile,
         cousins=tuple(_attempt(search, each) for each in cousins[-_COUSINS:]),
         lessons=tuple(lessons[:_LESSONS]),
-        hints=tuple(search.hints),
+        hints=tuple(search.model.hints),
     )
 
 

@@ -16,6 +16,7 @@ from optiml.runner.dispatch import Dispatcher
 from optiml.runner.loop import drive, stopwatch
 from optiml.runner.run_identity import require_same
 from optiml.runner.stored import Call, store_call
+from optiml.search import fold
 from optiml.search.state import Search, Watch
 
 _RESERVE_SECONDS = {"measured": 3.0, "predicted": 25.0}
@@ -29,7 +30,7 @@ def search_in(run_dir: Path, call: Call, limits: Limits, steering: Sequence[Stee
         with _devices(call) as devices:
             started = devices[0].started
             if journal.entries:
-                search = Search.replay(journal.entries)
+                search = fold.replay(journal.entries)
                 require_same(search.started, started, run_dir)
             else:
                 journal.append(clock(), started)
@@ -38,7 +39,7 @@ def search_in(run_dir: Path, call: Call, limits: Limits, steering: Sequence[Stee
             limits = replace(limits, reserve_seconds=_RESERVE_SECONDS[started.evidence])
             for event in list(_first_events(search, call, limits, steering)):
                 journal.append(clock(), event)
-                search.apply(clock(), event)
+                fold.apply(search, clock(), event)
             dispatcher = Dispatcher(devices, client, limits.prompts)
             drive(search, journal, dispatcher, dispatcher.capacity, clock, watch)
     if call.learn:

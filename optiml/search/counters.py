@@ -1,8 +1,10 @@
 """What a search counts as it goes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from optiml.core.events import Request
 from optiml.core.records import Usage
+from optiml.search.tree import Node
 
 _WRONG_AUDITS = 0.2  # the share at which skipping stops
 
@@ -34,3 +36,30 @@ class Audits:
         self.answered += 1
         self.wrong += is_wrong
         self.disagree |= self.wrong > _WRONG_AUDITS * self.answered
+
+
+@dataclass
+class Conversation:
+    """With the language model."""
+
+    is_available: bool = False
+    waiting: int = 0  # its candidates that have no outcome yet
+    silences: int = 0  # requests in a row that the server failed
+    hints: list[str] = field(default_factory=list)  # from the user
+    replies: list[tuple[Request, str, Node]] = field(default_factory=list)  # and the node that each became
+
+
+@dataclass
+class Profiling:
+    is_available: bool = False
+    nodes: list[Node] = field(default_factory=list)
+    seconds: float = 0.0
+
+
+@dataclass
+class Closing:
+    """Since the search stopped."""
+
+    confirmations: int = 0
+    runs: int = 0  # timings
+    fruitless_runs: int = 0  # those of them, in a row, that found nothing better

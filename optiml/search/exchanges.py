@@ -12,7 +12,7 @@ def exchanges(search: Search) -> Iterator[dict[str, Any]]:
     """One row for each reply to a request for an edit. docs/models.md describes the columns."""
     winner = search.winner
     lineage = {node.id for node in winner.lineage()} if winner else set()
-    for request, reply, node in search.replies:
+    for request, reply, node in search.model.replies:
         is_timed = node.status in ("valid", "restricted")
         yield {
             "format": FORMAT,

@@ -1,8 +1,8 @@
-"""What each kind of move has brought in this search."""
+"""What each kind of move has brought in this search, and in earlier ones."""
 
 from collections import defaultdict
 
-from optiml.core.records import Move
+from optiml.core.records import Lesson, Move
 from optiml.search.tree import geometric_mean
 
 _Kind = tuple[str, str]
@@ -12,6 +12,11 @@ class Gains:
     def __init__(self) -> None:
         self._by_node: dict[_Kind, dict[int, float]] = defaultdict(dict)
         self._summaries: dict[_Kind, tuple[float, float]] = {}
+        self.lessons: tuple[Lesson, ...] = ()
+        self.by_bottleneck: dict[tuple[str | None, str], Lesson] = {}  # and by proposer
+
+    def recall(self, lessons: tuple[Lesson, ...]) -> None:
+        self.lessons, self.by_bottleneck = lessons, {(each.bottleneck, each.proposer): each for each in lessons}
 
     def note(self, move: Move, node: int, gain: float) -> None:
         kind = _kind(move)

@@ -70,7 +70,7 @@ def _plan_of(node: Node) -> Node:
 
 def _outgrown(search: Search) -> set[int]:
     """The plans that the model has since improved on."""
-    edits = ((node, node.parent) for _, _, node in search.replies if node.is_eligible and node.parent is not None)
+    edits = ((node, node.parent) for _, _, node in search.model.replies if node.is_eligible and node.parent is not None)
     return {_plan_of(parent).id for node, parent in edits if (node.reward or 0.0) > (parent.reward or 0.0)}
 
 
@@ -136,7 +136,7 @@ def prior(search: Search, node: Node, move: Move) -> float:
 
 def _remembered(search: Search, node: Node, move: Move) -> float:
     """From 0.6 to 1.5, and nearer 1 the fewer measurements there are."""
-    lesson = search.rewrite_lessons.get((node.bottleneck, move.rewrite))
+    lesson = search.gains.by_bottleneck.get((node.bottleneck, move.rewrite))
     if lesson is None:
         return 1.0
     return min(1.5, max(0.6, lesson.gain**2)) ** (lesson.count / (lesson.count + 2))

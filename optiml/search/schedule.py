@@ -106,7 +106,7 @@ def _is_awaiting(search: Search, node: Node) -> bool:
 
 
 def _can_profile(search: Search, node: Node, moment: Moment) -> bool:
-    if not search.has_profiler or node.profile_asked or _limit_reached(search):
+    if not search.profiler.is_available or node.profile_asked or _limit_reached(search):
         return False
     if budget.seconds_left(search, moment.now) < _PROFILE_SECONDS / _PROFILE_SHARE:
         return False
@@ -116,14 +116,16 @@ def _can_profile(search: Search, node: Node, moment: Moment) -> bool:
 def _worth_profiling(search: Search, moment: Moment) -> Node | None:
     """The original, and then the best so far, as long as profiles take only a share of the GPU."""
     root, best = search.root, search.best
-    if search.has_model or not _can_profile(search, best, moment):  # a model's nodes are profiled for its prompts
+    if search.model.is_available or not _can_profile(
+        search, best, moment
+    ):  # a model's nodes are profiled for its prompts
         return None
     if not root.profile_asked and skip_policy.needs_profile(search, root):
         return root
-    has_time = search.profile_seconds + _PROFILE_SECONDS <= _PROFILE_SHARE * moment.now
+    has_time = search.profiler.seconds + _PROFILE_SECONDS <= _PROFILE_SHARE * moment.now
     if not has_time or not skip_policy.needs_profile(search, best):
         return None
-    last = max((search.speedup(node) or 1 for node in search.profiled), default=1)
+    last = max((search.speedup(node) or 1 for node in search.profiler.nodes), default=1)
     return best if (search.speedup(best) or 1) > 1.05 * last else None
 
 
@@ -153,7 +155,9 @@ def _expansion(search: Search, moment: Moment) -> tuple[Request | None, str]:
 
 def _for_model(search: Search, moment: Moment) -> tuple[Request | None, str]:
     """A prompt, or what must be known before it is written."""
-    has_turn = search.has_model and search.root.status == "valid" and (search.is_asking or "model" in moment.free)
+    has_turn = (
+        search.model.is_available and search.root.status == "valid" and (search.is_asking or "model" in moment.free)
+    )
     request = _next_prompt(search, moment) if has_turn else None
     if request is None or not request.is_for_model:
         return request, "exhausted"
@@ -164,11 +168,11 @@ def _for_model(search: Search, moment: Moment) -> tuple[Request | None, str]:
 def _next_prompt(search: Search, moment: Moment) -> Request | None:
     for node in search.queues["judge"].values():
         return _request(search, "judge", node)
-    if search.model_waiting >= search.limits.prompts:  # so that each prompt builds on what the last ones showed
+    if search.model.waiting >= search.limits.prompts:  # so that each prompt builds on what the last ones showed
         return None
     if (broken := _worth_repairing(search)) and broken.parent is not None:
         return replace(_request(search, "propose", broken.parent), move=broken.move, repairs=broken.id)
-    if (search.limits.candidates or math.inf) - budget.candidates_used(search) <= 2 * search.model_waiting:
+    if (search.limits.candidates or math.inf) - budget.candidates_used(search) <= 2 * search.model.waiting:
         return None  # what is left is kept for the repair of each call that is under way
     node, move = select_prompt(search)
     step: RequestKind
@@ -193,9 +197,9 @@ def _worth_repairing(search: Search) -> Node | None:
 def _is_rewrites_turn(search: Search) -> bool:
     """Rewrites answer in milliseconds, and would use up a limit before the model has said a word."""
     limit = min(search.limits.candidates or math.inf, search.limits.gpu_runs or math.inf)
-    if not search.has_model or (limit == math.inf and not search.is_asking):
+    if not search.model.is_available or (limit == math.inf and not search.is_asking):
         return True
-    asked, waiting = search.root.model_visits, search.model_waiting
+    asked, waiting = search.root.model_visits, search.model.waiting
     if asked == 0 or (search.is_asking and waiting > len(search.open_prompts)):
         return False
     if any(request.kind == "survey" and search.nodes[request.node].by_model for request in search.pending.values()):
@@ -211,7 +215,7 @@ def _conclude(search: Search, moment: Moment) -> Request | Abandoned | Finished 
         return None
     if _has_room_to_close(search, moment) and (request := _second_look(search)):
         return request
-    finalists = _finalists(search) if search.confirmations < _CONFIRMATIONS else []
+    finalists = _finalists(search) if search.closing.confirmations < _CONFIRMATIONS else []
     if finalists:
         return replace(_request(search, "confirm", search.root), finalists=tuple(node.id for node in finalists))
     return Abandoned(search.open_prompts[0].id) if search.open_prompts and not search.is_asking else Finished()
@@ -219,19 +223,19 @@ def _conclude(search: Search, moment: Moment) -> Request | Abandoned | Finished 
 
 def _has_room_to_close(search: Search, moment: Moment) -> bool:
     """To time skipped nodes after the search has stopped. The first few are worth overstaying for."""
-    if budget.gpu_runs_left(search) <= 0 or search.confirmations >= _CONFIRMATIONS:
+    if budget.gpu_runs_left(search) <= 0 or search.closing.confirmations >= _CONFIRMATIONS:
         return False
-    if search.confirmations and search.winner is not None:
+    if search.closing.confirmations and search.winner is not None:
         return False
     has_time = search.stop_reason != "interrupted" and budget.seconds_left(search, moment.now) > -budget.CLOSING_SECONDS
-    return has_time or search.closing_runs < FINALISTS
+    return has_time or search.closing.runs < FINALISTS
 
 
 def _finalists(search: Search) -> list[Node]:
     """The fastest programs not yet confirmed. One comes from another branch, in case the first share a fault."""
     confirmed = [node for node in search.nodes if node.is_eligible and node.confirmation is not None]
     winner = search.winner
-    if winner is not None and search.confirmations:
+    if winner is not None and search.closing.confirmations:
         return []
     # A finalist that was right but gained nothing sets the bar as much as a winner does.
     bar = max([1.0, *(search.speedup(node) or 1 for node in confirmed)])

@@ -8,7 +8,6 @@ import math
 import statistics
 import zlib
 
-from optiml.core.events import DRAFT, MODEL, USER
 from optiml.core.records import Savings
 from optiml.search import budget
 from optiml.search.calibration import is_foreseeable
@@ -37,9 +36,11 @@ def next_to_time(search: Search) -> Node | None:
     """The skipped node that is most worth a timing now, if any is."""
     skipped = search.queues["skipped"].values()
     if is_skipping(search):
-        if not (search.stop_reason or search.has_model or search.asked["measure"] < _allowance(search)):
+        if not (search.stop_reason or search.model.is_available or search.asked["measure"] < _allowance(search)):
             return None
-        if search.stop_reason and search.fruitless_runs >= PATIENCE:  # near its roofline, every variant stays hopeful
+        if (
+            search.stop_reason and search.closing.fruitless_runs >= PATIENCE
+        ):  # near its roofline, every variant stays hopeful
             return None
         if suspects := {node.id for node in search.queues["suspect"].values() if _has_sound_lineage(node)}:
             return next(node for node in skipped if node.id in suspects)
@@ -82,7 +83,7 @@ def savings(search: Search) -> Savings:
 
 def _may_wait(search: Search, node: Node) -> bool:
     """A person's or a model's program is dearer than its timing, and they need to hear how it did."""
-    if node.move is None or node.move.rewrite in (MODEL, USER, DRAFT) or not is_foreseeable(node):
+    if not node.by_rewrite or not is_foreseeable(node):
         return False
     return len(search.calibration.measured) >= CALIBRATING_RUNS or not any(each.doubt for each in node.forecasts)
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from optiml.core.events import MODEL, Finalist, Judged
+from optiml.core.events import DRAFT, MODEL, USER, Finalist, Judged
 from optiml.core.records import (
     BottleneckKind,
     Diagnosis,
@@ -88,6 +88,10 @@ class Node:
         return self.move is not None and self.move.rewrite == MODEL
 
     @property
+    def by_rewrite(self) -> bool:
+        return self.move is not None and self.move.rewrite not in (MODEL, USER, DRAFT)
+
+    @property
     def is_eligible(self) -> bool:
         """It may be shown to a model, and may win."""
         return self.status == "valid" and not self.is_pruned
@@ -138,6 +142,14 @@ class Node:
         for node in self.lineage():
             below = (child.steps_to_untried + 1 for child in node.children)
             node.steps_to_untried = 0 if node.untried else min(below, default=math.inf)
+
+
+@dataclass
+class Seen:
+    """The programs so far, by their text and by the code that they compile to."""
+
+    digests: set[str]
+    binaries: dict[str, Node] = field(default_factory=dict)
 
 
 def geometric_mean(values: Collection[float]) -> float:

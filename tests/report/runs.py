@@ -11,7 +11,7 @@ from optiml.core import events
 from optiml.core.journal import Journal
 from optiml.core.records import Edit, Usage
 from optiml.runner.loop import drive, stopwatch
-from optiml.search.state import Search
+from optiml.search import fold
 from tests.search.landscape import Landscape, explore
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -81,7 +81,7 @@ def leg(folder, landscape, limits, steering=(), watch=None):
 
     with Journal(Path(folder)) as journal:
         opening = [(0.0, event) for event in [*[landscape.started()] * (not journal.entries), limits, *steering]]
-        search = Search.replay([*journal.entries, *opening])
+        search = fold.replay([*journal.entries, *opening])
         for at, event in opening:
             journal.append(at, event)
         drive(search, journal, landscape, {"cpu": 1, "gpu": 1, "model": 1}, stopwatch(0.0), watch)

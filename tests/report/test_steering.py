@@ -44,7 +44,7 @@ def test_an_added_program_is_checked_and_can_win(result, tmp_path):
 
 
 def test_a_hint_reaches_the_search(result):
-    assert result.resume(hint=" tiles ", model="m", candidates=2)._search.hints == ["tiles"]
+    assert result.resume(hint=" tiles ", model="m", candidates=2)._search.model.hints == ["tiles"]
 
 
 def test_bad_steering_is_refused_before_anything_runs(result):

@@ -13,7 +13,7 @@ from optiml.core import events
 from optiml.core.events import Limits
 from optiml.core.journal import Journal, read_journal
 from optiml.runner.loop import drive
-from optiml.search.state import Search
+from optiml.search import fold
 from tests.search.landscape import Landscape
 
 
@@ -22,7 +22,7 @@ def sit(folder, landscape, **limits):
         entries = [] if journal.entries else [(0.0, landscape.started()), (0.0, Limits(**limits))]
         for entry in entries:
             journal.append(*entry)
-        search = Search.replay(journal.entries + entries)
+        search = fold.replay(journal.entries + entries)
         drive(search, journal, landscape, {"cpu": 2, "gpu": 1, "model": 2}, lambda: 0.0)
     return search
 
@@ -90,7 +90,7 @@ def fill_the_disk(disk):
 
     with pytest.raises(OSError, match="No space left"):
         sit(run, Counting(0), candidates=60)
-    assert not Search.replay(read_journal(run)).pending
+    assert not fold.replay(read_journal(run)).pending
     ballast.unlink()
     assert sit(run, Counting(0)).winner is not None
     assert len(answered) == len(set(answered)) > 200

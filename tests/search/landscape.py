@@ -7,8 +7,8 @@ from dataclasses import replace
 from optiml.core import events
 from optiml.core.events import Finalist, Limits, Request, Started
 from optiml.core.records import Bottleneck, Diagnosis, Edit, Forecast, Move, Program, Speedup, Terms, Usage, Verdict
+from optiml.search import fold
 from optiml.search.schedule import Moment, next_event, resource_of
-from optiml.search.state import Search
 from optiml.toolchain.cards import CARDS
 
 
@@ -83,7 +83,7 @@ class Landscape:
 def explore(landscape, slots=1, after=(), **limits):
     """The finished search and its journal. With several slots, answers come in a seeded, shuffled order."""
     entries = [*(after or [(0.0, landscape.started())]), (0.0, Limits(**limits))]
-    search, rng = Search.replay(entries), random.Random(0)
+    search, rng = fold.replay(entries), random.Random(0)
     while not search.is_finished:
         busy = [resource_of(search, request) for request in search.pending.values()]
         free = [name for name, most in (("cpu", slots), ("gpu", 1), ("model", 4)) if busy.count(name) < most]
@@ -93,7 +93,7 @@ def explore(landscape, slots=1, after=(), **limits):
             coming = [r for r in search.pending.values() if not (r.is_for_model and search.is_asking)]
             event = landscape.answer(search, rng.choice(coming))
         entries.append((now, event))
-        search.apply(now, event)
+        fold.apply(search, now, event)
     return search, entries
 
 

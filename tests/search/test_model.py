@@ -3,9 +3,9 @@
 from optiml.core import events
 from optiml.core.events import ASK, Steered
 from optiml.core.records import Edit, Lesson
+from optiml.search import fold
 from optiml.search.exchanges import exchanges
 from optiml.search.mcts import prior
-from optiml.search.state import Search
 from tests.search.landscape import Landscape, explore, requests, shape
 
 
@@ -29,7 +29,7 @@ def test_asking_pauses_with_its_prompts_and_builds_on_the_best_reply():
         (search.winner.id, "algorithm"),
     ]
     assert search.winner.is_examined
-    assert shape(Search.replay(entries)) == shape(search)
+    assert shape(fold.replay(entries)) == shape(search)
 
 
 def test_a_prompt_that_is_not_answered_stays_open():
@@ -88,7 +88,7 @@ def test_lessons_move_a_rewrites_prior():
     liked, disliked, other = moves = search.root.untried[:3]
     before = [prior(search, search.root, move) for move in moves]
     lessons = [Lesson("dram", liked.rewrite, "", 2.0, 9), Lesson("dram", disliked.rewrite, "", 0.7, 9)]
-    search.apply(0.0, events.Recalled((*lessons, Lesson("atomics", other.rewrite, "", 2.0, 9))))
+    fold.apply(search, 0.0, events.Recalled((*lessons, Lesson("atomics", other.rewrite, "", 2.0, 9))))
     after = [prior(search, search.root, move) for move in moves]
     assert (after[0] > before[0], after[1] < before[1], after[2] == before[2]) == (True, True, True)
 

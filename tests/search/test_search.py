@@ -3,9 +3,10 @@ import pytest
 from optiml.core.events import Limits, Stopped
 from optiml.core.journal import FILE, Journal
 from optiml.runner.loop import drive
+from optiml.search import fold
+from optiml.search.backup import REPAIRS
 from optiml.search.budget import gpu_runs_used
 from optiml.search.schedule import Moment, next_event
-from optiml.search.state import REPAIRS, Search
 from tests.search.landscape import Landscape, explore, requests, shape
 
 
@@ -19,7 +20,7 @@ def test_finds_the_optimum_among_thousands_of_programs(seed, slots):
 
 def test_a_journal_with_answers_out_of_order_replays_to_the_same_tree():
     search, entries = explore(Landscape(1), slots=8, candidates=60, model="m")
-    assert shape(Search.replay(entries)) == shape(search)
+    assert shape(fold.replay(entries)) == shape(search)
     assert search.root.waiting == 0
 
 
@@ -32,7 +33,7 @@ def test_stopped_after_any_record_it_resumes_to_the_same_tree(tmp_path):
                 journal.entries = [(0.0, landscape.started()), (0.0, Limits(candidates=12))]
                 for entry in journal.entries:
                     journal.append(*entry)
-            search = Search.replay(journal.entries)
+            search = fold.replay(journal.entries)
             drive(search, journal, landscape, {"cpu": 1}, lambda: 0.0)
         return search
 
@@ -105,7 +106,7 @@ def test_a_candidate_that_is_being_measured_when_time_runs_out_can_still_win():
     landscape = Landscape(0)
     search, entries = explore(landscape, candidates=150)
     last = next(request for request in requests(entries, "measure") if request.node == search.winner.id)
-    cut = Search.replay([*entries[: [event for _, event in entries].index(last) + 1], (9.0, Stopped("seconds"))])
+    cut = fold.replay([*entries[: [event for _, event in entries].index(last) + 1], (9.0, Stopped("seconds"))])
     assert next_event(cut, Moment(9.0, ["cpu"])) is None
-    cut.apply(9.0, landscape.answer(cut, last))
+    fold.apply(cut, 9.0, landscape.answer(cut, last))
     assert next_event(cut, Moment(9.0, ["cpu"])).finalists[0] == search.winner.id

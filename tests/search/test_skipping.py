@@ -7,9 +7,9 @@ import pytest
 from optiml.core import events
 from optiml.core.events import Skipped, Steered
 from optiml.core.records import Edit, Forecast, Verdict
+from optiml.search import fold
 from optiml.search.budget import gpu_runs_used
 from optiml.search.skip_policy import CALIBRATING_RUNS, PATIENCE, savings
-from optiml.search.state import Search
 from tests.search.landscape import Landscape, explore, requests, shape
 
 
@@ -77,7 +77,7 @@ def test_only_a_measured_program_reaches_the_finals(limits):
         assert all(node.milliseconds and node.verdict for node in finalists)
         assert search.best.status == "valid"
         assert gpu_runs_used(search) <= limits.get("gpu_runs", math.inf)
-        assert shape(Search.replay(entries)) == shape(search)
+        assert shape(fold.replay(entries)) == shape(search)
 
 
 def test_the_savings_and_the_audits_are_told():
