@@ -96,7 +96,7 @@ def server() -> MCPServer:
 
 
 def _state(result: Result, run_dir: str) -> dict[str, Any]:
-    names = ("speedup", "interval", "evidence", "edits", "source", "assumptions", "stop_reason")
+    names = ("speedup", "interval", "evidence", "edits", "source", "assumptions", "stop_reason", "no_gain")
     return {name: getattr(result, name) for name in names} | ask(run_dir)
 
 

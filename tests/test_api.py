@@ -134,4 +134,4 @@ def test_a_search_that_preparation_leaves_no_time_for_says_so():
     launch = {"grid": ("(rows + 255) / 256", "cols"), "block": 256}
     result = optiml.optimize(STRIDED, {"rows": 4096, "cols": 4096}, device="cpu", seconds=0, **launch)
     assert (result.speedup, result.stop_reason) == (1, "seconds")
-    assert any("time ran out before any candidate" in note for note in result.assumptions)
+    assert "Raise seconds=" in result.no_gain

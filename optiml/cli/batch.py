@@ -9,7 +9,7 @@ from pathlib import Path
 import typer
 
 from optiml.api.result import Result
-from optiml.cli.output import described, out, print_result
+from optiml.cli.output import described, is_unchecked, out, print_result
 from optiml.core.errors import InputError, OptimlError
 from optiml.core.events import Limits
 from optiml.report.terminal import plain
@@ -59,6 +59,8 @@ def print_outcomes(outcomes: Outcomes, as_json: bool) -> None:
             print_result(outcome, as_json=False)
     if errors:
         raise typer.Exit(2 if any(isinstance(error, InputError) for error in errors) else 3)
+    if any(is_unchecked(each) for each in outcomes.values() if isinstance(each, Result)):
+        raise typer.Exit(3)
 
 
 def _folder_names(files: Sequence[Path]) -> dict[Path, Path]:

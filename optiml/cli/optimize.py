@@ -11,7 +11,7 @@ from optiml.api.optimize import Folder
 from optiml.api.result import Result
 from optiml.cli.batch import print_outcomes, search_each
 from optiml.cli.options import Device, Seed, TaskOptions, numbers, option, with_task_options
-from optiml.cli.output import Json, clear_errors, live_progress, print_result
+from optiml.cli.output import Json, clear_errors, exit_with, live_progress
 from optiml.core.events import Limits
 
 Out = Annotated[Path | None, typer.Option("--out", help="The run's folder; an existing run resumes.")]
@@ -58,7 +58,7 @@ def optimize(
                 )
 
         if len(files) == 1:
-            return print_result(search(files[0], run_dir or new_folder(files[0].stem), limits), as_json)
+            return exit_with(search(files[0], run_dir or new_folder(files[0].stem), limits), as_json)
         outcomes = search_each(files, run_dir or new_folder("batch"), limits, search)
     print_outcomes(outcomes, as_json)
 

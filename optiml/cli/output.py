@@ -11,6 +11,7 @@ from rich.console import Console
 from optiml.api.result import Result
 from optiml.core.errors import AwaitingReplies, InputError, OptimlError
 from optiml.report import terminal
+from optiml.report.no_gain import why_no_gain
 from optiml.report.reports import attributes
 from optiml.runner.prompt_files import how_to_answer
 from optiml.search.budget import progress
@@ -42,6 +43,16 @@ def live_progress() -> Iterator[Watch]:
 
 def described(result: Result) -> dict[str, object]:
     return attributes(result) | {"run_dir": str(result.run_dir)}
+
+
+def is_unchecked(result: Result) -> bool:
+    return bool(result.no_gain) and why_no_gain(result._search).is_unchecked
+
+
+def exit_with(result: Result, as_json: bool) -> None:
+    print_result(result, as_json)
+    if is_unchecked(result):
+        raise typer.Exit(3)
 
 
 def print_result(result: Result, as_json: bool) -> None:

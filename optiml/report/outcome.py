@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from optiml.core.events import Evidence
 from optiml.core.records import Savings, Speedup
+from optiml.report.no_gain import why_no_gain
 from optiml.search.budget import gpu_runs_used
 from optiml.search.confirmed import confirmed_speedup
 from optiml.search.skip_policy import savings
@@ -28,11 +29,17 @@ class Outcome:
     @property
     def files(self) -> dict[str, str]:
         """The winner's files by relative path; the original's if nothing was better."""
-        given = self._search.started.given
-        if self._winner is None or self._confirmation is None:
-            return dict(given)
-        files = self._confirmation.files or self._winner.edit.program.files
-        return {name: saved_text.saved_like(given.get(name, ""), text) for name, text in files.items()}
+        return self._files_of(self._winner) if self._winner else dict(self._search.started.given)
+
+    @property
+    def no_gain(self) -> str:
+        """Why there is no winner; empty if there is one."""
+        return "" if self._winner else why_no_gain(self._search).text
+
+    @property
+    def runner_up(self) -> dict[str, str]:
+        """With no winner: the files of a candidate that passed every check and seems faster, though not surely."""
+        return self._files_of(node) if (node := self._search.runner_up) else {}
 
     @property
     def source(self) -> str:
@@ -89,8 +96,6 @@ class Outcome:
                 f"No GPU was used: times are predicted for an {search.started.terms.card.name}. "
                 "Measure before you ship."
             )
-        if search.stop_reason == "seconds" and not any(node.verdict for node in search.nodes[1:]):
-            notes.append("The time ran out before any candidate was checked. Preparation counts, so raise seconds=.")
         if winner and winner.verdict:
             notes.append(f"The winner passed {winner.verdict.tests} tests. It is tested, not proven.")
             notes += winner.verdict.notes
@@ -133,6 +138,11 @@ class Outcome:
     def _hold(self, search: Search) -> None:
         self._search, self._winner = search, search.winner
         self._confirmation = self._winner.confirmation if self._winner else None
+
+    def _files_of(self, finalist: Node) -> dict[str, str]:
+        given = self._search.started.given
+        files = (finalist.confirmation and finalist.confirmation.files) or finalist.edit.program.files
+        return {name: saved_text.saved_like(given.get(name, ""), text) for name, text in files.items()}
 
     def _row(self, node: Node) -> dict[str, Any]:
         has_time = node.status in ("valid", "restricted")

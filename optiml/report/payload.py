@@ -9,8 +9,9 @@ import msgspec
 from optiml.core.events import MODEL, USER
 from optiml.report.charts import charts
 from optiml.report.counters import compare
+from optiml.report.no_gain import gist
 from optiml.report.number_format import BOTTLENECKS, ORIGINS, counted, duration, times
-from optiml.report.summary import gist, headline, known_speedup, subject, winning_path
+from optiml.report.summary import headline, known_speedup, subject, winning_path
 from optiml.search.confirmed import confirmed_speedup
 from optiml.search.state import Search
 from optiml.search.tree import Node

@@ -36,7 +36,7 @@ def write_report(result: Outcome, search: Search, path: Path) -> None:
 def attributes(result: Outcome) -> dict[str, Any]:
     """As plain data, for the JSON report and for `--json`."""
     names = ("speedup", "interval", "evidence", "workloads", "edits", "assumptions", "stop_reason", "cost", "savings")
-    return {name: msgspec.to_builtins(getattr(result, name)) for name in (*names, "source", "files", "diff")}
+    return {name: msgspec.to_builtins(getattr(result, name)) for name in (*names, "no_gain", "source", "files", "diff")}
 
 
 def _trials(result: Outcome) -> list[dict[str, Any]]:

@@ -6,9 +6,9 @@ from collections import Counter
 from dataclasses import dataclass
 
 from optiml.report.counters import compare
+from optiml.report.no_gain import commonest_failures, why_no_gain
 from optiml.report.number_format import BOTTLENECKS, counted, duration, times
 from optiml.report.outcome import Outcome
-from optiml.search.confirmed import confirmed_speedup
 from optiml.search.state import Search
 from optiml.search.tree import Node
 
@@ -31,7 +31,6 @@ _OUTCOMES = {
     "duplicate": "repeated another",
     "pending": "not reached",
 }
-_REASON_CHARACTERS = 160
 
 
 @dataclass(frozen=True)
@@ -58,8 +57,8 @@ def summarize(result: Outcome, search: Search) -> Summary:
         }
     else:
         answers = {
-            "Outcome": [_outcome(search)],
-            "Why they failed": _failures(search),
+            "Outcome": [why_no_gain(search).text],
+            "Why they failed": commonest_failures(search),
             "Time": timings,
             "What limits it": _limit(search.root),
         }
@@ -164,30 +163,6 @@ def _headroom(result: Outcome, node: Node, search: Search) -> list[str]:
     return [" ".join(lines)] if lines else []
 
 
-def _outcome(search: Search) -> str:
-    candidates = search.nodes[1:]
-    passed = [node for node in candidates if node.is_eligible and search.speedup(node)]
-    if search.root.status in ("failed", "unsupported"):
-        return f"The original could not be run: {search.root.reason}"
-    if search.stop_reason == "waiting":
-        return "No gain has been confirmed so far."
-    if all(node.status == "pending" for node in candidates):
-        return "No candidate was tried, so the original is returned."
-    if not passed:
-        everyone = all(node.status == "failed" for node in candidates)
-        return f"{'Every candidate failed' if everyone else 'No candidate passed'}, so the original is returned."
-    best = max(passed, key=lambda node: search.speedup(node) or 0)
-    closest = (
-        f"The closest was candidate {best.id}, {times(search.speedup(best) or 1)} in screening: {best.edit.title}."
-    )
-    if best.confirmation and best.confirmation.speedups:
-        _, low, high = confirmed_speedup(best.confirmation)
-        closest += f" In the finals it was between {times(low)} and {times(high)}."
-    if not search.is_finished:
-        return f"The run ended before its best was confirmed; resume it to finish. {closest}"
-    return f"No candidate was confirmed to be faster, so the original is returned. {closest}"
-
-
 def _advice(search: Search) -> list[str]:
     ideas = []
     if search.stop_reason == "waiting":
@@ -202,17 +177,3 @@ def _advice(search: Search) -> list[str]:
         ideas.append(f"allow={sorted(lost)}, if your callers can do without")
     text = "; or ".join(ideas)
     return [f"{text[0].upper()}{text[1:]}."] if text else []
-
-
-def _failures(search: Search) -> list[str]:
-    """The commonest reasons, unless most candidates got through."""
-    reasons = Counter(gist(node.reason) for node in search.nodes[1:] if node.status in ("failed", "unsupported"))
-    if 2 * reasons.total() < len(search.nodes) - 1:
-        return []
-    return [f"{counted(count, 'candidate')}: {reason}" for reason, count in reasons.most_common(3)]
-
-
-def gist(reason: str) -> str:
-    lines = reason.strip().splitlines() or ["no reason was given"]
-    line = next((each for each in lines if "error" in each), lines[0]).strip()
-    return line if len(line) <= _REASON_CHARACTERS else f"{line[:_REASON_CHARACTERS]}…"

@@ -41,6 +41,7 @@ def show_result(console: Console, result: Outcome) -> None:
         )
     else:
         console.print(plain(f"No gain {result.evidence}: the original is returned.", "bold"))
+        console.print(plain(result.no_gain))
     for each in result.workloads:
         after = f" -> {each.milliseconds:.4g} ms" * bool(result.edits)
         console.print(plain(f"  {each.workload}: {each.original_ms:.4g} ms{after} {result.evidence}"))

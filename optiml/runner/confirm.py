@@ -9,6 +9,7 @@ from optiml.core.records import Speedup, Verdict
 from optiml.runner.candidates import full_check
 from optiml.runner.other_entries import Neighbours
 from optiml.search.confirmed import confirmed_speedup, is_gain
+from optiml.search.state import MARGIN
 from optiml.search.tree import Node
 from optiml.toolchain.build import Build
 from optiml.verify.cliffs import with_cliffs
@@ -25,15 +26,16 @@ CONFIRMING = StoppingRule(fewest=5, most=41, milliseconds=100)
 def confirm(
     examiner: Examiner, neighbours: Neighbours, root: Node, nodes: Sequence[Node], builds: Mapping[int, Build]
 ) -> tuple[tuple[Finalist, ...], str]:
-    """The finalists, fastest first and checked until one passes, and what disturbed their timing."""
+    """The finalists, surest gain first and checked until one passes, and what disturbed their timing."""
     if examiner.workers.place.is_gpu:
         finalists, note = _timed_again(examiner, root, builds)
     else:
         finalists, note = [_forecast_of(examiner, root, node) for node in nodes], ""
-    finalists.sort(key=lambda finalist: -confirmed_speedup(finalist)[0])
+    finalists.sort(key=lambda finalist: (not is_gain(finalist), -confirmed_speedup(finalist)[0]))
     by_id = {node.id: node for node in nodes}
     for index, finalist in enumerate(finalists):
-        if finalist.verdict is None and is_gain(finalist):
+        # One that only seems faster is checked too, since it is handed over as the runner-up.
+        if finalist.verdict is None and (is_gain(finalist) or confirmed_speedup(finalist)[0] > MARGIN):
             finalists[index] = _checked(examiner, neighbours, finalist, by_id[finalist.node], builds[finalist.node])
             if _may_win(examiner, finalists[index].verdict):
                 break

@@ -5,11 +5,12 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from optiml import surrogate
 from optiml.core.events import Abandoned, Finished, Request, RequestKind, Skipped, Stopped
 from optiml.search import budget, skip_policy
 from optiml.search.mcts import select_prompt, select_rewrite
 from optiml.search.state import Search
-from optiml.search.tree import Node
+from optiml.search.tree import Node, geometric_mean
 
 Resource = Literal["cpu", "gpu", "model"]
 FINALISTS = 3
@@ -116,9 +117,9 @@ def _can_profile(search: Search, node: Node, moment: Moment) -> bool:
 def _worth_profiling(search: Search, moment: Moment) -> Node | None:
     """The original, and then the best so far, as long as profiles take only a share of the GPU."""
     root, best = search.root, search.best
-    if search.model.is_available or not _can_profile(
-        search, best, moment
-    ):  # a model's nodes are profiled for its prompts
+    if search.model.is_available:  # its nodes are profiled for its prompts
+        return None
+    if not _can_profile(search, best, moment):
         return None
     if not root.profile_asked and skip_policy.needs_profile(search, root):
         return root
@@ -243,11 +244,19 @@ def _finalists(search: Search) -> list[Node]:
         n for n in search.nodes[1:] if n.is_eligible and n.confirmation is None and (search.speedup(n) or 0) > bar
     ]
     hopeful = [node for node in hopeful if not search.setback(node)]
-    hopeful.sort(key=lambda node: -(search.speedup(node) or 0))
+    hopeful.sort(key=lambda node: (_is_too_unsure(search, node), -(search.speedup(node) or 0)))
     chosen = hopeful[: FINALISTS - 1]
     branches = {_branch(node) for node in chosen}
     rest = hopeful[FINALISTS - 1 :]
     return chosen + sorted(rest, key=lambda node: _branch(node) in branches)[:1]
+
+
+def _is_too_unsure(search: Search, node: Node) -> bool:
+    """With no GPU, a program whose forecast has a wide interval must not keep a surer gain out of the finals."""
+    if search.is_measured:
+        return False
+    lows = [surrogate.speedup(a, b)[1] for a, b in zip(search.root.forecasts, node.forecasts, strict=True)]
+    return geometric_mean(lows) <= 1
 
 
 def _branch(node: Node) -> int:

@@ -38,10 +38,8 @@ def next_to_time(search: Search) -> Node | None:
     if is_skipping(search):
         if not (search.stop_reason or search.model.is_available or search.asked["measure"] < _allowance(search)):
             return None
-        if (
-            search.stop_reason and search.closing.fruitless_runs >= PATIENCE
-        ):  # near its roofline, every variant stays hopeful
-            return None
+        if search.stop_reason and search.closing.fruitless_runs >= PATIENCE:
+            return None  # near its roofline, every variant stays hopeful
         if suspects := {node.id for node in search.queues["suspect"].values() if _has_sound_lineage(node)}:
             return next(node for node in skipped if node.id in suspects)
         skipped = search.queues["hopeful"].values()

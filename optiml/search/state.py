@@ -58,6 +58,15 @@ class Search:
         winners = [node for node in self.nodes if node.is_eligible and has_won(node.confirmation)]
         return max(winners, key=lambda node: confirmed_speedup(node.confirmation)[0], default=None)
 
+    @property
+    def runner_up(self) -> Node | None:
+        """With no winner: the finalist that passed the full check and seems fastest, though not surely."""
+        if self.winner is not None:
+            return None
+        passed = [node for node in self.nodes if node.is_eligible and node.is_examined]
+        best = max(passed, key=lambda node: confirmed_speedup(node.confirmation)[0], default=None)
+        return best if best and confirmed_speedup(best.confirmation)[0] > MARGIN else None
+
     def milliseconds(self, node: Node) -> float | None:
         """By the run's kind of evidence."""
         return node.measured_ms if self.is_measured else node.predicted_ms

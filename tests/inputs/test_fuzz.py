@@ -65,7 +65,7 @@ def test_the_source_reader():
     [
         ("examples/pytorch/softmax_inline.py", None),
         ("examples/pytorch/scale_norm.cu", "forward"),
-        ("tests/pytorch/extensions/wrappers.cu", "pooled"),
+        ("tests/inputs/pytorch/extensions/wrappers.cu", "pooled"),
     ],
 )
 def test_the_reader_of_extensions(path, entry):

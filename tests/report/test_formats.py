@@ -111,7 +111,7 @@ def test_an_original_that_awaits_its_measurement_has_no_time(tmp_path):
 
 def test_markdown_says_why_every_candidate_failed(tmp_path):
     text = made_up(AllFail(0), candidates=4).report(tmp_path / "r.md").read_text()
-    assert "Every candidate failed" in text
+    assert "No candidate could be built" in text
     assert '2 candidates: k.cu(3): error: identifier "tile0" is undefined' in text
 
 
