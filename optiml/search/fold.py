@@ -58,6 +58,7 @@ def _steered(search: Search, steering: events.Steered) -> None:
     elif steering.action == "focus":
         search.focus = node
     elif steering.action == "prune":
+        node.pruned_after = node.pruned_after or len(search.nodes) - 1
         for each in node.subtree():
             each.is_pruned = True
             for queue in search.queues.values():

@@ -65,6 +65,7 @@ class Node:
     survey_asked: bool = False
     is_examined: bool = False  # `verdict` comes from the full check
     is_pruned: bool = False  # by the user, here or above
+    pruned_after: int | None = None  # how many candidates there were when the user pruned here
     audited: bool = False  # it would have been skipped, and was measured to test the surrogate
 
     reward_terms: dict[str, float] = field(default_factory=dict)
