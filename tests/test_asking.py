@@ -92,8 +92,8 @@ def test_asking_needs_a_folder_and_telling_makes_none(tmp_path):
 
 def test_reply_files_must_name_their_prompt_once(tmp_path):
     for name in ("reply.md", "7.md", "7.md.txt"):
-        (tmp_path / name).write_bytes("caf\xe9".encode("latin-1"))
-    assert read_replies([tmp_path / "7.md.txt"]) == {7: "caf\xe9"}
+        (tmp_path / name).write_text("a reply")
+    assert read_replies([tmp_path / "7.md.txt"]) == {7: "a reply"}
     with pytest.raises(optiml.InputError, match="which prompt"):
         read_replies([tmp_path / "reply.md"])
     with pytest.raises(optiml.InputError, match="Two files"):

@@ -49,7 +49,7 @@ def test_check_reads_npy_files_and_exits_with_the_verdict(tmp_path):
 )
 def test_an_error_is_one_message_without_a_traceback(tmp_path, words, status, message):
     done = run("optimize", *words, cwd=tmp_path)
-    assert (done.returncode, done.stderr.count("\n")) == (status, 1)
+    assert (done.returncode, done.stderr.removeprefix("Studying the original\n").count("\n")) == (status, 1)
     assert message in done.stderr
     assert not list(tmp_path.rglob("*.*"))
 

@@ -9,6 +9,13 @@ from tests.llm.server import prompt_of, serve
 
 SIGNATURE = "void soften(const float* x, float* y, int n)"
 WORDS = "y[i] is x[i] / (1 + |x[i]|)."
+PROBLEM = """import torch
+class Model(torch.nn.Module):
+    def forward(self, x): return 2 * x
+n = 1024
+def get_inputs(): return [torch.rand(n)]
+def get_init_inputs(): return []
+"""
 
 
 def draft(title, value="x[i] / (1 + fabsf(x[i]))", guard="if (i < n)", signature=SIGNATURE):
@@ -67,6 +74,20 @@ def test_without_a_reference_the_majority_stands_and_the_result_says_so(device, 
     assert "Draft 0 was left out: Too few other drafts agree" in notes
     with pytest.raises(optiml.InputError, match="another description"):
         optiml.generate("Something else.", run_dir=tmp_path, **options)
+
+
+def test_a_problem_file_is_answered_by_telling_from_the_folder_alone(tmp_path):
+    pytest.importorskip("torch")
+    problem, run = tmp_path / "problem.py", tmp_path / "run"
+    problem.write_text(PROBLEM)
+    with pytest.raises(optiml.OptimlError, match="Prompts wait in"):
+        optiml.generate(problem, model="ask", drafts=1, candidates=0, device="cpu", run_dir=run)
+    problem.unlink()
+    signature = "void forward(const float* x, float* out, int n, cudaStream_t stream)"
+    reply = draft("Plain", "2 * x[i]", signature=signature).replace("128>>>(x, y", "128, 0, stream>>>(x, out")
+    result = optiml.tell(run, {0: reply})
+    assert any("matched the reference" in note for note in result.assumptions)
+    assert "y[i] = 2 * x[i]" in (run / "model_new.py").read_text()
 
 
 def test_drafts_that_never_pass_end_in_an_error_that_lists_why():

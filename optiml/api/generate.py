@@ -94,11 +94,7 @@ def commission(
     store = read_drafts(folder.path) or DraftStore(wanted, limits)
     if store.commission != wanted or (not store.drafts and has_begun(folder.path)):
         raise InputError(f"{folder.path} holds a run with another description, signature or model. Use a new folder.")
-    result = from_drafts(folder, replace(store, limits=limits), call, watch)
-    if bench is not None:
-        answer = kernelbench.write_answer(bench, result.source, result._search.started, folder.path)
-        result._search.notes += [f"ModelNew is in {answer.path}.", *answer.notes]
-    return result
+    return from_drafts(folder, replace(store, limits=limits), replace(call, bench=bench), watch)
 
 
 def from_drafts(folder: Folder, store: DraftStore, call: "Call", watch: Watch | None) -> Result:

@@ -21,6 +21,7 @@ from optiml.core.options import Args, TaskKeywords
 from optiml.inputs.kernel.sources import SourceInput
 from optiml.search import fold
 from optiml.search.state import Watch
+from optiml.source.saved_text import RUNNER_UP
 
 if TYPE_CHECKING:
     from optiml.runner.stored import Call
@@ -66,20 +67,21 @@ def load(run_dir: str | os.PathLike[str]) -> Result:
     entries = read_journal(Path(run_dir).expanduser())
     if not entries:
         raise InputError(f"The run in {run_dir} ended before its search began, so it has no result.")
-    return Result(fold.replay(entries), Path(run_dir), functools.partial(Folder(run_dir).search, None))
+    folder = Folder(run_dir)
+    return Result(fold.replay(entries), Path(run_dir), functools.partial(folder.search, None), folder.path)
 
 
 class Folder:
     """A run's folder. Without `run_dir` it is a temporary one, which lasts as long as some result refers to it."""
 
     def __init__(self, run_dir: str | os.PathLike[str] | None) -> None:
-        self._scratch = tempfile.mkdtemp(prefix="optiml-") if run_dir is None else None
-        self.path = Path(self._scratch or run_dir or ".").expanduser().absolute()
-        if self._scratch:
-            weakref.finalize(self, shutil.rmtree, self._scratch, ignore_errors=True)
+        self.path = Path(tempfile.mkdtemp(prefix="optiml-") if run_dir is None else run_dir).expanduser().absolute()
+        self.is_lasting = run_dir is not None
+        if not self.is_lasting:
+            self._removal = weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
 
     def require_lasting(self, what: str) -> None:
-        if self._scratch:
+        if not self.is_lasting:
             raise InputError(f"{what} in the run's folder. Pass run_dir=.")
 
     def call_for(
@@ -94,10 +96,10 @@ class Folder:
     ) -> "Call":
         from optiml.inputs.problem import read_problem
         from optiml.runner.delivery import refuse_overwriting
-        from optiml.runner.stored import ARRAYS, Call
+        from optiml.runner.stored import ARRAYS, Call, as_first_read
 
-        problem = read_problem(source, args, task, seed, self.path / ARRAYS)
-        refuse_overwriting(source, problem, self.path)
+        problem = as_first_read(read_problem(source, args, task, seed, self.path / ARRAYS), self.path)
+        refuse_overwriting(problem, self.path)
         return Call(problem, device, price, bool(learn))
 
     def search(
@@ -108,7 +110,6 @@ class Folder:
         watch: Watch | None = None,
     ) -> Result:
         """One leg. With no call, the one that the folder holds."""
-        from optiml.runner.delivery import write_winner
         from optiml.runner.prompt_files import write_prompts
         from optiml.runner.run import search_in
         from optiml.runner.stored import load_call
@@ -121,11 +122,29 @@ class Folder:
             return watched(functools.partial(self.search, call, limits, steering))
         with _explaining_a_full_disk(self.path):
             search = search_in(self.path, call, limits, steering, watch)
-            result = Result(search, None if self._scratch else self.path, functools.partial(self.search, call))
-            write_winner(result, call.problem, self.path)
+            go_on = functools.partial(self.search, call)
+            result = Result(search, self.path if self.is_lasting else None, go_on, self.path)
             if search.is_asking:
                 write_prompts(self.path, search.waiting_prompts)
+            self._deliver(result, call)
         return result
+
+    def _deliver(self, result: Result, call: "Call") -> None:
+        from optiml.inputs.pytorch.kernelbench import write_answer
+        from optiml.runner.delivery import write_in_place, write_winner
+
+        write_winner(result.files, call.problem, self.path)
+        write_winner(result.runner_up, call.problem, self.path, RUNNER_UP)
+        if call.bench is not None:
+            answer = write_answer(call.bench, result.source, result._search.started, self.path)
+            result._search.notes += [f"ModelNew is in {answer.path}.", *answer.notes]
+        if call.problem.options.in_place:
+            try:
+                write_in_place(result.files, call.problem, self.path, is_lasting=self.is_lasting)
+            except InputError:
+                if not self.is_lasting:  # the error points to the winner in it
+                    self._removal.detach()
+                raise
 
 
 @contextlib.contextmanager

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from optiml.core.errors import InputError, UnsupportedError
 from optiml.core.events import Limits, Steered
+from optiml.core.run_files import write_output
 from optiml.report.outcome import Outcome
 from optiml.report.steering import Wishes, plan
 from optiml.search.exchanges import exchanges
@@ -24,8 +25,11 @@ GoOn = Callable[[Limits, Sequence[Steered], Watch | None], "Result"]
 class Result(Outcome):
     """Returned by `optimize` and `load`. Every figure is measured or predicted, as `evidence` says."""
 
-    def __init__(self, search: Search, run_dir: Path | None, go_on: "GoOn | None" = None) -> None:
+    def __init__(
+        self, search: Search, run_dir: Path | None, go_on: "GoOn | None" = None, folder: Path | None = None
+    ) -> None:
         super().__init__(search, run_dir)
+        self._folder = folder or run_dir or Path(os.devnull)  # the run's, be it a temporary one
         self._go_on = go_on
         self._explorers: list[Explorer] = []
 
@@ -44,10 +48,15 @@ class Result(Outcome):
 
     def report(self, path: str | os.PathLike[str]) -> Path:
         """Write the run to a file whose name ends in .html, .md, .json, .csv or .graphml. Returns its path."""
-        from optiml.report.reports import write_report
+        from optiml.report.reports import FORMATS
 
-        write_report(self, self._search, Path(path).expanduser())
-        return Path(path).expanduser()
+        path = Path(path).expanduser()
+        if (render := FORMATS.get(path.suffix.lower())) is None:
+            raise InputError(
+                f"The name {path} does not say which format to write. End it in one of {', '.join(FORMATS)}."
+            )
+        write_output(self._folder, path, render(self, self._search).encode())
+        return path
 
     def resume(
         self,
@@ -81,7 +90,7 @@ class Result(Outcome):
     def export(self, path: str | os.PathLike[str]) -> int:
         """Write each of the model's replies with its prompt, verdict and reward as JSON Lines. Returns how many."""
         lines = [json.dumps(row) + "\n" for row in exchanges(self._search)]
-        Path(path).expanduser().write_text("".join(lines), encoding="utf-8")
+        write_output(self._folder, Path(path).expanduser(), "".join(lines).encode())
         return len(lines)
 
     def __repr__(self) -> str:

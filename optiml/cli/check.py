@@ -23,7 +23,7 @@ def check(
     as_json: Json = False,
 ) -> None:
     """Test whether CANDIDATE does what ORIGINAL does."""
-    with clear_errors(as_json), err.status("Checking"):
+    with clear_errors(as_json), terminal.working(err, "Checking"):
         verdict = optiml.check(original, candidate, task.args(), device=device, seed=seed, **task.keywords())
     if as_json:
         print(json.dumps(asdict(verdict) | {"caveats": verdict.caveats}))

@@ -43,7 +43,9 @@ _TASK_OPTIONS = {
     "compare": Annotated[Several, option("An output's own tolerance. Repeatable.", "NAME=RTOL[,ATOL]")],
     "precision": Annotated[str | None, option("exact, same (the default) or fast.")],
     "cache": Annotated[str | None, option("cold (the default) or warm: the state of L2 when a call is timed.")],
-    "allow": Annotated[Several, option("What may be given up: alignment, aliasing, determinism, capture. Repeatable.")],
+    "allow": Annotated[
+        Several, option("What may be given up: alignment, aliasing, determinism, capture, nonfinite. Repeatable.")
+    ],
     "in_place": Annotated[
         bool | None,
         typer.Option("--in-place", help="Write the winner over your own files.", rich_help_panel="Task"),

@@ -11,7 +11,7 @@ import optiml
 from optiml.cli.options import TaskOptions, with_task_options
 from optiml.cli.output import Json, clear_errors, err, out
 from optiml.report.number_format import duration, times
-from optiml.report.terminal import plain
+from optiml.report.terminal import plain, working
 
 
 @with_task_options
@@ -22,7 +22,7 @@ def predict(
     as_json: Json = False,
 ) -> None:
     """Forecast each CANDIDATE's speedup over ORIGINAL, with no GPU. It does not check that they are right."""
-    with clear_errors(as_json), err.status("Tracing"):
+    with clear_errors(as_json), working(err, "Tracing"):
         predictions = optiml.predict(original, candidates, task.args(), **task.keywords())
     pairs = list(zip(candidates, predictions, strict=True))
     if as_json:

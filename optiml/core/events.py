@@ -27,6 +27,7 @@ RequestKind = Literal["survey", "propose", "build", "trace", "measure", "examine
 MODEL = "model"  # the `rewrite` of a Move that asks the language model
 USER = "user"  # the `rewrite` of a Move that stands for the user's own edit
 DRAFT = "draft"  # the `rewrite` of a Move that stands for one of generate's first kernels
+COMBINE = "combine"  # the `rewrite` of a Move that makes the best steps for several kernels at once
 ASK = "ask"  # the model whose prompts wait in the run's folder until someone tells the replies
 
 
@@ -43,6 +44,7 @@ class Started:
     assumptions: tuple[str, ...] = ()
     environment: dict[str, str] = field(default_factory=dict)
     seed: int = 0
+    encodings: dict[str, str] = field(default_factory=dict)  # of the given files that are not saved as UTF-8
 
 
 @dataclass(frozen=True)
@@ -99,6 +101,7 @@ class Request:
     finalists: tuple[int, ...] = ()  # confirm
     prompt: str = ""  # propose and judge: what the model is asked
     audit: bool = False  # measure: only to test that the node was rightly skipped
+    steps: tuple[Move, ...] = ()  # propose: the moves that a combination makes, in order
 
     @property
     def is_for_model(self) -> bool:

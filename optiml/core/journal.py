@@ -13,10 +13,12 @@ import msgspec
 
 from optiml.core.errors import InputError
 from optiml.core.events import Event
+from optiml.core.files import SHARED, create
 
 FORMAT = 1
 FILE = "journal.jsonl"
-_SPARE, _SPARE_BYTES = ".spare", 2 << 20  # room that is held back for the answers under way when the disk fills
+_SPARE, _SPARE_BYTES = ".optiml-spare", 2 << 20  # room held back for the answers under way when the disk fills
+_HEADER = {"optiml_journal": FORMAT}
 _TYPES = {kind.__name__: kind for kind in get_args(Event)}
 
 Entry = tuple[float, Event]  # the seconds that the run had spent, and what happened
@@ -46,11 +48,10 @@ def has_begun(run_dir: Path) -> bool:
 class Journal:
     """The one writer of a run. The operating system drops its lock when the process ends, however that happens."""
 
-    def __init__(self, run_dir: Path) -> None:
+    def __init__(self, run_dir: Path, mode: int = SHARED) -> None:
         self.path, self._made_folder = run_dir / FILE, not run_dir.exists()
         try:
-            run_dir.mkdir(parents=True, exist_ok=True)
-            self._file = self.path.open("a+b", buffering=0)
+            self._file = create(self.path, mode).open("a+b", buffering=0)
         except OSError as error:
             raise InputError(f"Cannot write a run to {run_dir}: {error.strerror}.") from None
         try:
@@ -71,7 +72,7 @@ class Journal:
             os.posix_fallocate(spare.fileno(), 0, _SPARE_BYTES)
         self._file.truncate(data.rfind(b"\n") + 1)
         if b"\n" not in data:
-            self._write({"optiml_journal": FORMAT})
+            self._write(_HEADER)
 
     def append(self, at: float, event: Event) -> None:
         self._is_empty = False
@@ -105,11 +106,11 @@ class Journal:
 def _parse(path: Path, data: bytes) -> list[Entry]:
     """A last line without its newline was torn by a crash, and is left out."""
     lines = data.split(b"\n")[:-1]
-    if not lines:
+    if msgspec.json.encode(_HEADER).startswith(data):
         return []
     try:
         version = msgspec.json.decode(lines[0], type=dict[str, int])["optiml_journal"]
-    except (msgspec.DecodeError, KeyError):
+    except (msgspec.DecodeError, LookupError):
         raise InputError(f"{path} is not an OptiML journal.") from None
     if version > FORMAT:
         raise InputError(f"{path} has format {version}, and this OptiML reads up to {FORMAT}. Upgrade optiml-cuda.")

@@ -295,11 +295,10 @@ class Attempt:
 
 @dataclass(frozen=True)
 class Lesson:
-    """What one kind of edit brought in earlier runs on this card, against one bottleneck."""
+    """What one rewrite brought in earlier runs on this card, against one bottleneck."""
 
     bottleneck: BottleneckKind
-    proposer: str  # a rewrite's name, or "model"
-    title: str
+    proposer: str  # a rewrite's name
     gain: float  # the geometric mean of its measured speedups over the programs that it changed
     count: int
 

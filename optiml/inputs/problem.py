@@ -11,6 +11,7 @@ from optiml.core.options import Args, Options, read_options
 from optiml.core.records import Dim3, Program, Verdict
 from optiml.core.task import Origin
 from optiml.inputs.kernel.entry import Entry, find_entry
+from optiml.inputs.kernel.other_kinds import refuse_other_kinds
 from optiml.inputs.kernel.repairs import without_absent_headers, without_removed_calls
 from optiml.inputs.kernel.sources import SourceInput, Sources, is_for_pytorch, read_sources
 from optiml.source.joined_files import joined
@@ -53,6 +54,11 @@ class Problem:
         return (self.form.given if self.form else self.files) | self.saved
 
     @property
+    def paths(self) -> list[Path]:
+        """Of the user's files; none for text."""
+        return [self.root / name for name in self.given] if self.root else []
+
+    @property
     def folder(self) -> Path | None:
         """That of the main file."""
         return self.root and (self.root / self.main).parent
@@ -76,6 +82,7 @@ def read_problem(
         raise InputError(f"seed={seed!r} must be a whole number, zero or more.")
     options = read_options(task)
     sources = read_sources(source, options.flags)
+    refuse_other_kinds(sources.files[sources.main], str(source) if sources.root else "The source")
     files, notes = _mended(sources)
     saved = {name: text for name, text in sources.files.items() if text != files[name]} | sources.saved
     if sources.root is not None and "/" in sources.main:

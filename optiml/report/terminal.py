@@ -2,19 +2,23 @@
 
 import contextlib
 import re
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from rich.console import Console
+from rich.status import Status
 from rich.text import Text
 
 from optiml.core.records import Progress, Verdict
 from optiml.report.number_format import number, spared
 from optiml.report.outcome import Outcome
-from optiml.source.saved_text import winner_name
+from optiml.source.saved_text import BEST, RUNNER_UP, winner_name
 
 _QUIET_SECONDS = 10.0  # between two lines of progress in a log
+_PATIENCE_SECONDS = 0.5  # before the first
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -57,7 +61,14 @@ def show_result(console: Console, result: Outcome) -> None:
     if result.savings.skipped:
         console.print(plain(spared(result.savings)))
     if result.run_dir:
-        console.print(plain(f"The source is in {result.run_dir / winner_name(result._search.started.program.main)}"))
+        console.print(plain(f"The source is in {_place(result, result.run_dir, BEST)}"))
+    if result.run_dir and result.runner_up:
+        console.print(plain(f"The runner-up is in {_place(result, result.run_dir, RUNNER_UP)}"))
+
+
+def _place(result: Outcome, run_dir: Path, stem: str) -> str:
+    alone = run_dir / winner_name(result._search.started.program.main, stem)
+    return str(alone) if alone.is_file() else f"{run_dir / stem}/ (several files), and as a patch in {stem}.diff"
 
 
 def show_verdict(console: Console, verdict: Verdict) -> None:
@@ -76,10 +87,23 @@ def show_findings(console: Console, findings: Sequence[Finding]) -> None:
 
 
 @contextlib.contextmanager
+def working(console: Console, activity: str) -> Iterator[Status]:
+    """A spinner on a terminal. A log gets one line, unless an error comes first."""
+    line = threading.Timer(_PATIENCE_SECONDS, console.print, [plain(activity)])
+    if not console.is_terminal:
+        line.start()
+    try:
+        with console.status(plain(activity)) as status:
+            yield status
+    finally:
+        line.cancel()
+
+
+@contextlib.contextmanager
 def live_progress(console: Console) -> Iterator[Callable[[Progress], None]]:
     """One line that rewrites itself on a terminal, and a line now and then anywhere else."""
     last = -_QUIET_SECONDS
-    with console.status("Studying the original") as status:
+    with working(console, "Studying the original") as status:
 
         def show(progress: Progress) -> None:
             nonlocal last

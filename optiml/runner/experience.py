@@ -1,4 +1,8 @@
-"""What worked against which bottleneck on which card, kept from run to run in one append-only file."""
+"""What worked against which bottleneck on which card, kept from run to run in one append-only file.
+
+It crosses from one project to another, so it holds only numbers and the names of built-in rewrites. Earlier releases
+also stored titles and a model's edits, which are passed over.
+"""
 
 import contextlib
 import fcntl
@@ -10,24 +14,24 @@ from pathlib import Path
 
 import msgspec
 
-from optiml.core.events import MODEL, USER
+from optiml.core.events import DRAFT, MODEL, USER
+from optiml.core.files import PRIVATE, create
 from optiml.core.home import data_dir
 from optiml.core.records import BottleneckKind, Card, Lesson
 from optiml.search.state import Search
 
 FORMAT = 1
-_MODEL_LESSONS = 5  # the best plans that are recalled for each bottleneck
+_NOT_BUILT_IN = (MODEL, USER, DRAFT)
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """One measured edit. It holds no source."""
+    """One measured rewrite."""
 
     format: int
     card: str
     bottleneck: BottleneckKind
     proposer: str
-    title: str
     gain: float
     source_hash: str
 
@@ -37,40 +41,31 @@ def remember(search: Search) -> None:
     outcomes = list(_outcomes(search)) if search.is_measured else []
     if not outcomes:
         return
-    with contextlib.suppress(OSError):
-        _path().parent.mkdir(parents=True, exist_ok=True)
-        with _path().open("ab") as file:
-            fcntl.flock(file, fcntl.LOCK_EX)
-            known = {(each.card, each.source_hash) for each in _read()}
-            lines = [msgspec.json.encode(each) for each in outcomes if (each.card, each.source_hash) not in known]
-            file.write(b"".join(b"\n" + line for line in lines))  # the newline first, to end a torn line
+    with contextlib.suppress(OSError), create(_path(), PRIVATE).open("ab") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        known = {(each.card, each.source_hash) for each in _read()}
+        lines = [msgspec.json.encode(each) for each in outcomes if (each.card, each.source_hash) not in known]
+        file.write(b"".join(b"\n" + line for line in lines))  # the newline first, to end a torn line
 
 
 def recall(card: Card) -> tuple[Lesson, ...]:
-    """Every rewrite's record on this card, and the model's most successful plans."""
+    """Every rewrite's record on this card."""
     groups = defaultdict(list)
     for each in _read():
-        if each.card == card.name:
-            groups[each.bottleneck, each.proposer, each.title].append(each.gain)
-    lessons = [Lesson(*key, statistics.geometric_mean(gains), len(gains)) for key, gains in groups.items()]
-    plans = defaultdict(list)
-    for lesson in sorted(lessons, key=lambda lesson: -lesson.gain):
-        if lesson.proposer == MODEL:
-            plans[lesson.bottleneck].append(lesson)
-    best = (lesson for group in plans.values() for lesson in group[:_MODEL_LESSONS])
-    return (*(lesson for lesson in lessons if lesson.proposer != MODEL), *best)
+        if each.card == card.name and each.proposer not in _NOT_BUILT_IN:
+            groups[each.bottleneck, each.proposer].append(each.gain)
+    return tuple(Lesson(*key, statistics.geometric_mean(gains), len(gains)) for key, gains in groups.items())
 
 
 def _outcomes(search: Search) -> Iterator[Outcome]:
     card = search.started.terms.card.name
     for node in search.nodes:
         parent, move = node.parent, node.move
-        if node.status != "valid" or not (parent and move) or move.rewrite == USER:
+        if node.status != "valid" or not (parent and move) or move.rewrite in _NOT_BUILT_IN:
             continue
         if parent.bottleneck and parent.measured_ms and node.measured_ms:
-            title = node.edit.title if node.by_model else node.edit.title.partition(" (")[0]
             gain = round(parent.measured_ms / node.measured_ms, 6)
-            yield Outcome(FORMAT, card, parent.bottleneck, move.rewrite, title, gain, node.edit.program.digest)
+            yield Outcome(FORMAT, card, parent.bottleneck, move.rewrite, gain, node.edit.program.digest)
 
 
 def _path() -> Path:

@@ -1,6 +1,6 @@
 """What the model is told about a node."""
 
-from optiml.core.events import Request
+from optiml.core.events import MODEL, Request
 from optiml.core.records import Attempt, Brief
 from optiml.search.state import Search
 from optiml.search.tree import Node
@@ -18,7 +18,7 @@ def brief_for(search: Search, request: Request) -> Brief:
     near = {each.id for each in (*lineage, *node.children)}
     cousins = [each for _, _, each in search.model.replies if each.id not in near and each.status != "pending"]
     lessons = [each for each in search.gains.lessons if each.bottleneck == node.bottleneck and each.gain > 1.05]
-    lessons.sort(key=lambda lesson: -lesson.gain)
+    lessons = sorted((each for each in lessons if each.proposer != MODEL), key=lambda lesson: -lesson.gain)
     return Brief(
         node.edit.program,
         search.started.terms,

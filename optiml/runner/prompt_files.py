@@ -6,6 +6,9 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from optiml.core.errors import InputError
+from optiml.core.files import backup_path
+from optiml.core.run_files import remove_run_file, write_run_file
+from optiml.core.text import decoded
 from optiml.source import saved_text
 
 PROMPTS, REPLIES = "prompts", "replies"
@@ -14,20 +17,19 @@ PROMPTS, REPLIES = "prompts", "replies"
 def write_prompts(run_dir: Path, prompts: Mapping[int, str]) -> list[Path]:
     """The folder then holds these and no others. Answered prompts stay in the journal."""
     paths = {run_dir / PROMPTS / f"{id}.md": text for id, text in prompts.items()}
-    for name in (PROMPTS, REPLIES):
-        (run_dir / name).mkdir(exist_ok=True)
     for old in (run_dir / PROMPTS).glob("*.md"):
         if old.stem.isdigit() and old not in paths:
-            old.unlink()
+            remove_run_file(run_dir, old)
     for path, text in paths.items():
-        path.write_text(text, encoding="utf-8")
+        write_run_file(run_dir, path, text.encode())
+        (run_dir / REPLIES).mkdir(exist_ok=True)
     return list(paths)
 
 
-def clear_replies(run_dir: Path) -> None:
-    """Move them aside, since they are the user's files."""
-    for path in list((run_dir / REPLIES).glob("[0-9]*")):
-        path.rename(path.with_name(f"draft-{path.name}"))
+def clear_replies(run_dir: Path, ids: Iterable[int]) -> None:
+    """Move those to these prompts aside, since they are the user's files."""
+    for path in _reply_files(run_dir, ids):
+        path.rename(backup_path(path))
 
 
 def how_to_answer(run_dir: Path) -> str:
@@ -39,9 +41,13 @@ def how_to_answer(run_dir: Path) -> str:
 
 def waiting_replies(run_dir: Path, ids: Iterable[int]) -> dict[int, str]:
     """The replies in the run's own folder to these prompts. An empty file is one that is still to be filled."""
-    wanted = {str(id) for id in ids}
-    found = read_replies(path for path in sorted((run_dir / REPLIES).glob("*")) if path.name.split(".")[0] in wanted)
+    found = read_replies(_reply_files(run_dir, ids))
     return {id: text for id, text in found.items() if text.strip()}
+
+
+def _reply_files(run_dir: Path, ids: Iterable[int]) -> list[Path]:
+    wanted = {str(id) for id in ids}
+    return [path for path in sorted((run_dir / REPLIES).glob("*")) if path.name.split(".")[0] in wanted]
 
 
 def read_replies(paths: Iterable[Path]) -> dict[int, str]:
@@ -59,8 +65,7 @@ def read_replies(paths: Iterable[Path]) -> dict[int, str]:
 
 
 def read_text(path: Path) -> str:
-    """As any editor may have saved it."""
     try:
-        return saved_text.decoded(path.read_bytes())[0].removeprefix(saved_text.MARK)
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+        return decoded(path.read_bytes())[0].removeprefix(saved_text.MARK)
+    except (OSError, UnicodeError) as error:
+        raise InputError(f"Cannot read {path}: {getattr(error, 'strerror', error)}.") from None

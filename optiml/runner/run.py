@@ -9,7 +9,8 @@ from pathlib import Path
 from optiml import llm
 from optiml.core.errors import InputError, UnsupportedError
 from optiml.core.events import ASK, Abandoned, Drafted, Event, Limits, Recalled, Steered
-from optiml.core.journal import Journal
+from optiml.core.files import mode_for
+from optiml.core.journal import FILE, Journal
 from optiml.runner import experience
 from optiml.runner.devices import PreparedDevice, local_devices
 from optiml.runner.dispatch import Dispatcher
@@ -25,7 +26,7 @@ _RESERVE_SECONDS = {"measured": 3.0, "predicted": 25.0}
 def search_in(run_dir: Path, call: Call, limits: Limits, steering: Sequence[Steered | Drafted], watch: Watch) -> Search:
     """One leg of the run in this folder, which it begins if there is none."""
     client = None if limits.model in (None, ASK) else llm.Client(str(limits.model), call.price)
-    with Journal(run_dir) as journal:
+    with Journal(run_dir, mode_for(run_dir / FILE, call.problem.paths)) as journal:
         clock = stopwatch(journal.entries[-1][0] if journal.entries else 0.0)
         with _devices(call) as devices:
             started = devices[0].started

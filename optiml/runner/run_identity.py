@@ -38,6 +38,7 @@ def started_for(problem: Problem, exam: Exam, is_gpu: bool) -> Started:
         exam.notes,
         {"optiml": version(), "nvcc": toolchain().version},
         problem.seed,
+        problem.encodings,
     )
 
 

@@ -1,5 +1,6 @@
 """The call that began a run, kept in its folder so that the run can go on without the user's script."""
 
+import contextlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields, replace
 from itertools import combinations
@@ -10,13 +11,15 @@ import msgspec
 import numpy as np
 
 from optiml.core.errors import InputError
-from optiml.core.files import write_whole
+from optiml.core.journal import has_begun
 from optiml.core.options import Options, read_options
+from optiml.core.run_files import CALL, write_run_file
 from optiml.inputs.kernel.arrays import is_whole, load_array, store_array
 from optiml.inputs.problem import Problem
+from optiml.inputs.pytorch import kernelbench
+from optiml.source.saved_text import saved_bytes
 
 FORMAT = 1
-FILE = "call.json"
 ARRAYS = "arrays"
 _NOT_PLAIN = ("args", "options", "arrays_dir", "form", "origin")
 
@@ -27,6 +30,7 @@ class Call:
     device: str
     price: tuple[float, float] | None = None
     learn: bool = True
+    bench: kernelbench.Bench | None = None  # the problem file that `generate` was given
 
 
 class _Unstorable(Exception):
@@ -37,6 +41,10 @@ def store_call(call: Call, run_dir: Path) -> None:
     problem, arrays = call.problem, dict[int, Any]()
     stored: dict[str, Any] = {"format": FORMAT, "device": call.device, "price": call.price, "learn": call.learn}
     options = {name: getattr(problem.options, name) for name in problem.options.described()}
+    if call.bench is not None:
+        stored["problem_file"] = call.bench.script.text
+        if options["reference"] == call.bench.reference:
+            del options["reference"]
     try:
         if obstacle := unportable(problem):
             raise _Unstorable(obstacle)
@@ -44,7 +52,7 @@ def store_call(call: Call, run_dir: Path) -> None:
         stored["values"] = _encoded({"args": problem.args, "options": options}, run_dir / ARRAYS, arrays)
     except _Unstorable as reason:
         stored = {"format": FORMAT, "obstacle": str(reason)}
-    write_whole(run_dir / FILE, msgspec.json.encode(stored, enc_hook=str))
+    write_run_file(run_dir, run_dir / CALL, msgspec.json.encode(stored, enc_hook=str))
 
 
 def unportable(problem: Problem) -> str:
@@ -53,25 +61,47 @@ def unportable(problem: Problem) -> str:
     if not all(map(is_whole, arrays.values())):
         return "a view of an array"
     spans = map(_span, arrays.values())
-    return "arrays that overlap" * any(a.start < b.stop and b.start < a.stop for a, b in combinations(spans, 2))
+    overlap = any(a.start < b.stop and b.start < a.stop for a, b in combinations(spans, 2))
+    return "arrays that overlap" if overlap else ""
 
 
 def load_call(run_dir: Path) -> Call:
+    stored = _read(run_dir)
+    values = _decoded(stored["values"], run_dir / ARRAYS, {})
+    bench = kernelbench.read_problem(stored["problem_file"]) if "problem_file" in stored else None
+    options = read_options(values["options"] | ({"reference": bench.reference} if bench else {}))
+    problem = replace(_problem(stored, run_dir), args=values["args"], options=options)
+    return Call(problem, stored["device"], tuple(stored["price"]) if stored["price"] else None, stored["learn"], bench)
+
+
+def as_first_read(problem: Problem, run_dir: Path) -> Problem:
+    """The same bytes stay the same source, though the release that began the run decoded or mended them otherwise."""
+    with contextlib.suppress(InputError):
+        first = _problem(_read(run_dir), run_dir) if has_begun(run_dir) else problem
+        then, now = (saved_bytes(each.given, each.given, each.encodings) for each in (first, problem))
+        if then == now:
+            return replace(problem, files=first.files, saved=first.saved, encodings=first.encodings)
+    return problem
+
+
+def _read(run_dir: Path) -> dict[str, Any]:
     again = "To go on with it, repeat the call that began it, with the same run_dir."
     try:
-        stored = msgspec.json.decode((run_dir / FILE).read_bytes(), type=dict[str, Any])
+        stored = msgspec.json.decode((run_dir / CALL).read_bytes(), type=dict[str, Any])
     except (OSError, msgspec.DecodeError):
-        raise InputError(f"The run in {run_dir} has no readable {FILE}. {again}") from None
+        raise InputError(f"The run in {run_dir} has no readable {CALL}. {again}") from None
     if stored.get("format") != FORMAT:
-        raise InputError(f"{run_dir / FILE} has format {stored.get('format')}, not {FORMAT}. Upgrade optiml-cuda.")
+        raise InputError(f"{run_dir / CALL} has format {stored.get('format')}, not {FORMAT}. Upgrade optiml-cuda.")
     if "obstacle" in stored:
         raise InputError(f"The run in {run_dir} was given {stored['obstacle']}, which a file cannot hold. {again}")
-    values = _decoded(stored["values"], run_dir / ARRAYS, {})
+    return stored
+
+
+def _problem(stored: dict[str, Any], run_dir: Path) -> Problem:
+    """Without its arguments and options."""
     types = {f.name: f.type for f in fields(Problem)}
     plain = {name: msgspec.convert(each, types[name], dec_hook=_path) for name, each in stored["problem"].items()}
-    problem = Problem(**plain, args=values["args"], options=Options(), arrays_dir=run_dir / ARRAYS)
-    price = tuple(stored["price"]) if stored["price"] else None
-    return Call(replace(problem, options=read_options(values["options"])), stored["device"], price, stored["learn"])
+    return Problem(**plain, args=None, options=Options(), arrays_dir=run_dir / ARRAYS)
 
 
 def _path(kind: type, value: Any) -> Any:

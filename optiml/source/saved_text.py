@@ -1,56 +1,31 @@
-"""Text as editors save it, and back: encodings, line ends, and diffs that apply to the saved files."""
+"""Text as editors save it, and back: line ends, and the files and diffs that apply to the saved ones."""
 
-import codecs
 import difflib
+import os
 import re
 from collections import Counter
 from collections.abc import Mapping
 
+from optiml.core.text import decoded as decoded
+from optiml.core.text import encoded
+
 MARK = "\ufeff"
-_MARKED = {
-    codecs.BOM_UTF32_LE: "utf-32-le",
-    codecs.BOM_UTF32_BE: "utf-32-be",
-    codecs.BOM_UTF16_LE: "utf-16-le",
-    codecs.BOM_UTF16_BE: "utf-16-be",
-}
+BEST, RUNNER_UP = "best", "runner_up"  # what the files in a run's folder are called
 _LINE = re.compile(r"([^\r\n]*)(\r*\n|\r|\Z)")
-_ODD_SPACE = re.compile(r"""("(?:\\.|[^"\\\n])*")|([\u00a0\u2002-\u200a\u202f\u3000])|[\u200b-\u200d\u2060\ufeff]""")
-
-
-def decoded(data: bytes) -> tuple[str, str]:
-    """The text, with its byte order mark, and an encoding that gives the same bytes again."""
-    for encoding in _likely_encodings(data):
-        try:
-            if (text := data.decode(encoding)).encode(encoding) == data:
-                return text, encoding
-        except UnicodeError:
-            continue
-    return data.decode("latin-1"), "latin-1"
-
-
-def _likely_encodings(data: bytes) -> list[str]:
-    if marked := [encoding for mark, encoding in _MARKED.items() if data.startswith(mark)]:
-        return marked
-    even, odd = data[:2000:2].count(0), data[1:2000:2].count(0)
-    if max(even, odd) > len(data[:2000]) // 4 + min(even, odd):
-        return ["utf-16-le" if odd > even else "utf-16-be"]
-    # An accent stands alone, and the bytes of CJK text come in runs. There, a second byte may look like a backslash.
-    runs = re.findall(rb"(?:[\x81-\xfe][\x40-\xfe]){2,}", data)
-    is_cjk = 2 * sum(byte > 127 for run in runs for byte in run) > sum(map(len, re.findall(rb"[\x80-\xff]+", data)))
-    is_japanese = any(b"\x82" in run or b"\x83" in run for run in runs)
-    return ["utf-8", *(["cp932"] * is_japanese + ["gb18030", "cp932"]) * is_cjk, "cp1252"]
+_QUOTED = r"""("(?:\\.|[^"\\\n])*"|//[^\n]*|/\*[\s\S]*?(?:\*/|\Z))"""
+_ODD_SPACE = re.compile(_QUOTED + r"|([\u00a0\u2002-\u200a\u202f\u3000])|[\u200b-\u200d\u2060\ufeff]")
 
 
 def plain(saved: str) -> str:
     """With LF line ends, and without the marks and the odd spaces that a compiler would trip over."""
     text = re.sub(r"\r*\n|\r", "\n", saved).rstrip("\x1a\0")
     text = re.sub(r"\x1b\[[\d;]*m", "", text)  # the colours of a terminal
-    return text if text.isascii() else _ODD_SPACE.sub(lambda found: found[1] or " " * bool(found[2]), text)
+    return text if text.isascii() else _ODD_SPACE.sub(lambda found: found[1] or (" " if found[2] else ""), text)
 
 
 def saved_like(saved: str, text: str) -> str:
     """Plain text in the manner of a saved one. A line that both have keeps its own end, and others get the usual."""
-    mark = MARK * saved.startswith(MARK)
+    mark = MARK if saved.startswith(MARK) else ""
     text = text.removeprefix(MARK)
     if "\r" not in saved:
         return mark + text
@@ -69,15 +44,37 @@ def diff(before: Mapping[str, str], after: Mapping[str, str]) -> str:
     lines: list[str] = []
     for name, text in after.items():
         old, new = (re.findall(r"[^\n]*\n|[^\n]+", each) for each in (before.get(name, ""), text))
-        label = name + "\t" * (" " in name)
+        label = f"{name}\t" if " " in name else name
         lines += difflib.unified_diff(old, new, f"a/{label}", f"b/{label}")
     return "".join(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines)
+
+
+def saved_bytes(given: Mapping[str, str], files: Mapping[str, str], encodings: Mapping[str, str]) -> dict[str, bytes]:
+    """`files` in the manner of the given ones, some of which they may be."""
+    saved = {n: text if text == given.get(n) else saved_like(given.get(n, ""), text) for n, text in files.items()}
+    return {name: encoded(text, encodings.get(name, "utf-8")) for name, text in saved.items()}
+
+
+def winner_files(
+    given: Mapping[str, str], winner: Mapping[str, str], main: str, encodings: Mapping[str, str], stem: str = BEST
+) -> dict[str, bytes]:
+    """What a run's folder holds of the winner, by path. The main file stands alone only if it holds every edit."""
+    before, after = saved_bytes(given, given, encodings), saved_bytes(given, winner, encodings)
+    files = {f"{stem}/{name}": data for name, data in after.items()} if len(after) > 1 else {}
+    if all(data == before.get(name) for name, data in after.items() if name != main):
+        files[winner_name(main, stem)] = after[main]
+    return files | {f"{stem}.diff": diff(_by_byte(before), _by_byte(after)).encode("latin-1")}
+
+
+def _by_byte(files: Mapping[str, bytes]) -> dict[str, str]:
+    """Latin-1 maps bytes to characters and back, so each file's lines stay in its own encoding."""
+    return {os.fsencode(name).decode("latin-1"): data.decode("latin-1") for name, data in files.items()}
 
 
 def is_python(name: str) -> bool:
     return name.lower().endswith(".py")
 
 
-def winner_name(main: str) -> str:
+def winner_name(main: str, stem: str = BEST) -> str:
     """What the main file is called in a run's folder."""
-    return "best.py" if is_python(main) else "best.cu"
+    return f"{stem}.py" if is_python(main) else f"{stem}.cu"

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import msgspec
 
+from optiml.core.files import PRIVATE, create
 from optiml.core.home import data_dir
 from optiml.core.records import Card
 from optiml.surrogate.data import FORMAT, Measurement, card_key
@@ -30,11 +31,8 @@ def path() -> Path:
 def add(rows: Sequence[Measurement]) -> None:
     """A program that was measured before keeps only its new time."""
     values = [(card_key(r.card), r.operation, r.workload, r.program, msgspec.json.encode(r)) for r in rows]
-    with _forgiving():
-        path().parent.mkdir(parents=True, exist_ok=True)
-        with contextlib.closing(sqlite3.connect(path(), _WAIT_SECONDS)) as database, database:
-            database.executescript(_SCHEMA)
-            database.executemany("INSERT INTO measurements VALUES (?, ?, ?, ?, ?)", values)
+    with _forgiving(), _opened() as database, database:
+        database.executemany("INSERT INTO measurements VALUES (?, ?, ?, ?, ?)", values)
 
 
 def latest(card: Card, count: int) -> list[Measurement]:
@@ -43,13 +41,20 @@ def latest(card: Card, count: int) -> list[Measurement]:
     with _forgiving():
         if not path().exists():
             return []
-        with contextlib.closing(sqlite3.connect(path(), _WAIT_SECONDS)) as database:
-            database.executescript(_SCHEMA)
+        with _opened() as database:
             query = "SELECT row FROM measurements WHERE card = ? ORDER BY rowid DESC LIMIT ?"
             for (row,) in database.execute(query, (card_key(card), count)).fetchall():
                 with contextlib.suppress(msgspec.DecodeError, TypeError):
                     rows.append(decoder.decode(row))
     return [row for row in rows if row.milliseconds > 0]
+
+
+@contextlib.contextmanager
+def _opened() -> Iterator[sqlite3.Connection]:
+    """It is private, since a workload's label names the user's parameters."""
+    with contextlib.closing(sqlite3.connect(create(path(), PRIVATE), _WAIT_SECONDS)) as database:
+        database.executescript(_SCHEMA)
+        yield database
 
 
 @contextlib.contextmanager

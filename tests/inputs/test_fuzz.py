@@ -16,7 +16,7 @@ from optiml.inputs.kernel.sources import read_files
 from optiml.inputs.problem import Problem
 from optiml.inputs.pytorch.extension.to_problem import reduced
 from optiml.llm.replies import BadReply, read_reply
-from optiml.source import read, saved_text
+from optiml.source import read
 from optiml.toolchain.build import build
 
 ROOT = Path(__file__).parents[2]
@@ -77,14 +77,6 @@ def test_the_reader_of_extensions(path, entry):
             assert problem.form.patch_back(program.with_source(program.source.replace("threadIdx.x", "(threadIdx.x)")))
             accepted += 1
     assert accepted
-
-
-def test_any_bytes_are_decoded_without_loss():
-    draw = random.Random(0)
-    for _ in range(ROUNDS):
-        data = draw.choice([b"", b"\xff\xfe", b"\xef\xbb\xbf", b"int \x82\xa0"]) + draw.randbytes(draw.randrange(40))
-        text, encoding = saved_text.decoded(data)
-        assert text.encode(encoding) == data
 
 
 def test_the_ptx_parser():

@@ -3,7 +3,6 @@
 import shutil
 import subprocess
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
@@ -38,7 +37,7 @@ def test_a_kernel_in_a_header_is_rewritten_there_and_the_diff_applies(tmp_path, 
     assert "__shfl_xor_sync" in winner.files["include/blas/rowsum.cuh"]
     assert build(winner, "90a").facts[0][1] == "void (*)(double const*, double*, int, int)"
 
-    write_winner(SimpleNamespace(files=winner.files), problem, tmp_path / "run")
+    write_winner(winner.files, problem, tmp_path / "run")
     subprocess.run(["git", "apply", tmp_path / "run" / "best.diff"], check=True, capture_output=True)
     assert {name: Path(name).read_text() for name in winner.files} == winner.files
 

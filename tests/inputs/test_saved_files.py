@@ -1,14 +1,15 @@
 """However an editor saved a file, the same program is read, and the winner is written back in the same manner."""
 
+import random
 import subprocess
-from types import SimpleNamespace
 
 import pytest
 
 from optiml.core.errors import InputError
+from optiml.core.text import decoded, encoded
 from optiml.inputs.kernel.sources import read_files
 from optiml.inputs.problem import read_problem
-from optiml.runner.delivery import refuse_overwriting, write_winner
+from optiml.runner.delivery import write_winner
 from optiml.source import read
 
 CLEAN = """// {remark}
@@ -17,16 +18,12 @@ __global__ void scale(float* v, int n) {{
 \tif (i < n) v[i] *= 2;
 }}
 void run(float* v, int n) {{ scale << <(n + 63) / 64, 64 >> > (v, n); }}"""
-FRENCH, CHINESE, JAPANESE = (
-    "mise à l'échelle… \f",
-    "按比例缩放向量",
-    "ベクトルの倍率を表",
-)  # 表 ends in a backslash's byte
+FRENCH, CHINESE, JAPANESE = "mise\u00a0à l'échelle… \f", "按比例缩放向量", "ベクトルの倍率を表す"
 MANNERS = {
     "crlf": (FRENCH, "utf-8", "", "\r\n"),
     "bom": (CHINESE, "utf-8", "\ufeff", "\n"),
     "utf-16": (JAPANESE, "utf-16-le", "\ufeff", "\r\n"),
-    "utf-16 big, unmarked": (FRENCH, "utf-16-be", "", "\n"),
+    "utf-16 big": (FRENCH, "utf-16-be", "\ufeff", "\n"),
     "windows-1252": (FRENCH, "cp1252", "", "\r\n"),
     "gbk": (CHINESE, "gbk", "", "\r\n"),
     "shift-jis": (JAPANESE, "cp932", "", "\n"),
@@ -38,12 +35,10 @@ def edited(text):
     return text.replace("\tif (i < n) v[i] *= 2;\n", "\tif (i >= n) return;\n\tv[i] += v[i];\n")
 
 
-def deliver(path, folder, **task):
-    problem = read_problem(path, None, task, 0, folder)
-    refuse_overwriting(path, problem, folder)
-    return problem, lambda: write_winner(
-        SimpleNamespace(files={path.name: edited(problem.files[path.name])}), problem, folder
-    )
+def deliver(path, folder):
+    problem = read_problem(path, None, {}, 0, folder)
+    write_winner({path.name: edited(problem.files[path.name])}, problem, folder)
+    return problem
 
 
 @pytest.mark.parametrize("manner", MANNERS)
@@ -56,10 +51,9 @@ def test_the_winner_and_its_diff_keep_the_encoding_and_the_line_ends(manner, tmp
 
     path.parent.mkdir()
     path.write_bytes(saved(clean))
-    problem, write = deliver(path, tmp_path / "run")
-    assert problem.files == {path.name: clean}
+    problem = deliver(path, tmp_path / "run")
+    assert encoded(problem.files[path.name]) == clean.encode("utf-8" if mark else encoding)
     assert problem.entry().program.entry == "run"
-    write()
     assert path.read_bytes() == saved(clean)
     assert (tmp_path / "run" / "best.cu").read_bytes() == saved(edited(clean))
     subprocess.run(["git", "apply", tmp_path / "run" / "best.diff"], cwd=path.parent, check=True, capture_output=True)
@@ -69,7 +63,7 @@ def test_the_winner_and_its_diff_keep_the_encoding_and_the_line_ends(manner, tmp
 def test_each_untouched_line_keeps_its_own_end(tmp_path):
     text = CLEAN.format(remark="mixed").replace("\n", "\r\n", 2)
     (tmp_path / "k.cu").write_bytes(text.encode())
-    deliver(tmp_path / "k.cu", tmp_path / "run")[1]()
+    deliver(tmp_path / "k.cu", tmp_path / "run")
     assert (tmp_path / "run" / "best.cu").read_bytes().decode() == edited(text)
 
 
@@ -93,18 +87,23 @@ def test_a_fence_in_a_comment_is_only_a_comment():
     assert read(read_files(text)[0]["kernel.cu"]).function("scale")
 
 
-def test_the_users_file_is_overwritten_only_on_request_and_only_if_it_is_as_it_was_read(tmp_path):
-    path, clean = tmp_path / "best.cu", CLEAN.format(remark="mine")
-    path.write_text(clean)
-    with pytest.raises(InputError, match="would overwrite"):
-        deliver(path, tmp_path)
+def test_any_bytes_pass_through_as_text_that_json_can_hold():
+    draw = random.Random(0)
+    for _ in range(200):
+        data = draw.choice([b" ", b"\xef\xbb\xbf", b"int \x82\xa0"]) + draw.randbytes(draw.randrange(40))
+        text, encoding = decoded(data)
+        assert encoded(text.encode().decode(), encoding) == data
 
-    write = deliver(path, tmp_path / "run", in_place=True)[1]
-    path.write_text(f"{clean} // typed meanwhile")
-    with pytest.raises(InputError, match="changed during the search"):
-        write()
-    assert path.read_text().endswith("meanwhile")
 
-    path.write_text(clean)
-    write()
-    assert (path.read_text(), (tmp_path / "run" / "original" / "best.cu").read_text()) == (edited(clean), clean)
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        ("int a;\n// 表\nint b;".encode("cp932"), "Line 2 .* backslash"),
+        ("int a;".encode("utf-16-le"), "needs its byte order mark"),
+        ("int a;".encode("utf-16")[:-1], "Cannot read"),
+    ],
+)
+def test_bytes_that_only_a_guess_could_read_are_refused(data, message, tmp_path):
+    (tmp_path / "k.cu").write_bytes(data)
+    with pytest.raises(InputError, match=message):
+        read_files(tmp_path / "k.cu")

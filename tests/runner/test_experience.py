@@ -1,7 +1,10 @@
+import re
+
 from optiml.core.events import Recalled, Request
 from optiml.core.records import Move
 from optiml.runner import experience
 from optiml.runner.conversation import worded
+from optiml.search import fold
 from optiml.toolchain.cards import CARDS
 from tests.search.landscape import Landscape, explore
 
@@ -15,13 +18,15 @@ def finished(evidence="measured"):
     return explore(landscape, candidates=8, model="m", prompts=1)[0]
 
 
-def test_what_was_measured_reaches_a_later_prompt_on_the_same_card_only():
+def test_the_gains_of_rewrites_reach_a_later_prompt_on_the_same_card_and_no_title_does(home):
     experience.remember(finished())
     assert experience.recall(CARDS["A100"]) == ()
     later, _ = explore(Landscape(1), candidates=0)
-    later.apply(0.0, Recalled(experience.recall(H100)))
+    fold.apply(later, 0.0, Recalled(experience.recall(H100)))
     prompt = worded(later, None, Request(9, "propose", 0, Move("model", "", size="algorithm"))).prompt
-    assert "whose bottleneck was `dram`:\n- Tiles: 4.00x measured" in prompt
+    assert re.search(r"whose bottleneck was `dram`:\n- e\d+: 1\.\d\dx measured", prompt)
+    assert "Tiles" not in prompt + (home / "experience.jsonl").read_text()
+    assert (home / "experience.jsonl").stat().st_mode & 0o077 == 0
 
 
 def test_forecasts_teach_nothing():

@@ -87,8 +87,8 @@ def test_lessons_move_a_rewrites_prior():
     search.root.untried = list(Landscape(0).answer(search, events.Request(0, "survey", 0)).moves)
     liked, disliked, other = moves = search.root.untried[:3]
     before = [prior(search, search.root, move) for move in moves]
-    lessons = [Lesson("dram", liked.rewrite, "", 2.0, 9), Lesson("dram", disliked.rewrite, "", 0.7, 9)]
-    fold.apply(search, 0.0, events.Recalled((*lessons, Lesson("atomics", other.rewrite, "", 2.0, 9))))
+    lessons = [Lesson("dram", liked.rewrite, 2.0, 9), Lesson("dram", disliked.rewrite, 0.7, 9)]
+    fold.apply(search, 0.0, events.Recalled((*lessons, Lesson("atomics", other.rewrite, 2.0, 9))))
     after = [prior(search, search.root, move) for move in moves]
     assert (after[0] > before[0], after[1] < before[1], after[2] == before[2]) == (True, True, True)
 

@@ -1,7 +1,6 @@
 """A whole array or tensor in a run's folder, named for its content."""
 
 import hashlib
-import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from optiml.core.errors import InputError
+from optiml.core.files import whole_file
 from optiml.core.signature import numpy_dtype
 
 
@@ -45,8 +45,6 @@ def load_array(stored: Mapping[str, Any], folder: Path) -> np.ndarray:
 def store_bytes(data: np.ndarray, folder: Path) -> Path:
     path = folder / f"{hashlib.sha256(data.data).hexdigest()[:20]}.npy"
     if not path.exists():
-        folder.mkdir(parents=True, exist_ok=True)
-        draft = path.with_suffix(f".{os.getpid()}.npy")
-        np.save(draft, data)
-        draft.rename(path)
+        with whole_file(path) as file:  # private, since nothing says who may see an array
+            np.save(file, data)
     return path

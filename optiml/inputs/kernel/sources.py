@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from optiml.core.errors import InputError
+from optiml.core.text import RAW_BYTE, decoded
 from optiml.source import saved_text
 from optiml.source.limits import require_nesting, require_size
 
@@ -29,7 +30,7 @@ class Sources:
     flags: tuple[str, ...] = ()  # the given ones, with paths that hold in a copy of the files
     root: Path | None = None  # None for text
     saved: dict[str, str] = field(default_factory=dict)  # those whose text is not plain, as it stands in the file
-    encodings: dict[str, str] = field(default_factory=dict)  # of those that are not UTF-8
+    encodings: dict[str, str] = field(default_factory=dict)  # of those with the mark of UTF-16 or UTF-32
 
 
 def read_sources(source: SourceInput, flags: Sequence[str] = ()) -> Sources:
@@ -94,13 +95,19 @@ def _read(path: Path) -> tuple[str, str]:
         if path.exists() and not path.is_dir() and not path.is_file():
             raise InputError(f"{path} is not a plain file. Give the CUDA source.")
         require_size(path.stat().st_size, str(path))
-        text, encoding = saved_text.decoded(path.read_bytes())
+        text, encoding = decoded(path.read_bytes())
     except (OSError, ValueError) as error:
         if isinstance(error, InputError):
             raise
         raise InputError(f"Cannot read {path}: {getattr(error, 'strerror', error)}.") from None
     if "\0" in text.rstrip("\0"):
-        raise InputError(f"{path} is not a text file. Give the CUDA source.")
+        raise InputError(f"{path} is not a text file. Give the CUDA source; UTF-16 needs its byte order mark.")
+    if doubtful := re.search(rf"{RAW_BYTE}\\\r?\n", text):
+        line = text.count("\n", 0, doubtful.end())
+        raise InputError(
+            f"Line {line} of {path} ends in a backslash after a byte that is not UTF-8. It may join the next line, "
+            "or be half of a Shift-JIS or GBK character. Save the file as UTF-8."
+        )
     return text, encoding
 
 
@@ -174,7 +181,7 @@ def _included(path: Path, text: str, folders: list[Path]) -> Iterator[tuple[Path
     """Each header that is found as the compiler would find it, and the -I folder that holds it, if that was used."""
     for quoted, bracketed in _INCLUDE.findall(text):
         name = quoted or bracketed
-        places: list[Path | None] = [None] * bool(quoted) + [*folders]
+        places: list[Path | None] = [None, *folders] if quoted else [*folders]
         for folder in places if not name.startswith("/") else ():
             header = Path(os.path.normpath((folder or path.parent) / name))
             if os.path.isfile(header):  # noqa: PTH113 - it never raises

@@ -7,11 +7,10 @@ import msgspec
 
 from optiml.core.errors import InputError
 from optiml.core.events import ASK, Limits
-from optiml.core.files import write_whole
 from optiml.core.records import Usage
+from optiml.core.run_files import DRAFTS, write_run_file
 
 FORMAT = 1
-FILE = "drafts.json"
 
 
 @dataclass(frozen=True)
@@ -59,7 +58,7 @@ class DraftStore:
         return [id] if earlier is None else [id, *self.lineage(earlier)]
 
     def save(self, run_dir: Path) -> None:
-        write_whole(run_dir / FILE, msgspec.json.encode(self))
+        write_run_file(run_dir, run_dir / DRAFTS, msgspec.json.encode(self))
 
 
 def total(used: list[Usage]) -> Usage:
@@ -68,11 +67,13 @@ def total(used: list[Usage]) -> Usage:
 
 
 def read_drafts(run_dir: Path) -> DraftStore | None:
-    path = run_dir / FILE
+    path = run_dir / DRAFTS
     if not path.is_file():
         return None
     try:
         stored = msgspec.json.decode(path.read_bytes(), type=dict)
+        if "commission" not in stored:
+            raise InputError(f"{path} is not OptiML's record of drafts. Use another run_dir.")
         if stored.get("format") != FORMAT:
             raise InputError(f"{path} has format {stored.get('format')}, not {FORMAT}. Upgrade optiml-cuda.")
         return msgspec.convert(stored, DraftStore)

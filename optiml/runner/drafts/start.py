@@ -38,7 +38,7 @@ def first_kernels(store: DraftStore, call: Call, run_dir: Path) -> tuple[Problem
             draw(store, run_dir, call.price)
             choice = choose(store, problem, machine)
             if choice.original is not None:
-                clear_replies(run_dir)  # the search numbers its prompts anew
+                clear_replies(run_dir, range(len(store.drafts)))  # the search numbers its prompts anew
                 return replace(problem, files=choice.edits[choice.original].program.files), _drafted(store, choice)
             mended = {draft.repairs for draft in store.drafts}
             broken = [id for id, draft in enumerate(store.drafts) if draft.reply and id not in mended]

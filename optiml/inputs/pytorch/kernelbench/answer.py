@@ -11,6 +11,7 @@ from pathlib import Path
 from optiml.core.events import Started
 from optiml.core.formulas import names_in, with_python_logic
 from optiml.core.records import Program
+from optiml.core.run_files import write_run_file
 from optiml.inputs.pytorch.kernelbench.bench import ENTRY, Bench, render
 from optiml.toolchain.native import environment_without_secrets
 
@@ -35,13 +36,12 @@ def write_answer(bench: Bench, source: str, started: Started, folder: Path) -> A
     if re.search(r"wgmma|setmaxnreg", source):
         flags.append("-gencode=arch=compute_90a,code=sm_90a")
     text = model_new(bench, source, flags, started.terms.assume)
-    record = path.with_suffix(".json")
-    folder.mkdir(parents=True, exist_ok=True)
-    path.write_text(text, encoding="utf-8")
+    write_run_file(folder, path, text.encode())
     answer = (
         timed(path) if started.evidence == "measured" else Answer(path, {}, ("Without a GPU, ModelNew was not run.",))
     )
-    record.write_text(json.dumps({"format": FORMAT, "milliseconds": answer.milliseconds, "notes": answer.notes}))
+    record = {"format": FORMAT, "milliseconds": answer.milliseconds, "notes": answer.notes}
+    write_run_file(folder, path.with_suffix(".json"), json.dumps(record).encode())
     return answer
 
 

@@ -13,9 +13,10 @@ import numpy as np
 
 from optiml.core.errors import InputError
 from optiml.core.formulas import evaluate
+from optiml.inputs.kernel.other_kinds import is_problem
 from optiml.inputs.kernel.sources import SourceInput, read_sources
 from optiml.inputs.pytorch import import_torch
-from optiml.inputs.pytorch.kernelbench.script import Script, is_problem, outputs_of
+from optiml.inputs.pytorch.kernelbench.script import Script, outputs_of
 from optiml.inputs.pytorch.kernelbench.shapes import find_layout
 
 ENTRY = "forward"

@@ -1,17 +1,12 @@
 """Running a problem file with other values for the sizes that it sets at its top level."""
 
 import ast
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from optiml.core.errors import InputError
 from optiml.core.formulas import evaluate
-
-
-def is_problem(text: str) -> bool:
-    return all(re.search(rf"(?m)^{start}\b", text) for start in (r"class\s+Model", r"def\s+get_inputs"))
 
 
 @dataclass(frozen=True)

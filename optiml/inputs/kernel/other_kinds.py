@@ -1,0 +1,36 @@
+"""Files that hold GPU code in a form that `optimize` does not read, and what to run for each."""
+
+import re
+import shlex
+
+from optiml.core.errors import InputError
+
+_GENERATE = "`optiml generate {} --model MODEL`"
+_PORT = (
+    "To have the same operation written in CUDA and optimized, put its PyTorch version in a problem file "
+    f"(`class Model`, `get_inputs`) and run {_GENERATE.format('problem.py')}."
+)
+_ADVICE = {
+    r"cupy|pycuda": "passes its CUDA source to CuPy or PyCUDA as a string. Save that string as kernel.cu, and run "
+    "`optiml optimize kernel.cu --entry KERNEL`. The winner's launcher shows the grid and block to call it with.",
+    r"triton": f"holds Triton kernels, and OptiML edits CUDA C++. {_PORT}",
+    r"numba": f"holds Numba kernels, and OptiML edits CUDA C++. {_PORT}",
+}
+
+
+def is_problem(text: str) -> bool:
+    return all(re.search(rf"(?m)^{start}\b", text) for start in (r"class\s+Model", r"def\s+get_inputs"))
+
+
+def refuse_other_kinds(text: str, name: str) -> None:
+    if "load_inline" in text:
+        return
+    for module, advice in _ADVICE.items():
+        if re.search(rf"(?m)^\s*(import|from)\s+({module})\b", text):
+            raise InputError(f"{name} {advice}")
+    if is_problem(text):
+        file = shlex.quote(name) if name.endswith(".py") else "problem.py"
+        raise InputError(
+            f"{name} is a PyTorch problem file, with no kernel yet. To have one written and optimized, "
+            f"run {_GENERATE.format(file)}; with `--model ask` you answer the prompts yourself."
+        )
