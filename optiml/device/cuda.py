@@ -17,6 +17,7 @@ from optiml.toolchain.libraries import library_options
 from optiml.toolchain.native import device_library
 
 TIMING = Path(__file__).with_name("timing.cu")
+_IN_USE = "In exclusive-process mode it admits one process: end the one that nvidia-smi lists"
 
 
 def timing_library(arch: str) -> Path:
@@ -43,9 +44,9 @@ class CudaDevice:
         self.native.error_text.restype = ctypes.c_char_p
         stream = ctypes.c_void_p()
         if error := self.native.open_device(ordinal, ctypes.c_size_t(card.l2_bytes), ctypes.byref(stream)):
-            raise UnsupportedError(
-                f"The GPU cannot be used: {self._text(error)}. Run `optiml doctor`, or pass device='cpu'."
-            )
+            text = self._text(error)
+            advice = _IN_USE if "busy or unavailable" in text else "Run `optiml doctor`"
+            raise UnsupportedError(f"The GPU cannot be used: {text}. {advice}, or pass device='cpu'.")
         self.stream = int(stream.value or 0)
         self.card, self.arrays = card, Arrays(card.arch)
 

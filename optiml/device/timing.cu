@@ -1,9 +1,11 @@
 // Setting the GPU up for one call, and timing it with a cold or a warm L2 cache. This is native code
 // so that no interpreter sits between the events.
-#include <cuda_profiler_api.h>
 #include <cuda_runtime.h>
 
 #include <chrono>
+
+// The runtime has these, but NVIDIA's wheels and conda's nvcc come without their header.
+extern "C" cudaError_t cudaProfilerStart(), cudaProfilerStop();
 
 static cudaEvent_t start, end;
 static uint4* ballast;

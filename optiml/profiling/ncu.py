@@ -17,6 +17,7 @@ from optiml.toolchain.find import cuda_tool
 
 NO_NCU = "Nsight Compute (ncu) was not found. Install it from the CUDA toolkit and put it on PATH, or set CUDA_HOME."
 ONE_SAMPLING_PASS = ["--warp-sampling-max-passes", "1"]
+_absent_metrics: set[str] = set()  # that this chip lacks, as Jetsons and GB10 do those of DRAM
 
 # What ncu prints when no profile can succeed, and what the user can do. The first match wins.
 REFUSALS = {
@@ -54,11 +55,19 @@ def profile(
     Counting instructions and requests takes an instrumented pass, in which a kernel that does little but load runs
     some hundred times slower. Without `instrument` there are only throughputs, traffic, occupancy and stalls.
     """
-    metrics = METRICS if instrument else HARDWARE_METRICS
     with tempfile.TemporaryDirectory(prefix="optiml-ncu-") as folder:
         report = Path(folder) / "profile.ncu-rep"
-        record(command, report, options(launches, metrics), environment=environment, seconds=seconds)
-        return read_report(report, launches)
+        metrics = list(METRICS if instrument else HARDWARE_METRICS)
+        while True:
+            metrics = [each for each in metrics if each.partition(".")[0] not in _absent_metrics]
+            try:
+                record(command, report, options(launches, metrics), environment=environment, seconds=seconds)
+                return read_report(report, launches)
+            except ProfileFailed as error:
+                absent = re.search(r"Failed to find metric (?:regex:\^)?((?:group:)?\w+)", str(error))
+                if absent is None or absent[1] in _absent_metrics:
+                    raise
+                _absent_metrics.add(absent[1])
 
 
 def options(launches: Sequence[Launch], metrics: Sequence[str]) -> list[str]:

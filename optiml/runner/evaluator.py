@@ -118,7 +118,7 @@ class Evaluator:
             start = time.perf_counter()
             calls = self.examiner.time([built], [ONCE] * len(self.examiner.exam.timed))[0].calls
             try:
-                with gpu_lock(self.machine.workers.place, alone=True):
+                with gpu_lock(self.machine.workers.place, alone=True), self.machine.workers.vacated():
                     profile = profiling.profile(
                         command,
                         environment=child_environment(),

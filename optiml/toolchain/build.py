@@ -12,9 +12,9 @@ from pathlib import Path
 
 from optiml.core.records import KernelResources, Program
 from optiml.toolchain.cache import cached_folder
-from optiml.toolchain.find import system_folders, toolchain
-from optiml.toolchain.flags import for_compiling
-from optiml.toolchain.native import BuildError, BuildTimeout, run_tool
+from optiml.toolchain.find import require_suitable, system_folders, toolchain
+from optiml.toolchain.flags import for_compiling, host_compiler_in, target_for
+from optiml.toolchain.native import BuildError, BuildTimeout, broken_toolchain, run_tool
 
 ENTRY_HEADER = Path(__file__).with_name("entry.cuh")
 UNIT = "optiml_unit"
@@ -75,7 +75,8 @@ def build(program: Program, arch: str, epilogue: str = "") -> Build:
     tools = toolchain()
     unit = f'#define OPTIML_SOURCE "{program.main}"\n#define OPTIML_ENTRY {program.entry}\n'
     unit += f"{ENTRY_HEADER.read_text()}\n{epilogue}"
-    command = [str(tools.nvcc), "-ccbin", str(tools.cxx), "-c", "-O3", f"-gencode=arch=compute_{arch},code=sm_{arch}"]
+    arch = target_for(arch, program.flags)
+    command = [*nvcc_for(program.flags), "-c", "-O3", f"-gencode=arch=compute_{arch},code=sm_{arch}"]
     command += ["-lineinfo", "-Xptxas=-v", "-Xcompiler=-fPIC", "--keep", f"--keep-dir={_STEPS}"]
     command += for_compiling(program.flags)
 
@@ -86,6 +87,7 @@ def build(program: Program, arch: str, epilogue: str = "") -> Build:
         try:
             log = _compile([*command, f"{UNIT}.cu", "-o", f"../{UNIT}.o"], program, work)
         except BuildError as error:
+            _require_working(nvcc_for(program.flags), arch)
             raise BuildError(f"{_absent_headers(program)}{error}") from None
         (folder / "nvcc.log").write_text(log)
         (folder / _SYMBOLS).write_text(run_tool(["nm", "--demangle", f"{UNIT}.o"], folder))
@@ -96,6 +98,26 @@ def build(program: Program, arch: str, epilogue: str = "") -> Build:
         shutil.rmtree(work)
 
     return Build(cached_folder((program.digest, unit, command, tools.version, _SYMBOLS), make))
+
+
+def nvcc_for(flags: Sequence[str]) -> tuple[str, ...]:
+    """The start of a command: nvcc, with the user's own host compiler if the flags name one."""
+    return str(toolchain().nvcc), "-ccbin", host_compiler_in(flags) or str(toolchain().cxx)
+
+
+@functools.cache
+def _require_working(nvcc: tuple[str, ...], arch: str) -> None:
+    """So that no source is blamed for a toolkit that can build nothing."""
+    require_suitable([arch], on_gpu=False)
+    command = [*nvcc, "-ptx", f"-arch=compute_{arch}", "-x", "cu", os.devnull, "-o", "empty.ptx"]
+
+    def make(folder: Path) -> None:
+        run_tool(command, folder)
+
+    try:
+        cached_folder((command, toolchain().version), make)
+    except BuildError as error:
+        raise broken_toolchain(f"an empty file with {nvcc[-1]}", error) from None
 
 
 def _compile(command: Sequence[str], program: Program, work: Path) -> str:
@@ -112,7 +134,7 @@ def _compile(command: Sequence[str], program: Program, work: Path) -> str:
 def check_syntax(files: Mapping[str, str], unit: str, arch: str, flags: Sequence[str]) -> None:
     """Raise BuildError unless the code in `unit` is valid. The device pass alone reads host code too."""
     tools = toolchain()
-    command = [str(tools.nvcc), "-ccbin", str(tools.cxx), "-ptx", f"-arch=compute_{arch}", *for_compiling(flags)]
+    command = [*nvcc_for(flags), "-ptx", f"-arch=compute_{target_for(arch, flags)}", *for_compiling(flags)]
 
     def make(folder: Path) -> None:
         with tempfile.TemporaryDirectory(dir=folder) as work:
@@ -130,11 +152,10 @@ def missing_include(files: Mapping[str, str], main: str, flags: Sequence[str]) -
     unknown = (name for name in named if not any(f"/{own}".endswith(f"/{name.lstrip('./')}") for own in files))
     if all(any(os.path.exists(f"{folder}/{name}") for folder in system_folders()) for name in unknown):  # noqa: PTH110
         return None
-    tools = toolchain()
     with tempfile.TemporaryDirectory(prefix="optiml-") as work:
         _lay_out(files, f'#include "{main}"\n', Path(work))
         try:
-            command = [str(tools.nvcc), "-ccbin", str(tools.cxx), "-E", *for_compiling(flags)]
+            command = [*nvcc_for(flags), "-E", *for_compiling(flags)]
             run_tool([*command, f"{UNIT}.cu", "-o", f"{UNIT}.ii"], Path(work))
         except BuildError as error:
             found = re.search(
@@ -154,7 +175,8 @@ def _lay_out(files: Mapping[str, str], unit: str, folder: Path) -> None:
 def _absent_headers(program: Program) -> str:
     pattern = rf'include\s*[<"]([^>"\n]+)[^\n]*{re.escape(ABSENT)}'
     names = [name for text in program.files.values() for name in re.findall(pattern, text)]
-    return f"{', '.join(names)} was not found. If the code needs it, pass its folder with -I in flags.\n" * bool(names)
+    advice = "If the code needs it, pass its folder with -I in flags."
+    return f"{', '.join(names)} was not found. {advice}\n" if names else ""
 
 
 def link(built: Build, runtime: Path, *options: str) -> Path:

@@ -11,6 +11,7 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+from optiml.core.errors import UnsupportedError
 from optiml.toolchain.cache import cached_folder
 from optiml.toolchain.find import toolchain
 
@@ -79,14 +80,25 @@ def device_library(source: Path, arch: str) -> Path:
     """`source` compiled by nvcc into a shared library that uses the same runtime as the candidates."""
     tools = toolchain()
     command = [str(tools.nvcc), "-ccbin", str(tools.cxx), "-std=c++17", "-O3", "-shared", "-Xcompiler=-fPIC"]
-    command += ["--extended-lambda", "-Xcompiler=-fno-strict-aliasing"]
+    command += ["--extended-lambda", "-Xcompiler=-fno-strict-aliasing", "--no-device-link", "-cudadevrt=none"]
     command += [f"-gencode=arch=compute_{arch},code=sm_{arch}", "-cudart=none", f"-L{tools.cudart.parent}"]
     command += [f"-l:{tools.cudart.name}", f"-Xlinker=-rpath,{tools.cudart.parent}"]
     return _helper(command, source, f"liboptiml_{source.stem}_cuda.so")
 
 
+def broken_toolchain(what: str, error: BuildError) -> UnsupportedError:
+    tools = toolchain()
+    return UnsupportedError(
+        f"{tools.nvcc} (CUDA {tools.version}) cannot build {what}, so the fault is not in your source. If the C++ "
+        f"compiler is too new for it, install an older one and name it in CXX, or use a newer toolkit.\n{error}"
+    )
+
+
 def _helper(command: list[str], source: Path, name: str) -> Path:
     def make(folder: Path) -> None:
-        run_tool([*command, str(source), "-o", name], folder)
+        try:
+            run_tool([*command, str(source), "-o", name], folder)
+        except BuildError as error:
+            raise broken_toolchain(f"OptiML's own {source.name}", error) from None
 
     return cached_folder((command, source.read_text(), toolchain().version), make) / name

@@ -1,14 +1,10 @@
 """Asking the driver which GPUs are present."""
 
-import ctypes
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from optiml.core.records import Card
-
-_DRIVER = "libcuda.so.1"
-# CUdevice_attribute, from cuda.h.
-_CLOCK_KHZ, _SM_COUNT, _MEMORY_KHZ, _BUS_BITS, _L2_BYTES, _THREADS_PER_SM = 13, 16, 36, 37, 38, 39
-_MAJOR, _MINOR, _SHARED_PER_SM, _REGISTERS_PER_SM, _SHARED_OPT_IN, _BLOCKS_PER_SM = 75, 76, 81, 82, 97, 106
+from optiml.toolchain.cards import known_card
+from optiml.toolchain.driver import driver_version
 
 
 @dataclass(frozen=True)
@@ -18,6 +14,7 @@ class Place:
     card: Card
     ordinal: int | None = None
     uuid: str = ""
+    is_exclusive: bool = False  # it admits one process at a time
 
     @property
     def is_gpu(self) -> bool:
@@ -25,46 +22,48 @@ class Place:
 
 
 def has_driver() -> bool:
-    try:
-        ctypes.CDLL(_DRIVER)
-    except OSError:
-        return False
-    return True
+    return driver_version() is not None
+
+
+def driver_fault() -> str:
+    """Why the driver offers no GPU, in its own words. Like `present_gpus`, this initialises it."""
+    from cuda.bindings import driver
+
+    (error,) = driver.cuInit(0)
+    return str(error.name) if error else ""
 
 
 def present_gpus() -> list[Place]:
     """This initialises the driver, which breaks a later fork, so library code calls it in a worker."""
-    driver, count = ctypes.CDLL(_DRIVER), ctypes.c_int()
-    if driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count)):
-        return []
-    return [_place(driver, ordinal) for ordinal in range(count.value)]
+    from cuda.bindings import driver
+
+    return [] if driver_fault() else [_place(ordinal) for ordinal in range(driver.cuDeviceGetCount()[1])]
 
 
-def _place(driver: ctypes.CDLL, ordinal: int) -> Place:
-    device, name, memory = ctypes.c_int(), ctypes.create_string_buffer(256), ctypes.c_size_t()
-    driver.cuDeviceGet(ctypes.byref(device), ordinal)
-    driver.cuDeviceGetName(name, len(name), device)
-    driver.cuDeviceTotalMem_v2(ctypes.byref(memory), device)
+def _place(ordinal: int) -> Place:
+    from cuda.bindings import driver
 
-    def attribute(code: int) -> int:
-        value = ctypes.c_int()
-        driver.cuDeviceGetAttribute(ctypes.byref(value), code, device)
-        return value.value
+    device = driver.cuDeviceGet(ordinal)[1]
+
+    def attribute(name: str) -> int:
+        code = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+        return int(driver.cuDeviceGetAttribute(code, device)[1] or 0)
 
     card = Card(
-        name=name.value.decode(),
-        capability=(attribute(_MAJOR), attribute(_MINOR)),
-        sm_count=attribute(_SM_COUNT),
-        clock_ghz=attribute(_CLOCK_KHZ) / 1e6,
-        dram_gb_per_s=2 * attribute(_MEMORY_KHZ) * attribute(_BUS_BITS) / 8 / 1e6,
-        memory_bytes=memory.value,
-        l2_bytes=attribute(_L2_BYTES),
-        shared_bytes_per_sm=attribute(_SHARED_PER_SM),
-        shared_bytes_per_block=attribute(_SHARED_OPT_IN),
-        threads_per_sm=attribute(_THREADS_PER_SM),
-        blocks_per_sm=attribute(_BLOCKS_PER_SM),
-        registers_per_sm=attribute(_REGISTERS_PER_SM),
+        name=driver.cuDeviceGetName(256, device)[1].partition(b"\0")[0].decode(),
+        capability=(attribute("COMPUTE_CAPABILITY_MAJOR"), attribute("COMPUTE_CAPABILITY_MINOR")),
+        sm_count=attribute("MULTIPROCESSOR_COUNT"),
+        clock_ghz=attribute("CLOCK_RATE") / 1e6,
+        dram_gb_per_s=2 * attribute("MEMORY_CLOCK_RATE") * attribute("GLOBAL_MEMORY_BUS_WIDTH") / 8 / 1e6,
+        memory_bytes=driver.cuDeviceTotalMem(device)[1],
+        l2_bytes=attribute("L2_CACHE_SIZE"),
+        shared_bytes_per_sm=attribute("MAX_SHARED_MEMORY_PER_MULTIPROCESSOR"),
+        shared_bytes_per_block=attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
+        threads_per_sm=attribute("MAX_THREADS_PER_MULTIPROCESSOR"),
+        blocks_per_sm=attribute("MAX_BLOCKS_PER_MULTIPROCESSOR"),
+        registers_per_sm=attribute("MAX_REGISTERS_PER_MULTIPROCESSOR"),
     )
-    uuid = ctypes.create_string_buffer(16)
-    driver.cuDeviceGetUuid_v2(uuid, device)
-    return Place(card, ordinal, uuid.raw.hex())
+    if attribute("INTEGRATED") and (known := known_card(card.name)):  # the memory is the host's, of an unknown clock
+        card = replace(card, dram_gb_per_s=known.dram_gb_per_s)
+    is_exclusive = attribute("COMPUTE_MODE") == driver.CUcomputemode.CU_COMPUTEMODE_EXCLUSIVE_PROCESS.value
+    return Place(card, ordinal, bytes(driver.cuDeviceGetUuid(device)[1].bytes).hex(), is_exclusive)

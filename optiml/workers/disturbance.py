@@ -1,12 +1,14 @@
 """Noticing what makes a GPU's times less sure: another process's load, a throttled clock, and drift."""
 
-import ctypes
+import contextlib
 import statistics
 import uuid
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from optiml.core.records import Card, Speedup
+from optiml.toolchain.cards import base_clock_ghz
+from optiml.toolchain.driver import management
 from optiml.workers import resident
 from optiml.workers.detect import Place
 
@@ -14,8 +16,7 @@ _NOTICEABLE = 0.05  # of the GPU's time
 _LEAST_WIDENING = 1.1
 _DRIFT, _DRIFT_MS = 1.1, 0.002  # on a quiet GPU, two timings of one program agree more closely
 _SLOW_CLOCK = 0.5  # of the card's own. An ordinary power cap, and a lock to the base clock, stay above it
-# nvmlClocksEventReasons. The ordinary power cap is left out: heavy kernels meet it in use as well.
-_THROTTLES = {0x08: "a hardware slowdown", 0x20: "heat", 0x40: "heat", 0x80: "the power brake"}
+_BELOW_BASE = 0.9  # the same bar for a card whose base clock is low, as a share of that
 
 
 @dataclass(frozen=True)
@@ -42,10 +43,13 @@ class Disturbance:
         return replace(speedup, low=speedup.low / self.factor, high=speedup.high * self.factor)
 
     def _causes(self) -> list[str]:
-        causes = [f"other processes had {self.share_of_others:.0%} of the GPU"] * (self.share_of_others >= _NOTICEABLE)
-        causes += [f"the clock was throttled by {cause}" for cause in sorted(self.throttles)]
-        causes += [f"the clock fell to {self.clock:.0%} of the card's own"] * (self.clock < 1)
-        return causes + [f"the original took {self.drift:.2g} times as long as before"] * (self.drift > 1)
+        applies = {
+            f"other processes had {self.share_of_others:.0%} of the GPU": self.share_of_others >= _NOTICEABLE,
+            **{f"the clock was throttled by {cause}": True for cause in sorted(self.throttles)},
+            f"the clock fell to {self.clock:.0%} of the card's own": self.clock < 1,
+            f"the original took {self.drift:.2g} times as long as before": self.drift > 1,
+        }
+        return [cause for cause, holds in applies.items() if holds]
 
 
 def worst(seen: Iterable[Disturbance]) -> Disturbance:
@@ -64,27 +68,30 @@ def shown_by(
     """By the timing itself, since a card can slow down while `sense` finds nothing."""
     pairs = zip(map(statistics.median, samples), earlier_ms, strict=False)
     drift = max((now / then for now, then in pairs if now > _DRIFT * then + _DRIFT_MS), default=1.0)
-    clock = sorted(clocks_ghz)[len(clocks_ghz) // 4] / card.clock_ghz
-    return Disturbance(drift=drift, clock=max(clock, 0.01) if clock < _SLOW_CLOCK else 1.0)
+    clock_ghz, base_ghz = sorted(clocks_ghz)[len(clocks_ghz) // 4], base_clock_ghz(card)
+    is_slow = clock_ghz < (_BELOW_BASE * base_ghz if base_ghz else _SLOW_CLOCK * card.clock_ghz)
+    return Disturbance(drift=drift, clock=max(clock_ghz / card.clock_ghz, 0.01) if is_slow else 1.0)
 
 
 def sense(place: Place) -> Disturbance:
     """Runs inside a worker. The least of two looks, so that one stray pause does not count as load."""
     device = resident.gpu(place.card, place.ordinal or 0)
-    reasons = _clock_reasons(place)
-    share = min(device.share_of_others(), device.share_of_others())
-    return Disturbance(share, frozenset(cause for bit, cause in _THROTTLES.items() if reasons & bit))
+    throttles = _throttles(place)
+    return Disturbance(min(device.share_of_others(), device.share_of_others()), throttles)
 
 
-def _clock_reasons(place: Place) -> int:
-    """0 where the driver's management library cannot tell."""
-    handle, reasons = ctypes.c_void_p(), ctypes.c_ulonglong()
-    try:
-        nvml = ctypes.CDLL("libnvidia-ml.so.1")
-        if not nvml.nvmlInit_v2():
-            if not nvml.nvmlDeviceGetHandleByUUID(f"GPU-{uuid.UUID(place.uuid)}".encode(), ctypes.byref(handle)):
-                nvml.nvmlDeviceGetCurrentClocksThrottleReasons(handle, ctypes.byref(reasons))
-            nvml.nvmlShutdown()
-    except (OSError, AttributeError):
-        return 0
-    return reasons.value
+def _throttles(place: Place) -> frozenset[str]:
+    """The ordinary power cap is left out: heavy kernels meet it in use as well."""
+    from pynvml import NVMLError
+
+    with contextlib.suppress(NVMLError), management() as nvml:
+        handle = nvml.nvmlDeviceGetHandleByUUID(f"GPU-{uuid.UUID(place.uuid)}")
+        reasons = nvml.nvmlDeviceGetCurrentClocksEventReasons(handle)
+        causes = {
+            nvml.nvmlClocksEventReasonHwSlowdown: "a hardware slowdown",
+            nvml.nvmlClocksEventReasonSwThermalSlowdown: "heat",
+            nvml.nvmlClocksEventReasonHwThermalSlowdown: "heat",
+            nvml.nvmlClocksEventReasonHwPowerBrakeSlowdown: "the power brake",
+        }
+        return frozenset(cause for bit, cause in causes.items() if reasons & bit)
+    return frozenset()

@@ -14,8 +14,8 @@ from optiml.device.arrays import arrays_library
 from optiml.device.calls import recorder
 from optiml.device.cuda import timing_library
 from optiml.toolchain import cache
-from optiml.toolchain.cards import card_named
-from optiml.toolchain.find import toolchain
+from optiml.toolchain.cards import card_named, known_card, names_card
+from optiml.toolchain.find import require_suitable
 from optiml.workers import resident
 from optiml.workers.detect import Place, has_driver, present_gpus
 from optiml.workers.sanitizer import Sanitizer
@@ -30,7 +30,11 @@ class Workers:
     place: Place
     device: Pool  # runs tests; on the CPU this is `cpu` itself
     cpu: Pool
-    sanitizer: Sanitizer | None  # on a GPU
+    sanitizer: Sanitizer | None = None  # on a GPU
+
+    def vacated(self) -> contextlib.AbstractContextManager[None]:
+        """While another process uses the GPU. One in exclusive-process mode must first lose the worker."""
+        return self.device.stopped() if self.place.is_exclusive else contextlib.nullcontext()
 
 
 @dataclass
@@ -65,7 +69,6 @@ def open_machine(
         raise InputError("device='ray' spreads a search over a cluster. For this, use 'auto', 'cpu' or 'cuda'.")
     if not isinstance(device, str) or not re.fullmatch(r"auto|cpu|cuda(:\d+)?", device):
         raise InputError(f"device={device!r} is not known. Use 'auto', 'cpu', 'cuda', 'cuda:1' for one GPU, or 'ray'.")
-    toolchain()
     with contextlib.ExitStack() as stack:
         threads = ThreadPoolExecutor(4 * cores() + 32)
         stack.callback(threads.shutdown, wait=False, cancel_futures=True)
@@ -73,18 +76,19 @@ def open_machine(
         def pool(size: int) -> Pool:
             return stack.enter_context(contextlib.closing(Pool(size)))
 
-        def sanitizer(place: Place) -> Sanitizer | None:
-            return None if place.ordinal is None else stack.enter_context(contextlib.closing(Sanitizer(place.ordinal)))
+        def machine(place: Place, device: Pool) -> Machine:
+            held = Workers(place, device, cpu)
+            if place.ordinal is not None:
+                held.sanitizer = stack.enter_context(contextlib.closing(Sanitizer(place.ordinal, held.vacated)))
+            return Machine(held, pool(1), threads)
 
         cpu, first = pool(min(workers or cores(), cores())), pool(1)
         for worker in cpu.workers:
             worker.start()
         places = _places(device, gpu, first)[: None if every_gpu else 1]
+        require_suitable([places[0].card.arch], on_gpu=places[0].is_gpu)
         devices = [first, *(pool(1) for _ in places[1:])] if places[0].is_gpu else [cpu]
-        machines = [
-            Machine(Workers(place, device, cpu, sanitizer(place)), pool(1), threads)
-            for place, device in zip(places, devices, strict=True)
-        ]
+        machines = list(map(machine, places, devices))
         machines[0].others = machines[1:]
         threads.submit(cache.prune)
         threads.submit(_warm_up, machines, with_spare, preload)
@@ -93,8 +97,8 @@ def open_machine(
 
 def _places(device: str, gpu: str | None, pool: Pool) -> list[Place]:
     """Without an ordinal, the first GPU and all others of its model."""
-    named = card_named(gpu) if gpu else None
-    present = _present(pool) if has_driver() and not (device == "cpu" and named) else []
+    is_forecast = device == "cpu" and gpu and known_card(gpu)
+    present = _present(pool) if has_driver() and not is_forecast else []
     cards = [place.card for place in present]
     ordinal = int(device.partition(":")[2] or 0)
     if device.startswith("cuda") and ordinal >= len(cards):
@@ -102,8 +106,9 @@ def _places(device: str, gpu: str | None, pool: Pool) -> list[Place]:
             f"device={device!r}, but {len(cards) or 'no'} GPUs were found. Run `optiml doctor`, or use device='cpu'."
         )
     if device == "cpu" or not cards:
-        return [Place(named or (cards[0] if cards else card_named(DEFAULT_CARD)))]
-    if named and named.name not in cards[ordinal].name.replace(" ", ""):
+        is_present = cards and (not gpu or names_card(gpu, cards[0].name))
+        return [Place(cards[0] if is_present else card_named(gpu or DEFAULT_CARD))]
+    if gpu and not names_card(gpu, cards[ordinal].name):
         raise InputError(
             f"gpu={gpu!r} is not the {cards[ordinal].name} that is present. To forecast for it, add device='cpu'."
         )
@@ -125,11 +130,13 @@ def _warm_up(machines: list[Machine], with_spare: bool, preload: Sequence[str]) 
     for _ in cpu.workers:
         threads.submit(cpu.run, _load_modules, place.card, preload)
     wait(on_gpu)
-    for machine in machines * place.is_gpu:
-        for pool in [machine.workers.device, machine.spare][: 1 + with_spare]:
-            threads.submit(pool.run, resident.warm_up, machine.workers.place)
-        if with_spare and machine.workers.sanitizer:
-            machine.workers.sanitizer.start_ahead()
+    for machine in machines:
+        held = machine.workers
+        if held.sanitizer and not held.place.is_exclusive:
+            threads.submit(held.device.run, resident.warm_up, held.place)
+            if with_spare:
+                threads.submit(machine.spare.run, resident.warm_up, held.place)
+                held.sanitizer.start_ahead()
 
 
 def _load_modules(card: Card, modules: Sequence[str]) -> None:

@@ -1,24 +1,28 @@
 """compute-sanitizer's memcheck and racecheck."""
 
 import contextlib
+import functools
 import os
 import pickle
 import re
 import signal
 import subprocess
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Literal
 
 from optiml.core.task import Subject
 from optiml.core.workload import Workload
 from optiml.toolchain.build import Build
 from optiml.toolchain.find import cuda_tool
+from optiml.toolchain.toolkit import output_of
 from optiml.workers.replay import waiting_command
 from optiml.workers.worker import child_environment
 
 Tool = Literal["memcheck", "racecheck"]
 TOOLS: tuple[Tool, ...] = ("memcheck", "racecheck")
+Vacated = Callable[[], contextlib.AbstractContextManager[None]]  # holds while a tool has the GPU
 SECONDS = 30
 _FOUND = 86
 
@@ -30,8 +34,8 @@ class SanitizerUnavailable(Exception):
 class Sanitizer:
     """On one GPU. Most of a run goes to opening the device, so the first of each tool can be started ahead."""
 
-    def __init__(self, ordinal: int) -> None:
-        self._ordinal = ordinal
+    def __init__(self, ordinal: int, vacated: Vacated = contextlib.nullcontext) -> None:
+        self._ordinal, self._vacated = ordinal, vacated
         self._waiting: dict[Tool, subprocess.Popen[bytes]] = {}
         self._lock = threading.Lock()
         self._closed = False
@@ -48,7 +52,7 @@ class Sanitizer:
         if process is not None and process.poll() is not None:  # whatever ended it may have passed
             _end(process)
             process = None
-        with process or self._start(tool) as process:
+        with self._vacated(), process or self._start(tool) as process:
             try:
                 replays = pickle.dumps([(subject, built, workload) for workload in workloads])
                 output = process.communicate(replays, timeout=SECONDS)[0]
@@ -68,7 +72,9 @@ class Sanitizer:
         if program is None:
             raise SanitizerUnavailable("compute-sanitizer is not installed")
         options = ["--tool", tool, "--error-exitcode", str(_FOUND), "--print-limit", "1", "--show-backtrace", "device"]
-        options += ["--report-api-errors", "no"] if tool == "memcheck" else ["--kernel-name-exclude", "kns=each_kernel"]
+        options += (
+            ["--report-api-errors", "no"] if tool == "memcheck" else [exclusion_option(program), "kns=each_kernel"]
+        )
         return subprocess.Popen(
             [program, *options, *waiting_command(self._ordinal)],
             env=child_environment(),
@@ -77,6 +83,13 @@ class Sanitizer:
             stderr=subprocess.STDOUT,
             start_new_session=True,
         )
+
+
+@functools.cache
+def exclusion_option(program: Path) -> str:
+    """CUDA 12.2 and earlier have another name for it."""
+    usual = "--kernel-name-exclude"
+    return usual if usual in output_of(program, "--help") else "--kernel-regex-exclude"
 
 
 def _end(process: subprocess.Popen[bytes]) -> None:

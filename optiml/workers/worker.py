@@ -18,6 +18,7 @@ from typing import IO, Any, ParamSpec, TypeVar
 
 import cloudpickle
 
+from optiml.toolchain.find import NVCC, toolchain
 from optiml.toolchain.native import environment_without_secrets
 from optiml.workers.parent_watch import PARENT
 from optiml.workers.steps import Step
@@ -39,7 +40,7 @@ class WorkerLost(Exception):
 def child_environment() -> dict[str, str]:
     paths = [str(Path(__file__).parents[2]), *filter(None, sys.path)]
     ours = {"PYTHONPATH": os.pathsep.join(paths), "OPENBLAS_NUM_THREADS": "1", PARENT: str(os.getpid())}
-    return environment_without_secrets() | ours
+    return environment_without_secrets() | ours | {NVCC: str(toolchain().nvcc)}
 
 
 class Worker:
@@ -153,6 +154,13 @@ class Pool:
     def run(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         with self.borrow() as worker:
             return worker.run(function, *args, **kwargs)
+
+    @contextlib.contextmanager
+    def stopped(self) -> Iterator[None]:
+        """For a pool of one: its process has ended, and no other starts until this is left."""
+        with self.borrow() as worker:
+            worker.stop()
+            yield
 
     def close(self) -> None:
         for worker in self.workers:

@@ -45,6 +45,14 @@ def test_an_older_ncu_is_asked_again_without_the_sampling_option(fake_ncu, recor
     assert result.kernels[0].name == "dram"
 
 
+def test_a_chip_without_dram_metrics_is_profiled_without_them(fake_ncu, recorded, tmp_path, monkeypatch):
+    monkeypatch.setattr(ncu, "_absent_metrics", set())
+    refuse = r"echo '==ERROR== Failed to find metric regex:^dram__bytes\.(sum|min|max|avg)$'; exit 1"
+    for _ in range(2):
+        result = fake_ncu(f'echo >> runs; case "$*" in *dram__bytes*) {refuse};; esac; cp {recorded("dram")} $report')
+    assert (result.kernels[0].name, (tmp_path / "runs").read_text()) == ("dram", "\n" * 3)
+
+
 def test_a_missing_ncu_says_how_to_get_it(monkeypatch):
     monkeypatch.setattr(ncu, "cuda_tool", lambda name: None)
     with pytest.raises(ProfilerUnavailable, match="Install it"):

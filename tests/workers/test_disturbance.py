@@ -1,4 +1,5 @@
 import statistics
+from dataclasses import replace
 
 import pytest
 
@@ -39,6 +40,13 @@ def test_an_original_that_has_slowed_or_a_clock_that_has_fallen_widens_the_inter
     assert "took 3 times as long" in seen(3, 1, full).note
     assert seen(1, 1, low).factor == pytest.approx(5)
     assert "fell to 20%" in disturbance.worst([Disturbance(), seen(1, 1, low)]).note
+
+
+@pytest.mark.parametrize(("name", "base_ghz"), [("Tesla T4", 0.585), ("NVIDIA L4", 0.795)])
+def test_a_low_base_clock_is_no_disturbance(name, base_ghz):
+    card = replace(card_named(name), name=name)
+    at_base, below = (disturbance.shown_by([[1]], [1], [ghz], card) for ghz in (base_ghz, base_ghz / 2))
+    assert (at_base.factor, below.factor > 4) == (1, True)
 
 
 @pytest.mark.gpu

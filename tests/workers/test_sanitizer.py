@@ -4,8 +4,9 @@ import pytest
 
 from optiml.runner.candidates import build_candidate
 from optiml.workers.gpu_lock import gpu_lock
-from optiml.workers.sanitizer import Sanitizer, SanitizerUnavailable
+from optiml.workers.sanitizer import Sanitizer, SanitizerUnavailable, exclusion_option
 from tests.support import examiner_for
+from tests.toolchain.test_toolkits import script
 
 SOURCE = """__global__ void twice(const float* x, float* y, int n) {
     __shared__ volatile float last[1];
@@ -19,6 +20,12 @@ UNSEEN_IN_THE_OUTPUT = {
     "memcheck": "if (i < n && x[i + 1] == 12345.f) y[i] = 0;",
     "racecheck": "last[0] = i; if (i < n && last[0] < 0) y[i] = 0;",
 }
+
+
+@pytest.mark.parametrize("option", ["--kernel-name-exclude", "--kernel-regex-exclude"])
+def test_an_option_is_spelled_as_the_sanitizers_help_has_it(tmp_path, option):
+    script(tmp_path / "compute-sanitizer", f"echo '  {option} arg'")
+    assert exclusion_option(tmp_path / "compute-sanitizer") == option
 
 
 @pytest.mark.gpu
