@@ -3,11 +3,11 @@
 import hashlib
 import json
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Literal, get_args
 
 Dim3 = tuple[int, int, int]
 Precision = Literal["exact", "same", "fast"]
-Property = Literal["alignment", "aliasing", "determinism", "capture"]
+Property = Literal["alignment", "aliasing", "determinism", "capture", "nonfinite"]
 Doubt = Literal["trace", "card", "cache"]  # an incomplete trace, an uncalibrated card, or a warm L2
 EditSize = Literal["algorithm", "patch", "constants"]
 BottleneckKind = Literal[
@@ -323,7 +323,7 @@ class Terms:
     buffers: dict[str, str] = field(default_factory=dict)  # name to a description: "input, float32[M * K]"
     precision: Precision = "same"
     assume: tuple[str, ...] = ()
-    keep: tuple[Property, ...] = ("alignment", "aliasing", "determinism", "capture")  # held, and not given up
+    keep: tuple[Property, ...] = get_args(Property)  # held, and not given up
     aliases: tuple[tuple[str, str], ...] = ()  # (input, output) pairs that callers may pass as one buffer
     contents: dict[str, str] = field(default_factory=dict)  # what each input holds when it is timed, roughly
 
