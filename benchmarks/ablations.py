@@ -6,55 +6,41 @@ Nothing is skipped or profiled, so each run but the original's and the confirmat
 """
 
 import argparse
-import contextlib
 import math
 import random
 import statistics
 from collections.abc import Callable
-from dataclasses import replace
-from unittest.mock import patch
 
 from benchmarks.landscapes import WideLandscape
 from benchmarks.surrogate.folds import model_without
 from benchmarks.surrogate.replay import Replay
 from benchmarks.surrogate.trees import Tree, read_trees
 from optiml.core.events import Limits
-from optiml.core.records import Move
-from optiml.search import backup, mcts, schedule
-from optiml.search.mcts import prior
+from optiml.search import mcts
+from optiml.search.mcts import Choice
+from optiml.search.priors import likeliest
+from optiml.search.reward import Weights
 from optiml.search.state import Search
-from optiml.search.tree import Node
 from optiml.surrogate import Surrogate
 from tests.search.landscape import explore
 
-Subject = Callable[[int, int], float]  # from GPU runs and a seed, to the winner's share of the best speed there is
+Subject = Callable[[int, int, dict], float]  # from runs, seed and arm to the winner's share of the best speed there is
 _WHOLE = "OptiML"
 
 
-def _expandable(search: Search) -> list[Node]:
-    return [node for node in search.nodes if node.untried and node.is_open and node.depth < mcts.DEPTH]
-
-
-def greedy(search: Search) -> tuple[Node, Move] | None:
+def greedy(search: Search) -> Choice | None:
     """The likeliest move of the best program that has any left."""
-    node = max(_expandable(search), key=lambda node: node.reward or 0.0, default=None)
-    return node and (node, max(node.untried, key=lambda move: prior(search, node, move)))
-
-
-def at_random(search: Search) -> tuple[Node, Move] | None:
-    draw, nodes = random.Random(f"{search.started.seed} {search.root.visits}"), _expandable(search)
-    return (node := draw.choice(nodes), draw.choice(node.untried)) if nodes else None
+    node = max(mcts.expandable(search), key=lambda node: node.reward or 0.0, default=None)
+    return node and (node, likeliest(search, node))
 
 
 ARMS = {
-    _WHOLE: contextlib.nullcontext(),
-    "UCT alone": patch.object(mcts, "_from_leader", lambda _: None),
-    "Greedy, not MCTS": patch.object(schedule, "select_rewrite", greedy),
-    "Random, not MCTS": patch.object(schedule, "select_rewrite", at_random),
-    "Time alone as the reward": patch.object(backup, "reward_terms", lambda _, speedup: {"time": math.log(speedup)}),
-    "No diagnosis in the priors": patch.object(
-        mcts, "prior", lambda search, node, move: prior(search, replace(node, diagnosis=None), move)
-    ),
+    _WHOLE: {},
+    "UCT alone": {"policy": mcts.by_uct},
+    "Greedy, not MCTS": {"policy": greedy},
+    "Random, not MCTS": {"policy": mcts.at_random},
+    "Time alone as the reward": {"weights": Weights(proxies=0, guardrails=0, judge=0)},
+    "No diagnosis in the priors": {"weights": Weights(diagnosis=False)},
 }
 
 
@@ -62,17 +48,17 @@ def recorded(tree: Tree, cores: int) -> Subject:
     replay = Replay(tree, Surrogate(model_without(tree.operation), tree.terms.card))
     least_ms = min(each.milliseconds for each in tree.programs.values() if each.milliseconds)
 
-    def share(runs: int, seed: int) -> float:
-        search = replay.search(Limits(gpu_runs=runs), seed=seed, cores=cores)
+    def share(runs: int, seed: int, arm: dict) -> float:
+        search = replay.search(Limits(gpu_runs=runs), seed=seed, cores=cores, profile=False, **arm)
         return least_ms / replay.milliseconds(search.winner or search.root)
 
     return share
 
 
 def made_up(index: int, cores: int) -> Subject:
-    def share(runs: int, seed: int) -> float:
+    def share(runs: int, seed: int, arm: dict) -> float:
         landscape = WideLandscape(index, search_seed=seed)
-        search, _ = explore(landscape, slots=cores, gpu_runs=runs)
+        search, _ = explore(landscape, slots=cores, gpu_runs=runs, **arm)
         return landscape.least_ms / landscape.milliseconds((search.winner or search.root).edit.program)
 
     return share
@@ -98,14 +84,13 @@ def main() -> None:
     else:
         subjects = [recorded(tree, options.cores) for tree in read_trees()]
 
-    def shares(runs: int) -> list[float]:
-        return [statistics.geometric_mean(each(runs, seed) for seed in range(options.seeds)) for each in subjects]
+    def shares(runs: int, arm: dict) -> list[float]:
+        return [statistics.geometric_mean(each(runs, seed, arm) for seed in range(options.seeds)) for each in subjects]
 
     print(f"| Search | {' | '.join(f'{runs} runs' for runs in options.runs)} |\n|---|" + "--:|" * len(options.runs))
     found = {}
     for arm, change in arms.items():
-        with change, patch.object(schedule, "_worth_profiling", lambda *_: None):
-            found[arm] = [shares(runs) for runs in options.runs]
+        found[arm] = [shares(runs, change) for runs in options.runs]
         whole = [f"{statistics.geometric_mean(each):.1%} of the best" for each in found[_WHOLE]]
         cells = whole if arm == _WHOLE else map(ratio, found[arm], found[_WHOLE])
         print(f"| {arm} | {' | '.join(cells)} |", flush=True)

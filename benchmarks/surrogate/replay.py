@@ -17,6 +17,8 @@ from optiml.core.records import Edit, Program, Speedup, Verdict
 from optiml.runner.confirm import CONFIRMING
 from optiml.runner.evaluator import SCREENING
 from optiml.search import fold
+from optiml.search.mcts import Policy, select_rewrite
+from optiml.search.reward import WEIGHTS, Weights
 from optiml.search.schedule import Moment, next_event, resource_of
 from optiml.search.state import Search
 from optiml.search.tree import Node
@@ -45,16 +47,29 @@ class Replay:
         steps = [pair for each in tree.programs.values() for pair in each.seconds.items()]
         self._usual = {kind: statistics.median(s for k, s in steps if k == kind) for kind, _ in steps}
 
-    def search(self, limits: Limits, *, seed: int = 0, cores: int = 16, gpu: bool = True) -> Search:
+    def search(
+        self,
+        limits: Limits,
+        *,
+        seed: int = 0,
+        cores: int = 16,
+        gpu: bool = True,
+        policy: Policy = select_rewrite,
+        weights: Weights = WEIGHTS,
+        profile: bool = True,
+    ) -> Search:
         program = _program(self.tree.root)
         evidence: events.Evidence = "measured" if gpu else "predicted"
-        search = Search(Started(program, program.files, self.tree.terms, evidence, (self.tree.workload,), seed=seed))
+        search = Search(
+            Started(program, program.files, self.tree.terms, evidence, (self.tree.workload,), seed=seed), weights
+        )
         fold.apply(search, 0.0, limits)
+        search.profiler.is_available &= profile
         now, coming = 0.0, []
         while not search.is_finished:
             busy = Counter(resource_of(search, request) for request in search.pending.values())
             free = [name for name, slots in (("cpu", cores), ("gpu", 1)) if busy[name] < slots]
-            event = next_event(search, Moment(now, free, cores * 3 // 2))
+            event = next_event(search, Moment(now, free, cores * 3 // 2, policy=policy))
             if event is None:
                 now, _, event = heapq.heappop(coming)
             elif isinstance(event, Request):
@@ -71,8 +86,11 @@ class Replay:
         return self.milliseconds(search.root) / self.milliseconds(search.winner or search.root)
 
     def _record(self, node: Node) -> Recorded:
+        return self._record_of(node.edit.program.source)
+
+    def _record_of(self, digest: str) -> Recorded:
         """Programs that compile to the same code share one record."""
-        own = self.tree.programs[node.edit.program.source]
+        own = self.tree.programs[digest]
         return self._timed.get(own.identity, own)
 
     def _answer(self, search: Search, request: Request) -> events.Answer:
@@ -82,7 +100,10 @@ class Replay:
             case "survey":
                 return events.Surveyed(id, tuple(move for move, _ in record.moves))
             case "propose":
-                made = next(digest for move, digest in record.moves if move == request.move)
+                made = node.edit.program.source
+                for step in request.steps or [request.move]:  # a combination gets as far as the recording goes
+                    moves = self._record_of(made).moves
+                    made = next((digest for move, digest in moves if move.label == step.label), made)
                 return events.Proposed(id, Edit(_program(made), request.move.label))
             case "build":
                 return events.Built(id, record.error, record.identity, record.resources)

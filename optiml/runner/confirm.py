@@ -9,6 +9,7 @@ from optiml.core.records import Speedup, Verdict
 from optiml.runner.candidates import full_check
 from optiml.runner.other_entries import Neighbours
 from optiml.search.confirmed import confirmed_speedup, is_gain
+from optiml.search.reward import merit
 from optiml.search.state import MARGIN
 from optiml.search.tree import Node
 from optiml.toolchain.build import Build
@@ -31,8 +32,8 @@ def confirm(
         finalists, note = _timed_again(examiner, root, builds)
     else:
         finalists, note = [_forecast_of(examiner, root, node) for node in nodes], ""
-    finalists.sort(key=lambda finalist: (not is_gain(finalist), -confirmed_speedup(finalist)[0]))
     by_id = {node.id: node for node in nodes}
+    finalists.sort(key=lambda each: (not is_gain(each), -merit(by_id[each.node], confirmed_speedup(each)[0])))
     for index, finalist in enumerate(finalists):
         # One that only seems faster is checked too, since it is handed over as the runner-up.
         if finalist.verdict is None and (is_gain(finalist) or confirmed_speedup(finalist)[0] > MARGIN):

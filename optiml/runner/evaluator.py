@@ -52,7 +52,8 @@ class Evaluator:
             case "survey":
                 return functools.partial(cpu.run, rewrite_proposer.survey, request.id, program, terms)
             case "propose" if request.move is not None:
-                return functools.partial(cpu.run, rewrite_proposer.propose, request.id, program, request.move, terms)
+                steps = request.steps or (request.move,)
+                return functools.partial(cpu.run, rewrite_proposer.propose, request.id, program, steps, terms)
             case "build":
                 return functools.partial(self._build, request.id, program)
             case "trace":

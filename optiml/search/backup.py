@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 
-from optiml.core.events import MODEL, Judged, Measured
+from optiml.core.events import COMBINE, MODEL, Judged, Measured
 from optiml.core.records import Move, Verdict
 from optiml.search.reward import reward_terms
 from optiml.search.state import MARGIN, Search
@@ -31,7 +31,9 @@ def settle(search: Search, node: Node, status: Status, reason: str) -> None:
     node.status, node.reason, node.seconds, node.reward_terms = status, reason, search.seconds, {}
     _note_gain(search, node)
     if status in ("valid", "skipped") and (speedup := search.expected_speedup(node)):
-        node.reward_terms = reward_terms(node, speedup)
+        if node.by_rewrite and node.parent is not None and node.move is not None and node.move.rewrite != COMBINE:
+            search.recipes.note(node, 1 / (search.expected_speedup(node.parent) or 1) - 1 / speedup)
+        node.reward_terms = reward_terms(node, speedup, search.weights)
         for ancestor in node.lineage():
             ancestor.value = max(ancestor.value, node.reward or 0.0)
         if node.is_eligible and not search.setback(node):
@@ -98,7 +100,7 @@ def examined(search: Search, node: Node, verdict: Verdict) -> None:
 def judged(search: Search, node: Node, answer: Judged) -> None:
     node.judgement = answer
     if node.status == "valid" and (speedup := search.speedup(node)):
-        node.reward_terms = reward_terms(node, speedup)
+        node.reward_terms = reward_terms(node, speedup, search.weights)
         revalue(search, node)
 
 

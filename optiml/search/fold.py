@@ -91,6 +91,8 @@ def _requested(search: Search, request: Request) -> None:
         del search.queues["repair"][request.repairs]
     elif request.move.rewrite == MODEL:
         node.model_calls += 1
+    elif request.steps:
+        search.recipes.begin(request.steps, search.union)
     else:
         node.untried.remove(request.move)
         node.find_untried()
@@ -148,6 +150,7 @@ def _proposed(search: Search, parent: Node, request: Request, answer: events.Pro
     edit = answer.edit or Edit(parent.edit.program, answer.title or "an unusable reply")
     attempt = 0 if request.repairs is None else search.nodes[request.repairs].attempt + 1
     node = Node(len(search.nodes), parent, edit, request.move, attempt=attempt, usage=answer.usage)
+    node.recipes = search.recipes.begun(request.steps) or {}
     if answer.reply is not None:
         search.model.replies.append((request, answer.reply, node))
     _add(search, node, "" if answer.edit else answer.error)

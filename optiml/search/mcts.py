@@ -3,39 +3,57 @@
 import math
 import random
 import statistics
-import zlib
+from collections.abc import Callable
 
-from optiml.core.events import MODEL
+from optiml.core.events import COMBINE, MODEL
 from optiml.core.records import Move
-from optiml.search.state import Search
+from optiml.search.priors import likeliest, prior
+from optiml.search.recipes import Steps, saved_by, steps_of
+from optiml.search.state import MARGIN, Search
 from optiml.search.tree import Node
 
-EXPLORATION = 0.35
-DEPTH = 6  # rewrites in a row
+Choice = tuple[Node, Move]  # the node to expand with a built-in rewrite, and the move to make
+Policy = Callable[[Search], Choice | None]
+
+EXPLORATION = 0.35  # well below the textbook 1.4, because budgets are tens of candidates
+DEPTH = 6  # rewrites in a row, for each kernel
 VIRTUAL_LOSS = 0.25
+_LEADING_WIDTH = 7  # the children that a node may have at once, while no descendant has beaten it
+_WIDENING = 3.3  # further children, for the root of its visits times the move's prior
+_LEAST_PRIOR = 0.1  # added to the prior there, so that every move gets its turn
 _SMALLEST_SPREAD = 0.02  # in log time. Siblings closer than this are not told apart by much
 _CONTENDING = math.log(1.5)  # how far behind the best a program may be and still be worth as dear an edit as a model's
 _TUNABLE = math.log(1.2)  # the same, for the tuning of a model's program
 _NOISE = 0.005
 
 
-def select_rewrite(search: Search) -> tuple[Node, Move] | None:
-    """The node to expand with a built-in rewrite, and the move to make."""
-    draw = random.Random(f"{search.started.seed} {search.root.visits}")
-    if draw.random() < search.limits.random_share and (choice := _at_random(search, draw)):
+def select_rewrite(search: Search) -> Choice | None:
+    if _draw(search).random() < search.limits.random_share and (choice := at_random(search)):
         return choice
-    if search.limits.model is None and (choice := _from_leader(search)):
-        return choice
+    return (search.limits.model is None and _from_leader(search)) or by_uct(search)
+
+
+def select_union(search: Search) -> tuple[Node, Steps] | None:
+    """The program to combine on and the best steps for each kernel, if together they should beat the leader."""
+    leader, union = search.leader, search.union
+    plan, steps = leader.plan, steps_of(union)
+    if len(union) < 2 or plan.in_flight[COMBINE, ""] or search.recipes.begun(steps) or search.focus.by_rewrite:
+        return None
+    gain = (saved_by(union) - saved_by(leader.recipes)) * (search.expected_speedup(leader) or 1)
+    return (plan, steps) if gain > MARGIN - 1 else None
+
+
+def by_uct(search: Search) -> Choice | None:
     # Rewrites cannot make up for a model's better algorithm, so then they only tune the contenders.
     is_models = any(node.by_model for node in search.best.lineage()) and search.focus is search.root
     least = (search.best.reward or 0.0) - _TUNABLE if is_models else -math.inf
-    outgrown = _outgrown(search) if is_models else set()
+    outgrown, deepest = _outgrown(search) if is_models else set(), _depth_limit(search)
 
-    def descend(node: Node, depth: int) -> tuple[Node, Move] | None:
-        if depth + node.steps_to_untried >= DEPTH and not node.model_visits:  # below a model's edit, depth starts anew
+    def descend(node: Node, depth: int) -> Choice | None:
+        if depth + node.steps_to_untried >= deepest and not node.model_visits:  # a model's edit starts depth anew
             return None
-        is_open = depth < DEPTH and (node.reward or 0.0) >= least and not (outgrown and _plan_of(node).id in outgrown)
-        move = max(node.untried, key=lambda move: prior(search, node, move)) if is_open and node.untried else None
+        is_open = depth < deepest and (node.reward or 0.0) >= least and not (outgrown and node.plan.id in outgrown)
+        move = likeliest(search, node) if is_open and node.untried else None
         if move is not None and node.expansions < _allowed_width(node, prior(search, node, move)):
             return node, move
         for child in _by_promise(node, by_model=False):
@@ -46,32 +64,35 @@ def select_rewrite(search: Search) -> tuple[Node, Move] | None:
     return descend(search.focus, 0)
 
 
-def _at_random(search: Search, draw: random.Random) -> tuple[Node, Move] | None:
-    nodes = [node for node in search.focus.subtree() if node.untried and node.is_open and node.depth < DEPTH]
+def expandable(search: Search) -> list[Node]:
+    deepest = _depth_limit(search)
+    return [node for node in search.focus.subtree() if node.untried and node.is_open and node.depth < deepest]
+
+
+def at_random(search: Search) -> Choice | None:
+    draw, nodes = _draw(search, "move"), expandable(search)
     return (node := draw.choice(nodes), draw.choice(node.untried)) if nodes else None
 
 
-def _from_leader(search: Search) -> tuple[Node, Move] | None:
+def _draw(search: Search, purpose: str = "") -> random.Random:
+    return random.Random(f"{search.started.seed} {search.root.visits}{purpose}")
+
+
+def _depth_limit(search: Search) -> int:
+    return DEPTH * max(1, len(search.root.diagnosis.kernel_shares) if search.root.diagnosis else 1)
+
+
+def _from_leader(search: Search) -> Choice | None:
     """The best program's own moves come first. A rewrite that lost is seldom the way to one that wins."""
-    node = search.focus
-    for _ in range(DEPTH):
-        own = node.reward or 0.0
-        children = [child for child in node.children if child.value > own and child.is_open]
-        if not children:
-            return (node, max(node.untried, key=lambda move: prior(search, node, move))) if node.untried else None
-        node = max(children, key=lambda child: child.value)
-    return None
-
-
-def _plan_of(node: Node) -> Node:
-    """The model's program that it was tuned from, or the original."""
-    return next(each for each in node.lineage() if each.by_model or each.parent is None)
+    node = search.leader
+    has_room = node.depth - search.focus.depth < _depth_limit(search)
+    return (node, likeliest(search, node)) if node.untried and has_room else None
 
 
 def _outgrown(search: Search) -> set[int]:
     """The plans that the model has since improved on."""
     edits = ((node, node.parent) for _, _, node in search.model.replies if node.is_eligible and node.parent is not None)
-    return {_plan_of(parent).id for node, parent in edits if (node.reward or 0.0) > (parent.reward or 0.0)}
+    return {parent.plan.id for node, parent in edits if (node.reward or 0.0) > (parent.reward or 0.0)}
 
 
 def select_prompt(search: Search) -> tuple[Node, Move]:
@@ -89,7 +110,7 @@ def select_prompt(search: Search) -> tuple[Node, Move]:
 def _allowed_width(node: Node, prior: float) -> float:
     """A node that no descendant has beaten is the place to go on from, and widens sooner than its ancestors."""
     leads = node.reward is None or node.value - node.reward < _SMALLEST_SPREAD
-    return (7 if leads else 1) + 3.3 * math.sqrt(node.visits) * (prior + 0.1)
+    return (_LEADING_WIDTH if leads else 1) + _WIDENING * math.sqrt(node.visits) * (prior + _LEAST_PRIOR)
 
 
 def _by_promise(node: Node, *, by_model: bool) -> list[Node]:
@@ -114,29 +135,3 @@ def _by_promise(node: Node, *, by_model: bool) -> list[Node]:
         return value + EXPLORATION * math.sqrt(log_visits / ((child.model_visits if by_model else child.visits) + 1))
 
     return sorted(children, key=score, reverse=True)
-
-
-def prior(search: Search, node: Node, move: Move) -> float:
-    """The rewrite's own prior, weighed by the diagnosis and by what the move brought here or in earlier runs."""
-    weight = move.prior
-    if node.diagnosis is not None:
-        share = node.diagnosis.kernel_shares.get(move.kernel, 0.0) if move.kernel else 1.0
-        aimed = [b for b in node.diagnosis.bottlenecks if b.kind in move.relieves and move.kernel in ("", b.kernel)]
-        weight *= (0.03 + math.sqrt(share)) * (0.7 + 0.6 * min(1.0, sum(each.weight for each in aimed)))
-    if gains := search.gains.of(move):
-        usual, largest = gains
-        weight *= 1.5 if usual > 1.03 else 1.0 if largest > 1.01 else 0.5
-    else:
-        weight *= _remembered(search, node, move)
-    # Other settings of a rewrite that is already under way here can wait for its outcome.
-    weight *= 0.85 ** node.in_flight[move.rewrite, move.kernel]
-    jitter = zlib.crc32(f"{search.started.seed} {node.id} {move.label}".encode()) / 2**32
-    return weight * (0.97 + 0.06 * jitter)
-
-
-def _remembered(search: Search, node: Node, move: Move) -> float:
-    """From 0.6 to 1.5, and nearer 1 the fewer measurements there are."""
-    lesson = search.gains.by_bottleneck.get((node.bottleneck, move.rewrite))
-    if lesson is None:
-        return 1.0
-    return min(1.5, max(0.6, lesson.gain**2)) ** (lesson.count / (lesson.count + 2))

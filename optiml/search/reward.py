@@ -1,13 +1,24 @@
 """The composite reward. Time dominates; the other terms only order programs whose times are close."""
 
 import math
+from dataclasses import dataclass
 
 from optiml.core.records import BottleneckKind, Profile
 from optiml.search.tree import Node
 
-PROXY_WEIGHT = 0.02  # for halving the cost behind the whole bottleneck
-GUARDRAIL_WEIGHT = 0.01
-JUDGE_WEIGHT = 0.01  # either way, for the highest or the lowest score
+
+@dataclass(frozen=True)
+class Weights:
+    """How much each signal other than time steers the search."""
+
+    proxies: float = 0.02  # for halving the cost behind the whole bottleneck
+    guardrails: float = 0.01
+    judge: float = 0.01  # either way, for the highest or the lowest score
+    length: float = 0.02  # for each rewrite: one that gains less is not worth a reviewer's time
+    diagnosis: bool = True  # whether it weighs the moves' priors
+
+
+WEIGHTS = Weights()
 
 # The counter whose fall relieves each bottleneck. For occupancy it is a rise.
 PROXIES: dict[BottleneckKind, str] = {
@@ -25,23 +36,30 @@ PROXIES: dict[BottleneckKind, str] = {
 }
 
 
-def reward_terms(node: Node, speedup: float) -> dict[str, float]:
+def reward_terms(node: Node, speedup: float, weights: Weights = WEIGHTS) -> dict[str, float]:
     """The time is compared with the original's, and the counters with the parent's."""
     terms = {"time": math.log(speedup)}
     parent = node.parent
     if parent is None:
         return terms
-    terms["proxies"] = PROXY_WEIGHT * sum(
+    terms["proxies"] = weights.proxies * sum(
         bottleneck.weight
         * _doublings(parent.trace, node.trace, PROXIES[bottleneck.kind])
         * (1 if bottleneck.kind == "occupancy" else -1)
         for bottleneck in (parent.diagnosis.bottlenecks if parent.diagnosis else ())
         if bottleneck.kind in PROXIES
     )
+    if node.length > 1:
+        terms["length"] = -weights.length * (node.length - 1)
     if node.judgement is not None and node.judgement.score is not None:
-        terms["judge"] = JUDGE_WEIGHT * (2 * node.judgement.score - 1)
-    hits = {name: -GUARDRAIL_WEIGHT * size for name, size in _guardrails(parent, node).items() if size > 0}
+        terms["judge"] = weights.judge * (2 * node.judgement.score - 1)
+    hits = {name: -weights.guardrails * size for name, size in _guardrails(parent, node).items() if size > 0}
     return terms | hits
+
+
+def merit(node: Node, speedup: float) -> float:
+    """What finalists are ranked by: each further rewrite must earn its place."""
+    return speedup / (1 + WEIGHTS.length) ** node.length
 
 
 def _guardrails(parent: Node, node: Node) -> dict[str, float]:

@@ -6,9 +6,11 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from optiml import surrogate
-from optiml.core.events import Abandoned, Finished, Request, RequestKind, Skipped, Stopped
+from optiml.core.events import COMBINE, Abandoned, Finished, Request, RequestKind, Skipped, Stopped
+from optiml.core.records import Move
 from optiml.search import budget, skip_policy
-from optiml.search.mcts import select_prompt, select_rewrite
+from optiml.search.mcts import Policy, select_prompt, select_rewrite, select_union
+from optiml.search.reward import merit
 from optiml.search.state import Search
 from optiml.search.tree import Node, geometric_mean
 
@@ -27,6 +29,7 @@ class Moment:
     free: Collection[Resource]
     backlog: int = 1  # how many candidates may be on their way at once
     worded: Callable[[Request], Request] = lambda request: request  # adds the prompt, and the most that it can cost
+    policy: Policy = select_rewrite
 
 
 def resource_of(search: Search, request: Request) -> Resource:
@@ -148,8 +151,11 @@ def _expansion(search: Search, moment: Moment) -> tuple[Request | None, str]:
     in_progress = search.root.waiting - sum(request.kind == "propose" for request in search.open_prompts)
     room = moment.backlog if skip_policy.is_skipping(search) else min(moment.backlog, budget.gpu_runs_left(search))
     may_start = "cpu" in moment.free and in_progress < room
-    if may_start and search.limits.rewrites and _is_rewrites_turn(search) and (choice := select_rewrite(search)):
-        return replace(_request(search, "propose", choice[0]), move=choice[1]), ""
+    if may_start and search.limits.rewrites and _is_rewrites_turn(search):
+        if union := select_union(search):
+            return replace(_request(search, "propose", union[0]), move=Move(COMBINE, ""), steps=union[1]), ""
+        if choice := moment.policy(search):
+            return replace(_request(search, "propose", choice[0]), move=choice[1]), ""
     # A round trip by hand is dear, so its prompts are written last, when all that this leg can learn is known.
     return _for_model(search, moment) if search.is_asking and not _is_busy(search) else (None, reason)
 
@@ -244,7 +250,7 @@ def _finalists(search: Search) -> list[Node]:
         n for n in search.nodes[1:] if n.is_eligible and n.confirmation is None and (search.speedup(n) or 0) > bar
     ]
     hopeful = [node for node in hopeful if not search.setback(node)]
-    hopeful.sort(key=lambda node: (_is_too_unsure(search, node), -(search.speedup(node) or 0)))
+    hopeful.sort(key=lambda node: (_is_too_unsure(search, node), -merit(node, search.speedup(node) or 0)))
     chosen = hopeful[: FINALISTS - 1]
     branches = {_branch(node) for node in chosen}
     rest = hopeful[FINALISTS - 1 :]

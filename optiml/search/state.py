@@ -9,15 +9,17 @@ from optiml.search.calibration import Calibration
 from optiml.search.confirmed import confirmed_speedup, has_won
 from optiml.search.counters import Audits, Closing, Conversation, Profiling, Spending
 from optiml.search.gains import Gains
-from optiml.search.tree import Node, Seen
+from optiml.search.recipes import Recipes
+from optiml.search.reward import WEIGHTS, Weights
+from optiml.search.tree import Node, Recipe, Seen
 
 MARGIN = 1.03  # a program that cannot beat the best by this much does not matter
 _SETBACK = 0.95  # a speedup under this, on one workload of several, is beyond the screening's noise
 
 
 class Search:
-    def __init__(self, started: Started) -> None:
-        self.started, self.limits = started, Limits()
+    def __init__(self, started: Started, weights: Weights = WEIGHTS) -> None:
+        self.started, self.weights, self.limits = started, weights, Limits()
         self.seconds, self.stop_reason, self.is_finished = 0.0, "", False
         self.notes: list[str] = []
 
@@ -31,7 +33,7 @@ class Search:
         self.queues: dict[str, dict[int, Node]] = defaultdict(dict, {"build": {0: self.root}})
         self.asked: Counter[str] = Counter()
 
-        self.gains, self.calibration, self.audits = Gains(), Calibration(), Audits()
+        self.gains, self.recipes, self.calibration, self.audits = Gains(), Recipes(), Calibration(), Audits()
         self.model, self.profiler, self.closing, self.spent = Conversation(), Profiling(), Closing(), Spending()
 
     @property
@@ -66,6 +68,20 @@ class Search:
         passed = [node for node in self.nodes if node.is_eligible and node.is_examined]
         best = max(passed, key=lambda node: confirmed_speedup(node.confirmation)[0], default=None)
         return best if best and confirmed_speedup(best.confirmation)[0] > MARGIN else None
+
+    @property
+    def leader(self) -> Node:
+        """The program with the highest reward below the focus. Unlike `best`, it may stand by its forecast."""
+        node = self.focus
+        while children := [each for each in node.children if each.is_open and each.value > (node.reward or 0.0)]:
+            node = max(children, key=lambda each: each.value)
+        return node
+
+    @property
+    def union(self) -> dict[str, Recipe]:
+        """The recipes that are worth their code, on the leader's plan."""
+        leader = self.leader
+        return self.recipes.union(leader.plan, self.weights.length / (self.expected_speedup(leader) or 1))
 
     def milliseconds(self, node: Node) -> float | None:
         """By the run's kind of evidence."""

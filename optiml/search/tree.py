@@ -38,6 +38,15 @@ class Estimate(NamedTuple):
     high_ms: float
 
 
+@dataclass(frozen=True)
+class Recipe:
+    """The rewrites that were made to one kernel."""
+
+    kernels: frozenset[str]  # it, and those that the steps made of it
+    steps: tuple[Move, ...] = ()
+    saved: float = 0.0  # as a share of the original's whole time
+
+
 @dataclass
 class Node:
     id: int
@@ -69,6 +78,7 @@ class Node:
     audited: bool = False  # it would have been skipped, and was measured to test the surrogate
 
     reward_terms: dict[str, float] = field(default_factory=dict)
+    recipes: dict[str, Recipe] = field(default_factory=dict)  # since its plan, by kernel
     untried: list[Move] = field(default_factory=list)
     steps_to_untried: float = math.inf  # no move that is left is fewer steps down than this
     children: list["Node"] = field(default_factory=list, repr=False)
@@ -105,6 +115,16 @@ class Node:
     @property
     def bottleneck(self) -> BottleneckKind | None:
         return self.diagnosis.bottlenecks[0].kind if self.diagnosis and self.diagnosis.bottlenecks else None
+
+    @property
+    def plan(self) -> "Node":
+        """The program that rewrites made it from: a model's, the user's, or the original."""
+        return next(node for node in self.lineage() if not node.by_rewrite)
+
+    @property
+    def length(self) -> int:
+        """The rewrites since its plan that a reviewer must read. A constant's new value is not one."""
+        return sum(step.size != "constants" for recipe in self.recipes.values() for step in recipe.steps)
 
     @property
     def depth(self) -> int:

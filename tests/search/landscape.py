@@ -8,6 +8,7 @@ from optiml.core import events
 from optiml.core.events import Finalist, Limits, Request, Started
 from optiml.core.records import Bottleneck, Diagnosis, Edit, Forecast, Move, Program, Speedup, Terms, Usage, Verdict
 from optiml.search import fold
+from optiml.search.mcts import select_rewrite
 from optiml.search.schedule import Moment, next_event, resource_of
 from optiml.toolchain.cards import CARDS
 
@@ -55,7 +56,7 @@ class Landscape:
             text = self.replies.pop(0) if self.replies else f"idea{id}"
             return events.Proposed(id, Edit(program.with_source(text), text), reply=text, usage=Usage(10, 5, 0.6))
         if request.kind == "propose":
-            text = " ".join(sorted(used | {request.move.rewrite}))
+            text = " ".join(sorted(used | {move.rewrite for move in request.steps or [request.move]}))
             return events.Proposed(id, Edit(program.with_source(text), request.move.rewrite))
         if request.kind == "build":
             return events.Built(id, "it does not compile" * (self.broken in used), program.digest)
@@ -80,7 +81,7 @@ class Landscape:
         return Finalist(node.id, (Speedup("n=1", 100, ms, 100 / ms, 99 / ms, 101 / ms),), verdict)
 
 
-def explore(landscape, slots=1, after=(), **limits):
+def explore(landscape, slots=1, after=(), policy=select_rewrite, **limits):
     """The finished search and its journal. With several slots, answers come in a seeded, shuffled order."""
     entries = [*(after or [(0.0, landscape.started())]), (0.0, Limits(**limits))]
     search, rng = fold.replay(entries), random.Random(0)
@@ -88,7 +89,7 @@ def explore(landscape, slots=1, after=(), **limits):
         busy = [resource_of(search, request) for request in search.pending.values()]
         free = [name for name, most in (("cpu", slots), ("gpu", 1), ("model", 4)) if busy.count(name) < most]
         now = len(entries) / 100
-        event = next_event(search, Moment(now, free, slots, functools.partial(landscape.worded, search)))
+        event = next_event(search, Moment(now, free, slots, functools.partial(landscape.worded, search), policy))
         if event is None:
             coming = [r for r in search.pending.values() if not (r.is_for_model and search.is_asking)]
             event = landscape.answer(search, rng.choice(coming))

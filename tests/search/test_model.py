@@ -5,7 +5,7 @@ from optiml.core.events import ASK, Steered
 from optiml.core.records import Edit, Lesson
 from optiml.search import fold
 from optiml.search.exchanges import exchanges
-from optiml.search.mcts import prior
+from optiml.search.priors import prior
 from tests.search.landscape import Landscape, explore, requests, shape
 
 
