@@ -1,0 +1,93 @@
+"""Asking clang. It runs in a worker, since hostile or huge source can hang or crash a compiler."""
+
+import atexit
+import contextlib
+import functools
+import importlib
+import os
+import re
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from optiml.core.errors import InputError
+from optiml.source.clang import command
+from optiml.source.clang.facts import Layout, TranslationUnit
+from optiml.toolchain.cache import cached_folder
+from optiml.toolchain.find import toolchain
+from optiml.workers.steps import Step
+from optiml.workers.worker import Worker, WorkerLost
+from optiml.workers.worker_state import announce
+
+DEFAULT_ARCH = "90a"
+MOST_SECONDS = 120
+_MOST_BYTES = 4 << 30
+_ALIAS = "optiml_type_"
+# Only a guess at what to precompile. clang itself says what is included.
+_BRACKETED = re.compile(r"(?m)^[ \t]*#[ \t]*include[ \t]*<([\w./]+)>")
+
+
+def parse(files: Mapping[str, str], main: str, flags: Sequence[str] = (), arch: str = DEFAULT_ARCH) -> TranslationUnit:
+    """The unit that nvcc compiles from these texts with these flags, whose paths start where the files' names do."""
+    return _parse(tuple(files.items()), main, tuple(flags), arch)
+
+
+def parse_file(path: Path, flags: Sequence[str], folder: Path, root: Path, arch: str = DEFAULT_ARCH) -> TranslationUnit:
+    """The unit that nvcc compiles when run in `folder`. Its own files are those under `root`, named from there."""
+    text = (folder / path).read_bytes().decode(errors="replace")
+    return _ask("describe", str(path), _arguments([text], flags, arch), folder, root)
+
+
+def layouts(files: Mapping[str, str], main: str, flags: Sequence[str], arch: str, types: Sequence[str]) -> list[Layout]:
+    """Of types as they would be spelled at the end of the main file: "decltype(&entry<float>)"."""
+    aliases = "".join(f"\nusing {_ALIAS}{at} = {type};" for at, type in enumerate(types))
+    with _laid_out({**files, main: f"{files[main]}\n{aliases}\n"}) as folder:
+        found = _ask("aliased", f"./{main}", _arguments(files.values(), flags, arch), folder, _ALIAS)
+    return [found.get(f"{_ALIAS}{at}", Layout("other", type, 0)) for at, type in enumerate(types)]
+
+
+@functools.lru_cache(maxsize=64)
+def _parse(files: tuple[tuple[str, str], ...], main: str, flags: tuple[str, ...], arch: str) -> TranslationUnit:
+    with _laid_out(dict(files)) as folder:
+        return _ask("describe", f"./{main}", _arguments((text for _, text in files), flags, arch), folder, folder)
+
+
+@contextlib.contextmanager
+def _laid_out(files: Mapping[str, str]) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="optiml-") as name:
+        folder = Path(name).resolve()
+        for file, text in files.items():
+            (folder / file).parent.mkdir(parents=True, exist_ok=True)
+            (folder / file).write_bytes(text.encode(errors="surrogateescape"))
+        yield folder
+
+
+def _arguments(texts: Iterable[str], flags: Sequence[str], arch: str) -> list[str]:
+    language = command.language(arch, flags)
+    preamble = command.preamble(sorted(name for text in texts for name in _BRACKETED.findall(text)))
+    folder = cached_folder(
+        (preamble, language, toolchain().version, "pch"), lambda to: _ask("precompile", preamble, language, to)
+    )
+    precompiled = ["-include-pch", str(folder / "preamble.pch"), "-Xclang", "-fno-validate-pch"]
+    return [*language, *precompiled, *command.preprocessing(flags)]
+
+
+def _ask(request: str, *arguments: object) -> Any:
+    try:
+        return _worker(os.getpid()).run(_answer, request, arguments)
+    except WorkerLost as lost:
+        raise InputError(f"clang could not read the source: {lost.cause}.") from None
+
+
+def _answer(request: str, arguments: tuple[object, ...]) -> object:
+    announce(Step(seconds=MOST_SECONDS))
+    return getattr(importlib.import_module("optiml.source.clang.requests"), request)(*arguments)
+
+
+@functools.cache
+def _worker(process: int) -> Worker:
+    """A forked process gets one of its own."""
+    worker = Worker(_MOST_BYTES)
+    atexit.register(worker.close)
+    return worker
