@@ -5,7 +5,8 @@
 #include <chrono>
 
 // The runtime has these, but NVIDIA's wheels and conda's nvcc come without their header.
-extern "C" cudaError_t cudaProfilerStart(), cudaProfilerStop();
+extern "C" cudaError_t cudaProfilerStart();
+extern "C" cudaError_t cudaProfilerStop();
 
 static cudaEvent_t start, end;
 static uint4* ballast;

@@ -38,10 +38,15 @@ def environment_without_secrets() -> dict[str, str]:
 
 
 def run_tool(command: Sequence[str], folder: Path) -> str:
+    with tempfile.TemporaryDirectory(prefix="optiml-") as private:  # nvcc's own temporary files are world-readable
+        return _run_tool(command, folder, environment_without_secrets() | {"LC_ALL": "C", "TMPDIR": private})
+
+
+def _run_tool(command: Sequence[str], folder: Path, environment: dict[str, str]) -> str:
     with subprocess.Popen(
         command,
         cwd=folder,
-        env={**environment_without_secrets(), "LC_ALL": "C"},
+        env=environment,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
