@@ -6,9 +6,12 @@
 
 using Handler = int (*)(const char* name, const uint64_t* arguments, int count);
 
+// Defined where a whole program runs in a process of its own, and runtime.py in another.
+extern "C" int optiml_remote_handler(const char*, const uint64_t*, int) __attribute__((weak));
+
 namespace {
 
-Handler handler;  // null between runs, and so also while static destructors run
+Handler handler = optiml_remote_handler;  // else null between runs, and so also while static destructors run
 cudaError_t last_error;
 uintptr_t handles = 0x100;
 
@@ -17,8 +20,8 @@ struct Configuration {
     size_t shared_bytes;
     cudaStream_t stream;
 };
-Configuration configurations[16];  // a stack, because a launch's arguments may themselves launch
-unsigned pushed;
+thread_local Configuration configurations[16];  // a stack, because a launch's arguments may themselves launch
+thread_local unsigned pushed;
 
 template <class... Arguments>
 cudaError_t forward(const char* name, Arguments... arguments) {

@@ -5,10 +5,11 @@ import ctypes
 import functools
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 
-from optiml.core.records import Card
+from optiml.core.records import Card, Dim3
 from optiml.emulator.fence import Fence
 from optiml.emulator.kernel import DEFAULT_SHARED_LIMIT, GRID_WORKSPACE, MAX_BLOCK, MAX_GRID, Kernel, Launch
 from optiml.emulator.memory import Buffer, allocate, host_bytes, poison
@@ -19,7 +20,7 @@ from optiml.toolchain.native import host_binary
 
 INVALID_VALUE, OUT_OF_MEMORY, INVALID_CONFIGURATION, INVALID_SYMBOL, LAUNCH_FAILURE = 1, 2, 9, 13, 719
 
-_HOST_TO_DEVICE, _DEVICE_TO_HOST, _DEVICE_TO_DEVICE = 1, 2, 3
+TO_DEVICE, FROM_DEVICE = (1, 3), (2, 3)  # of cudaMemcpyKind
 _POISONED_BYTES = 1 << 26  # of an allocation; the rest stays zero, and unmapped until it is used
 _SKETCHED_BYTES = 1 << 20  # of a memset or copy in a trace
 _CALLS_IGNORED = 10_000
@@ -38,8 +39,31 @@ def _stand_in() -> ctypes.CDLL:
     return ctypes.CDLL(str(runtime_library()))
 
 
+class Host(Protocol):
+    """The memory of the program's host code."""
+
+    def read(self, address: int, nbytes: int) -> bytes: ...
+
+    def text(self, address: int) -> str: ...
+
+    def write(self, address: int, data: bytes) -> None: ...
+
+
+class _ThisProcess:
+    def read(self, address: int, nbytes: int) -> bytes:
+        return ctypes.string_at(address, nbytes)
+
+    def text(self, address: int) -> str:
+        return ctypes.string_at(address).decode()
+
+    def write(self, address: int, data: bytes) -> None:
+        ctypes.memmove(address, data, len(data))
+
+
 class Runtime:
     """Serves one call of a program. A method `on_x` answers runtime.cpp's `forward("x", ...)` with an error code."""
+
+    host: Host = _ThisProcess()
 
     def __init__(self, module: Module, run: Run, execute: Callable[[Run, Launch], None], tracing: bool) -> None:
         self.module = module
@@ -81,15 +105,15 @@ class Runtime:
                 self.when_stopped(self.stopped)
 
     def on_register(self, host_address: int, name: int) -> None:
-        self.module.registered[host_address] = ctypes.string_at(name).decode()
+        self.module.registered[host_address] = self.host.text(name)
 
     def on_register_managed(self, host_pointer: int, name: int) -> None:
-        address = self.module.symbols[ctypes.string_at(name).decode()]
+        address = self.module.symbols[self.host.text(name)]
         self.on_register(address, name)
-        _put(host_pointer, address)
+        self.put(host_pointer, address)
 
     def on_refuse(self, what: int) -> None:
-        raise CannotRunError(f"The emulator cannot run {ctypes.string_at(what).decode()}.")
+        raise CannotRunError(f"The emulator cannot run {self.host.text(what)}.")
 
     def on_cooperate(self) -> None:
         self.cooperative = True
@@ -98,21 +122,25 @@ class Runtime:
         self.overlapping = True
 
     def on_launch(self, stub: int, *shape: int) -> int:
-        gx, gy, gz, bx, by, bz, arguments, dynamic_bytes = shape
-        kernel, card, memory = self._kernel(stub), self.run.card, self.run.memory
+        gx, gy, gz, bx, by, bz, array, dynamic_bytes = shape
+        kernel = self._kernel(stub)
+        sizes = [parameter.nbytes for parameter in kernel.function.parameters]
+        addresses = memoryview(self.host.read(array, 8 * len(sizes))).cast("Q")
+        arguments = list(map(self.host.read, addresses, sizes))
+        return self.launch(kernel, (gx, gy, gz), (bx, by, bz), dynamic_bytes, arguments)
+
+    def launch(self, kernel: Kernel, grid: Dim3, block: Dim3, dynamic_bytes: int, arguments: list[bytes]) -> int:
+        card, memory = self.run.card, self.run.memory
         cooperative, overlapping = self.cooperative, self.overlapping
         self.cooperative = self.overlapping = False
         parameters = allocate("the kernel's arguments", "param", kernel.parameter_bytes)
-        pointers = ctypes.cast(arguments, ctypes.POINTER(ctypes.c_void_p))
-        for at, parameter in enumerate(kernel.function.parameters):
-            ctypes.memmove(
-                parameters.address + kernel.parameter_offsets[parameter.name], pointers[at], parameter.nbytes
-            )
+        for offset, argument in zip(kernel.parameter_offsets.values(), arguments, strict=True):
+            ctypes.memmove(parameters.address + offset, argument, len(argument))
         temporary, symbols = [parameters], self.module.symbols
         if cooperative:
             temporary.append(allocate("the grid's barrier", "global", 8))
             symbols = {**symbols, GRID_WORKSPACE: temporary[-1].address}
-        launch = Launch(kernel, (gx, gy, gz), (bx, by, bz), dynamic_bytes, parameters, symbols, overlapping)
+        launch = Launch(kernel, grid, block, dynamic_bytes, parameters, symbols, overlapping)
         objection = launch.objection(card)
         if cooperative and launch.blocks > card.sm_count * kernel.resident_blocks(card, launch.threads, dynamic_bytes):
             objection = objection or "the blocks of a cooperative launch must all fit on the card at once"
@@ -138,26 +166,25 @@ class Runtime:
 
     def on_kernel_attributes(self, stub: int, registers: int, threads: int, static: int, dynamic: int) -> None:
         kernel = self._kernel(stub)
-        _put(registers, kernel.registers or 32, ctypes.c_int)
-        _put(threads, kernel.max_threads(self.run.card), ctypes.c_int)
-        _put(static, kernel.static_shared_bytes)
-        _put(dynamic, kernel.dynamic_shared_limit, ctypes.c_int)
+        self.put(registers, kernel.registers or 32, ctypes.c_int)
+        self.put(threads, kernel.max_threads(self.run.card), ctypes.c_int)
+        self.put(static, kernel.static_shared_bytes)
+        self.put(dynamic, kernel.dynamic_shared_limit, ctypes.c_int)
 
     def on_occupancy(self, blocks: int, stub: int, threads: int, dynamic_bytes: int) -> None:
-        _put(blocks, self._kernel(stub).resident_blocks(self.run.card, threads, dynamic_bytes), ctypes.c_int)
+        self.put(blocks, self._kernel(stub).resident_blocks(self.run.card, threads, dynamic_bytes), ctypes.c_int)
 
     def on_device_attribute(self, value: int, which: int) -> None:
         attributes = _device_attributes(self.run.card)
         if which not in attributes:
-            _put(value, 1, ctypes.c_int)  # the host code goes on, and may divide by it
+            self.put(value, 1, ctypes.c_int)  # the host code goes on, and may divide by it
             raise CannotRunError(f"The emulator does not know device attribute {which} of the {self.run.card.name}.")
-        _put(value, attributes[which], ctypes.c_int)
+        self.put(value, attributes[which], ctypes.c_int)
 
     def on_describe(self, name: int, memory_bytes: int) -> None:
         if name:
-            text = self.run.card.name.encode()[:255] + b"\0"
-            ctypes.memmove(name, text, len(text))
-        _put(memory_bytes, self.run.card.memory_bytes)
+            self.host.write(name, self.run.card.name.encode()[:255] + b"\0")
+        self.put(memory_bytes, self.run.card.memory_bytes)
 
     def on_allocate(self, pointer: int, nbytes: int, is_for_device: int) -> int:
         if nbytes > self.run.card.memory_bytes:
@@ -165,14 +192,14 @@ class Runtime:
         try:
             buffer = allocate(f"cudaMalloc #{len(self.module.allocations) + 1}", "global", nbytes)
         except OSError:
-            _put(pointer, 0)
+            self.put(pointer, 0)
             raise CannotRunError(f"This machine cannot spare the {nbytes} bytes that the program allocates.") from None
         if not self.tracing:
             poison(buffer.data[:_POISONED_BYTES], self.run.undefined())
         buffer.is_fenced = bool(is_for_device)
         self.module.allocations[buffer.address] = buffer
         self.run.memory.add(buffer)
-        _put(pointer, buffer.address)
+        self.put(pointer, buffer.address)
         return 0
 
     def on_free(self, address: int) -> int:
@@ -190,10 +217,8 @@ class Runtime:
 
     def on_copy(self, to: int, to_pitch: int, source: int, pitch: int, width: int, height: int, kind: int) -> None:
         if width and height:
-            from_device = kind in (_DEVICE_TO_HOST, _DEVICE_TO_DEVICE)
-            to_device = kind in (_HOST_TO_DEVICE, _DEVICE_TO_DEVICE)
-            rows = self._rows("cudaMemcpy", "reads", source, pitch, width, height, from_device)
-            self._rows("cudaMemcpy", "writes", to, to_pitch, width, height, to_device)[...] = rows
+            rows = self._rows("cudaMemcpy", "reads", source, pitch, width, height, kind in FROM_DEVICE)
+            self._rows("cudaMemcpy", "writes", to, to_pitch, width, height, kind in TO_DEVICE)[...] = rows
             if self.run.memory.find(source) in self.run.unfinished and (target := self.run.memory.find(to)):
                 self.run.unfinished.add(target)
 
@@ -209,9 +234,14 @@ class Runtime:
 
     def on_find_symbol(self, symbol: int, address: int, nbytes: int) -> int:
         if buffer := self._variable(symbol):
-            _put(address, buffer.address)
-            _put(nbytes, buffer.nbytes)
+            self.put(address, buffer.address)
+            self.put(nbytes, buffer.nbytes)
         return 0 if buffer else INVALID_SYMBOL
+
+    def put(self, address: int, value: int, kind: type[ctypes.c_int | ctypes.c_uint64] = ctypes.c_uint64) -> None:
+        """Set a variable of the host's, unless the pointer to it is null."""
+        if address:
+            self.host.write(address, bytes(kind(value)))
 
     def _kernel(self, stub: int) -> Kernel:
         name = self.module.registered.get(stub, "")
@@ -248,11 +278,6 @@ class Runtime:
                 buffer.write_end = max(buffer.write_end, buffer.start + offset + span)
         rows = np.lib.stride_tricks.as_strided(host_bytes(address, span), (height, width), (pitch, 1))
         return rows[: max(_SKETCHED_BYTES // width, 1), :_SKETCHED_BYTES] if self.tracing else rows
-
-
-def _put(address: int, value: int, kind: type[ctypes.c_int | ctypes.c_uint64] = ctypes.c_uint64) -> None:
-    if address:
-        kind.from_address(address).value = value
 
 
 def _device_attributes(card: Card) -> dict[int, int]:

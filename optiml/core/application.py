@@ -1,0 +1,94 @@
+"""What the run of an application holds, beside the journal of each target's search. A new field needs a default."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import msgspec
+
+from optiml.core.errors import InputError
+from optiml.core.events import Evidence
+from optiml.core.files import write_whole
+from optiml.core.records import Speedup
+
+FORMAT = 1
+FILE = "application.json"
+TARGETS = "targets"  # the folder that holds each target's own run
+
+
+@dataclass(frozen=True)
+class Project:
+    """A folder, and the shell commands that start in it."""
+
+    folder: str
+    build: str
+    run: tuple[str, ...]
+    test: str = ""
+    kernels: tuple[str, ...] = ()  # patterns for the names of those to optimize; all if there is none
+
+
+@dataclass(frozen=True)
+class Change:
+    """Text that takes the place of a span of a given file. Those of different targets are the same, or lie apart."""
+
+    file: str
+    start: int
+    end: int
+    text: str
+    order: int = 0  # among insertions at one place
+
+
+@dataclass(frozen=True)
+class KernelReport:
+    """One compiled kernel, over all the `run` commands. Libraries' kernels and memsets are among them."""
+
+    name: str  # with its template arguments
+    launches: int
+    ms: float
+    patched_ms: float | None = None  # in the patched program, with the kernels that took its place
+    file: str = ""  # empty for a library's
+    line: int = 0
+    reason: str = ""  # why it was left alone; empty if it is in the patch
+    target: str = ""  # the name of its search's folder under TARGETS, if it was searched
+    changes: tuple[Change, ...] = ()  # the patch for it alone, if it is in the patch
+
+
+@dataclass(frozen=True)
+class ApplicationRun:
+    project: Project
+    evidence: Evidence
+    card: str
+    kernels: tuple[KernelReport, ...] = ()  # the heaviest first
+    given: dict[str, str] = field(default_factory=dict)  # the files that a patch changes, by path from the folder
+    gpu_times: tuple[Speedup, ...] = ()  # for each `run` command: the time in kernels and memsets
+    wall_times: tuple[Speedup, ...] = ()  # likewise, from its start to its end; only on a GPU
+    notes: tuple[str, ...] = ()
+    stop_reason: str = "unfinished"
+    seconds: float = 0.0
+    format: int = FORMAT
+
+
+def is_application(run_dir: Path) -> bool:
+    return (run_dir / FILE).is_file()
+
+
+def read_application(run_dir: Path) -> ApplicationRun:
+    try:
+        run = msgspec.json.decode((run_dir / FILE).read_bytes(), type=ApplicationRun)
+    except (OSError, msgspec.DecodeError) as error:
+        raise InputError(f"{run_dir / FILE} cannot be read ({error}).") from None
+    if run.format > FORMAT:
+        raise InputError(f"{run_dir / FILE} has format {run.format}, not {FORMAT}. Upgrade optiml-cuda.")
+    return run
+
+
+def write_application(run: ApplicationRun, run_dir: Path) -> None:
+    write_whole(run_dir / FILE, msgspec.json.encode(run))
+
+
+def patched(given: dict[str, str], changes: list[Change]) -> dict[str, str]:
+    """The files with the changes of any set of kernels."""
+    files = dict(given)
+    for change in sorted(set(changes), key=lambda each: (each.start, each.end, each.order, each.text), reverse=True):
+        text = files[change.file]
+        files[change.file] = text[: change.start] + change.text + text[change.end :]
+    return files
