@@ -1,10 +1,13 @@
 """What a run has used of its limits."""
 
+import math
+
 from optiml.core.records import Progress
-from optiml.search.state import Search
+from optiml.search.state import MARGIN, Search
 
 _CONFIRMING_CALLS = 15  # about how often the confirmation calls the original at the timed sizes
 _CANDIDATES_PER_RUN = 10  # when skipping, and nothing but GPU runs is limited
+DRAINING_SECONDS = 1.0  # for the candidates that are under way when the time is over
 CLOSING_SECONDS = 1.0  # kept back to time the skipped programs that could still matter
 
 
@@ -39,10 +42,15 @@ def gpu_runs_left(search: Search) -> float:
 
 
 def seconds_left(search: Search, now: float) -> float:
+    """Until the search must stop. Time is kept back only if there is something to confirm."""
     limit = search.limits.seconds
+    if limit is None:
+        return float("inf")
     reserve = search.limits.reserve_seconds + _CONFIRMING_CALLS * sum(search.root.milliseconds) / 1000
-    reserve += CLOSING_SECONDS * (search.limits.skip and search.is_measured)
-    return float("inf") if limit is None else limit - min(reserve, limit / 2) - now
+    if search.limits.skip and search.is_measured:
+        reserve += CLOSING_SECONDS
+    has_gain = search.root.value > math.log(MARGIN)
+    return limit - (min(reserve, max(0.0, limit - search.prepared_at) / 2) if has_gain else 0.0) - now
 
 
 def dollars_left(search: Search) -> float:

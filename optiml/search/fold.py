@@ -25,7 +25,7 @@ def apply(search: Search, at: float, event: Event) -> None:
     search.seconds = at
     match event:
         case Limits():
-            search.limits, search.stop_reason, search.is_finished = event, "", False
+            search.limits, search.stop_reason, search.is_finished, search.prepared_at = event, "", False, at
             search.model.is_available, search.model.silences = event.model is not None, 0
             search.profiler.is_available, search.closing.confirmations = search.is_measured, 0
         case Request():

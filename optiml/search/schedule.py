@@ -47,13 +47,32 @@ def next_event(search: Search, moment: Moment) -> Request | Skipped | Stopped | 
     if search.root.status in ("failed", "unsupported"):
         return Stopped(f"the original cannot be run: {search.root.reason}")
     if search.root.status == "valid" and budget.seconds_left(search, moment.now) <= 0:
-        return Stopped("seconds")
+        return _drain(search, moment)
     request, reason = _continuation(search, moment), ""
     if request is None:
         request, reason = _expansion(search, moment)
     if request is not None or _is_busy(search):
         return request
     return Stopped("waiting" if search.pending else reason)
+
+
+def _drain(search: Search, moment: Moment) -> Request | Stopped | None:
+    """Nothing new is proposed, but a candidate that is nearly built is worth a moment."""
+    if budget.seconds_left(search, moment.now) <= -budget.DRAINING_SECONDS:
+        return Stopped("seconds")
+    if search.queues["trace"] and "cpu" in moment.free:
+        return _request(search, "trace", next(iter(search.queues["trace"].values())))
+    if request := _first_timing(search, moment):
+        return request
+    is_coming = any(request.kind in ("build", "trace", "measure") for request in search.pending.values())
+    return None if is_coming else Stopped("seconds")
+
+
+def _first_timing(search: Search, moment: Moment) -> Request | None:
+    waiting = search.queues["measure"].values()
+    if not waiting or _device(search) not in moment.free or budget.gpu_runs_left(search) <= 0:
+        return None
+    return _request(search, "measure", min(waiting, key=lambda node: node.predicted_ms or 0.0))
 
 
 def _is_busy(search: Search) -> bool:
@@ -80,10 +99,7 @@ def _continuation(search: Search, moment: Moment) -> Request | None:
                 return _request(search, "examine", search.best)
             if node := _worth_profiling(search, moment):
                 return _request(search, "profile", node)
-            if queues["measure"]:
-                node = min(queues["measure"].values(), key=lambda node: node.predicted_ms or 0.0)
-                return _request(search, "measure", node)
-            if request := _second_look(search):
+            if request := _first_timing(search, moment) or _second_look(search):
                 return request
     if "cpu" in moment.free:
         kinds: tuple[RequestKind, ...] = ("trace", "survey", "build")
@@ -234,7 +250,8 @@ def _has_room_to_close(search: Search, moment: Moment) -> bool:
         return False
     if search.closing.confirmations and search.winner is not None:
         return False
-    has_time = search.stop_reason != "interrupted" and budget.seconds_left(search, moment.now) > -budget.CLOSING_SECONDS
+    overstay = -budget.seconds_left(search, moment.now)
+    has_time = search.stop_reason != "interrupted" and overstay < budget.DRAINING_SECONDS + budget.CLOSING_SECONDS
     return has_time or search.closing.runs < FINALISTS
 
 

@@ -21,6 +21,7 @@ class Search:
     def __init__(self, started: Started, weights: Weights = WEIGHTS) -> None:
         self.started, self.weights, self.limits = started, weights, Limits()
         self.seconds, self.stop_reason, self.is_finished = 0.0, "", False
+        self.prepared_at = 0.0  # when this leg was ready to search
         self.notes: list[str] = []
 
         self.best = self.focus = self.root = Node(0, None, Edit(started.program, "original"))
