@@ -68,7 +68,9 @@ def load(run_dir: str | os.PathLike[str]) -> Result:
     if not entries:
         raise InputError(f"The run in {run_dir} ended before its search began, so it has no result.")
     folder = Folder(run_dir)
-    return Result(fold.replay(entries), Path(run_dir), functools.partial(folder.search, None), folder.path)
+    return Result(
+        fold.replay(entries), Path(run_dir), functools.partial(folder.search, None), folder.path, is_loaded=True
+    )
 
 
 class Folder:

@@ -3,6 +3,7 @@
 import importlib.util
 import json
 import os
+import threading
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,11 +12,13 @@ from optiml.core.errors import InputError, UnsupportedError
 from optiml.core.events import Limits, Steered
 from optiml.core.run_files import write_output
 from optiml.report.outcome import Outcome
-from optiml.report.steering import Wishes, plan
+from optiml.report.steering import Addition, Wishes, plan
 from optiml.search.exchanges import exchanges
 from optiml.search.state import Search, Watch
 
 if TYPE_CHECKING:
+    from IPython.display import DisplayHandle
+
     from optiml.report.widget import Explorer
 
 # Runs one more leg, with these limits on the run's totals, this steering, and a watch or None.
@@ -26,12 +29,20 @@ class Result(Outcome):
     """Returned by `optimize` and `load`. Every figure is measured or predicted, as `evidence` says."""
 
     def __init__(
-        self, search: Search, run_dir: Path | None, go_on: "GoOn | None" = None, folder: Path | None = None
+        self,
+        search: Search,
+        run_dir: Path | None,
+        go_on: "GoOn | None" = None,
+        folder: Path | None = None,
+        *,
+        is_loaded: bool = False,
     ) -> None:
         super().__init__(search, run_dir)
         self._folder = folder or run_dir or Path(os.devnull)  # the run's, be it a temporary one
-        self._go_on = go_on
+        self._go_on, self._is_loaded = go_on, is_loaded
+        self._searching = threading.Lock()  # an explorer's buttons search in the background
         self._explorers: list[Explorer] = []
+        self._summaries: list[DisplayHandle] = []
 
     def explore(self) -> "Explorer":
         """The search tree as a notebook widget, with controls that make the search go on."""
@@ -69,14 +80,15 @@ class Result(Outcome):
         focus: int | None = None,
         prune: int | Iterable[int] = (),
         hint: str | None = None,
-        add: str | os.PathLike[str] | None = None,
+        add: Addition | None = None,
         parent: int | None = None,
     ) -> "Result":
         """Go on searching. This result is brought up to date, and returned.
 
         The limits come on top of what the run has used. `focus` is the candidate to go on from (0 for the whole
-        tree), `prune` gives up branches, `hint` is told to the model, and `add` is your own edit of the source of
-        `parent` (the winner by default). With no arguments, the run goes on under the limits that it had.
+        tree), `prune` gives up branches, `hint` is told to the model, and `add` is your own edit of `parent` (the
+        winner by default): its main file as text or a path, or `{file: text}`. With no arguments, the run goes on
+        under the limits that it had.
         """
         more = {"candidates": candidates, "gpu_runs": gpu_runs, "seconds": seconds, "dollars": dollars}
         return self._resume(None, Wishes(more, model, focus, prune, hint, add, parent))
@@ -107,17 +119,38 @@ class Result(Outcome):
 
         return summary_html(self, self._search)
 
+    def _ipython_display_(self) -> None:
+        """As an output that can be updated, so that it follows `resume`."""
+        from IPython.display import display
+
+        self._summaries.append(display(self._bundle(), raw=True, display_id=True))
+
+    def _bundle(self) -> dict[str, str]:
+        return {"text/plain": repr(self), "text/html": self._repr_html_()}
+
     def _adopt(self, explorer: "Explorer") -> None:
         """From now on it shows this result, and its controls resume it."""
+        from optiml.runner.stored import obstacle_to_resuming
+
+        obstacle = obstacle_to_resuming(self._folder, self._search.started) if self._is_loaded else ""
         self._explorers.append(explorer)
+        explorer.steer_with(self._resume, obstacle and f"This run cannot go on here. {obstacle}")
         explorer.show(self._search)
-        explorer.steer_with(self._resume if self._go_on else None)
 
     def _resume(self, watch: Watch | None, wishes: Wishes) -> "Result":
         if self._go_on is None:
             raise InputError("This result has no run to go on with.")
-        later = self._go_on(*plan(self._search, wishes), watch)
+        if not self._searching.acquire(blocking=False):
+            doing = [each.activity for each in self._explorers if each.activity]
+            where = f"from its explorer ({doing[0]}). Wait, or press Stop there" if doing else "in another thread"
+            raise InputError(f"A search is already running on this result, {where}.")
+        try:
+            later = self._go_on(*plan(self._search, wishes), watch)
+        finally:
+            self._searching.release()
         self._hold(later._search)
+        for summary in self._summaries:
+            summary.update(self._bundle(), raw=True)
         explorers, self._explorers = self._explorers + later._explorers, []
         for explorer in explorers:
             self._adopt(explorer)

@@ -45,6 +45,7 @@ class Started:
     environment: dict[str, str] = field(default_factory=dict)
     seed: int = 0
     encodings: dict[str, str] = field(default_factory=dict)  # of the given files that are not saved as UTF-8
+    words: dict[str, tuple[str, ...]] = field(default_factory=dict)  # the keywords that are lists, item by item
 
 
 @dataclass(frozen=True)

@@ -61,7 +61,8 @@ class Journal:
         except BlockingIOError:
             self._file.close()
             raise InputError(
-                f"Another process is writing the run in {run_dir}. Wait for it, or use another folder."
+                f"Another process, or a search begun in an explorer, is writing the run in {run_dir}. "
+                "Wait for it, or use another folder."
             ) from None
         except InputError:
             self._file.close()

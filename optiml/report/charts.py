@@ -63,7 +63,7 @@ def _progress(search: Search) -> Chart | None:
     points.sort(key=lambda point: point.x)
     steps = [(points[0].x, points[0].y)]
     for point in points:
-        if point.y < steps[-1][1]:
+        if point.y < steps[-1][1] and not search.nodes[point.node].is_pruned:
             steps += [(point.x, steps[-1][1]), (point.x, point.y)]
     end = search.seconds if by_seconds else len(search.nodes) - 1
     lines = [Line("", [*steps, (end, steps[-1][1])], is_bound=False)]
@@ -71,7 +71,7 @@ def _progress(search: Search) -> Chart | None:
         lines.append(Line("roofline", [(0, diagnosis.floor_ms), (end, diagnosis.floor_ms)]))
     caption = f"Each candidate that passed, at its {search.started.evidence} time. The line is the best so far."
     x_label = "seconds of search" if by_seconds else "candidates"
-    return Chart(title, caption, x_label, "time (ms)", points, lines, is_x_linear=True)
+    return Chart(title, caption, x_label, f"{search.started.evidence} time (ms)", points, lines, is_x_linear=True)
 
 
 def _roofline(search: Search) -> Chart | None:
@@ -95,7 +95,7 @@ def _roofline(search: Search) -> Chart | None:
         ends = (min(point.x for point in points) / 2, max(point.x for point in points) * 2)
         roof = Line(bandwidth, [(size, size / card.dram_gb_per_s) for size in ends])
         caption = f"With no arithmetic to count, the bound is the time to move the bytes. {caption}"
-        return Chart("Roofline", caption, "DRAM traffic (MB)", "time (ms)", points, [roof])
+        return Chart("Roofline", caption, "DRAM traffic (MB)", f"{search.started.evidence} time (ms)", points, [roof])
     points = [
         Point(node.id, total / size, total / ms / 1e6, label=_label(search, node, winner))
         for node, flops, size, ms in work
@@ -107,7 +107,7 @@ def _roofline(search: Search) -> Chart | None:
     right = max(ridge * 8, *(point.x * 2 for point in points))
     roofs = [Line(bandwidth, [(left, left * card.dram_gb_per_s), (ridge, max(peaks.values()))])]
     roofs += [Line(f"{name} peak", [(peak / card.dram_gb_per_s, peak), (right, peak)]) for name, peak in peaks.items()]
-    return Chart("Roofline", caption, "operations per DRAM byte", "GFLOP/s", points, roofs)
+    return Chart("Roofline", caption, "operations per DRAM byte", f"{search.started.evidence} GFLOP/s", points, roofs)
 
 
 def _calibration(search: Search) -> Chart | None:

@@ -28,10 +28,10 @@ def recheck(started: Started) -> Recheck:
         del keywords["entry"]
         if _MAIN.search(given):
             keywords["entry"], workloads, nulls = "main", ({},), {}
-    options, left_out = _options(keywords)
+    options, left_out = _options(keywords, started.words)
     main = started.program.main
     head = ["optiml", "check", main, winner_name(main) if len(started.given) == 1 else f"best/{main}"]
-    tail = [*options, *["--seed", str(started.seed)] * bool(started.seed)]
+    tail = [*options, "--seed", str(started.seed)] if started.seed else options
     commands = []
     for scalars in workloads:
         args = [word for name, value in (scalars | nulls).items() for word in ("--arg", f"{name}={value}")]
@@ -45,22 +45,23 @@ def recheck(started: Started) -> Recheck:
     return Recheck(commands, note)
 
 
-def _options(keywords: dict[str, str]) -> tuple[list[str], list[str]]:
+def _options(keywords: dict[str, str], lists: dict[str, tuple[str, ...]]) -> tuple[list[str], list[str]]:
     """The keywords as options, and the names of those that a command line cannot hold."""
     words, left_out = [], []
     for name, text in keywords.items():
+        items = lists.get(name) or _items(text)
         if name in _SINGLE:
             values = [text]
         elif name in _REPEATED:
-            values = _items(text)
+            values = list(items)
         elif name in ("grid", "block"):
-            values = [",".join(_items(text))]
+            values = [",".join(items)]
         elif name in ("flags", "argv"):
-            values = [shlex.join(_items(text))]
+            values = [shlex.join(items)]
         elif name == "extents":
-            values = [item.replace(": ", "=", 1) for item in _items(text)]
+            values = [item.replace(": ", "=", 1) for item in items]
         elif name == "compare" and ": function " not in text:
-            values = [re.sub(r"[\[\] ]", "", item.replace(": ", "=", 1)) for item in _items(text)]
+            values = [re.sub(r"[\[\] ]", "", item.replace(": ", "=", 1)) for item in items]
         else:
             values = []
             left_out.append(name)

@@ -70,7 +70,8 @@ def gist(reason: str) -> str:
 
 def _closest(search: Search, node: Node) -> str:
     evidence = search.started.evidence
-    text = f"The closest was candidate {node.id}, {times(search.speedup(node) or 1)} {evidence}: {node.edit.title}."
+    figure = times(search.speedup(node) or 1, evidence)
+    text = f"The closest was candidate {node.id}, {figure} {evidence}: {node.edit.title}."
     if node.confirmation and node.confirmation.speedups:
         _, low, high = confirmed_speedup(node.confirmation)
         text += f" Its {evidence} interval is {times(low)} to {times(high)}."

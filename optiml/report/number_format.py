@@ -1,5 +1,6 @@
 """Numbers as people read them."""
 
+from optiml.core.events import Evidence
 from optiml.core.records import BottleneckKind, Savings
 
 BOTTLENECKS: dict[BottleneckKind, str] = {
@@ -17,6 +18,7 @@ BOTTLENECKS: dict[BottleneckKind, str] = {
     "launch": "launch and host overhead",
 }
 ORIGINS = {"ncu": "measured by Nsight Compute", "trace": "estimated by the CPU trace"}
+_MARKS = {"measured": "", "predicted": "≈"}
 
 
 def number(value: float) -> str:
@@ -24,13 +26,14 @@ def number(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 999.5 else f"{value:.3g}"
 
 
-def times(factor: float) -> str:
+def times(factor: float, evidence: Evidence = "measured") -> str:
     digits = 0 if factor >= 99.95 else 1 if factor >= 9.995 else 2
-    return f"{factor:,.{digits}f}\u00d7" if factor >= 0.01 else f"{factor:.1g}\u00d7"
+    text = f"{factor:,.{digits}f}" if factor >= 0.01 else f"{factor:.1g}"
+    return f"{_MARKS[evidence]}{text}\u00d7"
 
 
-def duration(milliseconds: float) -> str:
-    return f"{number(milliseconds)} ms"
+def duration(milliseconds: float, evidence: Evidence = "measured") -> str:
+    return f"{_MARKS[evidence]}{number(milliseconds)} ms"
 
 
 def amount(value: float, unit: str = "") -> str:
@@ -56,4 +59,4 @@ def spared(saved: Savings) -> str:
     if saved.audits:
         text += f" In {counted(saved.audits, 'audit')}, {saved.wrong_audits or 'no'} skip"
         text += "s were wrong." if saved.wrong_audits > 1 else " was wrong."
-    return text + " That ended the skipping." * saved.stopped
+    return f"{text} That ended the skipping." if saved.stopped else text

@@ -106,7 +106,7 @@ class Outcome:
     def cost(self) -> dict[str, float]:
         """Candidates, GPU runs, seconds, GPU seconds, tokens, and dollars (0 unless a price was given)."""
         search = self._search
-        counts = {"candidates": len(search.nodes) - 1, "gpu_runs": gpu_runs_used(search) * search.is_measured}
+        counts = {"candidates": len(search.nodes) - 1, "gpu_runs": gpu_runs_used(search) if search.is_measured else 0}
         return counts | {"seconds": search.seconds} | asdict(search.spent)
 
     @property

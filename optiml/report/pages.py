@@ -9,12 +9,14 @@ import jinja2
 from optiml.report import assets
 from optiml.report.check_command import recheck
 from optiml.report.counters import compare
+from optiml.report.downloads import downloads
+from optiml.report.facts import evidence_of, known_speedup
 from optiml.report.number_format import duration, number, spared, times
 from optiml.report.outcome import Outcome
-from optiml.report.payload import packed
-from optiml.report.summary import known_speedup, summarize, winning_path
+from optiml.report.payload import packed, patch_payload, run_payload
+from optiml.report.summary import summarize, winning_path
 from optiml.search.state import Search
-from optiml.source.saved_text import winner_name
+from optiml.source.saved_text import BEST, RUNNER_UP
 
 _PRECISIONS = {"exact": "the same bits", "same": "the declared types' accuracy", "fast": "TF32's accuracy"}
 # Whatever could start emphasis, code, a link, a tag, an entity, a table cell, mathematics, a heading or a list.
@@ -44,7 +46,8 @@ _templates.filters |= {
     "fenced": _fenced,
     "times": times,
     "duration": duration,
-    "base64": lambda text: base64.b64encode(text.encode()).decode(),
+    "base64": lambda data: base64.b64encode(data).decode(),
+    "packed": packed,
 }
 
 
@@ -54,17 +57,19 @@ def summary_html(result: Outcome, search: Search) -> str:
 
 
 def report_html(result: Outcome, search: Search) -> str:
+    files, stem = (result.files, BEST) if search.winner else (result.runner_up, RUNNER_UP)
     return _templates.get_template("report.html.jinja").render(
         _sections(result, search),
         styles=assets.styles("summary", "explorer", "report"),
         script=assets.script("report.js"),
-        packed=packed(search),
-        best=winner_name(search.started.program.main),
+        run=run_payload(search),
+        patch=patch_payload(search.started.given, files),
+        downloads=downloads(search.started, files, stem) if files else [],
     )
 
 
 def report_markdown(result: Outcome, search: Search) -> str:
-    steps = [(node, known_speedup(search, node) or 1.0) for node in winning_path(search)[1:]]
+    steps = [(node, known_speedup(search, node) or 1.0, evidence_of(search, node)) for node in winning_path(search)[1:]]
     counters = compare(search.root, search.winner) if search.winner else None
     return _templates.get_template("report.md.jinja").render(_sections(result, search), steps=steps, counters=counters)
 

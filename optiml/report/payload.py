@@ -2,16 +2,19 @@
 
 import base64
 import gzip
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
 
-from optiml.core.events import MODEL, USER
+from optiml.core.events import DRAFT, MODEL, USER
 from optiml.report.charts import charts
 from optiml.report.counters import compare
+from optiml.report.facts import evidence_of, facts, finals, known_speedup
 from optiml.report.no_gain import gist
-from optiml.report.number_format import BOTTLENECKS, ORIGINS, counted, duration, times
-from optiml.report.summary import headline, known_speedup, subject, winning_path
+from optiml.report.number_format import BOTTLENECKS, ORIGINS, times
+from optiml.report.steering import dead_ends
+from optiml.report.summary import headline, provenance, subject
 from optiml.search.confirmed import confirmed_speedup
 from optiml.search.state import Search
 from optiml.search.tree import Node
@@ -26,48 +29,51 @@ _GUARDRAILS = {
 }
 
 
-class _Lines(dict[str, int]):
+class Lines(dict[str, int]):
     """Numbers each distinct line. Candidates share most of theirs, so thousands of programs take little room."""
 
     def __missing__(self, line: str) -> int:
         return self.setdefault(line, len(self))
 
-    def of(self, files: dict[str, str]) -> list[tuple[str, list[int]]]:
+    def of(self, files: Mapping[str, str]) -> list[tuple[str, list[int]]]:
         return [(name, [self[line] for line in text.removesuffix("\n").split("\n")]) for name, text in files.items()]
 
+    def of_saved(self, files: Mapping[str, str]) -> list[tuple[str, list[int]]]:
+        return self.of({name: saved_text.plain(text) for name, text in files.items()})
 
-def packed(search: Search) -> str:
+
+def packed(data: object) -> str:
     """Gzipped JSON in base64, which means nothing to an HTML parser whatever the sources hold."""
-    return base64.b64encode(gzip.compress(msgspec.json.encode(_run(search)), 6, mtime=0)).decode()
+    return base64.b64encode(gzip.compress(msgspec.json.encode(data), 6, mtime=0)).decode()
 
 
-def _run(search: Search) -> dict[str, Any]:
-    lines, winner = _Lines(), search.winner
+def run_payload(search: Search) -> dict[str, Any]:
+    lines, winner, evidence = Lines(), search.winner, search.started.evidence
     speedup, low, high = confirmed_speedup(winner.confirmation if winner else None)
-    nodes = [_node(search, node, lines) for node in search.nodes]
+    ends = dead_ends(search)
+    nodes = [_node(search, node, lines) | {"deadEnd": ends.get(node.id, "")} for node in search.nodes]
     for _, reply, node in search.model.replies:
         nodes[node.id]["reply"] = lines.of({"The model's reply": reply})
-    delivered = winner and winner.confirmation and (winner.confirmation.files or winner.edit.program.files)
     return {
         "subject": subject(search),
         "headline": headline(search, speedup),
-        "interval": f"{times(low)} to {times(high)}" if winner else "",
-        "evidence": search.started.evidence,
-        "card": search.started.terms.card.name,
+        "interval": f"{times(low, evidence)} to {times(high, evidence)}" if winner else "",
+        "evidence": evidence,
+        "provenance": provenance(evidence, search.started.terms.card),
         "main": search.started.program.main,
-        "path": [node.id for node in winning_path(search)],
+        "winner": winner.id if winner else None,
         "featured": _featured(search).id,
-        "winnerSpeedup": times(speedup),
+        "winnerSpeedup": times(speedup, evidence),
         "nodes": nodes,
-        "given": lines.of(_plain(search.started.given)),
-        "delivered": lines.of(_plain(delivered or {})),
         "lines": list(lines),
         "charts": charts(search),
     }
 
 
-def _plain(files: dict[str, str]) -> dict[str, str]:
-    return {name: saved_text.plain(text) for name, text in files.items()}
+def patch_payload(given: Mapping[str, str], delivered: Mapping[str, str]) -> dict[str, Any]:
+    lines, changed = Lines(), {name: text for name, text in delivered.items() if text != given.get(name)}
+    before, after = lines.of_saved({name: given[name] for name in changed if name in given}), lines.of_saved(changed)
+    return {"before": before, "after": after, "lines": list(lines)}
 
 
 def _featured(search: Search) -> Node:
@@ -77,28 +83,27 @@ def _featured(search: Search) -> Node:
     return search.winner or max(passed, key=lambda node: search.speedup(node) or 0, default=next(failed, search.root))
 
 
-def _node(search: Search, node: Node, lines: _Lines) -> dict[str, Any]:
-    speedup, move = known_speedup(search, node), node.move
+def _node(search: Search, node: Node, lines: Lines) -> dict[str, Any]:
+    speedup, evidence, move = known_speedup(search, node), evidence_of(search, node), node.move
     kinds = {"valid": search.started.evidence, "pending": "unreached" if search.is_finished else "pending"}
-    settings = " ".join(f"{name}={value}" for name, value in move.settings.items()) if move else ""
     return {
         "id": node.id,
         "parent": node.parent.id if node.parent else None,
         "title": node.edit.title,
-        "short": f"{move.rewrite} {settings}".strip()
-        if move and move.rewrite not in (MODEL, USER)
-        else node.edit.title,
-        "proposer": (move.rewrite + f", repair {node.attempt}" * bool(node.attempt)) if move else "",
+        "short": _short_title(node),
+        "proposer": "" if move is None else f"{move.rewrite}, repair {node.attempt}" if node.attempt else move.rewrite,
         "rationale": node.edit.rationale,
         "kind": kinds.get(node.status, node.status),
-        "reason": node.reason,
+        "reason": "" if node.status == "skipped" else node.reason,
         "gist": gist(node.reason) if node.status in ("failed", "unsupported") else "",
         "speedup": speedup,
-        "figure": f"{'≈' * (node.status == 'skipped')}{times(speedup)}" if speedup else "",
+        "figure": times(speedup, evidence) if speedup else "",
+        "evidence": evidence if speedup else "",
         "seconds": node.seconds,
-        "isPruned": node.is_pruned,
-        "isOpen": node.is_open,
-        "facts": _facts(search, node),
+        "mayLead": node.status == "valid" and not search.setback(node),
+        "prunedAfter": node.pruned_after,
+        "facts": facts(search, node),
+        "finals": finals(search, node),
         "diagnosis": _diagnosis(node),
         "counters": compare(node.parent, node),
         "reward": list(node.reward_terms.items()),
@@ -109,40 +114,10 @@ def _node(search: Search, node: Node, lines: _Lines) -> dict[str, Any]:
     }
 
 
-def _facts(search: Search, node: Node) -> list[tuple[str, str]]:
-    """A wrong program has no time, so a failed one shows none."""
-    facts, labels = [], search.started.workloads
-    has_time = node.status in ("valid", "restricted")
-    if has_time and (speedup := search.speedup(node)) and node.parent:
-        before = search.speedup(node.parent) if node.parent is not search.root else None
-        parent = f", {times(speedup / before)} its parent" if before else ""
-        facts.append(("Speedup", f"{times(speedup)} the original{parent} ({search.started.evidence})"))
-    if node.status == "skipped" and node.estimate and (original := search.root.measured_ms):
-        guess, most, least = (times(original / ms) for ms in node.estimate)
-        facts.append(("Speedup", f"{guess} ({least} to {most}), predicted with this run's measurements"))
-    if node.confirmation and node.confirmation.speedups and has_time:
-        speedup, low, high = confirmed_speedup(node.confirmation)
-        facts.append(("In the finals", f"{times(speedup)} ({times(low)} to {times(high)})"))
-    for index, label in enumerate(labels):
-        where = f" at {label}" * (len(labels) > 1)
-        measured = node.milliseconds[index] if has_time and node.milliseconds else None
-        if measured:
-            facts.append(("Measured", duration(measured) + where))
-        if node.forecasts and node.status != "failed":
-            forecast = node.forecasts[index]
-            text = f"{duration(forecast.milliseconds)} ({duration(forecast.low_ms)} to {duration(forecast.high_ms)})"
-            if measured:
-                text += ", which held" if forecast.low_ms <= measured <= forecast.high_ms else ", which missed"
-            facts.append(("Predicted", text + where))
-    if node.audited:
-        facts.append(("Audit", "The forecast would have skipped it; it was measured to test that."))
-    if node.verdict and node.verdict.status == "passed":
-        depth = "full" if node.is_examined else "quick"
-        facts.append(("Passed", f"{counted(node.verdict.tests, 'test')}, the {depth} check"))
-    if node.usage:
-        cost = f", ${node.usage.dollars:.3f}" if node.usage.dollars else ""
-        facts.append(("Model", counted(node.usage.input_tokens + node.usage.output_tokens, "token") + cost))
-    return facts
+def _short_title(node: Node) -> str:
+    if node.move is None or node.move.rewrite in (MODEL, USER, DRAFT):
+        return node.edit.title
+    return " ".join([node.move.rewrite, *(f"{name}={value}" for name, value in node.move.settings.items())])
 
 
 def _diagnosis(node: Node) -> dict[str, Any] | None:

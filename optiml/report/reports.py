@@ -5,12 +5,10 @@ import io
 import re
 from collections.abc import Callable
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from optiml.core.errors import InputError
 from optiml.report.check_command import recheck
 from optiml.report.outcome import Outcome
 from optiml.report.pages import environment, report_html, report_markdown
@@ -21,22 +19,13 @@ _NOT_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 
 
-def write_report(result: Outcome, search: Search, path: Path) -> None:
-    render = FORMATS.get(path.suffix.lower())
-    if render is None:
-        raise InputError(f"The name {path} does not say which format to write. End it in one of {', '.join(FORMATS)}.")
-    text = render(result, search)
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text, encoding="utf-8", newline="")
-    except OSError as error:
-        raise InputError(f"Cannot write the report to {path}: {error.strerror}.") from None
-
-
 def attributes(result: Outcome) -> dict[str, Any]:
     """As plain data, for the JSON report and for `--json`."""
     names = ("speedup", "interval", "evidence", "workloads", "edits", "assumptions", "stop_reason", "cost", "savings")
-    return {name: msgspec.to_builtins(getattr(result, name)) for name in (*names, "no_gain", "source", "files", "diff")}
+    plain = {
+        name: msgspec.to_builtins(getattr(result, name)) for name in (*names, "no_gain", "source", "files", "diff")
+    }
+    return plain | {"workloads": [row | {"evidence": result.evidence} for row in plain["workloads"]]}
 
 
 def _trials(result: Outcome) -> list[dict[str, Any]]:

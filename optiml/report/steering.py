@@ -3,13 +3,15 @@
 import math
 import numbers
 import os
-from collections.abc import Iterable, Set
+from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from optiml.core.errors import InputError
 from optiml.core.events import Limits, Steered
-from optiml.core.records import Edit
+from optiml.core.options import require_known
+from optiml.core.records import Edit, Program
+from optiml.core.text import decoded
 from optiml.search.budget import gpu_runs_used
 from optiml.search.state import Search
 from optiml.search.tree import Node
@@ -17,6 +19,8 @@ from optiml.source import saved_text
 
 MORE_CANDIDATES = 20
 _CUT_SHORT = ("interrupted", "waiting")
+
+Addition = str | os.PathLike[str] | Mapping[str, str]  # the main file as text or a path, or files' texts by name
 
 
 @dataclass(frozen=True)
@@ -28,7 +32,7 @@ class Wishes:
     focus: int | None = None
     prune: int | Iterable[int] = ()
     hint: str | None = None
-    add: str | os.PathLike[str] | None = None
+    add: Addition | None = None
     parent: int | None = None
 
 
@@ -41,6 +45,36 @@ def plan(search: Search, wishes: Wishes) -> tuple[Limits, list[Steered]]:
     elif wishes.parent is not None:
         raise InputError("parent= names the candidate that add= is an edit of. To go on from a candidate, use focus=.")
     return _limits(search, wishes, {step.action for step in steering}), steering
+
+
+def dead_ends(search: Search) -> dict[int, str]:
+    """The candidates that the search cannot go on from, and why. The original stands for the whole tree."""
+    if search.stop_reason == "dollars":
+        spent = "The run has spent its dollars. Allow more with result.resume(dollars=...)."
+        return {node.id: spent for node in search.nodes}
+    ends, growing = {}, set()
+    for node in reversed(search.nodes):
+        if not node.is_open:
+            ends[node.id] = f"Nothing can be built on #{node.id}: it is {'pruned' if node.is_pruned else node.status}."
+        elif _can_grow(search, node) or any(child.id in growing for child in node.children):
+            growing.add(node.id)
+        else:
+            where = "" if node is search.root else f" at #{node.id} or below it"
+            ends[node.id] = f"No move is left{where}. Edit a candidate, or bring a model: result.resume(model=...)."
+    if search.root.status == "pending":
+        del ends[search.root.id]
+    return ends
+
+
+def _can_grow(search: Search, node: Node) -> bool:
+    if search.limits.model is not None or not search.is_finished:
+        return True
+    if search.stop_reason == "exhausted" and search.focus.id in (each.id for each in node.lineage()):
+        return False  # what moves it has lie too deep
+    has_moves = (
+        bool(node.untried) or not node.survey_asked or any(each.node == node.id for each in search.pending.values())
+    )
+    return (search.limits.rewrites and has_moves) or any(child.status == "pending" for child in node.children)
 
 
 def _limits(search: Search, wishes: Wishes, actions: Set[str]) -> Limits:
@@ -90,11 +124,11 @@ def _hint(hint: str, model: str | None) -> Steered:
     return Steered("hint", text=hint.strip())
 
 
-def _addition(search: Search, source: str | os.PathLike[str], parent: int | None) -> Steered:
+def _addition(search: Search, source: Addition, parent: int | None) -> Steered:
     """A program that failed cannot be built on, so a repair of it becomes its sibling."""
     edited = (search.winner or search.root) if parent is None else _node(search, "parent", parent)
     above = next((node for node in edited.lineage() if node.is_open), search.root)
-    program = edited.edit.program.with_source(saved_text.plain(_text(source)))
+    program = _with_files(edited.edit.program, source)
     if twin := next((node for node in search.nodes if node.edit.program == program), None):
         raise InputError(f"That source is candidate {twin.id} already. Change it first.")
     return Steered("add", above.id, edit=Edit(program, "Your edit"))
@@ -106,12 +140,25 @@ def _node(search: Search, keyword: str, number: object) -> Node:
     return search.nodes[int(number)]
 
 
+def _with_files(program: Program, source: Addition) -> Program:
+    files = source if isinstance(source, Mapping) else {program.main: _text(source)}
+    require_known(files, program.files, "file in add=")
+    for name, text in files.items():
+        if not isinstance(text, str):
+            raise InputError(f"add= needs the text of {name}, not {type(text).__name__}.")
+        if name == program.main and not text.strip():
+            raise InputError(f"Your version of {name} is empty.")
+    # An editor ends every file with a newline, which alone is no edit.
+    edited = {n: saved_text.plain(text) for n, text in files.items() if text.rstrip() != program.files[n].rstrip()}
+    return replace(program, files=program.files | edited)
+
+
 def _text(source: str | os.PathLike[str]) -> str:
     if not isinstance(source, str | os.PathLike):
         raise InputError(f"add= takes CUDA source or a path, not {type(source).__name__}.")
-    if isinstance(source, str) and ("\n" in source or "{" in source):
+    if isinstance(source, str) and ("\n" in source or "{" in source or not source.strip()):
         return source
     try:
-        return saved_text.decoded(Path(source).expanduser().read_bytes())[0]
+        return decoded(Path(source).expanduser().read_bytes())[0]
     except (OSError, ValueError) as error:
         raise InputError(f"add={str(source)!r} is neither CUDA source nor a readable file ({error}).") from None

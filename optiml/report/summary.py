@@ -2,10 +2,15 @@
 
 import itertools
 import math
+import re
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+from optiml.core.events import Evidence
+from optiml.core.records import Card, Speedup
 from optiml.report.counters import compare
+from optiml.report.facts import known_speedup
 from optiml.report.no_gain import commonest_failures, why_no_gain
 from optiml.report.number_format import BOTTLENECKS, counted, duration, times
 from optiml.report.outcome import Outcome
@@ -31,6 +36,9 @@ _OUTCOMES = {
     "duplicate": "repeated another",
     "pending": "not reached",
 }
+# Notes that only say what is usual, or what the summary says anyway. Any other may limit where the result holds.
+_ROUTINE = re.compile(r"Inputs: |The winner passed |It was also timed on |No GPU was used|Cliff:")
+_MOST_CAVEATS = 5
 
 
 @dataclass(frozen=True)
@@ -44,14 +52,12 @@ class Summary:
 
 def summarize(result: Outcome, search: Search) -> Summary:
     winner, started = search.winner, search.started
-    timings = [
-        f"{duration(each.original_ms)}{f' → {duration(each.milliseconds)}' * bool(winner)} at {each.workload}"
-        for each in result.workloads
-    ]
+    timings = [timing(each, result.evidence, has_gain=winner is not None) for each in result.workloads]
     if winner:
         answers = {
             "Time": timings,
             "How sure": _certainty(result, search, winner),
+            "Assumed": caveats(result.assumptions),
             "What changed": _changes(result),
             "Why it helped": _causes(search, winner),
         }
@@ -60,6 +66,7 @@ def summarize(result: Outcome, search: Search) -> Summary:
             "Outcome": [why_no_gain(search).text],
             "Why they failed": commonest_failures(search),
             "Time": timings,
+            "Assumed": caveats(result.assumptions),
             "What limits it": _limit(search.root),
         }
     answers["What is left"] = _headroom(result, winner or search.root, search)
@@ -69,7 +76,7 @@ def summarize(result: Outcome, search: Search) -> Summary:
     return Summary(
         subject(search),
         headline(search, result.speedup),
-        f"{result.evidence} {'on' if search.is_measured else 'for'} {started.terms.card.name}",
+        provenance(result.evidence, started.terms.card),
         winner is not None,
         {question: lines for question, lines in answers.items() if lines},
     )
@@ -81,23 +88,34 @@ def subject(search: Search) -> str:
 
 def headline(search: Search, speedup: float) -> str:
     if search.winner:
-        return f"{times(speedup)} faster"
+        return f"{times(speedup, search.started.evidence)} faster"
     if search.stop_reason == "waiting":
         return "Waiting for replies"
     return "No gain" if search.is_finished else "No confirmed gain yet"
 
 
+def provenance(evidence: Evidence, card: Card) -> str:
+    return f"{evidence} {'on' if evidence == 'measured' else 'for'} {card.name}"
+
+
+def timing(row: Speedup, evidence: Evidence, *, has_gain: bool) -> str:
+    after = f" → {duration(row.milliseconds, evidence)}" if has_gain else ""
+    return f"{duration(row.original_ms, evidence)}{after}, {evidence}, at {row.workload}"
+
+
+def caveats(assumptions: Sequence[str]) -> list[str]:
+    """The assumptions that matter. Those about the winner come last in a result, and matter most."""
+    notes = [note for note in dict.fromkeys(assumptions) if not _ROUTINE.match(note)]
+    if len(notes) <= _MOST_CAVEATS + 1:
+        return notes
+    return [*notes[-_MOST_CAVEATS:], f"And {len(notes) - _MOST_CAVEATS} more, with the full list below."]
+
+
 def tally(search: Search) -> str:
     counts = Counter[str](node.status for node in search.nodes[1:])
     parts = ", ".join(f"{counts[status]:,} {words}" for status, words in _OUTCOMES.items() if counts[status])
-    return f"{counted(counts.total(), 'candidate')} in {search.seconds:,.0f} s{f': {parts}' * bool(parts)}."
-
-
-def known_speedup(search: Search, node: Node) -> float | None:
-    """A skipped program's is a forecast, and a wrong program has none."""
-    if node.status == "skipped" and node.estimate and search.root.measured_ms:
-        return search.root.measured_ms / node.estimate.milliseconds
-    return search.speedup(node) if node.status in ("valid", "restricted") else None
+    tried = f"{counted(counts.total(), 'candidate')} in {search.seconds:,.0f} s"
+    return f"{tried}: {parts}." if parts else f"{tried}."
 
 
 def winning_path(search: Search) -> list[Node]:
@@ -106,15 +124,16 @@ def winning_path(search: Search) -> list[Node]:
 
 
 def _certainty(result: Outcome, search: Search, winner: Node) -> list[str]:
-    low, high = map(times, result.interval)
-    mean = ", as a geometric mean over the workloads" * (len(result.workloads) > 1)
-    how = "Timed again in a fresh process, in turns with the original."
+    low, high = (times(bound, result.evidence) for bound in result.interval)
+    mean = ", as a geometric mean over the workloads" if len(result.workloads) > 1 else ""
+    how = "Measured again in a fresh process, in turns with the original."
     if not search.is_measured:
         how = "No GPU was used, so this is a forecast: measure before you ship."
     tests = winner.verdict.tests if winner.verdict else 0
-    sure = [f"Between {low} and {high}{mean}. {how}", f"It passed {counted(tests, 'test')} against the original."]
-    cliffs = sum(note.startswith("Cliff:") for note in result.assumptions)
-    return sure + [f"It is much slower on {counted(cliffs, 'other input')}: see the cliffs it reports."] * bool(cliffs)
+    lines = [f"Between {low} and {high}{mean}. {how}", f"It passed {counted(tests, 'test')} against the original."]
+    if cliffs := sum(note.startswith("Cliff:") for note in result.assumptions):
+        lines.append(f"It is much slower on {counted(cliffs, 'other input')}: see the cliffs it reports.")
+    return lines
 
 
 def _changes(result: Outcome) -> list[str]:
@@ -152,10 +171,10 @@ def _headroom(result: Outcome, node: Node, search: Search) -> list[str]:
     lines = []
     if floor and result.workloads:
         first = result.workloads[0]  # the one that is traced and profiled
-        where = f" at {first.workload}" * (len(result.workloads) > 1)
-        roof = f"the card's roofline for this work is {duration(floor)}{where}"
+        where = f" at {first.workload}" if len(result.workloads) > 1 else ""
+        roof = f"the card's roofline for this work is predicted at {duration(floor, 'predicted')}{where}"
         if first.milliseconds > 1.02 * floor:
-            lines.append(f"Up to {times(first.milliseconds / floor)} more: {roof}.")
+            lines.append(f"Up to {times(first.milliseconds / floor, 'predicted')} more: {roof}.")
         else:
             lines.append(f"Little or nothing: {roof}.")
     if node is not search.root and (kind := _bottleneck(node)):

@@ -4,7 +4,7 @@ import contextlib
 import re
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -47,23 +47,26 @@ def show_result(console: Console, result: Outcome) -> None:
         console.print(plain(f"No gain {result.evidence}: the original is returned.", "bold"))
         console.print(plain(result.no_gain))
     for each in result.workloads:
-        after = f" -> {each.milliseconds:.4g} ms" * bool(result.edits)
+        after = f" -> {each.milliseconds:.4g} ms" if result.edits else ""
         console.print(plain(f"  {each.workload}: {each.original_ms:.4g} ms{after} {result.evidence}"))
     _show_list(console, "Edits", result.edits)
     _show_list(console, "Assumptions", result.assumptions)
-    cost = result.cost
-    spent = f"{cost['candidates']} candidates in {cost['seconds']:.0f} s"
-    if cost["output_tokens"]:
-        spent += f", {cost['input_tokens'] + cost['output_tokens']} tokens" + f", ${cost['dollars']:.2f}" * bool(
-            cost["dollars"]
-        )
-    console.print(plain(f"\n{spent}; stopped by: {result.stop_reason}."))
+    console.print(plain(f"\n{_spent(result.cost)}; stopped by: {result.stop_reason}."))
     if result.savings.skipped:
         console.print(plain(spared(result.savings)))
     if result.run_dir:
         console.print(plain(f"The source is in {_place(result, result.run_dir, BEST)}"))
     if result.run_dir and result.runner_up:
         console.print(plain(f"The runner-up is in {_place(result, result.run_dir, RUNNER_UP)}"))
+
+
+def _spent(cost: Mapping[str, float]) -> str:
+    parts = [f"{cost['candidates']} candidates in {cost['seconds']:.0f} s"]
+    if cost["output_tokens"]:
+        parts.append(f"{cost['input_tokens'] + cost['output_tokens']} tokens")
+    if cost["dollars"]:
+        parts.append(f"${cost['dollars']:.2f}")
+    return ", ".join(parts)
 
 
 def _place(result: Outcome, run_dir: Path, stem: str) -> str:

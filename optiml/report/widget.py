@@ -10,7 +10,7 @@ import traitlets
 
 from optiml.core.errors import OptimlError
 from optiml.report import assets
-from optiml.report.payload import packed
+from optiml.report.payload import packed, run_payload
 from optiml.report.steering import Wishes
 from optiml.report.terminal import progress_line
 from optiml.search.budget import progress
@@ -30,7 +30,8 @@ class Explorer(anywidget.AnyWidget):
     packed = traitlets.Unicode().tag(sync=True)
     activity = traitlets.Unicode(_PREPARING).tag(sync=True)  # empty unless a search is running
     error = traitlets.Unicode().tag(sync=True)
-    is_steerable = traitlets.Bool().tag(sync=True)
+    is_steerable = traitlets.Bool().tag(sync=True)  # the cell's own search has ended
+    obstacle = traitlets.Unicode().tag(sync=True)  # why the run cannot go on
     has_model = traitlets.Bool().tag(sync=True)
 
     def __init__(self) -> None:
@@ -45,7 +46,8 @@ class Explorer(anywidget.AnyWidget):
 
     def show(self, search: Search, activity: str = "") -> None:
         with self.hold_sync():
-            self.packed, self.activity, self.has_model = packed(search), activity, search.limits.model is not None
+            self.packed, self.activity = packed(run_payload(search)), activity
+            self.has_model = search.limits.model is not None
 
     def watch(self, search: Search, now: float) -> None:
         """Follows a running search."""
@@ -58,8 +60,8 @@ class Explorer(anywidget.AnyWidget):
             self.show(search, progress_line(progress(search, now)))
             self._next_redraw = start + max(_REDRAW_SECONDS, (time.thread_time() - spent) / _REDRAW_SHARE)
 
-    def steer_with(self, resume: Resume | None) -> None:
-        self._resume, self.is_steerable = resume, resume is not None
+    def steer_with(self, resume: Resume, obstacle: str) -> None:
+        self._resume, self.obstacle, self.is_steerable = resume, obstacle, True
 
     def _receive(self, widget: object, message: dict[str, Any], buffers: object) -> None:
         if "stop" in message:

@@ -39,6 +39,7 @@ def started_for(problem: Problem, exam: Exam, is_gpu: bool) -> Started:
         {"optiml": version(), "nvcc": toolchain().version},
         problem.seed,
         problem.encodings,
+        {name: getattr(problem.options, name) for name in ("flags", "argv", "inputs") if name in keywords},
     )
 
 

@@ -11,6 +11,7 @@ import msgspec
 import numpy as np
 
 from optiml.core.errors import InputError
+from optiml.core.events import Started
 from optiml.core.journal import has_begun
 from optiml.core.options import Options, read_options
 from optiml.core.run_files import CALL, write_run_file
@@ -18,6 +19,7 @@ from optiml.inputs.kernel.arrays import is_whole, load_array, store_array
 from optiml.inputs.problem import Problem
 from optiml.inputs.pytorch import kernelbench
 from optiml.source.saved_text import saved_bytes
+from optiml.workers.detect import has_driver
 
 FORMAT = 1
 ARRAYS = "arrays"
@@ -74,6 +76,17 @@ def load_call(run_dir: Path) -> Call:
     return Call(problem, stored["device"], tuple(stored["price"]) if stored["price"] else None, stored["learn"], bench)
 
 
+def obstacle_to_resuming(run_dir: Path, started: Started) -> str:
+    """Why this run cannot go on from its folder alone, as far as that shows before any device is opened."""
+    try:
+        device = _read(run_dir)["device"]
+    except InputError as error:
+        return str(error)
+    if started.evidence == "measured" and device != "ray" and not has_driver():
+        return f"It was measured on {started.terms.card.name}, and this machine has no GPU."
+    return ""
+
+
 def as_first_read(problem: Problem, run_dir: Path) -> Problem:
     """The same bytes stay the same source, though the release that began the run decoded or mended them otherwise."""
     with contextlib.suppress(InputError):
@@ -89,7 +102,7 @@ def _read(run_dir: Path) -> dict[str, Any]:
     try:
         stored = msgspec.json.decode((run_dir / CALL).read_bytes(), type=dict[str, Any])
     except (OSError, msgspec.DecodeError):
-        raise InputError(f"The run in {run_dir} has no readable {CALL}. {again}") from None
+        raise InputError(f"{run_dir} does not hold the call that began the run ({CALL}). {again}") from None
     if stored.get("format") != FORMAT:
         raise InputError(f"{run_dir / CALL} has format {stored.get('format')}, not {FORMAT}. Upgrade optiml-cuda.")
     if "obstacle" in stored:

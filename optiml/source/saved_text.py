@@ -6,7 +6,6 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 
-from optiml.core.text import decoded as decoded
 from optiml.core.text import encoded
 
 MARK = "\ufeff"

@@ -4,14 +4,17 @@ import functools
 import time
 from dataclasses import replace
 from pathlib import Path
+from typing import ClassVar
 
 import optiml
 from optiml.api.progress import watched
 from optiml.core import events
 from optiml.core.journal import Journal
-from optiml.core.records import Edit, Usage
+from optiml.core.records import Edit, Program, Usage
+from optiml.core.text import decoded
 from optiml.runner.loop import drive, stopwatch
 from optiml.search import fold
+from optiml.source.saved_text import plain
 from tests.search.landscape import Landscape, explore
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -36,6 +39,25 @@ class Slow(Programs):
     def job(self, search, request):
         answer = self.answer(search, request)
         return lambda: time.sleep(0.02) or answer
+
+
+class InHeader(Programs):
+    """Saved on Windows. Each edit changes the main file and its header, and neither is right without the other."""
+
+    saved: ClassVar = {"k.cu": b"", "k.cuh": "// Gr\u00f6\u00dfe\r\nint tile = 1;\r\n".encode("cp1252")}
+
+    def started(self):
+        given = {name: decoded(data)[0] for name, data in self.saved.items()}
+        program = Program({name: plain(text) for name, text in given.items()}, "k.cu", "run")
+        return replace(super().started(), program=program, given=given)
+
+    def answer(self, search, request):
+        answer = super().answer(search, request)
+        if isinstance(answer, events.Proposed):
+            program = answer.edit.program
+            files = program.files | {"k.cuh": program.files["k.cuh"].replace("= 1", "= 2")}
+            return replace(answer, edit=replace(answer.edit, program=replace(program, files=files)))
+        return answer
 
 
 class NoGain(Programs):
@@ -80,7 +102,8 @@ def leg(folder, landscape, limits, steering=(), watch=None):
         return watched(lambda watch: leg(folder, landscape, limits, steering, watch))
 
     with Journal(Path(folder)) as journal:
-        opening = [(0.0, event) for event in [*[landscape.started()] * (not journal.entries), limits, *steering]]
+        start = [] if journal.entries else [landscape.started()]
+        opening = [(0.0, event) for event in (*start, limits, *steering)]
         search = fold.replay([*journal.entries, *opening])
         for at, event in opening:
             journal.append(at, event)

@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 import shlex
 from dataclasses import replace
 from html.parser import HTMLParser
@@ -7,6 +8,7 @@ from html.parser import HTMLParser
 import networkx
 import pytest
 from markdown_it import MarkdownIt
+from rich.console import Console
 from typer.testing import CliRunner
 
 import optiml
@@ -16,7 +18,9 @@ from optiml.core.records import Verdict
 from optiml.report.check_command import recheck
 from optiml.report.counters import compare
 from optiml.report.summary import summarize
-from tests.report.runs import AWKWARD, EXAMPLES, AllFail, Programs, awkward, made_up, recorded
+from optiml.report.terminal import show_result
+from tests.report.pages import unlabelled
+from tests.report.runs import AWKWARD, EXAMPLES, AllFail, NoGain, Programs, awkward, made_up, recorded
 
 ENDINGS = (".html", ".md", ".json", ".csv", ".graphml")
 
@@ -52,11 +56,17 @@ def test_counters_come_from_ncu_only_if_it_saw_both_programs():
     assert [(row.label, row.change) for row in comparison.rows if row.gain] == [("DRAM traffic", "▼ 2.00\u00d7")]
 
 
-def test_a_forecast_is_never_called_measured(tmp_path):
-    result = made_up(Programs(0, "predicted"), candidates=20)
-    for text in (Page(result._repr_html_().split("</style>")[1]).text, result.report(tmp_path / "r.md").read_text()):
-        assert "predicted for H100" in text
+@pytest.mark.parametrize("landscape", [Programs, NoGain])
+def test_a_forecast_is_marked_on_its_own_line_and_never_called_measured(tmp_path, capsys, landscape):
+    result = made_up(landscape(0, "predicted"), candidates=20)
+    show_result(Console(soft_wrap=True), result)
+    summary = Page(re.sub("</(p|li)>", "\n", result._repr_html_().split("</style>")[1])).text
+    for text in (summary, result.report(tmp_path / "r.md").read_text(), capsys.readouterr().out):
+        assert unlabelled(text.splitlines()) == []
         assert "measured" not in text.lower()
+    report = json.loads(result.report(tmp_path / "r.json").read_text())
+    rows = [row for row in (*report["workloads"], *report["trials"]) if row["speedup"]]
+    assert {row["evidence"] for row in rows} == {"predicted"}
 
 
 def test_the_summary_and_markdown_keep_outside_words_as_text(tmp_path):
@@ -187,7 +197,7 @@ def test_a_cliff_is_named_at_the_top(tmp_path):
 
 
 def test_the_command_to_check_again_carries_a_programs_arguments_and_the_cache():
-    options = read_options({"argv": ["my data.bin", "3"], "cache": "warm"})
-    again = recheck(replace(recorded()._search.started, keywords=options.described()))
-    assert shlex.split(again.commands[0])[-4:] == ["--argv", "'my data.bin' 3", "--cache", "warm"]
+    options = read_options({"argv": ["my data, new.bin", "(", "", "3"], "cache": "warm"})
+    again = recheck(replace(recorded()._search.started, keywords=options.described(), words={"argv": options.argv}))
+    assert shlex.split(again.commands[0])[-4:] == ["--argv", "'my data, new.bin' '(' '' 3", "--cache", "warm"]
     assert "only optiml.check takes" not in again.note

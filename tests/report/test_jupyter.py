@@ -17,7 +17,8 @@ import pytest
 from playwright.sync_api import expect
 
 import optiml
-from tests.report.runs import EXAMPLES
+from tests.report.pages import code_lines, node, press, statements, unlabelled
+from tests.report.runs import EXAMPLES, InHeader, recorded
 
 expect.set_options(timeout=120_000)
 OFFLINE = [
@@ -34,13 +35,8 @@ SETTINGS = {
     "extensionmanager-extension/plugin": {"enabled": False},
     "notebook-extension/tracker": {"windowingMode": "none"},
 }
-STEERED = """
-from optiml.core.events import Limits
-from tests.report.runs import Slow, leg
-
-result = leg("run", Slow(0, edits=40), Limits(candidates=10_000, model="m"))
-result
-"""
+EXPLORER = ".optiml:has(.om-explorer)"
+IMPORTS = "from optiml.core.events import Limits; from tests.report.runs import InHeader, Programs, Slow, leg"
 
 
 @dataclass
@@ -63,6 +59,22 @@ class Lab:
         )
         self.command("notebook:run-all-cells")
         return self.page.get_by_role("tabpanel", name=notebook)
+
+    def new(self, notebook, *cells):
+        cells = [nbformat.v4.new_code_cell(cell) for cell in cells]
+        kernel = {"kernelspec": {"name": "python3", "display_name": "3"}}
+        nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata=kernel), self.folder / notebook)
+        return self.run(notebook)
+
+    def ask_kernel(self, code):
+        """Runs code beside the open notebook's cells, and gives its error, if any."""
+        return self.page.evaluate(
+            """async (code) => {
+                const { kernel } = jupyterapp.shell.currentWidget.sessionContext.session;
+                return (await kernel.requestExecute({ code }).done).content.evalue;
+            }""",
+            code,
+        )
 
 
 @pytest.fixture(scope="module")
@@ -95,82 +107,149 @@ def lab(tab, tmp_path_factory):
             server.kill()  # now and then it ends its kernels, and then waits for ever on an idle thread of its own
 
 
-def press(view, name):
-    view.get_by_role("button", name=name, exact=True).click()
-
-
-def test_the_example_runs_and_its_search_takes_an_edit_from_the_widget(lab):
-    notebook = lab.run("tour.ipynb")
-    recorded, live = (notebook.locator(".optiml:has(.om-explorer)").nth(index) for index in (0, 1))
-    failure = notebook.locator("[data-mime-type='application/vnd.jupyter.stderr'], .jp-OutputArea-output .ansi-red-fg")
-    expect(notebook.get_by_text("PosixPath('trace.html')").or_(failure).first).to_be_attached()
-    assert failure.all_inner_texts() == []
-    assert (lab.folder / "trace.html").exists()
-    expect(notebook.locator(".optiml:has(.om-answers)").first).to_contain_text("measured on NVIDIA H200")
-
-    recorded.locator(".om-node[data-id='1']").click()
-    expect(recorded.locator(".om-detail[data-id='1'] .om-added").first).to_be_visible()
-    press(recorded, "Continue")
-    expect(recorded.get_by_role("alert")).to_contain_text("call.json")
-
-    expect(live.locator("h2")).to_contain_text("faster")
-    live.locator(".om-node[data-id='0']").click()
-    press(live, "Edit the original…")
-    editor = live.get_by_label("Your source")
-    editor.fill(editor.input_value().replace("2.0f", "2.0f * missing"))
-    press(live, "Try my edit")
-    live.locator(".om-node[data-id='3']:has(.om-failed)").click()
-    expect(live.locator(".om-detail .om-reason")).to_contain_text('"missing" is undefined')
-    expect(live.locator(".om-activity")).to_be_hidden()
-    expect(live.get_by_role("alert")).to_be_hidden()
-
-
-def test_a_search_is_watched_interrupted_and_steered(lab):
-    nbformat.write(
-        nbformat.v4.new_notebook(
-            cells=[nbformat.v4.new_code_cell(STEERED)],
-            metadata={"kernelspec": {"name": "python3", "display_name": "3"}},
-        ),
-        lab.folder / "steered.ipynb",
+@pytest.fixture(scope="module")
+def views(lab):
+    """The explorers of three made-up runs in one kernel: a plain one, one of two files, and a spent forecast."""
+    notebook = lab.new(
+        "made_up.ipynb",
+        f"{IMPORTS}; plain = leg('plain', Programs(1), Limits(candidates=14)); plain",
+        "_ = leg('header', InHeader(1), Limits(candidates=3))",
+        "_ = leg('spent', Programs(1, 'predicted', edits=5), Limits(candidates=100))",
     )
-    notebook = lab.run("steered.ipynb")
-    view = notebook.locator(".optiml:has(.om-explorer)")
+    expect(notebook.get_by_role("button", name="Continue", exact=True)).to_have_count(3)
+    return notebook, *notebook.locator(EXPLORER).all()
+
+
+def pruned(lab, run):
+    return [each.id for each in optiml.load(lab.folder / run)._search.nodes if each.is_pruned]
+
+
+def test_a_double_click_does_not_prune(lab, views):
+    _, view, *_ = views
+    winner = optiml.load(lab.folder / "plain")._search.winner.id
+    view.get_by_role("button", name=f"Prune #{winner}").dblclick()
+    expect(view.locator(".om-confirm")).to_contain_text("The winner goes with it")
+    press(view, "Keep it")
+    assert (lab.ask_kernel("pass"), pruned(lab, "plain")) == (None, [])
+    press(view, f"Prune #{winner}")
+    press(view, "Prune for good")
+    expect(node(view, winner)).to_have_class(re.compile("om-pruned"))
+    expect(view.locator(".om-activity")).to_be_hidden()
+    assert winner in pruned(lab, "plain")
+
+
+def test_the_cells_summary_follows_the_widget(views):
+    notebook, view, *_ = views
+    view.get_by_label("more candidates").fill("30")
+    press(view, "Continue")
+    expect(notebook.locator(".om-answers")).to_contain_text("44 candidates")
+    expect(notebook.locator(".optiml:has(.om-answers) h2")).to_have_text(view.locator("h2").inner_text())
+
+
+def test_an_edit_is_kept_while_another_is_open(views):
+    view = views[2]
+    editor = view.get_by_label("Your source")
+    for id in (1, 2):
+        node(view, id).click()
+        press(view, f"Edit #{id}…")
+        editor.fill(f"mine {id}")
+    press(view, "k.cuh")
+    expect(editor).to_have_value(re.compile("int tile = 2"))
+    node(view, 1).click()
+    press(view, "Edit #1…")
+    expect(editor).to_have_value("mine 1")
+
+
+def test_a_wrong_edit_is_selected_with_its_failure(views):
+    view = views[2]
+    node(view, 0).click()
+    press(view, "Edit the original…")
+    press(view, "Try my edit")
+    expect(view.get_by_role("alert")).to_contain_text("k.cu is empty")
+    view.get_by_label("Your source").fill(InHeader(1).broken + " // mine")
+    press(view, "Try my edit")
+    expect(view.locator(".om-detail[data-id='4'] .om-reason")).to_have_text("it does not compile")
+    expect(view.locator(".om-detail")).not_to_contain_text("Passed")
+    expect(view.get_by_role("alert")).to_be_hidden()
+
+
+def test_the_widget_marks_every_forecast(views):
+    assert unlabelled([*statements(views[3]), *code_lines(views[3], ".om-node text, .om-header > *")]) == []
+
+
+def test_continue_is_off_when_no_move_is_left(views):
+    expect(views[3].get_by_role("button", name="Continue", exact=True)).to_be_disabled()
+    expect(views[3].locator(".om-why")).to_contain_text("No move is left")
+
+
+def test_a_search_is_watched_interrupted_and_steered_until_its_kernel_goes(lab):
+    cell = f"{IMPORTS}; result = leg('run', Slow(0, edits=40), Limits(candidates=10_000, model='m')); result"
+    notebook = lab.new("steered.ipynb", cell)
+    view = notebook.locator(EXPLORER)
 
     def search():
         expect(view.locator(".om-activity")).to_be_hidden()
         return optiml.load(lab.folder / "run")._search
 
-    def step(button):
-        before = (lab.folder / "run" / "journal.jsonl").read_text().count("Finished")
-        press(view, button)
-        while (lab.folder / "run" / "journal.jsonl").read_text().count("Finished") == before:
-            expect(view.get_by_role("alert")).to_be_hidden(timeout=1)
-            lab.page.wait_for_timeout(100)
-        return search()
-
-    expect(view.locator(".om-node[data-id='8']")).to_be_attached()
+    expect(node(view, 8)).to_be_attached()
     expect(view.locator("h2")).to_have_text("Searching")
     lab.command("notebook:interrupt-kernel")
     expect(notebook.locator(".om-answers")).to_contain_text("It was interrupted")
-    passed = next(node for node in search().root.children if node.status == "valid")
+    passed = next(each for each in search().root.children if each.status == "valid")
 
-    view.locator(f".om-node[data-id='{passed.id}']").click()
+    node(view, passed.id).click()
     view.get_by_label("more candidates").fill("2")
     count = len(search().nodes)
-    assert [
-        passed.id in [each.id for each in node.lineage()] for node in step(f"Continue from #{passed.id}").nodes[count:]
-    ] == [True, True]
-    press(view, f"Prune #{passed.id}")
-    assert step(f"Prune #{passed.id} for good?").nodes[passed.id].is_pruned
-    expect(view.locator(f".om-node[data-id='{passed.id}']")).to_have_class(re.compile("om-pruned"))
+    press(view, f"Continue from #{passed.id}")
+    assert [passed.id in [each.id for each in new.lineage()] for new in search().nodes[count:]] == [True, True]
 
     view.get_by_label("Hint").press_sequentially("a b dd")  # each is one of Jupyter's shortcuts
     view.get_by_label("more candidates").fill("10000")
     press(view, "Continue with the hint")
     expect(view.locator(".om-activity")).to_contain_text("best so far")
-    stopped = step("Stop")
-    assert (stopped.hints, stopped.stop_reason) == (["a b dd"], "interrupted")
+    assert "from its explorer" in lab.ask_kernel("result.resume()")
+    press(view, "Stop")
+    stopped = search()
+    assert (stopped.model.hints, stopped.stop_reason) == (["a b dd"], "interrupted")
     assert notebook.locator(".jp-Cell").count() == 1
 
+    lab.page.evaluate("jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
+    expect(view.locator(".om-why")).to_contain_text("kernel that held this search is gone")
+    expect(view.get_by_role("button", name="Continue", exact=True)).to_be_disabled()
+
+
+def test_the_example_runs_and_its_search_takes_an_edit_from_the_widget(lab):
+    notebook = lab.run("tour.ipynb")
+    loaded, live = (notebook.locator(EXPLORER).nth(index) for index in (0, 1))
+    failure = notebook.locator("[data-mime-type='application/vnd.jupyter.stderr'], .jp-OutputArea-output .ansi-red-fg")
+    expect(notebook.get_by_text("PosixPath('trace.html')").or_(failure).first).to_be_attached()
+    assert failure.all_inner_texts() == []
+    expect(notebook.locator(".optiml:has(.om-answers)").first).to_contain_text("measured on NVIDIA")
+
+    node(loaded, 1).click()
+    expect(loaded.locator(".om-detail[data-id='1'] .om-added").first).to_be_visible()
+    expect(loaded.get_by_role("button", name="Continue", exact=True)).to_be_disabled()
+    expect(loaded.locator(".om-why")).to_contain_text("cannot go on")
+
+    expect(live.locator("h2")).to_contain_text("faster")
+    node(live, 0).click()
+    press(live, "Edit the original…")
+    editor = live.get_by_label("Your source")
+    editor.fill(editor.input_value().replace("2.0f", "2.0f * missing"))
+    press(live, "Try my edit")
+    expect(live.locator(".om-detail .om-reason")).to_contain_text('"missing" is undefined')
+
     lab.command("apputils:change-theme", theme="JupyterLab Dark")
-    expect(view).to_have_css("color-scheme", "dark")
+    expect(live).to_have_css("color-scheme", "dark")
+
+
+def test_the_diff_can_be_copied_from_a_report_inside_jupyterlab(lab):
+    result = recorded()
+    result.report(lab.folder / "framed.html")
+    lab.command("docmanager:open", path="framed.html")
+    viewer = lab.page.get_by_role("tabpanel", name="framed.html")
+    press(viewer, "Trust HTML")
+    report = viewer.frame_locator("iframe")
+    expect(report.locator(".om-downloads")).to_contain_text("may block downloads")
+    press(report, "Copy best.diff")
+    assert lab.page.evaluate("navigator.clipboard.readText()") == result.diff

@@ -1,37 +1,34 @@
 """The HTML report, in headless Chromium."""
 
+import io
 import random
+import re
+import subprocess
+import zipfile
 from dataclasses import replace
 
 import pytest
 from playwright.sync_api import expect
 
 from benchmarks.views import large_run
-from optiml.core.records import Edit
+from optiml.core.events import Limits
+from optiml.core.records import Edit, Program
 from optiml.search.tree import Estimate
-from tests.report.runs import AWKWARD, AllFail, NoGain, Programs, awkward, made_up, recorded
+from tests.report.pages import code_lines, downloaded, node, press, statements, unlabelled
+from tests.report.runs import AWKWARD, AllFail, InHeader, NoGain, Programs, awkward, leg, made_up, recorded
+from tests.report.test_no_gain import Unsure
 
 
-@pytest.fixture
-def show(tab, tmp_path):
-    def show(result, width=1280):
-        tab.page.set_viewport_size({"width": width, "height": 900})
-        tab.page.goto(result.report(tmp_path / "trace.html").as_uri())
-        tab.page.wait_for_selector("body[data-ready]")
-        return tab.page
-
-    del tab.errors[:], tab.requests[:]
-    yield show
-    assert tab.errors == []
-    assert [url for url in tab.requests if not url.startswith("data:")] == [(tmp_path / "trace.html").as_uri()]
+def shown_ids(page):
+    return sorted(page.locator(".om-node:not(.om-faint)").evaluate_all("(all) => all.map((each) => +each.dataset.id)"))
 
 
-def node(page, id):
-    return page.locator(f".om-node[data-id='{id}']")
-
-
-def code_lines(place, selector):
-    return place.locator(selector).evaluate_all("(rows) => rows.map((row) => row.textContent)")
+def edited(name, before, after):
+    """A run whose only candidate is this edit."""
+    result = made_up(NoGain(0), candidates=1)
+    for each, text in zip(result._search.nodes, (before, after), strict=True):
+        each.edit = replace(each.edit, program=Program({name: text}, name, "run"))
+    return result
 
 
 def test_a_recorded_run_has_every_part_and_a_click_shows_a_diff(show):
@@ -47,9 +44,9 @@ def test_a_recorded_run_has_every_part_and_a_click_shows_a_diff(show):
     assert page.locator(".om-node").count() == len(result.trials)
     assert page.locator(".om-path path").count() == len(result.edits)
     assert set(code_lines(page, "#final .om-added")) <= set(result.source.split("\n"))
-    with page.expect_download() as download:
-        page.get_by_text("Download best.cu").click()
-    assert download.value.path().read_text() == result.source
+    assert downloaded(page, "best.cu") == result.source.encode()
+    press(page, "Copy best.diff")
+    assert page.evaluate("navigator.clipboard.readText()") == result.diff
 
     chosen = next(each for each in result._search.nodes if each.depth == 2 and each.status == "valid")
     node(page, chosen.id).click()
@@ -81,10 +78,10 @@ def test_every_diff_gives_back_both_programs(show):
     assert sides == [[each.parent.edit.program.source, each.edit.program.source] for each in result._search.nodes[1:]]
 
 
-def test_the_tree_filters_collapses_zooms_and_goes_back_in_time(show):
+def test_the_tree_filters_collapses_and_zooms(show):
     result = made_up(Programs(1), candidates=60)
     page, trials = show(result), result.trials
-    shown = page.locator(".om-node:not(.om-faint, .om-later)")
+    shown = page.locator(".om-node:not(.om-faint)")
 
     page.get_by_label("Filter").fill("does not compile")
     expect(shown).to_have_count(int((trials.status == "failed").sum()))
@@ -103,9 +100,117 @@ def test_the_tree_filters_collapses_zooms_and_goes_back_in_time(show):
     page.get_by_role("button", name="Fit").click()
     assert page.locator(".om-tree").evaluate(is_whole)
 
-    page.get_by_label("History").fill("20")
-    expect(shown).to_have_count(21)
-    expect(page.locator(".om-history")).to_contain_text(f"best {trials.speedup[:21].max():.2f}")
+
+def test_a_candidate_is_found_by_its_number(show):
+    page = show(made_up(Programs(1), candidates=40))
+    expect(node(page, 9).locator("text")).to_have_text(re.compile("^#9 "))
+    for query, ids in [("#3", [3]), ("#3, #31", [3, 31]), ("4", [4]), ("Candidate 9", [9])]:
+        page.get_by_label("Filter").fill(query)
+        assert shown_ids(page) == ids
+    expect(page.locator("#explorer .om-detail")).to_contain_text("candidate #9")
+    expect(page.get_by_text("No candidate matches")).to_be_hidden()
+    page.get_by_label("Filter").fill("#41")
+    expect(page.get_by_text("No candidate matches")).to_be_visible()
+
+
+def test_history_shows_the_run_as_it_stood(show, tmp_path):
+    result = leg(tmp_path / "run", Programs(1), Limits(candidates=30))
+    pruned = result._search.winner.id
+    page, speedups = show(result.resume(prune=pruned, candidates=1)), result.trials.speedup
+    detail, history = page.locator("#explorer .om-detail"), page.locator(".om-history")
+    assert speedups.idxmax() == pruned
+    expect(history).to_contain_text(f"#{result._search.best.id} leads")
+
+    page.get_by_label("History").fill("5")
+    assert shown_ids(page) == [0, 1, 2, 3, 4, 5]
+    rows = page.locator(".om-node").evaluate_all("(all) => all.map((each) => each.transform.baseVal[0].matrix.f)")
+    assert max(rows) - min(rows) <= 4 * 22  # with no gaps for those to come
+    expect(detail).to_have_attribute("data-id", str(speedups[:6].idxmax()))
+    expect(page.locator("#explorer")).not_to_contain_text("★")
+
+    page.get_by_label("History").fill("29")
+    expect(page.locator(".om-pruned")).to_have_count(0)
+    page.get_by_label("History").fill("30")
+    expect(node(page, pruned)).to_have_class(re.compile("om-pruned"))
+
+
+def test_every_forecast_is_marked_where_it_stands(show):
+    page = show(made_up(Programs(0, "predicted"), candidates=12))
+    assert unlabelled([*statements(page.locator("main")), *code_lines(page, ".om-node text")]) == []
+
+
+def test_every_figure_of_a_measured_run_says_which_kind_it_is(show):
+    page = show(recorded())
+    diagnoses = code_lines(page, ".om-evidence section p")  # their heading names their origin
+    lines = [line for line in statements(page.locator("main"))[1:] if line not in diagnoses]
+    assert unlabelled(lines, "measure|predicted|forecast") == []
+
+
+def test_a_skipped_candidate_has_one_figure_and_its_reason(show):
+    result = recorded()
+    search, page = result._search, show(result)
+    skipped = next(each for each in search.root.children if each.status == "skipped")
+    node(page, skipped.id).click()
+    facts = page.locator("#explorer .om-evidence dl").inner_text()
+    speedup, predicted, original = map(float, re.findall(r"(?:≈|original's measured )([\d.]+)", facts)[:3])
+    assert speedup == pytest.approx(original / predicted, rel=0.01)
+    assert facts.count(" ms") == 2
+    assert f"no real gain over #{search.best.id}" in facts
+
+
+def test_the_assumptions_that_matter_stand_beside_the_headline(show):
+    result = recorded()
+    result._search.winner.verdict = replace(result._search.winner.verdict, losses={"aliasing": "x may not be y"})
+    page = show(result)
+    for words in ("gives up aliasing", "filled with random values"):
+        expect(page.locator(".om-answers").get_by_text(words)).to_be_in_viewport()
+    expect(page.locator(".om-answers")).not_to_contain_text("Inputs:")
+
+
+@pytest.mark.parametrize("anchor", ["#final", "#checked"])
+def test_a_link_to_a_section_lands_there(show, anchor):
+    expect(show(recorded(), anchor=anchor).locator(f"{anchor} h2")).to_be_in_viewport()
+
+
+def test_the_downloads_are_the_whole_winner_in_the_bytes_of_its_source(show, tmp_path):
+    result = made_up(InHeader(0), candidates=20)
+    page = show(result)
+    assert code_lines(page, "a[download]") == ["Download best.zip", "Download best.diff"]
+    for name, data in InHeader.saved.items():
+        (tmp_path / name).write_bytes(data)
+    subprocess.run(["git", "apply"], input=downloaded(page, "best.diff"), cwd=tmp_path, check=True)
+    winner = {"k.cu": result.source.encode(), "k.cuh": InHeader.saved["k.cuh"].replace(b"= 1", b"= 2")}
+    archive = zipfile.ZipFile(io.BytesIO(downloaded(page, "best.zip")))
+    for name, data in winner.items():
+        assert (tmp_path / name).read_bytes() == archive.read(f"best/{name}") == data
+    expect(page.locator("#final .om-file > summary")).to_have_text([re.compile(r"k\.cu \+"), "k.cuh +1 \u22121"])
+    expect(page.locator("#final").get_by_role("button", name="Copy")).to_have_count(0)  # a copy would not apply
+
+
+def test_a_runner_up_is_offered_and_not_called_the_winner(show):
+    result = made_up(Unsure(0), candidates=10)
+    page = show(result)
+    expect(page.locator("#final h2")).to_contain_text("not surely faster")
+    assert downloaded(page, "runner_up.cu") == result.runner_up["k.cu"].encode()
+
+
+def test_changed_words_are_marked_and_long_lines_wrap(show):
+    tail = " + term" * 60
+    page = show(edited("k.cu", f"int tile = 16{tail};\n", f"return;\nlong tile = 32{tail};\n"))
+    assert [code_lines(page, f".om-{sign} mark") for sign in ("removed", "added")] == [["int", "16"], ["long", "32"]]
+    assert page.locator(".om-code").evaluate("(box) => box.scrollWidth <= box.clientWidth")
+
+
+def test_python_is_highlighted_as_python(show):
+    text = '@triton.jit\ndef half(x):\n    """Not\n    for ints."""\n    return tl.load(x) // 2  # floor\n'
+    page = show(edited("layers.py", "", text))
+    found = {kind: code_lines(page, f".om-code .om-{kind}") for kind in ("keyword", "comment", "string", "builtin")}
+    assert found == {
+        "keyword": ["def", "return"],
+        "comment": ["# floor"],
+        "string": ['"""Not', '    for ints."""'],
+        "builtin": ["@triton.jit", "tl.load"],
+    }
 
 
 def test_statuses_differ_in_shape_and_a_skipped_figure_is_marked_as_a_forecast(show):

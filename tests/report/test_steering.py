@@ -4,7 +4,8 @@ import pytest
 
 import optiml
 from optiml.core.events import Limits
-from tests.report.runs import Programs, leg
+from optiml.report.steering import dead_ends
+from tests.report.runs import InHeader, Programs, leg
 
 
 @pytest.fixture
@@ -43,6 +44,22 @@ def test_an_added_program_is_checked_and_can_win(result, tmp_path):
     assert (result.edits, result.source, result.cost["candidates"]) == (["Your edit"], Programs(1).optimum, 15)
 
 
+def test_an_edit_may_be_of_a_header(tmp_path):
+    result = leg(tmp_path, InHeader(1), Limits(candidates=1)).resume(add={"k.cuh": "int tile = 4;\n"}, parent=0)
+    assert result._search.nodes[2].edit.program.files == {"k.cu": "", "k.cuh": "int tile = 4;\n"}
+
+
+def test_a_dead_end_is_where_going_on_would_add_nothing(tmp_path):
+    result = leg(tmp_path, Programs(1, edits=5), Limits(candidates=12))
+    assert 0 not in dead_ends(result._search)
+    result.resume(focus=1, candidates=100)
+    assert {0, 1} & dead_ends(result._search).keys() == {1}
+    assert result.resume(focus=0, candidates=100).stop_reason == "exhausted"
+    assert len(dead_ends(result._search)) == len(result.trials)
+    assert 0 not in dead_ends(result.resume(model="m", candidates=1)._search)
+    assert "dollars" in dead_ends(result.resume(dollars=0, candidates=5)._search)[0]
+
+
 def test_a_hint_reaches_the_search(result):
     assert result.resume(hint=" tiles ", model="m", candidates=2)._search.model.hints == ["tiles"]
 
@@ -61,6 +78,8 @@ def test_bad_steering_is_refused_before_anything_runs(result):
         (dict(hint="tiles"), "model="),
         (dict(hint=" ", model="m"), "some words"),
         (dict(add="missing.cu"), "readable file"),
+        (dict(add=""), "empty"),
+        (dict(add={"k.cuh": "int a;"}), "Unknown file"),
         (dict(add=result.source), "already"),
         (dict(parent=1), "focus="),
         (dict(candidates=-3), "no limit"),

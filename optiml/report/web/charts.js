@@ -57,7 +57,7 @@ function plotPoint(run, point, x, y, width, select) {
   return svg(
     "g",
     { class: point.label ? "om-point om-named" : "om-point", transform: `translate(${left} ${top})`, click: () => select(node.id) },
-    svg("title", {}, `${node.id}: ${node.title}\n${node.figure}`),
+    svg("title", {}, `#${node.id} ${node.title}\n${node.figure} ${node.evidence}`),
     point.span && svg("line", { y1: y.at(point.span[0]) - top, y2: y.at(point.span[1]) - top }),
     mark(node.kind, colour(run, node.speedup), point.label ? 1.1 : 0.65),
     point.label && svg("text", { x: 10 * side, y: -6, "text-anchor": side > 0 ? "start" : "end" }, point.label),

@@ -1,6 +1,6 @@
 // Everything that is known about one candidate.
 
-import { diffView, sourceView } from "./diff.js";
+import { diffView, sourceView } from "./code.js";
 import { choices, html } from "./dom.js";
 import { KINDS, colour, icon } from "./marks.js";
 
@@ -37,7 +37,7 @@ function reward(node) {
 function evidence(run, node) {
   const group = (...blocks) => blocks.some(Boolean) && html("div", {}, blocks);
   const cause = node.speedup && run.nodes[node.parent]?.diagnosis;
-  const facts = node.facts.map(([name, text]) => [html("dt", {}, name), html("dd", {}, text)]);
+  const facts = [...(run.isPast ? [] : node.finals), ...node.facts].map(([name, text]) => [html("dt", {}, name), html("dd", {}, text)]);
   return html(
     "div",
     { class: "om-evidence" },
@@ -52,10 +52,10 @@ function evidence(run, node) {
 
 function code(run, node) {
   const views = {};
-  if (node.parent !== null) views["This edit"] = () => diffView(run, run.nodes[node.parent].files, node.files);
-  if (node.parent) views["Since the original"] = () => diffView(run, run.nodes[0].files, node.files);
-  views.Source = () => sourceView(run, node.files);
-  if (node.reply) views.Reply = () => sourceView(run, node.reply);
+  if (node.parent !== null) views["This edit"] = () => diffView(run.lines, run.nodes[node.parent].files, node.files);
+  if (node.parent) views["Since the original"] = () => diffView(run.lines, run.nodes[0].files, node.files);
+  views.Source = () => sourceView(run.lines, node.files);
+  if (node.reply) views.Reply = () => sourceView(run.lines, node.reply);
   const names = Object.keys(views);
   const pane = html("div", { class: "om-source" }, choices(names, names[0], (name) => pane.lastChild.replaceWith(views[name]())));
   pane.append(views[names[0]]());
@@ -81,6 +81,6 @@ export function detailView(run, node) {
 
 // One edit of the winning path: the evidence first, and the code on request.
 export function stepView(run, node) {
-  const diff = html("details", {}, html("summary", {}, "The diff of this edit"), diffView(run, run.nodes[node.parent].files, node.files));
+  const diff = html("details", {}, html("summary", {}, "The diff of this edit"), diffView(run.lines, run.nodes[node.parent].files, node.files));
   return html("article", { class: "om-detail om-step" }, heading(run, node), evidence(run, node), diff);
 }

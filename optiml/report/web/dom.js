@@ -40,3 +40,8 @@ export function onWidth(element, callback) {
     requestAnimationFrame(callback);
   }).observe(element);
 }
+
+// Jupyter must neither take keys typed here for shortcuts, nor typeset a dollar sign as mathematics.
+export function notebookBox(...children) {
+  return html("div", { class: "optiml mathjax_ignore tex2jax_ignore", "data-lm-suppress-shortcuts": "true" }, children);
+}

@@ -2,8 +2,9 @@
 
 import { detailView } from "./detail.js";
 import { button, html, onWidth } from "./dom.js";
+import { filtered } from "./filter.js";
 import { KINDS, colour, icon } from "./marks.js";
-import { lineage } from "./run.js";
+import { asOf, lineage } from "./run.js";
 import { ROW, drawTree, layOut } from "./tree.js";
 
 const MOST_UNFOLDED = 200; // a larger tree opens with its side branches collapsed
@@ -12,11 +13,14 @@ export class Explorer {
   view = { collapsed: new Set(), pitch: ROW, kept: null, matches: null };
   hiddenKinds = new Set();
   chosen = null; // until the user chooses, the selection follows the best
+  awaited = null; // a candidate to select as soon as it exists
   until = Infinity; // the last candidate on show
+  latest = null; // the run at its end, whereas `run` is as it stood at `until`
 
   constructor(onSelect = () => {}) {
     this.onSelect = onSelect;
-    this.query = html("input", { type: "search", placeholder: "Filter", "aria-label": "Filter", input: () => this.draw() });
+    this.query = html("input", { type: "search", placeholder: "Words or #12", "aria-label": "Filter", input: () => this.search() });
+    this.noMatch = html("p", { class: "om-dim om-no-match", role: "status", hidden: "" }, "No candidate matches.");
     this.legend = html("div", { class: "om-legend" });
     this.slider = html("input", { type: "range", min: 0, "aria-label": "History", input: () => this.slide() });
     this.moment = html("output");
@@ -41,6 +45,7 @@ export class Explorer {
       "div",
       { class: "om-explorer" },
       html("div", { class: "om-bar" }, this.legend, html("div", { class: "om-tools" }, this.query, groups)),
+      this.noMatch,
       this.canvas,
       html("div", { class: "om-bar om-history" }, html("label", {}, "History", this.slider), this.moment),
       this.detail,
@@ -49,62 +54,74 @@ export class Explorer {
   }
 
   get selected() {
-    return this.run.nodes[this.chosen] ?? this.run.nodes[this.run.featured];
+    return this.run.nodes[this.chosen] ?? this.run.featured;
   }
 
   // Shows a run, or a later state of it. Zoom, filters and the selection stay as they are.
-  show(run) {
-    const wasSmall = (this.run?.nodes.length ?? 0) <= MOST_UNFOLDED;
-    this.run = run;
-    if (wasSmall && run.nodes.length > MOST_UNFOLDED) this.collapseSides();
-    this.slider.max = run.nodes.length - 1;
-    this.slider.value = Math.min(this.until, run.nodes.length - 1);
-    this.drawLegend();
+  show(whole) {
+    const [last, wasSmall] = [whole.nodes.length - 1, (this.whole?.nodes.length ?? 0) <= MOST_UNFOLDED];
+    this.whole = whole;
+    this.latest = asOf(whole);
+    this.slider.max = last;
+    this.goTo(this.until);
+    if (wasSmall && whole.nodes.length > MOST_UNFOLDED) this.collapseSides();
     this.draw();
     this.drawDetail();
+    if (whole.nodes[this.awaited]) this.select(this.awaited);
+  }
+
+  goTo(until) {
+    this.until = until;
+    this.run = until === Infinity ? this.latest : asOf(this.whole, until);
+    const { nodes, best } = this.run;
+    const seconds = nodes.reduce((most, node) => Math.max(most, node.seconds), 0).toFixed(0);
+    const lead = best.parent === null ? "the original leads" : `#${best.id} leads, ${best.figure} ${best.evidence}`;
+    this.slider.value = nodes.length - 1;
+    this.moment.textContent = `${nodes.length - 1} of ${this.slider.max} candidates · ${seconds} s · ${lead}`;
+    this.drawLegend();
   }
 
   select(id) {
-    this.chosen = id;
-    const opened = lineage(this.run, this.selected).slice(0, -1).filter((node) => this.view.collapsed.delete(node.id));
-    if (opened.length > 0) this.draw();
-    this.decorate();
+    [this.chosen, this.awaited] = [id, null];
+    const isLater = id > this.until;
+    if (isLater) this.goTo(Infinity);
+    if (this.unfoldToSelection() || isLater) this.draw();
+    this.markSelection();
     this.drawDetail();
     const place = this.layout.places.find((each) => each.node.id === id);
-    const { scrollTop, clientHeight } = this.canvas;
-    if (place) this.canvas.scrollTop = Math.min(place.y - ROW, Math.max(scrollTop, place.y + ROW - clientHeight));
+    if (!place) return;
+    const { scrollTop, scrollLeft, clientHeight, clientWidth } = this.canvas;
+    const within = (now, least, most) => Math.min(most, Math.max(now, least));
+    this.canvas.scrollTo(within(scrollLeft, place.end + ROW - clientWidth, place.x - 2 * ROW), within(scrollTop, place.y + ROW - clientHeight, place.y - ROW));
+  }
+
+  // Whether anything was folded.
+  unfoldToSelection() {
+    return lineage(this.run, this.selected).slice(0, -1).filter((node) => this.view.collapsed.delete(node.id)).length > 0;
   }
 
   draw() {
-    this.filter();
+    Object.assign(this.view, filtered(this.run, this.query.value, this.hiddenKinds));
+    this.noMatch.hidden = this.view.matches?.size !== 0;
     this.layout = layOut(this.run, this.view);
     const { fontFamily } = getComputedStyle(this.canvas);
     const { scrollTop, scrollLeft, clientWidth } = this.canvas;
     this.canvas.replaceChildren(drawTree(this.run, this.layout, this.view, clientWidth || 800, fontFamily || "sans-serif"));
     this.canvas.scrollTo(scrollLeft, scrollTop);
-    this.decorate();
+    this.markSelection();
   }
 
-  // What changes without a new layout: the selection, and the moment in the history.
-  decorate() {
-    const { selected, until, run } = this;
-    for (const { node, element, edge } of this.layout.places) {
-      element.setAttribute("aria-selected", node === selected);
-      for (const part of [element, edge]) part?.classList.toggle("om-later", node.id > until);
-    }
-    const sofar = run.nodes.slice(0, until + 1);
-    const best = sofar.reduce((a, b) => (b.kind === run.evidence && b.speedup > a.speedup ? b : a));
-    const seconds = sofar.reduce((most, node) => Math.max(most, node.seconds), 0).toFixed(0);
-    const lead = best.parent === null ? "the original leads" : `best ${best.figure} in screening`;
-    this.moment.textContent = `${sofar.length - 1} of ${run.nodes.length - 1} candidates · ${seconds} s · ${lead}`;
+  markSelection() {
+    const { selected } = this;
+    for (const { node, element } of this.layout.places) element.setAttribute("aria-selected", node === selected);
   }
 
   drawDetail() {
-    const node = this.selected;
-    const state = JSON.stringify([node.id, node.kind, node.facts, node.counters, node.isPruned, node === this.run.winner]);
-    if (state !== this.detailState) this.detail.replaceChildren(detailView(this.run, node));
+    const { selected: node, run } = this;
+    const state = JSON.stringify([node.id, node.kind, node.facts, node.finals, node.counters, node.isPruned, node === run.winner, run.isPast]);
+    if (state !== this.detailState) this.detail.replaceChildren(detailView(run, node));
     this.detailState = state;
-    this.onSelect(node);
+    this.onSelect();
   }
 
   drawLegend() {
@@ -119,28 +136,25 @@ export class Explorer {
       const attributes = { class: "om-chip", title: hint, "aria-pressed": String(!hiddenKinds.has(kind)) };
       return count > 0 && button([icon(kind), `${count} ${name}`], flip, attributes);
     });
-    const top = Math.max(run.nodes[0].peak, 1.2);
-    const stops = [0.5, 1, top ** 0.5, top ** 0.85, top].map((speedup) => colour(run, speedup));
+    const stops = [0.5, 1, run.top ** 0.5, run.top ** 0.85, run.top].map((speedup) => colour(run, speedup));
     const ramp = html("span", { class: "om-ramp" }, "slower", html("i", { style: `background:linear-gradient(90deg,${stops})` }), "faster");
-    this.legend.replaceChildren(...chips.filter(Boolean), ramp);
+    const forecasts = run.nodes.some((node) => node.evidence === "predicted") && html("span", { class: "om-ramp" }, "≈ marks a forecast");
+    this.legend.replaceChildren(...[...chips, ramp, forecasts].filter(Boolean));
   }
 
-  // A match keeps its ancestors on show, faintly.
-  filter() {
-    const words = this.query.value.toLowerCase().split(/\s+/).filter(Boolean);
-    if (words.length === 0 && this.hiddenKinds.size === 0) return Object.assign(this.view, { kept: null, matches: null });
-    const text = (node) => `#${node.id} ${node.title} ${node.proposer} ${node.kind} ${node.reason} ${node.rationale}`.toLowerCase();
-    const matches = this.run.nodes.filter((node) => !this.hiddenKinds.has(node.kind) && words.every((word) => text(node).includes(word)));
-    this.view.matches = new Set(matches.map((node) => node.id));
-    this.view.kept = new Set(matches.flatMap((node) => lineage(this.run, node)).map((node) => node.id));
+  // A sole match is what the user was looking for.
+  search() {
+    this.draw();
+    if (this.view.matches?.size === 1) this.select(...this.view.matches);
   }
 
   collapseSides() {
     const open = new Set(lineage(this.run, this.selected).map((node) => node.id));
-    this.view.collapsed = new Set(this.run.nodes.map((node) => node.id).filter((id) => !open.has(id)));
+    this.view.collapsed = new Set(this.latest.nodes.map((node) => node.id).filter((id) => !open.has(id)));
   }
 
   fold(isCollapsed) {
+    this.canvas.style.minHeight = "";
     if (isCollapsed) this.collapseSides();
     else this.view.collapsed.clear();
     this.draw();
@@ -156,8 +170,12 @@ export class Explorer {
   }
 
   slide() {
-    this.until = this.slider.value === this.slider.max ? Infinity : Number(this.slider.value);
-    this.decorate();
+    // The box keeps its height, or the slider would move from under the pointer.
+    this.canvas.style.minHeight = `${this.canvas.offsetHeight}px`;
+    this.goTo(this.slider.value === this.slider.max ? Infinity : Number(this.slider.value));
+    this.unfoldToSelection();
+    this.draw();
+    this.drawDetail();
   }
 
   wheel(event) {

@@ -20,7 +20,7 @@ export function colour(run, speedup) {
   if (!speedup) return "var(--om-muted)";
   const mix = (to, from, share) => `color-mix(in oklab, var(--om-${to}) ${Math.min(1, share) * 100}%, var(--om-${from}))`;
   if (speedup <= 1) return mix("slower", "even", -Math.log2(speedup));
-  const share = Math.log(speedup) / Math.log(Math.max(run.nodes[0].peak, 1.2));
+  const share = Math.log(speedup) / Math.log(run.top);
   return share < 0.5 ? mix("faster", "even", share * 2) : mix("fastest", "faster", (share * 2 - 1) ** 2);
 }
 

@@ -2,16 +2,15 @@
 
 import { chartsView } from "./charts.js";
 import { stepView } from "./detail.js";
-import { diffView } from "./diff.js";
 import { Explorer } from "./explorer.js";
-import { unpack } from "./run.js";
+import { finishPage, part } from "./page.js";
+import { lineage, unpack } from "./run.js";
 
-const part = (id) => document.getElementById(id);
-const shownRun = await unpack(part("run").textContent);
 const explorer = new Explorer();
-
 part("explorer").append(explorer.element);
-explorer.show(shownRun);
+explorer.show(await unpack(part("run").textContent));
+
+const shownRun = explorer.latest;
 part("charts").append(
   chartsView(shownRun, (id) => {
     explorer.select(id);
@@ -19,8 +18,5 @@ part("charts").append(
   }),
 );
 for (const each of document.querySelectorAll("#charts, [href='#charts']")) each.hidden = shownRun.charts.length === 0;
-if (shownRun.winner) {
-  part("edits").append(...shownRun.path.slice(1).map((id) => stepView(shownRun, shownRun.nodes[id])));
-  part("final").append(diffView(shownRun, shownRun.given, shownRun.delivered));
-}
-document.body.dataset.ready = "";
+part("edits")?.append(...lineage(shownRun, shownRun.winner).slice(1).map((node) => stepView(shownRun, node)));
+await finishPage();

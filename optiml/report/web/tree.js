@@ -5,8 +5,8 @@ import { KINDS, colour, mark } from "./marks.js";
 
 export const ROW = 22; // pixels from one row to the next, at the natural zoom
 const LEAST_LABELLED_ROW = 12;
-const ROOT_COLUMN = 104;
-const LEAST_COLUMN = 136;
+const ROOT_COLUMN = 122;
+const LEAST_COLUMN = 168;
 const MOST_COLUMN = 300;
 const MARGIN = 20;
 const ELBOW = 18;
@@ -33,18 +33,19 @@ function widthOf(text, weight, family) {
   return ruler.measureText(text).width;
 }
 
-// A node's figure, and as much of its title as there is room for.
+// A node's number, its figure, and as much of its title as there is room for.
 function label(run, { node, isFolded }, room, family) {
   const figure = node === run.winner ? `★ ${run.winnerSpeedup}` : node.parent === null ? "" : node.figure || KINDS[node.kind].name;
   const count = isFolded ? `+${node.size - 1}` : "";
-  const lead = widthOf(`${figure} ${count} `, 600, family);
+  const lead = widthOf(`#${node.id} `, 400, family) + widthOf(`${figure} ${count} `, 600, family);
   const fits = (text) => lead + widthOf(text, 400, family) <= room;
   let title = [node.gist && `${node.title} · ${node.gist}`, node.title].find((text) => text && fits(text)) ?? node.short;
   if (!fits(title)) {
     const letters = Math.floor((title.length * (room - lead)) / widthOf(title, 400, family)) - 2;
     title = letters > 3 ? `${title.slice(0, letters).trimEnd()}…` : "";
   }
-  const parts = [svg("tspan", { class: node.speedup ? "om-figure" : "om-figure om-timeless" }, figure), ` ${title} `, svg("tspan", { class: "om-count" }, count)];
+  const bold = svg("tspan", { class: node.speedup ? "om-figure" : "om-figure om-timeless" }, figure);
+  const parts = [`#${node.id} `, bold, ` ${title} `, svg("tspan", { class: "om-count" }, count)];
   return [svg("text", { x: 11, y: 4 }, parts), 11 + lead + widthOf(title, 400, family)];
 }
 
@@ -70,8 +71,7 @@ export function drawTree(run, layout, view, width, family) {
     const hasLabel = isLabelled || row === 0;
     const [text, length] = hasLabel ? label(run, place, room, family) : [null, 4];
     place.end = place.x + length;
-    place.edge = place.above && svg("path", { d: edge(place) });
-    (run.onPath.has(node.id) ? path : edges).push(place.edge);
+    if (place.above) (run.onPath.has(node.id) ? path : edges).push(svg("path", { d: edge(place) }));
     const reach = hasLabel ? Math.min(ROW, Math.max(view.pitch, 16)) / 2 : 4;
     const classes = ["om-node", view.matches?.has(node.id) === false && "om-faint", node.isPruned && "om-pruned"];
     place.element = svg(
@@ -84,7 +84,7 @@ export function drawTree(run, layout, view, width, family) {
         "aria-level": depth + 1,
         "aria-expanded": (isFolded || !isLeaf) && String(!isFolded),
       },
-      svg("title", {}, `${node.id}: ${node.title}\n${node.figure} ${KINDS[node.kind].name}`),
+      svg("title", {}, `#${node.id} ${node.title}\n${node.figure ? `${node.figure} ${node.evidence}` : KINDS[node.kind].name}`),
       svg("rect", { x: -reach, y: -reach, width: length + reach + 2, height: 2 * reach, rx: reach }),
       mark(node.kind, colour(run, node.speedup), hasLabel ? 1 : scale),
       text,
