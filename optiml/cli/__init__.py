@@ -10,6 +10,7 @@ from optiml.cli.mcp import mcp
 from optiml.cli.optimize import optimize
 from optiml.cli.predict import predict
 from optiml.cli.report import report
+from optiml.cli.train import train
 
 app = typer.Typer(
     help="Make CUDA kernels faster, and check that they still do the same thing.",
@@ -17,7 +18,7 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
-for command in (optimize, check, predict, generate, report, ask, tell, export, mcp, doctor):
+for command in (optimize, check, predict, generate, report, ask, tell, export, train, mcp, doctor):
     app.command()(command)
 
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from optiml.core.errors import InputError
+from optiml.core.files import whole_file
 from optiml.surrogate.anchors import distances
 from optiml.surrogate.data import SHIPPED
 from optiml.surrogate.features import Programs
@@ -57,7 +58,7 @@ class Model:
     def save(self, path: Path) -> None:
         header = {"format": FORMAT, "constants": asdict(self.constants), "calibration": asdict(self.calibration)}
         arrays = {f"{name}.{key}": each for name in _FORESTS for key, each in asdict(getattr(self, name)).items()}
-        with path.open("wb") as file:
+        with whole_file(path) as file:
             np.savez_compressed(file, header=json.dumps(header), landmarks=self.landmarks.astype(np.float16), **arrays)
 
     @staticmethod

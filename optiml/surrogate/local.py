@@ -14,7 +14,7 @@ ROWS = 2000  # the newest are used
 CALIBRATING_OPERATIONS, CALIBRATING_ROWS = 4, 30
 _NEIGHBOURS = 32
 _TESTED_ROWS = 200
-# As in `anchoring.SHARED`, for programs of different runs: nearly all is shared only with the same program.
+# As in `anchors.SHARED`, for programs of different runs: nearly all is shared only with the same program.
 _SHARED = ((0.25, 1.0), (0.72, 0.1))
 _RIDGE = 1.0  # in operations
 

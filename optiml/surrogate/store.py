@@ -35,15 +35,15 @@ def add(rows: Sequence[Measurement]) -> None:
         database.executemany("INSERT INTO measurements VALUES (?, ?, ?, ?, ?)", values)
 
 
-def latest(card: Card, count: int) -> list[Measurement]:
-    """The newest first. Rows that cannot be read are passed over."""
+def latest(card: Card | None, count: int) -> list[Measurement]:
+    """The newest first, on this card or on any. Rows that cannot be read are passed over."""
     rows, decoder = [], msgspec.json.Decoder(Measurement)
     with _forgiving():
         if not path().exists():
             return []
         with _opened() as database:
-            query = "SELECT row FROM measurements WHERE card = ? ORDER BY rowid DESC LIMIT ?"
-            for (row,) in database.execute(query, (card_key(card), count)).fetchall():
+            query = "SELECT row FROM measurements WHERE card = coalesce(?, card) ORDER BY rowid DESC LIMIT ?"
+            for (row,) in database.execute(query, (card and card_key(card), count)).fetchall():
                 with contextlib.suppress(msgspec.DecodeError, TypeError):
                     rows.append(decoder.decode(row))
     return [row for row in rows if row.milliseconds > 0]

@@ -18,17 +18,16 @@ from optiml.surrogate.learned import Calibration, Model
 from optiml.surrogate.resources import Constants
 
 FOLDS = 5
+TREES = 60
 _LANDMARKS = 2000
 _FITTED_ROWS = 2500  # for the constants
 _PRIOR_ROWS = 0.5  # how strongly a constant is drawn to its default
 _ORIGINALS_SHARE = 0.25  # of an operation's weight: an original's error is in every one of its speedups
-_SMALLEST_ERROR, _LARGEST_CORRECTION = (
-    0.01,
-    0.4,
-)  # as logarithms. Larger errors have causes of their own, and teach little
+_SMALLEST_ERROR = 0.01  # as a logarithm
+_LARGEST_CORRECTION = 0.4  # larger errors have causes of their own, and teach little
 
 
-def train(measurements: Sequence[Measurement], *, trees: int = 60) -> Model:
+def train(measurements: Sequence[Measurement], *, trees: int = TREES) -> Model:
     rows = [each for each in measurements if each.observation.is_complete]
     operations = np.unique([each.operation for each in rows], return_inverse=True)[1]
     if len(set(operations)) < FOLDS:
