@@ -326,6 +326,7 @@ class Terms:
     keep: tuple[Property, ...] = get_args(Property)  # held, and not given up
     aliases: tuple[tuple[str, str], ...] = ()  # (input, output) pairs that callers may pass as one buffer
     contents: dict[str, str] = field(default_factory=dict)  # what each input holds when it is timed, roughly
+    shared: tuple[str, ...] = ()  # the definitions that code outside the program uses, which must stay as they are
 
 
 @dataclass(frozen=True)

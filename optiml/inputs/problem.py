@@ -10,10 +10,12 @@ from optiml.core.errors import InputError
 from optiml.core.options import Args, Options, read_options
 from optiml.core.records import Dim3, Program, Verdict
 from optiml.core.task import Origin
-from optiml.inputs.kernel.entry import Entry, find_entry
+from optiml.inputs.kernel.absent_headers import without_absent_headers
+from optiml.inputs.kernel.entry import Entry, chosen, find_entry
 from optiml.inputs.kernel.other_kinds import refuse_other_kinds
-from optiml.inputs.kernel.repairs import without_absent_headers, without_removed_calls
+from optiml.inputs.kernel.repairs import without_removed_calls
 from optiml.inputs.kernel.sources import SourceInput, Sources, is_for_pytorch, read_sources
+from optiml.source import Function
 from optiml.source.joined_files import joined
 
 
@@ -47,6 +49,7 @@ class Problem:
     encodings: dict[str, str] = field(default_factory=dict)  # of those that are not UTF-8
     notes: tuple[str, ...] = ()  # what was done to the input, for the result's assumptions
     origin: Origin = field(default_factory=Origin)  # set with `form`
+    is_whole: bool = False  # what the entry does not reach is kept, unless it is in the way
 
     @property
     def given(self) -> dict[str, str]:
@@ -66,6 +69,10 @@ class Problem:
     @property
     def workloads(self) -> list[Args]:
         return list(self.args) if isinstance(self.args, list | tuple) and self.args else [self.args or {}]  # type: ignore[list-item]
+
+    def chosen(self) -> Function:
+        """The entry point as it is written: a launcher, or a bare kernel."""
+        return chosen(Program(self.files, self.main, "", self.options.flags), self.options.entry)
 
     def entry(self) -> Entry:
         first = self.workloads[0]

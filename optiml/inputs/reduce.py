@@ -1,16 +1,21 @@
 """Reducing what people have to a program with one entry point."""
 
+from dataclasses import replace
+
 from optiml.inputs.application import reduce_whole
+from optiml.inputs.excerpt import cut_to_entry
 from optiml.inputs.problem import Problem
 from optiml.inputs.pytorch import extension
 from optiml.workers.machine import Machine
 
 
 def reduce(problem: Problem, machine: Machine, *, prefers_launcher: bool = False) -> Problem:
-    """Kernels with a launcher that takes device pointers, and bare kernels, stay as they are.
+    """Kernels with a launcher that takes device pointers, and bare kernels, lose only what they do not reach.
 
     `prefers_launcher` is for comparing with other versions, which need not keep a main() that stands beside a launcher.
     """
     if extension.is_extension(problem):
         return extension.reduce(problem, machine)
-    return reduce_whole(problem, machine, prefers_launcher=prefers_launcher)
+    reduced, place = reduce_whole(problem, machine, prefers_launcher=prefers_launcher), machine.workers.place
+    reduced = replace(reduced, is_whole=True) if prefers_launcher else reduced
+    return cut_to_entry(reduced, place.card.arch, on_gpu=place.is_gpu)

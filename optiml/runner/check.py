@@ -5,6 +5,7 @@ from dataclasses import replace
 from optiml.core.errors import UnsupportedError
 from optiml.core.records import Program, Verdict
 from optiml.inputs.application import WholeProgram, counterpart
+from optiml.inputs.excerpt import Excerpted
 from optiml.inputs.problem import Problem
 from optiml.inputs.pytorch import extension
 from optiml.inputs.reduce import reduce
@@ -34,6 +35,10 @@ def counterpart_of(
     files = {**given.files, **files}
     if isinstance(problem.form, WholeProgram):
         return counterpart(problem.form.cut, files, main)
+    if isinstance(problem.form, Excerpted):
+        files, change = problem.form.counterpart(files, main)
+        if change:
+            raise Refused(change)
     return _in_place_of(problem.entry().program, problem, files, main), None
 
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from optiml import surrogate
 from optiml.core.events import Finalist
 from optiml.core.records import Speedup, Verdict
+from optiml.inputs.kernel.absent_headers import with_absent_headers
 from optiml.runner.candidates import full_check
 from optiml.runner.other_entries import Neighbours
 from optiml.search.confirmed import confirmed_speedup, is_gain
@@ -75,8 +76,10 @@ def _checked(examiner: Examiner, neighbours: Neighbours, finalist: Finalist, nod
     verdict = (node.is_examined and node.verdict) or full_check(examiner, neighbours, program, built)
     if _may_win(examiner, verdict) and examiner.workers.place.is_gpu:
         verdict = with_cliffs(verdict, examiner, built, finalist.speedups)
-    files = form.patch_back(program) if form and verdict.status == "passed" else None
-    return replace(finalist, verdict=verdict, files=files)
+    if verdict.status != "passed":
+        return replace(finalist, verdict=verdict)
+    files = with_absent_headers(form.patch_back(program) if form else program.files)
+    return replace(finalist, verdict=verdict, files=None if files == program.files else files)
 
 
 def _may_win(examiner: Examiner, verdict: Verdict | None) -> bool:

@@ -10,6 +10,7 @@ from optiml.core.records import Doubt, Prediction
 from optiml.inputs.infer_task import infer_task
 from optiml.inputs.problem import Problem
 from optiml.inputs.reduce import reduce
+from optiml.runner.candidates import Refused
 from optiml.runner.check import counterpart_of
 from optiml.runner.forecaster import Forecaster, Foreseen
 from optiml.surrogate import speedup
@@ -43,6 +44,8 @@ def predict_candidates(given: Problem, candidates: Sequence[tuple[dict[str, str]
                 built = build(program, subject.card.arch, subject.epilogue)
             except BuildError as error:
                 raise InputError(f"{which} does not compile.\n{error}") from None
+            except Refused as reason:
+                raise InputError(f"{which} cannot stand in for the original: {reason}.") from None
             if change := inspection.interface_change(original, built):
                 raise InputError(f"{which} cannot stand in for the original: {change}.")
             found = _compared(before, forecaster.foresee(program, built), subject.card.name)

@@ -95,6 +95,7 @@ def terms_of(exam: Exam) -> Terms:
         task.shapes.conditions,
         tuple(name for name in PROPERTIES if name in keep),
         (*(exam.aliases if "aliasing" in keep else ()), *shared, *((b, a) for a, b in shared)),
+        shared=tuple(name for name, text in task.origin.frozen.items() if text),
     )
 
 

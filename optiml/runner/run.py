@@ -8,7 +8,7 @@ from pathlib import Path
 
 from optiml import llm
 from optiml.core.errors import InputError, UnsupportedError
-from optiml.core.events import ASK, Abandoned, Drafted, Event, Limits, Recalled, Steered
+from optiml.core.events import ASK, Abandoned, Drafted, Event, Limits, Recalled, Started, Steered
 from optiml.core.files import mode_for
 from optiml.core.journal import FILE, Journal
 from optiml.runner import experience
@@ -28,6 +28,7 @@ def search_in(run_dir: Path, call: Call, limits: Limits, steering: Sequence[Stee
     client = None if limits.model in (None, ASK) else llm.Client(str(limits.model), call.price)
     with Journal(run_dir, mode_for(run_dir / FILE, call.problem.paths)) as journal:
         clock = stopwatch(journal.entries[-1][0] if journal.entries else 0.0)
+        call = _as_begun(call, journal.entries[0][1]) if journal.entries else call
         with _devices(call) as devices:
             started = devices[0].started
             if journal.entries:
@@ -50,6 +51,13 @@ def search_in(run_dir: Path, call: Call, limits: Limits, steering: Sequence[Stee
     if search.root.status == "unsupported":
         raise UnsupportedError(f"The original cannot be run here: {search.root.reason}")
     return search
+
+
+def _as_begun(call: Call, started: Event) -> Call:
+    """A run that began with the whole files, as all did in version 0.1.0, goes on with them."""
+    stored = started.program.files if isinstance(started, Started) else {}
+    is_whole = all(stored.get(name, "").startswith(text.rstrip()) for name, text in call.problem.files.items())
+    return replace(call, problem=replace(call.problem, is_whole=is_whole))
 
 
 def _devices(call: Call) -> AbstractContextManager[Sequence[PreparedDevice]]:

@@ -18,6 +18,10 @@ class Directive:
     group: Span | None = None  # for a part of a conditional, from its #if to the end of its #endif
     is_guard: bool = False  # the #ifndef of an include guard
 
+    def holds(self, other: "Directive") -> bool:
+        """Whether the other lies within its conditional."""
+        return self.group is not None and self.group[0] < other.span[0] < self.group[1]
+
     @property
     def macro(self) -> str:
         """The one that it defines or undefines."""

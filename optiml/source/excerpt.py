@@ -11,8 +11,9 @@ from optiml.source.directives import Directive, directives
 from optiml.source.edits import Span
 from optiml.source.tokens import Token, closing, code_only, tokenize
 
-# Headers that cost seconds in every build, and whose names all lie in one namespace.
-_NAMESPACES = {"thrust": r"thrust/.*", "cub": r"cub/.*", "std": r"(?!c(?!hrono|omplex))[a-z_]+"}
+# Headers that are slow to compile, and the words that show a use of them.
+_LARGE = {r"thrust/.*": "thrust", r"cub/.*": "cub", r"(?!c(?!hrono|omplex))[a-z_]+": "std"}
+_LARGE |= {r"cooperative_groups\W.*": "cooperative_groups", r"cuda_(bf|fp)16\.h": r".*(half|bfloat).*"}
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class Excerpt:
 def excerpt(unit: TranslationUnit, roots: Iterable[Declaration], *, lean: bool = False) -> Excerpt:
     """The #include of a missing header is left out.
 
-    `lean` also leaves out large libraries whose namespace is never named, and own headers that define nothing needed.
+    `lean` also leaves out large libraries that no word points to, and own headers that define nothing needed.
     That may not compile, if the code counts on what they include.
     """
     files = {name: _File(unit, name) for name in unit.files}
@@ -56,9 +57,18 @@ def _without_lines(text: str, hidden: frozenset[int]) -> str:
 def _kept_lines(files: dict[str, "_File"], found: Reach, lean: bool) -> dict[str, set[int]]:
     needed = {next(iter(files))} | {each.place.file for each in found.declarations}
     needed |= {name for name, file in files.items() if not lean or any(d.macro in found.words for d in file.directives)}
-    while including := {name for name, file in files.items() if file.included & needed} - needed:
-        needed |= including
+    needed = needed.union(*(_route(files, next(iter(files)), name) for name in needed))
     return {name: file.kept_lines(found, needed, lean) if name in needed else set() for name, file in files.items()}
+
+
+def _route(files: dict[str, "_File"], start: str, goal: str) -> set[str]:
+    """The fewest files through which one includes another. One that a flag includes needs none."""
+    routes = {start: {start}}
+    for name in (pending := [start]):
+        for included in sorted(files[name].included & files.keys() - routes.keys()):
+            routes[included] = routes[name] | {included}
+            pending.append(included)
+    return routes.get(goal, set())
 
 
 class _File:
@@ -68,7 +78,7 @@ class _File:
         self.directives = directives(self.tokens)
         self._line_ends = [each.start() for each in re.finditer("\n", self.text)]
         self._includes = {self._line(each.place.start): each for each in unit.includes if each.place.file == name}
-        self.included = {each.found for each in self._includes.values()}
+        self.included = {each.found for each in self._includes.values() if each.found}
 
     def lines(self, span: Span) -> set[int]:
         return set(range(self._line(span[0]), self._line(max(span[0], span[1] - 1)) + 1))
@@ -98,10 +108,7 @@ class _File:
             return False
         include = self._includes.get(self._line(directive.words[0].start if directive.words else directive.span[0]))
         if include is None:  # in a branch not taken
-            around = (
-                each for each in self.directives if each.group and each.group[0] < directive.span[0] < each.group[1]
-            )
-            return any("__CUDA_ARCH__" in each.mentions for each in around)
+            return any("__CUDA_ARCH__" in each.mentions for each in self.directives if each.holds(directive))
         if include.found in self.unit.files:
             return include.found in needed
         return include.found is not None and not (lean and _is_unnamed(include, found))
@@ -152,4 +159,5 @@ class _File:
 
 
 def _is_unnamed(include: Include, found: Reach) -> bool:
-    return any(re.fullmatch(names, include.name) and space not in found.words for space, names in _NAMESPACES.items())
+    signs = [re.compile(sign) for header, sign in _LARGE.items() if re.fullmatch(header, include.name)]
+    return any(not any(map(sign.fullmatch, found.words)) for sign in signs)

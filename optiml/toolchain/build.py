@@ -11,8 +11,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from optiml.core.records import KernelResources, Program
+from optiml.core.text import encoded
 from optiml.toolchain.cache import cached_folder
-from optiml.toolchain.find import require_suitable, system_folders, toolchain
+from optiml.toolchain.find import require_suitable, toolchain
 from optiml.toolchain.flags import for_compiling, host_compiler_in, target_for
 from optiml.toolchain.native import BuildError, BuildTimeout, broken_toolchain, run_tool
 
@@ -21,6 +22,7 @@ UNIT = "optiml_unit"
 _STEPS = "optiml_steps"
 _SYMBOLS = "symbols.txt"
 ABSENT = "(not found)"  # follows an #include that was made a comment
+ABSENT_HEADER = re.compile(rf'/\* #\s*include\s*[<"]([^>"\n]+)[^\n]*{re.escape(ABSENT)}')
 # nvcc reads <cmath> three times, and with it libstdc++'s special functions and all they need: a third of a small build.
 # Everything that this include guard leaves out is in namespace std.
 _WITHOUT_SPECIAL_FUNCTIONS = "-D_GLIBCXX_BITS_SPECFUN_H"
@@ -144,39 +146,15 @@ def check_syntax(files: Mapping[str, str], unit: str, arch: str, flags: Sequence
     cached_folder((sorted(files.items()), unit, command, tools.version), make)
 
 
-def missing_include(files: Mapping[str, str], main: str, flags: Sequence[str]) -> tuple[str, int, str] | None:
-    """The file, the line and the header of the first #include in `files` that the compiler cannot find."""
-    named = {
-        name for text in files.values() for name in re.findall(r'(?m)^[ \t]*#[ \t]*include[ \t]*[<"]([^>"\n]+)', text)
-    }
-    unknown = (name for name in named if not any(f"/{own}".endswith(f"/{name.lstrip('./')}") for own in files))
-    if all(any(os.path.exists(f"{folder}/{name}") for folder in system_folders()) for name in unknown):  # noqa: PTH110
-        return None
-    with tempfile.TemporaryDirectory(prefix="optiml-") as work:
-        _lay_out(files, f'#include "{main}"\n', Path(work))
-        try:
-            command = [*nvcc_for(flags), "-E", *for_compiling(flags)]
-            run_tool([*command, f"{UNIT}.cu", "-o", f"{UNIT}.ii"], Path(work))
-        except BuildError as error:
-            found = re.search(
-                r"(?m)^(.+?):(\d+):\d+: fatal error: '?(.+?)(?:: No such file|' file not found)", str(error)
-            )
-            if found and (name := os.path.normpath(found[1])) in files:
-                return name, int(found[2]), found[3]
-    return None
-
-
 def _lay_out(files: Mapping[str, str], unit: str, folder: Path) -> None:
     for name, text in {**files, f"{UNIT}.cu": unit}.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(text, encoding="utf-8", errors="replace")
+        (folder / name).write_bytes(encoded(text))
 
 
 def _absent_headers(program: Program) -> str:
-    pattern = rf'include\s*[<"]([^>"\n]+)[^\n]*{re.escape(ABSENT)}'
-    names = [name for text in program.files.values() for name in re.findall(pattern, text)]
-    advice = "If the code needs it, pass its folder with -I in flags."
-    return f"{', '.join(names)} was not found. {advice}\n" if names else ""
+    names = ", ".join(name for text in program.files.values() for name in ABSENT_HEADER.findall(text))
+    return f"{names} was not found. If the code needs it, pass its folder with -I in flags.\n" if names else ""
 
 
 def link(built: Build, runtime: Path, *options: str) -> Path:

@@ -1,16 +1,14 @@
 """The definitions that an edit must leave alone, because code which it does not see relies on them."""
 
-import functools
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Collection, Iterable
 
 from optiml.core.records import Program
-from optiml.source import Source, read
-from optiml.source.joined_files import joined
-from optiml.source.printer import show, show_body, show_type
-from optiml.source.tokens import between, closing, code_only
-
-_CLASS_HEAD = re.compile(r"(?:struct|class|union) (?:\w+ \( .*? \) )*(\w+)(?: final)?(?: [<:] .*)?")
+from optiml.source import Source
+from optiml.source.clang import TranslationUnit, parse
+from optiml.source.directives import directives
+from optiml.source.tokens import between, code_only, tokenize
 
 
 def words_in(source: Source, span: tuple[int, int]) -> list[str]:
@@ -20,9 +18,9 @@ def words_in(source: Source, span: tuple[int, int]) -> list[str]:
 def dependencies(source: Source, names: Iterable[str], avoiding: Collection[str] = ()) -> set[str]:
     """The names, and every word in their definitions, directly or not."""
     found = [name for name in dict.fromkeys(names) if name not in avoiding]
-    known, definitions = {*found, *avoiding}, _definitions(source)
+    known, texts = {*found, *avoiding}, definitions(parse({"unit.cu": source.text}, "unit.cu"))
     for name in found:
-        new = set(re.findall(r"[A-Za-z_]\w*", definitions.get(name, ""))) - known
+        new = set(re.findall(r"[A-Za-z_]\w*", texts.get(name, ""))) - known
         found += new
         known |= new
     return set(found)
@@ -30,56 +28,37 @@ def dependencies(source: Source, names: Iterable[str], avoiding: Collection[str]
 
 def operators(source: Source) -> set[str]:
     """The overloaded ones. No word shows where they are used."""
-    return {name for name, _ in _classes_and_operators(source) if name.startswith("operator ")}
+    return {name for name in definitions(parse({"unit.cu": source.text}, "unit.cu")) if re.match(r"operator\W", name)}
 
 
 def freeze(program: Program, names: Iterable[str]) -> dict[str, str]:
-    definitions = _definitions(read(joined(program)))
-    return {name: definitions.get(name, "") for name in sorted(names)}
+    texts = definitions(parse(program.files, program.main, program.flags))
+    return {name: texts.get(name, "") for name in sorted(names)}
 
 
 def breach(frozen: dict[str, str], program: Program) -> str:
     if not frozen:
         return ""
-    source = read(joined(program))
-    definitions = _definitions(source)
+    unit = parse(program.files, program.main, program.flags)
+    texts = definitions(unit)
     # A new variable or kernel cannot capture a name that the other code already uses, but a macro or an overload can.
-    capturing = {*source.macros.definitions, *(each.name for each in source.functions if each.kind == "host")}
+    hosts = (each for each in unit.declarations if each.kind == "function" and each.space == "host")
+    capturing = {each.name for each in (*unit.macros, *hosts)}
     for name, text in frozen.items():
-        if definitions.get(name, "") != text and (text or name in capturing):
+        if texts.get(name, "") != text and (text or name in capturing):
             verb = "changes" if text else "defines"
             return f"it {verb} `{name}`, which the rest of the program uses; leave that as it is, and use a new name"
     return ""
 
 
-@functools.lru_cache(maxsize=8)
-def _definitions(source: Source) -> dict[str, str]:
-    """By name, without comments or layout."""
-    pairs = [(each.name, " ".join(words_in(source, each.span))) for each in source.functions]
-    for name, history in source.macros.definitions.items():
-        pairs += [(name, " ".join(["#", *(m.parameters or ()), ":", *(t.text for t in m.body)])) for m in history]
-    pairs += [(name, show(value)) for name, value in source.constants.items()]
-    pairs += [(name, show_type(type)) for name, type in source.aliases.items()]
-    for name, variable in source.variables.items():
-        pairs.append((name, " ".join(re.sub(r"(?s)/\*.*?\*/|//[^\n]*", "", show_body((variable,))).split())))
-    for name in sorted(source.identifiers):
-        pairs += [(name, f"{show_type(type)} {member}") for member, type in source.member_types(name).items()]
-    found: dict[str, str] = {}
-    for name, text in (*pairs, *_classes_and_operators(source)):
-        found[name] = f"{found.get(name, '')}{text};"
-    return found
-
-
-def _classes_and_operators(source: Source) -> Iterator[tuple[str, str]]:
-    """With their bodies, which the source's own outline does not list."""
-    tokens = code_only(source.tokens)
-    words, end = [*(token.text for token in tokens), ";"], 0
-    for at, word in enumerate(words):
-        if at < end or word not in ("struct", "class", "union", "operator"):
-            continue
-        body = next(index for index in range(at, len(words)) if words[index] in ("{", ";"))
-        head = _CLASS_HEAD.fullmatch(" ".join(words[at:body]))
-        if words[body] == "{" and (head or word == "operator" or body == at + 1):
-            end = min(closing(tokens, body) + 1, len(tokens))
-            name = head[1] if head else f"operator {words[at + 1]}" if word == "operator" else words[end]
-            yield name, " ".join(words[at:end])
+def definitions(unit: TranslationUnit) -> dict[str, str]:
+    """By name, without comments or layout. A member counts to its class, and a macro has those of every branch."""
+    found: defaultdict[str, str] = defaultdict(str)
+    tokens = {name: tokenize(text) for name, text in unit.files.items()}
+    for each in unit.declarations:
+        own = between(tokens[each.place.file], *each.place.span)
+        name = each.name if each.kind == "enumerator" else each.owner or each.name
+        found[name] += " ".join(token.text for token in own if token.kind != "comment") + "\n"
+    for directive in (each for listed in tokens.values() for each in directives(listed) if each.macro):
+        found[directive.macro] += f"#{directive.command} {' '.join(word.text for word in directive.words)}\n"
+    return dict(found)

@@ -8,6 +8,7 @@ from optiml.core.formulas import evaluate, names_in
 from optiml.core.options import Options, listed, require_known
 from optiml.core.records import Dim3, Program
 from optiml.source import Function, Source, read
+from optiml.source.joined_files import joined
 
 # Gives the grid, block and shared bytes of a bare kernel, or raises InputError.
 InferLaunch = Callable[[str, str, Dim3 | None], tuple[tuple[str, ...], tuple[int, ...], str]]
@@ -27,8 +28,7 @@ def find_entry(
 ) -> Entry:
     """`whole` is the main file's text with the headers in it."""
     files, main, source = given.files, given.main, read(whole)
-    own = {function.name for function in read(given.source).functions}
-    function = _chosen(source, options.entry, "__global__" in whole, own)
+    function = chosen(given, options.entry)
     spelled, notes = _instantiated(function, options.entry)
     program = replace(given, entry=spelled)
     names = parameter_names(function)
@@ -72,9 +72,11 @@ def launchers(source: Source, avoiding: str = "") -> list[Function]:
     return [f for f in source.functions if f.kind == "host" and any(map(launches, reachable(source, f, avoiding)))]
 
 
-def _chosen(source: Source, entry: str | None, has_kernel: bool, own: set[str]) -> Function:
-    """Without `entry`, the main file's `own` functions come before those of its headers."""
-    if not has_kernel and not any(each.kind == "global" for each in source.functions):
+def chosen(given: Program, entry: str | None) -> Function:
+    """Without `entry`, the main file's own functions come before those of its headers."""
+    source = read(joined(given))
+    own = {function.name for function in source.functions if source.text[slice(*function.span)] in given.source}
+    if "__global__" not in source.text and not any(each.kind == "global" for each in source.functions):
         raise InputError("The source has no `__global__` kernel, so there is nothing to optimize.")
     hosts = [function for function in launchers(source) if function.name != "main"]
     kernels = [function for function in source.functions if function.kind == "global"]

@@ -7,7 +7,6 @@ from optiml.source import read
 from optiml.source.edits import Splice, splice
 from optiml.source.saved_text import is_python
 from optiml.source.tokens import Token, tokenize
-from optiml.toolchain.build import ABSENT, missing_include
 
 _RENAMED = {
     "cudaThreadSynchronize": "cudaDeviceSynchronize",
@@ -30,7 +29,6 @@ _FIELDS = {
 }
 _ATTRIBUTE = "[] {{ int d = 0, v = 0; cudaGetDevice(&d); cudaDeviceGetAttribute(&v, cudaDevAttr{}, d); return v; }}()"
 _SUSPECT = re.compile("|".join([*_RENAMED, *_FIELDS, *(rf"{name}\s*\(" for name in _WITHOUT_MASK)]))
-_MOST_ABSENT = 20
 
 
 def without_removed_calls(files: Mapping[str, str]) -> tuple[dict[str, str], tuple[str, ...]]:
@@ -55,22 +53,6 @@ def without_removed_calls(files: Mapping[str, str]) -> tuple[dict[str, str], tup
                 changes[f"{word.text} is now asked of the current device"] = None
         mended[name] = splice(text, edits)
     return mended, (f"The source uses what CUDA has removed, so {', '.join(changes)}.",) * bool(changes)
-
-
-def without_absent_headers(
-    files: Mapping[str, str], main: str, flags: tuple[str, ...]
-) -> tuple[dict[str, str], tuple[str, ...]]:
-    """The files with each #include that cannot be found made a comment. If one was needed, the compiler will say."""
-    mended, absent = dict(files), list[str]()
-    while len(absent) < _MOST_ABSENT and (missing := missing_include(mended, main, flags)):
-        name, line, header = missing
-        lines = mended[name].split("\n")
-        code, opens, comment = lines[line - 1].partition("/*")
-        lines[line - 1] = f"/* {code.strip()} {ABSENT} */{' ' * bool(opens)}{opens}{comment}"
-        mended[name] = "\n".join(lines)
-        absent.append(header)
-    note = f"{', '.join(absent)} could not be found and nothing needed {'them' if absent[1:] else 'it'}"
-    return mended, (f"{note}, so each such #include is now a comment.",) * bool(absent)
 
 
 def _words(text: str) -> list[Token]:

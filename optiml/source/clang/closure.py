@@ -24,12 +24,17 @@ class Reach:
     errors: tuple[Error, ...]  # within the declarations
 
 
-def reach(unit: TranslationUnit, roots: Iterable[Declaration]) -> Reach:
-    closure = _Closure(unit)
+def reach(
+    unit: TranslationUnit, roots: Iterable[Declaration], words: Iterable[str] = (), avoiding: Iterable[Declaration] = ()
+) -> Reach:
+    """`words` are followed as if a root mentioned them. Nothing is reached through `avoiding`."""
+    closure, avoided = _Closure(unit), set(map(id, avoiding))
+    closure.reached |= avoided
+    closure.mention(words)
     for root in roots:
         closure.add(root)
     closure.complete()
-    found = tuple(each for each in closure.declarations if id(each) in closure.reached)
+    found = tuple(each for each in closure.declarations if id(each) in closure.reached and id(each) not in avoided)
     errors = tuple(error for error in unit.errors if any(each.place.holds(error.place) for each in found))
     return Reach(found, frozenset(closure.words), frozenset(closure.tested), errors)
 
@@ -75,7 +80,7 @@ class _Closure:
                 if id(each) not in self.reached and id(each) not in self._broken and self._is_implied(each):
                     self.add(each)
 
-    def _mention(self, words: Iterable[str]) -> None:
+    def mention(self, words: Iterable[str]) -> None:
         new = set(words) - self.words
         self.words |= new
         self._pending += sorted(new)
@@ -84,8 +89,8 @@ class _Closure:
         place, references = declaration.place, self._references(declaration.place)
         local = declaration.locals - {each.name for each in references}
         if declaration.kind != "using":
-            self._mention(word for word in self._words(place) if word not in local or word in self._macros)
-        self._mention([declaration.owner] if declaration.owner else [])
+            self.mention(word for word in self._words(place) if word not in local or word in self._macros)
+        self.mention([declaration.owner] if declaration.owner else [])
         self._under_conditions(place)
         for reference in references:
             if target := self._at.get((reference.target.file, reference.target.start)):
@@ -98,7 +103,7 @@ class _Closure:
         for declaration in sound if any(each.body for each in sound) else named:
             self.add(declaration)
         for file, directive in self._macros.get(word, ()):
-            self._mention(directive.mentions)
+            self.mention(directive.mentions)
             self._under_conditions(Place(file, *directive.span))
 
     def _is_implied(self, declaration: Declaration) -> bool:
@@ -145,7 +150,7 @@ class _Closure:
         for each in self._directives[place.file]:
             if each.group and each.group[0] < place.end and place.start < each.group[1] and not each.is_guard:
                 self.tested |= each.mentions
-                self._mention(each.mentions)
+                self.mention(each.mentions)
 
     def _references(self, place: Place) -> tuple[Reference, ...]:
         listed = self.unit.references

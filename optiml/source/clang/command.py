@@ -30,7 +30,9 @@ def preprocessing(flags: Sequence[str]) -> list[str]:
     """Those of nvcc's flags that decide what text is read, in clang's spelling."""
     arguments, words = list[str](), iter(flags)
     for word in words:
-        if flag := max((each for each in _SHARED_FLAGS if word.startswith(each)), key=len, default=None):
+        if word.startswith(("-Xcompiler", "--compiler-options")):
+            arguments += preprocessing(re.split(r"[,\s]+", word.partition("=")[2] or next(words, "")))
+        elif flag := max((each for each in _SHARED_FLAGS if word.startswith(each)), key=len, default=None):
             value = word.removeprefix(flag).removeprefix("=") or next(words, "")
             arguments += [each for one in re.split(r"(?<!\\),", value) for each in (_SHARED_FLAGS[flag], one)]
     return arguments
