@@ -1,30 +1,29 @@
 """A client for OpenAI-compatible servers, which trusts nothing that they send."""
 
+import bisect
 import json
-import math
-import os
-import re
+import logging
 import threading
 import time
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any
-from urllib.parse import urlsplit
 
 from optiml.core.errors import InputError, OptimlError
 from optiml.core.records import Usage
+from optiml.llm.endpoint import Rates, read_endpoint
+from optiml.llm.prices import price_at
+from optiml.llm.refusals import FEWEST_TOKENS, OVERFLOW_FIX, Refusal, adapted, explained
+from optiml.llm.wire import Completion, Dialect, at, read_completion, request_body
 
-OPENAI_URL = "https://api.openai.com/v1"
 MAX_TOKENS = 32768  # a whole file, after a reasoning model's thoughts
-MIN_TOKENS = 1024
 TEMPLATE_TOKENS = 256  # allowance for what a server's chat template adds to a message
-RETRY_DELAYS_S = (1.0, 4.0)
-MAX_RETRY_AFTER_S = 30.0
-QUOTA = re.compile(r"insufficient_quota|insufficient (balance|credit|funds)|credit balance", re.IGNORECASE)
-BAD_KEY = re.compile(r"(invalid|incorrect)[ _]api[ _]key|api[ _]key.{0,12}(invalid|not valid)", re.IGNORECASE)
-BAD_MODEL = re.compile(r"model_not_found|(invalid|unknown|not a valid) model|model.{0,80}not (found|exist)", re.I)
-TOO_LARGE = re.compile(r"too large|at most|maximum|exceed|less than|range|[<>]", re.IGNORECASE)
-OVERFLOW = re.compile(r"context.(length|size|window)|too long", re.IGNORECASE)
-OVERFLOW_FIX = "Use a model with a longer context, or raise the server's limit."
+# Seconds between the tries of one request, unless the server names its own.
+FAULT_DELAYS = (1, 4)
+BUSY_DELAYS = (2, 4, 8, 15, 30, 60, 60, 60, 60, 60, 60, 60)
+PATIENCE_SECONDS = 900  # the most that one request waits in all
+_MOST_BYTES = 64 << 20  # of an answer
+_LOG = logging.getLogger("optiml")
 
 
 @dataclass(frozen=True)
@@ -42,193 +41,162 @@ class ModelError(OptimlError):
         self.usage = usage or Usage()
 
 
-@dataclass(frozen=True)
-class _Answer:
-    """What came of one HTTP request."""
-
-    status: int  # 0 when there was no connection
-    text: str
-    retry_after_s: float | None = None
-
-
 class Client:
-    """One model at OPENAI_BASE_URL. `price` is dollars per million input and output tokens. Thread-safe."""
+    """One model at its server. Thread-safe.
+
+    `fields` go into each request. `is_capped` says that the cost must be bounded, which takes a price and a token
+    limit. `seconds` is how long the server may say nothing.
+    """
 
     def __init__(
         self,
         model: str,
-        price: tuple[float, float] | None = None,
+        price: Rates | None = None,
         *,
-        max_tokens: int = MAX_TOKENS,
+        max_tokens: int | None = None,
+        fields: Mapping[str, Any] | None = None,
+        is_capped: bool = False,
         seconds: float = 600,
     ) -> None:
-        self.model, self.price, self.max_tokens, self.seconds = model, price, max_tokens, seconds
-        self._key = os.environ.get("OPENAI_API_KEY", "").strip()
-        url = os.environ.get("OPENAI_BASE_URL", "").strip()
-        if not (self._key or url):
-            raise InputError(f"model={model!r} needs OPENAI_API_KEY, or OPENAI_BASE_URL for a server without keys.")
-        if not re.fullmatch(r"[!-~]*", self._key):
-            raise InputError("OPENAI_API_KEY holds a space or a character that is not ASCII. Copy the key again.")
-        if price is not None and (len(price) != 2 or not all(0 <= rate < math.inf for rate in price)):
-            raise InputError("The price must be two numbers: dollars per million input tokens, and output tokens.")
-        self._url = url or OPENAI_URL
-        self._host = _host(self._url)
-        self._limit_name = "max_tokens"  # Ollama silently ignores the newer name
+        self.endpoint = read_endpoint(model, price)
+        self._price = price_at(self.endpoint, by_name=is_capped)
+        if is_capped and self._price is None:
+            raise InputError(
+                f"dollars= needs the price of {self.endpoint.model!r}, which is not listed. "
+                "Pass price=(input, output), in dollars per million tokens."
+            )
+        self._fields, self._is_capped, self._seconds = dict(fields or {}), is_capped, seconds
+        if self.endpoint.without_key(json.dumps(self._fields)) != json.dumps(self._fields):
+            raise InputError("request_fields= is stored with the run, so it may not hold the key.")
+        self._dialect = Dialect(max_tokens or MAX_TOKENS)  # as the last reply was asked for
         self._sdk: Any = None
-        self._lock = threading.Lock()
+        self._lock, self._closed = threading.Lock(), threading.Event()
 
-    def worst_cost(self, prompt: str) -> float | None:
+    @property
+    def max_tokens(self) -> int:
+        return self._dialect.limit
+
+    def worst_cost(self, prompt: str, max_tokens: int | None = None) -> float | None:
         """An upper bound in dollars on one `complete`, or None without a price. No token is shorter than a byte."""
-        tokens = len(prompt.encode(errors="replace")) + TEMPLATE_TOKENS
-        return self._usage(tokens, self.max_tokens).dollars
+        sent = len(prompt.encode(errors="replace")) + TEMPLATE_TOKENS
+        return self._usage(sent, max_tokens or self.max_tokens).dollars
 
-    def complete(self, prompt: str) -> Reply:
+    def tokens_for(self, prompt: str, dollars: float) -> int:
+        """The longest reply that so much surely pays for, but no less than the shortest that is worth asking for."""
+        limits = range(min(FEWEST_TOKENS, self.max_tokens), self.max_tokens + 1)
+        affordable = bisect.bisect_right(limits, dollars, key=lambda limit: self.worst_cost(prompt, limit) or 0.0)
+        return limits[max(affordable - 1, 0)]
+
+    def complete(self, prompt: str, max_tokens: int | None = None) -> Reply:
         """Only a request that the server turned down is sent again, so at most one is ever billed."""
-        limit, delays = self.max_tokens, list(RETRY_DELAYS_S)
-        while True:
-            name = self._limit_name
-            answer = self._post(prompt, {name: limit})
-            if 200 <= answer.status < 300:
-                return self._read(answer.text, prompt)
-            refused = answer.status in {400, 422}
-            about_limit = refused and (name in answer.text or re.search(rf"\b{limit}\b", answer.text))
-            transient = answer.status in {0, 408, 409, 429} or answer.status >= 500
-            if about_limit and TOO_LARGE.search(answer.text) and limit > MIN_TOKENS:
-                limit //= 2
-            elif refused and name == "max_tokens" and name in answer.text and not TOO_LARGE.search(answer.text):
-                self._limit_name = "max_completion_tokens"
-            elif transient and delays and not (QUOTA.search(answer.text) or OVERFLOW.search(answer.text)):
-                delay = delays.pop(0)
-                time.sleep(delay if answer.retry_after_s is None else answer.retry_after_s)
-            else:
-                raise self._refusal(answer.status, answer.text)
+        limit = min(max_tokens or self.max_tokens, self.max_tokens)
+        dialect, worst, waits = replace(self._dialect, limit=limit), self.worst_cost(prompt, limit), list[float]()
+        while isinstance(answer := self._post(dialect, prompt, worst), Refusal):
+            if other := adapted(dialect, answer, needs_limit=self._is_capped):
+                dialect = other
+            elif not self._waited(answer, waits):
+                raise ModelError(*explained(answer, self.endpoint, self._fields), self._usage(0, 0))
+        self._dialect = dialect if dialect.limit < limit else replace(dialect, limit=self.max_tokens)
+        usage = self._usage(*answer.tokens) if answer.tokens else Usage(dollars=worst)
+        if fault := self._fault(answer, prompt, dialect.limit):
+            raise ModelError(fault, usage=usage)
+        return Reply(self.endpoint.without_key(answer.text.encode(errors="replace").decode()), usage)
 
-    def _post(self, prompt: str, limit: dict[str, int]) -> _Answer:
+    def close(self) -> None:
+        """Calls under way hang up or stop waiting, so that nothing is sent or paid for after a run has ended."""
+        self._closed.set()
+
+    def _waited(self, refusal: Refusal, waits: list[float]) -> bool:
+        """False if the request is not to be sent again."""
+        delays = BUSY_DELAYS if refusal.is_busy else FAULT_DELAYS
+        if not refusal.may_pass or len(waits) >= len(delays):
+            return False
+        waits.append(delays[len(waits)] if refusal.wait_seconds is None else refusal.wait_seconds)
+        if sum(waits) > PATIENCE_SECONDS:
+            return False
+        if refusal.is_busy:
+            said = self.endpoint.quoted(refusal.words)
+            _LOG.warning("%s is busy, and is asked again in %.3g s: %r", self.endpoint.host, waits[-1], said)
+        self._sleep(waits[-1])
+        return not self._closed.is_set()
+
+    def _sleep(self, seconds: float) -> None:
+        self._closed.wait(seconds)
+
+    def _post(self, dialect: Dialect, prompt: str, worst: float | None) -> Completion | Refusal:
+        import openai
+
+        host, body = self.endpoint.host, request_body(dialect, self.endpoint.model, prompt, self._fields)
+        api = self._connected().chat.completions if dialect.api == "chat" else self._connected().responses
+        required = {name: body.pop(name) for name in ("model", "messages", "input") if name in body}
+        try:
+            with api.with_streaming_response.create(**required, extra_body=body) as response:
+                text = self._received(response)
+        except openai.APIStatusError as error:
+            return Refusal(error.status_code, error.response.text, error.response.headers)
+        except Exception as error:  # while it streams, the SDK passes on whatever its HTTP library raises
+            cause = error.__cause__ if isinstance(error, openai.APIConnectionError) else error
+            if type(cause).__name__ in {"ConnectError", "ConnectTimeout", "ProxyError"}:
+                return Refusal(0, str(cause))
+            is_late = "Timeout" in type(cause).__name__
+            fault = f"sent nothing for {self._seconds:g} s" if is_late else "dropped the connection"
+            raise ModelError(f"{host} {fault}.", usage=Usage(dollars=worst)) from None
+        answer = read_completion(text) if text.strip() else Completion()
+        if answer is None:
+            fault = f"{host} sent no chat completion; check {self.endpoint.url_setting}."
+            raise ModelError(f"{fault} It sent: {self.endpoint.quoted(text)}", usage=Usage(dollars=worst))
+        return _refusal_in(answer) if answer.error and not answer.has_begun else answer
+
+    def _connected(self) -> Any:
         import openai
 
         with self._lock:
             if self._sdk is None:
                 # The SDK's own retries repeat requests that may have been billed, and those that ran out of quota.
                 self._sdk = openai.OpenAI(
-                    api_key=self._key or "none",
-                    base_url=self._url,
+                    api_key=self.endpoint.key or "none",
+                    base_url=self.endpoint.url,
                     max_retries=0,
-                    timeout=openai.Timeout(self.seconds, connect=10),
+                    timeout=openai.Timeout(self._seconds, connect=10),
                 )
-        # One user message: some models refuse a system message, and a chat has no place for one.
-        messages = [{"role": "user", "content": prompt}]
-        try:
-            response = self._sdk.chat.completions.with_raw_response.create(model=self.model, messages=messages, **limit)
-        except openai.APIStatusError as error:
-            wait = error.response.headers.get("retry-after", "")
-            seconds = min(float(wait), MAX_RETRY_AFTER_S) if re.fullmatch(r"\d+(\.\d+)?", wait) else None
-            return _Answer(error.status_code, error.response.text, seconds)
-        except openai.APIConnectionError as error:
-            if type(error.__cause__).__name__ in {"ConnectError", "ConnectTimeout", "ProxyError"}:
-                return _Answer(0, str(error.__cause__))
-            late = isinstance(error, openai.APITimeoutError)
-            fault = f"did not answer within {self.seconds:g} s" if late else "dropped the connection"
-            raise ModelError(f"{self._host} {fault}.", usage=Usage(dollars=self.worst_cost(prompt))) from None
-        return _Answer(response.status_code, response.text)
+            return self._sdk
 
-    def _read(self, text: str, prompt: str) -> Reply:
-        body = _json(text)
-        choice = _get(body, "choices", 0)
-        if choice is None and _get(body, "error"):
-            code = _get(body, "error", "code")
-            raise self._refusal(code if isinstance(code, int) and code else 200, text)
-        usage = self._billed(_get(body, "usage")) or Usage(dollars=self.worst_cost(prompt))
-        content = _get(choice, "message", "content")
-        if isinstance(content, list):
-            content = "".join(str(_get(part, "text") or "") for part in content if _get(part, "type") == "text")
-        finish = _get(choice, "finish_reason")
-        if choice is None and text.strip():
-            fault = f"{self._host} sent no chat completion; check OPENAI_BASE_URL. It sent: {self._quote(text)}"
-        elif finish == "length":
-            fault = "The reply was cut off at the token limit."
-        elif finish in ("content_filter", "error"):
-            fault = f"The server ended the reply early ({finish})."
-        elif not isinstance(content, str) or not content.strip():
-            fault = "The reply was empty, which may mean that the prompt does not fit the model's context."
-        elif _truncated(prompt, usage.input_tokens):
-            fault = f"The server read only {usage.input_tokens} tokens of the prompt. {OVERFLOW_FIX}"
-        else:
-            return Reply(content.encode(errors="replace").decode(), usage)
-        raise ModelError(fault, usage=usage)
+    def _received(self, response: Any) -> str:
+        body, heard = bytearray(), time.monotonic()
+        for piece in response.iter_bytes():
+            body += piece
+            if b'"' in piece:  # blank lines and comments only keep the connection alive
+                heard = time.monotonic()
+            if time.monotonic() - heard > self._seconds:
+                raise TimeoutError
+            if self._closed.is_set() or len(body) > _MOST_BYTES:
+                raise ConnectionAbortedError
+        return body.decode(errors="replace")
 
-    def _refusal(self, status: int, text: str) -> ModelError:
-        said = self._quote(text)
-        fatal = True
-        if status == 0:
-            message = f"{self._host} cannot be reached ({said}). Check OPENAI_BASE_URL, and that the server is running."
-        elif status == 401 or BAD_KEY.search(text):
-            message = f"{self._host} refused the key. Check OPENAI_API_KEY."  # its words may quote part of the key
-        elif status == 402 or QUOTA.search(text):
-            message = f"The account at {self._host} is out of quota. Add credit, or use another key."
-        elif status == 403:
-            message = f"{self._host} denied access to {self.model!r} ({said}). Check what OPENAI_API_KEY may use."
-        elif status in {404, 405} or BAD_MODEL.search(text):
-            message = (
-                f"{self._host} has no model {self.model!r} ({said}). "
-                "Check the name, and OPENAI_BASE_URL, which usually ends in /v1."
-            )
-        elif status == 413 or OVERFLOW.search(text):
-            message, fatal = f"The prompt does not fit the model's context ({said}). {OVERFLOW_FIX}", False
-        else:
-            message, fatal = f"{self._host} answered with an error (status {status}): {said}", False
-        return ModelError(message, fatal, self._usage(0, 0))
+    def _fault(self, answer: Completion, prompt: str, limit: int) -> str:
+        if answer.error:
+            return f"{self.endpoint.host} broke the reply off: {self.endpoint.quoted(_refusal_in(answer).words)}"
+        if answer.finish == "length":
+            return f"The reply was cut off by its limit of {limit} tokens, or by the model's context."
+        if answer.finish in ("content_filter", "error", "dropped"):
+            return f"The server ended the reply early ({answer.finish})."
+        if not answer.text.strip():
+            return "The reply was empty, which may mean that the prompt does not fit the model's context."
+        if answer.tokens and _truncated(prompt, answer.tokens[0]):
+            return f"The server read only {answer.tokens[0]} tokens of the prompt. {OVERFLOW_FIX}"
+        return ""
 
-    def _quote(self, text: str) -> str:
-        """The server's own words, shortened, without anything that looks like a key."""
-        body = _json(text)
-        said = str(_get(body, "error", "message") or _get(body, "error") or _get(body, "message") or text)
-        for secret in filter(None, [self._key, urlsplit(self._url).password]):
-            said = said.replace(secret, "[key]")
-        return " ".join(re.sub(r"\bsk-[\w*.-]+", "[key]", said).split())[:300]
-
-    def _billed(self, usage: object) -> Usage | None:
-        sent, received, total = (_get(usage, f"{kind}_tokens") for kind in ("prompt", "completion", "total"))
-        if not (isinstance(sent, int) and isinstance(received, int) and sent > 0 and received >= 0):
-            return None
-        # Some servers count reasoning in the total alone.
-        return self._usage(sent, max(received, total - sent) if isinstance(total, int) else received)
-
-    def _usage(self, sent: int, received: int) -> Usage:
-        dollars = None if self.price is None else (sent * self.price[0] + received * self.price[1]) / 1e6
-        return Usage(sent, received, dollars)
+    def _usage(self, sent: int, received: int, cached: int = 0) -> Usage:
+        return Usage(sent, received, self._price(sent, received, cached) if self._price else None)
 
 
-def _host(url: str) -> str:
-    """The server's name for messages. The rest of a URL may hold credentials."""
-    try:
-        parts = urlsplit(url)
-        if parts.scheme in {"http", "https"} and parts.hostname and url.isprintable():
-            return parts.hostname + (f":{parts.port}" if parts.port else "")
-    except ValueError:
-        pass
-    raise InputError("OPENAI_BASE_URL is not a URL. It should look like http://localhost:8000/v1.")
+def _refusal_in(answer: Completion) -> Refusal:
+    """An error that came with the status 200, since a stream's status is sent before the model is asked."""
+    code = at(answer.error, "code")
+    named = {"rate_limit_exceeded": 429, "server_error": 500}.get(str(code), 200)
+    return Refusal(code if isinstance(code, int) and code else named, json.dumps({"error": answer.error}))
 
 
 def _truncated(prompt: str, tokens_read: int) -> bool:
     """Whether the server read far too few tokens, and a round number of them, as when it silently cuts a prompt."""
     return len(prompt) > 5 * tokens_read and any(abs(tokens_read - 2**power) <= 4 for power in range(10, 18))
-
-
-def _json(text: str) -> Any:
-    try:
-        body = json.loads(text)
-    except (ValueError, RecursionError):
-        return None
-    return _get(body, 0) if isinstance(body, list) else body
-
-
-def _get(value: Any, *path: str | int) -> Any:
-    """The item at `path`, or None if anything on the way has another shape."""
-    for key in path:
-        if isinstance(value, dict):
-            value = value.get(key)
-        elif isinstance(value, list) and isinstance(key, int) and key < len(value):
-            value = value[key]
-        else:
-            return None
-    return value

@@ -11,6 +11,7 @@ import contextlib
 import json
 import os
 import threading
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from unittest import mock
@@ -20,12 +21,13 @@ KEY = "test-key-0123456789"
 
 @dataclass(frozen=True)
 class Response:
-    """A raw answer. A body that is not a string is sent as JSON."""
+    """A raw answer. A body that is not a string is sent as JSON. `pieces` are streamed, each after the delay."""
 
     status: int = 200
     body: object = ""
     headers: dict[str, str] = field(default_factory=dict)
     delay_s: float = 0
+    pieces: Iterable[str] = ()
 
 
 HANG_UP = Response(status=0)
@@ -37,8 +39,21 @@ def completion(content, *, finish_reason="stop", usage=None):
     return Response(body={"object": "chat.completion", "choices": [choice], "usage": usage})
 
 
+def error(status, message, headers=None, **fields):
+    return Response(status, {"error": {"message": message, **fields}}, headers or {})
+
+
+def stream(*events, delay_s=0):
+    pieces = [f"data: {each if isinstance(each, str) else json.dumps(each, ensure_ascii=False)}\n\n" for each in events]
+    return Response(headers={"Content-Type": "text/event-stream"}, delay_s=delay_s, pieces=pieces)
+
+
+def delta(content=None, finish_reason=None):
+    return {"choices": [{"index": 0, "delta": {"content": content}, "finish_reason": finish_reason}]}
+
+
 def prompt_of(request):
-    return "\n".join(message["content"] for message in request["messages"])
+    return request.get("input") or "\n".join(message["content"] for message in request["messages"])
 
 
 @dataclass
@@ -46,6 +61,7 @@ class Server:
     url: str = ""
     requests: list[dict] = field(default_factory=list)  # the JSON bodies, in order of arrival
     authorizations: list[str] = field(default_factory=list)
+    paths: list[str] = field(default_factory=list)
 
     @property
     def prompts(self):
@@ -60,33 +76,39 @@ def serve(replies):
     """
     server, lock, closing = Server(), threading.Lock(), threading.Event()
 
-    def respond(request, authorization):
+    def respond(request, authorization, path):
         with lock:
             index = len(server.requests)
             server.requests.append(request)
             server.authorizations.append(authorization)
+            server.paths.append(path)
         reply = replies(request) if callable(replies) else replies[index] if index < len(replies) else EXHAUSTED
         if isinstance(reply, Response):
             return reply
         usage = {"prompt_tokens": len(prompt_of(request)) // 4 + 1, "completion_tokens": len(reply) // 4}
-        return completion(reply, usage=usage)
+        if not request.get("stream"):
+            return completion(reply, usage=usage)
+        counts = [{"choices": [], "usage": usage}] if "stream_options" in request else []
+        return stream(delta(reply[:9]), delta(reply[9:]), delta(finish_reason="stop"), *counts, "[DONE]")
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            response = respond(request, self.headers["Authorization"])
+            response = respond(request, self.headers["Authorization"], self.path)
             if closing.wait(response.delay_s) or response is HANG_UP:
                 return
             body = (response.body if isinstance(response.body, str) else json.dumps(response.body)).encode()
             self.send_response(response.status)
-            for name, value in {
-                "Content-Type": "application/json",
-                "Content-Length": len(body),
-                **response.headers,
-            }.items():
+            length = {} if response.pieces else {"Content-Length": len(body)}
+            for name, value in {"Content-Type": "application/json", **length, **response.headers}.items():
                 self.send_header(name, str(value))
             self.end_headers()
-            self.wfile.write(body)
+            with contextlib.suppress(ConnectionError):
+                self.wfile.write(body)
+                for piece in response.pieces:
+                    if closing.wait(response.delay_s):
+                        break
+                    self.wfile.write(piece.encode())
 
         def log_message(self, *arguments):
             pass

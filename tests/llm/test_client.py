@@ -10,7 +10,7 @@ import pytest
 from optiml.core.errors import InputError
 from optiml.core.records import Usage
 from optiml.llm import Client, ModelError, client
-from tests.llm.server import HANG_UP, KEY, Response, completion, prompt_of, serve
+from tests.llm.server import HANG_UP, KEY, Response, completion, error, prompt_of, serve
 
 PROMPT = "Make it faster."
 PRICE = (2.0, 10.0)
@@ -19,11 +19,7 @@ USED = {"prompt_tokens": 1000, "completion_tokens": 500}
 
 @pytest.fixture(autouse=True)
 def no_waiting(monkeypatch):
-    monkeypatch.setattr(client, "RETRY_DELAYS_S", (0, 0))
-
-
-def error(status, message, **fields):
-    return Response(status, {"error": {"message": message, **fields}})
+    monkeypatch.setattr(client, "FAULT_DELAYS", (0, 0))
 
 
 def failure(response, prompt=PROMPT, **options):
@@ -37,9 +33,8 @@ def test_a_reply_comes_with_its_tokens_and_dollars():
     with serve([completion("Done.", usage=USED)]) as server:
         reply = Client("coder", PRICE).complete(PROMPT)
     assert (reply.text, reply.usage) == ("Done.", Usage(1000, 500, 0.007))
-    assert server.requests == [
-        {"model": "coder", "messages": [{"role": "user", "content": PROMPT}], "max_tokens": client.MAX_TOKENS}
-    ]
+    sent = {"model": "coder", "messages": [{"role": "user", "content": PROMPT}], "max_tokens": client.MAX_TOKENS}
+    assert server.requests == [sent | {"stream": True, "stream_options": {"include_usage": True}}]
     assert server.authorizations == [f"Bearer {KEY}"]
 
 
@@ -106,35 +101,6 @@ def test_bad_settings_are_refused_at_once(monkeypatch, key, url, price, words):
     assert "secret" not in str(caught.value)
 
 
-def test_the_limits_name_is_switched_once_when_the_server_asks():
-    refusal = error(400, "Unsupported parameter: 'max_tokens'. Use 'max_completion_tokens' instead.")
-    with serve(lambda request: refusal if "max_tokens" in request else "Done.") as server:
-        model = Client("coder")
-        assert [model.complete(PROMPT).text for _ in range(2)] == ["Done."] * 2
-    assert ["max_completion_tokens" in request for request in server.requests] == [False, True, True]
-
-
-@pytest.mark.parametrize(
-    "words",
-    [
-        "'max_tokens' or 'max_completion_tokens' is too large: {}.",
-        "This model's maximum context length is 9000 tokens. However, you requested {} in the completion.",
-    ],
-)
-def test_a_limit_that_is_too_large_for_the_model_is_lowered(words):
-    def reply(request):
-        return error(400, words.format(request["max_tokens"])) if request["max_tokens"] > 8192 else "Done."
-
-    with serve(reply) as server:
-        assert Client("coder").complete(PROMPT).text == "Done."
-    assert server.requests[-1]["max_tokens"] == 8192
-
-
-def test_a_busy_server_is_asked_again():
-    with serve([Response(429, "slow down", {"Retry-After": "0"}), Response(503, "<html>"), "Done."]):
-        assert Client("coder").complete(PROMPT).text == "Done."
-
-
 @pytest.mark.parametrize(
     ("response", "words"),
     [
@@ -192,7 +158,7 @@ def test_a_malformed_answer_loses_one_request(response, words):
 
 @pytest.mark.parametrize(
     ("response", "requests"),
-    [(error(500, "oops"), 3), (error(400, "max_tokens, max_completion_tokens?"), 2), (error(400, "max_tokens > 1"), 6)],
+    [(error(500, "oops"), 3), (error(400, "max_tokens, max_completion_tokens?"), 8), (error(400, "max_tokens > 1"), 7)],
 )
 def test_retries_end(response, requests):
     fault, sent = failure(response)
