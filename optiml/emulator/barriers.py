@@ -1,6 +1,7 @@
 """The block barriers of a batch: __syncthreads and its voting forms, and named barriers."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -13,8 +14,9 @@ from optiml.emulator.state import Batch, Group
 class Barriers:
     """Threads that have exited count as arrived, as on the hardware."""
 
-    def __init__(self, batch: Batch) -> None:
+    def __init__(self, batch: Batch, ready: Iterable[Group]) -> None:
         self.batch = batch
+        self.ready = ready  # a live view of the groups that wait only for their turn
         self.shape = (len(batch.block_ids), batch.width // 32)
         self.waiting: list[Group] = []  # each still in the block that ends with its barrier
         self.barrier_of = np.full(batch.size, -1)  # by lane
@@ -31,7 +33,11 @@ class Barriers:
         if len(operands) == 1 and isinstance(operands[0], Immediate) and group.lanes.count == batch.live.count:
             if batch.races:
                 batch.races.barrier()
+            if batch.members:
+                batch.members.pass_barrier(instruction, group.lanes)
             return [group]
+        if _is_for_whole_block(instruction) and not batch.recorder:
+            self._note_skipping(group)
         mask = group.lanes.mask
         if "red" in instruction.modifiers:
             self.votes[mask] = self._values(group, operands[-1], BOOL)[mask]
@@ -110,14 +116,16 @@ class Barriers:
         self.waiting = staying
         if len(leaving) > 1:
             self.batch.memory.changes += 1
-            self._refuse_split_warps(leaving)
+            self._check_meeting(leaving)
         for group in leaving:
+            if self.batch.members:
+                self.batch.members.pass_barrier(_barrier(group), group.lanes)
             if "red" in _barrier(group).modifiers:
                 self._tally(group, freed)
         return leaving
 
-    def _refuse_split_warps(self, groups: list[Group]) -> None:
-        """Whole warps may meet at different instructions, but the lanes of one warp may not."""
+    def _check_meeting(self, groups: list[Group]) -> None:
+        """Whole warps may meet at different named barriers, but the lanes of one warp may not."""
         for at, group in enumerate(groups):
             mine = _barrier(group)
             for other in groups[:at] if mine.opcode == "bar" or "aligned" in mine.modifiers else ():
@@ -129,6 +137,24 @@ class Barriers:
                         f"{_barrier(other).site}. All threads must reach the same __syncthreads()"
                     )
                     raise self.batch.stop("barrier", mine.site, text)
+                # The compiler may copy a barrier, and the copies keep its place in the source.
+                theirs = _barrier(other)
+                if (theirs.site, theirs.column) != (mine.site, mine.column) and _is_for_whole_block(mine):
+                    self._note_divergence(group, other, f"waits at the one at {theirs.site}")
+
+    def _note_skipping(self, group: Group) -> None:
+        """The earliest group runs first, so lanes that branched round this barrier now stand where the paths join."""
+        for other in self.ready:
+            if other.path == group.path and group.block.reaches(other.block):
+                self._note_divergence(group, other, "branches round it")
+
+    def _note_divergence(self, group: Group, other: Group, deed: str) -> None:
+        batch = self.batch
+        mine, theirs = (each.lanes.mask.reshape(self.shape[0], -1) for each in (group, other))
+        for block in np.flatnonzero(mine.any(axis=1) & theirs.any(axis=1))[:1]:
+            waiting, absent = (batch.who(block * batch.width + mask[block].argmax()) for mask in (mine, theirs))
+            text = f"{waiting} waits at this barrier while {absent} {deed}. All must reach the same __syncthreads()"
+            batch.note_undefined("divergent_barrier", _barrier(group).site, text)
 
     def _tally(self, group: Group, freed: np.ndarray) -> None:
         instruction = _barrier(group)
@@ -138,6 +164,12 @@ class Barriers:
             ayes if "popc" in instruction.modifiers else ayes > 0 if "or" in instruction.modifiers else ayes == voters
         )
         assign(group, instruction.operands[0], result.repeat(self.batch.width))
+
+
+def _is_for_whole_block(barrier: Instruction) -> bool:
+    """Whether all threads must execute this very instruction: it is aligned, and names no number of them."""
+    is_aligned = barrier.opcode == "bar" or "aligned" in barrier.modifiers
+    return is_aligned and len(barrier.operands) == (3 if "red" in barrier.modifiers else 1)
 
 
 def _barrier(group: Group) -> Instruction:

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from optiml.emulator.ptx import Address, Function, Instruction, Operand, Register
+from optiml.emulator.ptx import Function, Instruction
 
 TERMINATORS = frozenset({"bra", "brx", "ret", "exit", "call", "bar", "barrier"})
 COLLECTIVES = frozenset({"shfl", "vote", "match", "redux", "elect", "mma", "wmma", "ldmatrix", "stmatrix", "movmatrix"})
@@ -106,6 +106,14 @@ class Graph:
         return found
 
     @functools.cached_property
+    def users(self) -> dict[int, list[Instruction]]:
+        found = defaultdict(list)
+        for instruction in self.function.body.instructions:
+            for slot in instruction.reads:
+                found[slot].append(instruction)
+        return found
+
+    @functools.cached_property
     def choices(self) -> dict[Block, list[int]]:
         """The predicates that the parameters alone decide. nvcc turns many a size guard into a select, not a branch."""
         fixed: set[int] = set()
@@ -118,28 +126,6 @@ class Graph:
                     fixed.update(each.writes)
                     found[block] += list(each.writes)[: each.opcode == "setp"]
         return {block: slots for block, slots in found.items() if slots}
-
-    @functools.cached_property
-    def peeks(self) -> set[Instruction]:
-        """Plain loads that only guess for an atomic on the same address, as before a loop of atomicCAS."""
-        guessed, loads = set(), set()
-        for instruction in reversed([each for block in self.blocks for each in block.instructions]):
-            if instruction.opcode in ("atom", "red") and not {"add", "inc", "dec"} & {*instruction.modifiers}:
-                guessed.add(self._pointer(instruction))
-            elif guessed and instruction.opcode == "ld" and self._pointer(instruction) in guessed:
-                loads.add(instruction)
-        return loads
-
-    def _pointer(self, access: Instruction) -> object:
-        address = next(operand for operand in access.operands if isinstance(operand, Address))
-        return self._expression(address.base, depth=4), address.offset
-
-    def _expression(self, operand: Operand, depth: int) -> object:
-        sources = self.definitions.get(operand.slot, []) if isinstance(operand, Register) else []
-        if len(sources) != 1 or not depth or sources[0].opcode not in ("mov", "cvta", "add"):
-            return operand
-        parts = tuple(self._expression(part, depth - 1) for part in sources[0].operands[1:])
-        return parts[0] if len(parts) == 1 else parts
 
 
 @functools.lru_cache(maxsize=256)

@@ -1,13 +1,12 @@
 """Runs the blocks of a launch, a batch at a time."""
 
-import itertools
-
 import numpy as np
 
+from optiml.emulator.hazards.ordering import Clock, Ordering
+from optiml.emulator.hazards.races import RaceCheck
 from optiml.emulator.kernel import Launch
-from optiml.emulator.ordering import Clock
-from optiml.emulator.races import RaceCheck
 from optiml.emulator.results import CannotRunError, FaultError
+from optiml.emulator.sampling import corners_and_middle
 from optiml.emulator.scheduler import Scheduler, site_of
 from optiml.emulator.state import Batch, Run
 
@@ -17,20 +16,22 @@ SAMPLED_BLOCKS = 8  # a grid this small runs whole
 
 
 def run_grid(run: Run, launch: Launch) -> None:
-    block_ids = _sample(launch) if run.sampled and launch.blocks > SAMPLED_BLOCKS else _all_blocks(launch)
+    block_ids = (
+        corners_and_middle(launch.grid) if run.sampled and launch.blocks > SAMPLED_BLOCKS else _all_blocks(launch)
+    )
     if run.shuffler:
         block_ids = run.shuffler.permutation(block_ids)
-    run.used.clear()
+    run.start_work()
     try:
         _run_blocks(run, launch, block_ids)
     except FaultError as error:
-        if inputs := run.unfinished_inputs():
+        if inputs := run.completeness.unfinished_inputs(run.footprint):
             raise CannotRunError(
                 f"{launch.kernel.name} reads `{inputs[0]}`, which a sample of an earlier launch left unfinished, "
                 f"so this may not happen in a full run: {error}"
             ) from None
         raise
-    run.finish_launch(partial=len(block_ids) < launch.blocks)
+    run.finish_work(launch.kernel.name, partial=len(block_ids) < launch.blocks)
 
 
 def blocks_per_batch(launch: Launch) -> int:
@@ -58,13 +59,6 @@ def _all_blocks(launch: Launch) -> np.ndarray:
     return np.arange(launch.blocks)
 
 
-def _sample(launch: Launch) -> np.ndarray:
-    """The grid's corners and its middle."""
-    x, y, _ = launch.grid
-    points = [*itertools.product(*((0, size - 1) for size in launch.grid)), [size // 2 for size in launch.grid]]
-    return np.unique([i + x * (j + y * k) for i, j, k in points])
-
-
 def _run_blocks(run: Run, launch: Launch, block_ids: np.ndarray) -> None:
     clock = Clock(block_ids)
     overlapped, run.shadows = run.shadows if launch.overlapping else {}, {}
@@ -74,7 +68,7 @@ def _run_blocks(run: Run, launch: Launch, block_ids: np.ndarray) -> None:
         run.check_time()
         batch = Batch(run, launch, block_ids[first : first + step])
         if run.check_races:
-            batch.races = RaceCheck(batch, clock, first, overlapped)
+            batch.races = RaceCheck(batch, Ordering(batch, clock, first), run.shadows, overlapped)
         waiting.append(Scheduler(batch))
         while runnable := [scheduler for scheduler in waiting if not scheduler.stalled]:
             for scheduler in runnable:
@@ -82,7 +76,7 @@ def _run_blocks(run: Run, launch: Launch, block_ids: np.ndarray) -> None:
                     if scheduler.batch.verdict:
                         raise scheduler.batch.verdict
                     waiting.remove(scheduler)
-                    scheduler.batch.races = None  # a reference cycle would keep its shadow memory alive
+                    scheduler.batch.races = scheduler.batch.members = None  # cycles would keep its memory alive
                 elif isinstance(error := stall_error(scheduler), FaultError):
                     raise error
         if sum(scheduler.batch.size for scheduler in waiting) > run.card.sm_count * run.card.threads_per_sm:

@@ -13,6 +13,7 @@ from optiml.toolchain.build import source_name
 DEFAULT_SHARED_LIMIT = 48 << 10
 MAX_BLOCK = (1024, 1024, 64)
 MAX_GRID = (2**31 - 1, 65535, 65535)
+_MAX_CLUSTER_BLOCKS = 16
 GRID_WORKSPACE = "%grid_workspace"  # among the symbols of a cooperative launch: where it keeps its barrier
 
 
@@ -44,6 +45,14 @@ class Kernel:
         return _lay_out(self._shared_variables)[0]
 
     @functools.cached_property
+    def shared_extents(self) -> dict[str, range]:
+        offsets, unlimited = self.shared_offsets, 1 << 24
+        return {
+            each.name: range(offsets[each.name], offsets[each.name] + (each.nbytes or unlimited))
+            for each in self._shared_variables
+        }
+
+    @functools.cached_property
     def static_shared_bytes(self) -> int:
         return _lay_out(self._shared_variables)[1]
 
@@ -61,6 +70,12 @@ class Kernel:
     def directive(self, name: str) -> tuple[int, ...]:
         found = re.search(rf"\.{name}\s+([\d, ]+)", self.function.directives)
         return tuple(map(int, found[1].split(","))) if found else ()
+
+    @functools.cached_property
+    def cluster(self) -> Dim3:
+        """Its __cluster_dims__."""
+        x, y, z, *_ = (*self.directive("reqnctapercluster"), 1, 1, 1)
+        return x, y, z
 
     def max_threads(self, card: Card) -> int:
         bound = math.prod(self.directive("maxntid") or (1024,))
@@ -89,10 +104,15 @@ class Launch:
     parameters: Buffer
     symbols: dict[str, int]  # the addresses of the module's variables and functions
     overlapping: bool  # it may start before the previous kernel ends (programmatic dependent launch)
+    cluster: Dim3 = (1, 1, 1)
 
     @property
     def blocks(self) -> int:
         return math.prod(self.grid)
+
+    @functools.cached_property
+    def cluster_blocks(self) -> int:
+        return math.prod(self.cluster)
 
     @property
     def threads(self) -> int:
@@ -122,6 +142,10 @@ class Launch:
         for what, shape, limit in (("grid", self.grid, MAX_GRID), ("block", self.block, MAX_BLOCK)):
             if any(size > most for size, most in zip(shape, limit, strict=True)):
                 return f"a {what} can be at most {limit}"
+        if self.cluster_blocks > _MAX_CLUSTER_BLOCKS or any(
+            not side or size % side for size, side in zip(self.grid, self.cluster, strict=True)
+        ):
+            return f"clusters of {self.cluster} must divide the grid, and have at most {_MAX_CLUSTER_BLOCKS} blocks"
         if self.threads > kernel.max_threads(card):
             return (
                 f"its blocks have {self.threads} threads, and the hardware, its registers and its __launch_bounds__ "

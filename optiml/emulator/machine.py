@@ -49,6 +49,7 @@ class Machine:
         sampled: bool = False,
         shuffle: int = 0,
         leftovers: int | None = None,
+        error_seed: int | None = 0,
         fenced: bool = False,
         seconds: float = 20.0,
     ) -> Execution:
@@ -56,11 +57,11 @@ class Machine:
 
         `races` also turns on the check for uninitialised shared memory. `sampled` runs only the corners and the
         middle of each grid. A `shuffle` other than 0 seeds the order of blocks and of atomics. `leftovers` is a byte
-        for undefined values. `fenced` notices host code that touches device memory; each region then needs a spare
-        page on either side.
+        for undefined values. `error_seed` chooses the errors of approximate instructions, and None leaves them out.
+        `fenced` notices host code that touches device memory; each region then needs a spare page on either side.
         """
         shuffler = np.random.default_rng(abs(shuffle)) if shuffle else None
-        run = Run(self.card, _memory(module, regions), seconds, races, sampled, shuffler, leftovers)
+        run = Run(self.card, _memory(module, regions), seconds, races, sampled, shuffler, leftovers, error_seed)
         runtime = Runtime(module, run, run_grid, tracing=False)
         with runtime.serving(), runtime.fence.standing() if fenced else contextlib.nullcontext():
             call()
@@ -81,15 +82,15 @@ class Machine:
         runtime = Runtime(module, Run(self.card, _memory(module, regions), seconds), tracer.launch, tracing=True)
         with runtime.serving():
             call()
-        execution = _execution(runtime)
+        execution, stopped = _execution(runtime), bool(runtime.stopped or runtime.refusal)
         return dataclasses.replace(
             execution,
             unsupported="" if isinstance(runtime.stopped, OutOfTimeError) else execution.unsupported,
             instructions=tracer.instructions,
             steps=tracer.steps,
             suspect=tracer.met_fault,
-            cut_short=tracer.cut_short or bool(runtime.stopped),
-            profile=Profile("trace", tracer.kernels, tracer.complete and not runtime.stopped),
+            cut_short=tracer.cut_short or stopped,
+            profile=Profile("trace", tracer.kernels, tracer.complete and not stopped),
         )
 
     def serving(
@@ -100,7 +101,7 @@ class Machine:
         seconds: float,
     ) -> contextlib.AbstractContextManager[None]:
         """For a program that may never return: `execute` gets each launch, and `when_stopped` a fault at once."""
-        runtime = Runtime(module, Run(self.card, _memory(module, []), seconds), execute, tracing=False)
+        runtime = Runtime(module, Run(self.card, _memory(module, []), seconds, error_seed=0), execute, tracing=False)
         runtime.when_stopped = when_stopped
         return runtime.serving()
 
@@ -125,11 +126,15 @@ def _memory(module: Module, regions: Iterable[Region]) -> Memory:
 
 def _execution(runtime: Runtime) -> Execution:
     run, stopped = runtime.run, runtime.stopped
+    fault = stopped.fault if isinstance(stopped, FaultError) else None
+    if fault and runtime.refusal:  # probably its cause
+        fault = dataclasses.replace(fault, message=f"{runtime.refusal.message} {fault.message}")
     return Execution(
-        fault=stopped.fault if isinstance(stopped, FaultError) else None,
+        fault=fault or runtime.refusal,
         unsupported=str(stopped) if isinstance(stopped, CannotRunError) else "",
-        races=tuple(run.races.values()),
-        uninitialised=tuple(run.uninitialised.values()),
+        races=tuple(run.findings.races.values()),
+        undefined=tuple(run.findings.undefined.values()),
+        uninitialised=tuple(run.findings.uninitialised.values()),
         touched={
             buffer.name: Touched(max(buffer.read_end - buffer.start, 0), max(buffer.write_end - buffer.start, 0))
             for buffer in run.memory.buffers
@@ -139,6 +144,12 @@ def _execution(runtime: Runtime) -> Execution:
         | {(f"{graph.function.name} predicate {slot}", outcome) for graph, slot, outcome in run.chosen},
         instructions=run.instructions,
         steps=run.steps,
-        partial=run.partial,
+        partial=run.completeness.partial,
+        written={
+            buffer.name: spans.offsets() - buffer.start
+            for buffer, spans in run.completeness.final.items()
+            if buffer.is_region and run.sampled
+        },
+        settled=run.completeness.settled,
         host_touched=runtime.fence.touched,
     )

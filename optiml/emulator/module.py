@@ -28,6 +28,7 @@ class Module:
         self.kernels = {name: Kernel(unit, function) for name, function in unit.functions.items() if function.is_kernel}
         self.registered: dict[int, str] = {}  # host stubs and shadow variables, by address
         self.allocations: dict[int, Buffer] = {}
+        self.has_streams = False  # of its own making
         self.variables = {
             name: allocate(variable_name(name), variable.space, variable.nbytes)
             for name, variable in unit.variables.items()

@@ -3,11 +3,16 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from optiml.core.records import Profile
+import numpy as np
 
-FaultKind = Literal[
+from optiml.core.records import Profile
+from optiml.emulator.ptx import Site
+
+Fatal = Literal[
     "out_of_bounds", "misaligned", "uninitialised_shared", "invalid_launch", "endless_loop", "barrier", "trap"
 ]
+Undefined = Literal["member_mask", "divergent_barrier", "lockstep", "overrun", "asynchronous"]
+FaultKind = Fatal | Undefined
 
 
 @dataclass(frozen=True)
@@ -32,8 +37,17 @@ class Race:
     space: Literal["shared", "global"]
     buffer: str
     message: str
-    file: str
-    line: int
+    file: str = ""
+    line: int = 0
+
+
+@dataclass
+class Findings:
+    """What a run has met without ending, once for each place."""
+
+    races: dict[tuple[str, str, Site | str], Race] = field(default_factory=dict)
+    undefined: dict[tuple[FaultKind, Site], Fault] = field(default_factory=dict)
+    uninitialised: dict[Site, Fault] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -49,6 +63,7 @@ class Execution:
     fault: Fault | None = None
     unsupported: str = ""  # what could not be run; the run then neither passed nor failed
     races: tuple[Race, ...] = ()
+    undefined: tuple[Fault, ...] = ()  # what the PTX ISA leaves undefined, though the run could go on
     uninitialised: tuple[Fault, ...] = ()  # reads of undefined values, which are harmless if they are discarded
     touched: dict[str, Touched] = field(default_factory=dict)
     covered: frozenset[tuple[str, int]] = frozenset()  # basic blocks, and the outcomes of tests on parameters
@@ -58,6 +73,8 @@ class Execution:
     suspect: bool = False  # a trace met a fault, which only a run can confirm
     cut_short: bool = False  # a trace did not follow every launch to its end
     partial: bool = False  # some launch ran only a sample of its blocks
+    written: dict[str, np.ndarray] = field(default_factory=dict)  # in a sampled run: offsets of bytes, by region
+    settled: bool = True  # in a sampled run: those bytes hold what a full run would leave
     host_touched: str = ""  # a buffer on the device that host code read or wrote, in a fenced run
 
 

@@ -3,6 +3,7 @@
 #include <cuda_runtime_api.h>
 
 #include <cstdint>
+#include <cstring>
 
 using Handler = int (*)(const char* name, const uint64_t* arguments, int count);
 
@@ -37,7 +38,19 @@ cudaError_t answer(Target* target, Value value) {
     return cudaSuccess;
 }
 
-cudaError_t launch(const void* kernel, dim3 grid, dim3 block, void** arguments, size_t shared_bytes) {
+// Says where the next launch, memset or copy goes, for the check of races between streams.
+void use(cudaStream_t stream) {
+    if (stream) forward("use_stream", stream);
+}
+
+cudaError_t create(cudaStream_t* stream, unsigned flags) {
+    forward("create_stream");
+    return answer(stream, ++handles | uintptr_t(flags & cudaStreamNonBlocking) << 40);
+}
+
+cudaError_t launch(const void* kernel, dim3 grid, dim3 block, void** arguments, size_t shared_bytes,
+                   cudaStream_t stream) {
+    use(stream);
     return forward("launch", kernel, grid.x, grid.y, grid.z, block.x, block.y, block.z, arguments, shared_bytes);
 }
 
@@ -47,9 +60,17 @@ int attribute(cudaDeviceAttr which) {
     return value;
 }
 
-int driver_function() { return forward("refuse", "a function of the CUDA driver (tensor maps for TMA need one)"); }
+int unknown_driver_function() { return forward("refuse", "a function of the CUDA driver"); }
 
 }  // namespace
+
+extern "C" int cuTensorMapEncodeTiled(void* map, int type, unsigned rank, void* address, void* sizes, void* strides,
+                                      void* box, void* steps, int interleave, int swizzle, int promotion, int fill) {
+    const cudaError_t before = last_error;  // the driver's errors are not the runtime's
+    const int error = forward("encode_tensor_map", map, type, rank, address, sizes, strides, box, steps, interleave,
+                              swizzle, promotion, fill);
+    return last_error = before, error;
+}
 
 // Code built with --default-stream=per-thread calls these names.
 #define ALIAS(name, suffix) extern "C" decltype(name) name##suffix __attribute__((alias(#name)))
@@ -81,29 +102,28 @@ API __cudaPopCallConfiguration(dim3* grid, dim3* block, size_t* shared_bytes, cu
     return cudaSuccess;
 }
 API __cudaGetKernel(void** kernel, const void* stub) { return answer(kernel, stub); }
-API __cudaLaunchKernel(void* kernel, dim3 grid, dim3 block, void** arguments, size_t bytes, cudaStream_t) {
-    return launch(kernel, grid, block, arguments, bytes);
+API __cudaLaunchKernel(void* kernel, dim3 grid, dim3 block, void** arguments, size_t bytes, cudaStream_t stream) {
+    return launch(kernel, grid, block, arguments, bytes, stream);
 }
-API cudaLaunchKernel(const void* kernel, dim3 grid, dim3 block, void** arguments, size_t bytes, cudaStream_t) {
-    return launch(kernel, grid, block, arguments, bytes);
+API cudaLaunchKernel(const void* kernel, dim3 grid, dim3 block, void** arguments, size_t bytes, cudaStream_t stream) {
+    return launch(kernel, grid, block, arguments, bytes, stream);
 }
 API cudaLaunchCooperativeKernel(const void* kernel, dim3 grid, dim3 block, void** arguments, size_t bytes,
-                                cudaStream_t) {
+                                cudaStream_t stream) {
     forward("cooperate");
-    return launch(kernel, grid, block, arguments, bytes);
+    return launch(kernel, grid, block, arguments, bytes, stream);
 }
 API cudaLaunchKernelExC(const cudaLaunchConfig_t* config, const void* kernel, void** arguments) {
     for (unsigned at = 0; at < config->numAttrs; ++at) {
         const cudaLaunchAttribute& each = config->attrs[at];
         const auto& cluster = each.val.clusterDim;
-        if (each.id == cudaLaunchAttributeClusterDimension && cluster.x * cluster.y * cluster.z > 1)
-            forward("refuse", "a launch with clusters");
+        if (each.id == cudaLaunchAttributeClusterDimension) forward("cluster", cluster.x, cluster.y, cluster.z);
         if (each.id == cudaLaunchAttributeCooperative && each.val.cooperative) forward("cooperate");
         if (each.id == cudaLaunchAttributeProgrammaticStreamSerialization &&
             each.val.programmaticStreamSerializationAllowed)
             forward("overlap");
     }
-    return launch(kernel, config->gridDim, config->blockDim, arguments, config->dynamicSmemBytes);
+    return launch(kernel, config->gridDim, config->blockDim, arguments, config->dynamicSmemBytes, config->stream);
 }
 ALIAS(__cudaLaunchKernel, _ptsz);
 ALIAS(cudaLaunchKernel, _ptsz);
@@ -141,47 +161,47 @@ API cudaMallocPitch(void** pointer, size_t* pitch, size_t width, size_t height) 
     return forward("allocate", pointer, *pitch * height, true);
 }
 API cudaHostGetDevicePointer(void** device, void* host, unsigned) { return answer(device, host); }
-API cudaFree(void* pointer) { return forward("free", pointer); }
+API cudaFree(void* pointer) { return forward("synchronise"), forward("free", pointer); }
 API cudaFreeAsync(void* pointer, cudaStream_t) { return forward("free", pointer); }
 API cudaFreeHost(void* pointer) { return forward("free", pointer); }
 API cudaMemGetInfo(size_t* free, size_t* total) { return forward("describe", 0, free), forward("describe", 0, total); }
 API cudaMemset(void* to, int value, size_t bytes) { return forward("fill", to, bytes, value & 255, bytes, 1); }
-API cudaMemsetAsync(void* to, int value, size_t bytes, cudaStream_t) {
-    return forward("fill", to, bytes, value & 255, bytes, 1);
+API cudaMemsetAsync(void* to, int value, size_t bytes, cudaStream_t stream) {
+    return use(stream), forward("fill", to, bytes, value & 255, bytes, 1);
 }
 API cudaMemset2D(void* to, size_t pitch, int value, size_t width, size_t height) {
     return forward("fill", to, pitch, value & 255, width, height);
 }
-API cudaMemset2DAsync(void* to, size_t pitch, int value, size_t width, size_t height, cudaStream_t) {
-    return forward("fill", to, pitch, value & 255, width, height);
+API cudaMemset2DAsync(void* to, size_t pitch, int value, size_t width, size_t height, cudaStream_t stream) {
+    return use(stream), forward("fill", to, pitch, value & 255, width, height);
 }
 API cudaMemcpy(void* to, const void* from, size_t bytes, cudaMemcpyKind kind) {
     return forward("copy", to, bytes, from, bytes, bytes, 1, kind);
 }
-API cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind, cudaStream_t) {
-    return forward("copy", to, bytes, from, bytes, bytes, 1, kind);
+API cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind, cudaStream_t stream) {
+    return use(stream), forward("copy", to, bytes, from, bytes, bytes, 1, kind);
 }
 API cudaMemcpy2D(void* to, size_t to_pitch, const void* from, size_t from_pitch, size_t width, size_t height,
                  cudaMemcpyKind kind) {
     return forward("copy", to, to_pitch, from, from_pitch, width, height, kind);
 }
 API cudaMemcpy2DAsync(void* to, size_t to_pitch, const void* from, size_t from_pitch, size_t width, size_t height,
-                      cudaMemcpyKind kind, cudaStream_t) {
-    return forward("copy", to, to_pitch, from, from_pitch, width, height, kind);
+                      cudaMemcpyKind kind, cudaStream_t stream) {
+    return use(stream), forward("copy", to, to_pitch, from, from_pitch, width, height, kind);
 }
 API cudaMemcpyToSymbol(const void* symbol, const void* from, size_t bytes, size_t offset, cudaMemcpyKind kind) {
     return forward("copy_to_symbol", symbol, from, bytes, offset, kind);
 }
 API cudaMemcpyToSymbolAsync(const void* symbol, const void* from, size_t bytes, size_t offset, cudaMemcpyKind kind,
-                            cudaStream_t) {
-    return forward("copy_to_symbol", symbol, from, bytes, offset, kind);
+                            cudaStream_t stream) {
+    return use(stream), forward("copy_to_symbol", symbol, from, bytes, offset, kind);
 }
 API cudaMemcpyFromSymbol(void* to, const void* symbol, size_t bytes, size_t offset, cudaMemcpyKind kind) {
     return forward("copy_from_symbol", to, symbol, bytes, offset, kind);
 }
 API cudaMemcpyFromSymbolAsync(void* to, const void* symbol, size_t bytes, size_t offset, cudaMemcpyKind kind,
-                              cudaStream_t) {
-    return forward("copy_from_symbol", to, symbol, bytes, offset, kind);
+                              cudaStream_t stream) {
+    return use(stream), forward("copy_from_symbol", to, symbol, bytes, offset, kind);
 }
 API cudaGetSymbolAddress(void** address, const void* symbol) { return forward("find_symbol", symbol, address, 0); }
 API cudaGetSymbolSize(size_t* bytes, const void* symbol) { return forward("find_symbol", symbol, 0, bytes); }
@@ -201,14 +221,14 @@ ALIAS(cudaMemcpyFromSymbol, _ptds);
 ALIAS(cudaMemcpyFromSymbolAsync, _ptsz);
 
 // Streams and events
-API cudaStreamCreate(cudaStream_t* stream) { return answer(stream, ++handles); }
-API cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned) { return answer(stream, ++handles); }
-API cudaStreamCreateWithPriority(cudaStream_t* stream, unsigned, int) { return answer(stream, ++handles); }
+API cudaStreamCreate(cudaStream_t* stream) { return create(stream, 0); }
+API cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned flags) { return create(stream, flags); }
+API cudaStreamCreateWithPriority(cudaStream_t* stream, unsigned flags, int) { return create(stream, flags); }
 API cudaDeviceGetStreamPriorityRange(int* least, int* greatest) { return answer(least, 0), answer(greatest, -5); }
 API cudaStreamDestroy(cudaStream_t) { return cudaSuccess; }
-API cudaStreamSynchronize(cudaStream_t) { return cudaSuccess; }
-API cudaStreamQuery(cudaStream_t) { return cudaSuccess; }
-API cudaStreamWaitEvent(cudaStream_t, cudaEvent_t, unsigned) { return cudaSuccess; }
+API cudaStreamSynchronize(cudaStream_t stream) { return forward("synchronise", stream); }
+API cudaStreamQuery(cudaStream_t stream) { return forward("synchronise", stream); }
+API cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned) { return forward("wait", stream, event); }
 API cudaStreamSetAttribute(cudaStream_t, cudaStreamAttrID, const cudaStreamAttrValue*) { return cudaSuccess; }
 API cudaStreamIsCapturing(cudaStream_t, cudaStreamCaptureStatus* status) {
     return answer(status, cudaStreamCaptureStatusNone);
@@ -216,10 +236,12 @@ API cudaStreamIsCapturing(cudaStream_t, cudaStreamCaptureStatus* status) {
 API cudaEventCreate(cudaEvent_t* event) { return answer(event, ++handles); }
 API cudaEventCreateWithFlags(cudaEvent_t* event, unsigned) { return answer(event, ++handles); }
 API cudaEventDestroy(cudaEvent_t) { return cudaSuccess; }
-API cudaEventRecord(cudaEvent_t, cudaStream_t) { return cudaSuccess; }
-API cudaEventRecordWithFlags(cudaEvent_t, cudaStream_t, unsigned) { return cudaSuccess; }
-API cudaEventSynchronize(cudaEvent_t) { return cudaSuccess; }
-API cudaEventQuery(cudaEvent_t) { return cudaSuccess; }
+API cudaEventRecord(cudaEvent_t event, cudaStream_t stream) { return forward("record", event, stream); }
+API cudaEventRecordWithFlags(cudaEvent_t event, cudaStream_t stream, unsigned) {
+    return forward("record", event, stream);
+}
+API cudaEventSynchronize(cudaEvent_t event) { return forward("await_event", event); }
+API cudaEventQuery(cudaEvent_t event) { return forward("await_event", event); }
 API cudaEventElapsedTime(float* milliseconds, cudaEvent_t, cudaEvent_t) { return answer(milliseconds, 1); }
 ALIAS(cudaStreamSynchronize, _ptsz);
 ALIAS(cudaStreamQuery, _ptsz);
@@ -227,7 +249,7 @@ ALIAS(cudaStreamWaitEvent, _ptsz);
 ALIAS(cudaEventRecord, _ptsz);
 
 // The device
-API cudaDeviceSynchronize() { return cudaSuccess; }
+API cudaDeviceSynchronize() { return forward("synchronise"); }
 API cudaDeviceReset() { return cudaSuccess; }
 API cudaDeviceSetCacheConfig(cudaFuncCache) { return cudaSuccess; }
 API cudaDeviceSetLimit(cudaLimit, size_t) { return cudaSuccess; }
@@ -276,17 +298,23 @@ IGNORED(cudaProfilerStart)
 IGNORED(cudaProfilerStop)
 
 // Programs ask for driver functions up front, and may never call them at the sizes that are checked.
+static cudaError_t find(const char* name, void** function, cudaDriverEntryPointQueryResult* status) {
+    const bool is_known = !strcmp(name, "cuTensorMapEncodeTiled");
+    answer(function, is_known ? (void*)&cuTensorMapEncodeTiled : (void*)&unknown_driver_function);
+    return answer(status, cudaDriverEntryPointSuccess);
+}
 #if CUDART_VERSION >= 12050
-API cudaGetDriverEntryPointByVersion(const char*, void** function, unsigned, unsigned long long,
+API cudaGetDriverEntryPointByVersion(const char* name, void** function, unsigned, unsigned long long,
                                      cudaDriverEntryPointQueryResult* status) {
-    return answer(function, &driver_function), answer(status, cudaDriverEntryPointSuccess);
+    return find(name, function, status);
 }
 #endif
 #if CUDART_VERSION < 13000
-API cudaGetDriverEntryPoint(const char*, void** function, unsigned long long, cudaDriverEntryPointQueryResult* status) {
-    return answer(function, &driver_function), answer(status, cudaDriverEntryPointSuccess);
+API cudaGetDriverEntryPoint(const char* name, void** function, unsigned long long,
+                            cudaDriverEntryPointQueryResult* status) {
+    return find(name, function, status);
 }
-API cudaThreadSynchronize() { return cudaSuccess; }
+API cudaThreadSynchronize() { return forward("synchronise"); }
 #endif
 
 // Errors

@@ -10,6 +10,7 @@ from typing import Protocol
 import numpy as np
 
 from optiml.core.records import Card, Dim3
+from optiml.emulator import tensor_map
 from optiml.emulator.fence import Fence
 from optiml.emulator.kernel import DEFAULT_SHARED_LIMIT, GRID_WORKSPACE, MAX_BLOCK, MAX_GRID, Kernel, Launch
 from optiml.emulator.memory import Buffer, allocate, host_bytes, poison
@@ -22,7 +23,7 @@ INVALID_VALUE, OUT_OF_MEMORY, INVALID_CONFIGURATION, INVALID_SYMBOL, LAUNCH_FAIL
 
 TO_DEVICE, FROM_DEVICE = (1, 3), (2, 3)  # of cudaMemcpyKind
 _POISONED_BYTES = 1 << 26  # of an allocation; the rest stays zero, and unmapped until it is used
-_SKETCHED_BYTES = 1 << 20  # of a memset or copy in a trace
+_SKETCHED_BYTES = 1 << 20  # of a memset or copy in a trace or a sampled run
 _CALLS_IGNORED = 10_000
 _WORK = frozenset({"launch", "fill", "copy", "copy_to_symbol", "copy_from_symbol"})
 _HANDLER = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_char_p, ctypes.POINTER(ctypes.c_uint64), ctypes.c_int)
@@ -71,10 +72,13 @@ class Runtime:
         self.execute = execute
         self.tracing = tracing
         self.stopped: BaseException | None = None
+        self.refusal: Fault | None = None  # the first launch that CUDA would refuse; the program goes on, as on a GPU
         self.when_stopped: Callable[[BaseException], None] = lambda reason: None
         self.ignored = 0
         self.fence = Fence(run.memory)
         self.cooperative = self.overlapping = False  # of the next launch
+        self.cluster: Dim3 | None = None
+        run.streams.several = module.has_streams
 
     @contextlib.contextmanager
     def serving(self) -> Iterator[None]:
@@ -121,6 +125,34 @@ class Runtime:
     def on_overlap(self) -> None:
         self.overlapping = True
 
+    def on_cluster(self, x: int, y: int, z: int) -> None:
+        self.cluster = x, y, z
+
+    def on_create_stream(self) -> None:
+        self.module.has_streams = self.run.streams.several = True
+
+    def on_use_stream(self, stream: int) -> None:
+        self.run.streams.current = stream
+
+    def on_record(self, event: int, stream: int) -> None:
+        self.run.streams.record(event, stream)
+
+    def on_wait(self, stream: int, event: int) -> None:
+        self.run.streams.wait(stream, event)
+
+    def on_await_event(self, event: int) -> None:
+        self.run.streams.synchronise_event(event)
+
+    def on_synchronise(self, stream: int | None = None) -> None:
+        self.run.streams.synchronise(stream)
+
+    def on_encode_tensor_map(self, target: int, *arguments: int) -> int:
+        encoded = tensor_map.encode(self.host.read, *arguments)
+        if encoded is None or target % 64:
+            return INVALID_VALUE
+        self.host.write(target, encoded)
+        return 0
+
     def on_launch(self, stub: int, *shape: int) -> int:
         gx, gy, gz, bx, by, bz, array, dynamic_bytes = shape
         kernel = self._kernel(stub)
@@ -132,7 +164,8 @@ class Runtime:
     def launch(self, kernel: Kernel, grid: Dim3, block: Dim3, dynamic_bytes: int, arguments: list[bytes]) -> int:
         card, memory = self.run.card, self.run.memory
         cooperative, overlapping = self.cooperative, self.overlapping
-        self.cooperative = self.overlapping = False
+        cluster = self.cluster or kernel.cluster
+        self.cooperative, self.overlapping, self.cluster = False, False, None
         parameters = allocate("the kernel's arguments", "param", kernel.parameter_bytes)
         for offset, argument in zip(kernel.parameter_offsets.values(), arguments, strict=True):
             ctypes.memmove(parameters.address + offset, argument, len(argument))
@@ -140,15 +173,17 @@ class Runtime:
         if cooperative:
             temporary.append(allocate("the grid's barrier", "global", 8))
             symbols = {**symbols, GRID_WORKSPACE: temporary[-1].address}
-        launch = Launch(kernel, grid, block, dynamic_bytes, parameters, symbols, overlapping)
+        launch = Launch(kernel, grid, block, dynamic_bytes, parameters, symbols, overlapping, cluster)
         objection = launch.objection(card)
         if cooperative and launch.blocks > card.sm_count * kernel.resident_blocks(card, launch.threads, dynamic_bytes):
             objection = objection or "the blocks of a cooperative launch must all fit on the card at once"
         if objection:
             text = f"The launch of {kernel.name} with grid {launch.grid} and block {launch.block} fails: {objection}."
-            self.stopped = FaultError(Fault("invalid_launch", text))
+            self.refusal = self.refusal or Fault("invalid_launch", text)
+            self.when_stopped(FaultError(self.refusal))
+            self.run.check_time()
             return INVALID_VALUE if dynamic_bytes > kernel.dynamic_shared_limit else INVALID_CONFIGURATION
-        if any(size > 1 for size in kernel.directive("reqnctapercluster")):
+        if launch.cluster_blocks > 1:
             raise CannotRunError(f"The emulator cannot run clusters, which {kernel.name} uses.")
         for buffer in temporary:
             memory.add(buffer)
@@ -213,14 +248,20 @@ class Runtime:
 
     def on_fill(self, to: int, pitch: int, value: int, width: int, height: int) -> None:
         if width and height:
-            self._rows("cudaMemset", "writes", to, pitch, width, height, on_device=True)[...] = value
+            self.run.start_work()
+            rows = self._rows("cudaMemset", "write", to, pitch, width, height, on_device=True)
+            rows[...] = value
+            self.run.finish_work("cudaMemset", partial=self.run.sampled and rows.size < width * height)
 
     def on_copy(self, to: int, to_pitch: int, source: int, pitch: int, width: int, height: int, kind: int) -> None:
         if width and height:
-            rows = self._rows("cudaMemcpy", "reads", source, pitch, width, height, kind in FROM_DEVICE)
-            self._rows("cudaMemcpy", "writes", to, to_pitch, width, height, kind in TO_DEVICE)[...] = rows
-            if self.run.memory.find(source) in self.run.unfinished and (target := self.run.memory.find(to)):
-                self.run.unfinished.add(target)
+            run, stream = self.run, self.run.streams.current
+            run.start_work()
+            rows = self._rows("cudaMemcpy", "read", source, pitch, width, height, kind in FROM_DEVICE)
+            self._rows("cudaMemcpy", "write", to, to_pitch, width, height, kind in TO_DEVICE)[...] = rows
+            run.finish_work("cudaMemcpy", partial=run.sampled and rows.size < width * height)
+            if not stream or not run.memory.find(to):  # it may return only when it is done
+                run.streams.synchronise(stream)
 
     def on_copy_to_symbol(self, symbol: int, source: int, nbytes: int, offset: int, kind: int) -> int:
         if buffer := self._variable(symbol):
@@ -253,31 +294,35 @@ class Runtime:
         return self.module.variables.get(self.module.registered.get(symbol, ""))
 
     def _rows(
-        self, call: str, verb: str, address: int, pitch: int, width: int, height: int, on_device: bool
+        self, call: str, kind: str, address: int, pitch: int, width: int, height: int, on_device: bool
     ) -> np.ndarray:
         """The bytes that one side of a copy touches, after checking those on the device."""
-        self.run.check_time()
         self.run.shadows = {}  # a kernel overlaps only one that comes right before it
         span = pitch * (height - 1) + width
         buffer = self.run.memory.find(address)
         if buffer is None and (on_device or not address):
             buffer = self.run.memory.nearest(address)
             if buffer is None:
-                text = f"{call} {verb} {span} bytes at {address:#x}, which is not device memory."
+                text = f"{call} {kind}s {span} bytes at {address:#x}, which is not device memory."
                 raise FaultError(Fault("out_of_bounds", text))
         if buffer:
             offset = address - buffer.address
             if not 0 <= offset <= buffer.nbytes - span:
                 text = (
-                    f"{call} {verb} {span} bytes at byte {offset} of `{buffer.name}`, which has {buffer.nbytes} bytes."
+                    f"{call} {kind}s {span} bytes at byte {offset} of `{buffer.name}`, which has {buffer.nbytes} bytes."
                 )
                 raise FaultError(Fault("out_of_bounds", text))
-            if verb == "reads":
+            if kind == "read":
                 buffer.read_end = max(buffer.read_end, buffer.start + offset + span)
             else:
                 buffer.write_end = max(buffer.write_end, buffer.start + offset + span)
         rows = np.lib.stride_tricks.as_strided(host_bytes(address, span), (height, width), (pitch, 1))
-        return rows[: max(_SKETCHED_BYTES // width, 1), :_SKETCHED_BYTES] if self.tracing else rows
+        if self.tracing or self.run.sampled:
+            rows = rows[: max(_SKETCHED_BYTES // width, 1), :_SKETCHED_BYTES]
+        if buffer:
+            starts = address - buffer.origin + pitch * np.arange(len(rows))
+            self.run.footprint.add(buffer, kind, starts, rows.shape[1])
+        return rows
 
 
 def _device_attributes(card: Card) -> dict[int, int]:

@@ -1,5 +1,6 @@
 """Runs a batch: always the group that is earliest in the program, so that lanes reconverge where they can."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,11 +8,13 @@ import numpy as np
 from optiml.emulator import calls
 from optiml.emulator.barriers import Barriers
 from optiml.emulator.flow import Block, Loop, graph_of
+from optiml.emulator.hazards.members import Meeting
 from optiml.emulator.instructions import decode
 from optiml.emulator.instructions.operands import U32, reader
+from optiml.emulator.lanes import Lanes, warp_bits
 from optiml.emulator.ptx import Instruction, Site
 from optiml.emulator.results import CannotRunError
-from optiml.emulator.state import Batch, Group, Lanes, warp_bits
+from optiml.emulator.state import Batch, Group
 
 ENDLESS_TRIPS = 200_000  # beyond what the arguments and the data could explain
 _TRIPS_PER_TURN = 1024  # of a loop that might be waiting, before other groups get a turn
@@ -35,15 +38,15 @@ class Sleeper:
 
 
 class Scheduler:
-    def __init__(self, batch: Batch) -> None:
+    def __init__(self, batch: Batch, after_block: Callable[[Group], None] | None = None) -> None:
         self.batch = batch
-        self.barriers = Barriers(batch)
+        self.after_block = after_block
         self.ready: dict[tuple[int, ...], Group] = {}
+        self.barriers = Barriers(batch, self.ready.values())
         self.visits: dict[tuple[tuple[int, ...], Loop], _Visit] = {}
         self.sleepers: list[Sleeper] = []
         self.syncing: list[Group] = []  # at a __syncwarp that some of its lanes have yet to reach
         self.held: list[Group] = []  # before a warp-wide instruction, while lanes of their warps sleep or sync
-        batch.elsewhere = self.ready
         graph = graph_of(batch.launch.kernel.function)
         self._queue(Group(batch, graph, graph.blocks[0], batch.live, calls.blank_registers(batch, graph)))
 
@@ -98,13 +101,13 @@ class Scheduler:
         run.steps += length
         run.instructions += length * group.lanes.count
         if batch.recorder:
-            batch.recorder.before(group)
+            batch.recorder.execute(group.graph, block, group.lanes)
         for step in block.steps:
             step(group)
         for slot in group.graph.choices.get(block, ()):
             run.chosen.add((group.graph, slot, group.lanes.split(group.registers[slot])[0] is not None))
-        if batch.recorder:
-            batch.recorder.after(group)
+        if self.after_block:
+            self.after_block(group)
         if block.terminator:
             self._terminate(group, block.terminator)
         elif block.repeats:
@@ -160,9 +163,17 @@ class Scheduler:
             if complete is None:
                 return
             group.lanes = complete
+        self._pass_warp_sync(group, 0)
+        self._go(group, group.block.next)
+
+    def _pass_warp_sync(self, group: Group, also_present: np.ndarray | int) -> None:
+        batch, members = self.batch, _members(group)
+        assert group.block.terminator
+        if batch.members:
+            meeting = Meeting(group.block.terminator, group.block, group.path)
+            batch.members.meet(meeting, group.lanes, members, also_present)
         if batch.races:
             batch.races.ordering.sync_warps(group.lanes, members)
-        self._go(group, group.block.next)
 
     def _finish_warp_syncs(self) -> list[Group]:
         """Nothing else can run, so the lanes that are still missing have reached another __syncwarp or never will."""
@@ -176,8 +187,8 @@ class Scheduler:
                 self.syncing.append(group.fork(waiting))
             if going:
                 finished.append(group.fork(going))
-                if self.batch.races:
-                    self.batch.races.ordering.sync_warps(going, _members(group))
+        for group in finished:
+            self._pass_warp_sync(group, np.bitwise_or.reduce([each.lanes.bits for each in finished]))
         return finished
 
     def _warps_of(self, groups: list[Group]) -> np.ndarray:

@@ -5,24 +5,27 @@ uniform. Values are never changed in place, and those of lanes outside the group
 its own list of registers, a branch copies only the list, and arithmetic needs no mask.
 """
 
-import functools
 import time
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from optiml.core.records import Card
 from optiml.emulator.flow import Block, Graph
-from optiml.emulator.kernel import Launch, coordinates
-from optiml.emulator.memory import POISON, SHARED_POISON, SHARED_START, WINDOWS, Buffer, Memory
-from optiml.emulator.ptx import Site, align
-from optiml.emulator.results import Fault, FaultError, FaultKind, OutOfTimeError, Race
-
-if TYPE_CHECKING:
-    from optiml.emulator.races import RaceCheck
-    from optiml.emulator.shadow import Shadow
-    from optiml.emulator.tracing.events import Recorder
+from optiml.emulator.footprint import Footprint
+from optiml.emulator.hazards.members import MemberCheck
+from optiml.emulator.hazards.races import RaceCheck
+from optiml.emulator.hazards.shadow import Shadow
+from optiml.emulator.hazards.streams import Streams
+from optiml.emulator.kernel import Launch
+from optiml.emulator.lanes import Lanes, select
+from optiml.emulator.memory import POISON, SHARED_POISON, WINDOWS, Buffer, Memory
+from optiml.emulator.ptx import align
+from optiml.emulator.recorder import Recorder
+from optiml.emulator.results import FaultError, Findings, OutOfTimeError
+from optiml.emulator.sampling import Completeness
+from optiml.emulator.threads import Threads
 
 
 @dataclass
@@ -36,75 +39,34 @@ class Run:
     sampled: bool = False
     shuffler: np.random.Generator | None = None
     leftovers: int | None = None  # the byte that undefined memory and registers hold, in place of their marks
+    error_seed: int | None = None  # for the errors of approximate instructions; None leaves them out
     started: float = field(default_factory=time.process_time)  # CPU time, so that load changes no verdict
-    races: dict[tuple[str, str, Site], Race] = field(default_factory=dict)
-    uninitialised: dict[Site, Fault] = field(default_factory=dict)
+    findings: Findings = field(default_factory=Findings)
     chosen: set[tuple[Graph, int, bool]] = field(default_factory=set)  # how each of the graphs' choices came out
     covered: set[tuple[Graph, Block]] = field(default_factory=set)
-    unfinished: set[Buffer] = field(default_factory=set)  # written by launches that ran only some blocks
-    used: set[tuple[Buffer, str]] = field(default_factory=set)  # by the present launch, with the kind of access
-    shadows: dict[Buffer, "Shadow"] = field(default_factory=dict)  # of global memory, for the latest launch
-    partial: bool = False
+    completeness: Completeness = field(default_factory=Completeness)
+    streams: Streams = field(default_factory=Streams)
+    footprint: Footprint = field(default_factory=Footprint)  # of the present launch or copy
+    shadows: dict[Buffer, Shadow] = field(default_factory=dict)  # of global memory, for the latest launch
     instructions: int = 0
     steps: int = 0
 
     def undefined(self, mark: int = POISON) -> int:
         return mark if self.leftovers is None else 0x01010101 * self.leftovers
 
-    def unfinished_inputs(self) -> list[str]:
-        """The buffers that the present launch read, and in which an earlier one left gaps."""
-        return sorted(buffer.name for buffer, kind in self.used if kind != "write" and buffer in self.unfinished)
+    def start_work(self) -> None:
+        """Before each launch, memset and copy."""
+        self.check_time()
+        self.footprint = Footprint(exact=self.sampled or (self.check_races and self.streams.several))
 
-    def finish_launch(self, partial: bool) -> None:
-        self.partial |= partial
-        if partial or self.unfinished_inputs():
-            self.unfinished |= {buffer for buffer, kind in self.used if kind != "read"}
+    def finish_work(self, name: str, partial: bool) -> None:
+        self.completeness.update(self.footprint, partial)
+        if (race := self.streams.submit(name, self.footprint)) and self.check_races:
+            self.findings.races.setdefault((race.space, race.buffer, name), race)
 
     def check_time(self) -> None:
         if time.process_time() - self.started > self.seconds:
             raise OutOfTimeError(f"The emulator did not finish in {self.seconds:g} s.")
-
-
-class Lanes:
-    """A set of the lanes of a batch."""
-
-    def __init__(self, mask: np.ndarray, count: int | None = None) -> None:
-        self.mask = mask
-        self.count = int(np.count_nonzero(mask)) if count is None else count
-        self.full = self.count == mask.size
-
-    @functools.cached_property
-    def index(self) -> np.ndarray:
-        return self.mask.nonzero()[0]
-
-    @functools.cached_property
-    def bits(self) -> np.ndarray:
-        """Each warp's active mask."""
-        return warp_bits(self.mask)
-
-    def split(self, condition: np.ndarray) -> tuple["Lanes | None", "Lanes | None"]:
-        """The lanes where the condition holds, and the others."""
-        if condition.size == 1:
-            return (self, None) if condition[0] else (None, self)
-        chosen = condition if self.full else condition & self.mask
-        count = int(np.count_nonzero(chosen))
-        if count == self.count:
-            return self, None
-        if not count:
-            return None, self
-        return Lanes(chosen, count), Lanes(self.mask ^ chosen, self.count - count)
-
-    def pick(self, values: np.ndarray) -> np.ndarray:
-        """The values of these lanes alone."""
-        return values if self.full or len(values) == 1 else values.take(self.index, axis=0)
-
-    def spread(self, picked: np.ndarray) -> np.ndarray:
-        """The reverse of `pick`."""
-        if self.full or len(picked) == 1:
-            return picked
-        values = np.zeros((self.mask.size, *picked.shape[1:]), picked.dtype)
-        values[self.index] = picked
-        return values
 
 
 class Caller(NamedTuple):
@@ -146,31 +108,19 @@ class Group:
         self.lanes = live if count == live.count else Lanes(self.lanes.mask | mask, count)
 
 
-class Batch:
-    """Some blocks of a launch, each padded to whole warps, with their shared and local memory."""
+class Batch(Threads):
+    """Blocks that execute side by side. One with a recorder is traced, and any other is checked."""
 
-    def __init__(self, run: Run, launch: Launch, block_ids: np.ndarray) -> None:
+    def __init__(self, run: Run, launch: Launch, block_ids: np.ndarray, recorder: Recorder | None = None) -> None:
+        super().__init__(launch, block_ids, run.findings, run.undefined(SHARED_POISON))
         self.run = run
         self.memory = run.memory
-        self.launch = launch
-        self.block_ids = block_ids
-        self.width = launch.width
-        self.size = len(block_ids) * self.width
-        self.lane_ids = np.arange(self.size)
-        self.block_of = np.arange(len(block_ids)).repeat(self.width)
-        self.thread_of = self.lane_ids - self.block_of * self.width
-        self.live = Lanes(self.thread_of < launch.threads)
         self.constants: dict[tuple[str, np.dtype], np.ndarray] = {}  # special registers and addresses
-        self.elsewhere: dict[tuple[int, ...], Group] = {}  # the groups that wait for their turn
         # A fault that waits for the batch to end, because the rest may show the race that caused it.
         self.verdict: FaultError | None = None
+        self.recorder = recorder
+        self.members = None if recorder else MemberCheck(self)
         self.races: RaceCheck | None = None
-        self.recorder: Recorder | None = None
-        self.shared_stride = align(max(launch.shared_bytes, 1), 32)
-        data = np.full(len(block_ids) * self.shared_stride // 4, run.undefined(SHARED_POISON), np.uint32).view(np.uint8)
-        self.shared = Buffer("shared memory", "shared", WINDOWS["shared"] + SHARED_START, launch.shared_bytes, data)
-        if len(block_ids) > 1:
-            self.shared.bases = self.block_of * self.shared_stride
         self.local = Buffer("local memory", "local", WINDOWS["local"], 0, np.empty(0, np.uint8))
         self.reserve_stack(launch.kernel.function.body.frame_bytes)
 
@@ -191,39 +141,6 @@ class Batch:
         if address < WINDOWS["shared"] // 2:
             return self.memory.find(address)
         return {1: self.shared, 2: self.local}.get((address + (1 << 40)) >> 56)
-
-    def expand(self, values: np.ndarray) -> np.ndarray:
-        """A register's value with an element for every lane, even if it is uniform."""
-        return values.repeat(self.size) if values.size == 1 else values
-
-    def retire(self, lanes: Lanes) -> None:
-        self.live = Lanes(self.live.mask ^ lanes.mask, self.live.count - lanes.count)
-
-    def who(self, lane: int | np.integer) -> str:
-        return describe_thread(self.launch, int(self.block_ids[lane // self.width]), int(lane % self.width))
-
-    def fault(self, kind: FaultKind, site: Site, text: str) -> Fault:
-        return Fault(kind, f"In {self.launch.kernel.name} at {site}, {text}.", *site)
-
-    def stop(self, kind: FaultKind, site: Site, text: str) -> FaultError:
-        return FaultError(self.fault(kind, site, text))
-
-
-def describe_thread(launch: Launch, block: int, thread: int) -> str:
-    def spell(linear: int, shape: tuple[int, int, int]) -> str:
-        position = coordinates(linear, shape)
-        return str(position if shape[2] > 1 else position[:2] if shape[1] > 1 else position[0])
-
-    return f"thread {spell(thread, launch.block)} of block {spell(block, launch.grid)}"
-
-
-def warp_bits(flags: np.ndarray) -> np.ndarray:
-    """A flag for each lane, as 32 bits for each warp."""
-    return np.packbits(flags, bitorder="little").view(np.uint32)
-
-
-def select(mask: np.ndarray, chosen: np.ndarray, other: np.ndarray) -> np.ndarray:
-    return np.where(mask, chosen, other if other.dtype is chosen.dtype else other.view(chosen.dtype))
 
 
 def _blend(registers: list[np.ndarray], others: list[np.ndarray], mask: np.ndarray, slots: list[int]) -> None:

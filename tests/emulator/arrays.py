@@ -20,4 +20,4 @@ def device(values: np.ndarray, dtype: type = np.float32) -> np.ndarray:
 
 def findings(execution: Execution) -> list[object]:
     """Empty for a clean run."""
-    return [each for each in (execution.fault, execution.unsupported, *execution.races) if each]
+    return [each for each in (execution.fault, execution.unsupported, *execution.races, *execution.undefined) if each]

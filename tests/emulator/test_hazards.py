@@ -69,6 +69,12 @@ def test_an_empty_grid_is_a_fault_and_sets_the_error_code(program):
     assert y[0] == 9
 
 
+def test_work_goes_on_after_a_refused_launch(program):
+    y = device(np.ones(128))
+    assert run(program, "after_no_blocks", 0, y).fault.kind == "invalid_launch"
+    assert y[1] == 0
+
+
 def test_barriers_that_cannot_work_are_faults(program):
     assert run(program, "split_barrier", 16).fault.kind == "barrier"
     assert run(program, "deadlock", 0).fault.kind == "barrier"
@@ -98,6 +104,8 @@ def test_a_discarded_uninitialised_value_is_only_noted(program):
         ("all_store_then_read", "shared", "shared"),
         ("store_against_atomic", "shared", "total"),
         ("copy_async", "shared", "tile"),
+        ("volatile_tree", "shared", "tile"),
+        ("volatile_global", "global", "y"),
         ("one_value", "global", "y"),
         ("neighbouring_bytes", "global", "y"),
         ("in_place", "global", "x"),
@@ -112,6 +120,37 @@ def test_a_race_is_found_and_its_repair_is_accepted(program, name, space, buffer
     assert findings(run(program, name, 1)) == []
 
 
+def test_streams_race_where_they_share_bytes_and_nothing_orders_them(program):
+    for order in (1, 0, 2, 3):
+        assert [race.buffer for race in run(program, "two_streams", order).races] == ([] if order else ["y"])
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [
+        ("volatile_warp", "lockstep"),
+        ("next_array", "overrun"),
+        ("uneven_trips", "member_mask"),
+        ("skipped_barrier", "divergent_barrier"),
+        ("two_barriers", "divergent_barrier"),
+    ],
+)
+def test_what_the_isa_leaves_undefined_is_found(program, name, kind):
+    execution = run(program, name, 0)
+    assert ([each.kind for each in execution.undefined], execution.races) == ([kind], ())
+    assert name == "two_barriers" or execution.undefined[0].line == program.line_of(name)
+    assert findings(run(program, name, 1)) == []
+
+
+@pytest.mark.parametrize("collective", ["shuffle", "ballot", "match", "redux", "syncwarp"])
+def test_a_member_mask_must_name_the_lanes_that_come_or_exit(program, collective):
+    for mistake in ("leaves_out_self", "masks_disagree", "before_barrier", "before_shuffle"):
+        undefined = run(program, f"{collective}_{mistake}", 0).undefined
+        assert [(each.kind, each.line) for each in undefined] == [("member_mask", program.line_of(collective))], mistake
+        assert findings(run(program, f"{collective}_{mistake}", 1)) == [], mistake
+    assert findings(run(program, f"{collective}_before_exit", 0)) == []
+
+
 def test_two_branches_may_meet_at_different_syncwarps(program):
     y = zeros(128)
     assert findings(run(program, "branches_meet", 1, y)) == []
@@ -119,7 +158,7 @@ def test_two_branches_may_meet_at_different_syncwarps(program):
     assert run(program, "branches_meet", 0).races
 
 
-@pytest.mark.parametrize(("name", "total"), [("compare_and_swap", 1056), ("volatile_warp", 528)])
+@pytest.mark.parametrize(("name", "total"), [("compare_and_swap", 1056), ("volatile_flag", 32)])
 def test_established_idioms_are_no_races(program, name, total):
     y = zeros(128)
     assert findings(run(program, name, 0, y)) == []

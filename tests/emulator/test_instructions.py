@@ -26,9 +26,11 @@ def test_every_instruction_form_gives_the_answers_that_a_gpu_gave(load):
     outputs, finished = np.zeros_like(recording["outputs"]), np.zeros(1, np.int32)
 
     program = load("forms.cu", "record", forms.source())
-    execution = program.run("record", inputs=recording["inputs"], outputs=outputs, finished=finished)
+    execution = program.run(
+        "record", {"error_seed": None}, inputs=recording["inputs"], outputs=outputs, finished=finished
+    )
 
-    assert (execution.fault, execution.unsupported, execution.races) == (None, "", ())
+    assert (execution.fault, execution.unsupported, execution.races, execution.undefined) == (None, "", (), ())
     assert finished[0] == len(forms.FAMILIES)
     wrong, start = [], 0
     for form in (form for family in forms.FAMILIES.values() for form in family):

@@ -49,6 +49,30 @@ def test_the_maths_library_is_accurate_in_both_precisions(program):
     np.testing.assert_allclose(z, common + np.sin(131072 * x) + np.tanh(x), rtol=0, atol=5e-6)
 
 
+def test_approximate_instructions_err_within_their_bounds_by_operand_and_seed(program):
+    x = device(np.tile(np.random.default_rng(0).uniform(0.01, 2 * np.pi, 8192), 2))
+    results = {seed: zeros(9 * x.size).reshape(9, -1) for seed in (None, 0, 1)}
+    for seed, y in results.items():
+        program.run("approximate", {"error_seed": seed}, x=x, y=y, n=x.size)
+    a = x.astype(float)
+    true = np.array([1 / a, a**0.5, a**-0.5, 2**a, np.log2(a), np.sin(a), np.cos(a), np.tanh(a), 3 / a])
+    ulps = np.spacing(true.astype(np.float32))
+    bounds = [1.5 * ulps[0], 2**-23 * true[1], 2**-22.9 * true[2], 2 * ulps[3], 2**-22 * np.maximum(abs(true[4]), 1)]
+    bounds += [2**-20.5 + 0 * a, 2**-20.5 + 0 * a, 2**-11 * true[7], 2 * ulps[8]]
+    assert (abs(results[0] - true) <= bounds).all()
+    assert (results[0] != results[None]).mean(axis=1).min() > 0.2
+    assert (results[0] != results[1]).mean(axis=1).min() > 0.2
+    np.testing.assert_array_equal(*np.split(results[0], 2, axis=1))
+
+
+@pytest.mark.parametrize(("divisor", "differs"), [(3, True), (41, True), (8, False)])
+def test_a_fast_quotient_may_fall_short_of_a_whole_number(program, divisor, differs):
+    exact, fast = zeros(256), zeros(256)
+    program.run("quotients", x=device(np.arange(256) * divisor), exact=exact, fast=fast, divisor=divisor)
+    assert exact.tolist() == list(range(256))
+    assert (fast != exact).any() == differs
+
+
 def test_device_variables_and_statics_last_for_one_load(load):
     first, second, out = load("programs.cu"), load("programs.cu"), zeros(6, np.int32)
     first.run("weigh", out=out)
@@ -90,6 +114,22 @@ def test_a_sampled_run_executes_the_first_middle_and_last_block(program):
     execution = program.run("copy", {"sampled": True}, x=x, y=y, n=12800)
     assert execution.partial
     assert y.reshape(100, 128).all(axis=1).nonzero()[0].tolist() == [0, 50, 99]
+    assert execution.settled
+    np.testing.assert_array_equal(execution.written["y"], (y != 0).repeat(4).nonzero()[0])
+
+
+def test_a_sampled_run_is_settled_unless_it_depends_on_blocks_left_out(program):
+    n, sampled = 99 * 128, {"sampled": True}
+    for shift, settled in ((0, True), (1, False)):
+        execution = program.run("copy_and_reverse", sampled, x=zeros(n), y=zeros(n), z=zeros(n), n=n, shift=shift)
+        assert execution.settled == settled
+    assert not program.run("sum", sampled, x=zeros(4096), total=zeros(1), blocks=64).settled
+
+
+def test_a_sampled_run_cuts_a_huge_memset_short(program):
+    execution = program.run("clear", {"sampled": True}, y=zeros(1 << 29), n=1 << 29)
+    assert execution.partial
+    assert (execution.touched["y"].write_end, execution.written["y"].size) == (1 << 31, 1 << 20)
 
 
 def test_coverage_shows_a_path_that_only_some_sizes_take(program):

@@ -3,9 +3,10 @@
 from optiml.emulator.flow import Graph
 from optiml.emulator.instructions import bitwise, compare, convert, floating, integer, tensor, transfer, warp
 from optiml.emulator.instructions.operands import Step, is_floating
+from optiml.emulator.lanes import select
 from optiml.emulator.ptx import SINK, Instruction, Register
 from optiml.emulator.results import CannotRunError
-from optiml.emulator.state import Group, select
+from optiml.emulator.state import Group
 
 _WITHOUT_EFFECT = frozenset(
     {"griddepcontrol", "nanosleep", "prefetch", "prefetchu", "createpolicy", "applypriority", "setmaxnreg", "pmevent"}

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from optiml.emulator.instructions import approximate
 from optiml.emulator.instructions.operands import (
     BF16,
     F16,
@@ -25,19 +26,6 @@ from optiml.emulator.memory import POISON, SHARED_POISON
 from optiml.emulator.ptx import Instruction
 from optiml.emulator.results import CannotRunError
 from optiml.emulator.ufuncs import ROUNDINGS, rounded
-
-_TURN = np.array([1 / (2 * np.pi)], F32)
-
-
-def _of_turns(function: Function) -> Function:
-    """The hardware first scales an angle to turns in float32, which is why __sinf is poor on large ones."""
-    return lambda a: function(2 * np.pi * rounded("mul", "f32", "rz", 2)(a, _TURN).astype(F64)).astype(F32)
-
-
-def _rough_tanh(a: np.ndarray) -> np.ndarray:
-    """Kept to the 17 bits that an H100 gets right, so that a check here is no kinder than one on the GPU."""
-    exact = np.tanh(a)
-    return np.where(np.abs(a) > 2.0**-8, (exact.view(U32) + 0x40 & 0xFFFFFF80).view(F32), exact)
 
 
 def _extreme(operation: np.ufunc, ignoring_nan: np.ufunc, join_signs: np.ufunc) -> Function:
@@ -92,12 +80,6 @@ _OTHERS: dict[str, Function] = {
     "copysign": lambda sign, value: np.copysign(value, sign),
     "min": _extreme(np.minimum, np.fmin, np.bitwise_or),
     "max": _extreme(np.maximum, np.fmax, np.bitwise_and),
-    "rsqrt": lambda a: 1 / np.sqrt(a),
-    "ex2": np.exp2,
-    "lg2": np.log2,
-    "sin": _of_turns(np.sin),
-    "cos": _of_turns(np.cos),
-    "tanh": _rough_tanh,
 }
 _CLASSES: dict[str, Function] = {
     "finite": np.isfinite,
@@ -116,8 +98,6 @@ def _then(first: Function, second: Function) -> Function:
 def _operation(instruction: Instruction, dtype: np.dtype, modifiers: set[str]) -> Function:
     opcode = "fma" if instruction.opcode == "mad" else instruction.opcode
     rounding = rounding_of(modifiers)
-    if opcode == "div" and "approx" in modifiers:
-        return lambda a, b: np.where(np.abs(b) > 2.0**126, a * (1 / b * 0), a / b)
     if opcode in _ROUNDED:
         function, arity = _ROUNDED[opcode]
         if dtype.itemsize > 2 and (rounding != "rn" or opcode == "fma"):
@@ -133,24 +113,40 @@ def _arithmetic(instruction: Instruction) -> Step:
     if len(instruction.types) != 1 or (instruction.opcode in ("min", "max") and len(instruction.operands) != 3):
         raise CannotRunError
     dtype = dtype_of(instruction.types[0])
+    if {"approx", "full"} & modifiers:
+        return _approximate(instruction, dtype, modifiers)
     function = operation = _operation(instruction, dtype, modifiers)
     if dtype.itemsize == 2:
         wide = F64 if instruction.opcode == "fma" else F32
         function = lambda *values: narrow(operation(*[value.astype(wide) for value in values]), dtype)  # noqa: E731
-    if dtype == F64 and {"approx", "ftz"} <= modifiers:  # a seed for Newton's method: only the high word is computed
-        function = _then(function, lambda result: (result.view(U64) >> 32 << 32).view(F64))
-    if "ftz" in modifiers:
-        unflushed = function
-        function = lambda *values: flush(unflushed(*map(flush, values)))  # noqa: E731
-    if "sat" in modifiers:
-        function = _then(function, saturate)
-    if "relu" in modifiers:
-        function = _then(function, rectify)
+    function = _modified(function, modifiers)
     step = _step(instruction, function, dtype)
     if instruction.opcode not in ("min", "max"):
         return step
     strict = _step(instruction, _keeping_marks(function, dtype), dtype)
     return lambda group: step(group) if group.batch.recorder else strict(group)  # a trace is full of undefined values
+
+
+def _approximate(instruction: Instruction, dtype: np.dtype, modifiers: set[str]) -> Step:
+    approximation = approximate.approximation(instruction.opcode, dtype, "full" in modifiers)
+
+    @functools.cache
+    def step_for(seed: int | None) -> Step:
+        function = approximation(seed)
+        if dtype == F64 and "ftz" in modifiers:  # a seed for Newton's method: only the high word is computed
+            function = _then(function, lambda result: (result.view(U64) >> 32 << 32).view(F64))
+        return _step(instruction, _modified(function, modifiers), dtype)
+
+    return lambda group: step_for(group.batch.run.error_seed)(group)
+
+
+def _modified(function: Function, modifiers: set[str]) -> Function:
+    if "ftz" in modifiers:
+        unflushed = function
+        function = lambda *values: flush(unflushed(*map(flush, values)))  # noqa: E731
+    if "sat" in modifiers:
+        function = _then(function, saturate)
+    return _then(function, rectify) if "relu" in modifiers else function
 
 
 def _step(instruction: Instruction, function: Function, dtype: np.dtype) -> Step:
@@ -164,6 +160,6 @@ def _classify(instruction: Instruction) -> Step:
 
 
 DECODERS: dict[str, Callable[[Instruction], Step]] = {
-    **dict.fromkeys((*_ROUNDED, *_OTHERS, "mad"), _arithmetic),
+    **dict.fromkeys((*_ROUNDED, *_OTHERS, *approximate.FUNCTIONS, "mad"), _arithmetic),
     "testp": _classify,
 }

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from optiml.emulator.access import Access, load, store
+from optiml.emulator.access import Access
 from optiml.emulator.instructions.fragments import layout, wmma_layout
 from optiml.emulator.instructions.operands import (
     F32,
@@ -25,6 +25,7 @@ from optiml.emulator.instructions.operands import (
     writer,
 )
 from optiml.emulator.instructions.transfer import address_reader, columns, space_of
+from optiml.emulator.load_store import load, store
 from optiml.emulator.ptx import Instruction, Operand
 from optiml.emulator.results import CannotRunError
 from optiml.emulator.state import Group

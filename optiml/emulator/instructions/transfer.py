@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from optiml.emulator.access import Access, load, store, update
+from optiml.emulator.access import Access, Kind
 from optiml.emulator.flow import STRONG, Graph
 from optiml.emulator.instructions.operands import (
     BOOL,
@@ -23,10 +23,13 @@ from optiml.emulator.instructions.operands import (
     unsigned,
     writer,
 )
+from optiml.emulator.lanes import Lanes
+from optiml.emulator.load_store import load, store, update
 from optiml.emulator.memory import Buffer
+from optiml.emulator.pointers import is_strong, variable_of
 from optiml.emulator.ptx import Address, Immediate, Instruction, Local, Operand, Register, Symbol
 from optiml.emulator.results import CannotRunError
-from optiml.emulator.state import Group, Lanes
+from optiml.emulator.state import Group
 from optiml.emulator.ufuncs import atomic
 
 _SPACES = {"shared::cta": "shared", "param::entry": "param", "param::func": "param"}
@@ -68,6 +71,12 @@ def _element(instruction: Instruction) -> tuple[np.dtype, np.dtype]:
     return dtype, unsigned(8 * dtype.itemsize)
 
 
+def _access(instruction: Instruction, graph: Graph, kind: Kind, space: str, dtype: np.dtype, count: int) -> Access:
+    strong = kind == "update" or is_strong(instruction, graph)
+    variable = variable_of(instruction, graph) if space in ("shared", "") else ""
+    return Access(instruction, kind, space, dtype, count, strong, variable=variable)
+
+
 def _load(instruction: Instruction, graph: Graph) -> Step:
     _expect_plain(instruction)
     targets, address = items(instruction.operands[0]), instruction.operands[1]
@@ -84,8 +93,7 @@ def _load(instruction: Instruction, graph: Graph) -> Step:
                 write(group, values[step : step + 1])
 
         return load_parameter
-    strong = bool({*STRONG, "cv"} & {*instruction.modifiers}) or instruction in graph.peeks
-    access = Access(instruction, "read", space, dtype, len(targets), strong)
+    access = _access(instruction, graph, "read", space, dtype, len(targets))
     base, offset = address_reader(address)
 
     def step(group: Group) -> None:
@@ -116,8 +124,7 @@ def _store(instruction: Instruction, graph: Graph) -> Step:
     _expect_plain(instruction)
     address, bits, release = instruction.operands[0], _element(instruction)[1], _release(instruction)
     sources = [reader(source, bits) for source in items(instruction.operands[1])]
-    strong = bool(STRONG & {*instruction.modifiers})
-    access = Access(instruction, "write", _space(instruction, address), bits, len(sources), strong)
+    access = _access(instruction, graph, "write", _space(instruction, address), bits, len(sources))
     base, offset = address_reader(address)
 
     def step(group: Group) -> None:
@@ -143,7 +150,7 @@ def _atomic(instruction: Instruction, graph: Graph) -> Step:
     first = [reader(item, register) for item in items(sources[0])]
     second = reader(sources[1], register) if operation == "cas" else first[0]
     count = len(first) * register.itemsize // element.itemsize
-    access = Access(instruction, "update", space_of(instruction), element, count, strong=True)
+    access = _access(instruction, graph, "update", space_of(instruction), element, count)
     base, offset = address_reader(address)
     writers = [writer(target, register) for target in items(instruction.operands[0])] if returns else []
     access.observed = any(slot in graph.read_slots for slot in instruction.writes)

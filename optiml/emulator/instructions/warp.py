@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from optiml.emulator.hazards.members import Meeting
 from optiml.emulator.instructions.bitwise import bit_length
 from optiml.emulator.instructions.operands import (
     BOOL,
@@ -19,12 +20,12 @@ from optiml.emulator.instructions.operands import (
     reader,
     writer,
 )
+from optiml.emulator.lanes import LANE_BITS, warp_bits
 from optiml.emulator.ptx import Instruction
 from optiml.emulator.results import CannotRunError
-from optiml.emulator.state import Group, warp_bits
+from optiml.emulator.state import Group
 
 _LANE = np.arange(32, dtype=S32)
-_LANE_BITS = np.uint32(1) << _LANE.view(U32)
 
 _SOURCES: dict[str, Function] = {  # (lane, b, segment mask) -> the lane to read
     "up": lambda lane, b, segment: lane - b,
@@ -60,14 +61,8 @@ def _meeting(instruction: Instruction) -> Reader:
         batch, members = group.batch, read_members(group)
         if batch.races:
             batch.races.ordering.sync_warps(group.lanes, members)
-        for other in batch.elsewhere.values():
-            if instruction.opcode in other.block.collectives and other.path == group.path:
-                named = group.lanes.pick(members & other.lanes.bits.repeat(32)).any()
-                if named and not group.block.reaches(other.block) and not batch.recorder:
-                    raise CannotRunError(
-                        f"At {instruction.site}, lanes on two sides of a branch meet in one {instruction.opcode}, "
-                        "which the emulator cannot run."
-                    )
+        if batch.members:
+            batch.members.meet(Meeting(instruction, group.block, group.path), group.lanes, members)
         return members
 
     return meet
@@ -101,10 +96,12 @@ def _shuffle(instruction: Instruction) -> Step:
             absent = lanes.mask & (~lanes.mask.take(index) | (members != members.take(index)))
         if absent is not None and np.count_nonzero(absent):
             values[absent] = batch.run.undefined()
-            if instruction.site not in batch.run.uninitialised and batch.races:
+            if instruction.site not in batch.findings.uninitialised and batch.races:
                 lane = absent.argmax()
                 text = f"{batch.who(lane)} shuffles in an undefined value: lane {index[lane] % 32} does not take part"
-                batch.run.uninitialised[instruction.site] = batch.fault("uninitialised_shared", instruction.site, text)
+                batch.findings.uninitialised[instruction.site] = batch.fault(
+                    "uninitialised_shared", instruction.site, text
+                )
         write(group, values)
         if write_valid:
             write_valid(group, valid.reshape(-1) if len(valid) > 1 else valid.repeat(batch.size // 32, 0).reshape(-1))
@@ -153,7 +150,7 @@ def _reduce(instruction: Instruction) -> Step:
     def step(group: Group) -> None:
         values, present = _by_warp(group.batch.expand(read(group))), _by_warp(participants(group))
         present = present[:, :1] if (present == present[:, :1]).all() else present
-        terms = np.where(present[:, :, None] & _LANE_BITS != 0, values[:, None, :], neutral)
+        terms = np.where(present[:, :, None] & LANE_BITS != 0, values[:, None, :], neutral)
         totals = _REDUCTIONS[name].reduce(terms, axis=2, dtype=dtype)
         write(group, totals.repeat(32 // totals.shape[1]))
 

@@ -13,11 +13,12 @@ from optiml.emulator.instructions.operands import is_floating
 from optiml.emulator.kernel import Launch
 from optiml.emulator.memory import Buffer
 from optiml.emulator.ptx import Address, registers_in
+from optiml.emulator.recorder import Recorder
 from optiml.emulator.results import FaultError
 from optiml.emulator.scheduler import Scheduler
 from optiml.emulator.state import Batch, Run
 from optiml.emulator.tracing.counters import Tally
-from optiml.emulator.tracing.events import Recorder
+from optiml.emulator.tracing.forward import Skipper
 from optiml.emulator.tracing.weights import Weights
 
 _TRACED_BLOCKS = 4
@@ -58,7 +59,7 @@ class Tracer:
         return round(sum(each.steps * each.count for each in self._traced))
 
     def launch(self, run: Run, launch: Launch) -> None:
-        run.check_time()
+        run.start_work()
         variants = self._variants.setdefault((launch.kernel, launch.grid, launch.block, launch.dynamic_bytes), {})
         arguments = launch.parameters.data.tobytes()
         if arguments not in variants and len(variants) >= _VARIANTS and len(variants).bit_count() > 1:
@@ -67,21 +68,20 @@ class Tracer:
             variants[arguments].count += 1
             return
         block_ids, shares = _sample(launch)
-        run.used.clear()
-        batch = Batch(run, launch, block_ids)
-        recorder = batch.recorder = Recorder()
+        recorder = Recorder()
+        batch, skipper = Batch(run, launch, block_ids, recorder), Skipper(recorder)
         try:
-            self.cut_short |= not Scheduler(batch).run()
+            self.cut_short |= not Scheduler(batch, skipper.after_block).run()
         except FaultError:  # memory holds garbage and loops are cut short, so it proves nothing
             self.cut_short = self.met_fault = True
         finally:
             self.met_fault |= recorder.strayed
-            variants[arguments] = _summarise(batch, recorder, shares, self._visited)
+            variants[arguments] = _summarise(batch, skipper, shares, self._visited)
             self._visited.update(each.buffer for each in recorder.accessed)
             self._traced.append(variants[arguments])
-        if run.unfinished_inputs() and _is_steered_by_data(graph_of(launch.kernel.function)):
+        if run.completeness.unfinished_inputs(run.footprint) and _is_steered_by_data(graph_of(launch.kernel.function)):
             self._steered = True
-        run.finish_launch(partial=len(block_ids) < launch.blocks or bool(recorder.samples))
+        run.finish_work(launch.kernel.name, partial=len(block_ids) < launch.blocks or bool(skipper.samples))
 
 
 def _sample(launch: Launch) -> tuple[np.ndarray, np.ndarray]:
@@ -122,8 +122,8 @@ def _is_steered_by_data(graph: Graph) -> bool:
     return False
 
 
-def _summarise(batch: Batch, recorder: Recorder, shares: np.ndarray, visited: set[Buffer]) -> _Traced:
-    weights = Weights(batch, recorder, shares)
+def _summarise(batch: Batch, skipper: Skipper, shares: np.ndarray, visited: set[Buffer]) -> _Traced:
+    recorder, weights = skipper.recorder, Weights(batch, skipper, shares)
     lengths = np.array([len(each.block.code) for each in recorder.executed])
     batches = -(-batch.launch.blocks // blocks_per_batch(batch.launch))
     steps = batches * (lengths @ weights.repeats.max(axis=1))

@@ -97,16 +97,12 @@ def _pipes(instruction: Instruction) -> Cost:
 @functools.lru_cache(maxsize=256)
 def _fused(graph: Graph) -> set[Instruction]:
     """Products and shifts that only a sum uses, and which so become part of it."""
-    users = defaultdict(list)
-    for instruction in graph.function.body.instructions:
-        for slot in instruction.reads:
-            users[slot].append(instruction)
     return {
         instruction
         for instruction in graph.function.body.instructions
         if instruction.opcode in ("mul", "shl")
         and not {"rn", "hi"} & {*instruction.modifiers}
-        and all(user.opcode in ("add", "sub") for user in users[instruction.writes[0]])
+        and all(user.opcode in ("add", "sub") for user in graph.users.get(instruction.writes[0], ()))
     }
 
 

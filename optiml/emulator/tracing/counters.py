@@ -11,10 +11,10 @@ from optiml.emulator.flow import Block, Graph, Loop
 from optiml.emulator.instructions.operands import is_floating
 from optiml.emulator.memory import Buffer
 from optiml.emulator.ptx import Site
+from optiml.emulator.recorder import Accessed, Recorder
 from optiml.emulator.state import Batch
 from optiml.emulator.tracing import requests
 from optiml.emulator.tracing.costs import chain_cycles, cost_of, latency_of, unrolls_further, vector_runs
-from optiml.emulator.tracing.events import Accessed, Recorder
 from optiml.emulator.tracing.traffic import Load, Traffic, bypasses_l1
 from optiml.emulator.tracing.weights import Weights
 

@@ -12,7 +12,9 @@ import numpy as np
 
 from optiml.emulator.flow import Loop
 from optiml.emulator.instructions.operands import S64, dtype_of, reader
-from optiml.emulator.state import Group, Lanes
+from optiml.emulator.lanes import Lanes
+from optiml.emulator.recorder import Recorder
+from optiml.emulator.state import Group
 from optiml.emulator.tracing.induction import Condition, induction_of
 
 _NEVER = 1 << 62
@@ -43,6 +45,26 @@ class _Jump:
     trips: np.ndarray
     sample: Stretch
     countdown: int
+
+
+class Skipper:
+    """Watches all the loops of a traced batch."""
+
+    def __init__(self, recorder: Recorder) -> None:
+        self.recorder = recorder
+        self.samples: list[Stretch] = []  # trips whose cost stands for that of the skipped ones
+        self.advances: list[Stretch] = []  # trips whose new addresses stand for those of the skipped ones
+        self._watches: dict[tuple[tuple[int, ...], Loop], Watch] = {}
+
+    def after_block(self, group: Group) -> None:
+        block = group.block
+        if block.enters:
+            self._watches[group.path, block.enters] = Watch(group, block.enters, self.samples, self.advances)
+        elif block.loop and (watch := self._watches.get((group.path, block.loop))):
+            if block.repeats:
+                watch.end_trip(group, len(self.recorder.executed))
+            else:
+                watch.observe(group)
 
 
 class Watch:

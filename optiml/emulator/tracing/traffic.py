@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from optiml.emulator.memory import Buffer
+from optiml.emulator.recorder import Accessed
 from optiml.emulator.state import Batch
-from optiml.emulator.tracing.events import Accessed
 from optiml.emulator.tracing.weights import Weights
 
 _L1_ONLY_BYTES = 28 << 10  # of an SM's L1, beyond what it can give to shared memory
@@ -15,7 +15,7 @@ _L1_ONLY_BYTES = 28 << 10  # of an SM's L1, beyond what it can give to shared me
 
 def bypasses_l1(accessed: Accessed) -> bool:
     access = accessed.access
-    return access.kind != "read" or access.strong or "cg" in access.instruction.modifiers
+    return access.kind != "read" or access.strong or access.volatile or "cg" in access.instruction.modifiers
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,7 @@ CASE(shared_at, 2, 32) {
 CASE(either, 1, 64) { (T % 2 ? x : y)[T + n] = T; }  // either
 extern "C" void clear(float* x, float* y, int n) { cudaMemset(x, 0, n), either(x, y, 0); }
 extern "C" void no_blocks(float* x, float* y, int n) { either_kernel<<<n, 32>>>(x, y, 0), y[0] = cudaGetLastError(); }
+extern "C" void after_no_blocks(float* x, float* y, int n) { no_blocks(x, y, n), cudaMemset(y + 1, 0, 4); }
 CASE(asserts, 1, 32) { assert(T < n); }  // asserts
 
 CASE(stuck, 1, 32) {
@@ -225,9 +226,97 @@ CASE(compare_and_swap, 2, 32) {
     do old = atomicCAS(cell, assumed = old, __float_as_int(__int_as_float(old) + x[T]));
     while (old != assumed);
 }
-CASE(volatile_warp, 1, 32) {
-    __shared__ volatile float tile[64];
-    tile[T] = x[T], tile[T + 32] = 0;
-    for (int distance = 16; distance; distance /= 2) tile[T] += tile[T + distance];
+CASE(volatile_tree, 1, 128) {
+    __shared__ volatile float tile[128];
+    tile[T] = x[T];
+    __syncthreads();
+    for (int distance = 64; distance; distance /= 2) {
+        if (T < distance) tile[T] += tile[T + distance];  // volatile_tree
+        if (n || distance != 64) __syncthreads();
+    }
     if (T == 0) y[0] = tile[0];
+}
+CASE(volatile_global, 1, 64) {
+    static_cast<volatile float*>(y)[T] = x[T];
+    if (n) __syncthreads();
+    x[T] = static_cast<volatile float*>(y)[63 - T];  // volatile_global
+}
+CASE(volatile_flag, 1, 64) {
+    __shared__ volatile float value, ready;
+    if (T == 0) ready = 0;
+    __syncthreads();
+    if (T == 32) value = x[31], __threadfence_block(), ready = 1;
+    if (T == 0) {
+        while (!ready) {}
+        y[0] = value;
+    }
+}
+__global__ void add_kernel(const float* x, float* y, int stride) { y[stride * T] += x[stride * T]; }
+extern "C" void two_streams(float* x, float* y, int n) {
+    static cudaStream_t first, second;
+    if (!first) cudaStreamCreateWithFlags(&first, cudaStreamNonBlocking), cudaStreamCreate(&second);
+    cudaEvent_t cleared;
+    cudaEventCreate(&cleared);
+    cudaMemsetAsync(y, 0, 512, first);
+    cudaEventRecord(cleared, first);
+    add_kernel<<<1, 64, 0, first>>>(x, y, 2);
+    if (n == 1) cudaStreamWaitEvent(second, cleared);
+    if (n == 2) cudaEventSynchronize(cleared);
+    if (n == 3) cudaStreamSynchronize(first);
+    add_kernel<<<1, 64, 0, second>>>(x + 1, y + 1, 2);
+    cudaDeviceSynchronize();
+    add_kernel<<<1, 128>>>(x, y, 1);
+}
+
+// With n = 0 the PTX ISA leaves these undefined, and with n = 1 it does not.
+CASE(volatile_warp, 1, 32) {
+    __shared__ volatile float tile[32];
+    tile[T] = x[T];
+    if (n) __syncwarp();
+    y[T] = tile[T ^ 1];  // volatile_warp
+}
+CASE(next_array, 1, 32) {
+    __shared__ float first[32], second[32];
+    first[T] = x[T], second[T] = -x[T];
+    __syncthreads();
+    y[T] = first[n ? 31 - T : T + 1] + second[T ^ 1];  // next_array
+}
+#define COLLECTIVE(name, call)                                                           \
+    CASE(name##_leaves_out_self, 1, 64) { unsigned mask = n ? ~0u : 0xffff; y[T] = call; } \
+    CASE(name##_masks_disagree, 1, 64) {                                                 \
+        unsigned mask = T % 32 >= 16 ? 0xffff0000 : n ? 0xffff : ~0u;                    \
+        y[T] = call;                                                                     \
+    }                                                                                    \
+    CASE(name##_before_barrier, 1, 64) {                                                 \
+        unsigned mask = n ? 0xffff : ~0u;                                                \
+        if (T % 32 < 16) y[T] = call;                                                    \
+        __syncthreads();                                                                 \
+    }                                                                                    \
+    CASE(name##_before_shuffle, 1, 64) {                                                 \
+        unsigned mask = n ? 0xffff : ~0u;                                                \
+        if (T % 32 < 16) y[T] = call;                                                    \
+        y[64 + T] = __shfl_down_sync(~0u, x[T], 1);                                      \
+    }                                                                                    \
+    CASE(name##_before_exit, 1, 64) {                                                    \
+        unsigned mask = ~0u;                                                             \
+        if (T % 32 < 16) y[T] = call;                                                    \
+        y[64 + T] = x[T];                                                                \
+    }
+COLLECTIVE(shuffle, __shfl_xor_sync(mask, x[T], 1))  // shuffle
+COLLECTIVE(ballot, __ballot_sync(mask, x[T] > 3))  // ballot
+COLLECTIVE(match, __match_any_sync(mask, x[T]))  // match
+COLLECTIVE(redux, __reduce_add_sync(mask, T))  // redux
+COLLECTIVE(syncwarp, (__syncwarp(mask), x[T]))  // syncwarp
+CASE(uneven_trips, 1, 32) {
+#pragma unroll 1
+    for (int i = T; i < (n ? 64 : 40); i += 32) y[i] = __any_sync(~0u, x[i] > 3);  // uneven_trips
+    y[64 + T] = __any_sync(~0u, x[T] > 9);
+}
+CASE(skipped_barrier, 1, 64) {
+    if (T < 32 + 32 * n) x[T] = 1, __syncthreads();  // skipped_barrier
+    y[T] = T;
+}
+CASE(two_barriers, 1, 64) {
+    if (T < 32 + 32 * n) y[T] = __syncthreads_count(x[T] > 3), x[T] = 0;
+    else y[T] = __syncthreads_or(x[T] > 3);
 }

@@ -58,6 +58,28 @@ __global__ void library_kernel(const double* x, double* y, float* z) {
 }
 extern "C" void library(const double* x, double* y, float* z) { library_kernel<<<1, 256>>>(x, y, z); }
 
+#define APPROXIMATE(row, name) asm(name " %0, %1;" : "=f"(y[row * n + i]) : "f"(x[i]))
+__global__ void approximate_kernel(const float* x, float* y, int n) {
+    int i = blockIdx.x * blockDim.x + threadIdx.x;
+    APPROXIMATE(0, "rcp.approx.f32");
+    APPROXIMATE(1, "sqrt.approx.f32");
+    APPROXIMATE(2, "rsqrt.approx.f32");
+    APPROXIMATE(3, "ex2.approx.f32");
+    APPROXIMATE(4, "lg2.approx.f32");
+    APPROXIMATE(5, "sin.approx.f32");
+    APPROXIMATE(6, "cos.approx.f32");
+    APPROXIMATE(7, "tanh.approx.f32");
+    y[8 * n + i] = __fdividef(3, x[i]);
+}
+extern "C" void approximate(const float* x, float* y, int n) { approximate_kernel<<<n / 256, 256>>>(x, y, n); }
+__global__ void quotients_kernel(const float* x, float* exact, float* fast, int divisor) {
+    int i = threadIdx.x;
+    exact[i] = floorf(x[i] / divisor), fast[i] = floorf(__fdividef(x[i], divisor));
+}
+extern "C" void quotients(const float* x, float* exact, float* fast, int divisor) {
+    quotients_kernel<<<1, 256>>>(x, exact, fast, divisor);
+}
+
 __constant__ int weights[4] = {1, 2, 3, 4};
 __device__ int calls_so_far = 100;
 __global__ void weigh_kernel(int* out) {
@@ -84,6 +106,15 @@ __global__ void copy_kernel(const float* x, float* y, int n) {
     if (n == 77) y[i % n] = x[i % n];
 }
 extern "C" void copy(const float* x, float* y, int n) { copy_kernel<<<(n + 127) / 128, 128>>>(x, y, n); }
+__global__ void reverse_kernel(const float* x, float* y, int n, int shift) {
+    int i = blockIdx.x * blockDim.x + threadIdx.x;
+    y[i] = x[(n - 1 - i + shift) % n];
+}
+extern "C" void copy_and_reverse(const float* x, float* y, float* z, int n, int shift) {
+    copy(x, y, n);
+    reverse_kernel<<<n / 128, 128>>>(y, z, n, shift);
+}
+extern "C" void clear(float* y, int n) { cudaMemset(y, 0, n * sizeof(float)); }
 extern "C" void through_workspace(const float* x, float* y, int n) {
     cudaStream_t stream;
     float* workspace;

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from optiml.emulator.ordering import THREAD
+from optiml.emulator.hazards.ordering import THREAD
 
 _PAGE_SHIFT = 12
 _DENSE_BYTES = 1 << 20  # a larger global buffer is shadowed only in the pages that are used

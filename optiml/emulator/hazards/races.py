@@ -7,12 +7,12 @@ from typing import Literal
 import numpy as np
 
 from optiml.emulator.access import VERBS, Access, Place
+from optiml.emulator.hazards.ordering import BEFORE_LAUNCH, IN_FLIGHT, THREAD, Ordering
+from optiml.emulator.hazards.shadow import Accessors, Read, Shadow, by_cell
+from optiml.emulator.lanes import Lanes
 from optiml.emulator.memory import Buffer
-from optiml.emulator.ordering import BEFORE_LAUNCH, IN_FLIGHT, THREAD, Clock, Ordering
-from optiml.emulator.ptx import Site
 from optiml.emulator.results import Race
-from optiml.emulator.shadow import Accessors, Read, Shadow, by_cell
-from optiml.emulator.state import Batch, Lanes, describe_thread
+from optiml.emulator.threads import Threads, describe_thread
 
 _STRETCH_SHIFT = 7  # shared memory is summarised in stretches of 128 bytes; a global buffer is one stretch
 
@@ -21,8 +21,7 @@ _STRETCH_SHIFT = 7  # shared memory is summarised in stretches of 128 bytes; a g
 class _Copy:
     """The lanes of one cp.async that have not yet waited for it."""
 
-    site: Site
-    size: int
+    access: Access
     stretches: int
     offsets: np.ndarray
     lanes: np.ndarray
@@ -32,11 +31,13 @@ class _Copy:
 class RaceCheck:
     """The check for one batch. `overlapped` holds the shadows of an earlier kernel that may still be running."""
 
-    def __init__(self, batch: Batch, clock: Clock, first_block: int, overlapped: dict[Buffer, Shadow]) -> None:
+    def __init__(
+        self, batch: Threads, ordering: Ordering, shadows: dict[Buffer, Shadow], overlapped: dict[Buffer, Shadow]
+    ) -> None:
         self.batch = batch
-        self.clock = clock
-        self.ordering = Ordering(batch, clock, first_block)
-        self.shadows = batch.run.shadows
+        self.ordering = ordering
+        self.clock = ordering.clock
+        self.shadows = shadows
         self.overlapped = overlapped
         self.awaited = np.zeros(len(batch.block_ids), bool)  # the blocks that have waited for that kernel
         self.shared = Shadow(batch.shared.data.size, sparse=False)
@@ -49,7 +50,7 @@ class RaceCheck:
         if place.buffer in self.overlapped:
             self._check_overlap(access, place)
         shadow, stretches = self._shadow(place)
-        time = self.clock.tick(access.instruction.site)
+        time = self.clock.tick(access)
         if access.strong:
             self.ordering.acquire(place.lanes)
         if shadow.written & stretches:
@@ -69,7 +70,7 @@ class RaceCheck:
         if place.buffer in self.overlapped:
             self._check_overlap(access, place)
         shadow, stretches = self._shadow(place)
-        time = self.clock.tick(access.instruction.site)
+        time = self.clock.tick(access)
         if access.observed:
             self.ordering.acquire(place.lanes)
         shadow.catch_up(stretches)
@@ -90,12 +91,11 @@ class RaceCheck:
         writers.other[cells] = 0 if all_new else self._same_value(writers, cells, changed)
         writers.last[cells] = stamps
         if writers.add_twins(cells, stamps) and overwritten and (lost := overwritten()).any():
-            at = int(lost.argmax())
-            self._report_pair(access, place, at, int(writers.last[cells[at]]), "writes a different value")
+            at = lost.nonzero()[0]
+            self._report_pairs(access, place, at, writers.last[cells[at]], "writes a different value")
         if access.asynchronous:
             writers.last[cells] = IN_FLIGHT
-            site, commits = access.instruction.site, self.commits[place.lanes]
-            self.copies.append(_Copy(site, access.size, stretches, place.offsets, place.lanes, commits))
+            self.copies.append(_Copy(access, stretches, place.offsets, place.lanes, self.commits[place.lanes]))
 
     def barrier(self, blocks: np.ndarray | None = None) -> None:
         """All threads of the flagged blocks, or of the whole batch, have met."""
@@ -114,8 +114,8 @@ class RaceCheck:
             done = lanes.mask[copy.lanes] & (copy.commits < self.commits[copy.lanes] - allowed)
             if done.any():
                 finished = copy.lanes[done]
-                cells, each = self.shared.cells(copy.offsets[done], len(finished), copy.size)
-                stamps = self.ordering.stamps(self.clock.tick(copy.site), by_cell(finished, each))
+                cells, each = self.shared.cells(copy.offsets[done], len(finished), copy.access.size)
+                stamps = self.ordering.stamps(self.clock.tick(copy.access), by_cell(finished, each))
                 self.shared.of("write", False).last[cells] = stamps
                 copy.offsets, copy.lanes, copy.commits = copy.offsets[~done], copy.lanes[~done], copy.commits[~done]
         self.copies = [copy for copy in self.copies if copy.lanes.size]
@@ -131,7 +131,7 @@ class RaceCheck:
         rivals = [(kind, strong) for kind, strong in rivals if not (strong and access.strong)]
         early &= self.overlapped[place.buffer].touched(place.offsets, len(place.lanes), access.size, rivals)
         if early.any():
-            ending = ", which the previous kernel may still be using. Call cudaGridDependencySynchronize() first."
+            ending = ", which the previous kernel may still be using. Call cudaGridDependencySynchronize() first"
             self._report(access, place, int(early.argmax()), ending)
 
     def _shadow(self, place: Place) -> tuple[Shadow, int]:
@@ -162,8 +162,7 @@ class RaceCheck:
         between = (np.minimum(one, another) <= thread) & (thread <= np.maximum(one, another))
         racing &= ~(between & (twins != 0) & (stamps[at] != IN_FLIGHT))
         if racing.any():
-            first = int(at[racing.argmax()])
-            self._report_pair(access, place, first % len(place.lanes), int(stamps[first]), "writes it")
+            self._report_pairs(access, place, at[racing], stamps[at[racing]], "writes it")
 
     def _check(
         self,
@@ -187,31 +186,45 @@ class RaceCheck:
                 at = at[changed[at]]
             if at.size:
                 deed = "reads it" if kind == "read" else "updates it atomically" if strong else "writes it"
-                self._report_pair(access, place, int(at[0]) % len(place.lanes), int(stamps[at[0]]), deed)
-                return
+                self._report_pairs(access, place, at, stamps[at], deed)
 
-    def _report_pair(self, access: Access, place: Place, position: int, stamp: int, deed: str) -> None:
+    def _report_pairs(self, access: Access, place: Place, cells: np.ndarray, stamps: np.ndarray, deed: str) -> None:
+        """Of the racing cells, it takes one whose threads lie in different warps if it can."""
+        batch, positions = self.batch, cells % len(place.lanes)
+        lanes, others = place.lanes[positions], (stamps & THREAD) - self.ordering.first_thread
+        same_warp = lanes >> 5 == others >> 5
+        at = same_warp.argmin()
+        position, stamp = int(positions[at]), int(stamps[at])
         if stamp == IN_FLIGHT:
-            self._report(access, place, position, " while a cp.async to it is in flight. Wait for its group first.")
+            self._report(access, place, position, " while a cp.async to it is in flight. Wait for its group first")
             return
-        batch, lane = self.batch, int(place.lanes[position])
         block, thread = divmod(stamp & THREAD, batch.width)
-        other = describe_thread(batch.launch, int(self.clock.block_ids[block]), thread)
-        other_lane = (stamp & THREAD) - self.ordering.first_thread
-        if other_lane // batch.width != lane // batch.width:
-            missing = "Nothing orders different blocks"
+        earlier, other = (
+            self.clock.access_of(stamp),
+            describe_thread(batch.launch, int(self.clock.block_ids[block]), thread),
+        )
+        pair = f", and {other} {deed} at {earlier.instruction.site}"
+        if others[at] // batch.width != lanes[at] // batch.width:
+            self._report(access, place, position, f"{pair}. Nothing orders different blocks")
+        elif not same_warp[at]:
+            self._report(access, place, position, f"{pair}. No __syncthreads() lies between them")
+        elif access.volatile or earlier.volatile:  # an old idiom, which must not excuse real races in a program's edits
+            text = f"{self._describe(access, place, position)[2]}{pair}. A warp need not run in step: add __syncwarp()"
+            batch.note_undefined("lockstep", access.instruction.site, text)
         else:
-            missing = f"No __syncthreads(){' or __syncwarp()' * (other_lane >> 5 == lane >> 5)} lies between them"
-        self._report(access, place, position, f", and {other} {deed} at {self.clock.sites[stamp >> 32]}. {missing}.")
+            self._report(access, place, position, f"{pair}. No __syncthreads() or __syncwarp() lies between them")
 
     def _report(self, access: Access, place: Place, position: int, ending: str) -> None:
-        batch, site = self.batch, access.instruction.site
-        offset = int(place.offsets[position % place.offsets.size])
+        site, (space, name, deed) = access.instruction.site, self._describe(access, place, position)
+        message = f"In {self.batch.launch.kernel.name} at {site}, {deed}{ending}."
+        self.batch.findings.races.setdefault((space, name, site), Race(space, name, message, *site))
+
+    def _describe(self, access: Access, place: Place, position: int) -> tuple[Literal["shared", "global"], str, str]:
+        """The space, the variable or buffer, and what one lane does there."""
+        batch, offset = self.batch, int(place.offsets[position % place.offsets.size])
         space: Literal["shared", "global"] = "shared" if place.buffer is batch.shared else "global"
         if space == "shared":
             name, offset = batch.launch.kernel.shared_variable_at(offset % batch.shared_stride)
         else:
             name, offset = place.buffer.name, offset - place.buffer.start
-        deed = f"{batch.who(place.lanes[position])} {VERBS[access.kind]} byte {offset} of {space} `{name}`"
-        message = f"In {batch.launch.kernel.name} at {site}, {deed}{ending}"
-        batch.run.races.setdefault((space, name, site), Race(space, name, message, *site))
+        return space, name, f"{batch.who(place.lanes[position])} {VERBS[access.kind]} byte {offset} of {space} `{name}`"

@@ -6,14 +6,13 @@ in the order in which their blocks run.
 
 import numpy as np
 
-from optiml.emulator.ptx import Site
-from optiml.emulator.state import Batch, Lanes
+from optiml.emulator.access import Access
+from optiml.emulator.lanes import LANE_BITS, WHOLE_WARP, Lanes
+from optiml.emulator.threads import Threads
 
 THREAD = (1 << 32) - 1
 BEFORE_LAUNCH = 1  # the stamp of a value that was there all along
 IN_FLIGHT = (1 << 63) - 1  # the stamp of a cp.async that nobody has waited for
-
-_LANE_BITS = np.uint32(1) << np.arange(32, dtype=np.uint32)
 
 
 class Clock:
@@ -21,24 +20,25 @@ class Clock:
 
     def __init__(self, block_ids: np.ndarray) -> None:
         self.block_ids = block_ids
-        self.sites = [Site("", 0)]  # by time
+        self.accesses: list[Access] = []  # from time 1 on
+        self.now = 1
         # Up to when each block's accesses are published: to itself, and to the whole device.
         self.published = np.zeros((2, len(block_ids)), np.int64)
         self.has_fences = False
 
-    @property
-    def now(self) -> int:
-        return len(self.sites)
+    def tick(self, access: Access) -> int:
+        self.accesses.append(access)
+        self.now += 1
+        return self.now - 1
 
-    def tick(self, site: Site) -> int:
-        self.sites.append(site)
-        return len(self.sites) - 1
+    def access_of(self, stamp: int) -> Access:
+        return self.accesses[(stamp >> 32) - 1]
 
 
 class Ordering:
     """For the threads of one batch, the times before which other threads' accesses are visible."""
 
-    def __init__(self, batch: Batch, clock: Clock, first_block: int) -> None:
+    def __init__(self, batch: Threads, clock: Clock, first_block: int) -> None:
         self.clock = clock
         self.width = batch.width
         self.first_block = first_block
@@ -58,12 +58,12 @@ class Ordering:
         self.block_synced[blocks] = self.clock.now
 
     def sync_warps(self, lanes: Lanes, members: np.ndarray | None = None) -> None:
-        if members is None or (members.size == 1 and members[0] == THREAD):
+        if members is None or (members.size == 1 and members[0] == WHOLE_WARP):
             self.warp_synced[slice(None) if lanes.full else lanes.bits != 0] = self.clock.now
             return
         if self.lane_synced is None:
             self.lane_synced = np.zeros((lanes.mask.size, 32), np.int32)
-        named = lanes.pick(members)[:, None] & _LANE_BITS != 0
+        named = lanes.pick(members)[:, None] & LANE_BITS != 0
         self.lane_synced[lanes.index] = np.where(named, self.clock.now, self.lane_synced[lanes.index])
 
     def knowledge(self, warps: np.ndarray) -> np.ndarray:

@@ -1,0 +1,208 @@
+"""Loads, stores and atomics of many lanes at once, with their bounds, alignment and poison checks."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from optiml.emulator.access import VERBS, Access, Place
+from optiml.emulator.kernel import variable_name
+from optiml.emulator.memory import SHARED_POISON, Buffer
+from optiml.emulator.results import FaultError
+from optiml.emulator.state import Batch
+
+_FAR = 1 << 24  # bytes; an index made of poison lands much further away than any off-by-one
+
+
+def load(batch: Batch, access: Access, lanes: np.ndarray, address: np.ndarray, offset: int = 0) -> np.ndarray:
+    """A value (or a row of `count` values) for each of the lanes, or a single one if all read the same."""
+    gathered = None
+    for place in _locate(batch, access, lanes, address, offset):
+        values = place.buffer.rows(access.dtype, access.count).take(place.offsets >> access.shift, axis=0)
+        if batch.races:
+            batch.races.read(access, place)
+            if place.buffer is batch.shared:
+                _note_poison(batch, access, place, values)
+        if place.chosen is None:
+            return values
+        gathered = _blank(access, len(lanes)) if gathered is None else gathered
+        gathered[place.chosen] = values
+    return _blank(access, 1) if gathered is None else gathered
+
+
+def store(
+    batch: Batch, access: Access, lanes: np.ndarray, address: np.ndarray, offset: int, values: np.ndarray
+) -> None:
+    for place in _locate(batch, access, lanes, _each(address, len(lanes)), offset):
+        _write(batch, access, place, values if place.chosen is None or len(values) == 1 else values[place.chosen])
+
+
+def _write(batch: Batch, access: Access, place: Place, values: np.ndarray) -> None:
+    rows, at = place.buffer.rows(access.dtype, access.count), place.offsets >> access.shift
+    races = None if place.buffer is batch.local else batch.races
+    if not races and not batch.memory.watching:
+        rows[at] = values
+        batch.memory.changes += 1
+        return
+    changed = _differs(rows.take(at, axis=0), values)
+    rows[at] = values
+    batch.memory.changes += int(np.count_nonzero(changed))
+    if races:
+        races.write(access, place, changed, overwritten=lambda: _differs(rows.take(at, axis=0), values))
+        if batch.findings.uninitialised and place.buffer.is_region and not batch.verdict:
+            _refuse_poison(batch, access, place, values)
+
+
+def update(
+    batch: Batch,
+    access: Access,
+    lanes: np.ndarray,
+    address: np.ndarray,
+    offset: int,
+    apply: Callable[[Buffer, np.ndarray, np.ndarray], np.ndarray],
+) -> np.ndarray:
+    """An atomic. `apply(buffer, host pointers, positions among the lanes)` performs it and returns the old values."""
+    old = _blank(access, len(lanes))
+    for place in _locate(batch, access, lanes, _each(address, len(lanes)), offset):
+        positions = np.arange(len(lanes)) if place.chosen is None else place.chosen
+        offsets = place.offsets
+        if batch.run.shuffler:
+            order = batch.run.shuffler.permutation(len(positions))
+            positions, offsets = positions[order], offsets[order]
+        rows, at = place.buffer.rows(access.dtype, access.count), place.offsets >> access.shift
+        before = rows.take(at, axis=0)
+        old[positions] = apply(place.buffer, offsets + place.buffer.pointer, positions)
+        changed = _differs(rows.take(at, axis=0), before)
+        batch.memory.changes += bool(changed.any())
+        if batch.races:
+            batch.races.write(access, place, changed)
+            if place.buffer is batch.shared and "exch" not in access.instruction.modifiers:
+                _note_poison(batch, access, place, before)
+    return old
+
+
+def _blank(access: Access, length: int) -> np.ndarray:
+    return np.zeros((length, access.count) if access.count > 1 else length, access.dtype)
+
+
+def _each(address: np.ndarray, count: int) -> np.ndarray:
+    return address.repeat(count) if address.size < count else address
+
+
+def _differs(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    unequal = a != b
+    # A row's flags, read as one integer, are much quicker to test than any(axis=1).
+    return unequal if unequal.ndim == 1 else unequal.view(f"u{unequal.shape[1]}")[:, 0] != 0
+
+
+def _locate(batch: Batch, access: Access, lanes: np.ndarray, address: np.ndarray, offset: int) -> list[Place]:
+    offset += access.window
+    buffer = batch.shared if access.space == "shared" else batch.buffer_at(int(address[0]) + offset)
+    place = buffer and _within(batch, access, buffer, lanes, address + (offset - buffer.origin))
+    return [place] if place else _scattered(batch, access, lanes, _each(address + offset, len(lanes)))
+
+
+def _within(batch: Batch, access: Access, buffer: Buffer, lanes: np.ndarray, offsets: np.ndarray) -> Place | None:
+    """The access, if all of it is aligned and inside the buffer."""
+    unsigned = offsets.view(np.uint64)  # so that one comparison catches negative offsets too
+    end = int(unsigned[unsigned.argmax()]) + access.size
+    if end > buffer.end or (access.size > 1 and int(np.bitwise_or.reduce(offsets)) & (access.size - 1)):
+        return None
+    start = 0
+    if buffer.start or (batch.races and buffer is batch.shared):
+        start = int(offsets[offsets.argmin()])
+        if start < buffer.start:
+            return None
+        if access.variable and buffer is batch.shared:
+            _check_variable(batch, access, lanes, offsets, start, end)
+    if access.kind != "write" and end > buffer.read_end:
+        buffer.read_end = end
+    if access.kind != "read" and end > buffer.write_end:
+        buffer.write_end = end
+    if buffer.space == "global":
+        batch.run.footprint.add(buffer, access.kind, offsets, access.size)
+    if batch.recorder:
+        batch.recorder.access(access, buffer, lanes, offsets)
+    if buffer.bases is not None:
+        offsets = offsets + (buffer.bases if len(lanes) == batch.size else buffer.bases.take(lanes))
+    return Place(buffer, offsets, lanes, start, end)
+
+
+def _check_variable(batch: Batch, access: Access, lanes: np.ndarray, offsets: np.ndarray, start: int, end: int) -> None:
+    """Which shared array follows which is the compiler's choice."""
+    extent = batch.launch.kernel.shared_extents.get(access.variable)
+    if extent and (start < extent.start or end > extent.stop):
+        at = offsets.argmin() if start < extent.start else offsets.argmax()
+        text = (
+            f"{batch.who(lanes[at])} {VERBS[access.kind]} byte {offsets[at] - extent.start} of shared "
+            f"`{variable_name(access.variable)}`, which lies outside it, in another shared variable"
+        )
+        batch.note_undefined("overrun", access.instruction.site, text)
+
+
+def _scattered(batch: Batch, access: Access, lanes: np.ndarray, addresses: np.ndarray) -> list[Place]:
+    """The slow way, for lanes that point into several buffers or into none."""
+    places = []
+    stray = np.ones(len(lanes), bool)
+    aligned = addresses % access.size == 0
+    for buffer in (*batch.memory.buffers, batch.shared, batch.local):
+        inside = (addresses >= buffer.address) & (addresses <= buffer.address + buffer.nbytes - access.size)
+        chosen = np.flatnonzero(inside & aligned)
+        if chosen.size and (place := _within(batch, access, buffer, lanes[chosen], addresses[chosen] - buffer.origin)):
+            places.append(place._replace(chosen=chosen))
+            stray[chosen] = False
+    if stray.any() and batch.recorder:  # a trace computes with garbage, so there a stray proves nothing
+        batch.recorder.strayed = True
+    elif stray.any():
+        first = stray.argmax()
+        raise _bad_access(batch, access, int(lanes[first]), int(addresses[first]))
+    return places
+
+
+def _bad_access(batch: Batch, access: Access, lane: int, address: int) -> FaultError:
+    site = access.instruction.site
+    action = f"{batch.who(lane)} {VERBS[access.kind]} {access.size} byte{'s' * (access.size > 1)}"
+    buffer = batch.buffer_at(address) or batch.memory.nearest(address)
+    offset = address - buffer.address if buffer else _FAR
+    if buffer is None:
+        where = "through a null pointer" if 0 <= address < 1 << 20 else f"at {address:#x}, which is not device memory"
+    elif buffer is batch.shared:
+        name, inner = batch.launch.kernel.shared_variable_at(offset)
+        where = f"at byte {inner} of shared `{name}` (byte {offset} of the block's {buffer.nbytes} shared bytes)"
+    else:
+        where = f"at byte {offset} of `{buffer.name}`, which has {buffer.nbytes} bytes"
+    if buffer and 0 <= offset <= buffer.nbytes - access.size:
+        return batch.stop("misaligned", site, f"{action} {where}, and that address is not a multiple of {access.size}")
+    if batch.findings.uninitialised and abs(offset) >= _FAR + (buffer.nbytes if buffer else 0):
+        source = next(reversed(batch.findings.uninitialised))
+        text = f"{action} {where}. The address probably comes from an uninitialised value read at {source}"
+        return batch.stop("uninitialised_shared", site, text)
+    return batch.stop("out_of_bounds", site, f"out of bounds: {action} {where}")
+
+
+def _note_poison(batch: Batch, access: Access, place: Place, values: np.ndarray) -> None:
+    site = access.instruction.site
+    if site in batch.findings.uninitialised:
+        return
+    # Real data can equal a byte or two of the pattern, so narrow reads are judged by the whole word.
+    words = values if access.size >= 4 else place.buffer.rows(np.dtype(np.uint32), 1).take(place.offsets >> 2)
+    poisoned = words.reshape(-1).view(np.uint32) == SHARED_POISON
+    if np.count_nonzero(poisoned):
+        at = int(poisoned.argmax()) * len(words) // poisoned.size
+        name, inner = batch.launch.kernel.shared_variable_at(int(place.offsets[at]) % batch.shared_stride)
+        text = f"{batch.who(place.lanes[at])} reads byte {inner} of shared `{name}`, which nothing has initialised"
+        batch.findings.uninitialised[site] = batch.fault("uninitialised_shared", site, text)
+
+
+def _refuse_poison(batch: Batch, access: Access, place: Place, values: np.ndarray) -> None:
+    """Copies and arithmetic keep the bits of a NaN, so the pattern in an output came from shared memory."""
+    if access.size < 4:
+        return
+    poisoned = np.ascontiguousarray(values).reshape(-1).view(np.uint32) == SHARED_POISON
+    if poisoned.any():
+        at = int(poisoned.argmax()) * len(values) // poisoned.size
+        source = next(reversed(batch.findings.uninitialised.values()))
+        text = (
+            f"{batch.who(place.lanes[at])} writes an uninitialised value to byte "
+            f"{place.offsets[at] - place.buffer.start} of `{place.buffer.name}`. {source.message[:-1]}"
+        )
+        batch.verdict = batch.stop("uninitialised_shared", access.instruction.site, text)
