@@ -59,9 +59,8 @@ def decode(data: bytes) -> TensorMap | None:
     magic, kind, rank, swizzle, fill, address, *fields = _LAYOUT.unpack_from(data)
     if magic != _MAGIC:
         return None
-    sizes, strides, box, steps = fields[:5], [element_bytes(_TYPES[kind]), *fields[5:9]], fields[9:14], fields[14:]
-    steps[0] = 1  # the hardware ignores it
-    sizes, strides, box, steps = (tuple(axes[:rank]) for axes in (sizes, strides, box, steps))
+    strides, steps = (element_bytes(_TYPES[kind]), *fields[5:9]), (1, *fields[15:])  # the innermost step is ignored
+    sizes, strides, box, steps = (tuple(axes[:rank]) for axes in (fields[:5], strides, fields[9:14], steps))
     return TensorMap(_TYPES[kind], address, sizes, strides, box, steps, _SWIZZLE_BYTES[swizzle], bool(fill))
 
 
