@@ -73,9 +73,9 @@ class Explorer(anywidget.AnyWidget):
             threading.Thread(target=self._go_on, args=(self._resume, message["resume"]), daemon=True).start()
 
     def _go_on(self, resume: Resume, keywords: dict[str, Any]) -> None:
+        """A leg that ends well is shown by its result, which also ends the activity."""
         try:
             resume(self.watch, Wishes({"candidates": keywords.pop("candidates")}, **keywords))
         except Exception as error:  # no cell is there to show it
             self.error = str(error) if isinstance(error, OptimlError) else repr(error)
-        finally:
             self.activity = ""
