@@ -20,6 +20,7 @@ from benchmarks.surrogate.replay import GpuCosts, Replay
 from benchmarks.surrogate.trees import Tree, read_trees
 from optiml.core.events import Answer, Limits, Request, Started
 from optiml.runner.dispatch import Dispatcher
+from optiml.runner.panel import Panel
 from optiml.search import fold
 from optiml.search.schedule import Moment, next_event, resource_of
 from optiml.search.state import Search
@@ -80,7 +81,10 @@ class MadeUp(WideLandscape):
 
 
 def simulate(world: RecordedTree | MadeUp, limits: Limits, gpus: int, cores: int) -> Search:
-    dispatcher, search = Dispatcher([PreparedDevice(cores) for _ in range(gpus)], None, 0), Search(world.started())
+    dispatcher, search = (
+        Dispatcher([PreparedDevice(cores) for _ in range(gpus)], Panel(Limits(), None, learn=False), 0),
+        Search(world.started()),
+    )
     now, coming, capacity = PREPARING_SECONDS, [], dispatcher.capacity
     fold.apply(search, now, limits)
     search.profiler.is_available = False

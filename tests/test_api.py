@@ -107,7 +107,9 @@ def test_what_the_emulator_cannot_run_is_unsupported():
         (STRIDED, {"allow": ["speed"]}, "alignment, aliasing, determinism, capture"),
         (STRIDED, {"candidates": -1}, "no limit"),
         (STRIDED, {"device": "tpu"}, "'auto', 'cpu', 'cuda'"),
-        (STRIDED, {"model": "m", "dollars": 1}, "price="),
+        (STRIDED, {"model": ["m", "ask"]}, "cannot share"),
+        (STRIDED, {"model": "m", "max_tokens": 0.5}, "whole number"),
+        (STRIDED, {"model": "m", "request_fields": {"n": 4}}, "may not set 'n'"),
     ],
 )
 def test_bad_input_is_named_before_any_run_is_made(tmp_path, source, options, message):

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
-from optiml.api.limits import checked_limits
+from optiml.api.limits import checked_limits, with_request
 from optiml.api.optimize import PROMPTS_WAIT, Folder
 from optiml.api.result import Result
 from optiml.core.errors import InputError
@@ -33,6 +33,9 @@ def generate(
     args: Args | Sequence[Args] | None = None,
     drafts: int = 4,
     price: tuple[float, float] | None = None,
+    max_tokens: int | None = None,
+    reasoning_effort: str | None = None,
+    request_fields: Mapping[str, Any] | None = None,
     device: str = "auto",
     candidates: int | None = None,
     gpu_runs: int | None = None,
@@ -46,9 +49,10 @@ def generate(
 
     `description` is plain words, and `signature` declares the host function to write. Or it is a PyTorch problem file,
     with `Model` and `get_inputs`, which supplies both and serves as the reference. Without a `reference`, agreement
-    between the drafts is the only evidence. Several models take turns with the drafts; the first does the search.
+    between the drafts is the only evidence. Several models take turns with the drafts, and share the search.
     """
     limits = Limits(candidates, gpu_runs, seconds, dollars, skip=True)
+    limits = with_request(limits, max_tokens, reasoning_effort, request_fields)
     return commission(Folder(run_dir), description, signature, model, args, drafts, limits, price, device, seed, task)
 
 
@@ -87,7 +91,7 @@ def commission(
     if not isinstance(drafts, int) or not fewest <= drafts <= 32:
         raise InputError(f"drafts={drafts!r} must be from {fewest} to 32. Without a reference, two must agree.")
     wanted = Commission(words, signature, tuple(map(str, models)), drafts)
-    limits = checked_limits(replace(limits, model=wanted.models[0]), price)
+    limits = checked_limits(replace(limits, model=wanted.models[0] if ASK in wanted.models else wanted.models))
     if ASK in wanted.models:
         folder.require_lasting(PROMPTS_WAIT)
     call = folder.call_for(f"{signature};", args, {**task, "entry": declared[1]}, seed, device, price, True)

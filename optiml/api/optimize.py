@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
-from optiml.api.limits import checked_limits
+from optiml.api.limits import checked_limits, with_request
 from optiml.api.progress import watched
 from optiml.api.result import Result
 from optiml.core.errors import InputError, UnsupportedError
@@ -33,8 +33,11 @@ def optimize(
     kernel_src: SourceInput,
     args: Args | Sequence[Args] | None = None,
     *,
-    model: str | None = None,
+    model: str | Sequence[str] | None = None,
     price: tuple[float, float] | None = None,
+    max_tokens: int | None = None,
+    reasoning_effort: str | None = None,
+    request_fields: Mapping[str, Any] | None = None,
     prompts: int = 3,
     judge: bool = False,
     rewrites: bool = True,
@@ -52,11 +55,13 @@ def optimize(
     """Search for a faster version of a CUDA source that does the same thing.
 
     `kernel_src` is source text or a path. `args` maps parameter names to scalars, arrays or tensors, or is a list of
-    such workloads; what it leaves out is inferred. `model` names a model at an OpenAI-compatible server, or is "ask"
-    to leave the prompts in `run_dir` for you to answer; without one, nothing is sent anywhere. The first limit
-    reached ends the search. An existing `run_dir` resumes. docs/api.md lists all keywords.
+    such workloads; what it leaves out is inferred. `model` names a model at an OpenAI-compatible server, or a list
+    of them, or is "ask" to leave the prompts in `run_dir` for you to answer; without one, nothing is sent anywhere.
+    The first limit reached ends the search. An existing `run_dir` resumes. docs/api.md lists all keywords.
     """
-    limits = Limits(candidates, gpu_runs, seconds, dollars, model, rewrites, prompts=prompts, judge=judge, skip=skip)
+    models: Any = model  # checked with the limits
+    limits = Limits(candidates, gpu_runs, seconds, dollars, models, rewrites, prompts=prompts, judge=judge, skip=skip)
+    limits = with_request(limits, max_tokens, reasoning_effort, request_fields)
     folder = Folder(run_dir)
     call = folder.call_for(kernel_src, args, task, seed, device, price, learn)
     return folder.search(call, limits)
@@ -117,7 +122,7 @@ class Folder:
         from optiml.runner.stored import load_call
 
         call = call or load_call(self.path)
-        limits = checked_limits(limits, call.price)
+        limits = checked_limits(limits)
         if limits.model == ASK:
             self.require_lasting(PROMPTS_WAIT)
         if watch is None:

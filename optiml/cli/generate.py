@@ -5,8 +5,10 @@ from typing import Annotated, Any
 import typer
 
 from optiml.api.generate import commission
+from optiml.api.limits import with_request
 from optiml.api.optimize import Folder
-from optiml.cli.optimize import Candidates, Dollars, GpuRuns, Out, Price, Seconds, new_folder
+from optiml.cli.model_options import MaxTokens, Price, ReasoningEffort, RequestFields, read_fields
+from optiml.cli.optimize import Candidates, Dollars, GpuRuns, Out, Seconds, new_folder
 from optiml.cli.options import Device, Seed, TaskOptions, numbers, option, with_task_options
 from optiml.cli.output import Json, clear_errors, live_progress, print_result
 from optiml.core.events import Limits
@@ -21,6 +23,9 @@ def generate(
     drafts: Annotated[int, option("How many first kernels to draw; 4 by default.", panel="Model")] = 4,
     run_dir: Out = None,
     price: Price = None,
+    max_tokens: MaxTokens = None,
+    reasoning_effort: ReasoningEffort = None,
+    request_field: RequestFields = None,
     candidates: Candidates = None,
     gpu_runs: GpuRuns = None,
     seconds: Seconds = None,
@@ -32,6 +37,7 @@ def generate(
     """Have a model write a kernel from DESCRIPTION, and search on from the drafts that pass."""
     with clear_errors(as_json), live_progress() as watch:
         limits = Limits(candidates, gpu_runs, seconds, dollars, skip=True)
+        limits = with_request(limits, max_tokens, reasoning_effort, read_fields(request_field))
         rates: Any = numbers("--price", price) if price else None
         folder, args, keywords = Folder(run_dir or new_folder("generated")), task.args(), task.keywords()
         result = commission(

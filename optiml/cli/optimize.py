@@ -6,16 +6,16 @@ from typing import Annotated, Any
 
 import typer
 
-from optiml.api.limits import checked_limits
+from optiml.api.limits import checked_limits, with_request
 from optiml.api.optimize import Folder
 from optiml.api.result import Result
 from optiml.cli.batch import print_outcomes, search_each
+from optiml.cli.model_options import MaxTokens, Price, ReasoningEffort, RequestFields, read_fields
 from optiml.cli.options import Device, Seed, TaskOptions, numbers, option, with_task_options
 from optiml.cli.output import Json, clear_errors, exit_with, live_progress
 from optiml.core.events import Limits
 
 Out = Annotated[Path | None, typer.Option("--out", help="The run's folder; an existing run resumes.")]
-Price = Annotated[str | None, option("The model's dollars per million tokens.", "IN,OUT", "Model")]
 Candidates = Annotated[int | None, option("Programs to try.", panel="Limits")]
 GpuRuns = Annotated[int | None, option("Timings and profiles.", panel="Limits")]
 Seconds = Annotated[float | None, option("Wall time; 60 if there is no model and no limit.", panel="Limits")]
@@ -28,9 +28,13 @@ def optimize(
     files: Annotated[list[Path], typer.Argument(help="CUDA sources. Several share the limits and the options.")],
     run_dir: Out = None,
     model: Annotated[
-        str | None, option("A model at OPENAI_BASE_URL, or 'ask' to answer the prompts yourself.", panel="Model")
+        list[str] | None,
+        option("A model at OPENAI_BASE_URL, or 'ask' to answer it yourself. Repeatable.", panel="Model"),
     ] = None,
     price: Price = None,
+    max_tokens: MaxTokens = None,
+    reasoning_effort: ReasoningEffort = None,
+    request_field: RequestFields = None,
     prompts: Annotated[int, option("How many prompts may await a reply at once; 3 by default.", panel="Model")] = 3,
     judge: Annotated[bool, option("Have the model score whether its edits met the bottleneck.", panel="Model")] = False,
     rewrites: Annotated[bool, typer.Option(help="Let the built-in rewrites propose edits too.")] = True,
@@ -45,10 +49,12 @@ def optimize(
     as_json: Json = False,
 ) -> None:
     """Search for a faster version of each file, and write it to best.cu in its run's folder."""
-    limits = Limits(candidates, gpu_runs, seconds, dollars, model, rewrites, prompts=prompts, judge=judge, skip=skip)
+    models = tuple(model) if model else None
+    limits = Limits(candidates, gpu_runs, seconds, dollars, models, rewrites, prompts=prompts, judge=judge, skip=skip)
     with clear_errors(as_json):
         rates: Any = numbers("--price", price) if price else None
-        args, keywords, limits = task.args(), task.keywords(), checked_limits(limits, rates)
+        limits = checked_limits(with_request(limits, max_tokens, reasoning_effort, read_fields(request_field)))
+        args, keywords = task.args(), task.keywords()
 
         def search(file: Path, path: Path, share: Limits) -> Result:
             folder = Folder(path)

@@ -4,7 +4,7 @@ Runs that users have stored must stay readable, so a new field needs a default a
 """
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from optiml.core.records import (
     Diagnosis,
@@ -56,13 +56,19 @@ class Limits:
     gpu_runs: int | None = None
     seconds: float | None = None
     dollars: float | None = None
-    model: str | None = None
+    model: str | tuple[str, ...] | None = None
     rewrites: bool = True
     reserve_seconds: float = 0.0  # kept back for the confirmation
     prompts: int = 3  # that may await a reply at once
     judge: bool = False
     skip: bool = False  # the surrogate may spare the GPU a measurement
     random_share: float = 0.0  # of rewrites that are drawn at random, to record trees wider than a search's
+    max_tokens: int | None = None  # of a reply
+    request_fields: dict[str, Any] = field(default_factory=dict)  # that go into each request to a server
+
+    @property
+    def models(self) -> tuple[str, ...]:
+        return (self.model,) if isinstance(self.model, str) else self.model or ()
 
 
 @dataclass(frozen=True)
@@ -103,6 +109,8 @@ class Request:
     prompt: str = ""  # propose and judge: what the model is asked
     audit: bool = False  # measure: only to test that the node was rightly skipped
     steps: tuple[Move, ...] = ()  # propose: the moves that a combination makes, in order
+    model: str = ""  # propose and judge: which of the run's is asked
+    max_tokens: int | None = None  # of its reply
 
     @property
     def is_for_model(self) -> bool:

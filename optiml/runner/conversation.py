@@ -9,15 +9,15 @@ from optiml.runner.prompt_context import brief_for
 from optiml.search.state import Search
 
 
-def worded(search: Search, client: llm.Client | None, request: Request) -> Request:
-    """The request with its prompt, and the most that it can cost."""
+def worded(search: Search, request: Request) -> Request:
+    """The request with its prompt."""
     node = search.nodes[request.node]
     if request.kind == "judge":
         assert node.parent is not None and node.parent.diagnosis is not None
         prompt = llm.judge_prompt(node.parent.edit.program, node.parent.diagnosis, node.edit)
     else:
         prompt = llm.prompt(brief_for(search, request))
-    return replace(request, prompt=prompt, dollars=(client and client.worst_cost(prompt)) or 0.0)
+    return replace(request, prompt=prompt)
 
 
 def subject_of(search: Search, request: Request) -> Program:
@@ -32,13 +32,3 @@ def answer_from(request: Request, subject: Program, reply: str, usage: Usage | N
         return Proposed(request.id, llm.read_reply(subject, reply), reply=reply, usage=usage)
     except llm.BadReply as error:
         return Proposed(request.id, None, error.reason, error.title, reply, usage)
-
-
-def ask_server(client: llm.Client, request: Request, subject: Program) -> Proposed | Judged:
-    try:
-        reply = client.complete(request.prompt)
-    except llm.ModelError as error:
-        if request.kind == "judge":
-            return Judged(request.id, None, str(error), usage=error.usage)
-        return Proposed(request.id, None, str(error), usage=error.usage, fatal=error.fatal)
-    return answer_from(request, subject, reply.text, reply.usage)

@@ -6,11 +6,11 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from optiml import llm
 from optiml.core.errors import UnsupportedError
 from optiml.core.events import Answer, Request
 from optiml.runner import conversation
 from optiml.runner.devices import LOG, DeviceLost, PreparedDevice
+from optiml.runner.panel import Panel
 from optiml.search.schedule import Resource
 from optiml.search.state import Search
 from optiml.search.tree import Node
@@ -19,24 +19,22 @@ from optiml.search.tree import Node
 class Dispatcher:
     """A program stays with the device that built it, so no binary has to travel."""
 
-    def __init__(self, devices: Sequence[PreparedDevice], client: llm.Client | None, prompts: int) -> None:
+    def __init__(self, devices: Sequence[PreparedDevice], panel: Panel, prompts: int) -> None:
         self.capacity: dict[Resource, int] = {"model": prompts + 1}  # one more, for the judge
-        self._devices, self._client = list(devices), client
+        self._devices, self._panel = list(devices), panel
         self._homes: dict[int, PreparedDevice] = {}  # by node
         self._load: Counter[PreparedDevice] = Counter()
         self._lock = threading.Lock()
         self._count()
 
     def worded(self, search: Search, request: Request) -> Request:
-        return conversation.worded(search, self._client, request)
+        return self._panel.routed(search, conversation.worded(search, request))
 
     def job(self, search: Search, request: Request) -> Callable[[], Answer]:
         """The work runs on another thread, so all that it needs of the search is read now."""
         if not request.is_for_model:
             return functools.partial(self._answer, excerpt(search, request), request)
-        assert self._client is not None
-        subject = conversation.subject_of(search, request)
-        return functools.partial(conversation.ask_server, self._client, request, subject)
+        return functools.partial(self._panel.ask, request, conversation.subject_of(search, request))
 
     def _answer(self, search: Search, request: Request) -> Answer:
         while True:

@@ -2,19 +2,19 @@
 
 import importlib.util
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, closing
 from dataclasses import replace
 from pathlib import Path
 
-from optiml import llm
 from optiml.core.errors import InputError, UnsupportedError
-from optiml.core.events import ASK, Abandoned, Drafted, Event, Limits, Recalled, Started, Steered
+from optiml.core.events import Abandoned, Drafted, Event, Limits, Recalled, Started, Steered
 from optiml.core.files import mode_for
 from optiml.core.journal import FILE, Journal
 from optiml.runner import experience
 from optiml.runner.devices import PreparedDevice, local_devices
 from optiml.runner.dispatch import Dispatcher
 from optiml.runner.loop import drive, stopwatch
+from optiml.runner.panel import Panel
 from optiml.runner.run_identity import require_same
 from optiml.runner.stored import Call, store_call
 from optiml.search import fold
@@ -25,11 +25,11 @@ _RESERVE_SECONDS = {"measured": 3.0, "predicted": 25.0}
 
 def search_in(run_dir: Path, call: Call, limits: Limits, steering: Sequence[Steered | Drafted], watch: Watch) -> Search:
     """One leg of the run in this folder, which it begins if there is none."""
-    client = None if limits.model in (None, ASK) else llm.Client(str(limits.model), call.price)
+    panel = Panel(limits, call.price, learn=call.learn)
     with Journal(run_dir, mode_for(run_dir / FILE, call.problem.paths)) as journal:
         clock = stopwatch(journal.entries[-1][0] if journal.entries else 0.0)
         call = _as_begun(call, journal.entries[0][1]) if journal.entries else call
-        with _devices(call) as devices:
+        with _devices(call) as devices, closing(panel):
             started = devices[0].started
             if journal.entries:
                 search = fold.replay(journal.entries)
@@ -42,10 +42,11 @@ def search_in(run_dir: Path, call: Call, limits: Limits, steering: Sequence[Stee
             for event in list(_first_events(search, call, limits, steering)):
                 journal.append(clock(), event)
                 fold.apply(search, clock(), event)
-            dispatcher = Dispatcher(devices, client, limits.prompts)
+            dispatcher = Dispatcher(devices, panel, limits.prompts)
             drive(search, journal, dispatcher, dispatcher.capacity, clock, watch)
     if call.learn:
         experience.remember(search)
+        panel.remember(search)
     if search.root.status == "failed":
         raise InputError(f"The original fails its own check: {search.root.reason}")
     if search.root.status == "unsupported":

@@ -1,5 +1,6 @@
 """What a search counts as it goes."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 
 from optiml.core.events import Request
@@ -44,7 +45,8 @@ class Conversation:
 
     is_available: bool = False
     waiting: int = 0  # its candidates that have no outcome yet
-    silences: int = 0  # requests in a row that the server failed
+    silences: Counter[str] = field(default_factory=Counter)  # by model: requests in a row that its server failed
+    lost: set[str] = field(default_factory=set)  # the models that this leg has given up
     hints: list[str] = field(default_factory=list)  # from the user
     replies: list[tuple[Request, str, Node]] = field(default_factory=list)  # and the node that each became
 

@@ -1,6 +1,8 @@
 """What each event of a journal does to the search."""
 
+from collections import Counter
 from collections.abc import Iterable
+from dataclasses import replace
 
 from optiml.core import events
 from optiml.core.events import DRAFT, MODEL, USER, Event, Limits, Request, Started
@@ -26,7 +28,7 @@ def apply(search: Search, at: float, event: Event) -> None:
     match event:
         case Limits():
             search.limits, search.stop_reason, search.is_finished, search.prepared_at = event, "", False, at
-            search.model.is_available, search.model.silences = event.model is not None, 0
+            search.model = replace(search.model, is_available=bool(event.models), silences=Counter(), lost=set())
             search.profiler.is_available, search.closing.confirmations = search.is_measured, 0
         case Request():
             _requested(search, event)
@@ -142,7 +144,7 @@ def _answered(search: Search, request: Request, answer: events.Answer) -> None:
 def _proposed(search: Search, parent: Node, request: Request, answer: events.Proposed) -> None:
     assert request.move is not None
     if request.move.rewrite == MODEL:
-        _account(search, answer)
+        _account(search, request, answer)
     is_new = answer.edit is not None and answer.edit.program.digest not in search.seen.digests
     if not is_new and answer.reply is None:  # a rewrite declined or repeated itself, or the server failed
         backup.count_waiting(search, parent, request.move, -1)
@@ -156,13 +158,15 @@ def _proposed(search: Search, parent: Node, request: Request, answer: events.Pro
     _add(search, node, "" if answer.edit else answer.error)
 
 
-def _account(search: Search, answer: events.Proposed) -> None:
-    model = search.model
+def _account(search: Search, request: Request, answer: events.Proposed) -> None:
+    model, models = search.model, search.limits.models
+    name = request.model if request.model in models else next(iter(models), "")
     search.spent.charge(answer.usage)
-    model.silences = 0 if answer.reply is not None else model.silences + 1
-    if model.is_available and (answer.fatal or model.silences >= _SILENT_REQUESTS):
-        model.is_available = False
-        search.note(f"The search went on without the model. {answer.error}")
+    model.silences[name] = 0 if answer.reply is not None else model.silences[name] + 1
+    if name not in model.lost and (answer.fatal or model.silences[name] >= _SILENT_REQUESTS):
+        model.lost.add(name)
+        model.is_available = not model.lost.issuperset(models)
+        search.note(f"The search went on without {name if len(models) > 1 else 'the model'}. {answer.error}")
 
 
 def _abandoned(search: Search, node: Node, request: Request) -> None:

@@ -162,12 +162,13 @@ def _expansion(search: Search, moment: Moment) -> tuple[Request | None, str]:
     reason = "exhausted"
     if not search.is_asking:
         request, reason = _for_model(search, moment)
-        if request is not None or reason == "dollars":
+        if request is not None:
             return request, reason
     in_progress = search.root.waiting - sum(request.kind == "propose" for request in search.open_prompts)
     room = moment.backlog if skip_policy.is_skipping(search) else min(moment.backlog, budget.gpu_runs_left(search))
     may_start = "cpu" in moment.free and in_progress < room
-    if may_start and search.limits.rewrites and _is_rewrites_turn(search):
+    is_alone = reason == "dollars" and not search.open_prompts  # rewrites are free, and go on when the money is spent
+    if may_start and search.limits.rewrites and (is_alone or _is_rewrites_turn(search)):
         if union := select_union(search):
             return replace(_request(search, "propose", union[0]), move=Move(COMBINE, ""), steps=union[1]), ""
         if choice := moment.policy(search):
@@ -182,10 +183,14 @@ def _for_model(search: Search, moment: Moment) -> tuple[Request | None, str]:
         search.model.is_available and search.root.status == "valid" and (search.is_asking or "model" in moment.free)
     )
     request = _next_prompt(search, moment) if has_turn else None
-    if request is None or not request.is_for_model:
+    if request is None or (not request.is_for_model and search.limits.dollars is None):
         return request, "exhausted"
-    request = moment.worded(request)
-    return (None, "dollars") if request.dollars > budget.dollars_left(search) else (request, "")
+    # No GPU run prepares a prompt that could not be paid for.
+    coming = request if request.is_for_model else replace(request, kind="propose", move=select_prompt(search)[1])
+    coming = moment.worded(coming)
+    if coming.dollars > budget.dollars_left(search):
+        return None, "dollars"
+    return (coming if request.is_for_model else request), ""
 
 
 def _next_prompt(search: Search, moment: Moment) -> Request | None:

@@ -55,9 +55,16 @@ def test_each_limit_ends_the_search_and_is_not_exceeded(slots):
     search, _ = explore(Landscape(0), slots, seconds=6.0, reserve_seconds=1.0)
     assert search.stop_reason == "seconds"
     assert 3 <= search.seconds <= 5
-    search, _ = explore(Landscape(0), slots, dollars=3.0, candidates=100, model="m")
+    search, _ = explore(Landscape(0), slots, dollars=3.0, candidates=100, model="m", rewrites=False)
     assert search.stop_reason == "dollars"
     assert 2 < search.spent.dollars <= 3
+
+
+@pytest.mark.parametrize("dollars", [0.5, 1.0])
+def test_rewrites_go_on_when_no_call_can_be_paid_for(dollars):
+    search, _ = explore(Landscape(0), dollars=dollars, candidates=100, model="m")
+    assert (len(search.model.replies), len(search.nodes) - 1) == (int(dollars), 100)
+    assert search.speedup(search.winner) > 5
 
 
 def test_a_small_space_is_exhausted():
