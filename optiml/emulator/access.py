@@ -1,7 +1,7 @@
 """How an instruction touches memory, and where."""
 
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import numpy as np
 
@@ -39,7 +39,34 @@ class Access:
         return "volatile" in self.instruction.modifiers
 
 
-class Place(NamedTuple):
+class Addresses:
+    """Where some lanes point. An unrolled loop uses the same ones with many offsets, so their summary is kept."""
+
+    __slots__ = ("_in_copies", "bits", "highest", "lanes", "lowest", "values")
+
+    def __init__(self, lanes: np.ndarray, values: np.ndarray) -> None:
+        self.lanes = lanes
+        self.values = values  # a single one if all lanes agree
+        self.lowest: int = values.item(values.argmin())
+        self.highest: int = values.item(values.argmax())
+        self.bits = self.lowest if self.lowest == self.highest else int(np.bitwise_or.reduce(values))
+        self._in_copies: tuple[np.ndarray | None, np.ndarray] = None, values
+
+    def in_copies(self, bases: np.ndarray | None) -> np.ndarray:
+        """Moved into each lane's own copy of shared or local memory."""
+        if bases is None:
+            return self.values
+        if bases is not self._in_copies[0]:
+            self._in_copies = bases, self.values + bases.take(self.lanes)
+        return self._in_copies[1]
+
+    def for_each_lane(self) -> "Addresses":
+        count = len(self.lanes)
+        return self if len(self.values) == count else Addresses(self.lanes, self.values.repeat(count))
+
+
+@dataclass(slots=True)
+class Place:
     """The part of an access that falls in one buffer."""
 
     buffer: Buffer

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from optiml.emulator.access import VERBS, Access, Place
+from optiml.emulator.access import VERBS, Access, Addresses, Place
 from optiml.emulator.kernel import variable_name
 from optiml.emulator.memory import SHARED_POISON, Buffer
 from optiml.emulator.results import FaultError
@@ -13,10 +13,10 @@ from optiml.emulator.state import Batch
 _FAR = 1 << 24  # bytes; an index made of poison lands much further away than any off-by-one
 
 
-def load(batch: Batch, access: Access, lanes: np.ndarray, address: np.ndarray, offset: int = 0) -> np.ndarray:
+def load(batch: Batch, access: Access, addresses: Addresses, offset: int = 0) -> np.ndarray:
     """A value (or a row of `count` values) for each of the lanes, or a single one if all read the same."""
     gathered = None
-    for place in _locate(batch, access, lanes, address, offset):
+    for place in _locate(batch, access, addresses, offset):
         values = place.buffer.rows(access.dtype, access.count).take(place.offsets >> access.shift, axis=0)
         if batch.races:
             batch.races.read(access, place)
@@ -24,15 +24,13 @@ def load(batch: Batch, access: Access, lanes: np.ndarray, address: np.ndarray, o
                 _note_poison(batch, access, place, values)
         if place.chosen is None:
             return values
-        gathered = _blank(access, len(lanes)) if gathered is None else gathered
+        gathered = _blank(access, len(addresses.lanes)) if gathered is None else gathered
         gathered[place.chosen] = values
     return _blank(access, 1) if gathered is None else gathered
 
 
-def store(
-    batch: Batch, access: Access, lanes: np.ndarray, address: np.ndarray, offset: int, values: np.ndarray
-) -> None:
-    for place in _locate(batch, access, lanes, _each(address, len(lanes)), offset):
+def store(batch: Batch, access: Access, addresses: Addresses, offset: int, values: np.ndarray) -> None:
+    for place in _locate(batch, access, addresses.for_each_lane(), offset):
         _write(batch, access, place, values if place.chosen is None or len(values) == 1 else values[place.chosen])
 
 
@@ -55,15 +53,14 @@ def _write(batch: Batch, access: Access, place: Place, values: np.ndarray) -> No
 def update(
     batch: Batch,
     access: Access,
-    lanes: np.ndarray,
-    address: np.ndarray,
+    addresses: Addresses,
     offset: int,
     apply: Callable[[Buffer, np.ndarray, np.ndarray], np.ndarray],
 ) -> np.ndarray:
     """An atomic. `apply(buffer, host pointers, positions among the lanes)` performs it and returns the old values."""
-    old = _blank(access, len(lanes))
-    for place in _locate(batch, access, lanes, _each(address, len(lanes)), offset):
-        positions = np.arange(len(lanes)) if place.chosen is None else place.chosen
+    old = _blank(access, len(addresses.lanes))
+    for place in _locate(batch, access, addresses.for_each_lane(), offset):
+        positions = np.arange(len(old)) if place.chosen is None else place.chosen
         offsets = place.offsets
         if batch.run.shuffler:
             order = batch.run.shuffler.permutation(len(positions))
@@ -84,56 +81,51 @@ def _blank(access: Access, length: int) -> np.ndarray:
     return np.zeros((length, access.count) if access.count > 1 else length, access.dtype)
 
 
-def _each(address: np.ndarray, count: int) -> np.ndarray:
-    return address.repeat(count) if address.size < count else address
-
-
 def _differs(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     unequal = a != b
     # A row's flags, read as one integer, are much quicker to test than any(axis=1).
     return unequal if unequal.ndim == 1 else unequal.view(f"u{unequal.shape[1]}")[:, 0] != 0
 
 
-def _locate(batch: Batch, access: Access, lanes: np.ndarray, address: np.ndarray, offset: int) -> list[Place]:
+def _locate(batch: Batch, access: Access, addresses: Addresses, offset: int) -> list[Place]:
     offset += access.window
-    buffer = batch.shared if access.space == "shared" else batch.buffer_at(int(address[0]) + offset)
-    place = buffer and _within(batch, access, buffer, lanes, address + (offset - buffer.origin))
-    return [place] if place else _scattered(batch, access, lanes, _each(address + offset, len(lanes)))
+    buffer = batch.shared if access.space == "shared" else batch.buffer_at(addresses.lowest + offset)
+    if buffer and (place := _within(batch, access, buffer, addresses, offset - buffer.origin)):
+        return [place]
+    return _scattered(batch, access, addresses.lanes, addresses.for_each_lane().values + offset)
 
 
-def _within(batch: Batch, access: Access, buffer: Buffer, lanes: np.ndarray, offsets: np.ndarray) -> Place | None:
-    """The access, if all of it is aligned and inside the buffer."""
-    unsigned = offsets.view(np.uint64)  # so that one comparison catches negative offsets too
-    end = int(unsigned[unsigned.argmax()]) + access.size
-    if end > buffer.end or (access.size > 1 and int(np.bitwise_or.reduce(offsets)) & (access.size - 1)):
+def _within(batch: Batch, access: Access, buffer: Buffer, addresses: Addresses, shift: int) -> Place | None:
+    """The access, if all of it is aligned and inside the buffer. `shift` turns addresses into offsets."""
+    size, kind = access.size, access.kind
+    start, end = addresses.lowest + shift, addresses.highest + shift + size
+    if start < buffer.start or end > buffer.end:
         return None
-    start = 0
-    if buffer.start or (batch.races and buffer is batch.shared):
-        start = int(offsets[offsets.argmin()])
-        if start < buffer.start:
-            return None
-        if access.variable and buffer is batch.shared:
-            _check_variable(batch, access, lanes, offsets, start, end)
-    if access.kind != "write" and end > buffer.read_end:
+    if (addresses.bits | shift) & size - 1 and np.count_nonzero(addresses.values + shift & size - 1):
+        return None
+    if kind != "write" and end > buffer.read_end:
         buffer.read_end = end
-    if access.kind != "read" and end > buffer.write_end:
+    if kind != "read" and end > buffer.write_end:
         buffer.write_end = end
+    offsets = addresses.in_copies(buffer.bases) + shift
     if buffer.space == "global":
-        batch.run.footprint.add(buffer, access.kind, offsets, access.size)
+        batch.run.footprint.add(buffer, kind, offsets, size)
+    elif access.variable and batch.races and buffer is batch.shared:
+        _check_variable(batch, access, addresses, start, end)
     if batch.recorder:
-        batch.recorder.access(access, buffer, lanes, offsets)
-    if buffer.bases is not None:
-        offsets = offsets + (buffer.bases if len(lanes) == batch.size else buffer.bases.take(lanes))
-    return Place(buffer, offsets, lanes, start, end)
+        seen = offsets if buffer.bases is None else addresses.values + shift
+        batch.recorder.access(access, buffer, addresses.lanes, seen)
+    return Place(buffer, offsets, addresses.lanes, start, end)
 
 
-def _check_variable(batch: Batch, access: Access, lanes: np.ndarray, offsets: np.ndarray, start: int, end: int) -> None:
+def _check_variable(batch: Batch, access: Access, addresses: Addresses, start: int, end: int) -> None:
     """Which shared array follows which is the compiler's choice."""
     extent = batch.launch.kernel.shared_extents.get(access.variable)
     if extent and (start < extent.start or end > extent.stop):
-        at = offsets.argmin() if start < extent.start else offsets.argmax()
+        values = addresses.values
+        at, offset = (values.argmin(), start) if start < extent.start else (values.argmax(), end - access.size)
         text = (
-            f"{batch.who(lanes[at])} {VERBS[access.kind]} byte {offsets[at] - extent.start} of shared "
+            f"{batch.who(addresses.lanes[at])} {VERBS[access.kind]} byte {offset - extent.start} of shared "
             f"`{variable_name(access.variable)}`, which lies outside it, in another shared variable"
         )
         batch.note_undefined("overrun", access.instruction.site, text)
@@ -147,8 +139,10 @@ def _scattered(batch: Batch, access: Access, lanes: np.ndarray, addresses: np.nd
     for buffer in (*batch.memory.buffers, batch.shared, batch.local):
         inside = (addresses >= buffer.address) & (addresses <= buffer.address + buffer.nbytes - access.size)
         chosen = np.flatnonzero(inside & aligned)
-        if chosen.size and (place := _within(batch, access, buffer, lanes[chosen], addresses[chosen] - buffer.origin)):
-            places.append(place._replace(chosen=chosen))
+        part = Addresses(lanes[chosen], addresses[chosen]) if chosen.size else None
+        if part and (place := _within(batch, access, buffer, part, -buffer.origin)):
+            place.chosen = chosen
+            places.append(place)
             stray[chosen] = False
     if stray.any() and batch.recorder:  # a trace computes with garbage, so there a stray proves nothing
         batch.recorder.strayed = True

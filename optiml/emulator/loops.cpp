@@ -20,6 +20,15 @@
 // `data` selects the rounding: to nearest, to zero, down or up.
 #define ROUNDED(name, Type, arity, expression)                                                       \
     WITH_FMA static void name##_lanes(char** arrays, intptr_t length, const intptr_t* strides) {     \
+        if (std::count(strides, strides + arity + 1, sizeof(Type)) == arity + 1) {  /* vectorised */ \
+            Type** const rows = reinterpret_cast<Type**>(arrays);                                    \
+            Type *as = rows[0], *bs = rows[1 % arity], *cs = rows[2 % arity], *results = rows[arity]; \
+            for (intptr_t lane = 0; lane < length; ++lane) {                                         \
+                [[maybe_unused]] Type a = as[lane], b = bs[lane], c = cs[lane];                      \
+                results[lane] = expression;                                                          \
+            }                                                                                        \
+            return;                                                                                  \
+        }                                                                                            \
         for (intptr_t lane = 0; lane < length; ++lane) {                                             \
             [[maybe_unused]] Type a = AT(Type, 0), b = AT(Type, 1 % arity), c = AT(Type, 2 % arity); \
             AT(Type, arity) = expression;                                                            \

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from optiml.core.records import Card
+from optiml.emulator.access import Addresses
 from optiml.emulator.flow import Block, Graph
 from optiml.emulator.footprint import Footprint
 from optiml.emulator.hazards.members import MemberCheck
@@ -116,6 +117,7 @@ class Batch(Threads):
         self.run = run
         self.memory = run.memory
         self.constants: dict[tuple[str, np.dtype], np.ndarray] = {}  # special registers and addresses
+        self.pointers: dict[int, tuple[np.ndarray, Lanes, Addresses]] = {}  # the latest use of each register as one
         # A fault that waits for the batch to end, because the rest may show the race that caused it.
         self.verdict: FaultError | None = None
         self.recorder = recorder

@@ -32,7 +32,7 @@ def atomic(operation: str, kind: str, bits: np.dtype) -> np.ufunc:
 
 @functools.cache
 def _library() -> ctypes.CDLL:
-    options = ("-frounding-math", "-fno-math-errno", "-fno-strict-aliasing")
+    options = ("-O3", "-frounding-math", "-fno-math-errno", "-fno-strict-aliasing")
     return ctypes.CDLL(str(host_binary(Path(__file__).with_name("loops.cpp"), *options)))
 
 

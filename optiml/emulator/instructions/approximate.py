@@ -13,7 +13,8 @@ from optiml.emulator.ufuncs import rounded
 
 _TURN = np.array([1 / (2 * np.pi)], F32)
 _LARGEST_DIVISOR = 2.0**126
-_MIXERS = np.array([[0x9E3779B1], [0x85EBCA6B], [0xC2B2AE35]], U32)
+_TINY = 1e-100
+_MIXERS = np.array([0x85EBCA6B, 0xC2B2AE35], U32)
 
 
 def _of_turns(function: Function) -> Function:
@@ -27,16 +28,16 @@ def _divide_fast(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 
 def _relative(size: float) -> Function:
-    return lambda exact, a: size * exact
+    return lambda exact, a: size
 
 
 def _sine_error(exact: np.ndarray, a: np.ndarray) -> np.ndarray:
     """Absolute, even near zero. Towards a whole turn, the scaling uses up what is allowed."""
-    return 2.0**-22 * np.maximum(1 - np.abs(a) / (2 * np.pi), 0)
+    return 2.0**-22 * np.fmax(1 - np.abs(a) / (2 * np.pi), 0) / np.fmax(np.abs(exact), _TINY)
 
 
 def _tanh_error(size: float) -> Function:
-    return lambda exact, a: np.minimum(size * np.abs(exact), 1 - np.abs(exact))
+    return lambda exact, a: np.fmin(size, 1 - np.abs(exact))
 
 
 FUNCTIONS: dict[str, Function] = {
@@ -50,14 +51,14 @@ FUNCTIONS: dict[str, Function] = {
     "cos": _of_turns(np.cos),
     "tanh": np.tanh,
 }
-# The largest error before rounding, from the exact result and the last operand. Comments give the ISA's bound after it.
+# The largest relative error before rounding, from the result and the last operand. Comments give the ISA's bound.
 _ERRORS: dict[tuple[str, np.dtype], Function] = {
     ("rcp", F32): _relative(2.0**-24),  # 1 ulp
     ("sqrt", F32): _relative(2.0**-24),  # 2^-23
     ("rsqrt", F32): _relative(2.0**-24),  # 2^-22.9
     ("div", F32): _relative(1.5 * 2.0**-24),  # 2 ulp
     ("ex2", F32): _relative(1.5 * 2.0**-24),  # 2 ulp
-    ("lg2", F32): lambda exact, a: 2.0**-23 * np.maximum(np.abs(exact), 1),  # 2^-22, absolute between 0.5 and 2
+    ("lg2", F32): lambda exact, a: 2.0**-23 / np.fmin(np.abs(exact) + _TINY, 1),  # 2^-22, absolute between 0.5 and 2
     ("sin", F32): _sine_error,  # 2^-20.5 within a turn
     ("cos", F32): _sine_error,
     ("tanh", F32): _tanh_error(2.0**-17),  # 2^-11, but an H100 gets 17 bits right
@@ -79,10 +80,8 @@ def approximation(opcode: str, dtype: np.dtype, is_full_range: bool) -> Callable
             result = function(*wide)
             if error and seed is not None:
                 singles = [operand.astype(F32, copy=False) for operand in operands]
-                change = error(result, wide[-1]) * _noise(singles, seed)
-                result = np.where(
-                    _is_inexact(opcode, singles[-1]) & np.isfinite(result) & (result != 0), result + change, result
-                )
+                noise = _noise(singles, seed) * _is_inexact(opcode, singles[-1])
+                result *= 1 + noise.astype(F64) * error(result, wide[-1])
             return narrow(result, dtype)
 
         return approximate
@@ -97,8 +96,8 @@ def _is_inexact(opcode: str, operand: np.ndarray) -> np.ndarray:
 
 def _noise(operands: list[np.ndarray], seed: int) -> np.ndarray:
     """Between -1 and 1."""
-    state = np.array([seed % 2**32], U32) * _MIXERS[0]
+    state = np.array(seed * 0x9E3779B1 % 2**32, U32)
     for operand in operands:
-        state = (state ^ operand.view(U32)) * _MIXERS[1]
-        state = (state ^ state >> 15) * _MIXERS[2]
-    return state.view(S32) * 2.0**-31
+        state = (state ^ operand.view(U32)) * _MIXERS[0]
+        state = (state ^ state >> 15) * _MIXERS[1]
+    return state.view(S32).astype(F32) * 2.0**-31

@@ -35,8 +35,8 @@ def _extreme(operation: np.ufunc, ignoring_nan: np.ufunc, join_signs: np.ufunc) 
             # Traces keep this one mark, and the surrogate is trained on them. Runs keep all: see _keeping_marks.
             poisoned = result.view(bits) == SHARED_POISON if a.itemsize == 4 else False
             result = np.where(poisoned, result, ignoring_nan(a, b))
-        if np.count_nonzero(tied := a == b):  # -0 is less than +0
-            result = np.where(tied, join_signs(a.view(bits), b.view(bits)).view(a.dtype), result)
+        if np.count_nonzero(result == 0):  # -0 is less than +0
+            result = np.where(a == b, join_signs(a.view(bits), b.view(bits)).view(a.dtype), result)
         return result
 
     return function

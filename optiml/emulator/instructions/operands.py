@@ -130,7 +130,10 @@ def compute(instruction: Instruction, function: Function, *dtypes: np.dtype) -> 
     if not isinstance(target, Register):
         raise CannotRunError
     slot = target.slot
-    readers = [reader(source, dtypes[min(at, len(dtypes) - 1)]) for at, source in enumerate(sources)]
+    kinds = [dtypes[min(at, len(dtypes) - 1)] for at in range(len(sources))]
+    if isinstance(function, np.ufunc) and (quick := _on_registers(function, slot, sources, dtypes[0])):
+        return quick
+    readers = list(map(reader, sources, kinds))
     # The common arities are spelled out: this is the interpreter's inner loop.
     match readers:
         case [a]:
@@ -150,6 +153,36 @@ def compute(instruction: Instruction, function: Function, *dtypes: np.dtype) -> 
             def step(group: Group) -> None:
                 group.registers[slot] = function(*[read(group) for read in readers])
 
+    return step
+
+
+def _on_registers(function: np.ufunc, slot: int, sources: list[Operand], dtype: np.dtype) -> Step | None:
+    """The forms that make up most of any kernel, with no call but that of numpy."""
+    bits = 8 * dtype.itemsize
+    match [each.slot if isinstance(each, Register) and each.bits == bits else each for each in sources]:
+        case [int(x), Immediate(text)]:
+            b = constant(text, dtype).reshape(())  # numpy takes twice as long to broadcast an axis
+
+            def step(group: Group) -> None:
+                a = group.registers[x]
+                group.registers[slot] = function(a if a.dtype is dtype else a.view(dtype), b)
+        case [int(x), int(y)]:
+
+            def step(group: Group) -> None:
+                a, b = group.registers[x], group.registers[y]
+                if a.dtype is not dtype or b.dtype is not dtype:
+                    a, b = a.view(dtype), b.view(dtype)
+                group.registers[slot] = function(a, b)
+        case [int(x), int(y), int(z)]:
+
+            def step(group: Group) -> None:
+                registers = group.registers
+                a, b, c = registers[x], registers[y], registers[z]
+                if a.dtype is not dtype or b.dtype is not dtype or c.dtype is not dtype:
+                    a, b, c = a.view(dtype), b.view(dtype), c.view(dtype)
+                registers[slot] = function(a, b, c)
+        case _:
+            return None
     return step
 
 

@@ -39,7 +39,8 @@ def special_register(batch: Batch, name: str) -> np.ndarray | int:
         case "%nctaid":
             return launch.grid[axis]
         case "%tid":
-            return _coordinate(np.minimum(batch.thread_of, launch.threads - 1), launch.block, axis)
+            threads = _coordinate(np.minimum(np.arange(batch.width), launch.threads - 1), launch.block, axis)
+            return threads if threads.size == 1 else np.tile(threads, len(batch.block_ids))
         case "%ctaid":
             blocks = _coordinate(batch.block_ids, launch.grid, axis)
             return blocks if blocks.size == 1 else blocks.repeat(batch.width)

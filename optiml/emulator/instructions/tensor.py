@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from optiml.emulator.access import Access
+from optiml.emulator.access import Access, Addresses
 from optiml.emulator.instructions.fragments import layout, wmma_layout
 from optiml.emulator.instructions.operands import (
     F32,
@@ -155,23 +155,17 @@ def _wmma_transfer(instruction: Instruction) -> Step:
         start, pitch, lane = lanes.pick(base(group)), lanes.pick(stride(group)), lanes.index & 31
         _check_alignment(group, instruction, start + offset, pitch * element.itemsize)
         addresses = [
-            start + (major[lane, at] * pitch + minor[lane, at]) * element.itemsize for at in range(0, distinct, run)
+            Addresses(lanes.index, start + (major[lane, at] * pitch + minor[lane, at]) * element.itemsize)
+            for at in range(0, distinct, run)
         ]
         if loads:
-            parts = [load(batch, access, lanes.index, each, offset).reshape(-1, run) for each in addresses]
+            parts = [load(batch, access, each, offset).reshape(-1, run) for each in addresses]
             values = np.concatenate([np.broadcast_to(part, (lanes.count, run)) for part in parts], axis=1)
             write(group, lanes.spread(np.tile(values, positions.shape[1] // distinct)))
         else:
             values = lanes.pick(read(group).view(element).reshape(batch.size, -1))
             for at, each in enumerate(addresses):
-                store(
-                    batch,
-                    access,
-                    lanes.index,
-                    each,
-                    offset,
-                    values[:, at * run : (at + 1) * run] if run > 1 else values[:, at],
-                )
+                store(batch, access, each, offset, values[:, at * run : (at + 1) * run] if run > 1 else values[:, at])
         _converge(group, instruction)
 
     return step
@@ -207,15 +201,15 @@ def _matrix_transfer(instruction: Instruction) -> Step:
         _converge(group, instruction)
         batch, warps = group.batch, group.lanes.bits.nonzero()[0]
         lanes = (warps[:, None] * 32 + np.arange(8 * count)).reshape(-1)
-        addresses = batch.expand(base(group)).take(lanes)
+        addresses = Addresses(lanes, batch.expand(base(group)).take(lanes))
         if loads:
             tiles = np.zeros((batch.size // 32, count, 8, 4), U32)
-            rows = load(batch, access, lanes, addresses, offset)
+            rows = load(batch, access, addresses, offset)
             tiles[warps] = rows.reshape(-1, count, 8, 4) if len(rows) > 1 else rows
             write(group, (_transposed(tiles) if transposes else tiles).transpose(0, 2, 3, 1))
         else:
             tiles = read(group)[warps].reshape(-1, 8, 4, count).transpose(0, 3, 1, 2)
-            store(batch, access, lanes, addresses, offset, (_transposed(tiles) if transposes else tiles).reshape(-1, 4))
+            store(batch, access, addresses, offset, (_transposed(tiles) if transposes else tiles).reshape(-1, 4))
         _converge(group, instruction)
 
     return step

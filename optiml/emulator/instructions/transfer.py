@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from optiml.emulator.access import Access, Kind
+from optiml.emulator.access import Access, Addresses, Kind
 from optiml.emulator.flow import STRONG, Graph
 from optiml.emulator.instructions.operands import (
     BOOL,
@@ -52,6 +52,23 @@ def address_reader(operand: Operand) -> tuple[Reader, int]:
     return reader(operand.base, S64), operand.offset
 
 
+def lanes_addresses(operand: Operand) -> tuple[Callable[[Group], Addresses], int]:
+    """The base for a group's lanes, and the constant offset."""
+    read, offset = address_reader(operand)
+    assert isinstance(operand, Address)
+    if not isinstance(operand.base, Register):
+        return lambda group: Addresses(group.lanes.index, read(group)), offset
+    slot = operand.base.slot
+
+    def remembered(group: Group) -> Addresses:
+        register, lanes, known = group.registers[slot], group.lanes, group.batch.pointers.get(slot)
+        if known is None or known[0] is not register or known[1] is not lanes:
+            known = group.batch.pointers[slot] = register, lanes, Addresses(lanes.index, lanes.pick(read(group)))
+        return known[2]
+
+    return remembered, offset
+
+
 def _expect_plain(instruction: Instruction, *also: str) -> None:
     for modifier in instruction.modifiers:
         is_known = modifier in _SPACES or modifier in _HINTS or modifier in STRONG or modifier in also
@@ -94,11 +111,10 @@ def _load(instruction: Instruction, graph: Graph) -> Step:
 
         return load_parameter
     access = _access(instruction, graph, "read", space, dtype, len(targets))
-    base, offset = address_reader(address)
+    base, offset = lanes_addresses(address)
 
     def step(group: Group) -> None:
-        lanes = group.lanes
-        values = lanes.spread(load(group.batch, access, lanes.index, lanes.pick(base(group)), offset))
+        values = group.lanes.spread(load(group.batch, access, base(group), offset))
         if values.ndim == 1:
             writers[0](group, values)
         else:
@@ -125,14 +141,14 @@ def _store(instruction: Instruction, graph: Graph) -> Step:
     address, bits, release = instruction.operands[0], _element(instruction)[1], _release(instruction)
     sources = [reader(source, bits) for source in items(instruction.operands[1])]
     access = _access(instruction, graph, "write", _space(instruction, address), bits, len(sources))
-    base, offset = address_reader(address)
+    base, offset = lanes_addresses(address)
 
     def step(group: Group) -> None:
         lanes = group.lanes
         if release:
             release(group)
         values = sources[0](group) if len(sources) == 1 else columns([read(group) for read in sources])
-        store(group.batch, access, lanes.index, lanes.pick(base(group)), offset, lanes.pick(values))
+        store(group.batch, access, base(group), offset, lanes.pick(values))
 
     return step
 
@@ -151,7 +167,7 @@ def _atomic(instruction: Instruction, graph: Graph) -> Step:
     second = reader(sources[1], register) if operation == "cas" else first[0]
     count = len(first) * register.itemsize // element.itemsize
     access = _access(instruction, graph, "update", space_of(instruction), element, count)
-    base, offset = address_reader(address)
+    base, offset = lanes_addresses(address)
     writers = [writer(target, register) for target in items(instruction.operands[0])] if returns else []
     access.observed = any(slot in graph.read_slots for slot in instruction.writes)
     release, steps = _release(instruction), np.arange(count) * element.itemsize
@@ -168,7 +184,7 @@ def _atomic(instruction: Instruction, graph: Graph) -> Step:
             old = function((pointers[:, None] + steps).reshape(-1), values, values if c is None else c[positions])
             return old.reshape(-1, count) if count > 1 else old
 
-        old = update(batch, access, lanes.index, lanes.pick(base(group)), offset, apply)
+        old = update(batch, access, base(group), offset, apply)
         if access.observed:
             for write, column in zip(writers, lanes.spread(old.reshape(lanes.count, -1).view(register)).T, strict=True):
                 write(group, column)
@@ -212,11 +228,11 @@ def _copy_async(instruction: Instruction, graph: Graph) -> Step:
     reading = Access(instruction, "read", "global", word, nbytes // word.itemsize)
     reading_byte = Access(instruction, "read", "global", U8)
     writing = Access(instruction, "write", "shared", word, reading.count, asynchronous=True)
-    (to, to_offset), (origin, origin_offset) = address_reader(target), address_reader(source)
+    (to, to_offset), (origin, origin_offset) = lanes_addresses(target), address_reader(source)
     wanted = _copied_bytes(rest[0], nbytes) if rest else lambda group: np.array([nbytes])
 
     def fetch(group: Group, access: Access, lanes: Lanes, extra: int = 0) -> np.ndarray:
-        values = load(group.batch, access, lanes.index, lanes.pick(origin(group)), origin_offset + extra)
+        values = load(group.batch, access, Addresses(lanes.index, lanes.pick(origin(group))), origin_offset + extra)
         return values.reshape(len(values), -1)
 
     def step(group: Group) -> None:
@@ -234,7 +250,7 @@ def _copy_async(instruction: Instruction, graph: Graph) -> Step:
                 values.view(U8)[some.index, at : at + 1] = fetch(group, reading_byte, some, at)
             values = lanes.pick(values)
         rows = values if reading.count > 1 else values[:, 0]
-        store(group.batch, writing, lanes.index, lanes.pick(to(group)), to_offset, rows)
+        store(group.batch, writing, to(group), to_offset, rows)
 
     return step
 

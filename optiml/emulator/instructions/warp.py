@@ -1,5 +1,6 @@
 """Shuffles, votes, matches and reductions among the lanes of a warp."""
 
+import functools
 from collections.abc import Callable
 
 import numpy as np
@@ -74,6 +75,21 @@ def _participants(instruction: Instruction) -> Reader:
     return lambda group: group.lanes.bits.repeat(32) & meet(group)
 
 
+def _routes(mode: str, b: np.ndarray, c: np.ndarray, lanes: int) -> tuple[np.ndarray, np.ndarray]:
+    """The lane that each one reads in a shuffle, and whether the one that it asked for is in range."""
+    b, c = _by_warp(b) & 31, _by_warp(c)
+    segment = c >> 8 & 31
+    bound, source = _LANE & segment | c & 31 & ~segment, _SOURCES[mode](_LANE, b, segment)
+    valid = source >= bound if mode == "up" else source <= bound
+    index = np.arange(0, lanes, 32)[:, None] + np.where(valid, source, _LANE)
+    return index.reshape(-1), np.broadcast_to(valid, index.shape).reshape(-1)
+
+
+@functools.lru_cache(maxsize=64)
+def _uniform_routes(mode: str, b: int, c: int, lanes: int) -> tuple[np.ndarray, np.ndarray]:
+    return _routes(mode, np.array([b], S32), np.array([c], S32), lanes)
+
+
 def _shuffle(instruction: Instruction) -> Step:
     mode = (expect(instruction, "sync", *_SOURCES) - {"sync"}).pop()
     if "sync" not in instruction.modifiers:
@@ -85,11 +101,11 @@ def _shuffle(instruction: Instruction) -> Step:
     def step(group: Group) -> None:
         batch, lanes = group.batch, group.lanes
         members = meet(group)
-        b, c = _by_warp(read_b(group)) & 31, _by_warp(read_c(group))
-        segment = c >> 8 & 31
-        bound, source = _LANE & segment | c & 31 & ~segment, _SOURCES[mode](_LANE, b, segment)
-        valid = source >= bound if mode == "up" else source <= bound
-        index = (batch.lane_ids[::32, None] + np.where(valid, source, _LANE)).reshape(-1)
+        b, c = read_b(group), read_c(group)
+        if b.size == c.size == 1:
+            index, valid = _uniform_routes(mode, b.item(), c.item(), batch.size)
+        else:
+            index, valid = _routes(mode, b, c, batch.size)
         values = batch.expand(read_value(group)).take(index)
         absent = None if lanes.full else lanes.mask > lanes.mask.take(index)
         if members.size > 1 and not batch.recorder:  # lanes with different masks make shuffles of their own
@@ -104,7 +120,7 @@ def _shuffle(instruction: Instruction) -> Step:
                 )
         write(group, values)
         if write_valid:
-            write_valid(group, valid.reshape(-1) if len(valid) > 1 else valid.repeat(batch.size // 32, 0).reshape(-1))
+            write_valid(group, valid)
 
     return step
 
