@@ -1,24 +1,33 @@
 """OptiML's tools for coding agents, as an MCP server."""
 
+import asyncio
 import functools
 import tempfile
-from collections.abc import Callable
+import time
+from collections.abc import Awaitable, Callable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from mcp.server import MCPServer
+from mcp.server.mcpserver import Context
 from mcp.server.mcpserver.exceptions import ToolError
 
 import optiml
+from optiml.api.progress import WATCH
 from optiml.api.result import Result
 from optiml.core.events import ASK
 from optiml.core.journal import read_journal
 from optiml.core.options import read_options
+from optiml.report.terminal import progress_line
 from optiml.search import fold
+from optiml.search.budget import progress
+from optiml.search.state import Search
 
+Tool = Callable[..., dict[str, Any]]
 Scalars = dict[str, int | float | None] | None
 Task = dict[str, Any] | None
+_PROGRESS_SECONDS = 1.0
 _INSTRUCTIONS = (
     "OptiML tests and times CUDA kernels. A source is CUDA text or a path. `args` gives scalar arguments by name, such "
     "as sizes; buffers are inferred. `task` takes OptiML's task keywords, such as entry, flags, assume and allow. "
@@ -89,9 +98,9 @@ def tell(run_dir: str, replies: dict[int, str]) -> dict[str, Any]:
 
 def server() -> MCPServer:
     offered = MCPServer("optiml", instructions=_INSTRUCTIONS, log_level="WARNING")
-    tools: list[Callable[..., dict[str, Any]]] = [check, profile, predict, optimize, ask, tell]
+    tools: list[Tool] = [check, profile, predict, optimize, ask, tell]
     for tool in tools:
-        offered.tool()(_with_clear_errors(tool))
+        offered.tool()(_offered(tool))
     return offered
 
 
@@ -100,15 +109,29 @@ def _state(result: Result, run_dir: str) -> dict[str, Any]:
     return {name: getattr(result, name) for name in names} | ask(run_dir)
 
 
-def _with_clear_errors(tool: Callable[..., dict[str, Any]]) -> Callable[..., dict[str, Any]]:
-    """The SDK hides the message of any other exception."""
+def _offered(tool: Tool) -> Callable[..., Awaitable[dict[str, Any]]]:
+    """The tool in a thread, with reports of its progress: many clients give up on a call after a minute without."""
 
     @functools.wraps(tool)
-    def call(**arguments: Any) -> dict[str, Any]:
-        try:
+    async def call(context: Context, **arguments: Any) -> dict[str, Any]:
+        message, begun = "Studying the original", time.monotonic()
+
+        def watch(search: Search, now: float) -> None:
+            nonlocal message
+            message = progress_line(progress(search, now))
+
+        def work() -> dict[str, Any]:
+            WATCH.set(watch)
             read_options(arguments.get("task") or {})  # so that it holds task keywords and nothing else
             return tool(**arguments)
-        except optiml.OptimlError as error:
+
+        running = asyncio.ensure_future(asyncio.to_thread(work))
+        while not (await asyncio.wait([running], timeout=_PROGRESS_SECONDS))[0]:
+            await context.report_progress(time.monotonic() - begun, message=message)
+        try:
+            return running.result()
+        except optiml.OptimlError as error:  # the SDK hides the message of any other exception
             raise ToolError(str(error)) from None
 
+    call.__annotations__ = {**tool.__annotations__, "context": Context}  # which has the SDK pass it
     return call

@@ -12,10 +12,15 @@ from tests.test_asking import REPLY, SOURCE
 async def converse(run_dir):
     command = StdioServerParameters(command=sys.executable, args=["-m", "optiml", "mcp"], env=dict(os.environ))
     sized = {"args": {"rows": 2048, "cols": 2048}, "device": "cpu"}
+    reports = []
+
+    async def report(progress, total, message):
+        reports.append(message)
+
     async with Client(command) as client:
 
         async def call(tool, **arguments):
-            answer = await client.call_tool(tool, arguments)
+            answer = await client.call_tool(tool, arguments, progress_callback=report)
             return answer.content[0].text if answer.is_error else answer.structured_content
 
         names = [tool.name for tool in (await client.list_tools()).tools]
@@ -38,6 +43,7 @@ async def converse(run_dir):
 
         assert "Did you mean `entry`" in await call("profile", source=SOURCE, task={"entri": "run"})
         assert "is not open" in await call("tell", run_dir=run_dir, replies={"999": "Hello"})
+    assert reports and all(reports)
 
 
 def test_an_agent_can_use_every_tool(tmp_path):

@@ -1,5 +1,6 @@
 """What a search shows while it runs, when it is called from Python: the live tree in a notebook, and else nothing."""
 
+import contextvars
 import importlib.util
 import sys
 import time
@@ -11,12 +12,13 @@ from optiml.search.budget import progress
 from optiml.search.state import Search, Watch
 
 Leg = Callable[[Watch], Result]
+WATCH = contextvars.ContextVar[Watch]("watch", default=lambda search, now: None)  # of searches outside a notebook
 
 
 def watched(leg: Leg) -> Result:
     shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
     if not hasattr(shell, "kernel"):
-        return leg(lambda search, now: None)
+        return leg(WATCH.get())
     from IPython.display import display
 
     output = display({"text/plain": "Studying the original"}, raw=True, display_id=True)
