@@ -183,6 +183,7 @@ class Measured:
     milliseconds: tuple[float, ...] = ()
     gpu_seconds: float = 0.0
     original_ms: tuple[float, ...] = ()  # the original's times on the card that measured this, where there are several
+    is_disturbed: bool = False  # other load or a slow clock has been seen on that card
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from optiml.runner import rewrite_proposer
 from optiml.runner.candidates import Refused, build_candidate, full_check
 from optiml.runner.confirm import confirm
 from optiml.runner.forecaster import Forecaster
+from optiml.runner.lookout import Lookout
 from optiml.runner.other_entries import Neighbours
 from optiml.search.state import Search
 from optiml.search.tree import Node
@@ -23,10 +24,11 @@ from optiml.surrogate.data import Origin
 from optiml.toolchain.build import Build
 from optiml.verify.examiner import Examiner
 from optiml.verify.timing import StoppingRule
+from optiml.workers import disturbance
 from optiml.workers.gpu_lock import gpu_lock
 from optiml.workers.machine import Machine
 from optiml.workers.replay import replay_command
-from optiml.workers.worker import child_environment
+from optiml.workers.worker import WorkerLost, child_environment
 
 SCREENING = StoppingRule(fewest=3, most=11, milliseconds=15)
 ONCE = StoppingRule(fewest=0, most=0, milliseconds=0)
@@ -42,6 +44,7 @@ class Evaluator:
         self.subject = examiner.exam.task.subject
         self.forecaster = Forecaster(examiner.exam.task, machine.workers.cpu, learn=learn)
         self._gpu = threading.Lock()  # the confirmation replaces the worker, so it waits for whoever is using that
+        self._lookout = Lookout(self._is_quiet)
         self._folders: dict[str, Path] = {}
 
     def job(self, search: Search, request: Request) -> Job:
@@ -99,8 +102,20 @@ class Evaluator:
             start = time.perf_counter()
             verdict, milliseconds = self.examiner.screen(built, self._screening_rules(best_ms))
             seconds = time.perf_counter() - start
+            if milliseconds and self.forecaster.learn:
+                self._lookout.timed(functools.partial(self._teach, program, origin, milliseconds))
+        return events.Measured(id, verdict, milliseconds, seconds, is_disturbed=self._lookout.has_seen_disturbance)
+
+    def _teach(self, program: Program, origin: Origin, milliseconds: Sequence[float]) -> None:
         self.machine.threads.submit(self.forecaster.remember, program, origin, milliseconds)
-        return events.Measured(id, verdict, milliseconds, seconds)
+
+    def _is_quiet(self) -> bool:
+        workers = self.machine.workers
+        try:
+            with gpu_lock(workers.place, alone=True):
+                return workers.device.run(disturbance.is_quiet, workers.place)
+        except WorkerLost:  # to what a candidate left behind
+            return False
 
     def _examine(self, id: int, program: Program) -> events.Examined:
         with self._gpu:
@@ -137,6 +152,7 @@ class Evaluator:
     def _confirm(self, id: int, root: Node, nodes: Sequence[Node]) -> events.Confirmed:
         with self._gpu:
             start, is_gpu = time.perf_counter(), self.machine.workers.place.is_gpu
+            self._lookout.look()
             self.machine.use_fresh_process()
             builds = {node.id: self._built(node.edit.program) for node in nodes}
             finalists, note = confirm(self.examiner, self.neighbours, root, nodes, builds)

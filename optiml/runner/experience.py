@@ -38,7 +38,7 @@ class Outcome:
 
 def remember(search: Search) -> None:
     """A home that cannot be written costs the next run its lessons, and this one nothing."""
-    outcomes = list(_outcomes(search)) if search.is_measured else []
+    outcomes = list(_outcomes(search)) if search.is_measured and not search.is_disturbed else []
     if not outcomes:
         return
     with contextlib.suppress(OSError), create(_path(), PRIVATE).open("ab") as file:

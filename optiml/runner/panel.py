@@ -61,7 +61,7 @@ class Panel:
         return answer_from(request, subject, reply.text, reply.usage)
 
     def remember(self, search: Search) -> None:
-        if self._learns:
+        if self._learns and not search.is_disturbed:
             model_records.remember(outcome for id, outcome in router.outcomes(search) if id in self._asked)
 
     def close(self) -> None:

@@ -128,6 +128,7 @@ def _answered(search: Search, request: Request, answer: events.Answer) -> None:
             else:
                 backup.settle(search, node, "unsupported", answer.error)
         case events.Measured():
+            search.is_disturbed |= answer.is_disturbed
             backup.measured(search, node, answer)
         case events.Examined():
             backup.examined(search, node, answer.verdict)
@@ -217,4 +218,5 @@ def _confirmed(search: Search, answer: events.Confirmed) -> None:
         if finalist.verdict is not None:
             backup.examined(search, node, finalist.verdict)
     if answer.note:
+        search.is_disturbed = True
         search.note(answer.note)

@@ -23,6 +23,7 @@ class Search:
         self.seconds, self.stop_reason, self.is_finished = 0.0, "", False
         self.prepared_at = 0.0  # when this leg was ready to search
         self.notes: list[str] = []
+        self.is_disturbed = False  # some of its timings were, so it teaches later runs nothing
 
         self.best = self.focus = self.root = Node(0, None, Edit(started.program, "original"))
         self.nodes = [self.root]

@@ -80,6 +80,12 @@ def sense(place: Place) -> Disturbance:
     return Disturbance(min(device.share_of_others(), device.share_of_others()), throttles)
 
 
+def is_quiet(place: Place) -> bool:
+    """Runs inside a worker, right after a timing, when a healthy card's clock is still up."""
+    clock_ghz = resident.gpu(place.card, place.ordinal or 0).clock_ghz()
+    return worst([shown_by([], [], [clock_ghz], place.card), sense(place)]).factor == 1
+
+
 def _throttles(place: Place) -> frozenset[str]:
     """The ordinary power cap is left out: heavy kernels meet it in use as well."""
     from pynvml import NVMLError

@@ -68,7 +68,9 @@ def test_a_neighbours_load_is_noticed():
     with gpu_lock(place, alone=True):
         neighbour.run(disturbance.sense, place)
         assert ours.run(disturbance.sense, place).factor == 1
-        load = machine.threads.submit(neighbour.run, lambda: [disturbance.sense(place) for _ in range(25)])
+        assert ours.run(disturbance.is_quiet, place)
+        load = machine.threads.submit(neighbour.run, lambda: [disturbance.sense(place) for _ in range(40)])
         seen = disturbance.worst(ours.run(disturbance.sense, place) for _ in range(8))
+        assert not all(ours.run(disturbance.is_quiet, place) for _ in range(3))
         load.result()
     assert 0.25 < seen.share_of_others < 0.75
