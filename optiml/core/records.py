@@ -67,8 +67,8 @@ class Card:
 
     @property
     def arch(self) -> str:
-        """The target to build for. Hopper's own instructions (wgmma) need the `a`."""
-        return "{}{}".format(*self.capability) + ("a" if self.capability == (9, 0) else "")
+        """The target to build for. From Hopper on, a chip's own instructions (wgmma, tcgen05) need the `a`."""
+        return "{}{}".format(*self.capability) + ("a" if self.capability >= (9, 0) else "")
 
     @property
     def fp32_lanes_per_sm(self) -> int:
@@ -327,6 +327,7 @@ class Terms:
     aliases: tuple[tuple[str, str], ...] = ()  # (input, output) pairs that callers may pass as one buffer
     contents: dict[str, str] = field(default_factory=dict)  # what each input holds when it is timed, roughly
     shared: tuple[str, ...] = ()  # the definitions that code outside the program uses, which must stay as they are
+    cuda: tuple[int, int] | None = None  # the release of the toolkit that builds the candidates
 
 
 @dataclass(frozen=True)

@@ -102,3 +102,11 @@ def test_a_repair_shows_the_plan_the_attempt_and_the_error():
 
 def test_a_repair_of_an_unreadable_reply_shows_the_program_once():
     assert text(broken=Edit(PROGRAM, "Vector loads"), error="No code.").count(SOURCE) == 1
+
+
+def test_a_prompt_names_the_toolkit_and_recommends_only_what_it_and_the_card_have():
+    old, new = (text(terms=replace(TERMS, cuda=cuda)) for cuda in ((12, 4), (13, 0)))
+    assert "by CUDA 12.4" in old and "`cudaGetDriverEntryPoint`" in old and "ByVersion" in new
+    offers = {name: text(terms=replace(TERMS, card=CARDS[name])) for name in ("V100", "H100", "B200", "RTX5090")}
+    having = {word: [name for name in offers if word in offers[name]] for word in ("wgmma", "tcgen05", "ldmatrix")}
+    assert having == {"wgmma": ["H100"], "tcgen05": ["B200"], "ldmatrix": ["H100", "B200", "RTX5090"]}

@@ -14,6 +14,7 @@ from optiml.runner.drafts.draft_store import Draft, DraftStore
 from optiml.runner.drafts.draw import draw
 from optiml.runner.prompt_files import clear_replies
 from optiml.runner.stored import Call
+from optiml.toolchain.find import toolchain
 from optiml.workers.machine import Machine, open_machine
 
 REPAIRS = 2  # rounds, while no draft can stand as the original
@@ -57,7 +58,8 @@ def _terms(problem: Problem, machine: Machine) -> Terms:
     buffers = {name: f"{extent} elements" for name, extent in options.extents.items()}
     buffers |= {name: f"scratch, {buffers.get(name, 'free to overwrite')}" for name in options.scratch}
     keep = tuple(name for name in PROPERTIES if name not in options.allow)
-    return Terms(machine.workers.place.card, scalars, buffers, options.precision, options.assume, keep)
+    card, cuda = machine.workers.place.card, toolchain().release
+    return Terms(card, scalars, buffers, options.precision, options.assume, keep, cuda=cuda)
 
 
 def _drafted(store: DraftStore, choice: Choice) -> Drafted:
