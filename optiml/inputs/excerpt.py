@@ -142,7 +142,7 @@ def _named(unit: TranslationUnit, entry: str) -> list[Declaration]:
 
 
 def _shared(unit: TranslationUnit, cut: Excerpt, entry: str) -> set[str]:
-    """The names in the excerpt that other code uses, or may: a header serves other files as it serves this one."""
+    """The names in the excerpt that other code uses, or may: any file can include a header."""
     reached = set(cut.reach.declarations)
     others = [each for each in unit.declarations if each not in reached]
     words = set[str]()
@@ -150,8 +150,8 @@ def _shared(unit: TranslationUnit, cut: Excerpt, entry: str) -> set[str]:
         loose = cut.hidden[name] - _lines_of(unit, name, {each.name for each in others}, macros=False)
         words |= _words(["\n".join(line for n, line in enumerate(text.split("\n")) if n in loose)])
         if at:
-            own = {each.name for each in (*reached, *unit.macros) if each.place.file == name}
-            words |= own & _words(other for file, other in cut.files.items() if file != name)
+            words |= {each.name for each in reached if each.place.file == name}
+            words |= {each.name for each in unit.macros if each.place.file == name} & cut.reach.words
     return _closure(unit, words, entry, others) & {*cut.reach.words, *(each.name for each in reached)}
 
 

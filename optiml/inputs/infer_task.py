@@ -18,6 +18,7 @@ from optiml.inputs.kernel.variables import interface_variables
 from optiml.inputs.problem import Problem
 from optiml.source import read
 from optiml.source.joined_files import joined
+from optiml.source.sizes import size_expressions
 from optiml.toolchain.build import build
 from optiml.toolchain.native import BuildError
 from optiml.verify import inspection
@@ -48,7 +49,7 @@ def infer_task(problem: Problem, machine: Machine) -> Task:
     read_args = functools.partial(
         given_workload, signature=subject.signature, folder=problem.arrays_dir, card=subject.card
     )
-    expressions = read(joined(subject.program)).size_expressions(subject.program.entry.split("<")[0])
+    expressions = size_expressions(read(joined(subject.program)), subject.program.entry.split("<")[0])
     probe = prober(machine.workers.cpu, subject, original)
     given, tests = list(map(read_args, problem.workloads)), list(map(read_args, own))
     task = infer(

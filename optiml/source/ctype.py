@@ -114,6 +114,10 @@ def is_library_function(name: str) -> bool:
     return known or "numeric_limits" in name or any(re.fullmatch(pattern, name) for pattern in patterns)
 
 
+def is_library_constant(name: str) -> bool:
+    return name in _KNOWN_NAMES or name.startswith(tuple(_KNOWN_PREFIXES))
+
+
 def common_type(left: Type | None, right: Type | None) -> Type | None:
     """The usual arithmetic conversions."""
     if left is None or right is None:

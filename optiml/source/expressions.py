@@ -1,6 +1,6 @@
 """Parsing types and expressions from tokens whose macros are already expanded."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import TypeVar
 
@@ -51,6 +51,7 @@ class ExpressionParser:
     def __init__(self, tokens: list[Token], types: Iterable[str], variables: Iterable[str] = ()) -> None:
         self.tokens, self.at = tokens, 0
         self.types, self.variables = set(types), set(variables)
+        self.targets: Mapping[tuple[int, str], int] = {}  # by the place and the name of a call: see Call.target
         self._heights: dict[int, tuple[Node, int]] = {}
 
     def peek(self, ahead: int = 0) -> Token:
@@ -277,6 +278,7 @@ class ExpressionParser:
             self.expect(")")
             return Cast(type, operand, style=style)
         name, _ = self.scoped_name()
+        target = self.targets.get((self.tokens[self.at - 1].start, name.rpartition("::")[2]))
         if name == "sizeof":
             self.expect("(")
             operand = self.type_or_expression()
@@ -292,4 +294,4 @@ class ExpressionParser:
         arguments = self.listed(")")
         if len(arguments) == 1 and not template and self.is_type_name(name):
             return Cast(Type(name), arguments[0], style="function")
-        return Call(name, arguments, template)
+        return Call(name, arguments, template, target=target)

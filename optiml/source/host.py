@@ -155,7 +155,7 @@ class _Tracer:
                 case Call("sizeof", (operand,)) if not isinstance(operand, TypeName):
                     type_of = frame.typer.of(operand)
                     return Call("sizeof", (TypeName(type_of),)) if type_of else self.symbol()
-                case Call(function) if callee := self.source.function(function):
+                case Call() if callee := self.source.callee(node):
                     result = as_expression(self.source.body(callee))
                     return self.value(result, self.enter(callee, node, frame), depth + 1) if result else self.symbol()
                 case Call(function) if function != "dim3" and not is_library_function(function):
@@ -267,7 +267,7 @@ class _Tracer:
         """The side effects of an expression."""
         self.forget(assigned(expr), frame)
         for call in find(expr, Call):
-            callee = self.source.function(call.function)
+            callee = self.source.callee(call)
             if call.function in _ALLOCATORS and call.arguments:
                 for name in assigned(call.arguments[0]):
                     if isinstance(target := _uncast(call.arguments[0]), Unary) and dotted(target.operand) == name:
@@ -356,7 +356,7 @@ def bound_types(template: Mapping[str, Expr]) -> dict[str, Type]:
 def _passed_by_reference(calls: list[Call], source: Source) -> set[str]:
     found: set[str] = set()
     for call in calls:
-        if callee := source.function(call.function):
+        if callee := source.callee(call):
             for type, argument in zip(source.parameter_types(callee).values(), call.arguments, strict=False):
                 found |= names(argument) if type.is_reference and "const" not in type.qualifiers else set()
     return found

@@ -1,12 +1,11 @@
 """A program's files as one text and back, so that a kernel in a header and its launch can change together."""
 
-import posixpath
 import re
 from dataclasses import replace
 
 from optiml.core.records import Program
+from optiml.source.clang import parse
 
-_INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*["<]([^">\n]+)[">][^\n]*\n', re.MULTILINE)
 _INNERMOST = re.compile(
     r"#pragma file_begin ([^\r\n]*)\r?\n((?:(?!#pragma file_begin ).)*?)\r?\n#pragma file_end\r?\n", re.DOTALL
 )
@@ -15,20 +14,17 @@ _INNERMOST = re.compile(
 def joined(program: Program) -> str:
     """The main file, with the flags' definitions ahead of it and each included file after its first #include."""
     seen = {program.main}
-    folders = [flag[2:] for flag in program.flags if flag.startswith("-I")]
+    includes = parse(program.files, program.main, program.flags).includes if len(program.files) > 1 else ()
 
     def expanded(path: str) -> str:
-        def include(found: re.Match[str]) -> str:
-            beside = posixpath.normpath(posixpath.join(posixpath.dirname(path), found[1]))
-            places = [beside] * (f'"{found[1]}"' in found[0])
-            places += [posixpath.normpath(posixpath.join(folder, found[1])) for folder in folders]
-            name = next((place for place in places if place in program.files), None)
-            if name is None or name in seen:
-                return found[0]
-            seen.add(name)
-            return found[0] + _marked(name, expanded(name))
-
-        return _INCLUDE.sub(include, program.files[path])
+        text, pieces, done = program.files[path], [], 0
+        for include in includes:
+            end = text.find("\n", include.place.end) + 1
+            if include.place.file == path and include.found in program.files and include.found not in seen and end:
+                seen.add(include.found)
+                pieces += [text[done:end], _marked(include.found, expanded(include.found))]
+                done = end
+        return "".join(pieces) + text[done:]
 
     flags = re.findall(r"(?m)^(?:-D\s?|--define-macro[=\s])(\w+)(=.*)?", "\n".join(program.flags))
     definitions = "\n".join(f"#define {name} {value[1:] if value else 1}" for name, value in flags)

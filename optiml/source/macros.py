@@ -1,17 +1,20 @@
-"""The preprocessor: definitions, conditionals and expansion. Included files are not read."""
+"""A text's macros. clang says which are defined and where they are used, and the host's preprocessor expands them."""
 
+import bisect
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+import tempfile
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
 
-from optiml.core.errors import InputError
-from optiml.source.evaluate import evaluate
-from optiml.source.expressions import ExpressionParser, ParseError
-from optiml.source.limits import MOST_EXPANSION, MOST_NESTING
-from optiml.source.tokens import Token, closing, code_only, tokenize
+from optiml.source.directives import Directive
+from optiml.source.edits import Span
+from optiml.source.tokens import Token, between, closing, code_only, tokenize
+from optiml.toolchain.find import toolchain
+from optiml.toolchain.native import BuildError, run_tool
 
-_PREDEFINED = {"__CUDACC__": "1", "__NVCC__": "1", "__cplusplus": "201703", "__CUDA_ARCH__": "900", "__linux__": "1"}
-_GROWTH = 100  # how many times longer its macros may make a function, beyond the limit of one use
+_BETWEEN_USES = "\n@@\n"
+_OF_THE_PLACE = ("__LINE__", "__FILE__", "__COUNTER__", "__DATE__", "__TIME__", "__cplusplus")  # these keep their names
 
 
 @dataclass(frozen=True)
@@ -20,168 +23,85 @@ class Macro:
     parameters: tuple[str, ...] | None  # None for an object macro
     body: tuple[Token, ...]
     start: int  # it holds from here
-    end: int = 1 << 62  # up to its #undef or its next definition
 
 
-@dataclass
-class _Use:
-    """A macro's use in the text, while it is being expanded."""
-
-    token: Token
-    tokens: int = 0
-    depth: int = 0
-
-    def count(self, tokens: int) -> None:
-        self.tokens += tokens
-        if self.tokens > MOST_EXPANSION or self.depth > MOST_NESTING:
-            limit = f"{MOST_NESTING} macros deep" if self.depth > MOST_NESTING else f"{MOST_EXPANSION:,} tokens"
-            raise InputError(f"The macro `{self.token.text}` expands to more than {limit}, which is the limit.")
-
-
-@dataclass
 class Macros:
-    definitions: dict[str, list[Macro]] = field(default_factory=dict)
+    def __init__(self, text: str, tokens: list[Token], in_force: Iterable[Directive], uses: Iterable[Span]) -> None:
+        self._text = text
+        self._directives = [each for each in in_force if each.macro]
+        self.definitions: dict[str, list[Macro]] = {}
+        for each in self._directives:
+            history = self.definitions.setdefault(each.macro, [])
+            if each.command == "define":
+                history.append(Macro(each.macro, each.parameters, each.body, each.span[1]))
+        self._uses = self._outermost(code_only(tokens), uses)
+        self._expansions: dict[frozenset[str], dict[int, list[Token]]] = {}
 
-    def at(self, name: str, position: int) -> Macro | None:
-        return next((macro for macro in self.definitions.get(name, ()) if macro.start <= position < macro.end), None)
-
-    def expand(self, tokens: Sequence[Token], keep: Callable[[str], bool] = lambda name: False) -> list[Token]:
-        """The tokens with every macro replaced, but for those whose name `keep` accepts."""
-        return self._expand(tokens, keep, None, frozenset())
-
-    def _expand(
-        self, tokens: Sequence[Token], keep: Callable[[str], bool], outer: _Use | None, open_macros: frozenset[str]
+    def expand(
+        self, tokens: Sequence[Token], keep: Callable[[str], bool] | frozenset[str] = frozenset()
     ) -> list[Token]:
+        """Some of the text's tokens with every macro replaced, but for those whose name `keep` has or accepts."""
+        kept = keep if isinstance(keep, frozenset) else frozenset(filter(keep, self.definitions))
         result: list[Token] = []
-        index = 0
-        while index < len(tokens):
-            token, last = tokens[index], index
-            macro = (
-                self.at(token.text, (outer.token if outer else token).start) if token.text in self.definitions else None
-            )
-            called = index + 1 < len(tokens) and tokens[index + 1].text == "("
-            if (
-                not macro
-                or macro.name in open_macros
-                or keep(macro.name)
-                or (macro.parameters is not None and not called)
-            ):
+        end = -1
+        for token in tokens:
+            if token.start in self._uses and token.text not in kept and token.start in self._expanded(kept):
+                result += self._expanded(kept)[token.start]
+                end = self._uses[token.start][1]
+            elif token.start >= end:
                 result.append(token)
-                index += 1
-                continue
-            body, use = list(macro.body), outer or _Use(token)
-            use.depth += 1
-            use.count(len(body))
-            if macro.parameters is not None:
-                last = min(closing(tokens, index + 1), len(tokens) - 1)
-                written = _arguments(code_only(tokens[index + 2 : last]), macro.parameters)
-                expanded = {name: self._expand(value, keep, use, open_macros) for name, value in written.items()}
-                use.count(sum(len(expanded.get(word.text, ())) for word in macro.body))
-                body = _substitute(macro.body, written, expanded)
-            body = self._expand(body, keep, use, open_macros | {macro.name})
-            use.depth -= 1
-            use.count(len(body))
-            if not outer and len(result) > MOST_EXPANSION + _GROWTH * len(tokens):
-                use.count(len(result))
-            start, end = token.start, tokens[last].end
-            result += [Token(t.kind, t.text, start, end, n == 0, n == len(body) - 1) for n, t in enumerate(body)]
-            index = last + 1
         return result
 
+    def words(self, names: Iterable[str]) -> set[str]:
+        """The names, and the tokens of those that are macros, and so on."""
+        found = set(pending := list(names))
+        while pending:
+            new = {token.text for macro in self.definitions.get(pending.pop(), ()) for token in macro.body} - found
+            found |= new
+            pending += new
+        return found
 
-def preprocess(tokens: Sequence[Token]) -> tuple[list[Token], Macros]:
-    """The tokens that conditionals leave in force, directives included, and the macros that they define."""
-    macros, active = Macros(), []
-    branches = [(True, True)]  # for the file and each open #if: is its code in force, and has a branch been taken?
-    for token in tokens:
-        if token.kind == "directive":
-            after = token.text.index("#") + 1
-            words = code_only(tokenize(token.text[after:], token.start + after))
-            command = words[0].text if words else ""
-            if command in ("if", "ifdef", "ifndef"):
-                branches.append((False, not branches[-1][0]))
-            if len(branches) > 1 and command in ("if", "ifdef", "ifndef", "elif", "else"):
-                taken = branches[-1][1]
-                on = not taken and _holds(command, words[1:], macros, token.start)
-                branches[-1] = (on, taken or on)
-            elif len(branches) > 1 and command == "endif":
-                branches.pop()
-            elif not branches[-1][0]:
+    def _outermost(self, code: list[Token], uses: Iterable[Span]) -> dict[int, tuple[list[str], int]]:
+        """The words and the end of each use in code, by its start."""
+        found, done = {}, 0
+        for start, end in sorted(uses):
+            if start < done or not (own := between(code, start, end)) or own[0].text not in self.definitions:
                 continue
-            elif command in ("define", "undef") and len(words) > 1:
-                _record(macros, words, token.end)
-            active.append(token)
-        elif branches[-1][0]:
-            active.append(token)
-    return active, macros
+            after = bisect.bisect_left(code, end, key=lambda token: token.start)
+            last_words = (macro.body[-1].text for macro in self.definitions[own[0].text] if macro.body)
+            if [each.text for each in code[after : after + 1]] == ["("] and any(
+                w in self.definitions for w in last_words
+            ):
+                own += code[after : closing(code, after) + 1]  # it stands for a macro that takes these arguments
+            found[start], done = ([token.text for token in own], own[-1].end), own[-1].end
+        return found
 
+    def _expanded(self, kept: frozenset[str]) -> dict[int, list[Token]]:
+        if kept not in self._expansions:
+            wanted = {start: words for start, (words, _) in self._uses.items() if words[0] not in kept}
+            # A name that is pasted to another must first become its value.
+            pasting = {start for start, words in wanted.items() if "##" in self.words(words)}
+            self._expansions[kept] = self._preprocessed(wanted.keys() - pasting, kept)
+            self._expansions[kept] |= self._preprocessed(pasting, frozenset())
+        return self._expansions[kept]
 
-def _record(macros: Macros, words: list[Token], position: int) -> None:
-    name, body = words[1], words[2:]
-    history = macros.definitions.setdefault(name.text, [])
-    if history:
-        history[-1] = replace(history[-1], end=min(position, history[-1].end))
-    if words[0].text == "undef":
-        return
-    parameters = None
-    if body and body[0].text == "(" and body[0].start == name.end:
-        last = closing(body, 0)
-        parameters = tuple("__VA_ARGS__" if t.text == "..." else t.text for t in body[1:last] if t.text != ",")
-        body = body[last + 1 :]
-    history.append(Macro(name.text, parameters, tuple(body), position))
-
-
-def _holds(command: str, words: list[Token], macros: Macros, position: int) -> bool:
-    def defined(name: str) -> bool:
-        return name in _PREDEFINED or macros.at(name, position) is not None
-
-    if command == "else":
-        return True
-    if command in ("ifdef", "ifndef"):
-        return bool(words) and defined(words[0].text) == (command == "ifdef")
-    text = " ".join(word.text for word in words)
-    text = re.sub(r"defined (?:\( (\w+) \)|(\w+))", lambda found: str(int(defined(found[1] or found[2]))), text)
-    expanded = macros.expand([token._replace(start=position) for token in tokenize(text)])
-    numbers = [
-        word._replace(kind="number", text=_PREDEFINED.get(word.text, "1" if word.text == "true" else "0"))
-        if word.kind == "name"
-        else word
-        for word in expanded
-    ]
-    parser = ExpressionParser(numbers, ())
-    try:
-        test = parser.expression()
-        return parser.at == len(numbers) and bool(evaluate(test))  # the call of an unknown macro leaves tokens over
-    except (ParseError, RecursionError):
-        return False
-
-
-def _arguments(tokens: list[Token], parameters: tuple[str, ...]) -> dict[str, list[Token]]:
-    values: list[list[Token]] = [[]]
-    depth = 0
-    for token in tokens:
-        depth += (token.text == "(") - (token.text == ")")
-        if token.text == "," and depth == 0 and len(values) < len(parameters):
-            values.append([])
-        else:
-            values[-1].append(token)
-    return {name: values[at] if at < len(values) else [] for at, name in enumerate(parameters)}
-
-
-def _substitute(
-    body: tuple[Token, ...], written: dict[str, list[Token]], expanded: dict[str, list[Token]]
-) -> list[Token]:
-    result: list[Token] = []
-    for index, token in enumerate(body):
-        before = body[index - 1].text if index else ""
-        after = body[index + 1].text if index + 1 < len(body) else ""
-        if token.text in ("#", "##"):
-            continue
-        value = (written if "##" in (before, after) else expanded).get(token.text, [token])
-        if before == "#":
-            value = [token._replace(kind="string", text=f'"{token.text}"')]
-        if before == "##" and result and value and result[-1].text != ",":
-            result[-1] = result[-1]._replace(text=result[-1].text + value[0].text)
-            value = value[1:]
-        result += value
-    return result
+    def _preprocessed(self, starts: set[int], kept: frozenset[str]) -> dict[int, list[Token]]:
+        """Each token has the place of the use. If the preprocessor fails, the uses stay as they are written."""
+        if not starts:
+            return {}
+        pieces = {
+            each.span[0]: f"{self._text[slice(*each.span)]}\n" for each in self._directives if each.macro not in kept
+        }
+        pieces |= {start: _BETWEEN_USES + self._text[start : self._uses[start][1]] + "\n" for start in starts}
+        command = [str(toolchain().cxx), "-E", "-P", "-w", "-undef", "-nostdinc", *(f"-U{n}" for n in _OF_THE_PLACE)]
+        with tempfile.TemporaryDirectory(prefix="optiml-") as folder:
+            (Path(folder) / "uses.cpp").write_text("".join(text for _, text in sorted(pieces.items())), "utf-8")
+            try:
+                _, *texts = re.split(r"(?m)^\s*@@", run_tool([*command, "uses.cpp"], Path(folder)))
+            except BuildError:
+                return {}
+        expansions = {}
+        for start, words in zip(sorted(starts), map(tokenize, texts), strict=False):
+            end, last = self._uses[start][1], len(words) - 1
+            expansions[start] = [Token(t.kind, t.text, start, end, n == 0, n == last) for n, t in enumerate(words)]
+        return expansions if len(texts) == len(starts) else {}

@@ -13,6 +13,7 @@ _TIGHTEST = 20
 
 
 def size_expressions(source: Source, entry: str) -> tuple[str, ...]:
+    """The integer expressions over the entry's scalar parameters that it and its kernels compute, as Python."""
     function = source.function(entry)
     if function is None:
         return ()
@@ -41,7 +42,7 @@ def _inlined(source: Source, function: Function, arguments: dict[str, Expr], dep
     values |= {name: Name("$") for name in changed} | {n: v for n, v in arguments.items() if n not in changed}
 
     def inline_call(node: Node) -> Expr | None:
-        if not isinstance(node, Call) or not (callee := source.function(node.function)):
+        if not isinstance(node, Call) or not (callee := source.callee(node)):
             return None
         bound = {p.name: value for p, value in zip(callee.parameters, node.arguments, strict=False)}
         trees.extend(_inlined(source, callee, bound, depth + 1) if depth < 3 else ())

@@ -90,6 +90,8 @@ class Call(Expr):
     arguments: tuple[Expr, ...] = ()
     template: tuple[Expr, ...] = ()
     receiver: Expr | None = None  # of a method, whose `function` starts with . or ->
+    # where the overload that it means is defined; see Source.callee
+    target: int | None = field(default=None, compare=False, repr=False, kw_only=True)
 
 
 @dataclass(frozen=True)

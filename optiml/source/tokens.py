@@ -16,6 +16,7 @@ _TOKEN = re.compile(
     re.VERBOSE | re.DOTALL | re.MULTILINE,
 )
 _CLOSERS = {"(": ")", "[": "]", "{": "}", "<<<": ">>>"}
+_ANGLES = {"<": 1, ">": -1, ">>": -2}
 
 
 class Token(NamedTuple):
@@ -63,6 +64,22 @@ def closing(tokens: Sequence[Token], at: int) -> int:
         if depth == 0:
             return index
     return len(tokens)
+
+
+def listed(tokens: Sequence[Token], *, angles: bool = False) -> list[list[Token]]:
+    """The items of a list whose brackets have been taken off. With `angles`, `<` and `>` are brackets too."""
+    steps = dict.fromkeys("([{", 1) | dict.fromkeys(")]}", -1)
+    items: list[list[Token]] = [[]]
+    depth, in_value = 0, False
+    for token in tokens:
+        in_value = in_value or (token.text == "=" and not depth)
+        depth += steps.get(token.text, _ANGLES.get(token.text, 0) if angles and not in_value else 0)
+        if token.text == "," and not depth:
+            items.append([])
+            in_value = False
+        else:
+            items[-1].append(token)
+    return [item for item in items if item]
 
 
 def spell(tokens: Sequence[Token]) -> str:

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 
+from optiml.core.errors import InputError
 from optiml.core.records import Program
 from optiml.source import Source
 from optiml.source.clang import TranslationUnit, parse
@@ -39,11 +40,14 @@ def freeze(program: Program, names: Iterable[str]) -> dict[str, str]:
 def breach(frozen: dict[str, str], program: Program) -> str:
     if not frozen:
         return ""
-    unit = parse(program.files, program.main, program.flags)
+    try:
+        unit = parse(program.files, program.main, program.flags)
+    except InputError as error:
+        return str(error)
     texts = definitions(unit)
     # A new variable or kernel cannot capture a name that the other code already uses, but a macro or an overload can.
     hosts = (each for each in unit.declarations if each.kind == "function" and each.space == "host")
-    capturing = {each.name for each in (*unit.macros, *hosts)}
+    capturing = {each.name for each in unit.macros} | {each.name for each in hosts}
     for name, text in frozen.items():
         if texts.get(name, "") != text and (text or name in capturing):
             verb = "changes" if text else "defines"

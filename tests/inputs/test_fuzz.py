@@ -17,6 +17,7 @@ from optiml.inputs.problem import Problem
 from optiml.inputs.pytorch.extension.to_problem import reduced
 from optiml.llm.replies import BadReply, read_reply
 from optiml.source import read
+from optiml.source.sizes import size_expressions
 from optiml.toolchain.build import build
 
 ROOT = Path(__file__).parents[2]
@@ -55,7 +56,7 @@ def test_the_source_reader():
             program = problem_of(text).entry().program
             source = read(program.source)
             assert all(isinstance(source.body(function), tuple) for function in source.functions)
-            source.size_expressions(program.entry.split("<")[0])
+            size_expressions(source, program.entry.split("<")[0])
             accepted += 1
     assert ROUNDS / 10 < accepted < ROUNDS
 

@@ -5,6 +5,7 @@ import pytest
 from optiml.core.errors import InputError
 from optiml.inputs.kernel.sources import read_files
 from optiml.source import read
+from optiml.source.sizes import size_expressions
 from optiml.source.syntax import Evaluate, Opaque
 
 
@@ -18,10 +19,9 @@ def kernel(body):
         (kernel(" " * 5_000_000), r"5\.0 MB, and the limit is 5 MB"),
         (kernel("\nx[0] = " + "(" * 101), "more than 100 deep on line 3"),
         ("".join(f"#define A{i} A{i + 1} A{i + 1}\n" for i in range(64)) + kernel("A0;"), "`A0` expands to more than"),
-        ("".join(f"#define A{i} A{i + 1}\n" for i in range(900)) + kernel("A0;"), "100 macros deep"),
         (kernel("\0"), "null or a broken character"),
     ],
-    ids=["size", "brackets", "doubling macros", "nested macros", "null"],
+    ids=["size", "brackets", "doubling macros", "null"],
 )
 def test_source_past_a_limit_is_refused_with_the_limit(text, complaint):
     with pytest.raises(InputError, match=complaint):
@@ -47,4 +47,4 @@ def test_a_statement_too_deep_to_walk_is_left_as_it_is_and_the_rest_is_read(stat
     source = read(kernel(f"{statement}\nx[1] = n + 1;"))
     body = source.body(source.function("k"))
     assert (type(body[0]), type(body[-1])) == (Opaque, Evaluate)
-    assert "n" in source.size_expressions("go")
+    assert "n" in size_expressions(source, "go")

@@ -35,7 +35,7 @@ def test_only_definitions_in_force_are_listed_with_their_kinds():
 
 def test_a_template_in_a_namespace_is_described():
     scale = FUNCTIONS["scale"]
-    assert (scale.qualified_name, scale.is_static, scale.line) == ("ops::detail::scale", True, 12)
+    assert (scale.qualified_name, scale.is_static) == ("ops::detail::scale", True)
     assert scale.template_parameters == (("typename", "T", None), ("int", "TILE", "16"))
     assert [(p.name, p.type_text) for p in scale.parameters] == [
         ("x", "const T* __restrict__"),

@@ -7,6 +7,7 @@ from optiml.source.evaluate import evaluate
 from optiml.source.host import trace_host
 from optiml.source.parser import parse_expression
 from optiml.source.printer import show, show_body, show_type
+from optiml.source.sizes import size_expressions
 from optiml.source.syntax import Binary, Declare, For, Opaque
 
 
@@ -81,7 +82,7 @@ def test_sizes_are_expressed_over_the_entry_parameters():
         }
         void solve(float* p, int H, int window, float scale) { k<<<1, 1>>>(p, H, window); }
     """)
-    sizes = source.size_expressions("solve")
+    sizes = size_expressions(source, "solve")
     assert {"(H - window) // 2 + 1", "((H - window) // 2 + 1) // 128"} <= set(sizes)
     assert not any("scale" in size or "threadIdx" in size for size in sizes)
 

@@ -78,7 +78,7 @@ def chosen(given: Program, entry: str | None) -> Function:
     own = {function.name for function in source.functions if source.text[slice(*function.span)] in given.source}
     if "__global__" not in source.text and not any(each.kind == "global" for each in source.functions):
         raise InputError("The source has no `__global__` kernel, so there is nothing to optimize.")
-    hosts = [function for function in launchers(source) if function.name != "main"]
+    hosts = [function for function in launchers(source) if function.name != "main" and not function.owner]
     kernels = [function for function in source.functions if function.kind == "global"]
     if entry is not None:
         choices = [function for function in source.functions if function.kind != "device" and function.name != "main"]

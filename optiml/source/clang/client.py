@@ -8,12 +8,14 @@ import os
 import re
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from optiml.core.errors import InputError
 from optiml.source.clang import command
 from optiml.source.clang.facts import Layout, TranslationUnit
+from optiml.source.limits import require_expansion
 from optiml.toolchain.cache import cached_folder
 from optiml.toolchain.find import toolchain
 from optiml.workers.steps import Step
@@ -21,8 +23,9 @@ from optiml.workers.worker import Worker, WorkerLost
 from optiml.workers.worker_state import announce
 
 DEFAULT_ARCH = "90a"
-MOST_SECONDS = 120
+MOST_SECONDS = 90
 _MOST_BYTES = 4 << 30
+_SPACED_CHEVRONS = re.compile(r"(?<!operator)<<\s+<|>>\s+>(?=\s*\()")
 _ALIAS = "optiml_type_"
 # Only a guess at what to precompile. clang itself says what is included.
 _BRACKETED = re.compile(r"(?m)^[ \t]*#[ \t]*include[ \t]*<([\w./]+)>")
@@ -42,6 +45,10 @@ def parse_file(path: Path, flags: Sequence[str], folder: Path, root: Path, arch:
 def layouts(files: Mapping[str, str], main: str, flags: Sequence[str], arch: str, types: Sequence[str]) -> list[Layout]:
     """Of types as they would be spelled at the end of the main file: "decltype(&entry<float>)"."""
     aliases = "".join(f"\nusing {_ALIAS}{at} = {type};" for at, type in enumerate(types))
+    # The lookup for a call completes the templates that its arguments' types point to.
+    aliases += "\nvoid optiml_touch(...);" + "".join(
+        f"\nusing optiml_touched_{at} = decltype(optiml_touch((void (*)({_ALIAS}{at}))0));" for at in range(len(types))
+    )
     with _laid_out({**files, main: f"{files[main]}\n{aliases}\n"}) as folder:
         found = _ask("aliased", f"./{main}", _arguments(files.values(), flags, arch), folder, _ALIAS)
     return [found.get(f"{_ALIAS}{at}", Layout("other", type, 0)) for at, type in enumerate(types)]
@@ -49,18 +56,26 @@ def layouts(files: Mapping[str, str], main: str, flags: Sequence[str], arch: str
 
 @functools.lru_cache(maxsize=64)
 def _parse(files: tuple[tuple[str, str], ...], main: str, flags: tuple[str, ...], arch: str) -> TranslationUnit:
-    with _laid_out(dict(files)) as folder:
-        return _ask("describe", f"./{main}", _arguments((text for _, text in files), flags, arch), folder, folder)
+    texts = dict(files)
+    with _laid_out(texts) as folder:
+        unit = _ask("describe", f"./{main}", _arguments(texts.values(), flags, arch), folder, folder)
+    return replace(unit, files={name: texts[name] for name in unit.files})
 
 
 @contextlib.contextmanager
 def _laid_out(files: Mapping[str, str]) -> Iterator[Path]:
+    require_expansion(files.values())
     with tempfile.TemporaryDirectory(prefix="optiml-") as name:
         folder = Path(name).resolve()
         for file, text in files.items():
             (folder / file).parent.mkdir(parents=True, exist_ok=True)
-            (folder / file).write_bytes(text.encode(errors="surrogateescape"))
+            (folder / file).write_bytes(_SPACED_CHEVRONS.sub(_closed_up, text).encode(errors="surrogateescape"))
         yield folder
+
+
+def _closed_up(chevrons: re.Match[str]) -> str:
+    """nvcc takes `<< <` for `<<<`, and clang does not. Nothing else moves."""
+    return chevrons[0][0] * 3 + chevrons[0][2:-1]
 
 
 def _arguments(texts: Iterable[str], flags: Sequence[str], arch: str) -> list[str]:

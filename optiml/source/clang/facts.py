@@ -22,6 +22,9 @@ class Place(NamedTuple):
         return self.file == other.file and self.start <= other.start < self.end
 
 
+IN_A_LIBRARY = Place("", -1, -1)
+
+
 @dataclass(frozen=True)
 class Layout:
     """A type as it lies in memory. An incomplete one, and `void`, have size 0."""
@@ -74,11 +77,11 @@ class Declaration:
 
 @dataclass(frozen=True)
 class Reference:
-    """A use of one of the unit's own functions or variables, as clang resolved it, in any instantiation."""
+    """A use of the name of one of the unit's functions or variables, as clang resolved it in any instantiation."""
 
     place: Place  # of the name, or of the operator
     name: str
-    target: Place  # empty, at the name in the definition, or in the declaration if there is none
+    target: Place  # empty, at the name in the definition, or else in the declaration; or IN_A_LIBRARY
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from clang.cindex import CursorKind as Kind
 
 from optiml.source.clang.cursors import Files, descendants, own_children, skipped_ranges
 from optiml.source.clang.facts import (
+    IN_A_LIBRARY,
     Declaration,
     Error,
     Field,
@@ -54,10 +55,13 @@ def survey(unit: cindex.TranslationUnit, root: Path) -> TranslationUnit:
         found.preprocessed(cursor)
     for cursor in top:
         found.declared(cursor)
+    own = {each.name for each in found.declarations}
     return TranslationUnit(
         found.files.texts,
         tuple(found.declarations),
-        tuple(sorted(found.references, key=lambda each: (each.place, each.target))),
+        tuple(
+            sorted((each for each in found.references if each.name in own), key=lambda each: (each.place, each.target))
+        ),
         tuple(found.instances.values()),
         tuple(found.launches),
         tuple(found.instantiations),
@@ -170,6 +174,8 @@ class _Survey:
                 self._reference(node, target, defined)
                 if self._is_kernel(target) and self.files.point(node.location, spelled=True) not in launched:
                     self._launch(node, target, cursor)
+            elif kind == Kind.DECL_REF_EXPR and target.kind == Kind.FUNCTION_DECL:
+                self._reference(node, target, IN_A_LIBRARY)
         return frozenset(names)
 
     def errors(self, diagnostic: cindex.Diagnostic) -> Iterator[Error]:

@@ -85,7 +85,7 @@ def test_an_edit_may_not_shrink_the_problem_or_touch_what_the_rest_relies_on(old
         ("struct V { __device__ float get() { return GAIN * 3; } };", "V"),
         ("template <class T> struct __align__(8) V : Base<T> { __device__ float get() { return GAIN * 3; } };", "V"),
         ("typedef struct { __device__ float get() { return GAIN * 3; } } V;", "V"),
-        ("__device__ float operator+(V a, V b) { return GAIN * 3; }", "operator +"),
+        ("__device__ float operator+(V a, V b) { return GAIN * 3; }", "operator+"),
     ],
 )
 def test_nor_a_method_or_an_operator_that_the_rest_may_use(definition, name):

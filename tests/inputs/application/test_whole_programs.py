@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from optiml.core.errors import InputError, UnsupportedError
+from optiml.inputs.application import reduce_whole
 from optiml.inputs.problem import read_problem
 from optiml.inputs.reduce import reduce
 from optiml.runner.candidates import Refused, build_candidate, full_check
@@ -121,6 +122,6 @@ def test_a_launch_that_cannot_be_captured_is_named_with_the_reason(device):
 def test_a_launcher_beside_main_is_still_taken_alone_when_it_is_named_or_given_args():
     source = "__global__ void k(float* x) {}\nvoid run(float* x) { k<<<1, 1>>>(x); }\nint main() { run(0); }"
     for problem in (problem_of(source, entry="run"), problem_of(source, {"x": np.zeros(1, np.float32)})):
-        assert reduce(problem, None) is problem
+        assert reduce_whole(problem, None) is problem
     with pytest.raises(InputError, match="are for a whole program"):
         reduce(problem_of(source.replace("main", "other"), argv="1"), None)

@@ -1,19 +1,18 @@
-"""The entry point and its parameters, without a compiler."""
+"""The entry point and its parameters."""
 
 import pytest
 
 from optiml import InputError
 from optiml.core.options import read_options
 from optiml.core.records import Program
-from optiml.core.signature import read_signature
 from optiml.inputs.kernel.entry import find_entry
+from optiml.inputs.kernel.subject import parameter_of
+from optiml.source.clang import layouts
 
 
-def parameter_of(spelling):
-    def ask(questions):
-        return [(4, "void"), (0, "void"), (0, "float")]
-
-    return read_signature(f"void (*)({spelling})", ["p"], ask, lambda struct: ["member"])[0]
+def parameter(spelling):
+    text = "struct constraint { float member; };\ntemplate <class T> struct Box { T member; };"
+    return parameter_of("p", *layouts({"a.cu": text}, "a.cu", (), "90a", [spelling]))
 
 
 @pytest.mark.parametrize(
@@ -27,12 +26,12 @@ def parameter_of(spelling):
     ],
 )
 def test_only_the_qualifier_makes_a_parameter_const(spelling, is_const):
-    assert parameter_of(spelling).const == is_const
+    assert parameter(spelling).const == is_const
 
 
 def test_a_reference_that_the_entry_may_write_is_refused_whatever_its_type_is_called():
     with pytest.raises(InputError, match="may write"):
-        parameter_of("constraint&")
+        parameter("constraint&")
 
 
 def test_a_bare_kernel_may_leave_a_parameter_without_a_name():
