@@ -36,10 +36,14 @@ def duration(milliseconds: float, evidence: Evidence = "measured") -> str:
     return f"{_MARKS[evidence]}{number(milliseconds)} ms"
 
 
+def percent(share: float) -> str:
+    return "<1%" if 0 < share < 0.005 else f"{share:.0%}"
+
+
 def amount(value: float, unit: str = "") -> str:
     """1.34 GB for bytes, 66.1 M for a count, 6% for a share."""
     if unit == "%":
-        return f"{value:.0%}"
+        return percent(value)
     scale, prefix = next(
         (each for each in ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k")) if value >= each[0]), (1, "")
     )

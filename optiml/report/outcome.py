@@ -19,6 +19,10 @@ if TYPE_CHECKING:
     import pandas
 
 
+def forecast_note(card: str) -> str:
+    return f"No GPU was used: times are predicted for an {card}. Measure before you ship."
+
+
 class Outcome:
     """Every figure is measured or predicted, as `evidence` says."""
 
@@ -92,10 +96,7 @@ class Outcome:
         if "assume" in search.started.keywords:
             notes.append(f"The result holds only where {' and '.join(search.started.terms.assume)}.")
         if not search.is_measured:
-            notes.append(
-                f"No GPU was used: times are predicted for an {search.started.terms.card.name}. "
-                "Measure before you ship."
-            )
+            notes.append(forecast_note(search.started.terms.card.name))
         if winner and winner.verdict:
             notes.append(f"The winner passed {winner.verdict.tests} tests. It is tested, not proven.")
             notes += winner.verdict.notes

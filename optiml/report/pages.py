@@ -2,10 +2,12 @@
 
 import base64
 import re
+from collections.abc import Mapping
 from typing import Any
 
 import jinja2
 
+from optiml.core.text import RAW_BYTE
 from optiml.report import assets
 from optiml.report.check_command import recheck
 from optiml.report.counters import compare
@@ -29,6 +31,7 @@ def _inline(text: object) -> str:
 
 
 def _fenced(text: str, language: str) -> str:
+    text = re.sub(RAW_BYTE, "\ufffd", text)
     fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
     return f"{fence}{language}\n{text.removesuffix(chr(10))}\n{fence}"
 
@@ -51,14 +54,19 @@ _templates.filters |= {
 }
 
 
+def render(template: str, sections: Mapping[str, Any], **more: Any) -> str:
+    return _templates.get_template(template).render(sections, **more)
+
+
 def summary_html(result: Outcome, search: Search) -> str:
-    template = _templates.get_template("summary.html.jinja")
-    return template.render(summary=summarize(result, search), result=result, styles=assets.styles("summary"))
+    sections = {"summary": summarize(result, search), "kernels": [], "assumptions": result.assumptions}
+    return render("summary.html.jinja", sections, styles=assets.styles("summary"))
 
 
 def report_html(result: Outcome, search: Search) -> str:
     files, stem = (result.files, BEST) if search.winner else (result.runner_up, RUNNER_UP)
-    return _templates.get_template("report.html.jinja").render(
+    return render(
+        "report.html.jinja",
         _sections(result, search),
         styles=assets.styles("summary", "explorer", "report"),
         script=assets.script("report.js"),
@@ -71,7 +79,7 @@ def report_html(result: Outcome, search: Search) -> str:
 def report_markdown(result: Outcome, search: Search) -> str:
     steps = [(node, known_speedup(search, node) or 1.0, evidence_of(search, node)) for node in winning_path(search)[1:]]
     counters = compare(search.root, search.winner) if search.winner else None
-    return _templates.get_template("report.md.jinja").render(_sections(result, search), steps=steps, counters=counters)
+    return render("report.md.jinja", _sections(result, search), steps=steps, counters=counters)
 
 
 def _sections(result: Outcome, search: Search) -> dict[str, Any]:
@@ -114,7 +122,7 @@ def environment(search: Search) -> dict[str, str]:
     return {
         "GPU" if search.is_measured else "Forecast for": f"{card.name} (sm_{card.arch}, {card.sm_count} SMs)",
         **{name: version for name, version in started.environment.items() if version != "unknown"},
-        "Model": search.limits.model or "none",
+        "Model": ", ".join(search.limits.models) or "none",
         "Seed": str(started.seed),
         **{f"{name}=": value for name, value in started.keywords.items()},
         "Original's hash": started.program.digest,

@@ -59,7 +59,7 @@ def run_payload(search: Search) -> dict[str, Any]:
         "headline": headline(search, speedup),
         "interval": f"{times(low, evidence)} to {times(high, evidence)}" if winner else "",
         "evidence": evidence,
-        "provenance": provenance(evidence, search.started.terms.card),
+        "provenance": provenance(evidence, search.started.terms.card.name),
         "main": search.started.program.main,
         "winner": winner.id if winner else None,
         "featured": _featured(search).id,

@@ -39,7 +39,7 @@ class Wishes:
 def plan(search: Search, wishes: Wishes) -> tuple[Limits, list[Steered]]:
     steering = _redirection(search, wishes.focus, wishes.prune)
     if wishes.hint is not None:
-        steering.append(_hint(wishes.hint, wishes.model or search.limits.model))
+        steering.append(_hint(wishes.hint, has_model=bool(wishes.model or search.limits.model)))
     if wishes.add is not None:
         steering.append(_addition(search, wishes.add, wishes.parent))
     elif wishes.parent is not None:
@@ -116,10 +116,10 @@ def _redirection(search: Search, focus: int | None, prune: int | Iterable[int]) 
     return [*steps, Steered("focus", node.id)]
 
 
-def _hint(hint: str, model: str | None) -> Steered:
+def _hint(hint: str, *, has_model: bool) -> Steered:
     if not isinstance(hint, str) or not hint.strip():
         raise InputError(f"hint={hint!r} must be some words for the model.")
-    if model is None:
+    if not has_model:
         raise InputError("A hint is for a model, and this run has none. Pass model= too.")
     return Steered("hint", text=hint.strip())
 

@@ -4,11 +4,11 @@ import itertools
 import math
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from optiml.core.events import Evidence
-from optiml.core.records import Card, Speedup
+from optiml.core.records import Speedup
 from optiml.report.counters import compare
 from optiml.report.facts import known_speedup
 from optiml.report.no_gain import commonest_failures, why_no_gain
@@ -52,7 +52,7 @@ class Summary:
 
 def summarize(result: Outcome, search: Search) -> Summary:
     winner, started = search.winner, search.started
-    timings = [timing(each, result.evidence, has_gain=winner is not None) for each in result.workloads]
+    timings = [_timing(each, result.evidence, has_gain=winner is not None) for each in result.workloads]
     if winner:
         answers = {
             "Time": timings,
@@ -72,11 +72,11 @@ def summarize(result: Outcome, search: Search) -> Summary:
     answers["What is left"] = _headroom(result, winner or search.root, search)
     if not winner and search.is_finished and search.root.status == "valid":
         answers["What to try"] = _advice(search)
-    answers["Search"] = [f"{tally(search)} It {_STOPS.get(result.stop_reason, f'stopped: {result.stop_reason}')}."]
+    answers["Search"] = [tally([search], search.seconds, result.stop_reason)]
     return Summary(
         subject(search),
         headline(search, result.speedup),
-        provenance(result.evidence, started.terms.card),
+        provenance(result.evidence, started.terms.card.name),
         winner is not None,
         {question: lines for question, lines in answers.items() if lines},
     )
@@ -94,11 +94,11 @@ def headline(search: Search, speedup: float) -> str:
     return "No gain" if search.is_finished else "No confirmed gain yet"
 
 
-def provenance(evidence: Evidence, card: Card) -> str:
-    return f"{evidence} {'on' if evidence == 'measured' else 'for'} {card.name}"
+def provenance(evidence: Evidence, card: str) -> str:
+    return f"{evidence} {'on' if evidence == 'measured' else 'for'} {card}"
 
 
-def timing(row: Speedup, evidence: Evidence, *, has_gain: bool) -> str:
+def _timing(row: Speedup, evidence: Evidence, *, has_gain: bool) -> str:
     after = f" → {duration(row.milliseconds, evidence)}" if has_gain else ""
     return f"{duration(row.original_ms, evidence)}{after}, {evidence}, at {row.workload}"
 
@@ -111,11 +111,17 @@ def caveats(assumptions: Sequence[str]) -> list[str]:
     return [*notes[-_MOST_CAVEATS:], f"And {len(notes) - _MOST_CAVEATS} more, with the full list below."]
 
 
-def tally(search: Search) -> str:
-    counts = Counter[str](node.status for node in search.nodes[1:])
+def tally(searches: Iterable[Search], seconds: float, stop_reason: str) -> str:
+    counts = Counter[str](node.status for search in searches for node in search.nodes[1:])
     parts = ", ".join(f"{counts[status]:,} {words}" for status, words in _OUTCOMES.items() if counts[status])
-    tried = f"{counted(counts.total(), 'candidate')} in {search.seconds:,.0f} s"
-    return f"{tried}: {parts}." if parts else f"{tried}."
+    tried = f"{counted(counts.total(), 'candidate')} in {seconds:,.0f} s"
+    ending = f"It {_STOPS.get(stop_reason, f'stopped: {stop_reason}')}."
+    return f"{tried}: {parts}. {ending}" if parts else f"{tried}. {ending}"
+
+
+def changed_lines(diff: str) -> str:
+    marks = Counter(line[0] for line in diff.split("\n") if line and not line.startswith(("+++ b/", "--- a/")))
+    return f"{counted(marks['+'], 'line')} added and {marks['-']:,} removed."
 
 
 def winning_path(search: Search) -> list[Node]:
@@ -137,10 +143,9 @@ def _certainty(result: Outcome, search: Search, winner: Node) -> list[str]:
 
 
 def _changes(result: Outcome) -> list[str]:
-    marks = Counter(line[0] for line in result.diff.split("\n") if line and not line.startswith(("+++ b/", "--- a/")))
     edits = result.edits
     steps = edits if len(edits) == 1 else [f"{index}. {title}" for index, title in enumerate(edits, 1)]
-    return [*steps, f"{counted(marks['+'], 'line')} added and {marks['-']:,} removed."]
+    return [*steps, changed_lines(result.diff)]
 
 
 def _causes(search: Search, winner: Node) -> list[str]:

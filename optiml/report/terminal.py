@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import shlex
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -10,9 +11,12 @@ from pathlib import Path
 
 from rich.console import Console
 from rich.status import Status
+from rich.table import Table
 from rich.text import Text
 
 from optiml.core.records import Progress, Verdict
+from optiml.report.application import Application
+from optiml.report.application_summary import LEGEND, columns, kernel_lines, summarize_application
 from optiml.report.number_format import number, spared
 from optiml.report.outcome import Outcome
 from optiml.source.saved_text import BEST, RUNNER_UP, winner_name
@@ -58,6 +62,34 @@ def show_result(console: Console, result: Outcome) -> None:
         console.print(plain(f"The source is in {_place(result, result.run_dir, BEST)}"))
     if result.run_dir and result.runner_up:
         console.print(plain(f"The runner-up is in {_place(result, result.run_dir, RUNNER_UP)}"))
+
+
+def show_application(console: Console, application: Application, run_dir: Path | None) -> None:
+    summary = summarize_application(application)
+    headline = f"{summary.subject}: {summary.headline}, {summary.evidence}"
+    console.print(plain(headline, "bold green" if summary.has_gain else "bold"))
+    for question in ("Outcome", "GPU time", "Wall time", "How sure", "What changed"):
+        for line in summary.answers.get(question, ()):
+            console.print(plain(f"  {question}: {line}"))
+    kernels = kernel_lines(application)
+    table = Table("Kernel", box=None, caption=LEGEND, caption_justify="left")
+    table.columns[0].overflow = "fold"
+    for label, evidence in columns(application).items():
+        table.add_column(f"{label}\n{evidence}", justify="right", no_wrap=True)
+    for each in kernels:
+        table.add_row(*map(plain, (each.name, each.before, each.after, each.speedup, each.headroom)))
+    console.print()
+    console.print(table, soft_wrap=False)
+    _show_list(console, "Edits", application.edits)
+    _show_list(console, "Left alone", [f"{each.name}: {each.outcome}" for each in kernels if not each.is_patched])
+    _show_list(console, "Assumptions", application.assumptions)
+    console.print(plain(f"\n{summary.answers['Search'][0]}"))
+    if run_dir and summary.has_gain:
+        console.print(plain(f"The patch is in {run_dir / f'{BEST}.diff'}. Apply it in your folder with git apply."))
+    if run_dir and len(application.edited) > 1:
+        console.print(
+            plain(f"To leave a kernel's edit out: optiml report {shlex.quote(str(run_dir))} --without KERNEL")
+        )
 
 
 def _spent(cost: Mapping[str, float]) -> str:

@@ -10,6 +10,8 @@ import traitlets
 
 from optiml.core.errors import OptimlError
 from optiml.report import assets
+from optiml.report.application import Application
+from optiml.report.application_pages import explorer_html
 from optiml.report.payload import packed, run_payload
 from optiml.report.steering import Wishes
 from optiml.report.terminal import progress_line
@@ -18,6 +20,7 @@ from optiml.search.state import Search, Watch
 
 Resume = Callable[[Watch, Wishes], object]
 
+_PLACEHOLDER = "<optiml explorer: it shows in a running notebook>"
 _PREPARING = "Studying the original"
 _REDRAW_SECONDS = 0.7
 _REDRAW_SHARE = 0.05  # of the search's own thread, at most
@@ -42,7 +45,7 @@ class Explorer(anywidget.AnyWidget):
         self.on_msg(self._receive)
 
     def __repr__(self) -> str:
-        return "<optiml explorer: it shows in a running notebook>"
+        return _PLACEHOLDER
 
     def show(self, search: Search, activity: str = "") -> None:
         with self.hold_sync():
@@ -79,3 +82,16 @@ class Explorer(anywidget.AnyWidget):
         except Exception as error:  # no cell is there to show it
             self.error = str(error) if isinstance(error, OptimlError) else repr(error)
             self.activity = ""
+
+
+class ApplicationExplorer(anywidget.AnyWidget):
+    _esm = assets.script("application_widget.js")
+    _css = assets.styles("summary", "explorer")
+
+    views = traitlets.Unicode().tag(sync=True)
+
+    def __repr__(self) -> str:
+        return _PLACEHOLDER
+
+    def show(self, application: Application) -> None:
+        self.views = explorer_html(application)

@@ -9,9 +9,11 @@ from typing import ClassVar
 import optiml
 from optiml.api.progress import watched
 from optiml.core import events
+from optiml.core.application import ApplicationRun, Change, KernelReport, Project
 from optiml.core.journal import Journal
-from optiml.core.records import Edit, Program, Usage
+from optiml.core.records import Edit, Program, Speedup, Usage
 from optiml.core.text import decoded
+from optiml.report.application import Application
 from optiml.runner.loop import drive, stopwatch
 from optiml.search import fold
 from optiml.source.saved_text import plain
@@ -94,6 +96,27 @@ def awkward():
 
 def recorded():
     return optiml.load(EXAMPLES / "recorded_run")
+
+
+def application(evidence="measured"):
+    """Two edits in one Windows file, one of them for two instances; a dropped edit; and a library's kernel."""
+    text = decoded("// Gr\u00f6\u00dfe\r\nstep = 1;\r\nblur = 1;\r\n".encode("cp1252"))[0]
+    step, blur = ((Change("src/k.cu", at := text.index(name), at + 8, f"{name} = 2"),) for name in ("step", "blur"))
+    kernels = (
+        KernelReport("step<float>", 2000, 40.0, 4.0, "src/k.cu", 2, target="step", changes=step),
+        KernelReport("step<double>", 1, 20.0, 5.0, "src/k.cu", 2, target="step", changes=step),
+        KernelReport("blur", 10, 20.0, 1.0, "src/k.cu", 3, target="blur", changes=blur),
+        KernelReport("scan", 10, 10.0, 10.0, "src/scan.cu", 9, "With its edit, your test failed.", "scan"),
+        KernelReport(AWKWARD, 10, 10.0, 5.0, reason="It is a library's."),
+    )
+    searches = {
+        name: explore(Programs(seed, evidence), candidates=12)[0] for seed, name in enumerate(("step", "blur", "scan"))
+    }
+    leader = searches["blur"].winner
+    leader.diagnosis = replace(leader.diagnosis, floor_ms=searches["blur"].milliseconds(leader) / 3)
+    project, times = Project("/home/solver", "make", ("./solver 9",)), (Speedup("./solver 9", 100, 25, 4, 3.9, 4.1),)
+    run = ApplicationRun(project, evidence, "H100", kernels, {"src/k.cu": text}, times, stop_reason="candidates")
+    return Application(run, searches)
 
 
 def leg(folder, landscape, limits, steering=(), watch=None):

@@ -256,7 +256,7 @@ def test_a_narrow_page_does_not_scroll_sideways(show):
 
 
 def test_two_thousand_nodes_fit_a_small_file_and_open_collapsed(show, tmp_path):
-    page = show(large_run())
+    page = show(large_run(2000))
     assert (tmp_path / "trace.html").stat().st_size < 10e6
     assert page.locator(".om-node").count() < 200
     page.get_by_label("Filter").fill("#1999")

@@ -57,7 +57,7 @@ def test_a_dead_end_is_where_going_on_would_add_nothing(tmp_path):
     assert result.resume(focus=0, candidates=100).stop_reason == "exhausted"
     assert len(dead_ends(result._search)) == len(result.trials)
     assert 0 not in dead_ends(result.resume(model="m", candidates=1)._search)
-    assert "dollars" in dead_ends(result.resume(dollars=0, candidates=5)._search)[0]
+    assert "dollars" in dead_ends(result.resume(dollars=0, candidates=500)._search)[0]
 
 
 def test_a_hint_reaches_the_search(result):

@@ -5,6 +5,8 @@ import { button, html } from "./dom.js";
 import { highlighted } from "./highlight.js";
 
 const CONTEXT = 3;
+const MOST_OPEN_CHANGES = 400; // lines. The files after that many start closed
+const RAW_BYTE = /[\u{10fe80}-\u{10feff}]/gu; // stands for a byte that is not UTF-8
 
 function codeRow(row) {
   const numbers = [row.old, row.new].map((number) => html("span", { class: "om-gutter", "data-number": number }));
@@ -37,12 +39,13 @@ function fileBox(title, drawRows, isOpen = true) {
 }
 
 function piecesOf(lines, name, numbers) {
-  return highlighted(name, numbers.map((number) => lines[number]));
+  return highlighted(name, numbers.map((number) => lines[number].replace(RAW_BYTE, "\ufffd")));
 }
 
-export function diffView(lines, beforeFiles, afterFiles, mostOpen = Infinity) {
+export function diffView(lines, beforeFiles, afterFiles) {
   const [before, after] = [new Map(beforeFiles), new Map(afterFiles)];
   const boxes = [];
+  let changes = 0;
   for (const name of new Set([...after.keys(), ...before.keys()])) {
     const sides = [before, after].map((files) => files.get(name) ?? []);
     const rows = diffRows(...sides);
@@ -54,7 +57,8 @@ export function diffView(lines, beforeFiles, afterFiles, mostOpen = Infinity) {
       return folded(rows);
     };
     const title = [name, " ", html("span", { class: "om-good" }, `+${added}`), " ", html("span", { class: "om-bad" }, `−${removed}`)];
-    if (added + removed > 0) boxes.push(fileBox(title, drawRows, boxes.length < mostOpen));
+    if (added + removed > 0) boxes.push(fileBox(title, drawRows, changes < MOST_OPEN_CHANGES));
+    changes += added + removed;
   }
   return html("div", { class: "om-files" }, boxes.length > 0 ? boxes : html("p", { class: "om-dim" }, "The source is unchanged."));
 }

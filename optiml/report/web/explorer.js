@@ -9,6 +9,14 @@ import { ROW, drawTree, layOut } from "./tree.js";
 
 const MOST_UNFOLDED = 200; // a larger tree opens with its side branches collapsed
 
+export function runHeader(run, headline, about) {
+  return [
+    html("h2", { class: run.winner && "om-gain" }, headline),
+    html("span", { class: `om-badge om-is-${run.evidence}` }, run.provenance),
+    html("span", { class: "om-dim" }, [run.interval, about].filter(Boolean).join(" · ")),
+  ];
+}
+
 export class Explorer {
   view = { collapsed: new Set(), pitch: ROW, kept: null, matches: null };
   hiddenKinds = new Set();

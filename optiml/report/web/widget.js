@@ -2,7 +2,7 @@
 
 import { chartsView } from "./charts.js";
 import { button, html, notebookBox } from "./dom.js";
-import { Explorer } from "./explorer.js";
+import { Explorer, runHeader } from "./explorer.js";
 import { unpack } from "./run.js";
 import { steeringView } from "./steering.js";
 
@@ -42,11 +42,7 @@ function render({ model, el }) {
     if (!run) return;
     const state = { hasModel: model.get("has_model"), obstacle: isGone ? KERNEL_GONE : model.get("obstacle"), isBusy: !activity.hidden };
     steering.aim(run, run.nodes[explorer.selected.id], state);
-    header.replaceChildren(
-      html("h2", { class: run.winner && "om-gain" }, state.isBusy && !run.winner ? "Searching" : run.headline),
-      html("span", { class: `om-badge om-is-${run.evidence}` }, run.provenance),
-      html("span", { class: "om-dim" }, [run.interval, run.subject].filter(Boolean).join(" · ")),
-    );
+    header.replaceChildren(...runHeader(run, state.isBusy && !run.winner ? "Searching" : run.headline, run.subject));
   }
 
   async function drawRun() {

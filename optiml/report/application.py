@@ -1,0 +1,129 @@
+"""What the run of an application found, as plain values."""
+
+import statistics
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from optiml.core.application import ApplicationRun, KernelReport, patched
+from optiml.core.errors import InputError
+from optiml.core.options import require_known
+from optiml.report.outcome import Outcome, forecast_note
+from optiml.search.state import Search
+from optiml.source import saved_text
+
+
+@dataclass(frozen=True)
+class Application:
+    run: ApplicationRun
+    searches: Mapping[str, Search]  # by target
+
+    @property
+    def edited(self) -> dict[str, list[KernelReport]]:
+        """The kernels in the patch, by target. Those of one target share an edit."""
+        targets = defaultdict(list)
+        for kernel in self.run.kernels:
+            if kernel.changes:
+                targets[kernel.target].append(kernel)
+        return dict(targets)
+
+    @property
+    def is_finished(self) -> bool:
+        return self.run.stop_reason != "unfinished"
+
+    @property
+    def speedup(self) -> float:
+        """Of the GPU's time, as a geometric mean over the commands."""
+        return statistics.geometric_mean([each.speedup for each in self.run.gpu_times] or [1.0])
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        bounds = [(each.low, each.high) for each in self.run.gpu_times] or [(1.0, 1.0)]
+        low, high = map(statistics.geometric_mean, zip(*bounds, strict=True))
+        return low, high
+
+    @property
+    def files(self) -> dict[str, str]:
+        return self.files_without(())
+
+    @property
+    def diff(self) -> str:
+        return saved_text.diff(self.run.given, self.files)
+
+    @property
+    def edits(self) -> list[str]:
+        return [
+            f"{names(kernels)}: {title}" for target, kernels in self.edited.items() for title in self.titles(target)
+        ]
+
+    @property
+    def assumptions(self) -> list[str]:
+        """The run's own, and then those of each edit's search, with the kernels that they hold for."""
+        own = [*self.run.notes, *([] if self.run.evidence == "measured" else [forecast_note(self.run.card)])]
+        holders = defaultdict[str, list[KernelReport]](list)
+        for target, kernels in self.edited.items():
+            for note in dict.fromkeys(Outcome(self.searches[target], None).assumptions):
+                holders[note] += kernels
+        everyone = sum(map(len, self.edited.values()))
+        notes = {note: kernels for note, kernels in holders.items() if note not in own}
+        return own + [note if len(each) == everyone else f"{note} ({names(each)})" for note, each in notes.items()]
+
+    @property
+    def rows(self) -> list[dict[str, Any]]:
+        """One for each kernel, the heaviest first."""
+        before = sum(kernel.ms for kernel in self.run.kernels)
+        after = sum(kernel.patched_ms or 0.0 for kernel in self.run.kernels)
+        return [
+            {
+                "kernel": kernel.name,
+                "file": kernel.file,
+                "line": kernel.line,
+                "launches": kernel.launches,
+                "ms": kernel.ms,
+                "share": kernel.ms / before if before else 0.0,
+                "patched_ms": kernel.patched_ms,
+                "patched_share": kernel.patched_ms / after if after and kernel.patched_ms is not None else None,
+                "speedup": kernel.ms / kernel.patched_ms if kernel.changes and kernel.patched_ms else None,
+                "evidence": self.run.evidence,
+                "predicted_headroom": self._headroom(kernel),
+                "is_patched": bool(kernel.changes),
+                "reason": kernel.reason,
+                "target": kernel.target if kernel.target in self.searches else "",
+            }
+            for kernel in self.run.kernels
+        ]
+
+    def titles(self, target: str) -> list[str]:
+        return Outcome(self.searches[target], None).edits
+
+    def files_without(self, targets: Collection[str]) -> dict[str, str]:
+        kept = (kernel for target, kernels in self.edited.items() if target not in targets for kernel in kernels)
+        return patched(self.run.given, [change for kernel in kept for change in kernel.changes])
+
+    def diff_without(self, kernels: Collection[str]) -> str:
+        """Its first line, which git and patch pass over, says that it is not confirmed."""
+        edited = self.edited
+        targets = {kernel.name: target for target, each in edited.items() for kernel in each}
+        require_known(kernels, targets, "kernel in the patch")
+        left_out = {targets[name]: edited[targets[name]] for name in kernels}
+        if not left_out:
+            return self.diff
+        if left_out.keys() == edited.keys():
+            raise InputError("That leaves out every edit, so no patch is left.")
+        without = names([kernel for each in left_out.values() for kernel in each])
+        label = f"Not confirmed: the patch without the edit of {without}. Build and test it yourself.\n\n"
+        return label + saved_text.diff(self.run.given, self.files_without(left_out))
+
+    def _headroom(self, kernel: KernelReport) -> float | None:
+        """How many times faster the roofline would let it be, as it now stands, on its first captured launch."""
+        if (search := self.searches.get(kernel.target)) is None:
+            return None
+        node = (search.winner if kernel.changes else None) or search.root
+        times = node.milliseconds if search.is_measured else [each.milliseconds for each in node.forecasts]
+        floor = node.diagnosis.floor_ms if node.diagnosis else None
+        return max(1.0, times[0] / floor) if times and floor else None
+
+
+def names(kernels: Collection[KernelReport]) -> str:
+    return " and ".join(kernel.name for kernel in kernels)
