@@ -37,7 +37,7 @@ def apply(program: Program, move: Move, terms: Terms) -> Edit:
     """The program after the move, or Declined if the move is not legal for it."""
     rewrite = next((rewrite for rewrite in REWRITES if rewrite.name == move.rewrite), None)
     if rewrite is None:
-        raise Declined(f"there is no rewrite named {move.rewrite}")
+        raise Declined(f"there is no rewrite named {move.rewrite}", "settings")
     unit = Unit(joined(program), program.entry, terms)
 
     def transform() -> str:
@@ -45,13 +45,13 @@ def apply(program: Program, move: Move, terms: Terms) -> Edit:
             _offered(rewrite, unit, "")
             return rewrite.transform(unit, move.settings)
         if move.kernel not in unit.kernels:
-            raise Declined(f"there is no kernel named {move.kernel}")
+            raise Declined(f"there is no kernel named {move.kernel}", "settings")
         _offered(rewrite, unit, move.kernel)
         return rewrite.transform(unit.kernels[move.kernel], move.settings)
 
     text = _contained(transform)
     if text == unit.text:
-        raise Declined("it would change nothing")
+        raise Declined("it would change nothing", "no_gain")
     details = move.label.removeprefix(move.rewrite)
     return Edit(separated(program, text), rewrite.title + f" {details}" * (details != "()"), rewrite.rationale)
 
@@ -77,7 +77,7 @@ def _offered(rewrite: Rewrite, unit: Unit, kernel: str) -> list[Move]:
     else:
         options = _contained(lambda: list(rewrite.options(unit)))
     if not options:
-        raise Declined("it has nothing to gain here")
+        raise Declined("it has nothing to gain here", "no_gain")
     return [
         Move(rewrite.name, kernel or o.kernel, o.settings, rewrite.size, round(o.prior, 3), rewrite.relieves)
         for o in options
@@ -92,4 +92,4 @@ def _contained(work: Callable[[], T]) -> T:
         raise
     except Exception as fault:
         _log.debug(FAULT, exc_info=True)
-        raise Declined(f"{FAULT} ({type(fault).__name__}: {fault})") from fault
+        raise Declined(f"{FAULT} ({type(fault).__name__}: {fault})", "fault") from fault

@@ -192,7 +192,7 @@ def test_a_fixed_exponent_makes_a_product_and_a_helper_keeps_its_general_case():
     text = program(
         "atomicAdd(y, powf(x[i], 1 / p));", "const float* x, float* y, int n, float p", "<<<n, 1>>>(x, y, n, p);"
     )
-    assert "sqrtf(x[i])" in rewritten(text, "specialise", {"n": 9, "p": 2.0})
+    assert "sqrtf(fabsf(x[i]))" in rewritten(text, "specialise", {"n": 9, "p": 2.0})
     assert "no divisor" in refusal(text, "specialise", {"n": 9, "p": 2.5})
     assert "no divisor" in refusal(text, "specialise", {"n": 9, "p": 2.0}, precision="exact")
 
@@ -206,7 +206,7 @@ def test_the_bound_of_a_long_loop_is_not_worth_a_copy():
     [("d * d + 0.5f", True), ("d * d", False), ("d * d + 1e-40f", False), ("d * x[0] + 0.5f", False)],
 )
 def test_only_a_root_of_a_normal_value_flushes_to_zero(argument, is_normal):
-    text = program(f"__syncwarp(); for (int j = 0; j < n; j++) {{ float d = x[j]; y[i] += 1 / sqrtf({argument}); }}")
+    text = program(f"for (int j = 0; j < n; j++) {{ float d = x[j]; y[i] += 1 / sqrtf({argument}); }}")
     assert offered(text, "intrinsics")[0].prior == 1
     assert ("rsqrt.approx.ftz" in rewritten(text, "intrinsics")) == is_normal
 

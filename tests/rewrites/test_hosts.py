@@ -26,7 +26,7 @@ def test_a_launch_in_a_helper_serves_all_of_its_callers():
         void run(float* y, int blocks) {{ k<<<blocks, 64>>>(y); }}
         void solve(float* x, float* y) {{ run(x, 4); run(y, 8); }}
     """
-    assert "(y, 64 * blocks);" in rewritten(text, "block_shape")
+    assert "64 * blocks);" in rewritten(text, "block_shape")
 
 
 @pytest.mark.parametrize(

@@ -180,7 +180,7 @@ def test_a_kernel_in_a_header_changes_with_its_launch_and_keeps_its_line_ends():
     main = '#include "k.cuh"\r\nvoid solve(float* y, int n) {\r\n  k<<<(n + T - 1) / T, T>>>(y, n);\r\n}\r\n'
     program = Program({"main.cu": main, "k.cuh": header}, "main.cu", "solve", ("-DT=32",))
     files = rewrites.apply(program, Move("block_shape", "k", {"block": "128"}), terms_of()).program.files
-    assert files["main.cu"] == main.replace("(n + T - 1) / T, T", "(n + 127) / 128, 128")
+    assert files["main.cu"] == main.replace("(n + T - 1) / T, T", "((long long)n + 127) / 128, 128")
     assert files["k.cuh"] == "// Runs in blocks of 128 threads.\r\n" + header
 
 

@@ -11,7 +11,7 @@ from optiml.rewrites.contraction.nest import Fold, Nest, read_nest
 from optiml.rewrites.contraction.separation import Operand, Separator, identity, loads_of
 from optiml.rewrites.contraction.tile_axes import Tiling, check_can_move, fixed, inputs, readings
 from optiml.rewrites.contraction.unstage import unstaged
-from optiml.source.ctype import is_integer
+from optiml.source.ctype import is_floating, is_integer
 from optiml.source.declined import Declined
 from optiml.source.kernel import ONE, ZERO, Axis, Domain, Kernel
 from optiml.source.printer import show
@@ -30,6 +30,7 @@ class Accumulator:
     scale: Expr | None  # of the whole sum
     start: Expr
     declaration: Declare | None  # if `start` is the variable's own first value; otherwise it is the identity
+    on_nan: str = ""  # as in Update
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +41,7 @@ class Contraction(Tiling):
     loop: For
     operands: tuple[Operand, ...]
     accumulators: tuple[Accumulator, ...]
+    is_regrouped: bool  # only its finite results are the original's
 
     def side(self, operand: Operand) -> Digits:
         return self.rows if operand.side == "row" else self.columns
@@ -128,7 +130,7 @@ def _around(domain: Domain, prologue: Body, loop: For) -> Contraction:
         for variable in variables
     )
     if is_exact and any(a.declaration is None and not is_integer(a.type) for a in accumulators):
-        raise Declined("its initial value would be added last, which changes the rounding")
+        raise Declined("its initial value would be added last, which changes the rounding", "precision")
     contraction = Contraction(
         domain,
         tuple(digits.of_axis(axis) for axis in domain.axes if axis not in rows and axis not in columns),
@@ -139,8 +141,10 @@ def _around(domain: Domain, prologue: Body, loop: For) -> Contraction:
         loop,
         tuple(separator.operands),
         accumulators,
+        separator.is_regrouped and "nonfinite" in domain.kernel.terms.keep,
     )
     values = (*(o.value for o in contraction.operands), *(term for a in accumulators for term in a.terms))
+    values += tuple(a.scale for a in accumulators if a.scale and contraction.is_regrouped)
     check_can_move(contraction, values, {step.name for step in steps})
     return contraction
 
@@ -188,7 +192,7 @@ def _accumulator(folds: list[Fold], prologue: Body, siblings: Body, separator: S
     if type is None or type.pointers or type.name not in _ACCUMULATOR_TYPES:
         raise Declined(f"`{variable}` is not a float, a double or an integer of 32 bits or more")
     if any(fold.op != op or (is_integer(type) and not is_integer(scope.type_of(fold.term))) for fold in folds):
-        raise Declined(f"the order in which `{variable}` is updated matters")
+        raise Declined(f"the order in which `{variable}` is updated matters", "dependence")
     users = [statement for statement in prologue if variable in names(statement)]
     own = next((s for s in prologue if isinstance(s, Declare) and s.name == variable), None)
     if own is None:
@@ -196,6 +200,11 @@ def _accumulator(folds: list[Fold], prologue: Body, siblings: Body, separator: S
     parts = [separator.fold(fold, alone=len(folds) == 1) for fold in folds]
     terms, scale = tuple(term for term, _ in parts), parts[0][1]
     is_fixed = scope.is_uniform(own.value) and names(own.value).isdisjoint(_names(find(prologue, Declare)))
+    on_nan = folds[0].on_nan if is_floating(type) else ""
+    if is_floating(type) and any(fold.on_nan != on_nan or (on_nan == "value" and fold.guards) for fold in folds):
+        raise Declined(f"what `{variable}` makes of a NaN depends on the order", "dependence")
+    if on_nan:  # the tile drops every NaN, and the author's comparison then sees its result
+        is_fixed &= on_nan == "target" and names(own.value).isdisjoint(separator.scope.typer.variables)
     if own.value and is_fixed and scope.is_pure(own.value) and own in siblings and not users and scale is None:
         return Accumulator(variable, type, op, terms, None, own.value, own)
-    return Accumulator(variable, type, op, terms, scale, identity(op, type), None)
+    return Accumulator(variable, type, op, terms, scale, identity(op, type), None, on_nan)

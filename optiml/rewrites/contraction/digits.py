@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from optiml.source.ctype import INT
 from optiml.source.declined import Declined
-from optiml.source.kernel import ONE, ZERO, Axis, Counted, Domain, Poly, Scope, ceil_div
-from optiml.source.syntax import Binary, Declare, Expr, Name, Type, number
+from optiml.source.kernel import ONE, ZERO, Axis, Counted, Domain, Poly, ceil_div
+from optiml.source.syntax import Binary, Cast, Declare, Expr, Name, Type, number
 
 LARGEST_EXTENT = 2**30  # so that a tile's coordinates fit an int
 UNKNOWN_EXTENT = 1024  # assumed where the timed workload does not tell
@@ -36,10 +36,10 @@ def of_loop(loop: Counted, domain: Domain) -> Digit:
     scope = domain.scope
     start, stop = scope.form(loop.start), scope.form(loop.stop)
     if not all(map(scope.is_size, (start, stop, loop.step))):
-        raise Declined(f"the range of `{loop.counter}` is not the same for all points")
+        raise Declined(f"the range of `{loop.counter}` is not the same for all points", "loop")
     trips, step = loop.trips(scope), loop.step.constant
     if trips is None and (step is None or step <= 0):
-        raise Declined(f"the trips of the loop over `{loop.counter}` cannot be counted")
+        raise Declined(f"the trips of the loop over `{loop.counter}` cannot be counted", "loop")
     trips = trips or scope.form(ceil_div(stop - start, step or 1))
     return Digit(loop.counter, loop.type if loop.type.name != "auto" else INT, start, loop.step, trips)
 
@@ -57,22 +57,22 @@ def declarations(digits: Sequence[Digit], flat: str) -> tuple[Declare, ...]:
     found = []
     rest: Expr = Name(flat)
     for digit in digits:
-        value = rest if digit is digits[-1] else Binary("%", rest, digit.extent.expr())
-        value = value if digit.step == ONE else Binary("*", value, digit.step.expr())
+        value = rest if digit is digits[-1] else Binary("%", rest, digit.extent.narrow_expr())
+        if digit.step != ONE:
+            value = Binary("*", value if digit.type == INT else Cast(digit.type, value), digit.step.expr())
         if digit.start != ZERO:
             below = digit.start.constant is not None and digit.start.offset < 0
             value = Binary("-", value, (-digit.start).expr()) if below else Binary("+", value, digit.start.expr())
         found.append(Declare(Type(digit.type.name, qualifiers=("const",)), digit.name, value, remark=digit.remark))
-        rest = Binary("/", rest, digit.extent.expr())
+        rest = Binary("/", rest, digit.extent.narrow_expr())
     return tuple(found)
 
 
-def range_tests(digits: Sequence[Digit], scope: Scope) -> list[Expr]:
+def range_tests(digits: Sequence[Digit]) -> list[Expr]:
     """The host's tests that the flat index has values, and that they fit an int."""
     tests: list[Expr] = [Binary(">", d.extent.expr(), number(0)) for d in digits if (d.extent.constant or 0) <= 0]
     whole = extent(digits)
-    is_product = any(len(monomial) > 1 for monomial, _ in whole.terms)
-    if whole.atoms and (is_product or scope.type_of(whole.expr()) != INT):
+    if whole.atoms:
         tests.append(
             Binary("<=", whole.expr(wide=True), Binary("<<", number(1), number(LARGEST_EXTENT.bit_length() - 1)))
         )

@@ -99,7 +99,7 @@ def check_tiles_fit(contraction: Contraction) -> list[Shape]:
         if _shared_bytes(contraction, shape) <= STATIC_SHARED_BYTES and _registers(contraction, shape) <= MOST_REGISTERS
     ]
     if not shapes:
-        raise Declined("it has too many operands for a tile")
+        raise Declined("it has too many operands for a tile", "resources")
     return shapes
 
 
@@ -137,6 +137,7 @@ def transform(kernel: Kernel, settings: Settings) -> str:
         tiles=tiles,
         updates=updates,
         ending=ending,
+        fallback=tile_code.fallback(contraction, lambda a: f"${a.variable}_all[$y][$x]"),
     )
     blocks = _blocks_per_sm(contraction, shape)
     constants = skeleton(

@@ -23,6 +23,7 @@ from optiml.source.syntax import (
 )
 from optiml.source.trees import find, names, operands, substitute
 
+_LARGEST_TERM = 2000  # in nodes
 Values = dict[str, Expr | None]  # of the temporaries in scope; None before the first assignment
 
 
@@ -34,6 +35,7 @@ class Fold:
     op: str
     term: Expr
     guards: tuple[Expr, ...] = ()
+    on_nan: str = ""  # as in Update
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,7 @@ def read_nest(loop: For, scope: Scope) -> Nest:
     known = {*(loop.counter for loop in nest.loops), *(declare.name for declare in nest.indices)}
     used = names(tuple(part for fold in nest.folds for part in (fold.term, *fold.guards)))
     if unknown := sorted(used & ((reader.local - known) | {fold.variable for fold in nest.folds})):
-        raise Declined(f"one trip of its loop uses the value of `{unknown[0]}` from another")
+        raise Declined(f"one trip of its loop uses the value of `{unknown[0]}` from another", "dependence")
     return nest
 
 
@@ -77,7 +79,7 @@ class _Reader:
     def loop(self, statement: For, values: Values, guards: tuple[Expr, ...]) -> None:
         loop = counted(statement, self.scope)
         if loop is None:
-            raise Declined("its loop is not a counted one")
+            raise Declined("its loop is not a counted one", "loop")
         if self.folds:
             raise Declined("it accumulates at several depths of its loops")
         self.loops.append(loop)
@@ -94,7 +96,9 @@ class _Reader:
     def statement(self, statement: Stmt, values: Values, guards: tuple[Expr, ...]) -> None:
         update = as_update(statement, self.scope)
         if update and isinstance(update.target, Name) and update.target.name not in self.local:
-            self.folds.append(Fold(update.target.name, update.op, self.value(update.value, values), guards))
+            self.folds.append(
+                Fold(update.target.name, update.op, self.value(update.value, values), guards, update.on_nan)
+            )
             return
         match statement:
             case Declare(_, name, value, ()):
@@ -132,4 +136,7 @@ class _Reader:
     def value(self, expr: Expr, values: Values) -> Expr:
         if not self.scope.is_pure(expr, loads=True):
             raise Declined("an expression in its loop has side effects")
-        return substitute(expr, {name: value for name, value in values.items() if value})
+        whole = substitute(expr, {name: value for name, value in values.items() if value})
+        if len(find(whole, Expr)) > _LARGEST_TERM:
+            raise Declined("its loop computes too much for a tile", "resources")
+        return whole

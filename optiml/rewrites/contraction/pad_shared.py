@@ -4,16 +4,17 @@ import math
 from collections import Counter
 
 from optiml.rewrites.emit.kernel_edits import noted
+from optiml.rewrites.reduction.blocks import Block
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
 from optiml.source.ctype import size_of
 from optiml.source.declined import Declined
 from optiml.source.edits import Splice, splice
 from optiml.source.evaluate import evaluate
-from optiml.source.kernel import Kernel
+from optiml.source.kernel import Kernel, counted
 from optiml.source.kernel.facts import STATIC_SHARED_BYTES
 from optiml.source.printer import show
 from optiml.source.syntax import Binary, Declare, Expr, Index, Name, Node, Opaque, Unary, number
-from optiml.source.trees import find, names, replace_where
+from optiml.source.trees import find, names, operands, replace_where
 
 BANKS = LANES = 32
 
@@ -32,6 +33,28 @@ def _is_only_subscripted(kernel: Kernel, array: Declare) -> bool:
     addresses = tuple(node for node in find(kernel.written, Unary) if node.op == "&")
     rest = replace_where(kernel.written, lambda node: number(0) if _subscripts(node, array) else None)
     return array.name not in names(rest) | names(addresses) | names(tuple(find(kernel.written, Opaque)))
+
+
+def _stays_in_its_rows(kernel: Kernel, array: Declare, length: int) -> bool:
+    """Some code runs a subscript on into the next row, as in `tile[0][tid]`."""
+    scope, block = kernel.scope, Block(kernel)
+    for access in kernel.accesses:
+        if not (subscripts := _subscripts(access.node, array)):
+            continue
+        last, threads = scope.resolve(subscripts[-1]), block.threads
+        if isinstance(last, Binary) and last.op == "%" and 0 < (kernel.facts.constant(last.right) or 0) <= length:
+            continue
+        for loop in [loop for each in access.loops if (loop := counted(each, scope)) and loop.counter in names(last)]:
+            ends = [block.values(end, threads) for end in (loop.start, loop.stop)]
+            if loop.step.offset < 0 or any(None in end for end in ends):
+                return False
+            trips = [(t, a, b) for t, a, b in zip(threads, *ends, strict=True) if a < b]
+            threads = [t | {loop.counter: at} for t, a, b in trips for at in (a, b - 1)]
+        for test in [test for condition in access.conditions for test in operands(condition, "&&")]:
+            threads = [t for t, holds in zip(threads, block.values(test, threads), strict=True) if holds != 0]
+        if not all(at is not None and 0 <= at < length for at in block.values(last, threads)):
+            return False
+    return True
 
 
 def _wavefronts(kernel: Kernel, array: Declare, dims: list[int], element_bytes: int) -> int:
@@ -69,12 +92,15 @@ def check_padding_helps(kernel: Kernel) -> dict[Declare, int]:
         if not _is_only_subscripted(kernel, array):
             reason = f"it takes addresses within `{array.name}`, so it may rely on the layout"
             continue
+        if not _stays_in_its_rows(kernel, array, dims[-1]):
+            reason = f"a subscript of `{array.name}` may run on into the next row"
+            continue
         costs = {n: _wavefronts(kernel, array, [*dims[:-1], dims[-1] + n], element_bytes) for n in (0, 1, 2, 4, 8)}
         best = min(costs, key=costs.__getitem__)
         total += math.prod(dims[:-1]) * (dims[-1] + best) * element_bytes
         paddings |= {array: best} if best else {}
     if not paddings or total > STATIC_SHARED_BYTES:
-        raise Declined("padded arrays would not fit" if paddings else reason)
+        raise Declined("padded arrays would not fit" if paddings else reason, "resources")
     return paddings
 
 

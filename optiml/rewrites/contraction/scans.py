@@ -75,7 +75,7 @@ def check_scan(kernel: Kernel) -> Scan:
 def _around(domain: Domain, prologue: Body, loop: Counted, epilogue: Body) -> Scan:
     scope, item = domain.scope, digits.of_loop(loop, domain)
     if own_jumps(loop.body):
-        raise Declined("a trip of its loop may end early")
+        raise Declined("a trip of its loop may end early", "loop")
     inside = [access for access in accesses(scope, loop.body) if access.space == "global"]
     fields = [field for access in inside if (field := _as_field(access, domain))]
     uses = {field: inputs(scope, field.node) for field in fields}
@@ -157,6 +157,8 @@ def _merges(body: Body, prologue: Body, scope: Scope) -> tuple[Merge, ...] | Non
         if (update := as_update(node)) and (variable := _root(update.target)) in carried:
             if is_integer(scope.type_of(update.target)) and not is_integer(scope.type_of(update.value)):
                 return None  # it is rounded at every step
+            if update.on_nan == "value" and is_floating(scope.type_of(update.target)):
+                return None  # a NaN wipes out all that came before it
             found.append(
                 Merge(variable, update.op, rounds=update.op == "+" and is_floating(scope.type_of(update.target)))
             )

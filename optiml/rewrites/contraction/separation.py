@@ -33,7 +33,7 @@ def loads_of(expr: Expr, scope: Scope) -> list[Access]:
 def identity(op: str, type: Type) -> Expr:
     """The value that changes nothing when it is folded in."""
     if op in ("min", "max") and is_floating(type):
-        return Name("INFINITY") if op == "min" else Unary("-", Name("INFINITY"))
+        return Name("NAN")  # which fmin and fmax drop
     if op in ("min", "max") and type.name in _LIMITS:
         return Literal(_LIMITS[type.name][op == "min"])
     if op in ("min", "max"):
@@ -52,6 +52,7 @@ class Separator:
     inner: frozenset[str]  # the other variables that exist only inside the loops
     reorders: bool
     operands: list[Operand] = field(default_factory=list)
+    is_regrouped: bool = False  # so that an infinity may meet a zero, or a product overflow, where it did not
 
     def fold(self, fold: Fold, alone: bool) -> tuple[Expr, Expr | None]:
         """Its term over operands and, if it is `alone` in changing its variable, a factor for the whole sum."""
@@ -86,6 +87,7 @@ class Separator:
         groups: dict[Side, list[Expr]] = {"row": [f for f in factors if f not in columns], "column": columns}
         if not all(groups.values()):
             return None
+        self.is_regrouped |= is_floating(type) and bool(fold.guards or names(tuple(fixed)) or len(factors) > 2)
         parts = []
         for side, (first, *others) in groups.items():
             value = chain("*", [first if self.scope.type_of(first) == type else Cast(type, first), *others])

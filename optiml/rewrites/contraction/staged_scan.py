@@ -99,9 +99,9 @@ def options(kernel: Kernel) -> list[Option]:
         kernel.terms.card,
     )
     if items < _SHORTEST_SCAN:
-        raise Declined("its loop is too short to be worth staging")
+        raise Declined("its loop is too short to be worth staging", "no_gain")
     if not scan.is_self_contained and is_contraction(kernel):
-        raise Declined("it is a contraction, whose tiles share both operands")
+        raise Declined("it is a contraction, whose tiles share both operands", "no_gain")
     reorders = any(merge.rounds for merge in scan.merges or ())
     may_split = scan.merges is not None and not (reorders and kernel.terms.precision == "exact")
     words = (_bytes(scan, _state(scan)) + sum(field.bytes for field in scan.own)) // 4
@@ -277,7 +277,7 @@ def _is_safe_for_idle_points(scan: Scan, inner: dict[Counted, int]) -> bool:
 def transform(kernel: Kernel, settings: Settings) -> str:
     scan, parts = check_scan(kernel), settings["parts"]
     if parts > 1 and scan.merges is None:
-        raise Declined("its items must be taken in order")
+        raise Declined("its items must be taken in order", "dependence")
     places, state = _places(scan)
     by_node = {node: places[field] for node, field in scan.moved.items()}
     inner = {loop: trips for field in places for loop, trips in zip(field.loops, field.trips, strict=True)}

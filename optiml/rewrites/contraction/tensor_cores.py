@@ -65,9 +65,9 @@ def check_is_matrix_product(contraction: Contraction) -> tuple[str, list[Panel]]
     """The PTX type of the operands, and their panels: the rows' and the columns'."""
     terms = contraction.domain.kernel.terms
     if terms.card.capability < (8, 0):
-        raise Declined("asynchronous copies and these matrix shapes need compute capability 8.0")
+        raise Declined("asynchronous copies and these matrix shapes need compute capability 8.0", "card")
     if terms.precision == "exact":
-        raise Declined("tensor cores round differently")
+        raise Declined("tensor cores round differently", "precision")
     accumulator, *others = contraction.accumulators
     if others or accumulator.op != "+" or len(accumulator.terms) > 1 or not _is_product(accumulator.terms[0]):
         raise Declined("it is not one sum of products")
@@ -76,7 +76,7 @@ def check_is_matrix_product(contraction: Contraction) -> tuple[str, list[Panel]]
     if accumulator.type != FLOAT or len(kinds) > 1 or (kind := kinds.pop()) is None:
         raise Declined("it does not sum two operands of one type (half, bfloat16 or float) in a float")
     if kind == "tf32" and terms.precision != "fast":
-        raise Declined('tensor cores round floats to TF32, which needs precision="fast"')
+        raise Declined('tensor cores round floats to TF32, which needs precision="fast"', "precision")
     panels = [panel_of(contraction, operand, 4 if kind == "tf32" else 8) for operand in contraction.operands]
     for panel in panels:
         index = panel.vector.access.index if panel.vector else None
@@ -118,6 +118,7 @@ def transform(kernel: Kernel, settings: Settings) -> str:
         width=panels[0].width,
         panels=panels,
         ending=ending,
+        fallback=tile_code.fallback(contraction, lambda _: "$sums[$y][$x][$q]"),
     )
     loaders = [(name, how) for name, how in (("$load_fragment", ""), ("$load_transposed", ".trans")) if name in body]
     constants = skeleton(
@@ -126,7 +127,7 @@ def transform(kernel: Kernel, settings: Settings) -> str:
     blocks = 2 if shape.warps == 8 and shape.warp_m * shape.warp_n <= 2048 else 1
     version = Version(
         body,
-        f"Multiplies tiles on tensor cores{' in TF32' * (kind == 'tf32')}, while later tiles are on their way.",
+        f"Multiplies tiles on tensor cores{' in TF32' if kind == 'tf32' else ''}, while later tiles are on their way.",
         grid=tile_code.grid(contraction),
         block=("$THREADS",),
         shared_bytes="$SHARED_BYTES",

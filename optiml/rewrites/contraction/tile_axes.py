@@ -73,4 +73,6 @@ def check_can_move(tiling: Tiling, values: tuple[Expr, ...], given: set[str]) ->
     for store in domain.accesses:
         for read in reads if store.kind != "read" else ():
             if may_share_buffer(store, read, domain.kernel.facts):
-                raise Declined(f"it stores to `{store.buffer}`, which may overlap its input `{read.buffer}`")
+                raise Declined(
+                    f"it stores to `{store.buffer}`, which may overlap its input `{read.buffer}`", "dependence"
+                )

@@ -12,11 +12,27 @@ from optiml.rewrites.contraction.tile_axes import Tiling, needed
 from optiml.rewrites.contraction.vectors import Vector, alignment_tests, as_vector
 from optiml.rewrites.emit.kernel_edits import Version, install
 from optiml.rewrites.emit.skeleton import render
+from optiml.rewrites.general.ranges import with_reciprocal
 from optiml.source.ctype import FLOAT, size_of
 from optiml.source.kernel import Domain, accesses, without_unused
 from optiml.source.kernel.fresh_names import claim
+from optiml.source.kernel.statements import assign, times
 from optiml.source.printer import show_operand
-from optiml.source.syntax import Assign, Binary, Body, Call, Cast, Evaluate, Expr, Index, Literal, Name, Stmt, Unary
+from optiml.source.syntax import (
+    Assign,
+    Binary,
+    Body,
+    Call,
+    Cast,
+    Conditional,
+    Evaluate,
+    Expr,
+    Index,
+    Name,
+    Stmt,
+    Unary,
+    number,
+)
 from optiml.source.trees import chain, find, has_stores, names, replace_where
 
 SKELETONS = Path(__file__).with_name("skeletons")
@@ -55,6 +71,32 @@ def folded(accumulator: Accumulator, target: Expr, value: Expr) -> Stmt:
     return Evaluate(Assign(f"{accumulator.op}=", target, value))
 
 
+def _taken_in(accumulator: Accumulator, result: Expr) -> Stmt:
+    own, better = Name(accumulator.variable), ">" if accumulator.op == "max" else "<"
+    if not accumulator.on_nan:
+        return folded(accumulator, own, result)
+    first, second = (result, own) if accumulator.on_nan == "target" else (own, result)
+    return assign(own, Conditional(Binary(better, first, second), first, second))
+
+
+@dataclass(frozen=True)
+class Fallback:
+    """Over row `$m` and column `$at`: code that makes `$doubt` NaN unless a result is finite, and the plain point."""
+
+    check: Body
+    point: Body
+
+
+def fallback(contraction: Contraction, result_of: Callable[[Accumulator], str]) -> Fallback | None:
+    if not contraction.is_regrouped:
+        return None
+    results = [times(a.scale or number(1), Name(result_of(a))) for a in contraction.accumulators if a.op == "+"]
+    check = tuple(Evaluate(Assign("+=", Name("$doubt"), Binary("*", result, number(0)))) for result in results)
+    place = (*digits.declarations(contraction.rows, "$m"), *digits.declarations(contraction.columns, "$at"))
+    known = needed((*place, *contraction.definitions), check)
+    return Fallback((*known, *check), without_unused((*place, *contraction.domain.body)))
+
+
 def heading(tiling: Tiling, steps: Digits = (), uses: tuple[Expr, ...] = ()) -> str:
     """The start of the kernel, up to the origin of the block's tile, with the definitions that `uses` need."""
     return skeleton(
@@ -86,22 +128,18 @@ def after_loop(contraction: Contraction, result_of: Callable[[Accumulator], str]
             results.append(replace(accumulator.declaration, value=result, joined=False, direct=False))
         else:
             result = Binary("*", accumulator.scale, result) if accumulator.scale else result
-            results.append(folded(accumulator, Name(accumulator.variable), result))
+            results.append(_taken_in(accumulator, result))
     changes = {id(a.declaration): () for a in contraction.accumulators} | {id(contraction.loop): tuple(results)}
     return _with_reciprocal(replace_where(contraction.domain.body, lambda node: changes.get(id(node))), contraction)
 
 
 def _with_reciprocal(point: Body, tiling: Tiling) -> Body:
     """A division of every result by one number costs as much as ten steps of the loop, and a product as one."""
-    scope = tiling.scope
     match point[-1]:
-        case Evaluate(Assign(_, _, Binary("/", dividend, divisor) as quotient) as store) as statement if (
-            tiling.domain.kernel.terms.precision != "exact"
-            and scope.type_of(quotient) == scope.type_of(store.target) == FLOAT
-            and scope.is_uniform(divisor)
+        case Evaluate(Assign(_, target, value) as store) as statement if (
+            tiling.domain.kernel.terms.precision != "exact" and tiling.scope.type_of(target) == FLOAT
         ):
-            product = Binary("*", dividend, Binary("/", Literal("1.0f"), divisor))
-            return (*point[:-1], replace(statement, expr=replace(store, value=product)))
+            return (*point[:-1], replace(statement, expr=replace(store, value=with_reciprocal(value, tiling.scope))))
     return point
 
 
@@ -132,13 +170,13 @@ def grid(tiling: Tiling) -> tuple[str]:
     """One dimension, since the others end at 65535."""
     sides = ((tiling.rows, "$TILE_M"), (tiling.columns, "$TILE_N"))
     counts = [f"(({show_operand(digits.extent(side).expr())} + {tile} - 1) / {tile})" for side, tile in sides if side]
-    batches = [show_operand(digits.extent(tiling.batches).expr())] * bool(tiling.batches)
+    batches = [show_operand(digits.extent(tiling.batches).expr(wide=True))] if tiling.batches else []
     return (" * ".join(counts + batches),)
 
 
 def condition(tiling: Tiling, steps: Digits, vectors: list[Vector | None]) -> Expr | None:
     groups = (tiling.batches, tiling.rows, tiling.columns, steps)
-    tests = [test for group in groups for test in digits.range_tests(group, tiling.scope)]
+    tests = [test for group in groups for test in digits.range_tests(group)]
     tests += alignment_tests([vector for vector in vectors if vector])
     return chain("&&", dict.fromkeys(tests)) if tests else None
 

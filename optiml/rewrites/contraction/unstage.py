@@ -7,7 +7,7 @@ from optiml.rewrites.contraction.tile_loops import with_integer_ceilings, with_t
 from optiml.source.ctype import INT, is_integer, size_of
 from optiml.source.declined import Declined
 from optiml.source.kernel import ZERO, Counted, Kernel, Poly, Scope, accesses, as_update, counted, without_unused
-from optiml.source.kernel.kernel import with_normal_body
+from optiml.source.kernel.kernel import with_normal_body, with_timed_block
 from optiml.source.kernel.loops import MIRRORED
 from optiml.source.kernel.scope import THREAD_INDICES
 from optiml.source.kernel.statements import BARRIER
@@ -54,7 +54,7 @@ def unstaged(kernel: Kernel) -> Kernel:
     at = next((at for at, s in enumerate(kernel.body) if isinstance(s, For) and BARRIER in s.body), None)
     if not arrays or at is None:
         return kernel
-    kernel, at = _prepared(kernel, at)
+    kernel, at = _prepared(with_timed_block(kernel), at)
     scope = kernel.scope
     outer = counted(kernel.body[at], scope)
     if outer is None or find(kernel.body[: at + 1], Jump):

@@ -5,17 +5,21 @@ import textwrap
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from optiml.rewrites.emit.launch_edits import at_site, replace_statement, without_dead_variables
+from optiml.rewrites.emit.configuration import configuration
+from optiml.rewrites.emit.launch_edits import at_site, replace_statement, tests_around, without_dead_variables
 from optiml.source import Source, read
-from optiml.source.ctype import INT
-from optiml.source.edits import Splice, line_start, margin, splice
+from optiml.source.ctype import INT, is_unsigned
+from optiml.source.edits import Span, Splice, line_start, margin, splice
 from optiml.source.host import LaunchSite
 from optiml.source.kernel.facts import GRID_LIMITS, Quantity, as_expr
 from optiml.source.kernel.kernel import Kernel
+from optiml.source.kernel.poly import LONG
 from optiml.source.parser import parse_statements
-from optiml.source.printer import WIDTH, reindent, show_body, show_type
+from optiml.source.printer import WIDTH, reindent, show, show_body, show_type
 from optiml.source.syntax import Binary, Block, Body, Call, Cast, Declare, Expr, If, Launch, Literal, Name, Node, number
-from optiml.source.trees import T, chain, find, names, substitute, transform
+from optiml.source.trees import T, chain, find, names, operands, substitute, transform
+
+_AS_TUNED = "_as_tuned"
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,34 @@ class Version:
     before: str = ""  # host statements ahead of the launch, in which KERNEL is this kernel and STREAM its stream
 
 
+@dataclass(frozen=True)
+class Guards:
+    """What the host must test before any new kernel runs."""
+
+    tests: dict[Span | None, list[Expr]]  # by launch, for those that need any
+    definition: str  # of a constant that the tests use, to go ahead of the kernel
+
+
+def guards_of(kernel: Kernel) -> Guards:
+    """A launch that an earlier rewrite put under a test does not get it again."""
+    settings, written = configuration(kernel), kernel.unit.kernels[kernel.name]
+    name = kernel.unit.fresh(f"{kernel.name}{_AS_TUNED}")
+    tests: dict[Span | None, list[Expr]] = {}
+    definition = ""
+    for site in written.launches:
+        known = tests_around(kernel.source, site)
+        wanted = [*settings.at_launch, *(at_site(written, site, need) for need in kernel.needs)]
+        if settings.at_kernel and not any(_AS_TUNED in show(test) for test in known):
+            wanted.insert(0, Name(site.statement.kernel.removesuffix(kernel.name) + name))
+            definition = comment(
+                f"The settings for which {kernel.name} was tuned. With any others, it runs as written."
+            )
+            definition += f"constexpr bool {name} = {show(chain('&&', settings.at_kernel))};"
+        if wanted := [test for test in dict.fromkeys(wanted) if test not in known]:
+            tests[site.statement.span] = wanted
+    return Guards(tests, definition)
+
+
 def aligned(*pointers: str, to: int = 16) -> str:
     """The condition that the pointers are multiples of `to` bytes."""
     bits = " | ".join(f"(size_t){pointer}" for pointer in pointers)
@@ -51,18 +83,21 @@ def install(kernel: Kernel, *versions: Version) -> str:
 
     The stream stays. A launch is skipped if its grid could be empty where the old one was not, and falls back on the
     old kernel if its grid could be too large where the old one was not. Host variables that become unused go.
+    The old kernel also stays, and runs, where the view's needs are not met or the user's settings have changed.
     """
     kernel.check_launches_are_known()
     source, function = kernel.source, kernel.function
+    guards = guards_of(kernel)
     completed = [_completed(kernel, version) for version in versions]
     named = [
-        (kernel.unit.fresh(f"{kernel.name}_{v.suffix}") if v.when is not None else kernel.name, v) for v in completed
+        (kernel.name if v.when is None and not guards.tests else kernel.unit.fresh(f"{kernel.name}_{v.suffix}"), v)
+        for v in completed
     ]
     assert len(dict(named)) == len(named), "each version with a condition needs a suffix of its own"
     prototypes = [span for span in source.prototypes(kernel.name) if span[0] < function.span[0]]
     edits: list[Splice] = []
     top = above_comments(source.text, min([function.span, *prototypes])[0])
-    for preamble in dict.fromkeys(version.preamble for version in versions if version.preamble):
+    for preamble in filter(None, dict.fromkeys([guards.definition, *(version.preamble for version in versions)])):
         edits.append(Splice((top, top), reindent(preamble.strip("\n"), source.indent) + "\n\n"))
     for name, version in named:
         header = _header(kernel, name, version)
@@ -75,7 +110,7 @@ def install(kernel: Kernel, *versions: Version) -> str:
             edits.append(Splice((function.span[1],) * 2, f"\n\n{definition}"))
             edits += [Splice((end, end), f"\n{declaration}") for _, end in prototypes]
     for site in {site.statement.span: site for site in kernel.launches}.values():
-        edits.append(replace_statement(source, site.statement, _dispatch(kernel, site, named)))
+        edits.append(replace_statement(source, site.statement, _dispatch(kernel, site, named, guards)))
     return without_dead_variables(source, splice(source.text, edits))
 
 
@@ -118,8 +153,12 @@ def _completed(kernel: Kernel, version: Version) -> Version:
     }
     tests = [] if version.when is None else [as_expr(version.when)]
     applies = facts.over_samples(chain("&&", tests)) if tests else [1] * len(facts.samples)
-    for size, limit in list(zip(version.grid or (), GRID_LIMITS, strict=False))[1:]:
-        values = facts.over_samples(size)
+    constants: dict[str, Expr] = {}
+    for declare in parse_statements(version.preamble):
+        if isinstance(declare, Declare) and declare.value:
+            constants[declare.name] = substitute(declare.value, constants)
+    for size, limit in zip(version.grid or (), GRID_LIMITS, strict=False):
+        values = facts.over_samples(substitute(as_expr(size), constants))
         if any(chosen != 0 and (value is None or value > limit) for value, chosen in zip(values, applies, strict=True)):
             tests.append(Binary("<=", as_expr(size), number(limit)))
     return replace(version, extra={**implied, **version.extra}, when=chain("&&", tests) if tests else None)
@@ -166,14 +205,14 @@ def braced(kernel: Kernel, body: Body | str) -> str:
     return "{\n" + textwrap.indent(text + "\n}", outer)
 
 
-def _dispatch(kernel: Kernel, site: LaunchSite, named: list[tuple[str, Version]]) -> Body:
+def _dispatch(kernel: Kernel, site: LaunchSite, named: list[tuple[str, Version]], guards: Guards) -> Body:
     result: Body = (replace(site.statement, comments=(), remark=""),)
     for name, version in reversed(named):
+        tests = list(guards.tests.get(site.statement.span, ()))
+        if version.when is not None:
+            tests += operands(_for_host(kernel, site, version, as_expr(version.when)), "&&")
         launch = launch_at(kernel, site, name, version)
-        if version.when is None:
-            result = launch
-        else:
-            result = (If(_for_host(kernel, site, version, as_expr(version.when)), launch, result),)
+        result = (If(chain("&&", tests), launch, result),) if tests else launch
     return result
 
 
@@ -193,9 +232,11 @@ def _for_host(kernel: Kernel, site: LaunchSite, version: Version, tree: T) -> T:
 
 def _is_above(kernel: Kernel, size: Expr, bound: int = 0) -> Expr:
     """`size > bound`, put simply: `(n + 3) / 4 > 0` is `n > 0`."""
-    if kernel.typer.of(size) != INT:
-        return Binary(">", Cast(INT, size), number(bound))
     match size:
+        case Cast(type, count) if type == LONG and kernel.typer.of(count) == INT:
+            return _is_above(kernel, count, bound)
+        case _ if is_unsigned(kernel.typer.of(size)):  # it may stand for a negative difference
+            return Binary(">", Cast(LONG, size), number(bound))
         case Call("min", (count, Literal())):
             return _is_above(kernel, count, bound)
         case Binary(op, count, Literal(text)) if text.isdigit() and op in "+-/" and (op != "/" or bound >= 0):

@@ -35,7 +35,7 @@ from optiml.source.syntax import (
     number,
 )
 from optiml.source.tokens import between, code_only
-from optiml.source.trees import T, find, has_stores, names, substitute, transform, variable_of
+from optiml.source.trees import T, find, has_stores, names, operands, substitute, transform, variable_of, walk
 
 DIM3 = Type("dim3")
 
@@ -44,7 +44,7 @@ def at_site(kernel: Kernel, site: LaunchSite, tree: T) -> T:
     """Code over the kernel's parameters, as the host function would write it at the launch."""
     launch = site.statement
     if has_stores(launch):
-        raise Declined("its launch has side effects")
+        raise Declined("its launch has side effects", "host_code")
     values: dict[str, Expr] = {"STREAM": site.stream}
     for at, (_, name, _) in enumerate(kernel.function.template_parameters):
         if value := launch.template[at] if at < len(launch.template) else site.template.get(name):
@@ -60,7 +60,9 @@ def at_site(kernel: Kernel, site: LaunchSite, tree: T) -> T:
     tree = substitute(tree, kernel.facts.implied)
     for call in find(tuple(values[name] for name in kernel.parameters if name in names(tree)), Call):
         if not is_pure(call, kernel.source) and has_stores(with_helpers((Evaluate(call),), kernel.source)):
-            raise Declined(f"its launch calls {call.function}, which may have side effects and would run twice")
+            raise Declined(
+                f"its launch calls {call.function}, which may have side effects and would run twice", "host_code"
+            )
     scoped = kernel.function.qualified_name != kernel.name
     hidden = {name for name in names(tree) & set(kernel.constants) if scoped or name in site.variables} - set(values)
     values |= {name: number(known) for name in hidden if (known := kernel.facts.constant(Name(name))) is not None}
@@ -87,6 +89,12 @@ def _component(site: LaunchSite, size: Expr, at: int, values: set[Expr]) -> Expr
     elif site.typer.of(size) == DIM3:
         size = Member(size, "xyz"[at])
     return size if site.typer.of(size) == Type("int") else Cast(Type("int"), size)
+
+
+def tests_around(source: Source, site: LaunchSite) -> list[Expr]:
+    """The tests of the branches that the launch stands in, as the host function spells them."""
+    branches = [b for b in find(source.body(site.host), If) if any(node is site.statement for node in walk(b.then))]
+    return [test for branch in branches for test in operands(branch.test, "&&")]
 
 
 def is_governed(source: Source, position: int) -> bool:

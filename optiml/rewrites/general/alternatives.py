@@ -37,7 +37,7 @@ def options(unit: Unit) -> list[Option]:
 def transform(unit: Unit, settings: Settings) -> str:
     listed = check_listed_values(unit)
     if len(settings) != 1 or not settings.keys() <= listed.keys():
-        raise Declined(f"only one of these can be set: {', '.join(listed)}")
+        raise Declined(f"only one of these can be set: {', '.join(listed)}", "settings")
     ((name, value),) = settings.items()
     start, end = listed[name].span("value")
     return f"{unit.text[:start]}{value}{unit.text[end:]}"

@@ -40,31 +40,31 @@ def check_one_stream(unit: Unit) -> tuple[Function, Expr]:
     """The function that does the launching, which must put all of its work on one stream and do nothing else."""
     hosts = {site.host for site in unit.launches if site.root == unit.entry.rpartition("::")[2]}
     if len(hosts) != 1:
-        raise Declined("its launches are not all in one function")
+        raise Declined("its launches are not all in one function", "host_code")
     function = hosts.pop()
     body = unit.source.body(function)
     if uses_managed_variables(body, unit.source):
-        raise Declined("the host uses a managed variable, for which the device must have finished")
+        raise Declined("the host uses a managed variable, for which the device must have finished", "host_code")
     streams = {stream_of(launch) for launch in find(body, Launch)}
     for statement in [statement for statement in _statements(body) if not isinstance(statement, Launch)]:
         head = with_bodies(statement, lambda _: ())
         is_swap = isinstance(head, Evaluate) and isinstance(head.expr, Call) and head.expr.function.endswith("swap")
         calls = [] if is_swap and not has_loads(head) else runtime_calls(head, unit.source)
         if calls is None:
-            raise Declined("the host does work of its own that may need the device to have finished")
+            raise Declined("the host does work of its own that may need the device to have finished", "host_code")
         for call in calls:
             if call.function in _ORDERED_ON:
                 at = _ORDERED_ON[call.function]
                 streams.add(call.arguments[at] if at < len(call.arguments) else Literal("0"))
                 if call.function == "cudaMemcpyAsync" and Name("cudaMemcpyDeviceToDevice") not in call.arguments:
-                    raise Declined("it copies to or from the host asynchronously")
+                    raise Declined("it copies to or from the host asynchronously", "host_code")
             elif call.function.startswith("cudaMem") and call.function in _ORDERED:
                 streams.add(Literal("0"))
             elif call.function not in (*_ORDERED, *WAITS):
-                raise Declined(f"it calls {call.function}")
+                raise Declined(f"it calls {call.function}", "host_code")
     stream = streams.pop()
     if streams or not (stream == Literal("0") or show(stream) in [parameter.name for parameter in function.parameters]):
-        raise Declined("it uses several streams, or one of its own")
+        raise Declined("it uses several streams, or one of its own", "host_code")
     return function, stream
 
 
@@ -126,7 +126,7 @@ def check_needless_stalls(unit: Unit) -> tuple[list[Splice], list[Splice]]:
     function, stream = check_one_stream(unit)
     waits, pool = _wait_edits(unit, function), _pool_edits(unit, function, stream)
     if not waits and not pool:
-        raise Declined("it neither waits between launches nor allocates on each call")
+        raise Declined("it neither waits between launches nor allocates on each call", "no_gain")
     note = [noted(unit.source, function.span[0], "The stream orders the work, so the host does not wait in between.")]
     return [*note, *waits] if waits else [], pool
 

@@ -12,7 +12,7 @@ from optiml.source.kernel import Domain, Kernel
 def check_threads_are_free(kernel: Kernel) -> Domain:
     """Any thread may take any point."""
     if len(kernel.domain.axes) > 3:
-        raise Declined("it has more axes than a grid has")
+        raise Declined("it has more axes than a grid has", "resources")
     return kernel.domain
 
 
@@ -36,7 +36,7 @@ def transform(kernel: Kernel, settings: Settings) -> str:
     domain = check_threads_are_free(kernel)
     shape = [int(size) for size in str(settings["block"]).split("x")]
     if len(shape) != len(domain.axes) or math.prod(shape) > 1024:
-        raise Declined(f"a block of {settings['block']} threads does not suit its {len(domain.axes)} axes")
+        raise Declined(f"a block of {settings['block']} threads does not suit its {len(domain.axes)} axes", "settings")
     threads = thread_per_point(domain, domain.axes, shape, domain.body)
     note = f"Runs in blocks of {' x '.join(map(str, shape))} threads."
     return install(kernel, Version(threads.body, note, threads.grid, threads.block))

@@ -12,7 +12,7 @@ def check_another_axis_is_better(kernel: Kernel) -> None:
     best, present = by_locality(domain)[0], domain.axes[0]
     has_lanes = present.indices[0].startswith("threadIdx")
     if has_lanes and memory_cost(domain, best) > 0.7 * memory_cost(domain, present):
-        raise Declined(f"its lanes already run along the best axis, `{present.name}`")
+        raise Declined(f"its lanes already run along the best axis, `{present.name}`", "no_gain")
 
 
 def options(kernel: Kernel) -> list[Option]:

@@ -15,6 +15,7 @@ from optiml.rewrites.general.register_accumulator import promoted
 from optiml.rewrites.general.registers import Plan
 from optiml.rewrites.general.short_loops import constant_range, unrolled
 from optiml.rewrites.general.windows import with_windows
+from optiml.source.ctype import INT
 from optiml.source.declined import Declined
 from optiml.source.evaluate import evaluate
 from optiml.source.kernel import (
@@ -93,7 +94,7 @@ def coarsen(domain: Domain, order: Sequence[Axis], tiles: Sequence[Tile], withou
     slow = _over_lanes(lanes, (If(bounds, domain.body, braces=True),) if bounds else domain.body, "unroll 1")
     slow = (replace(slow[0], comments=("// Partial tiles, edges and unaligned data: one point at a time.",)), *slow[1:])
     by_axis = {lane.axis.name: lane for lane in lanes}
-    axes = [by_axis[axis.name].tiles if axis.name in by_axis else axis for axis in order]
+    axes = [by_axis[axis.name].tiles(domain.scope) if axis.name in by_axis else axis for axis in order]
     firsts = tuple(lane.declaration(domain) for lane in reversed(lanes))
     return Coarsened(axes, (*firsts, If(chain("&&", tests), fast, slow)) if tests else fast, bool(plan.alignments))
 
@@ -119,9 +120,11 @@ class _Lane:
     def place(self) -> Poly:
         return Poly.of(self.first) + Poly.of(self.counter) * self.spacing
 
-    @property
-    def tiles(self) -> Axis:
-        groups = ceil_div(self.axis.upper - self.start, self.count * self.spacing)
+    def tiles(self, scope: Scope) -> Axis:
+        span, size = self.axis.upper - self.start, self.count * self.spacing
+        groups = ceil_div(span, size)
+        if span.atoms and scope.type_of(span.expr()) == INT:  # no overflow; an empty axis gets a tile that does nothing
+            groups = Binary("+", Binary("/", (span - 1).expr(), number(size)), number(1))
         count = Poly.of(known if isinstance(known := evaluate(groups), int) else groups) * self.spacing
         return replace(self.axis, name=self.tile, lower=ZERO, upper=count)
 
@@ -165,9 +168,11 @@ def _margin_tests(domain: Domain, lanes: list[_Lane], margins: list[Poly]) -> li
         if least is None or least < 0:
             # Each side is a sum without subtractions, so that unsigned variables cannot wrap round.
             gains, losses = (
-                Poly(tuple((m, abs(f)) for m, f in margin.terms if (f > 0) == sign)) for sign in (True, False)
+                Poly(tuple((m, abs(f)) for m, f in margin.terms if (f > 0) == sign), margin.wide)
+                for sign in (True, False)
             )
-            tests.append(Binary("<=", losses.expr(), gains.expr()))
+            is_strict = losses.offset > 0  # a tile's last point fits its type, and the one after it may not
+            tests.append(Binary("<" if is_strict else "<=", (losses - int(is_strict)).expr(), gains.expr()))
     return tests
 
 

@@ -5,11 +5,13 @@ values that are plainly wrong.
 """
 
 import math
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
+from optiml.rewrites.emit.launch_edits import tests_around
 from optiml.rewrites.rewrite import Option, ProgramRewrite, Settings
-from optiml.source import Function, Source
+from optiml.source import Function
 from optiml.source.ctype import size_of, standard_name
 from optiml.source.declined import Declined
 from optiml.source.edits import Span, Splice, splice
@@ -29,10 +31,11 @@ class Knob:
     spans: tuple[Span, ...]  # of the literals that give it its value
 
 
-def _literals(source: Source) -> Iterator[tuple[str, Expr]]:
+def _literals(unit: Unit) -> Iterator[tuple[str, Expr]]:
     """Each name that is given a value at compile time, or a host variable that is given a number."""
+    source = unit.source
     yield from source.constants.items()
-    for function in source.functions:
+    for function in unit.reached:
         for node in walk(source.body(function)):
             if isinstance(node, Declare) and node.value and not node.dims:
                 if function.kind == "host" or {"constexpr", "const"} & set(node.type.qualifiers):
@@ -43,10 +46,11 @@ def _literals(source: Source) -> Iterator[tuple[str, Expr]]:
                 yield from zip(formal, node.template, strict=False)
 
 
-def _candidates(source: Source) -> list[Knob]:
+def _candidates(unit: Unit) -> list[Knob]:
+    source = unit.source
     given: dict[str, list[Expr]] = {}
-    for name, value in _literals(source):
-        given.setdefault(name, []).extend([value] * (value != Name(name)))
+    for name, value in _literals(unit):
+        given.setdefault(name, []).extend([] if value == Name(name) else [value])
     knobs = []
     for name, values in given.items():
         number = evaluate(values[0]) if values else None
@@ -65,9 +69,9 @@ class _Roles:
     def __init__(self, unit: Unit, kernels: list[Kernel]) -> None:
         source = unit.source
         self.flows: dict[str, set[str]] = {}
-        for name, value in _literals(source):
+        for name, value in _literals(unit):
             self.flows.setdefault(name, set()).update(names(value))
-        hosts = [node for f in source.functions if f.kind == "host" for node in walk(source.body(f))]
+        hosts = [node for f in unit.reached if f.kind == "host" for node in walk(source.body(f))]
         launches = [site.statement for kernel in kernels for site in kernel.launches]
         loops = [loop for kernel in kernels for loop in find(kernel.written, For)]
         calls = [node for node in hosts if isinstance(node, Call)]
@@ -88,6 +92,12 @@ class _Roles:
         self.problem = self.reach(tuple(sizes)) | {
             p.name for f in source.functions if f.name == unit.entry for p in f.parameters
         }
+        # Code outside of the target relies on these, or a guard compares them with what a kernel was tuned for.
+        outside = [source.text[slice(*f.span)] for f in source.functions if f not in unit.reached]
+        guards = [test for site in unit.launches for test in tests_around(source, site)]
+        tests = [test for test in guards if names(test) <= source.constants.keys()]
+        words = {*unit.terms.shared, *re.findall(r"\w+", " ".join(outside))} & source.constants.keys()
+        self.foreign = self.reach((*map(Name, words), *tests))
 
     def reach(self, tree: Tree) -> set[str]:
         found: set[str] = set()
@@ -107,7 +117,7 @@ def _strides_the_grid(kernel: Kernel, loop: For) -> bool:
 def check_tunable_constants(unit: Unit) -> list[Knob]:
     """Those that set a block, a tile or a loop's step, and neither size a copy nor stand for a warp."""
     roles = _Roles(unit, [kernel for kernel in unit.kernels.values() if kernel.may_be_timed])
-    knobs = [knob for knob in _candidates(unit.source) if knob.name in roles.tuning - roles.problem]
+    knobs = [knob for knob in _candidates(unit) if knob.name in roles.tuning - roles.problem - roles.foreign]
     knobs = [
         knob
         for knob in knobs
@@ -216,9 +226,9 @@ def options(unit: Unit) -> list[Option]:
 def transform(unit: Unit, settings: Settings) -> str:
     knobs, judge = {knob.name: knob for knob in check_tunable_constants(unit)}, _Judge(unit, _constraints(unit))
     if not settings.keys() <= knobs.keys():
-        raise Declined(f"only these can be set: {', '.join(knobs)}")
+        raise Declined(f"only these can be set: {', '.join(knobs)}", "settings")
     if not judge.violations(dict(settings)) <= judge.violations({}):
-        raise Declined("that value breaks an assertion, an exact division, or the limits of a block")
+        raise Declined("that value breaks an assertion, an exact division, or the limits of a block", "settings")
     edits = [
         Splice((start, start + len(unit.text[start:end].rstrip("uUlL"))), str(value))  # the suffix stays
         for name, value in settings.items()

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from optiml.rewrites.general.expression_edits import device_code, splices
 from optiml.rewrites.general.single_precision import as_product, is_power
+from optiml.rewrites.general.steps import reaching_steps
 from optiml.source import Function
 from optiml.source.edits import splice
 from optiml.source.evaluate import evaluate
@@ -17,14 +18,17 @@ from optiml.source.trees import find, names, substitute, transform
 def _powers(kernel: Kernel) -> Iterator[tuple[Function, Scope, Call, Expr]]:
     """Each power in the kernel and its helpers, with its exponent over the kernel's own variables."""
     passed: dict[str, dict[str, Expr]] = {}
-    for function, scope in device_code(kernel):
+    code = device_code(kernel)
+    exact = reaching_steps(code)
+    for function, scope in code:
+        kept = find(tuple(exact[function]), Call)
         for call in find(scope.body, Call):
             callee = kernel.source.function(call.function)
             if callee or is_power(call):
                 values = [substitute(scope.inline(value), passed.get(function.name, {})) for value in call.arguments]
                 if callee:
                     passed.setdefault(callee.name, dict(zip((p.name for p in callee.parameters), values, strict=False)))
-                else:
+                elif call not in kept:
                     yield function, scope, call, values[1]
 
 

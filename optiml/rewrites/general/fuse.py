@@ -3,7 +3,15 @@
 import contextlib
 from dataclasses import replace
 
-from optiml.rewrites.emit.kernel_edits import Version, above_comments, braced, comment, launch_at, wrapped_list
+from optiml.rewrites.emit.kernel_edits import (
+    Version,
+    above_comments,
+    braced,
+    comment,
+    guards_of,
+    launch_at,
+    wrapped_list,
+)
 from optiml.rewrites.emit.launch_edits import at_site, replace_statement, without_dead_variables
 from optiml.rewrites.general import vectorize
 from optiml.rewrites.general.forward_stores import forwarded
@@ -29,12 +37,13 @@ from optiml.source.syntax import (
     Declare,
     Expr,
     For,
+    If,
     Launch,
     Name,
     Type,
     While,
 )
-from optiml.source.trees import find, names, rename, transform, walk
+from optiml.source.trees import chain, find, names, rename, transform, walk
 
 Parameters = dict[str, tuple[Type, Expr]]  # each with its type and the host's argument
 
@@ -42,17 +51,17 @@ Parameters = dict[str, tuple[Type, Expr]]  # each with its type and the host's a
 def check_fusable(pair: Pair) -> tuple[Dense, Dense]:
     first, second = pair.first.function, pair.second.function
     if first.qualified_name.removesuffix(first.name) != second.qualified_name.removesuffix(second.name):
-        raise Declined("the kernels are in different namespaces")
+        raise Declined("the kernels are in different namespaces", "host_code")
     if second.template_parameters and (second.template_parameters, pair.late.template) != (
         first.template_parameters,
         pair.early.template,
     ):
-        raise Declined("the kernels have different template parameters")
+        raise Declined("the kernels have different template parameters", "host_code")
     if max(first.span[1], second.span[1]) > pair.early.host.span[0]:
-        raise Declined("a kernel is defined after its launch")
+        raise Declined("a kernel is defined after its launch", "host_code")
     numberings = check_point_to_point(pair)
     if any(isinstance(node, For | While) for node in walk(pair.second.domain.body)):
-        raise Declined(f"{second.name} has loops, which are better tuned in a kernel of their own")
+        raise Declined(f"{second.name} has loops, which are better tuned in a kernel of their own", "no_gain")
     return numberings
 
 
@@ -120,7 +129,7 @@ def _merged(pair: Pair, producer: Dense, consumer: Dense) -> tuple[Parameters, B
         heads = [Declare(b.type, new_names[b.name], Name(a.name)) for (a, _), (b, _) in pairs if a.type != b.type]
         return parameters, (*first.body, *heads, *rename(body, same))
     assert producer.access.index is not None
-    flat = producer.access.index.expr(wide=any("long" in second.scope.typer.standard(a.type).name for a in second.axes))
+    flat = producer.access.index.expr()
     heads = []
     for axis, stride in consumer.digits:
         digit = flat if stride == ONE else Binary("/", flat, rename(stride.expr(), new_names))
@@ -155,16 +164,26 @@ def _fused(unit: Unit, pair: Pair) -> tuple[str, str]:
     launch = launch_at(pair.first, pair.early, name, Version(None, "", threads.grid, threads.block))
     arguments = tuple(value for _, value in used.values())
     launch = transform(launch, lambda node: replace(node, arguments=arguments) if isinstance(node, Launch) else None)
+    guards = [guards_of(kernel) for kernel in (pair.first, pair.second)]
+    tests = [
+        test
+        for own, site in zip(guards, (pair.early, pair.late), strict=True)
+        for test in own.tests.get(site.statement.span, ())
+    ]
+    if tests:
+        both = tuple(replace(site.statement, comments=(), remark="") for site in (pair.early, pair.late))
+        launch = (If(chain("&&", dict.fromkeys(tests)), launch, both),)
+        definition = "\n\n".join(filter(None, [*dict.fromkeys(own.definition for own in guards), definition]))
     gone = [pair.early.statement, *(statement for statement in pair.between if is_only(statement, source, *WAITS))]
     edits = [
         replace_statement(source, pair.late.statement, launch),
         *(deletion(source.text, s.span) for s in gone if s.span),
     ]
-    edits += _in_place_of_both(pair, definition)
+    edits += _in_place_of_both(pair, definition, are_needed=bool(tests))
     return without_dead_variables(source, splice(source.text, edits)), name
 
 
-def _in_place_of_both(pair: Pair, definition: str) -> list[Splice]:
+def _in_place_of_both(pair: Pair, definition: str, are_needed: bool) -> list[Splice]:
     """Add the definition after the later kernel. A kernel that has no launch left goes, and hands on its comments."""
     text, edits, comments = pair.first.source.text, [], ""
     kernels = sorted({pair.first, pair.second}, key=lambda kernel: kernel.function.span)
@@ -173,7 +192,7 @@ def _in_place_of_both(pair: Pair, definition: str) -> list[Splice]:
         is_spent = all(
             site.statement.span in (pair.early.statement.span, pair.late.statement.span) for site in kernel.launches
         )
-        if is_spent and not kernel.source.prototypes(kernel.name):
+        if is_spent and not are_needed and not kernel.source.prototypes(kernel.name):
             start, end = kernel.function.span
             top = above_comments(text, start)
             comments += text[top:start]

@@ -16,6 +16,7 @@ from optiml.source.declined import Declined
 from optiml.source.host import LaunchSite
 from optiml.source.kernel import ONE, ZERO, Access, Axis, Domain, Facts, Kernel, Poly, Unit
 from optiml.source.kernel.calls import with_helpers
+from optiml.source.kernel.facts import GRID_LIMITS
 from optiml.source.syntax import Body, Call, Declare, Expr, If, Jump, Name
 from optiml.source.trees import assigned, find, has_stores, names, substitute
 
@@ -76,9 +77,10 @@ def facts_of_both(pair: Pair) -> Facts:
     for kind, sizes in (("grid", late.grid), ("block", late.block)):
         later |= {f"{kind}_{d}{LATER}": size for d, size in zip("xyz", sizes, strict=True)}
     own = pair.first.facts
-    scalars = [*own.scalars, *(f"{name}{LATER}" for name in pair.second.facts.scalars), *list(later)[-6:]]
+    scalars = {**own.scalars, **{f"{name}{LATER}": largest for name, largest in pair.second.facts.scalars.items()}}
+    scalars |= dict.fromkeys(list(later)[-6:], GRID_LIMITS[0])
     site = replace(pair.early, arguments=pair.early.arguments | later)
-    facts = Facts([site], own.entry, own.terms, pair.first.constants, scalars)
+    facts = Facts([site], own.entry, own.terms, pair.first.constants, scalars, own.private)
     facts.implied = own.implied
     return facts
 
@@ -97,7 +99,7 @@ def dense(domain: Domain, access: Access) -> Dense | None:
     left = {axis: index.coefficient(axis.name) for axis in domain.axes}
     if index.without(*domain.scope.varying) != ZERO or any(axis.lower != ZERO for axis in left):
         return None
-    digits, count = [], ONE
+    digits, count = [], ONE.widened(index.wide)
     while left:
         axis = next((axis for axis, stride in left.items() if stride and facts.equal(stride, count)), None)
         if axis is None:
@@ -112,7 +114,7 @@ def check_point_to_point(pair: Pair) -> tuple[Dense, Dense]:
     """The numbering of each kernel's points. Whatever one kernel changes, the other touches at its own number alone."""
     for kernel in (pair.first, pair.second):
         if any(access.kind == "atomic" for access in kernel.domain.accesses):
-            raise Declined(f"{kernel.name} uses atomics")
+            raise Declined(f"{kernel.name} uses atomics", "atomics")
         if any("." in name for name in kernel.facts.scalars) or any("." in a.buffer for a in kernel.domain.accesses):
             raise Declined(f"{kernel.name} takes a struct")
     facts, refusal = facts_of_both(pair), ""
@@ -141,11 +143,14 @@ def _numberings(first: Domain, second: Domain, facts: Facts) -> tuple[Dense, Den
         raise Declined(f"{second.kernel.name} uses nothing that {first.kernel.name} wrote")
     producer, consumer = dense(first, links[0][0]), dense(second, links[0][1])
     if not producer or not consumer or not facts.equal(producer.count, as_later(consumer.count, second.kernel)):
-        raise Declined(f"the points of {first.kernel.name} and {second.kernel.name} do not match one to one")
+        raise Declined(
+            f"the points of {first.kernel.name} and {second.kernel.name} do not match one to one", "dependence"
+        )
     for a, b in conflicts:
         same_place = a.index == producer.access.index and b.index == consumer.access.index
         if not (same_place and facts.coincide(a.buffer, partner(b)) and size_of(a.type) == size_of(b.type) is not None):
             raise Declined(
-                f"a point of {second.kernel.name} touches `{b.buffer}` where another point of {first.kernel.name} does"
+                f"a point of {second.kernel.name} touches `{b.buffer}` where another point of {first.kernel.name} does",
+                "dependence",
             )
     return producer, consumer

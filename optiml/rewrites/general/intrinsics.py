@@ -1,90 +1,110 @@
-"""The hardware's approximate instructions for float functions. The checker decides whether they are close enough."""
+"""The hardware's approximate instructions for float functions. Each is used only in its range."""
 
 import functools
+from pathlib import Path
 
 from optiml.rewrites.emit.kernel_edits import above_comments, noted
-from optiml.rewrites.general.expression_edits import check_bits_may_change, device_code, splices
-from optiml.rewrites.general.roots import DEFINITION, NORMAL_RSQRT, normal_rsqrt
+from optiml.rewrites.general.expression_edits import approximations, check_bits_may_change, device_code
+from optiml.rewrites.general.ranges import least
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
+from optiml.source import Function
 from optiml.source.ctype import FLOAT, is_integer
 from optiml.source.declined import Declined
 from optiml.source.edits import Splice, splice
 from optiml.source.evaluate import evaluate
 from optiml.source.kernel import Kernel, Scope
 from optiml.source.printer import reindent
-from optiml.source.syntax import Assign, Binary, Call, Cast, Declare, Expr, For, Literal, Name, Node, Stmt, While
-from optiml.source.trees import find, names, transform, walk
+from optiml.source.syntax import (
+    Assign,
+    Binary,
+    Call,
+    Conditional,
+    Expr,
+    For,
+    Literal,
+    Node,
+    Type,
+    While,
+)
+from optiml.source.trees import chain, find, names, operands, replace_where
 
-# Each level takes in those before it. The first is within two units in the last place; the last has absolute errors.
+# Each level takes in those before it. The first two have small relative errors over all floats. The last has absolute
+# errors, and needs precision="fast".
 _LEVELS = {
     "division": (),
     "exp": ("exp", "exp10"),
-    "all": ("exp", "exp10", "log", "log2", "log10", "sin", "cos", "pow"),
+    "all": ("exp", "exp10", "log", "log2", "log10", "sin", "cos"),
 }
+_DIVIDE, _NORMAL_RSQRT = _HELPERS = ("fast_divide", "rsqrt_of_normal")  # each is defined in a file of its name
+_PERIODIC, _PI, _SMALLEST_NORMAL = ("sin", "cos"), Literal("3.1415927f"), 1e-37
+
+
+def _type_of(expr: Expr, scope: Scope) -> Type | None:
+    """Also where a part is the call of a helper that is yet to be defined."""
+    return scope.type_of(
+        replace_where(expr, lambda n: Literal("0.0f") if isinstance(n, Call) and n.function in _HELPERS else None)
+    )
 
 
 def _float_function(expr: Expr, scope: Scope) -> str | None:
     """ "exp" for expf(x), and for exp(x) of a float."""
-    if not isinstance(expr, Call) or scope.type_of(expr) != FLOAT or scope.source.function(expr.function):
+    if not isinstance(expr, Call) or _type_of(expr, scope) != FLOAT or scope.source.function(expr.function):
         return None
     return expr.function.rpartition("::")[2].removesuffix("f") if names(expr) - set(scope.constants) else None
 
 
+def _inverse_root(value: Expr, scope: Scope) -> Expr:
+    """rsqrtf scales its argument in case it is subnormal, which a sum of squares and a constant never is."""
+    if scope.type_of(value) != FLOAT or (least(value, scope) or 0) < _SMALLEST_NORMAL:
+        return Call("rsqrtf", (value,))
+    # With the constant first, each square takes one multiply-add.
+    terms = sorted(operands(value, "+"), key=lambda term: scope.constant(term) is None)
+    return Call(_NORMAL_RSQRT, (chain("+", terms),))
+
+
 def _quotient(top: Expr, bottom: Expr, scope: Scope) -> Expr | None:
-    if not all(scope.type_of(side) == FLOAT or is_integer(scope.type_of(side)) for side in (top, bottom)):
+    if not all(_type_of(side, scope) == FLOAT or is_integer(scope.type_of(side)) for side in (top, bottom)):
         return None
     if isinstance(bottom, Call) and _float_function(bottom, scope) == "sqrt":
-        inverse = Call("rsqrtf", bottom.arguments)
+        inverse = _inverse_root(bottom.arguments[0], scope)
         return inverse if evaluate(top) == 1 else Binary("*", top, inverse)
-    return Call("__fdividef", (top, bottom)) if (names(top) | names(bottom)) - set(scope.constants) else None
+    return Call(_DIVIDE, (top, bottom)) if (names(top) | names(bottom)) - set(scope.constants) else None
 
 
-def _approximated(statement: Stmt, scope: Scope, level: str, may_use_assembly: bool) -> Stmt:
-    def unscaled(node: Node) -> Expr | None:
-        is_root = may_use_assembly and isinstance(node, Call) and _float_function(node, scope) == "rsqrt"
-        return normal_rsqrt(node.arguments[0], scope) if isinstance(node, Call) and is_root else None
-
-    def change(node: Node) -> Expr | None:
-        match node:
-            case Binary("/", top, bottom) if scope.type_of(node) == FLOAT:
-                return _quotient(top, bottom, scope)
-            case Assign("/=", target, value) if scope.type_of(target) == FLOAT and scope.is_pure(target, loads=True):
-                return (quotient := _quotient(target, value, scope)) and Assign("=", target, quotient)
-            case Call("pow" | "powf", (_, exponent)) if (evaluate(scope.resolve(exponent)) or 0) % 1 == 0:
-                return None  # __powf takes no negative base, which a whole exponent allows
-            case Call(_, (value,)) if level == "all" and _float_function(node, scope) == "log1p":
-                return Call("__logf", (Binary("+", Literal("1.0f"), value),))
-            case Call(_, arguments) if (name := _float_function(node, scope)) in _LEVELS[level]:
-                return Call(f"__{name}f", arguments)
-        return None
-
-    if not any(isinstance(node, Call) or getattr(node, "op", "") in ("/", "/=") for node in walk(statement)):
-        return statement
-    if isinstance(statement, Declare) and {"constexpr", "static"} & set(statement.type.qualifiers):
-        return statement
-    return transform(transform(statement, change), unscaled) if not _feeds_an_integer(statement, scope) else statement
-
-
-def _feeds_an_integer(statement: Stmt, scope: Scope) -> bool:
-    """An index or a bin that is computed in float would jump with the last bit."""
-    for node in walk(statement):
-        match node:
-            case Declare(name=name) if is_integer(scope.type_of(Name(name))):
-                return True
-            case Cast(operand=value) | Assign(value=value) if is_integer(scope.type_of(node)):
-                if scope.type_of(value) == FLOAT:
-                    return True
-    return False
+def _approximated(node: Node, _: Function, scope: Scope, level: str) -> Expr | None:
+    name = _float_function(node, scope) if isinstance(node, Call) else None
+    match node:
+        case Binary("/", top, bottom) if _type_of(node, scope) == FLOAT:
+            return _quotient(top, bottom, scope)
+        case Assign("/=", target, value) if scope.type_of(target) == FLOAT and scope.is_pure(target, loads=True):
+            return (quotient := _quotient(target, value, scope)) and Assign("=", target, quotient)
+        case Call(_, (value,)) if name == "rsqrt":
+            return root if (root := _inverse_root(value, scope)) != Call("rsqrtf", (value,)) else None
+        case Call(_, (value,)) if name in _LEVELS[level]:
+            fast = Call(f"__{name}f", (value,))
+            if name not in _PERIODIC:
+                return fast
+            is_small = Binary("<=", Call("fabsf", (value,)), _PI)
+            return Conditional(is_small, fast, node) if scope.is_pure(value, loads=True) else None
+    return None
 
 
 def check_functions_to_approximate(kernel: Kernel, level: str) -> list[Splice]:
     check_bits_may_change(kernel)
-    # Assembly would hide a kernel's domain from later rewrites, so it waits until the threads cooperate.
-    is_free = NORMAL_RSQRT not in kernel.source.identifiers
-    change = functools.partial(_approximated, level=level, may_use_assembly=is_free and bool(kernel.scope.obstacle))
-    return [
-        edit for _, scope in device_code(kernel) for edit in splices(scope.body, functools.partial(change, scope=scope))
-    ]
+    if level == "all" and kernel.terms.precision != "fast":
+        raise Declined('logarithms and sines have absolute errors, which need precision="fast"', "precision")
+    for name in _HELPERS:
+        if name in kernel.source.identifiers and _definition(name) not in " ".join(kernel.source.text.split()):
+            raise Declined(f"the program has a `{name}` of its own")
+    return approximations(kernel, functools.partial(_approximated, level=level))
+
+
+def _text(helper: str) -> str:
+    return Path(__file__).with_name(f"{helper}.cu.j2").read_text().strip("\n")
+
+
+def _definition(helper: str) -> str:
+    return " ".join(_text(helper).split())
 
 
 def _is_in_a_loop(kernel: Kernel, edits: list[Splice]) -> bool:
@@ -109,12 +129,14 @@ def options(kernel: Kernel) -> list[Option]:
     found: list[Option] = []
     previous: list[Splice] = []
     is_hot = False
-    for level, prior in zip(_LEVELS, (0.35, 0.45, 0.5 if kernel.terms.precision == "fast" else 0.2), strict=True):
+    priors = {"division": 0.35, "exp": 0.45} | ({"all": 0.5} if kernel.terms.precision == "fast" else {})
+    for level, prior in priors.items():
         edits = check_functions_to_approximate(kernel, level)
         # A reciprocal square root replaces two long routines by one instruction.
-        bonus = 0.35 * any("rsqrt" in edit.text for edit in edits) * (not found)
+        bonus = 0.35 if not found and any("rsqrt" in edit.text for edit in edits) else 0.0
         is_hot |= level == "division" and _is_in_a_loop(kernel, edits)
-        found += [Option({"level": level}, min(prior + bonus + 0.35 * is_hot, 1.0))] * (edits != previous)
+        if edits != previous:
+            found.append(Option({"level": level}, min(prior + bonus + (0.35 if is_hot else 0.0), 1.0)))
         previous = edits
     if not found:
         raise Declined("it has no float division, square root or function that the hardware approximates")
@@ -125,9 +147,14 @@ def transform_text(kernel: Kernel, settings: Settings) -> str:
     edits = check_functions_to_approximate(kernel, settings["level"])
     note = noted(kernel.source, kernel.function.span[0], "Uses the hardware's approximate float instructions.")
     source, notes = kernel.source, [note]
-    if any(NORMAL_RSQRT in edit.text for edit in edits):
-        top = above_comments(source.text, min(function.span[0] for function, _ in device_code(kernel)))
-        notes.insert(0, Splice((top, top), reindent(DEFINITION.strip("\n"), source.indent) + "\n\n"))
+    first = min(function.span[0] for function, _ in device_code(kernel))
+    top = above_comments(source.text, first)
+    for name in [name for name in _HELPERS if any(name in edit.text for edit in edits)]:
+        if (known := source.function(name)) is None:
+            notes.insert(0, Splice((top, top), reindent(_text(name), source.indent) + "\n\n"))
+        elif known.span[0] > first:  # an earlier move defined it further down
+            head = source.text[known.span[0] : known.body_span[0]].rstrip()
+            notes.insert(0, Splice((top, top), f"{head};\n\n"))
     return splice(source.text, [*notes, *edits] if edits else [])
 
 

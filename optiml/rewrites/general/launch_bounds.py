@@ -16,7 +16,7 @@ _BOUNDS = re.compile(r"__launch_bounds__\s*\(((?:[^(),]|\([^()]*\))*)(?:,((?:[^(
 def check_one_block_size(kernel: Kernel) -> int:
     kernel.check_launches_are_known()
     if kernel.block is None:
-        raise Declined("its launches do not share one constant block size")
+        raise Declined("its launches do not share one constant block size", "geometry")
     return math.prod(kernel.block)
 
 
@@ -29,7 +29,7 @@ def options(kernel: Kernel) -> list[Option]:
     if not find(kernel.written, For) or not any(
         d.dims and "__shared__" not in d.type.qualifiers for d in find(kernel.written, Declare)
     ):
-        raise Declined("it keeps too little in registers for their budget to matter")
+        raise Declined("it keeps too little in registers for their budget to matter", "no_gain")
     present = (found := _present(kernel)) and found[2] and kernel.facts.constant(found[2])
     counts = {card.registers_per_sm // (threads * registers): None for registers in (128, 80, 255)}
     fitting = [n for n in counts if 1 <= n <= min(card.blocks_per_sm, card.threads_per_sm // threads) and n != present]

@@ -32,16 +32,16 @@ def check_independent_trips(domain: Domain) -> Domain:
     lower, upper = scope.form(loop.start), scope.form(loop.stop)
     is_regular = loop.step == ONE and not own_jumps(loop.body)
     if not is_regular or not all(map(scope.is_size, (lower, upper))):
-        raise Declined(f"the loop over `{loop.counter}` does not take the same single steps at every point")
+        raise Declined(f"the loop over `{loop.counter}` does not take the same single steps at every point", "loop")
     if variables := sorted(carried_variables(loop)):
-        raise Declined(f"the loop over `{loop.counter}` carries `{variables[0]}` from trip to trip")
+        raise Declined(f"the loop over `{loop.counter}` carries `{variables[0]}` from trip to trip", "dependence")
     if reason := carried(loop, scope, facts):
-        raise Declined(reason)
+        raise Declined(reason, "dependence")
     changes = [access for access in accesses(scope, loop.body) if access.kind != "read"]
     if any(may_share_buffer(read, change, facts) for read in accesses(scope, ahead) for change in changes):
-        raise Declined(f"the loop over `{loop.counter}` may change what is loaded ahead of it")
+        raise Declined(f"the loop over `{loop.counter}` may change what is loaded ahead of it", "dependence")
     if any(access.kind == "atomic" for access in changes):
-        raise Declined("it uses atomics")
+        raise Declined("it uses atomics", "atomics")
     axis = Axis(loop.counter, replace(loop.type, qualifiers=()), lower, upper, (), comments=loop.loop.comments)
     return replace(domain, axes=(*domain.axes, axis), body=(*ahead, *loop.body))
 
@@ -61,7 +61,7 @@ def options(kernel: Kernel) -> list[Option]:
     domains = _widened(kernel)
     whole, present = domains[-1], kernel.domain.timed_points or 0
     if (whole.timed_points or 2**40) <= 4 * present:
-        raise Declined("its loop is too short to be worth more threads")
+        raise Declined("its loop is too short to be worth more threads", "no_gain")
     starved = present < kernel.terms.card.threads_per_sm * kernel.terms.card.sm_count
     is_contiguous = by_locality(whole)[0] not in kernel.domain.split.axes
     hides_a_loop = bool(find(whole.body, For))  # such as a contraction's, which other rewrites can then reach

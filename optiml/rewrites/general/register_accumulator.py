@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from optiml.rewrites.emit.kernel_edits import with_body
+from optiml.rewrites.emit.kernel_edits import Version, guards_of, install, with_body
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
 from optiml.source.ctype import size_of
 from optiml.source.declined import Declined
@@ -126,7 +126,7 @@ def check_accumulators(kernel: Kernel) -> Body:
         raise Declined("no loop stores to global memory")
     body = promoted(kernel.scope, kernel.body, kernel.facts, set(kernel.taken))
     if body == kernel.body:
-        raise Declined("no loop stores to one element that nothing else in it may touch")
+        raise Declined("no loop stores to one element that nothing else in it may touch", "dependence")
     return body
 
 
@@ -136,7 +136,8 @@ def options(kernel: Kernel) -> list[Option]:
 
 
 def transform(kernel: Kernel, settings: Settings) -> str:
-    return with_body(kernel, check_accumulators(kernel), "Accumulates in registers, and stores each result once.")
+    body, note = check_accumulators(kernel), "Accumulates in registers, and stores each result once."
+    return install(kernel, Version(body, note)) if guards_of(kernel).tests else with_body(kernel, body, note)
 
 
 REWRITE = KernelRewrite(

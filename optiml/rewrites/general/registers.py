@@ -14,7 +14,6 @@ from optiml.source.kernel.poly import appended
 from optiml.source.parser import parse_expression
 from optiml.source.syntax import (
     Assign,
-    Binary,
     Call,
     Cast,
     Declare,
@@ -27,7 +26,6 @@ from optiml.source.syntax import (
     Unary,
     number,
 )
-from optiml.source.trees import walk
 
 Element = tuple[int, ...]
 _LARGEST_BOX = 1024
@@ -98,17 +96,13 @@ class Registers:
             plan.alignments[window.buffer] = max(bytes_moved, plan.alignments.get(window.buffer, 0))
             plan.divisible |= {size: max(width, plan.divisible.get(size, 0)) for size in sizes}
         start = sum((stride * digit for stride, digit in zip(window.strides, first, strict=True)), window.base)
-        nodes = [node for use in uses for node in walk(scope.resolve(use.access.node))]
-        is_long = any(
-            isinstance(n, Cast | Name) and (t := scope.type_of(n)) and not t.pointers and size_of(t) == 8 for n in nodes
-        )
-        via_pointer = any(isinstance(node, Index) and isinstance(node.base, Binary) for node in nodes)
+        wide = any(use.access.index and use.access.index.wide for use in uses)
         stem = window.buffer.rpartition(".")[2]
         name, base = (
             claim(f"{stem}_tile", plan.taken),
             claim(f"{stem}_first", plan.taken) if len(start.terms) > 1 else "",
         )
-        return Registers(window, name, first, shape, width, start, is_long or via_pointer, plan, base)
+        return Registers(window, name, first, shape, width, start, wide, plan, base)
 
     @property
     def kept(self) -> list[int]:

@@ -17,7 +17,7 @@ def check_distinct_pointers(kernel: Kernel) -> list[Splice]:
         pointers += [f"{name}.{member}" for member, own in members.items() if own.pointers and not struct.pointers]
     kernel.check_nothing_is_volatile()
     if any(call.startswith(("__threadfence", "grid", ".sync")) for call in kernel.function.calls):
-        raise Declined("its blocks communicate through memory")
+        raise Declined("its blocks communicate through memory", "dependence")
     edits = []
     for parameter in kernel.function.parameters:
         name, type = parameter.name, kernel.parameters.get(parameter.name)
@@ -28,7 +28,7 @@ def check_distinct_pointers(kernel: Kernel) -> list[Splice]:
             at = parameter.span[0] + found.start(1)
             edits.append(Splice((at, at), " " * (parameter.text[found.start(1) - 1] == "*") + "__restrict__ "))
     if not edits or len(pointers) < 2:
-        raise Declined("every pointer is marked already, or may be passed in place")
+        raise Declined("every pointer is marked already, or may be passed in place", "dependence")
     return edits
 
 

@@ -1,10 +1,12 @@
 """Float arithmetic where only a literal or a function's name made it double, and products in place of `pow`."""
 
-import functools
 from dataclasses import replace
 
 from optiml.rewrites.emit.kernel_edits import noted
-from optiml.rewrites.general.expression_edits import check_bits_may_change, device_code, splices
+from optiml.rewrites.general.expression_edits import approximations, check_bits_may_change
+from optiml.rewrites.general.narrowing import float_range
+from optiml.rewrites.general.ranges import least
+from optiml.rewrites.general.steps import STEPWISE
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
 from optiml.source import Function
 from optiml.source.ctype import DOUBLE, FLOAT, MATH_FUNCTIONS, is_floating, is_integer
@@ -24,14 +26,12 @@ from optiml.source.syntax import (
     Jump,
     Literal,
     Node,
-    Stmt,
     Type,
     Unary,
 )
 from optiml.source.trees import chain, find, names, transform
 
-_STEPWISE = {"floor", "ceil", "round", "rint", "nearbyint", "trunc", "fmod", "remainder"}  # a rounding can move a step
-_FLOAT_FUNCTIONS = {f"{name}f" for name in MATH_FUNCTIONS - _STEPWISE} | {"__expf", "__logf", "__fdividef"}
+_FLOAT_FUNCTIONS = {f"{name}f" for name in MATH_FUNCTIONS} | {"__expf", "__logf", "__fdividef"}
 
 
 def _narrowed(expr: Expr, scope: Scope) -> Expr | None:
@@ -59,7 +59,7 @@ def _narrowed(expr: Expr, scope: Scope) -> Expr | None:
         case Call(function, arguments) if not scope.source.function(function):
             name, parts = function.rpartition("::")[2], [_narrowed(argument, scope) for argument in arguments]
             name = f"f{name}" if name in ("min", "max", "abs") else name
-            if name in MATH_FUNCTIONS - _STEPWISE and all(parts):
+            if name in MATH_FUNCTIONS and not STEPWISE.fullmatch(name) and all(parts):
                 return Call(f"{name}f", tuple(part for part in parts if part))
     return None
 
@@ -73,53 +73,70 @@ def is_power(call: Call) -> bool:
 
 
 def as_product(call: Call, scope: Scope) -> Expr | None:
-    base, exponent = call.arguments[0], evaluate(scope.resolve(call.arguments[1]))
+    base, exponent = call.arguments[0], scope.constant(call.arguments[1])
     if scope.type_of(call) != scope.type_of(base) or not scope.is_pure(base, loads=True) or not names(base):
         return None
     one = Literal("1.0f" if scope.type_of(base) == FLOAT else "1.0")
     if exponent in (1, 2, 3, 4, -1, -2):
         product = chain("*", [base] * abs(int(exponent or 0)))
         return product if (exponent or 0) > 0 else Binary("/", one, product)
-    roots = {0.5: "sqrt", -0.5: "rsqrt"}
-    return Call(roots[exponent] + one.text[3:], (base,)) if exponent in roots else None
-
-
-def _in_float(statement: Stmt, function: Function, scope: Scope) -> Stmt:
-    def into(type: Type | None, value: Expr) -> Expr:
-        is_narrow = type is not None and is_floating(type := scope.typer.standard(type)) and type != DOUBLE
-        is_work = is_narrow and scope.type_of(value) == DOUBLE and evaluate(scope.resolve(value)) is None
-        return (is_work and _narrowed(value, scope)) or value
-
-    def narrow(node: Node) -> Node | None:
-        match node:
-            case Declare(type, _, Expr() as value):
-                return replace(node, value=into(type, value))
-            case Assign("=", target, value):
-                return replace(node, value=into(scope.type_of(target), value))
-            case Assign(_, target, value) if scope.type_of(target) == FLOAT and scope.type_of(value) == DOUBLE:
-                return replace(node, value=_narrowed(value, scope) or value)
-            case Cast(type, operand):
-                return replace(node, operand=into(type, operand))
-            case Jump(_, Expr() as value):
-                return replace(node, value=into(parse_type(function.return_type), value))
-            case Call(name, arguments) if name in _FLOAT_FUNCTIONS or name.startswith("__float2half"):
-                return replace(node, arguments=tuple(into(FLOAT, argument) for argument in arguments))
+    if exponent not in (0.5, -0.5):
         return None
+    root, suffix = "sqrt" if exponent > 0 else "rsqrt", one.text[3:]
+    if least(base, scope) is not None:
+        return Call(root + suffix, (base,))
+    size = Call(f"fabs{suffix}", (base,))  # a power of -0 is that of 0, and one of minus infinity is no NaN
+    return (
+        Conditional(Binary("==", Call("fabsf", (base,)), base), Call(root + suffix, (size,)), call) if suffix else None
+    )
 
-    def multiply(node: Node) -> Expr | None:
-        return as_product(node, scope) if isinstance(node, Call) and is_power(node) else None
 
-    return transform(transform(statement, narrow), multiply)
+def _in_float(node: Node, function: Function, scope: Scope) -> Node | None:
+    def into(type: Type | None, value: Expr, whole: Expr | None = None) -> Expr:
+        is_narrow = type is not None and is_floating(type := scope.typer.standard(type)) and type != DOUBLE
+        is_work = is_narrow and scope.type_of(value) == DOUBLE and (whole or scope.constant(value) is None)
+        if (
+            not is_work
+            or not (narrow := _narrowed(value, scope))
+            or (tests := float_range(whole or value, scope)) is None
+        ):
+            return value
+        narrow = transform(narrow, lambda inner: _multiplied(inner, scope))
+        return Conditional(chain("&&", tests), narrow, value if whole else Cast(FLOAT, value)) if tests else narrow
+
+    match node:
+        case Declare(type, _, Expr() as value):
+            return replace(node, value=into(type, value))
+        case Assign("=", target, value):
+            return replace(node, value=into(scope.type_of(target), value))
+        case Assign("+=" | "-=" | "*=" | "/=" as op, target, value) if scope.type_of(target) == FLOAT:
+            new = into(FLOAT, value, Binary(op[0], target, value))
+            if isinstance(new, Conditional) and new.otherwise is value:
+                sides = (Binary(op[0], target, new.then), Cast(FLOAT, Binary(op[0], target, value)))
+                return Assign("=", target, Conditional(new.test, *sides))
+            return replace(node, value=new)
+        case Cast(type, operand):
+            return replace(node, operand=into(type, operand))
+        case Jump(_, Expr() as value):
+            return replace(node, value=into(parse_type(function.return_type), value))
+        case Call(name, arguments) if name in _FLOAT_FUNCTIONS or name.startswith("__float2half"):
+            node = replace(node, arguments=tuple(into(FLOAT, argument) for argument in arguments))
+    return _multiplied(node, scope) or node
+
+
+def _multiplied(node: Node, scope: Scope) -> Expr | None:
+    """An exponent that has a name keeps it, and the compiler picks the side."""
+    if not isinstance(node, Call) or not is_power(node) or not (product := as_product(node, scope)):
+        return None
+    exponent = node.arguments[1]
+    is_same = Binary("==", exponent, Literal(repr(scope.constant(exponent))))
+    return Conditional(is_same, product, node) if names(exponent) else product
 
 
 def check_float_results(kernel: Kernel) -> list[Splice]:
     """Only an expression whose result is rounded to float at once, and that reads no double, is changed."""
     check_bits_may_change(kernel)
-    edits = [
-        edit
-        for function, scope in device_code(kernel)
-        for edit in splices(scope.body, functools.partial(_in_float, function=function, scope=scope))
-    ]
+    edits = approximations(kernel, _in_float)
     if not edits:
         raise Declined("it has no accidental double arithmetic, and no pow with a small constant exponent")
     return edits

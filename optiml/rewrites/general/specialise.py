@@ -76,10 +76,11 @@ def with_sizes(kernel: Kernel, version: Version, sizes: Mapping[str, float], *co
     return replace(version, note=note, when=chain("&&", tests) if tests else None, suffix="fixed", fixed=sizes)
 
 
-def specialised(kernel: Kernel, sizes: Mapping[str, float]) -> tuple[str, str]:
-    """The new text, and the name of the kernel in it that has the sizes as constants."""
+def specialised(kernel: Kernel, sizes: Mapping[str, float]) -> Kernel:
+    """The kernel that has the sizes as constants, in the new text."""
     version = with_sizes(kernel, Version(None, ""), sizes)
-    return install(kernel, version), kernel.unit.fresh(f"{kernel.name}_fixed") if version.when else kernel.name
+    unit = Unit(install(kernel, version), kernel.unit.entry, kernel.terms)
+    return unit.kernels.get(kernel.unit.fresh(f"{kernel.name}_fixed")) or unit.kernels[kernel.name]
 
 
 def check_sizes_to_fix(kernel: Kernel) -> list[tuple[Mapping[str, float], float]]:
@@ -102,11 +103,9 @@ def options(kernel: Kernel) -> list[Option]:
 def transform(kernel: Kernel, settings: Settings) -> str:
     steady = _steady_scalars(kernel)
     if unknown := sorted(set(settings) - set(steady)):
-        raise Declined(f"`{unknown[0]}` is not a size that stays the same")
-    text, name = specialised(kernel, {n: float(v) if isinstance(v, str) else v for n, v in settings.items()})
-    if small_exponents(kernel, steady).keys() & settings.keys():
-        return with_products(Unit(text, kernel.unit.entry, kernel.terms).kernels[name])
-    return text
+        raise Declined(f"`{unknown[0]}` is not a size that stays the same", "settings")
+    fixed = specialised(kernel, {n: float(v) if isinstance(v, str) else v for n, v in settings.items()})
+    return with_products(fixed) if small_exponents(kernel, steady).keys() & settings.keys() else fixed.unit.text
 
 
 REWRITE = KernelRewrite(

@@ -12,7 +12,7 @@ from optiml.rewrites.general.vectorize import check_not_yet_tiled
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
 from optiml.source.ctype import size_of
 from optiml.source.declined import Declined
-from optiml.source.kernel import ZERO, Access, Axis, Domain, Kernel, Poly, Scope, Unit, accesses, counted
+from optiml.source.kernel import ZERO, Access, Axis, Domain, Kernel, Poly, Scope, accesses, counted
 from optiml.source.syntax import Declare
 from optiml.source.trees import find
 
@@ -69,16 +69,16 @@ def check_neighbours_share_loads(kernel: Kernel) -> tuple[Domain, list[Axis], li
     """The domain, its contiguous axis followed by the others that have reuse, best first, and the accesses."""
     domain = kernel.domain.split
     if any(access.kind == "atomic" for access in domain.accesses):
-        raise Declined("it uses atomics")
+        raise Declined("it uses atomics", "atomics")
     check_not_yet_tiled(domain)
     if any(declare.dims and declare.value for declare in find(domain.body, Declare)):
         raise Declined("each point initialises an array")
     among, (lane, *others) = _linear(domain), by_locality(domain)
     if not _has_near_lanes(domain, lane, among):
-        raise Declined("neighbouring points read far apart")
+        raise Declined("neighbouring points read far apart", "no_gain")
     slides = any(_slides(read, axis, among, domain) for read in among for axis in domain.axes)
     if not slides and not any(read.loops for read in among):
-        raise Declined("its points share no loads")
+        raise Declined("its points share no loads", "no_gain")
     scores = {axis.name: _reuse(domain, axis, among) for axis in others}
     ranked = sorted((axis for axis in others if scores[axis.name] or slides), key=lambda axis: -scores[axis.name])
     return domain, [lane, *(axis for axis in ranked if timed_extent(domain, axis) >= 4)], among
@@ -117,10 +117,9 @@ def transform(kernel: Kernel, settings: Settings) -> str:
     shape = [int(size) for size in str(settings["tile"]).split("x")]
     names = [axis.name for axis in check_neighbours_share_loads(kernel)[1]]
     if len(shape) > len(names):
-        raise Declined(f"only {len(names)} of its axes can be tiled")
+        raise Declined(f"only {len(names)} of its axes can be tiled", "settings")
     if sizes := small_sizes(kernel):  # a window must have a constant shape to live in registers
-        text, name = specialised(kernel, sizes)
-        kernel = Unit(text, kernel.unit.entry, kernel.terms).kernels[name]
+        kernel = specialised(kernel, sizes)
     domain = kernel.domain.split
     order = by_locality(domain)
     chosen = [next((axis for axis in order if axis.name == name), None) for name in names]

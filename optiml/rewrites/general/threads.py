@@ -3,12 +3,26 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from optiml.source.ctype import size_of
+from optiml.source.ctype import INT, UNSIGNED, size_of
 from optiml.source.kernel import ONE, ZERO, Axis, Domain, Poly, ceil_div, without_unused
 from optiml.source.kernel.facts import GRID_LIMITS
+from optiml.source.kernel.poly import LONG
 from optiml.source.kernel.statements import power_of_two_above
 from optiml.source.parser import parse_expression
-from optiml.source.syntax import Assign, Binary, Body, Call, Cast, Conditional, Expr, For, If, Name, Type, number
+from optiml.source.syntax import (
+    Assign,
+    Binary,
+    Body,
+    Call,
+    Cast,
+    Conditional,
+    Expr,
+    For,
+    If,
+    Literal,
+    Name,
+    number,
+)
 from optiml.source.trees import chain, substitute
 
 
@@ -31,7 +45,7 @@ def thread_per_point(domain: Domain, axes: Sequence[Axis], block: Sequence[int],
         first = ZERO if axis.lower.constant is not None and 0 <= axis.lower.offset < 8 else axis.lower
         start = _thread_index(domain, axis, d, size)
         start = start if first == ZERO else Binary("+", start, domain.spell(first))
-        blocks = ceil_div(axis.upper - first, size)
+        blocks = ceil_div((axis.upper - first).widened(size > 1), size)
         below = Binary("<", Name(axis.name), domain.spell(axis.upper))
         tests += [Binary(">=", Name(axis.name), domain.spell(axis.lower))] * (first != axis.lower)
         if d == "x" or facts.at_most(blocks, limit):
@@ -50,9 +64,10 @@ def thread_per_point(domain: Domain, axes: Sequence[Axis], block: Sequence[int],
 
 
 def smaller(domain: Domain, size: Expr, limit: int) -> Expr:
-    """For the host, whose `min` takes only two ints without ambiguity."""
-    if domain.scope.type_of(size) == domain.scope.type_of(number(limit)):
-        return Call("min", (size, number(limit)))
+    """For the host, whose `min` is ambiguous unless both sides have one type."""
+    type = domain.scope.type_of(size)
+    if type == INT or (type == LONG and isinstance(size, Binary) and size.op == "/"):
+        return Call("min", (size, number(limit) if type == INT else Literal(f"{limit}LL")))
     return Conditional(Binary("<", size, number(limit)), size, number(limit))
 
 
@@ -75,20 +90,18 @@ def folded(
     if len(axes) <= most:
         return list(axes), body
     digits, name = axes[most - 1 :], domain.kernel.fresh("flat")
-    heads, stride = [], ONE
+    heads, count = [], ONE.widened(not narrow)
+    rest: Expr = Name(name)
     for axis in digits:
-        divisor = stride.expr() if narrow else domain.spell(stride)
-        value: Expr = Name(name) if stride == ONE else Binary("/", Name(name), divisor)
-        value = value if axis is digits[-1] else Binary("%", value, domain.spell(axis.extent))
+        extent = axis.extent.narrow_expr() if narrow else domain.spell(axis.extent)
+        value = rest if axis is digits[-1] else Binary("%", rest, extent)
         heads.append(axis.declare(value if axis.lower == ZERO else Binary("+", value, domain.spell(axis.lower))))
-        stride *= axis.extent
-    widest = max(digits, key=lambda axis: size_of(domain.scope.typer.standard(axis.type)) or 0)
+        rest, count = Binary("/", rest, extent), count * axis.extent
     # Two negative extents would make a positive count.
     doubtful = [axis for axis in digits if not domain.kernel.facts.at_most(0, axis.extent)]
     if len(doubtful) > 1:
         body = (If(chain("&&", [Binary("<", Name(a.name), domain.spell(a.upper)) for a in doubtful]), body),)
-    type = Type("unsigned") if narrow else widest.type
-    return [*axes[: most - 1], Axis(name, type, ZERO, stride, ())], (*heads, *body)
+    return [*axes[: most - 1], Axis(name, UNSIGNED if narrow else domain.count_type, ZERO, count, ())], (*heads, *body)
 
 
 def timed_stride(domain: Domain, index: Poly | None, axis: Axis) -> float | None:

@@ -21,10 +21,10 @@ def check_streams(kernel: Kernel) -> None:
     """Independent points, with little work each, or with loops that only pick the rows to stream."""
     domain = kernel.domain
     if any(access.kind == "atomic" for access in domain.accesses):
-        raise Declined("it uses atomics")
+        raise Declined("it uses atomics", "atomics")
     long = [loop for loop in find(domain.body, For) if not constant_range(loop, domain.scope)]
     if find(domain.body, While) or (long and not _gathers_rows(domain.split)):
-        raise Declined("its points run long loops")
+        raise Declined("its points run long loops", "loop")
     check_not_yet_tiled(domain)
 
 
@@ -69,9 +69,9 @@ def _is_one_of_a_tile(store: Access, domain: Domain) -> bool:
 def check_not_yet_tiled(domain: Domain) -> None:
     stores = [access for access in domain.accesses if access.kind == "write" and access.space == "global"]
     if any(access.width > 1 for access in domain.accesses) or any(_is_one_of_a_tile(store, domain) for store in stores):
-        raise Declined("its threads already take several elements each")
+        raise Declined("its threads already take several elements each", "no_gain")
     if sum(1 for _ in walk(domain.body)) > _LARGEST_BODY:
-        raise Declined("its body is too long to unroll")
+        raise Declined("its body is too long to unroll", "resources")
 
 
 def _streams(domain: Domain) -> list[Access]:
@@ -127,7 +127,7 @@ def transform(kernel: Kernel, settings: Settings) -> str:
     note = f"Each thread takes {count} values of {tile.axis.name}, and loads before it stores"
     note += ", in vectors where the data is aligned." if coarsened.is_vectorized else "."
     version = Version(threads.body, note, threads.grid, threads.block)
-    fits = [Binary("<=", points.expr(wide=True), number(_INT_MAX))] * (narrow and _is_wide(kernel.domain))
+    fits = [Binary("<=", points.expr(wide=True), number(_INT_MAX))] if narrow and _is_wide(kernel.domain) else []
     return install(kernel, with_sizes(kernel, version, sizes, *fits) if sizes else version)
 
 

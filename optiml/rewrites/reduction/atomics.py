@@ -65,7 +65,7 @@ def deferrable(domain: Domain) -> list[tuple[Atomic, Access]]:
     own = [access for access in domain.accesses if access.node in atomics and access.space == "global"]
     found = [(atomics[a.node], a) for a in own if all(commute(a, b) for b in domain.accesses)]
     if not found:
-        raise Declined("the results of its atomics are used, or their targets are touched in other ways")
+        raise Declined("the results of its atomics are used, or their targets are touched in other ways", "dependence")
     check_order_is_free(kernel, [atomic for atomic, _ in found])
     return found
 
@@ -75,9 +75,9 @@ def check_order_is_free(kernel: Kernel, atomics: list[Atomic]) -> None:
     is_alone = all(kernel.facts.timed(f"gridDim.{d}") == 1 for d in "xyz")
     rounds = any(is_floating(atomic.type) and atomic.op == "+" for atomic in atomics)
     if rounds and kernel.terms.precision == "exact":
-        raise Declined("another order of summation would change the last bits")
+        raise Declined("another order of summation would change the last bits", "precision")
     if rounds and is_alone and "determinism" in kernel.terms.keep:
-        raise Declined("float atomics from several blocks would give up determinism")
+        raise Declined("float atomics from several blocks would give up determinism", "determinism")
 
 
 def shared_by_points(pointer: Expr, domain: Domain) -> Expr | None:

@@ -44,7 +44,7 @@ def check_trees(kernel: Kernel) -> tuple[Block, list[Tree]]:
         raise Declined("nothing in it reduces one slot of shared memory for each thread")
     rounds = any(op in ROUNDING and is_floating(type) for tree in trees for op, type in tree.arrays.values())
     if rounds and kernel.terms.precision == "exact":
-        raise Declined("another order of summation would change the last bits")
+        raise Declined("another order of summation would change the last bits", "precision")
     _check_partials_are_unread(kernel.body, trees, block, set(), False)
     return block, trees
 
@@ -181,7 +181,7 @@ def _check_partials_are_unread(body: Body, trees: list[Tree], block: Block, stal
     for statement in body:
         if tree := tree_at(statement, trees):
             if statement is tree.statements[0] and stale & tree.arrays.keys():
-                raise Declined("a tree reduces what another left behind")
+                raise Declined("a tree reduces what another left behind", "dependence")
             stale |= tree.arrays.keys()
             continue
         for access in accesses(scope, (with_bodies(statement, lambda _: ()),)):
@@ -191,7 +191,7 @@ def _check_partials_are_unread(body: Body, trees: list[Tree], block: Block, stal
             if access.kind == "write" and array and not is_root and not alone and not access.conditions:
                 stale.discard(array)
             elif access.kind != "write" and may_be_stale and is_partial:
-                raise Declined(f"it reads the partial results that the tree leaves in `{access.buffer}`")
+                raise Declined(f"it reads the partial results that the tree leaves in `{access.buffer}`", "dependence")
         is_loop, left = isinstance(statement, For | While), []
         for slot, inner in bodies(statement).items():
             is_first = isinstance(statement, If) and slot == "then" and block.is_first(statement.test)

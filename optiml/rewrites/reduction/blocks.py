@@ -16,7 +16,7 @@ class Block:
 
     def __init__(self, kernel: Kernel) -> None:
         if kernel.block is None:
-            raise Declined("the size of its blocks is not a constant")
+            raise Declined("the size of its blocks is not a constant", "geometry")
         sizes = dict(zip(("blockDim.x", "blockDim.y", "blockDim.z"), kernel.block, strict=True))
         self.kernel = kernel
         self.threads: list[dict[str, Number]] = [

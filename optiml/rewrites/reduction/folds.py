@@ -19,6 +19,7 @@ class Fold:
     variable: str
     op: str
     type: Type
+    takes_nan: bool = False  # an extreme that a NaN replaces, as in `m = m > v ? m : v`
 
 
 @dataclass(frozen=True)
@@ -58,13 +59,13 @@ def check_carried(loop: Counted, scope: Scope, kernel: Kernel) -> Carried:
     for variable in sorted(left):
         fold = _as_fold(variable, loop, scope)
         if is_floating(fold.type) and fold.op in ROUNDING and kernel.terms.precision == "exact":
-            raise Declined(f"another order would change the last bits of `{variable}`")
+            raise Declined(f"another order would change the last bits of `{variable}`", "precision")
         if variable in names(_without_updates(loop.body, variable)):
             scans.append(_as_scan(fold, loop, carried, scope, kernel))
         else:
             folds.append(fold)
     if running and kernel.terms.precision == "exact":
-        raise Declined(f"another order would change the last bits of `{running.total}`")
+        raise Declined(f"another order would change the last bits of `{running.total}`", "precision")
     return Carried(tuple(folds), tuple(scans), tuple(choices), running)
 
 
@@ -83,11 +84,13 @@ def _as_fold(variable: str, loop: Counted, scope: Scope) -> Fold:
     updates = [update for update in found if update and update.target == Name(variable)]
     ops, type = {update.op for update in updates}, scope.type_of(Name(variable))
     if len(ops) != 1 or not ops <= WORDS.keys() or variable in assigned(_without_updates(loop.body, variable)):
-        raise Declined(f"`{variable}` passes from trip to trip, and is no sum, product, maximum or minimum")
+        raise Declined(
+            f"`{variable}` passes from trip to trip, and is no sum, product, maximum or minimum", "dependence"
+        )
     op = ops.pop()
     if type is None or not all(_keeps_order(op, type, scope.type_of(update.value)) for update in updates):
-        raise Declined(f"the updates of `{variable}` convert in a way that depends on their order")
-    return Fold(variable, op, type)
+        raise Declined(f"the updates of `{variable}` convert in a way that depends on their order", "dependence")
+    return Fold(variable, op, type, is_floating(type) and any(update.on_nan == "value" for update in updates))
 
 
 def _keeps_order(op: str, type: Type, value: Type | None) -> bool:
@@ -128,14 +131,19 @@ def _as_scan(fold: Fold, loop: Counted, carried: set[str], scope: Scope, kernel:
     while (more := names(part := _slice(loop.body, needed))) - needed:
         needed |= more
     depends = names(_without_updates(part, fold.variable))
-    if depends & carried or any(declare.dims for declare in find(part, Declare)) or exchanged(fold.type) != fold.type:
-        raise Declined(f"what the loop folds into `{fold.variable}` depends on earlier trips")
+    if (
+        fold.takes_nan
+        or depends & carried
+        or any(declare.dims for declare in find(part, Declare))
+        or exchanged(fold.type) != fold.type
+    ):
+        raise Declined(f"what the loop folds into `{fold.variable}` depends on earlier trips", "dependence")
     own, whole = accesses(scope, part), accesses(scope, loop.body)
     nodes = {id(access.node) for access in own}
     for at, store in enumerate(whole):
         reads = [a for a in (whole if store.loops else whole[at:]) if id(a.node) in nodes]
         if store.kind != "read" and any(may_share_buffer(store, read, kernel.facts) for read in reads):
-            raise Declined(f"what the loop folds into `{fold.variable}` passes through memory")
+            raise Declined(f"what the loop folds into `{fold.variable}` passes through memory", "dependence")
     return Scan(fold, part)
 
 

@@ -5,16 +5,17 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from optiml.rewrites.emit.kernel_edits import Version, aligned, install
+from optiml.rewrites.general.ranges import with_reciprocal
 from optiml.rewrites.reduction.atomics import Atomic, shared_by_points
 from optiml.rewrites.reduction.extrema import restored
 from optiml.rewrites.reduction.helpers import Helpers, skeleton
 from optiml.rewrites.reduction.operators import WORDS, identity, updated
-from optiml.rewrites.reduction.points import LONG, flattened, no_shared_bytes
+from optiml.rewrites.reduction.points import flattened, no_shared_bytes
 from optiml.rewrites.reduction.streams import divisible, pack_width, packable, streams_of
 from optiml.rewrites.reduction.tiles import Tile
 from optiml.rewrites.rewrite import Settings
-from optiml.source.ctype import is_floating
 from optiml.source.kernel import Access, Axis, Domain, counted, without_unused
+from optiml.source.kernel.poly import LONG
 from optiml.source.kernel.statements import THREAD, assign, constant, loop, times, under
 from optiml.source.parser import parse_expression
 from optiml.source.printer import show, show_body
@@ -48,28 +49,14 @@ def in_registers(domain: Domain, atomics: list[tuple[Atomic, Access]], helpers: 
             continue
         hint = f"{access.buffer.rpartition('.')[2]}_{WORDS[atomic.op]}"
         part, neutral = Name(helpers.local(hint, pointer)), identity(atomic.op, atomic.type)
-        scales = {_scale(other, domain) for other, _ in atomics if shared_by_points(other.pointer, domain) == pointer}
-        value: Expr = atomic.value
-        result: Expr = part
-        if len(scales) == 1 and (scale := scales.pop()) and isinstance(value, Binary):
-            value, result = value.left, Binary(scale[0], part, scale[1])
-        instead[atomic.statement] = (updated(atomic.op, part, value),)
+        instead[atomic.statement] = (updated(atomic.op, part, with_reciprocal(atomic.value, domain.scope)),)
         if part.name not in before:
             before[part.name] = Declare(atomic.type, part.name, neutral)
             total = Call(helpers.function("group_reduce", atomic.op), (part,), (block_size(helpers),))
             # A block that had nothing to add leaves the address alone: it may be null.
             has_news = Binary("&&", Binary("==", THREAD, number(0)), Binary("!=", part, neutral))
-            after += [assign(part, total), If(has_news, (atomic.call(pointer, result),))]
+            after += [assign(part, total), If(has_news, (atomic.call(pointer, part),))]
     return Gathering(tuple(before.values()), instead, show_body(tuple(after)))
-
-
-def _scale(atomic: Atomic, domain: Domain) -> tuple[str, Expr] | None:
-    """The `/ n` or `* w` that ends a float sum's value at all points, and that a block can apply once."""
-    match atomic.value:
-        case Binary("*" | "/" as op, value, factor) if atomic.op == "+" and is_floating(atomic.type):
-            if domain.scope.type_of(value) == atomic.type and (shared := shared_by_points(factor, domain)):
-                return op, shared
-    return None
 
 
 def striding(domain: Domain, gatherings: list[Gathering], helpers: Helpers, settings: Settings, note: str) -> str:

@@ -16,6 +16,7 @@ from optiml.source.syntax import (
     Binary,
     Body,
     Call,
+    Cast,
     Conditional,
     Declare,
     Evaluate,
@@ -68,10 +69,15 @@ class Group:
         return (If(is_other, (assign(Name(fold.variable), identity(fold.op, fold.type)),)),)
 
     def join(self, fold: Fold) -> Stmt:
-        return assign(Name(fold.variable), self.reduce(fold.op, widened(Name(fold.variable), fold.type)))
+        own = widened(Name(fold.variable), fold.type)
+        joined = self.reduce(fold.op, own)
+        if fold.takes_nan:  # as if the lane that ended on one came last
+            has_nan = self.reduce("|", Cast(INT, Binary("!=", own, own)))
+            joined = Binary("*", joined, Conditional(has_nan, Name("NAN"), number(1)))
+        return assign(Name(fold.variable), joined)
 
     def around(self, loop: Counted, scope: Scope, carried: Carried, known: Mapping[str, Expr]) -> tuple[Body, ...]:
-        """The statements before the loop, those of a trip, and those after it."""
+        """The statements before the loop, those of a trip, those that join lanes, and those after the last join."""
         before = [statement for fold in carried.folds for statement in self.split(fold, known)]
         body, after = loop.body, [self.join(fold) for fold in carried.folds]
         for choice in carried.choices:
@@ -80,14 +86,27 @@ class Group:
             before.append(Declare(type, trip.name, identity("max", type)))
             body = _noting(body, choice.statement, assign(trip, Name(loop.counter)))
             after += self._choose(choice, trip, type)
+        last: Body = ()
         if running := carried.running:
-            # From minus infinity, a lane whose first values are masked would compute exp(-inf + inf).
-            lowest = parse_expression("-3.402823466e+38f" if running.type == FLOAT else "-1.7976931348623157e+308")
+            first, last = self._from_finite_top(running, loop, known)
             total = Fold(running.total, "+", running.total_type)
-            before += [assign(Name(running.top), Call("max", (Name(running.top), lowest))), *self.split(total, known)]
+            before += [*first, *self.split(total, known)]
             raised = (self.join(Fold(running.top, "max", running.type)),)
             after += [*rescaling(running, self.helpers.local("lane_top", id(running)), raised), self.join(total)]
-        return tuple(before), body, tuple(after)
+        return tuple(before), body, tuple(after), last
+
+    def _from_finite_top(self, running: Running, loop: Counted, known: Mapping[str, Expr]) -> tuple[Body, Body]:
+        """From minus infinity, a lane whose first values are masked would compute exp(-inf + inf)."""
+        top, total = Name(running.top), Name(running.total)
+        if known.get(running.top) == Unary("-", Name("FLT_MAX")):
+            return (), ()
+        lowest = parse_expression("-3.402823466e+38f" if running.type == FLOAT else "-1.7976931348623157e+308")
+        first = Name(self.helpers.local(f"first_{running.top}", ("first", id(running))))
+        masked = Call(running.exp, (Binary("-", Unary("-", Name("INFINITY")), first),))
+        adding = If(Binary("<", loop.start, loop.stop), (Evaluate(Assign("+=", total, masked)),))
+        is_unmoved = Binary("&&", Binary("==", top, lowest), Unary("!", Binary(">", total, number(0))))
+        restoring = If(is_unmoved, (assign(top, first), adding), comments=("// No value was above minus infinity.",))
+        return (constant(running.type, first.name, top), assign(top, Call("max", (top, lowest)))), (restoring,)
 
     def _choose(self, choice: Choice, trip: Name, type: Type) -> Body:
         best = choice.best

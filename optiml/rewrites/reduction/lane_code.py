@@ -91,7 +91,7 @@ class _Block:
     def sweep(self, sweep: Sweep) -> None:
         own, loop = Pass.of(sweep, self.group, self.shape), sweep.loop.loop
         carried = replace(sweep.carried, folds=tuple(f for f in sweep.carried.folds if f not in self.deferred))
-        before, body, after = self.group.around(sweep.loop, sweep.scope, carried, self.known)
+        before, body, after, last = self.group.around(sweep.loop, sweep.scope, carried, self.known)
         if own.is_resident:
             self.in_registers(own, before, body)
         else:
@@ -100,6 +100,7 @@ class _Block:
         if loop.remark:
             self.done[-1] = replace(self.done[-1], remark=loop.remark)
         self.done += self.workspace.joined(self.group, carried, before, after) if self.workspace else after
+        self.done += last
 
     def in_registers(self, own: Pass, before: Body, body: Body) -> None:
         streams, tile, sweep = own.streams, own.tile, own.sweep
@@ -175,7 +176,7 @@ class _Block:
         new = with_bodies(statement, lambda body: lower(body, self.pending))
         if repeats:  # a trip follows the accesses of the one before it
             if conflict(made, tests, domain.kernel.facts):
-                raise Declined("the bounds of a loop are loaded from memory that it changes")
+                raise Declined("the bounds of a loop are loaded from memory that it changes", "dependence")
             new = with_bodies(statement, lambda body: lower(body, self.pending + made))
         if isinstance(new, For) and self.only_folds_whole_rows(statement, self.deferred | joined_here):
             new = replace(new, pragma=new.pragma or f"unroll {ROWS_IN_FLIGHT}")

@@ -8,7 +8,6 @@ from optiml.rewrites.reduction.lane_code import check_lowers
 from optiml.rewrites.reduction.points import (
     blocks_for,
     first_of_block,
-    index_type,
     may_be,
     numbered,
     timed_count,
@@ -41,10 +40,10 @@ def check_columns_coalesce(kernel: Kernel) -> tuple[Plan, Helpers]:
         requests((longest.loop.loop,), v, domain, longest.scope) for v in (best.name, longest.loop.counter)
     )
     if across >= along:
-        raise Declined("its loops run along contiguous rows, and not down columns")
+        raise Declined("its loops run along contiguous rows, and not down columns", "no_gain")
     card = kernel.terms.card
     if (timed_count(domain, domain.axes) or 0) > card.sm_count * card.threads_per_sm and not reused_streams(plan, 1):
-        raise Declined("it has threads enough to fill the card")
+        raise Declined("it has threads enough to fill the card", "no_gain")
     check_lowers(plan, Group(Helpers.around(domain), THREAD, THREAD, THREAD, THREAD))
     return plan, helpers
 
@@ -87,7 +86,7 @@ def transform(kernel: Kernel, settings: Settings) -> str:
     names = {key: helpers.constant(f"COLUMN_{key.upper()}") for key in ("width", "lanes", "packs")}
     width, lanes = names["width"], names["lanes"]
     lane, live, column = (Name(helpers.local(hint)) for hint in ("lane", "live", "column"))
-    axis, digits = numbered(domain, domain.axes, helpers.local("point"), index_type(domain))
+    axis, digits = numbered(domain, domain.axes, helpers.local("point"), domain.count_type)
     is_empty = Binary("<=", domain.spell(axis.upper), number(0))
     reason = "// A thread past the last column must still reach the barriers. It skips the loops and the stores."
     head: Body = (

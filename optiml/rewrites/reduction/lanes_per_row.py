@@ -7,7 +7,6 @@ from optiml.rewrites.reduction.lane_code import check_lowers
 from optiml.rewrites.reduction.points import (
     blocks_for,
     first_of_block,
-    index_type,
     numbered,
     timed_count,
 )
@@ -51,7 +50,7 @@ def check_loops_can_be_shared(kernel: Kernel) -> tuple[Plan, Helpers, float]:
     if longest.trips is None or cost <= 1.5 * along or not domain.axes:
         return plan, helpers, 1.0 if has_own_data or longest.trips is None or not axes else 0.6 if is_few else 0.3
     if not is_few:
-        raise Declined("its threads are many, and their accesses coalesce better than those of lanes would")
+        raise Declined("its threads are many, and their accesses coalesce better than those of lanes would", "no_gain")
     return plan, helpers, 0.6 if cost <= 4 * along else 0.25
 
 
@@ -132,7 +131,7 @@ def transform(kernel: Kernel, settings: Settings) -> str:
     hints = {"lanes": "ROW_LANES", "packs": "ROW_PACKS", "threads": "ROW_THREADS", "per_block": "ROWS_PER_BLOCK"}
     names = {key: helpers.constant(hint) for key, hint in hints.items()}
     lanes, per_block, lane = names["lanes"], names["per_block"], Name(helpers.local("lane"))
-    axis, digits = numbered(domain, domain.axes, helpers.local("point"), index_type(domain))
+    axis, digits = numbered(domain, domain.axes, helpers.local("point"), domain.count_type)
     head: Body = (
         constant(INT, lane.name, Binary("%", THREAD, lanes)),
         axis.declare(Binary("+", first_of_block(domain, axis, per_block), Binary("/", THREAD, lanes))),

@@ -9,7 +9,9 @@ from optiml.rewrites.reduction.streams import Stream, multiples, packable
 from optiml.rewrites.reduction.sweeps import Sweep
 from optiml.rewrites.reduction.tiles import Tile
 from optiml.rewrites.reduction.vector_atomics import in_vectors
+from optiml.source.ctype import size_of
 from optiml.source.kernel import Kernel, Poly
+from optiml.source.kernel.poly import LONG
 from optiml.source.kernel.statements import assign, constant, loop, plus, times
 from optiml.source.syntax import Binary, Body, Call, Cast, Conditional, Declare, Expr, If, Name, Stmt, number
 from optiml.source.trees import has_loads, rename
@@ -22,6 +24,7 @@ class Shape:
     packs: Expr | None = None
     width: int = 1  # elements in a pack, for the sweeps that can have packs
     resident: Poly | None = None  # sweeps that stop here fit in one tile, which stays in registers
+    bounded: frozenset[Poly] = frozenset()  # the stops that the host has found to be well below the largest int
 
 
 def starts_near_zero(sweep: Sweep, width: int) -> bool:
@@ -74,15 +77,20 @@ class Pass:
         origin = number(0) if fits else Name(helpers.local("tile"))
         type = sweep.scope.type_of(Name(own.counter)) if own.type.name == "auto" else own.type
         own = replace(own, type=type or own.type)
-        tile = Tile(helpers, own, own.type, origin, stop, group.lane, group.lanes, shape.packs or number(1), width)
+        has_room = fits or sweep.stop in shape.bounded or sweep.stop.constant is not None  # for a step past the end
+        counting = own.type if has_room or size_of(sweep.scope.typer.standard(own.type)) == 8 else LONG
+        tile = Tile(helpers, own, counting, origin, stop, group.lane, group.lanes, shape.packs or number(1), width)
         return Pass(sweep, group, shape, tile, streams, start, bounds, fits)
 
     def streaming(self, body: Body) -> Body:
         """A loop over the whole row."""
         tile, own = self.tile, self.tile.loop
         if self.shape.packs is None and not self.sweep.carried.scans:
+            trip = own.counter if tile.type == own.type else tile.helpers.local("trip")
+            if trip != own.counter:
+                body = (constant(own.type, own.counter, Name(trip)), *body)
             first = plus(self.start, self.group.lane)
-            return (*self.bounds, loop(own.type, own.counter, first, tile.stop, tile.lanes, body, "unroll 4"))
+            return (*self.bounds, loop(tile.type, trip, first, tile.stop, tile.lanes, body, "unroll 4"))
         work = (
             *tile.declared(self.streams),
             *tile.load_all([stream for stream in self.streams if stream.is_read]),
@@ -91,8 +99,8 @@ class Pass:
         assert isinstance(tile.origin, Name)
         first, step = self.start, tile.trips
         if self.group.slices:
-            first, step = plus(first, times(Cast(own.type, Name("blockIdx.y")), step)), times(self.group.slices, step)
-        return (*self.bounds, loop(own.type, tile.origin.name, first, tile.stop, step, work))
+            first, step = plus(first, times(Cast(tile.type, Name("blockIdx.y")), step)), times(self.group.slices, step)
+        return (*self.bounds, loop(tile.type, tile.origin.name, first, tile.stop, step, work))
 
     def work(self, body: Body, loaded: Sequence[Stream], stored: Sequence[Stream]) -> Body:
         """The trips of one tile. Each pack of `loaded` is read just before its use, and of `stored` written after."""

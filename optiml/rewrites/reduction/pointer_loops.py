@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from optiml.rewrites.reduction.points import LONG
 from optiml.source.ctype import is_pointer
 from optiml.source.kernel import Kernel, Poly, Scope, address
 from optiml.source.kernel.fresh_names import claim
+from optiml.source.kernel.poly import LONG
 from optiml.source.kernel.statements import constant, loop, plus
 from optiml.source.kernel.tidy import own_jumps, step_apart
 from optiml.source.syntax import (

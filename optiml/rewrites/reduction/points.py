@@ -5,25 +5,24 @@ from collections.abc import Sequence
 
 from optiml.source.ctype import INT, is_integer, size_of
 from optiml.source.kernel import ONE, ZERO, Axis, Domain, Kernel, Poly, without_unused
+from optiml.source.kernel.poly import LONG
 from optiml.source.kernel.statements import plus
 from optiml.source.syntax import Binary, Body, Cast, Conditional, Expr, Name, Node, Type, number
 from optiml.source.trees import replace_where
-
-LONG = Type("long long")
 
 
 def numbered(domain: Domain, axes: Sequence[Axis], name: str, type: Type) -> tuple[Axis, Body]:
     """One axis from zero in place of any number, the fastest first, and the declarations that take it apart."""
     if len(axes) == 1 and axes[0].lower == ZERO:
         return axes[0], ()
-    digits, stride = [], ONE
+    digits, count = [], ONE.widened()
+    rest: Expr = Name(name)
     for axis in axes:
         extent = _never_negative(domain, axis.extent) if len(axes) > 1 else axis.extent
-        digit: Expr = Name(name) if stride == ONE else Binary("/", Name(name), stride.expr(wide=type == LONG))
-        digit = digit if axis is axes[-1] else Binary("%", digit, extent.expr())
+        digit = rest if axis is axes[-1] else Binary("%", rest, extent.expr())
         digits.append(axis.declare(plus(digit, domain.spell(axis.lower))))
-        stride *= extent
-    return Axis(name, type, ZERO, stride, ()), tuple(digits)
+        rest, count = Binary("/", rest, extent.expr()), count * extent
+    return Axis(name, type, ZERO, count, ()), tuple(digits)
 
 
 def flattened(domain: Domain, axes: Sequence[Axis], name: str, type: Type) -> tuple[Axis, Body]:
@@ -60,16 +59,16 @@ def timed_count(domain: Domain, axes: Sequence[Axis]) -> int | None:
     return domain.kernel.facts.timed(math.prod((axis.extent for axis in axes), start=ONE).expr(wide=True))
 
 
-def index_type(domain: Domain) -> Type:
-    is_wide = any(size_of(domain.scope.typer.standard(axis.type)) == 8 for axis in domain.axes)
-    return LONG if is_wide else INT
-
-
 def blocks_for(domain: Domain, count: Poly, per_block: Expr) -> Expr:
     """At least one, if the old launch was valid without any points."""
     if count == ONE:
         return number(1)
-    blocks = Binary("/", Binary("-", Binary("+", count.expr(), per_block), number(1)), per_block)
+    is_int = domain.scope.type_of(count.expr()) == INT
+    blocks = Binary(
+        "/",
+        Binary("-", Binary("+", Cast(LONG, count.expr()) if is_int else count.expr(), per_block), number(1)),
+        per_block,
+    )
     if may_be(domain.kernel, Binary("<=", count.expr(), number(0))):
         return Conditional(Binary(">", count.expr(), number(0)), blocks, number(1))
     return blocks

@@ -73,7 +73,7 @@ def check_tables_are_small(kernel: Kernel) -> tuple[list[Table], list[tuple[Atom
         table = Table(base, buffer.rpartition(".")[2], tuple(keys), entries or GUESSED_ENTRIES, entries is None)
         tables += [table] * (sum(each.bytes for each in (*tables, table)) <= SHARED_BYTES)
     if not tables:
-        raise Declined("its table does not fit in shared memory")
+        raise Declined("its table does not fit in shared memory", "resources")
     return tables, atomics
 
 

@@ -57,7 +57,7 @@ def _of_first_thread(kernel: Kernel) -> Body:
     is_guarded = isinstance(last, If) and not last.otherwise and block.is_first(last.test)
     is_plain = all(isinstance(each, Declare) and kernel.scope.is_pure(each.value, loads=True) for each in head)
     if not body or (len(block) > 1 and not (is_guarded and is_plain)):
-        raise Declined("several of its threads do the same work")
+        raise Declined("several of its threads do the same work", "thread_index")
     work = last.then if isinstance(last, If) and is_guarded else (last,)
     return without_unused(substitute((*head, *work), {name: number(int(v)) for name, v in block.threads[0].items()}))
 
@@ -65,12 +65,12 @@ def _of_first_thread(kernel: Kernel) -> Body:
 def _of_blocks(kernel: Kernel, body: Body) -> Domain:
     """The domain in which each block is a point that runs `body`."""
     if not _has_one_block(kernel):
-        return with_normal_body(kernel, body, one_thread=True).domain.split
+        return with_normal_body(kernel, body, block=(1, 1, 1)).domain.split
     kernel.check_launches_are_known()
     alone = with_normal_body(kernel, substitute(body, {name: number(int("Dim" in name)) for name in BUILTINS}))
     plain = without_returns(alone.body, alone.scope.typer)
     if alone.scope.obstacle or plain is None or alone.scope.mutable & kernel.parameters.keys():
-        raise Declined(alone.scope.obstacle or "it changes a parameter, or returns from inside a loop")
+        raise Declined(alone.scope.obstacle or "it changes a parameter, or returns from inside a loop", "parameter")
     kernel.check_nothing_is_volatile()
     return Domain(alone, (), (), plain)
 

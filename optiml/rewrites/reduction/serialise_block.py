@@ -105,7 +105,7 @@ def raised(block: Block, trees: list[Tree]) -> Body:
         serial = head + _Raiser(block, scope_of(kernel, body)).body(rest)
     serial = without_unused(substitute(serial, sizes))
     if names(serial) & THREAD_INDICES:
-        raise Declined("it uses threadIdx for more than striding over a row")
+        raise Declined("it uses threadIdx for more than striding over a row", "thread_index")
     return serial
 
 
@@ -248,7 +248,7 @@ class _Raiser:
             raise Declined("it uses one thread's part of a reduction")
         for fold in carried.folds:
             self.begin(fold)
-        first = number(0) if base == ZERO else base.expr(wide="long" in self.scope.typer.standard(own.type).name)
+        first = number(0) if base == ZERO else base.expr()
         new = loop(own.type, own.counter, first, own.stop, number(1), own.body)
         return replace(new, comments=statement.comments, remark=statement.remark)
 

@@ -18,8 +18,8 @@ from optiml.source.trees import replace_where
 def check_block_is_whole_warps(kernel: Kernel) -> tuple[Block, list[Tree]]:
     block, trees = check_trees(simplified(kernel))
     size = len(block)
-    if kernel.block != (size, 1, 1) or size & (size - 1):
-        raise Declined("its blocks are not a power of two of threads along x")
+    if block.kernel.block != (size, 1, 1) or size & (size - 1):
+        raise Declined("its blocks are not a power of two of threads along x", "geometry")
     for tree in trees:
         for (buffer, _), (_, type) in tree.arrays.items():
             if (pointer := block.kernel.scope.type_of(Name(buffer))) is None or pointer.element != type:
@@ -54,7 +54,7 @@ def transform(kernel: Kernel, settings: Settings) -> str:
 
     body = replace_where(block.kernel.body, change)
     note = "The block's reductions go through shuffles, and only each warp's result through shared memory."
-    return restored(install(kernel, Version(body, note, preamble=helpers.preamble(""))))
+    return restored(install(block.kernel, Version(body, note, preamble=helpers.preamble(""))))
 
 
 REWRITE = KernelRewrite(

@@ -10,7 +10,7 @@ from optiml.rewrites.reduction.welford import in_two_passes
 from optiml.source import Function
 from optiml.source.kernel import Kernel, Unit
 from optiml.source.kernel.inline import Inliner
-from optiml.source.kernel.kernel import with_normal_body
+from optiml.source.kernel.kernel import with_normal_body, with_timed_block
 from optiml.source.syntax import Alias, Body, Call, Declare, Opaque
 from optiml.source.trees import find, names, walk
 
@@ -19,6 +19,8 @@ from optiml.source.trees import find, names, walk
 def simplified(kernel: Kernel) -> Kernel:
     if find(kernel.written, Opaque):
         return kernel
+    if any(access.space == "shared" for access in kernel.accesses):
+        kernel = with_timed_block(kernel)
     pointer_steps = (with_counters, without_inductions, with_known_distances)
     for step in (with_library_atomics, _with_barrier_helpers_inlined, *pointer_steps, in_two_passes):
         if (body := step(kernel)) is not None:

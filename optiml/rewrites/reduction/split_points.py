@@ -82,7 +82,11 @@ class Workspace:
         folds = [*carried.folds, *(choice.best for choice in carried.choices)]
         types = {fold.variable: fold.type for fold in folds}
         types |= {name: type for choice in carried.choices for name, type in choice.payloads}
-        types |= {declare.name: declare.type for declare in before if isinstance(declare, Declare)}
+        types |= {
+            declare.name: declare.type
+            for declare in before
+            if isinstance(declare, Declare) and not declare.type.qualifiers
+        }
         resets = [assign(Name(f.variable), identity(f.op, f.type)) for f in folds if f.op not in IDEMPOTENT]
         if running := carried.running:
             types |= {running.top: running.type, running.total: running.total_type}

@@ -78,23 +78,23 @@ class Plan:
 def check_sweep(statement: Stmt, scope: Scope, domain: Domain) -> Sweep:
     kernel, loop = domain.kernel, counted(statement, scope)
     if loop is None or loop.step != ONE or own_jumps(loop.body):
-        raise Declined("the trips of its loop cannot be counted beforehand")
+        raise Declined("the trips of its loop cannot be counted beforehand", "loop")
     if names(loop.start) & carried_variables(loop):
-        raise Declined(f"the loop over `{loop.counter}` starts at a variable that it changes")
+        raise Declined(f"the loop over `{loop.counter}` starts at a variable that it changes", "dependence")
     trips = timed_trips(statement, scope, domain)
     if trips is not None and trips < FEWEST_TRIPS:
-        raise Declined(f"the loop over `{loop.counter}` is too short to share")
+        raise Declined(f"the loop over `{loop.counter}` is too short to share", "no_gain")
     local = {declare.name for declare in find(loop.body, Declare)}
     for access in accesses(scope, loop.body):
         if access.kind != "read" and access.space == "local" and access.buffer not in local:
-            raise Declined(f"the loop over `{loop.counter}` changes the local array `{access.buffer}`")
+            raise Declined(f"the loop over `{loop.counter}` changes the local array `{access.buffer}`", "dependence")
         if access.kind == "atomic" and _rounds(access) and "determinism" in kernel.terms.keep:
-            raise Declined("sharing its float atomics would give up their fixed order")
+            raise Declined("sharing its float atomics would give up their fixed order", "determinism")
     if len([c for c in find(loop.body, Call) if is_atomic(c)]) > sum(map(_is_atomic, find(loop.body, Evaluate))):
-        raise Declined("its loop uses the result of an atomic")
+        raise Declined("its loop uses the result of an atomic", "dependence")
     folds = check_carried(loop, scope, kernel)
     if reason := carried(loop, scope, kernel.facts):
-        raise Declined(reason)
+        raise Declined(reason, "dependence")
     return Sweep(loop, scope, folds, streams_of(loop, scope, kernel), trips)
 
 

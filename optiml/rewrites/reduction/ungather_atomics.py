@@ -7,10 +7,10 @@ from typing import Any
 from optiml.rewrites.reduction.atomics import Atomic, as_atomic
 from optiml.rewrites.reduction.barrier_trees import check_trees
 from optiml.rewrites.reduction.blocks import is_barrier
-from optiml.rewrites.reduction.operators import is_identity
+from optiml.rewrites.reduction.operators import combined, identity, is_identity, updated
 from optiml.rewrites.reduction.serialise_block import THREAD_INDICES, as_reduced, in_variables, scope_of
 from optiml.rewrites.reduction.streams import outside
-from optiml.source.ctype import FLOAT, is_floating
+from optiml.source.ctype import FLOAT, is_floating, is_integer, is_library_function
 from optiml.source.declined import Declined
 from optiml.source.kernel import MEMORY, Domain, Kernel, Scope, as_update, counted, without_unused
 from optiml.source.kernel.kernel import with_normal_body
@@ -21,6 +21,7 @@ from optiml.source.syntax import (
     Assign,
     Binary,
     Body,
+    Call,
     Cast,
     Conditional,
     Declare,
@@ -32,6 +33,7 @@ from optiml.source.syntax import (
     Stmt,
     Unary,
     While,
+    number,
 )
 from optiml.source.trees import bodies, find, names, substitute
 
@@ -40,10 +42,33 @@ def domain_of_atomics(kernel: Kernel) -> Domain:
     """The kernel's points, with an atomic for each value that a tree or a thread's own sum gathered for one."""
     has_tree = any(access.space == "shared" for access in kernel.accesses)
     body = _without_tree(kernel) if has_tree else kernel.body
+    needs = _plain_scales(body, kernel)
     if (scattered := _scattered(body, kernel)) != body:
         with contextlib.suppress(Declined):
-            return with_normal_body(kernel, scattered).domain
-    return (with_normal_body(kernel, body) if has_tree else kernel).domain
+            return _with_some_points(with_normal_body(kernel, scattered, *needs).domain, body)
+    return (with_normal_body(kernel, body, *needs) if has_tree else kernel).domain
+
+
+def _plain_scales(body: Body, kernel: Kernel) -> list[Expr]:
+    """Scaling a sum is scaling its terms, and a thread with none adds nothing, unless the scale is extreme."""
+    scope, tests = scope_of(kernel, body), list[Expr]()
+    for atomic in filter(None, (as_atomic(statement, scope) for statement in find(body, Evaluate))):
+        if isinstance(value := atomic.value, Binary) and (variable := _gathered_variable(atomic, scope)):
+            scale = scope.inline(value.right if value.left == Name(variable) else value.left)
+            if not all(is_library_function(call.function) and call.function[0] != "_" for call in find(scale, Call)):
+                raise Declined("the host cannot compute the scale of its atomic")
+            if scope.constant(scale) is None and value.op == "/":
+                tests.append(Binary(">", scale, number(0)))
+            elif scope.constant(scale) is None and not is_integer(scope.type_of(scale)):
+                tests.append(Binary("==", Binary("*", scale, number(0)), number(0)))
+    return tests
+
+
+def _with_some_points(domain: Domain, before: Body) -> Domain:
+    """An extreme that starts from the last finite float hands that in even where there is nothing to look at."""
+    if "FLT_MAX" in names(before):
+        domain.kernel.needs += [Binary("<", axis.lower.expr(), axis.upper.expr()) for axis in domain.axes]
+    return domain
 
 
 def _without_tree(kernel: Kernel) -> Body:
@@ -98,7 +123,8 @@ def _scattered(body: Body, kernel: Kernel) -> Body:
             local = {declare.name for declare in find(body, Declare)} - {variable}
             pointer, value = outside(atomic.pointer, local, scope), outside(atomic.value, local, scope)
             if pointer and value:
-                moved, _ = _moved(body[start:at], replace(atomic, pointer=pointer, value=value), variable, scope, False)
+                gathering = _clamped(body[start:at], atomic, variable, scope)
+                moved, _ = _moved(gathering, replace(atomic, pointer=pointer, value=value), variable, scope, False)
                 new = (*body[:start], *moved, *body[at + 1 :])
                 if variable not in names(new):
                     return _scattered(without_unused(new), kernel)
@@ -138,17 +164,31 @@ def _is_entry_test(test: Expr, statement: Stmt, scope: Scope) -> bool:
     return any(op == first.op and is_same(a, first.left) and is_same(b, first.right) for op, a, b in spellings)
 
 
-def _is_neutral(atomic: Atomic, value: Expr) -> bool:
-    """Authors start a maximum from the lowest finite float, which only an infinite input can tell from the identity."""
-    extreme = {"max": Unary("-", Name("FLT_MAX")), "min": Name("FLT_MAX")}.get(atomic.op)
-    return is_identity(atomic.op, atomic.type, value) or (atomic.type == FLOAT and value == extreme)
+def _is_last_finite(atomic: Atomic, value: Expr | None) -> bool:
+    """Authors start a maximum from the lowest finite float, which an infinite input can tell from the identity."""
+    return atomic.type == FLOAT and value == {"max": Unary("-", Name("FLT_MAX")), "min": Name("FLT_MAX")}.get(
+        atomic.op, ""
+    )
+
+
+def _clamped(body: Body, atomic: Atomic, variable: str, scope: Scope) -> Body:
+    """With such a start taken into the value of the one update, if every trip of one loop makes that."""
+    match body:
+        case (Declare(value=Expr() as start) as declare, *others, For() as loop) if _is_last_finite(atomic, start):
+            update = as_update(loop.body[-1], scope) if loop.body and not own_jumps(loop.body) else None
+            is_own = update and (update.target, update.op) == (Name(variable), atomic.op) and update.on_nan != "value"
+            if update and is_own and variable not in names((*others, *loop.body[:-1])):
+                last = updated(atomic.op, update.target, combined(atomic.op, Cast(FLOAT, update.value), start))
+                new = replace(loop, body=(*loop.body[:-1], last))
+                return (replace(declare, value=identity(atomic.op, FLOAT)), *others, new)
+    return body
 
 
 def _moved(body: Body, atomic: Atomic, variable: str, scope: Scope, is_used: bool) -> tuple[Body, bool]:
     """`is_used` says whether the variable may hold more than the identity. What cannot be moved stays as it is."""
 
     def issued(value: Expr) -> Body:
-        if isinstance(value, Conditional) and _is_neutral(atomic, value.otherwise):
+        if isinstance(value, Conditional) and is_identity(atomic.op, atomic.type, value.otherwise):
             return (If(value.test, issued(value.then)),)
         value = value if scope.type_of(value) == atomic.type else Cast(atomic.type, value)
         return (atomic.call(atomic.pointer, substitute(atomic.value, {variable: value})),)
@@ -160,7 +200,7 @@ def _moved(body: Body, atomic: Atomic, variable: str, scope: Scope, is_used: boo
             case Declare(_, name, value) | Evaluate(Assign("=", Name(name), value)) if (
                 name == variable and not is_used and not update
             ):
-                is_used = value is not None and not _is_neutral(atomic, value)
+                is_used = value is not None and not is_identity(atomic.op, atomic.type, value)
                 done += under(statement.comments, issued(value)) if value and is_used else ()
             case _ if update and update.target == Name(variable) and update.op == atomic.op:
                 keeps_order = is_floating(atomic.type) or scope.type_of(update.value) == atomic.type

@@ -20,8 +20,10 @@ from optiml.source.kernel import without_unused
 from optiml.source.kernel.statements import times
 from optiml.source.parser import parse_expression
 from optiml.source.printer import show
-from optiml.source.syntax import Binary, Body, Expr, Literal, number
+from optiml.source.syntax import Binary, Body, Expr, number
 from optiml.source.trees import chain
+
+_LONGEST_ROW = parse_expression("1 << 30")  # so that a step past its end fits an int
 
 
 @dataclass(frozen=True)
@@ -72,24 +74,26 @@ def installed(plan: Plan, layout: Layout, settings: Settings) -> str:
     buffers = dict.fromkeys(stream.buffer for streams, _ in packed for stream in streams)
     tests = [parse_expression(aligned(*buffers))] if buffers else []
     tests += divisible([size for _, sizes in packed for size in sizes], width)
-    tests += [Binary("<=", stop.expr(), times(times(group.lanes, layout.packs), number(width)))] * is_resident
+    if is_resident:
+        tests.append(Binary("<=", stop.expr(), times(times(group.lanes, layout.packs), number(width))))
+    bounded = [sweep.stop for sweep in fast.sweeps if tests and sweep.scope.is_size(sweep.stop) and sweep.stop.atoms]
+    for size in dict.fromkeys(bounded):
+        if size_of(plan.domain.scope.type_of(size.narrow_expr())) == 4 and not (is_resident and size == stop):
+            tests.append(Binary("<=", size.expr(), _LONGEST_ROW))
     note = f"{show(group.lanes)} threads share the loops of each {layout.noun}"
-    more = f", and move {width} elements at a time" * (width > 1)
+    more = f", and move {width} elements at a time" if width > 1 else ""
     if is_resident and has_many_rows(plan):
         more += ". One tile covers an inner loop"
     elif is_resident:
         more += f". The {layout.noun} stays in registers between passes"
-    shape, constants = Shape(layout.packs, width, stop if is_resident else None), layout.constants
+    shape, constants = Shape(layout.packs, width, stop if is_resident else None, frozenset(bounded)), layout.constants
     if is_sliced:
         workspace = Workspace(group.helpers)
         body = lowered(fast, replace(group, slices=workspace.slices), shape, workspace)
         first = _version(plan, layout, body, f"In each of {show(workspace.slices)} blocks, {note}{more}.")
         first = replace(first, grid=(layout.blocks, workspace.slices))
-        tests += [Binary("<=", layout.blocks, workspace.most)] * (layout.blocks != number(1))
-        if plan.longest.scope.is_size(stop) and size_of(plan.longest.scope.typer.standard(plan.longest.loop.type)) == 4:
-            # one step past the end must not overflow an int
-            step = times(times(times(workspace.slices, group.lanes), layout.packs), number(width))
-            tests.append(Binary("<=", stop.expr(), Binary("-", Literal("0x7fffffff"), step)))
+        if layout.blocks != number(1):
+            tests.append(Binary("<=", layout.blocks, workspace.most))
         constants += "\n" + workspace.definitions(group, settings["slices"], layout.timed_blocks)
     else:
         first = _version(plan, layout, lowered(fast, group, shape), f"{note}{more}.")
@@ -98,7 +102,7 @@ def installed(plan: Plan, layout: Layout, settings: Settings) -> str:
     versions = [first]
     if tests:
         general = _version(plan, layout, lowered(plan, group, Shape()), f"{note}.")
-        versions = [replace(first, when=chain("&&", tests)), general]
+        versions = [replace(first, when=chain("&&", tests)), replace(general, suffix="general")]
     preamble = group.helpers.preamble(constants)
     return restored(install(kernel, *(replace(version, preamble=preamble) for version in versions)))
 

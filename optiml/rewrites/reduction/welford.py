@@ -9,7 +9,7 @@ from optiml.source.ctype import DOUBLE, FLOAT, is_integer
 from optiml.source.evaluate import evaluate
 from optiml.source.kernel import ONE, Counted, Kernel, Scope, accesses, carried_variables, counted, without_unused
 from optiml.source.kernel.statements import assign, constant
-from optiml.source.syntax import Assign, Binary, Body, Declare, Evaluate, Expr, If, Name, Stmt, number
+from optiml.source.syntax import Assign, Binary, Body, Cast, Declare, Evaluate, Expr, If, Name, Stmt, number
 from optiml.source.trees import assigned, map_bodies, names
 
 _VALUES = (1.5, -2.25, 40.0, 0.0, 0.375, -7.0, 3.0)
@@ -44,14 +44,15 @@ def _two_passes(own: Counted, zeros: set[str], kernel: Kernel) -> Body | None:
             continue
         inputs = tuple(each for each in own.body if isinstance(each, Declare))
         apart = constant(types[0] or FLOAT, kernel.fresh("deviation"), Binary("-", value, Name(mean)))
-        adding = (Evaluate(Assign("+=", Name(mean), value)),)
+        share = Binary("/", Cast(types[0] or FLOAT, number(1)), own.stop)  # a plain sum could overflow
+        adding = (Evaluate(Assign("+=", Name(mean), Binary("*", value, share))),)
         squaring = (apart, Evaluate(Assign("+=", Name(squares), Binary("*", Name(apart.name), Name(apart.name)))))
         first, second = (replace(own.loop, body=without_unused(inputs + work)) for work in (adding, squaring))
-        counts = (Evaluate(Assign("/=", Name(mean), own.stop)), *(assign(Name(name), own.stop) for name in count))
+        counts = tuple(If(Binary(">", own.stop, number(0)), (assign(Name(name), own.stop),)) for name in count)
         if not names(first.body[:-1]) & set(carried) and all(
             isinstance(s, Declare) or names(s) & set(carried) for s in own.body
         ):
-            return first, If(Binary(">", own.stop, number(0)), counts), replace(second, comments=())
+            return first, *counts, replace(second, comments=())
     return None
 
 

@@ -34,6 +34,7 @@ from optiml.source.trees import STEPS, children, dotted, find
 
 Kind = Literal["read", "write", "atomic"]
 UNKNOWN_BUFFER = "?"  # it may be any buffer
+CONSOLE = "$console"  # the buffer that printf writes
 AFTER_JUMP = Name("$not_left")  # among the conditions of an access that a break, continue or return may skip
 
 
@@ -137,7 +138,10 @@ def _width(scope: Scope, pointer: Expr, buffer: str) -> Poly | None:
 def _advanced(scope: Scope, base: Expr, steps: Poly, seen: frozenset[str]) -> tuple[str, Poly | None]:
     buffer, offset = address(scope, base, seen)
     width = _width(scope, base, buffer)
-    return buffer, None if offset is None or width is None else offset + steps * width
+    if offset is None or width is None:
+        return buffer, None
+    is_summed_as_address = (offset.atoms and steps.atoms) or width != ONE  # so in 64 bits
+    return buffer, (offset + steps * width).widened(bool(is_summed_as_address) and not _array(scope, buffer))
 
 
 @dataclass(frozen=True)
@@ -231,7 +235,8 @@ class _Collector:
     def record(self, pointer: Expr, through: Expr, node: Expr, kinds: tuple[Kind, ...], place: _Place) -> None:
         buffer, index = address(self.scope, pointer)
         declare = self.scope.declarations.get(buffer) or self.scope.source.variables.get(buffer)
-        qualifiers = declare.type.qualifiers if declare else ()
+        points_elsewhere = declare and declare.type.pointers and buffer not in self.scope.declarations
+        qualifiers = declare.type.qualifiers if declare and not points_elsewhere else ()
         space: Literal["global", "shared", "local", "constant"] = "global"
         if "__shared__" in qualifiers or "__constant__" in qualifiers:
             space = "shared" if "__shared__" in qualifiers else "constant"

@@ -16,6 +16,13 @@ _COOPERATIVE = re.compile(
 )
 
 
+# One instruction from registers to a register, which the compiler itself is free to move or drop.
+_ARITHMETIC = re.compile(
+    r'asm\s*\(\s*"(add|sub|mul|mad|fma|div|rcp|r?sqrt|ex2|lg2|sin|cos|tanh|min|max|cvt|bfe|bfi|prmt|lop3|shf)'
+    r'(?![\w.]*\.cc)[\w.]* [%\d, ]+;(\\n|\\t)*"\s*:[^:;]*:[^:;]*\)\s*;'
+)
+
+
 def is_atomic(call: Call) -> bool:
     return call.function.startswith("atomic")
 
@@ -56,12 +63,16 @@ def _is_pure_function(function: Function, source: Source, depth: int) -> bool:
     fixed = {"const", "constexpr", "__constant__"}
     changing = {name for name, variable in source.variables.items() if fixed.isdisjoint(variable.type.qualifiers)}
     return not (
-        any(isinstance(node, Opaque | Launch) for node in walk(body))
+        any(isinstance(node, Launch) or (isinstance(node, Opaque) and not _is_arithmetic(node)) for node in walk(body))
         or names(body) & (BUILTINS | changing)
         or assigned(body) & set(source.variables)
         or any("__shared__" in declare.type.qualifiers for declare in find(body, Declare))
         or not all(is_pure(call, source, depth + 1) for call in find(body, Call))
     )
+
+
+def _is_arithmetic(statement: Opaque) -> bool:
+    return bool(_ARITHMETIC.fullmatch(statement.text.strip()))
 
 
 def with_helpers(body: Body, source: Source) -> Body:

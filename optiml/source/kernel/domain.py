@@ -5,15 +5,15 @@ import itertools
 import math
 from dataclasses import dataclass, replace
 
-from optiml.source.ctype import is_integer, size_of
+from optiml.source.ctype import INT, UNSIGNED, is_integer, size_of
 from optiml.source.kernel.accesses import Access, accesses
 from optiml.source.kernel.dependences import is_private
 from optiml.source.kernel.fresh_names import claim
 from optiml.source.kernel.kernel import Kernel
-from optiml.source.kernel.poly import ZERO, Poly
+from optiml.source.kernel.poly import LONG, ZERO, Poly
 from optiml.source.kernel.scope import Scope
 from optiml.source.kernel.tidy import without_unused
-from optiml.source.syntax import Binary, Body, Declare, Expr, If, Name, Node, Type
+from optiml.source.syntax import Binary, Body, Cast, Declare, Expr, If, Name, Node, Type
 from optiml.source.trees import chain, find, names, operands, replace_where, substitute
 
 
@@ -95,12 +95,20 @@ class Domain:
         named = {Name(d.name): self.scope.form(Name(d.name)) for d in self.prelude if isinstance(d, Declare)}
         named = {name: form for name, form in named.items() if is_integer(self.scope.type_of(name)) and form.atoms}
         for name, form in named.items():
-            if form == size:
+            if form == size and (form.wide or not size.wide or len(size.terms[0][0]) == 1):
                 return name
         for name, form in reversed(named.items()):
             if len(form.terms) > 1 and (quotient := size.divided(form)):
-                return Binary("*", self.spell(quotient), name)
-        return size.expr(wide=any("long" in self.scope.typer.standard(axis.type).name for axis in self.axes))
+                return Binary("*", self.spell(quotient), Cast(LONG, name) if size.wide else name)
+        return size.expr()
+
+    @functools.cached_property
+    def count_type(self) -> Type:
+        """One that can number all points: an int will do where each stores to an element that an int indexes."""
+        types = {self.scope.typer.standard(axis.type) for axis in self.axes}
+        stores = [access.index for access in self.accesses if access.kind == "write" and access.space == "global"]
+        fits = any(index and not index.wide and len(self.axes_of(index)) == len(self.axes) for index in stores)
+        return LONG if not fits or types - {INT, UNSIGNED} else UNSIGNED if UNSIGNED in types else INT
 
     def guard(self) -> Expr:
         """The test that the axes are within their bounds. Lower bounds of zero are left out."""
@@ -123,7 +131,10 @@ class Domain:
         while found := _next_split(domain):
             axis, divisor, count = found
             low, high = (claim(f"{axis.name}_{part}", taken) for part in ("low", "high"))
-            flat = Binary("+", Binary("*", Name(high), domain.spell(divisor)), Name(low))
+            # The digits may take their author's narrower types.
+            is_int = domain.scope.typer.standard(axis.type) == INT
+            row = Name(high) if is_int else Cast(axis.type, Name(high))
+            flat = Binary("+", Binary("*", row, domain.spell(divisor)), Name(low))
             digits = [
                 Axis(name, axis.type, ZERO, size, axis.indices, axis.strided)
                 for name, size in ((low, divisor), (high, count))
@@ -150,7 +161,7 @@ def _next_split(domain: Domain) -> tuple[Axis, Poly, Poly] | None:
             for atom in atoms
             if isinstance(atom, Binary)
             and atom.op in "/%"
-            and atom.left == Name(axis.name)
+            and scope.form(atom.left) == Poly.of(axis.name)
             and scope.is_uniform(atom.right)
         }
         for divisor in sorted(divisors, key=lambda d: -sum(d.divided(other) is not None for other in divisors)):
@@ -178,7 +189,7 @@ def _rejoined(domain: Domain) -> Domain:
         unused = [axis for axis in domain.axes if axis.lower == ZERO and axis.name not in names(rest)]
         for low, high in itertools.permutations(unused, 2):
             if scope.form(Name(declare.name)) == Poly.of(high.name) * low.upper + Poly.of(low.name):
-                upper, body = _bounded(domain, declare.name, low.upper * high.upper, rest)
+                upper, body = _bounded(domain, declare.name, (low.upper * high.upper).widened(), rest)
                 indices, strided = low.indices + high.indices, low.strided or high.strided
                 joined = Axis(declare.name, type, ZERO, upper, indices, strided, declare.comments, declare.remark)
                 axes = tuple(joined if axis is low else axis for axis in domain.axes if axis is not high)
@@ -213,7 +224,8 @@ def _with_named_digits(domain: Domain, invented: set[str]) -> Domain:
     digits = {Poly.of(axis.name): axis for axis in domain.axes if axis.name in invented}
     chosen: dict[str, Declare] = {}
     for declare in find(domain.body, Declare):
-        is_index = declare.name in scope.definitions and is_integer(scope.type_of(Name(declare.name)))
+        type = scope.type_of(Name(declare.name))
+        is_index = declare.name in scope.definitions and is_integer(type) and (size_of(type) or 0) >= 4
         if is_index and (axis := digits.get(scope.form(Name(declare.name)))):
             chosen.setdefault(axis.name, declare)
 

@@ -1,19 +1,20 @@
 """What a kernel's launches say about its parameters.
 
 Questions about sizes ("does the grid cover n?", "is `total` a multiple of `width`?") are answered by evaluating the
-host's own arithmetic at about a hundred sizes: tiny, around tile edges, and up to 2^30 for each size in turn. That
-copes with any spelling of a rounded-up quotient, and with caps and special cases, which matching on forms does not.
+host's own arithmetic at about a hundred sizes: tiny, around tile edges, and up to 2^35 for each size and each pair.
+That copes with any spelling of a rounded-up quotient, and with caps and special cases, as matching on forms does not.
 """
 
 import functools
+import itertools
 import random
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from optiml.core.records import Terms
 from optiml.source.ctype import SIZE
 from optiml.source.evaluate import Number, Values, evaluate, evaluator
 from optiml.source.host import ALLOCATED, LaunchSite
-from optiml.source.kernel.accesses import UNKNOWN_BUFFER
+from optiml.source.kernel.accesses import CONSOLE, UNKNOWN_BUFFER
 from optiml.source.kernel.poly import Poly
 from optiml.source.parser import parse_expression
 from optiml.source.syntax import Binary, Cast, Conditional, Expr, Index, Literal, Member, Name, Unary, number
@@ -23,7 +24,7 @@ Quantity = Poly | Expr | str | int
 GRID_LIMITS = (2**31 - 1, 65535, 65535)
 STATIC_SHARED_BYTES = 48 * 1024
 _EDGES = (1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 100, 127, 128, 129, 255, 256, 257, 513, 1025)
-_RANDOM_SAMPLES, _FEWEST_SAMPLES = 80, 12
+_RANDOM_SAMPLES, _FEWEST_SAMPLES, _MOST_PAIRS = 80, 12, 28
 
 
 def as_expr(quantity: Quantity) -> Expr:
@@ -43,8 +44,11 @@ class Facts:
         entry: str,
         terms: Terms,
         constants: Mapping[str, Expr],
-        scalars: list[str],
+        scalars: Mapping[str, int],
+        private: Collection[str],
     ) -> None:
+        """`scalars` are the integer parameters, each with its largest value. No parameter points into `private`."""
+        self.private = private
         self.launches, self.entry, self.terms, self.scalars = launches, entry, terms, scalars
         self.implied: dict[str, Expr] = {}  # sizes that only the launch knows, which a new kernel gets as parameters
         self._constants: dict[str, Expr] = {}
@@ -88,13 +92,13 @@ class Facts:
 
     @functools.cached_property
     def samples(self) -> list[Values]:
-        found = [self._valid(site, _sizes(site)) for site in self.launches]
+        found = [self._valid(site, _sizes(site, self.scalars)) for site in self.launches]
         return [sample for each in found for sample in each] if all(len(f) >= _FEWEST_SAMPLES for f in found) else []
 
     @functools.cached_property
     def _empty_samples(self) -> list[Values]:
         def emptied(site: LaunchSite) -> Iterator[dict[str, int]]:
-            symbols = _symbols(site)
+            symbols = _symbols(site, self.scalars)
             return ({**dict.fromkeys(symbols, size), name: 0} for name in symbols for size in (1, 40))
 
         return [sample for site in self.launches for sample in self._valid(site, emptied(site))]
@@ -107,7 +111,8 @@ class Facts:
         samples: list[Values] = []
         for size in sizes:
             sample = {name: value for name, run in evaluators.items() if (value := run(size)) is not None}
-            if all(1 <= sample.get(name, 0) <= limit for name, limit in limits.items()):
+            fits = all(sample.get(name, 0) <= largest for name, largest in self.scalars.items())
+            if fits and all(1 <= sample.get(name, 0) <= limit for name, limit in limits.items()):
                 samples.append(sample)
         return samples
 
@@ -147,16 +152,16 @@ class Facts:
         if UNKNOWN_BUFFER in (a, b) or not self.launches:
             return a == b != UNKNOWN_BUFFER
         for site in self.launches:
-            x, y = site.arguments.get(a), site.arguments.get(b)
+            x, y = _argument(site, a), _argument(site, b)
             whole = site.root == self.entry and all(v and dotted(v) and _roots(v) for v in (x, y))
             if a != b and x != y and not whole and self._overlap(site, a, b):
                 return False
         return True
 
     def _overlap(self, site: LaunchSite, a: str, b: str) -> bool:
-        if a not in site.arguments or b not in site.arguments:
-            return False  # a file-level array: handing a kernel the address of one is not followed
-        first, second = _roots(site.arguments[a]), _roots(site.arguments[b])
+        if a in self.private or b in self.private or CONSOLE in (a, b):
+            return False
+        first, second = (_roots(given) if (given := _argument(site, name)) else None for name in (a, b))
         if first is None or second is None:
             return True
         pairs = {frozenset(pair) for pair in self.terms.aliases}
@@ -166,6 +171,14 @@ class Facts:
                 if x == y or (not unrelated and (site.root != self.entry or frozenset((x, y)) in pairs)):
                     return True
         return False
+
+
+def _argument(site: LaunchSite, name: str) -> Expr | None:
+    """What the launch passes for a parameter, or for a member of one at any depth."""
+    if name in site.arguments or "." not in name:
+        return site.arguments.get(name)
+    owner, _, member = name.rpartition(".")
+    return Member(whole, member) if (whole := _argument(site, owner)) and dotted(whole) else None
 
 
 def _meanings(site: LaunchSite) -> dict[str, Expr]:
@@ -189,14 +202,14 @@ def _roots(pointer: Expr) -> set[str] | None:
     return None
 
 
-def _symbols(site: LaunchSite) -> list[str]:
-    values = tuple(_meanings(site).values())
+def _symbols(site: LaunchSite, scalars: Collection[str]) -> list[str]:
+    values = tuple(value for name, value in _meanings(site).items() if name in scalars or name not in site.arguments)
     found = [dotted(node) for node in (*find(values, Name), *find(values, Member))]
     return sorted({name for name in found if name and evaluate(Name(name)) is None})
 
 
-def _sizes(site: LaunchSite) -> Iterator[dict[str, int]]:
-    symbols, draw = _symbols(site), random.Random(0)
+def _sizes(site: LaunchSite, scalars: Collection[str]) -> Iterator[dict[str, int]]:
+    symbols, draw = _symbols(site, scalars), random.Random(0)
     geometry = (*site.grid, *site.block)
     literals = {value for literal in find(geometry, Literal) if isinstance(value := evaluate(literal), int)}
     edges = [*_EDGES, *(value + step for value in sorted(literals) for step in (0, 1) if 0 < value < 2**30)]
@@ -204,6 +217,8 @@ def _sizes(site: LaunchSite) -> Iterator[dict[str, int]]:
         pool = edges if count % 2 else edges[:14]
         yield {name: draw.choice(pool) if draw.random() < 0.7 else draw.randrange(1, 300) for name in symbols}
     shaping = {dotted(node) for node in (*find(geometry, Name), *find(geometry, Member))}
-    for name in [name for name in symbols if name in shaping]:
-        for power in (13, *range(16, 25), 27, 30):
+    for name in symbols:
+        for power in (13, *range(16, 25), 27, 30, 35) if name in shaping else (13, 20, 30, 35):
             yield {**dict.fromkeys(symbols, 1 + power % 2 * 2), name: 2**power - draw.randrange(1100, 2000)}
+    for a, b in itertools.islice(itertools.combinations(symbols, 2), _MOST_PAIRS):
+        yield {**dict.fromkeys(symbols, 1), a: 2**18 - 3, b: 2**17 - 5}

@@ -9,7 +9,7 @@ from optiml.source.kernel.domain import Axis, Domain
 from optiml.source.kernel.fresh_names import claim
 from optiml.source.kernel.kernel import Kernel
 from optiml.source.kernel.loops import MIRRORED, counted
-from optiml.source.kernel.poly import ONE, ZERO, Poly
+from optiml.source.kernel.poly import LONG, ONE, ZERO, Poly
 from optiml.source.kernel.scope import MEMORY, THREAD_INDICES, Scope
 from optiml.source.kernel.tidy import negated, own_jumps, without_returns, without_unused
 from optiml.source.syntax import (
@@ -74,12 +74,12 @@ def find_domain(kernel: Kernel) -> Domain:
     kernel.check_nothing_is_volatile()
     kernel.check_launches_are_known()
     if not kernel.facts.samples:
-        raise Declined("the size of its grid cannot be followed")
+        raise Declined("the size of its grid cannot be followed", "geometry")
     if changed := sorted(kernel.scope.mutable & {*kernel.parameters}):
-        raise Declined(f"it changes its parameter `{changed[0]}`")
+        raise Declined(f"it changes its parameter `{changed[0]}`", "parameter")
     body = without_returns(kernel.body, kernel.scope.typer)
     if body is None:
-        raise Declined("it returns from inside a loop")
+        raise Declined("it returns from inside a loop", "loop")
     single = {index: number(0) for index in _SPEED if kernel.facts.constant(extent_of(index)) == 1}
     scope = Scope(kernel.source, body, kernel.typer, kernel.constants)
     joined = _Finder(kernel, scope, single, _numberings(kernel, scope, single, joined=True))
@@ -120,9 +120,9 @@ def _numberings(kernel: Kernel, scope: Scope, single: dict[str, Expr], joined: b
             chosen.append(numbering)
     for index in _SPEED:
         if index not in single and not any(index in numbering.indices for numbering in chosen):
-            raise Declined(f"{index} is not part of an index, so several threads do the same work")
+            raise Declined(f"{index} is not part of an index, so several threads do the same work", "thread_index")
     if not chosen:
-        raise Declined("it runs as a single thread")
+        raise Declined("it runs as a single thread", "thread_index")
     return sorted(chosen, key=lambda numbering: _SPEED[numbering.indices[0]])
 
 
@@ -163,7 +163,7 @@ class _Finder:
         )
         everything = self.with_launch_sizes((*self.prelude, *body))
         if left := sorted(names(everything) & BUILTINS):
-            raise Declined(f"it uses {left[0]} for more than finding its point")
+            raise Declined(f"it uses {left[0]} for more than finding its point", "thread_index")
         axes = tuple(map(self.axis, self.numberings))
         domain = Domain(self.kernel, axes, everything[: len(self.prelude)], everything[len(self.prelude) :])
         if any(axis.strided for axis in axes):
@@ -171,7 +171,8 @@ class _Finder:
             for buffer in dict.fromkeys(changed):
                 if not domain.is_private(buffer) and not domain.split.is_private(buffer):
                     raise Declined(
-                        f"one trip of its stride loop may touch an element of `{buffer}` that another changes"
+                        f"one trip of its stride loop may touch an element of `{buffer}` that another changes",
+                        "dependence",
                     )
         return domain
 
@@ -215,10 +216,15 @@ class _Finder:
                 written = numbering.origin.type.name
                 numbering.type = Type(written) if written != "auto" else self.scope.type_of(Name(numbering.name)) or INT
             else:
+                numbering.type = LONG if len(numbering.indices) > 1 and self.is_computed_wide(numbering) else INT
                 hint = "tid" if len(numbering.indices) > 1 else numbering.indices[0].replace("Idx.", "_")
                 numbering.name = claim(hint, taken)
                 self.kernel.taken.add(numbering.name)
             numbering.lower = numbering.start
+
+    def is_computed_wide(self, numbering: _Numbering) -> bool:
+        sums = [node for node in find(self.scope.body, Binary) if self.offset(node, numbering) is not None]
+        return any(self.scope.type_of(node) != INT for node in sums)
 
     def peeled(self, body: Body) -> Body:
         """The body without the guards and stride loops around all of its work. Their bounds go to the axes."""
@@ -241,7 +247,7 @@ class _Finder:
                 break
             body = rest
         if any(numbering.strided and numbering.upper is None for numbering in self.numberings):
-            raise Declined("it does other work around its stride loop")
+            raise Declined("it does other work around its stride loop", "thread_index")
         axes = {numbering.name for numbering in self.numberings}
         return map_bodies(
             (*kept, *body), lambda b: tuple(s for s in b if not (isinstance(s, Declare) and s.name in axes))
@@ -315,13 +321,18 @@ class _Finder:
     def takes_quotient_bound(self, low: Poly, high: Poly, numbering: _Numbering) -> bool:
         """`i / n < m` bounds i by m * n, and `i % n < n` says nothing."""
         atom = low.atoms[0].expr if len(low.atoms) == 1 else None
-        if not isinstance(atom, Binary) or low != Poly.of(atom) or numbering.strided or not self.is_size(high):
+        if (
+            not isinstance(atom, Binary)
+            or low != Poly.of_atom(low.atoms[0])
+            or numbering.strided
+            or not self.is_size(high)
+        ):
             return False
         divisor = self.scope.form(atom.right)
         if self.offset(atom.left, numbering) != ZERO or numbering.start != ZERO or not self.is_size(divisor):
             return False
         if atom.op == "/" and numbering.upper is None:
-            numbering.upper = high * divisor
+            numbering.upper = (high * divisor).widened()
             return True
         return (atom.op == "%" and high == divisor) or (atom.op == "/" and numbering.upper == high * divisor)
 
@@ -338,7 +349,11 @@ class _Finder:
             if not numbering.strided and (offset := self.offset(node, numbering)) is not None:
                 value = (Poly.of(numbering.name) + offset - numbering.start).expr()
                 type = self.scope.type_of(node)
-                return Cast(type, value) if type and (size_of(type) or 0) > 4 else value
+                own = self.scope.typer.standard(numbering.type)
+                if not type or type == own:
+                    return value
+                name = Name(numbering.name)
+                return substitute(value, {name.name: Cast(type, name)}) if size_of(type) == 8 else Cast(type, value)
         return None
 
     def with_launch_sizes(self, body: Body) -> Body:
@@ -370,11 +385,15 @@ class _Finder:
     def axis(self, numbering: _Numbering) -> Axis:
         upper, launched = numbering.upper, numbering.start + numbering.count
         if upper is None:
-            upper = numbering.start + self.launch_size(numbering.count.expr(), numbering.name)
+            upper = numbering.start + self.launch_size(numbering.count.expr(wide=True), numbering.name)
         elif not numbering.strided and not self.kernel.facts.at_most(upper, launched):
             # The launch may stop short of the guard's bound, and the points past it must stay uncomputed.
-            a, b = upper.expr(), Cast(Type("long long"), launched.expr())
-            upper = self.launch_size(Conditional(Binary("<", a, b), a, b), numbering.name)
+            a, b, facts = upper.expr(), launched.expr(wide=True), self.kernel.facts
+            if facts.constant(b) is None and facts.timed(covers := Binary("<=", a, b)):
+                self.kernel.needs.append(covers)
+            else:
+                upper = self.launch_size(Conditional(Binary("<", a, b), a, b), numbering.name)
+        upper = upper.widened(size_of(self.scope.typer.standard(numbering.type)) == 8 and len(upper.atoms) > 1)
         origin = numbering.origin or Declare(INT, "")
         return Axis(
             *(numbering.name, numbering.type, numbering.lower, upper, numbering.indices, numbering.strided),

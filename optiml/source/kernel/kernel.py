@@ -8,16 +8,18 @@ from typing import TYPE_CHECKING
 
 from optiml.core.records import Terms
 from optiml.source import Function, read
-from optiml.source.ctype import INT, is_integer
+from optiml.source.ctype import INT, is_integer, is_unsigned, size_of
 from optiml.source.declined import Declined
 from optiml.source.host import LaunchSite, bound_types, trace_host
 from optiml.source.kernel.accesses import Access, accesses
 from optiml.source.kernel.facts import Facts
 from optiml.source.kernel.fresh_names import fresh
 from optiml.source.kernel.normalise import normalised
+from optiml.source.kernel.poly import LONG
 from optiml.source.kernel.scope import Scope
-from optiml.source.syntax import Body, Declare, Expr, Member, Name, Type, TypeName, number
-from optiml.source.trees import find, names
+from optiml.source.parser import parse_expression
+from optiml.source.syntax import Binary, Body, Conditional, Declare, Expr, Member, Name, Type, TypeName, number
+from optiml.source.trees import dotted, find, names
 
 if TYPE_CHECKING:
     from optiml.source.kernel.domain import Domain
@@ -47,6 +49,27 @@ class Unit:
         found = [function for function in self.source.functions if function.kind == "global"]
         return {f.name: Kernel(self, f) for f in found if self.source.function(f.name) is f}
 
+    @functools.cached_property
+    def reached(self) -> list[Function]:
+        """The entry, and every function that it may call or launch."""
+        found = list(self.source.overloads(self.entry.rpartition("::")[2]))
+        for function in found:
+            called = (*function.calls, *(launch.kernel for launch in function.launches))
+            found += [f for name in dict.fromkeys(called) for f in self.source.overloads(name) if f not in found]
+        return found
+
+    @functools.cached_property
+    def private_variables(self) -> set[str]:
+        """The file-level variables to which no pointer that a kernel is given can lead."""
+        is_asked_for = "cudaGetSymbolAddress" in self.source.identifiers
+        return {
+            name
+            for name, variable in self.source.variables.items()
+            if "__constant__" in variable.type.qualifiers
+            or not (is_asked_for or "__managed__" in variable.type.qualifiers)
+            if not variable.type.pointers
+        }
+
     def fresh(self, hint: str) -> str:
         """A name that the file does not use anywhere: for kernels, constants and host variables."""
         return fresh(hint, self.source.identifiers)
@@ -70,6 +93,7 @@ class Kernel:
         hidden = {*self.parameters, *(name for _, name, _ in function.template_parameters)}
         self.constants: dict[str, Expr] = {n: v for n, v in self.source.constants.items() if n not in hidden}
         self.constants |= {name: value for name, value in self.template.items() if not isinstance(value, TypeName)}
+        self.needs: list[Expr] = []  # what this view of it takes for granted, and a launch must therefore test
 
     @property
     def written(self) -> Body:
@@ -83,7 +107,7 @@ class Kernel:
     @functools.cached_property
     def body(self) -> Body:
         """The body in normal form. Its spans mean nothing."""
-        return normalised(self.source, self.function, self.typer, self.taken)
+        return normalised(self.source, self.function, self.typer, self.constants, self.taken)
 
     @functools.cached_property
     def scope(self) -> Scope:
@@ -101,7 +125,12 @@ class Kernel:
             scalars += [
                 f"{name}.{member}" for member in members if is_integer(self.typer.of(Member(Name(name), member)))
             ]
-        return Facts(self.launches, self.unit.entry.rpartition("::")[2], self.terms, self.constants, scalars)
+        types = {name: self.typer.of(parse_expression(name)) for name in scalars}
+        largest = {
+            name: 2 ** (8 * max(size_of(type) or 0, 4) - (not is_unsigned(type))) - 1 for name, type in types.items()
+        }
+        entry = self.unit.entry.rpartition("::")[2]
+        return Facts(self.launches, entry, self.terms, self.constants, largest, self.unit.private_variables)
 
     @functools.cached_property
     def block(self) -> tuple[int, int, int] | None:
@@ -138,27 +167,27 @@ class Kernel:
     def check_launches_are_known(self) -> None:
         """Decline unless every use of the kernel's name is a launch that can be edited."""
         if not self.launches:
-            raise Declined("no launch of it was found")
+            raise Declined("no launch of it was found", "launch")
         spans = {site.statement.span for site in self.launches}
         if None in spans:
-            raise Declined("it is launched from inside a macro")
+            raise Declined("it is launched from inside a macro", "launch")
         if any(re.match(r"template\s*[^\s<]", self.source.text[at:]) for at, _ in self.source.prototypes(self.name)):
-            raise Declined("it is instantiated explicitly")
+            raise Declined("it is instantiated explicitly", "launch")
         known = [span for span in spans if span] + self.source.prototypes(self.name) + [self.function.span]
         tokens = self.source.tokens
         for at, token in enumerate(tokens):
             if token.text == self.name and not any(start <= token.start < end for start, end in known):
                 if not self._is_variable_at(token.start) and tokens[at - 1].text not in (".", "->"):
-                    raise Declined("its name is used in a way that is not a plain launch")
+                    raise Declined("its name is used in a way that is not a plain launch", "launch")
             elif token.kind == "directive" and f"{self.name}<<" in "".join(token.text.split()):
-                raise Declined("it is launched from inside a macro")
+                raise Declined("it is launched from inside a macro", "launch")
         calls = {call.position for f in self.source.functions for call in f.launches if call.kernel == self.name}
         if len(spans) < len(calls):
-            raise Declined("one of its launches is not understood")
+            raise Declined("one of its launches is not understood", "launch")
 
     def check_nothing_is_volatile(self) -> None:
         if any("volatile" in type.qualifiers for type in self.parameters.values()):
-            raise Declined("it has volatile accesses")
+            raise Declined("it has volatile accesses", "volatile")
 
     def _is_variable_at(self, position: int) -> bool:
         for function in self.source.functions:
@@ -189,14 +218,25 @@ class Kernel:
         return name
 
     def implied_type(self, size: Expr) -> Type:
-        wide = [type for name in names(size) if (type := self.typer.of(Name(name))) and "long" in type.name]
-        return Type("long long") if wide else INT
+        bound = size.then if isinstance(size, Conditional) else size  # the smaller of two sizes fits where one does
+        is_small = str(dotted(bound)).startswith(("gridDim.", "blockDim.")) or self.typer.of(bound) == INT
+        return INT if is_small else LONG
 
 
-def with_normal_body(kernel: Kernel, body: Body, one_thread: bool = False) -> Kernel:
-    """The kernel as if its normal form were `body`, which does the same, or does with one thread in each block."""
+def with_normal_body(kernel: Kernel, body: Body, *needs: Expr, block: tuple[int, ...] = ()) -> Kernel:
+    """The kernel as if its normal form were `body`, which does the same in blocks of `block` if the needs are met."""
     other = Kernel(kernel.unit, kernel.function)
-    if one_thread:
-        other.launches = [replace(site, block=(number(1), number(1), number(1))) for site in other.launches]
+    x, y, z = map(number, block or (0, 0, 0))
+    other.launches = [replace(site, block=(x, y, z)) for site in kernel.launches] if block else kernel.launches
     other.body, other.taken = body, kernel.taken | {declare.name for declare in find(body, Declare)}
+    other.needs = [*kernel.needs, *needs]
     return other
+
+
+def with_timed_block(kernel: Kernel) -> Kernel:
+    """The kernel in blocks of the timed shape, where the launch does not fix one."""
+    sizes = {name: kernel.facts.timed(name) or 0 for name in (Name(f"blockDim.{d}") for d in "xyz")}
+    if kernel.block or not all(sizes.values()):
+        return kernel
+    needs = [Binary("==", name, number(size)) for name, size in sizes.items() if kernel.facts.constant(name) is None]
+    return with_normal_body(kernel, kernel.body, *needs, block=tuple(sizes.values()))

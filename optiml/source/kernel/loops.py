@@ -1,6 +1,7 @@
 """Counted loops, and statements that fold a value into an accumulator."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from optiml.source.ctype import DOUBLE, SIZE, UNSIGNED, is_integer
 from optiml.source.kernel.poly import Poly
@@ -85,6 +86,8 @@ class Update:
     target: Expr
     op: str  # + * & | ^ max min
     value: Expr
+    # Of an extreme that is spelled as a comparison, which fails on a NaN: the side that then stays. fmax drops a NaN.
+    on_nan: Literal["", "target", "value"] = ""
 
 
 def as_update(statement: Stmt, scope: Scope | None = None) -> Update | None:
@@ -122,7 +125,8 @@ def _folded(target: Expr, value: Expr, scope: Scope | None) -> Update | None:
             type = DOUBLE if function == "__fma_rn" else scope.type_of(value) if scope else None
             return Update(target, "+", Binary("*", _converted(a, type, scope), _converted(b, type, scope)))
         case Call(function, (a, b)) if target in (a, b) and (kind := _EXTREMA.get(function.rpartition("::")[2])):
-            return Update(target, kind, b if a == target else a)
+            stays: Literal["target", "value"] = "target" if a == target else "value"
+            return Update(target, kind, b if a == target else a, stays if function in ("std::max", "std::min") else "")
         case Conditional(test, then, otherwise) if target in (then, otherwise):
             return _chosen(target, test, then, otherwise)
     return None
@@ -134,4 +138,5 @@ def _chosen(target: Expr, test: Expr, then: Expr, otherwise: Expr) -> Update | N
     if (test.left, test.right) not in ((then, otherwise), (otherwise, then)):
         return None
     takes_larger = (test.op[0] == ">") == (test.left == then)
-    return Update(target, "max" if takes_larger else "min", then if otherwise == target else otherwise)
+    op = "max" if takes_larger else "min"
+    return Update(target, op, then, "target") if otherwise == target else Update(target, op, otherwise, "value")

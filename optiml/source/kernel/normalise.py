@@ -1,5 +1,6 @@
 """Bringing the many ways to write one computation down to a few. Results stay the same to the bit."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 
@@ -8,6 +9,7 @@ from optiml.source.ctype import Typer, is_integer, is_pointer
 from optiml.source.kernel.calls import is_pure
 from optiml.source.kernel.fresh_names import claim
 from optiml.source.kernel.inline import Inliner
+from optiml.source.kernel.scope import Scope
 from optiml.source.kernel.tidy import own_jumps, without_jumps
 from optiml.source.syntax import (
     Alias,
@@ -16,6 +18,7 @@ from optiml.source.syntax import (
     Block,
     Body,
     Call,
+    Cast,
     Conditional,
     Declare,
     Evaluate,
@@ -44,11 +47,14 @@ from optiml.source.trees import (
     rename,
     substitute,
     transform,
+    walk,
     with_bodies,
 )
 
 
-def normalised(source: Source, function: Function, typer: Typer, taken: set[str]) -> Body:
+def normalised(
+    source: Source, function: Function, typer: Typer, constants: Mapping[str, Expr], taken: set[str]
+) -> Body:
     """The function's body in normal form. New names are added to `taken`."""
     body = source.body(function)
     if find(body, Opaque):  # its text would not follow a renaming
@@ -58,7 +64,10 @@ def normalised(source: Source, function: Function, typer: Typer, taken: set[str]
     parameters = source.parameter_types(function)
     own = set(parameters) | {declare.name for declare in find(body, Declare)}
     body = Inliner(source, typer, taken, own, function.qualified_name).inline(body)
-    body = _unshadowed(body, {*parameters, *source.constants, *source.variables}, taken)
+    visible = {*parameters, *source.constants, *source.variables}
+    body = _unshadowed(body, visible, taken)
+    if (decided := _decided(body, source, typer, constants)) is not body:
+        body = _unshadowed(decided, visible, taken)
     body = distinct(body, typer, taken, by_value=False)
     body = transform(body, _compound)
     body = map_bodies(body, lambda inner: _counted_whiles(_without_references(_unchained(inner)), source))
@@ -66,6 +75,28 @@ def normalised(source: Source, function: Function, typer: Typer, taken: set[str]
     body = map_bodies(body, _sunk)
     body = _single_assignments(body, parameters, set(), typer, taken)
     return distinct(body, typer, taken, by_value=True)
+
+
+def _decided(body: Body, source: Source, typer: Typer, constants: Mapping[str, Expr]) -> Body:
+    """Without the branches that the compiler decides."""
+    fixed = {*constants, *(declare.name for declare in find(body, Declare) if "constexpr" in declare.type.qualifiers)}
+    if not any(names(node.test) <= fixed for node in walk(body) if isinstance(node, If | Conditional)):
+        return body
+    scope = Scope(source, body, typer, constants)
+
+    def change(node: Node) -> Node | None:
+        if not isinstance(node, If | Conditional) or not names(node.test) <= fixed:
+            return None
+        if (outcome := scope.constant(node.test)) is None:
+            return None
+        if isinstance(node, If):
+            return Block(node.then if outcome else node.otherwise)
+        chosen, type = node.then if outcome else node.otherwise, scope.type_of(node)
+        if type is None:
+            return None
+        return chosen if scope.type_of(chosen) == type else Cast(type, chosen)
+
+    return transform(body, change)
 
 
 def _unshadowed(body: Body, visible: set[str], taken: set[str]) -> Body:

@@ -3,21 +3,26 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from optiml.source.printer import show, show_operand
-from optiml.source.syntax import Binary, Cast, Expr, Name, Type, Unary, number
-from optiml.source.trees import chain, find, has_loads, names
+from optiml.source.syntax import Binary, Cast, Expr, Literal, Name, Type, Unary, number
+from optiml.source.trees import chain, has_loads, names
+
+LONG = Type("long long")
 
 
 class Atom(str):
-    """A factor that is no polynomial: a variable, a quotient, a remainder, a load. It compares as its text."""
+    """A factor that is no polynomial: a variable, a quotient, a remainder, a load.
+
+    It compares as the text of its `canonical` spelling, and prints as `expr`, which keeps the author's conversions.
+    """
 
     expr: Expr
     names: frozenset[str]
 
-    def __new__(cls, expr: Expr) -> "Atom":
-        atom = super().__new__(cls, show_operand(expr))
+    def __new__(cls, expr: Expr, canonical: Expr | None = None) -> "Atom":
+        atom = super().__new__(cls, show_operand(canonical or expr))
         atom.expr, atom.names = expr, frozenset(names(expr))
         return atom
 
@@ -27,9 +32,18 @@ Monomial = tuple[Atom, ...]
 
 @dataclass(frozen=True)
 class Poly:
-    """A sum of products. Integers mix in freely: `2 * Poly.of("i") + 1`. Overflow and signedness are ignored."""
+    """A sum of products. Integers mix in freely: `2 * Poly.of("i") + 1`. It is exact, and never overflows."""
 
     terms: tuple[tuple[Monomial, int], ...] = ()  # highest degree first
+    wide: bool = field(default=False, compare=False)  # it came from arithmetic that an int may not hold
+
+    @staticmethod
+    def of_atom(atom: Atom) -> "Poly":
+        return Poly((((atom,), 1),))
+
+    def widened(self, wide: bool = True) -> "Poly":
+        """It, and all that is computed from it, prints as 64-bit arithmetic."""
+        return replace(self, wide=True) if wide and not self.wide else self
 
     @staticmethod
     def of(value: "Poly | int | str | Expr") -> "Poly":
@@ -38,13 +52,16 @@ class Poly:
             return value
         if isinstance(value, int):
             return _sum([((), value)])
-        return Poly((((Atom(Name(value) if isinstance(value, str) else value),), 1),))
+        return Poly.of_atom(Atom(Name(value) if isinstance(value, str) else value))
 
     def __add__(self, other: "Poly | int") -> "Poly":
-        return _sum([*self.terms, *Poly.of(other).terms])
+        other = Poly.of(other)
+        return _sum([*self.terms, *other.terms], self.wide or other.wide)
 
     def __mul__(self, other: "Poly | int") -> "Poly":
-        return _sum((tuple(sorted(a + b)), x * y) for a, x in self.terms for b, y in Poly.of(other).terms)
+        other = Poly.of(other)
+        products = ((tuple(sorted(a + b)), x * y) for a, x in self.terms for b, y in other.terms)
+        return _sum(products, self.wide or other.wide)
 
     def __neg__(self) -> "Poly":
         return self * -1
@@ -59,7 +76,7 @@ class Poly:
     __rmul__ = __mul__
 
     def __str__(self) -> str:
-        return show(self.expr())
+        return show(self.narrow_expr())
 
     @property
     def constant(self) -> int | None:
@@ -91,21 +108,23 @@ class Poly:
             if uses and uses != [name]:
                 return None
             found += [(tuple(atom for atom in monomial if atom != name), factor)] * len(uses)
-        return _sum(found)
+        return _sum(found, self.wide)
 
     def without(self, *variables: str) -> "Poly":
         """The terms that mention none of the variables."""
-        return _sum(term for term in self.terms if all(atom.names.isdisjoint(variables) for atom in term[0]))
+        return _sum(
+            (term for term in self.terms if all(atom.names.isdisjoint(variables) for atom in term[0])), self.wide
+        )
 
     def at(self, values: Mapping[str, "Poly | int"]) -> "Poly | None":
         """With values for variables, or None if one of them stands inside an atom."""
         if any(atom not in values and not atom.names.isdisjoint(values) for atom in self.atoms):
             return None
         products = (
-            math.prod((values.get(atom, Poly((((atom,), 1),))) for atom in monomial), start=Poly.of(factor))
+            math.prod((values.get(atom, Poly.of_atom(atom)) for atom in monomial), start=Poly.of(factor))
             for monomial, factor in self.terms
         )
-        return Poly.of(sum(products, Poly()))
+        return Poly.of(sum(products, Poly(wide=self.wide)))
 
     def strides(self, is_fixed: Callable[["Poly"], bool]) -> dict[Monomial, "Poly"]:
         """The fixed factor of each product of the other atoms: `i * n + 2 * i + m` has n + 2 for i, and m for none."""
@@ -113,7 +132,7 @@ class Poly:
         for monomial, factor in self.terms:
             moving = tuple(atom for atom in monomial if not is_fixed(Poly.of(atom.expr)))
             fixed = tuple(atom for atom in monomial if atom not in moving)
-            found[moving] = found.get(moving, ZERO) + Poly(((fixed, factor),))
+            found[moving] = found.get(moving, ZERO) + Poly(((fixed, factor),), self.wide)
         return found
 
     def divided(self, divisor: "Poly | int") -> "Poly | None":
@@ -121,7 +140,7 @@ class Poly:
         divisor = Poly.of(divisor)
         if not divisor.terms:
             return None
-        (lead, lead_factor), quotient, rest = divisor.terms[0], Poly(), self
+        (lead, lead_factor), quotient, rest = divisor.terms[0], Poly(wide=self.wide), self
         while rest.terms:
             monomial, factor = rest.terms[0]
             if factor % lead_factor or Counter(lead) - Counter(monomial):
@@ -131,18 +150,25 @@ class Poly:
         return quotient
 
     def expr(self, wide: bool = False) -> Expr:
-        """As C, with common factors taken out. With `wide`, every product is computed in 64 bits."""
+        """As C, with common factors taken out. If it is wide, or with `wide`, it is computed in 64 bits."""
+        return self._expr(wide or self.wide)
+
+    def narrow_expr(self) -> Expr:
+        """In the types of its variables: to compare or to show, or where it is known to fit."""
+        return self._expr(wide=False)
+
+    def _expr(self, wide: bool) -> Expr:
         factors = {atom for monomial, _ in self.terms if len(monomial) > 1 for atom in monomial}
         uses = Counter(atom for monomial, _ in self.terms for atom in factors.intersection(monomial))
         if not uses or max(uses.values()) < 2:
             return _summed([(factor, [atom.expr for atom in monomial]) for monomial, factor in self.terms], wide)
         atom = min(uses, key=lambda atom: (-uses[atom], atom))
-        common = Poly((((atom,), 1),))
+        common = Poly.of_atom(atom)
         rest = _sum(term for term in self.terms if atom not in term[0])
         cofactor = (self - rest).divided(common) or Poly()
         if (addend := rest.divided(cofactor)) is not None:
-            return _summed([(1, [cofactor.expr(wide), (common + addend).expr(wide)])], wide)
-        product, tail = _summed([(1, [cofactor.expr(wide), atom.expr])], wide), rest.expr(wide)
+            return _summed([(1, [cofactor._expr(wide), (common + addend)._expr(wide)])], wide)
+        product, tail = _summed([(1, [cofactor._expr(wide), atom.expr])], wide), rest._expr(wide)
         return appended(product, tail)
 
 
@@ -150,15 +176,26 @@ def _summed(products: list[tuple[int, list[Expr]]], wide: bool) -> Expr:
     result: Expr | None = None
     leader = next((at for at, (factor, _) in enumerate(products) if factor > 0), 0)
     for factor, parts in products[leader : leader + 1] + products[:leader] + products[leader + 1 :]:
-        parts = [number(abs(factor))] * (abs(factor) != 1 or not parts) + parts
-        if wide and len(parts) > 1 and not find(parts[0], Cast):
-            parts[0] = Cast(Type("long long"), parts[0])
+        parts = [number(abs(factor)), *parts] if abs(factor) != 1 or not parts else list(parts)
+        starts_a_sum = result is None and (len(products) > 1 or factor < 0)
+        if wide and (len(parts) > 1 or starts_a_sum):
+            parts[0] = _long(parts[0])
         product = chain("*", parts)
         if result is None:
             result = product if factor > 0 else Unary("-", product)
         else:
             result = Binary("+" if factor > 0 else "-", result, product)
     return result or number(0)
+
+
+def _long(expr: Expr) -> Expr:
+    if isinstance(expr, Literal) and expr.text.isdigit():
+        return Literal(f"{expr.text}LL")
+    first = expr
+    while isinstance(first, Binary) and first.op in "+-*/":
+        first = first.left
+    is_long = first.type == LONG if isinstance(first, Cast) else isinstance(first, Literal) and "LL" in first.text
+    return expr if is_long else Cast(LONG, expr)
 
 
 def appended(head: Expr, tail: Expr) -> Expr:
@@ -168,11 +205,11 @@ def appended(head: Expr, tail: Expr) -> Expr:
     return Binary("-", head, tail.operand) if isinstance(tail, Unary) and tail.op == "-" else Binary("+", head, tail)
 
 
-def _sum(terms: Iterable[tuple[Monomial, int]]) -> Poly:
+def _sum(terms: Iterable[tuple[Monomial, int]], wide: bool = False) -> Poly:
     total: dict[Monomial, int] = {}
     for monomial, factor in terms:
         total[monomial] = total.get(monomial, 0) + factor
-    return Poly(tuple(sorted(((m, f) for m, f in total.items() if f), key=lambda term: (-len(term[0]), term[0]))))
+    return Poly(tuple(sorted(((m, f) for m, f in total.items() if f), key=lambda term: (-len(term[0]), term[0]))), wide)
 
 
 ZERO, ONE = Poly(), Poly.of(1)
@@ -190,7 +227,7 @@ def without_implied(multiples: Iterable[tuple[Poly, int]]) -> list[tuple[Poly, i
 
 
 def ceil_div(count: Poly | Expr, size: int) -> Expr:
-    """`(count + size - 1) / size`, for a count that is not negative."""
+    """`(count + size - 1) / size`, for a count that is not negative. The sum cannot overflow if it is wide."""
     if size == 1:
         return count.expr() if isinstance(count, Poly) else count
     if isinstance(count, Poly) and count.constant is not None:

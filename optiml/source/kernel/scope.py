@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from optiml.source import Source
-from optiml.source.ctype import INTEGER_BYTES, Typer, is_integer, is_pointer
-from optiml.source.evaluate import evaluate
+from optiml.source.ctype import INT, INTEGER_BYTES, UNSIGNED, Typer, is_integer, is_pointer, size_of
+from optiml.source.evaluate import Number, evaluate
 from optiml.source.host import as_expression
 from optiml.source.kernel.calls import is_cooperative, is_modelled, is_pure
-from optiml.source.kernel.poly import ZERO, Poly
+from optiml.source.kernel.poly import ZERO, Atom, Poly
 from optiml.source.kernel.tidy import own_jumps
 from optiml.source.parser import parse_expression, parse_type
 from optiml.source.syntax import (
@@ -52,6 +52,11 @@ THREAD_INDICES = frozenset(name for name in BUILTINS if "Idx" in name)
 MEMORY = "$memory"  # among the things that a value depends on, if it is loaded
 
 
+_LARGEST_DEFINITION = 600  # in nodes, with all others substituted. A chain of them can double at every step
+_MOST_TERMS = 256
+_WRAPPING_FACTOR = 2**24  # in 32 unsigned bits, a hash's and no stride's
+
+
 class Scope:
     """The analysis of one body. Variables that the body does not declare are its inputs.
 
@@ -76,6 +81,7 @@ class Scope:
         self.definitions: dict[str, Expr] = {}  # of the variables that keep their first value
         self.mutable: set[str] = set()  # all other variables, but for loop counters
         self.counters: set[str] = set()  # declared by a `for`, and changed by its step alone
+        self._sizes: dict[str, int] = {}  # of the definitions
         self._forms: dict[Expr, Poly] = {}
         self._parts: dict[int, tuple[Expr, Poly]] = {}  # by the identity of a resolved node, which they keep alive
         self._meanings: dict[str, Expr | None] = {}
@@ -102,6 +108,7 @@ class Scope:
             self.counters |= outer.counters - own
             self.mutable |= outer.mutable - own
             self.definitions = {name: value for name, value in outer.definitions.items() if name not in own}
+            self._sizes = {name: outer._sizes[name] for name in self.definitions}
         seen: dict[str, Declare] = {}
         for declare in declarations:
             first = seen.setdefault(declare.name, declare)
@@ -115,7 +122,9 @@ class Scope:
             if value is None or declare.dims or name in self.mutable or name in self.counters:
                 continue
             moving = self.mutable | (self.counters if id(declare) in in_headers else set())
-            if not names(value) & moving and not has_stores(value) and self.is_pure(value, loads=True):
+            size = sum(self._sizes.get(node.name, 1) if isinstance(node, Name) else 1 for node in walk(value))
+            if size <= _LARGEST_DEFINITION and not names(value) & moving and self.is_pure(value, loads=True):
+                self._sizes[name] = size
                 converts = self.type_of(value) != (type := self.type_of(Name(name))) and type and not type.pointers
                 self.definitions[name] = Cast(Type(declare.type.name), value) if converts else value
 
@@ -183,6 +192,14 @@ class Scope:
             expr, lambda n: self.inline(v) if isinstance(n, Name) and (v := self.definitions.get(n.name)) else None
         )
 
+    def constant(self, expr: Expr) -> Number | None:
+        """Its value, if the compiler knows that."""
+
+        def standard(node: Node) -> Node | None:
+            return replace(node, type=self.typer.standard(node.type)) if isinstance(node, Cast | TypeName) else None
+
+        return evaluate(transform(self.resolve(self.inline(expr)), standard))
+
     def form(self, expr: Expr | str) -> Poly:
         """An integer expression, resolved, as a polynomial."""
         expr = parse_expression(expr) if isinstance(expr, str) else expr
@@ -192,7 +209,11 @@ class Scope:
 
     def _form(self, expr: Expr) -> Poly:
         if id(expr) not in self._parts:
-            self._parts[id(expr)] = (expr, self._taken_apart(expr))
+            form, type = self._taken_apart(expr), self.type_of(expr)
+            # Its terms are printed in another order, in which two ints may meet before an unsigned does.
+            is_mixed = type == UNSIGNED and any(self.type_of(atom.expr) == INT for atom in form.atoms)
+            is_long = is_integer(type) and size_of(type) == 8 and not isinstance(expr, Name)
+            self._parts[id(expr)] = (expr, form.widened(bool(form.atoms) and (is_mixed or is_long)))
         return self._parts[id(expr)][1]
 
     def _taken_apart(self, expr: Expr) -> Poly:
@@ -207,19 +228,31 @@ class Scope:
                 return self._form(operand) * (-1 if op == "-" else 1)
             case Call("__mul24" | "__umul24", (left, right)):
                 return self._form(left) * self._form(right)
-            case Binary(op, left, right) if is_integer(self.type_of(left)) and is_integer(self.type_of(right)):
-                return self._combined(op, self._form(left), self._form(right))
+            case Binary(_, left, right) if is_integer(self.type_of(left)) and is_integer(self.type_of(right)):
+                form = self._combined(expr, self._form(left), self._form(right))
+                is_hash = self.type_of(expr) == UNSIGNED and any(abs(f) >= _WRAPPING_FACTOR for m, f in form.terms if m)
+                return Poly.of(expr) if is_hash else form
         expr = transform(expr, lambda n: TypeName(self.typer.standard(n.type)) if isinstance(n, TypeName) else None)
         if isinstance(value := evaluate(expr), int):
             return Poly.of(value)
-        return Poly.of(rebuild(expr, lambda part: self._form(part).expr() if is_integer(self.type_of(part)) else part))
+        return Poly.of_atom(Atom(rebuild(expr, self._exact), rebuild(expr, self._canonical)))
+
+    def _canonical(self, expr: Expr) -> Expr:
+        return self._form(expr).narrow_expr() if is_integer(self.type_of(expr)) else expr
+
+    def _exact(self, expr: Expr) -> Expr:
+        """Its canonical spelling, where that has the same type and cannot overflow sooner."""
+        is_plain = self.type_of(expr) == INT and not self._form(expr).wide
+        return canonical if is_plain and self.type_of(canonical := self._canonical(expr)) == INT else expr
 
     def _is_wide(self, type: Type) -> bool:
         standard = self.typer.standard(type)
         return is_integer(standard) and INTEGER_BYTES[standard.name] >= 4
 
-    def _combined(self, op: str, left: Poly, right: Poly) -> Poly:
-        count = right.constant
+    def _combined(self, node: Binary, left: Poly, right: Poly) -> Poly:
+        op, count, dividend = node.op, right.constant, left
+        if op == "*" and len(left.terms) * len(right.terms) > _MOST_TERMS:
+            return Poly.of(node)
         if op in ("+", "-", "*"):
             return left + right if op == "+" else left - right if op == "-" else left * right
         if op == "<<" and count is not None and 0 <= count < 63:
@@ -240,8 +273,12 @@ class Scope:
                 room = right - 1 - sum((stride * (self.extents[name] - 1) for name, stride in low.items()), ZERO)
                 if not low or (room.constant is not None and room.constant >= 0):
                     return whole if op == "/" else rest
-        combined = Binary(op, left.expr(), right.expr())
-        return whole + Poly.of(value if isinstance(value := evaluate(combined), int) else combined)
+        canonical = Binary(op, left.narrow_expr(), right.narrow_expr())
+        if isinstance(value := evaluate(canonical), int):
+            return whole + value
+        if left == dividend and op == node.op:
+            return Poly.of_atom(Atom(rebuild(node, self._exact), canonical))
+        return whole + Poly.of_atom(Atom(Binary(op, left.expr(dividend.wide), right.expr()), canonical))
 
     def _digits(self, form: Poly) -> dict[str, Poly] | None:
         """The stride of each variable, if the form is a sum of variables and strides that are never negative."""

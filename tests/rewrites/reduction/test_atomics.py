@@ -31,8 +31,8 @@ def test_a_tree_and_a_stride_loop_that_feed_an_atomic_are_gathered_afresh():
     source = kernel("tree_atomic")
     new = rewritten(source, "aggregate_atomics", {"n": 1 << 24}, FEW_BLOCKS)
     assert "load_pack(" in new
-    assert "part[" not in new
-    assert_agree(source, new, *([normal(n), normal(n)[::-1], blank(1), n] for n in (1, 3, 5001)))
+    assert new.count("part[threadIdx.x] = sum") == 1  # in the original, which takes the mean of nothing
+    assert_agree(source, new, *([normal(n), normal(n)[::-1], blank(1), n] for n in (0, 1, 3, 5001)))
 
 
 def test_keys_past_the_private_table_still_reach_the_global_one():
@@ -79,7 +79,7 @@ def test_a_tree_whose_result_is_transformed_is_not_taken_for_a_sum():
 
 
 def test_a_float_maximum_built_from_compare_and_swap_is_gathered():
-    source = kernel("float_maximum")
+    source = kernel("float_maximum").replace("-FLT_MAX", "-INFINITY")
     new = rewritten(source, "aggregate_atomics", {"n": 1 << 24}, FEW_BLOCKS)
     assert "load_pack(" in new
     assert "raise_to(result, result_max)" in new
@@ -103,10 +103,10 @@ def per_thread(guard, first="0"):
     """
 
 
-def test_a_guard_that_only_skips_idle_threads_is_dropped_and_the_scale_applied_once():
+def test_a_guard_that_only_skips_idle_threads_is_dropped_and_the_division_made_a_product():
     source = per_thread("n > me")
     new = rewritten(source, "aggregate_atomics", {"n": 1 << 24}, FEW_BLOCKS)
-    assert "atomicAdd(out, out_sum / n)" in new
+    assert "* (1.0f / n)" in new
     assert_agree(source, new, *([normal(n), blank(1) - 77, n] for n in (0, 3, 5001)))
     assert offered(per_thread("mine != 0"), "aggregate_atomics", {"n": 1 << 24})
 
