@@ -5,21 +5,19 @@ import textwrap
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from optiml.rewrites.emit.configuration import configuration
-from optiml.rewrites.emit.launch_edits import at_site, replace_statement, tests_around, without_dead_variables
+from optiml.rewrites.emit.guards import Guards, guards_of
+from optiml.rewrites.emit.launch_edits import at_site, replace_statement, without_dead_variables
 from optiml.source import Source, read
 from optiml.source.ctype import INT, is_unsigned
-from optiml.source.edits import Span, Splice, line_start, margin, splice
+from optiml.source.edits import Splice, line_start, margin, splice
 from optiml.source.host import LaunchSite
 from optiml.source.kernel.facts import GRID_LIMITS, Quantity, as_expr
 from optiml.source.kernel.kernel import Kernel
 from optiml.source.kernel.poly import LONG
 from optiml.source.parser import parse_statements
-from optiml.source.printer import WIDTH, reindent, show, show_body, show_type
+from optiml.source.printer import WIDTH, reindent, show_body, show_type
 from optiml.source.syntax import Binary, Block, Body, Call, Cast, Declare, Expr, If, Launch, Literal, Name, Node, number
 from optiml.source.trees import T, chain, find, names, operands, substitute, transform
-
-_AS_TUNED = "_as_tuned"
 
 
 @dataclass(frozen=True)
@@ -42,34 +40,6 @@ class Version:
     fixed: Mapping[str, float] = field(default_factory=dict)  # parameters that it has as constants instead
     preamble: str = ""  # file-level text to go ahead of the kernels: constants, helpers, more kernels
     before: str = ""  # host statements ahead of the launch, in which KERNEL is this kernel and STREAM its stream
-
-
-@dataclass(frozen=True)
-class Guards:
-    """What the host must test before any new kernel runs."""
-
-    tests: dict[Span | None, list[Expr]]  # by launch, for those that need any
-    definition: str  # of a constant that the tests use, to go ahead of the kernel
-
-
-def guards_of(kernel: Kernel) -> Guards:
-    """A launch that an earlier rewrite put under a test does not get it again."""
-    settings, written = configuration(kernel), kernel.unit.kernels[kernel.name]
-    name = kernel.unit.fresh(f"{kernel.name}{_AS_TUNED}")
-    tests: dict[Span | None, list[Expr]] = {}
-    definition = ""
-    for site in written.launches:
-        known = tests_around(kernel.source, site)
-        wanted = [*settings.at_launch, *(at_site(written, site, need) for need in kernel.needs)]
-        if settings.at_kernel and not any(_AS_TUNED in show(test) for test in known):
-            wanted.insert(0, Name(site.statement.kernel.removesuffix(kernel.name) + name))
-            definition = comment(
-                f"The settings for which {kernel.name} was tuned. With any others, it runs as written."
-            )
-            definition += f"constexpr bool {name} = {show(chain('&&', settings.at_kernel))};"
-        if wanted := [test for test in dict.fromkeys(wanted) if test not in known]:
-            tests[site.statement.span] = wanted
-    return Guards(tests, definition)
 
 
 def aligned(*pointers: str, to: int = 16) -> str:
@@ -220,7 +190,7 @@ def _for_host(kernel: Kernel, site: LaunchSite, version: Version, tree: T) -> T:
     """At the launch, which may stand outside of the kernel's namespace."""
     scope = site.statement.kernel.removesuffix(kernel.name)
     own = {declare.name for declare in parse_statements(version.preamble) if isinstance(declare, Declare)}
-    own |= {function.name for function in read(version.preamble).functions}
+    own |= {function.name for function in read(version.preamble).functions} if scope else set()
 
     def qualify(node: Node) -> Node | None:
         if isinstance(node, Launch) and node.kernel in own:

@@ -118,7 +118,7 @@ def replace_statement(source: Source, old: Stmt, new: Body) -> Splice:
 def without_dead_variables(before: Source, text: str) -> str:
     """Remove the host variables that were read before an edit and are no longer."""
     for _ in range(6):
-        after = read(text)
+        after = read(text, before.arch)
         edits = []
         for function in after.functions:
             old = before.function(function.qualified_name)

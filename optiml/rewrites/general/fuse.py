@@ -3,12 +3,12 @@
 import contextlib
 from dataclasses import replace
 
+from optiml.rewrites.emit.guards import guards_of
 from optiml.rewrites.emit.kernel_edits import (
     Version,
     above_comments,
     braced,
     comment,
-    guards_of,
     launch_at,
     wrapped_list,
 )

@@ -3,7 +3,8 @@
 import re
 from dataclasses import replace
 
-from optiml.rewrites.emit.kernel_edits import Version, guards_of, install, with_body
+from optiml.rewrites.emit.guards import guards_of
+from optiml.rewrites.emit.kernel_edits import Version, install, with_body
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
 from optiml.source.ctype import size_of
 from optiml.source.declined import Declined

@@ -75,13 +75,17 @@ def _is_arithmetic(statement: Opaque) -> bool:
     return bool(_ARITHMETIC.fullmatch(statement.text.strip()))
 
 
-def with_helpers(body: Body, source: Source) -> Body:
-    """The statements, followed by those of every function of the file that they may call."""
-    reached: dict[Function, Body] = {}
-    pending = [call.function.rpartition("::")[2] for call in find(body, Call)]
+def helpers_of(body: Body, source: Source) -> list[Function]:
+    """Every function of the file that the statements may call."""
+    reached: list[Function] = []
+    pending = [call.function.rpartition("::")[2].lstrip(".->") for call in find(body, Call)]
     while pending:
         for function in source.overloads(pending.pop()):
             if function not in reached:
-                reached[function] = source.body(function)
+                reached.append(function)
                 pending += function.calls
-    return sum(reached.values(), body)
+    return reached
+
+
+def with_helpers(body: Body, source: Source) -> Body:
+    return sum(map(source.body, helpers_of(body, source)), body)

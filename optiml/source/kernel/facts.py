@@ -18,11 +18,12 @@ from optiml.source.kernel.accesses import CONSOLE, UNKNOWN_BUFFER
 from optiml.source.kernel.poly import Poly
 from optiml.source.parser import parse_expression
 from optiml.source.syntax import Binary, Cast, Conditional, Expr, Index, Literal, Member, Name, Unary, number
-from optiml.source.trees import dotted, find, substitute
+from optiml.source.trees import dotted, find, names, substitute
 
 Quantity = Poly | Expr | str | int
 GRID_LIMITS = (2**31 - 1, 65535, 65535)
 STATIC_SHARED_BYTES = 48 * 1024
+AS_TUNED = "_as_tuned"  # in the name of a host variable that is true while the user's settings stay as they are
 _EDGES = (1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 100, 127, 128, 129, 255, 256, 257, 513, 1025)
 _RANDOM_SAMPLES, _FEWEST_SAMPLES, _MOST_PAIRS = 80, 12, 28
 
@@ -127,6 +128,7 @@ class Facts:
                 given = {name for name, value in site.arguments.items() if name not in self.scalars}
                 pointers = [root for name in given for root in _roots(site.arguments[name]) or () if root in roots]
                 values = dict.fromkeys(pointers, 4096)  # timed buffers are aligned
+                values |= {name: 1 for name in names(site.conditions) if AS_TUNED in name}
                 tests = (evaluate(condition, values | scalars) for condition in site.conditions)
                 if site.root == self.entry and all(test != 0 for test in tests):
                     found.append((site, {**values, **scalars}))

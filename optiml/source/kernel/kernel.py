@@ -31,7 +31,7 @@ class Unit:
     """A program as one text, with the terms under which it may be changed."""
 
     def __init__(self, text: str, entry: str, terms: Terms) -> None:
-        self.text, self.entry, self.terms, self.source = text, entry, terms, read(text)
+        self.text, self.entry, self.terms, self.source = text, entry, terms, read(text, terms.card.arch)
 
     @functools.cached_property
     def launches(self) -> list[LaunchSite]:

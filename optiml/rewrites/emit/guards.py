@@ -1,34 +1,71 @@
-"""The user's settings on whose values a rewritten kernel rests: constants, type names and #if branches.
+"""What a launch tests before it runs a new kernel in place of the user's.
 
-The analyses see through all of them, so the launch tests them, and runs the original kernel once one has changed.
+The analyses see through constants, type names and #if branches, and a view may take for granted what the timed launch
+shows. Where any of that no longer holds, the original runs.
 """
 
 import contextlib
 from dataclasses import dataclass
+from pathlib import Path
 
+from optiml.rewrites.emit.conditionals import ARCH, conditions
+from optiml.rewrites.emit.launch_edits import at_site, tests_around
+from optiml.rewrites.emit.skeleton import render
 from optiml.source.ctype import is_builtin_type, is_floating, is_integer, size_of
 from optiml.source.declined import Declined
+from optiml.source.edits import Span
 from optiml.source.kernel import Kernel, Scope
 from optiml.source.kernel.calls import with_helpers
+from optiml.source.kernel.facts import AS_TUNED
 from optiml.source.kernel.scope import THREAD_INDICES
+from optiml.source.printer import show
 from optiml.source.syntax import Binary, Body, Call, Cast, Conditional, Declare, Expr, If, Literal, Name, Type, TypeName
 from optiml.source.trees import has_loads, names, replace_where, walk
 
 
 @dataclass(frozen=True)
-class Configuration:
-    at_kernel: tuple[Expr, ...]  # tests over the names that the kernel can see
-    at_launch: tuple[Expr, ...]
+class Guards:
+    tests: dict[Span | None, list[Expr]]  # by launch, for those that need any
+    definition: str  # of a variable that the tests use, to go ahead of the kernel
 
 
-def configuration(kernel: Kernel) -> Configuration:
+def guards_of(kernel: Kernel) -> Guards:
+    """A launch that an earlier rewrite put under a test does not get it again."""
+    written, name = kernel.unit.kernels[kernel.name], kernel.unit.fresh(f"{kernel.name}{AS_TUNED}")
+    own, launching = _settings_tests(kernel)
+    tests: dict[Span | None, list[Expr]] = {}
+    definition = ""
+    for site in written.launches:
+        known = tests_around(kernel.source, site)
+        wanted = [*launching, *(at_site(written, site, need) for need in kernel.needs)]
+        if not any(AS_TUNED in show(test) for test in known) and (definition := _definition(kernel, name, own)):
+            wanted.insert(0, Name(site.statement.kernel.removesuffix(kernel.name) + name))
+        if wanted := [test for test in dict.fromkeys(wanted) if test not in known]:
+            tests[site.statement.span] = wanted
+    return Guards(tests, definition)
+
+
+def _definition(kernel: Kernel, name: str, tests: list[Expr]) -> str:
+    """The host sees no architecture, only the list of all that the device code is built for."""
+    decided = conditions(kernel)
+    on_arch = " && ".join(f"({each.replace(ARCH, 'ARCH')})" for each in decided if ARCH in each)
+    on_macros = " && ".join(f"({each})" for each in decided if ARCH not in each)
+    parts = [*map(show, tests), *([f"{name}_for<__CUDA_ARCH_LIST__>"] if on_arch else [])]
+    if not parts and not on_macros:
+        return ""
+    value, skeleton = " && ".join(parts) or "true", Path(__file__).with_name("as_tuned.cu.jinja")
+    return render(skeleton, kernel=kernel.name, name=name, value=value, on_arch=on_arch, on_macros=on_macros)
+
+
+def _settings_tests(kernel: Kernel) -> tuple[list[Expr], list[Expr]]:
+    """Over the names that the kernel sees, and over those that only its launches do."""
     is_free = _is_free_of_its_launch(kernel)
     code = with_helpers(_without_point_indices(kernel.written) if is_free else kernel.written, kernel.source)
     types = [
         *kernel.parameters.values(),
         *(node.type for node in walk(code) if isinstance(node, Declare | Cast | TypeName)),
     ]
-    own = (*_value_tests(_settings(code, kernel), kernel.written_scope), *type_tests(types, kernel.written_scope))
+    own = [*_value_tests(_settings(code, kernel), kernel.written_scope), *_type_tests(types, kernel.written_scope)]
     launching: list[Expr] = []
     for site in kernel.launches:
         source, launch = kernel.source, site.statement
@@ -37,7 +74,7 @@ def configuration(kernel: Kernel) -> Configuration:
         launching += _value_tests(
             {name for name in scope.depends_on(given) if is_integer(scope.type_of(Name(name)))}, scope
         )
-    return Configuration(own, tuple(test for test in dict.fromkeys(launching) if test not in own))
+    return own, [test for test in dict.fromkeys(launching) if test not in own]
 
 
 def _is_free_of_its_launch(kernel: Kernel) -> bool:
@@ -79,7 +116,7 @@ def _spelled(value: float, type: Type | None) -> Expr:
     return Literal(f"{float(value)}f" if type == Type("float") else str(value))
 
 
-def type_tests(written: list[Type], scope: Scope) -> list[Expr]:
+def _type_tests(written: list[Type], scope: Scope) -> list[Expr]:
     """That each type name among them still stands for the kind of number that it does now."""
     tests: list[Expr] = []
     for name in dict.fromkeys(type.name for type in written if type.name in scope.typer.aliases):
