@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from optiml.api.optimize import Folder
+from optiml.api.folder import Folder
 from optiml.api.result import Result
 from optiml.core.errors import InputError
 from optiml.core.journal import Journal, has_begun, read_journal

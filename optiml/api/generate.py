@@ -7,8 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
+from optiml.api.folder import PROMPTS_WAIT, Folder
 from optiml.api.limits import checked_limits, with_request
-from optiml.api.optimize import PROMPTS_WAIT, Folder
 from optiml.api.result import Result
 from optiml.core.errors import InputError
 from optiml.core.events import ASK, Limits, Started

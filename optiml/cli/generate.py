@@ -4,9 +4,9 @@ from typing import Annotated, Any
 
 import typer
 
+from optiml.api.folder import Folder
 from optiml.api.generate import commission
 from optiml.api.limits import with_request
-from optiml.api.optimize import Folder
 from optiml.cli.model_options import MaxTokens, Price, ReasoningEffort, RequestFields, read_fields
 from optiml.cli.optimize import Candidates, Dollars, GpuRuns, Out, Seconds, new_folder
 from optiml.cli.options import Device, Seed, TaskOptions, numbers, option, with_task_options

@@ -1,20 +1,23 @@
 """`optiml optimize`."""
 
 import itertools
+import re
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from optiml.api.application import Commands, Settings, optimize_application
+from optiml.api.folder import Folder
 from optiml.api.limits import checked_limits, with_request
-from optiml.api.optimize import Folder
 from optiml.api.result import Result
 from optiml.cli.batch import print_outcomes, search_each
 from optiml.cli.model_options import MaxTokens, Price, ReasoningEffort, RequestFields, read_fields
-from optiml.cli.options import Device, Seed, TaskOptions, numbers, option, with_task_options
+from optiml.cli.options import Device, Seed, Several, TaskOptions, numbers, option, with_task_options
 from optiml.cli.output import Json, clear_errors, exit_with, live_progress
 from optiml.core.events import Limits
 
+_FILES = "An application's folder, a program's sources, or CUDA sources that share the limits and the options."
 Out = Annotated[Path | None, typer.Option("--out", help="The run's folder; an existing run resumes.")]
 Candidates = Annotated[int | None, option("Programs to try.", panel="Limits")]
 GpuRuns = Annotated[int | None, option("Timings and profiles.", panel="Limits")]
@@ -25,8 +28,12 @@ Dollars = Annotated[float | None, option("The most to spend on the model.", pane
 @with_task_options
 def optimize(
     task: TaskOptions,
-    files: Annotated[list[Path], typer.Argument(help="CUDA sources. Several share the limits and the options.")],
+    files: Annotated[list[Path], typer.Argument(help=_FILES)],
     run_dir: Out = None,
+    build: Annotated[str | None, option("The command that builds the folder.", "COMMAND", "Application")] = None,
+    run: Annotated[Several, option("A command to time and compare. Repeatable.", "COMMAND", "Application")] = None,
+    test: Annotated[str | None, option("Your own check, which the patch must pass.", "COMMAND", "Application")] = None,
+    kernel: Annotated[Several, option("Optimize only kernels so named. Repeatable.", "PATTERN", "Application")] = None,
     model: Annotated[
         list[str] | None,
         option("A model at OPENAI_BASE_URL, or 'ask' to answer it yourself. Repeatable.", panel="Model"),
@@ -48,13 +55,24 @@ def optimize(
     seed: Seed = 0,
     as_json: Json = False,
 ) -> None:
-    """Search for a faster version of each file, and write it to best.cu in its run's folder."""
+    """Search for a faster version of an application or of each file, and write it to the run's folder."""
     models = tuple(model) if model else None
     limits = Limits(candidates, gpu_runs, seconds, dollars, models, rewrites, prompts=prompts, judge=judge, skip=skip)
     with clear_errors(as_json):
         rates: Any = numbers("--price", price) if price else None
-        limits = checked_limits(with_request(limits, max_tokens, reasoning_effort, read_fields(request_field)))
+        limits = with_request(limits, max_tokens, reasoning_effort, read_fields(request_field))
         args, keywords = task.args(), task.keywords()
+        commands, source = (
+            Commands(build, run or None, test, kernel or None),
+            files if _is_one_program(files) else files[0],
+        )
+        if commands.are_for(source):
+            folder = Folder(run_dir or new_folder(files[0].resolve().stem))
+            with live_progress() as watch:
+                settings = Settings(args, keywords, seed, device, rates, learn)
+                result = optimize_application(folder, files, commands, settings, limits, watch)
+            return exit_with(result, as_json)
+        limits = checked_limits(limits)
 
         def search(file: Path, path: Path, share: Limits) -> Result:
             folder = Folder(path)
@@ -67,6 +85,13 @@ def optimize(
             return exit_with(search(files[0], run_dir or new_folder(files[0].stem), limits), as_json)
         outcomes = search_each(files, run_dir or new_folder("batch"), limits, search)
     print_outcomes(outcomes, as_json)
+
+
+def _is_one_program(files: list[Path]) -> bool:
+    """Rather than a batch: one file has main(), and either it or another has no kernel to optimize alone."""
+    texts = [file.read_text(errors="replace") for file in files if file.is_file()] if len(files) > 1 else []
+    mains = [text for text in texts if re.search(r"\bint\s+main\s*\(", text)]
+    return len(mains) == 1 and not all("__global__" in text for text in texts)
 
 
 def new_folder(name: str) -> Path:

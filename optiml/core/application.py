@@ -12,6 +12,7 @@ from optiml.core.records import Speedup
 
 FORMAT = 1
 FILE = "application.json"
+DATABASE = "compile_commands.json"
 TARGETS = "targets"  # the folder that holds each target's own run
 
 
@@ -24,6 +25,7 @@ class Project:
     run: tuple[str, ...]
     test: str = ""
     kernels: tuple[str, ...] = ()  # patterns for the names of those to optimize; all if there is none
+    is_only_sources: bool = False  # the user gave no folder, and the commands are OptiML's own
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,7 @@ class ApplicationRun:
     notes: tuple[str, ...] = ()
     stop_reason: str = "unfinished"
     seconds: float = 0.0
+    tried: str = ""  # a digest of the winners that the confirmation was given
     format: int = FORMAT
 
 

@@ -36,6 +36,17 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.In: lambda a, b: a in b,
     ast.NotIn: lambda a, b: a not in b,
 }
+_C_OPERATORS: dict[type, str] = {
+    ast.Add: "+",
+    ast.Sub: "-",
+    ast.Mult: "*",
+    ast.Div: "/",
+    ast.FloorDiv: "/",
+    ast.Mod: "%",
+}
+_C_OPERATORS |= {ast.LShift: "<<", ast.RShift: ">>", ast.BitAnd: "&", ast.BitOr: "|", ast.BitXor: "^", ast.Invert: "~"}
+_C_OPERATORS |= {ast.USub: "-", ast.UAdd: "+", ast.Not: "!", ast.And: "&&", ast.Or: "||"}
+_C_OPERATORS |= {ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">="}
 # Names that C allows and Python reserves. `in` is an operator only before a bracket.
 _RESERVED = sorted(set(keyword.kwlist) - {"and", "or", "not", "in", "True", "False"})
 _C_NAMES, _MARK = re.compile(rf"\b({'|'.join(_RESERVED)})\b|\bin\b(?!\s*[(\[{{])"), "__name"
@@ -68,6 +79,34 @@ def names_in(formula: str) -> frozenset[str]:
 def constants_in(formula: str) -> set[int]:
     constants = (node.value for node in ast.walk(_parse(formula)) if isinstance(node, ast.Constant))
     return {value for value in constants if isinstance(value, int)}
+
+
+def in_c(formula: str) -> str:
+    """A condition as C++ has it. Every operation is in brackets, since the two languages rank operators differently."""
+
+    def spelled(node: ast.expr) -> str:
+        match node:
+            case ast.BinOp(left, ast.Pow(), right):
+                return f"(long long)pow({spelled(left)}, {spelled(right)})"
+            case ast.BinOp(left, op, right):
+                return f"({spelled(left)} {_C_OPERATORS[type(op)]} {spelled(right)})"
+            case ast.UnaryOp(op, operand):
+                return f"({_C_OPERATORS[type(op)]}{spelled(operand)})"
+            case ast.BoolOp(op, values):
+                return "(" + f" {_C_OPERATORS[type(op)]} ".join(map(spelled, values)) + ")"
+            case ast.Compare(
+                left, [ast.In() | ast.NotIn() as op], [ast.Tuple(items) | ast.List(items) | ast.Set(items)]
+            ):
+                is_among = ast.BoolOp(ast.Or(), [ast.Compare(left, [ast.Eq()], [each]) for each in items])
+                return spelled(is_among if isinstance(op, ast.In) else ast.UnaryOp(ast.Not(), is_among))
+            case ast.Compare(left, ops, rights):
+                pairs = zip([left, *rights], ops, rights, strict=False)
+                return (
+                    "(" + " && ".join(f"{spelled(a)} {_C_OPERATORS[type(op)]} {spelled(b)}" for a, op, b in pairs) + ")"
+                )
+        return ast.unparse(node)
+
+    return spelled(_parse(formula))
 
 
 def evaluate(formula: str, scalars: Mapping[str, int | float]) -> Any:

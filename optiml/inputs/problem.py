@@ -50,6 +50,7 @@ class Problem:
     notes: tuple[str, ...] = ()  # what was done to the input, for the result's assumptions
     origin: Origin = field(default_factory=Origin)  # set with `form`
     is_whole: bool = False  # what the entry does not reach is kept, unless it is in the way
+    is_target: bool = False  # of an application, to which all files but the main one belong
 
     @property
     def given(self) -> dict[str, str]:
@@ -85,9 +86,7 @@ class Problem:
 def read_problem(
     source: SourceInput, args: Args | Sequence[Args] | None, task: Mapping[str, Any], seed: int, arrays_dir: Path
 ) -> Problem:
-    if not hasattr(seed, "__index__") or seed < 0:
-        raise InputError(f"seed={seed!r} must be a whole number, zero or more.")
-    options = read_options(task)
+    seed, options = checked_seed(seed), read_options(task)
     sources = read_sources(source, options.flags)
     refuse_other_kinds(sources.files[sources.main], str(source) if sources.root else "The source")
     files, notes = _mended(sources)
@@ -96,8 +95,14 @@ def read_problem(
         notes += (f"The names of the files, and the diff, start in {sources.root}.",)
     options = replace(options, flags=sources.flags)
     return Problem(
-        files, sources.main, args, options, int(seed), arrays_dir, None, sources.root, saved, sources.encodings, notes
+        files, sources.main, args, options, seed, arrays_dir, None, sources.root, saved, sources.encodings, notes
     )
+
+
+def checked_seed(seed: int) -> int:
+    if not hasattr(seed, "__index__") or seed < 0:
+        raise InputError(f"seed={seed!r} must be a whole number, zero or more.")
+    return int(seed)
 
 
 def read_candidate(source: SourceInput, task: Mapping[str, Any]) -> tuple[dict[str, str], str]:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from optiml.inputs.application import reduce_whole
+from optiml.inputs.application.target import with_origin
 from optiml.inputs.excerpt import cut_to_entry
 from optiml.inputs.problem import Problem
 from optiml.inputs.pytorch import extension
@@ -14,6 +15,8 @@ def reduce(problem: Problem, machine: Machine, *, prefers_launcher: bool = False
 
     `prefers_launcher` is for comparing with other versions, which need not keep a main() that stands beside a launcher.
     """
+    if problem.is_target:
+        return with_origin(problem)
     if extension.is_extension(problem):
         return extension.reduce(problem, machine)
     reduced, place = reduce_whole(problem, machine, prefers_launcher=prefers_launcher), machine.workers.place

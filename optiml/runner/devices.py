@@ -78,7 +78,7 @@ def local_devices(call: Call, cores: int | None = None, *, is_alone: bool = True
         call.problem.options.gpu,
         with_spare=True,
         every_gpu=True,
-        workers=cores,
+        workers=cores or call.cores,
         preload=[rewrite_proposer.__name__],
     ) as first:
         problem, machines = reduce(call.problem, first), [first, *first.others]

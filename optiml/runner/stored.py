@@ -33,6 +33,7 @@ class Call:
     price: tuple[float, float] | None = None
     learn: bool = True
     bench: kernelbench.Bench | None = None  # the problem file that `generate` was given
+    cores: int | None = None  # its share of the machine's, where several searches run side by side
 
 
 class _Unstorable(Exception):

@@ -65,10 +65,7 @@ def open_machine(
     preload: Sequence[str] = (),
 ) -> Iterator[Machine]:
     """`preload` names modules that the CPU workers import while they would otherwise wait."""
-    if device == "ray":
-        raise InputError("device='ray' spreads a search over a cluster. For this, use 'auto', 'cpu' or 'cuda'.")
-    if not isinstance(device, str) or not re.fullmatch(r"auto|cpu|cuda(:\d+)?", device):
-        raise InputError(f"device={device!r} is not known. Use 'auto', 'cpu', 'cuda', 'cuda:1' for one GPU, or 'ray'.")
+    _require_known(device)
     with contextlib.ExitStack() as stack:
         threads = ThreadPoolExecutor(4 * cores() + 32)
         stack.callback(threads.shutdown, wait=False, cancel_futures=True)
@@ -93,6 +90,20 @@ def open_machine(
         threads.submit(cache.prune)
         threads.submit(_warm_up, machines, with_spare, preload)
         yield machines[0]
+
+
+def place_for(device: str, gpu: str | None) -> Place:
+    """Where a machine that is opened with these would work."""
+    _require_known(device)
+    with contextlib.closing(Pool(1)) as pool:
+        return _places(device, gpu, pool)[0]
+
+
+def _require_known(device: str) -> None:
+    if device == "ray":
+        raise InputError("device='ray' spreads a search over a cluster. For this, use 'auto', 'cpu' or 'cuda'.")
+    if not isinstance(device, str) or not re.fullmatch(r"auto|cpu|cuda(:\d+)?", device):
+        raise InputError(f"device={device!r} is not known. Use 'auto', 'cpu', 'cuda', 'cuda:1' for one GPU, or 'ray'.")
 
 
 def _places(device: str, gpu: str | None, pool: Pool) -> list[Place]:

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import optiml
-from optiml.api.optimize import Folder
+from optiml.api.folder import Folder
 from optiml.core.events import Limits, Measured
 from optiml.core.journal import read_journal
 from optiml.runner.devices import DeviceLost

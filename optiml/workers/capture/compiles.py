@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 _ENTRY = re.compile(r"\.entry\s+([\w$]+)")
+_TARGET = re.compile(r"\.target\s+\w+_(\d+)")
 _DECLARATION_OR_DEBUG = re.compile(r"(?ms)^\.extern \.(?:const|global)[^;]*;|\t\.section.*\Z")
 
 
@@ -19,6 +20,7 @@ class Compiled:
     folder: Path  # in which nvcc ran
     flags: tuple[str, ...]
     ptx_file: Path  # for the newest architecture
+    oldest_arch: str  # such as "75"
 
     @property
     def ptx(self) -> str:
@@ -41,8 +43,8 @@ def read_compiles(compiles: Path) -> list[Compiled]:
                 each for each in record.parent.glob("*.ptx") if re.sub(r"\.compute_\w+$", "", each.stem) == source.stem
             ]
             if kept and source.is_file():
-                newest = max(kept, key=lambda each: [int(number) for number in re.findall(r"\d+", each.name)])
-                found.append(Compiled(source, Path(folder), flags, newest))
+                archs = {int(_TARGET.findall(each.read_text(errors="replace"))[0]): each for each in kept}
+                found.append(Compiled(source, Path(folder), flags, archs[max(archs)], str(min(archs))))
     return found
 
 

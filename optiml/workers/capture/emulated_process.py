@@ -23,7 +23,6 @@ from optiml.workers.capture.recorder import PlanComplete, Recorder
 from optiml.workers.capture.records import Launched
 from optiml.workers.capture.shared_memory import SharedMemory
 
-EMULATED_SECONDS = 20.0  # estimated from counts, so the same launches run on every machine
 _LAUNCH_SECONDS = 0.001
 _TRACED = 8  # kinds of launch of one kernel; of further ones, only the 16th, the 32nd and so on
 _MOST_SKIPPED = 50_000  # launches, after which a loop that waits for their results is taken to be endless
@@ -41,7 +40,7 @@ class EmulatedProcess(Runtime):
 
     def __init__(self, channel: Channel, recorder: Recorder, card: Card, ptx: str, shared: SharedMemory) -> None:
         module = Module(ptx)
-        run = Run(card, Memory(module.variables.values()), 20 * EMULATED_SECONDS)
+        run = Run(card, Memory(module.variables.values()), 20 * recorder.plan.emulated_seconds, error_seed=0)
         super().__init__(module, run, self._execute, tracing=False)
         self.host, self.recorder, self._shared = channel, recorder, shared
         recorder.memory = self
@@ -151,7 +150,7 @@ class EmulatedProcess(Runtime):
             launched = Launched(self.recorder.process, symbol, ordinal, *shape, self._arguments)
             self._next[symbol] = self.recorder.launching(launched)
         self._spent += cost.seconds + _LAUNCH_SECONDS
-        if self._spent > EMULATED_SECONDS:
+        if self._spent > self.recorder.plan.emulated_seconds:
             seen.skipped = seen.skipped or f"from `{launch.kernel.name}` on, it is too large to emulate"
         if not seen.skipped:
             self._run(run, launch)

@@ -56,7 +56,7 @@ class Recorder:
     def __init__(self, plan: Plan, seen: Observation, process: int, memory: Memory) -> None:
         self.plan, self.seen, self.process, self.memory = plan, seen, process, memory
         self._live: list[_Allocation] = []  # by address
-        self._nudged: set[int] = set()
+        self._nudged: set[tuple[int, int]] = set()
 
     def allocated(self, address: int, nbytes: int) -> bool:
         """Whether it is to be cleared. A patch may add allocations, so the others are known by their sizes."""
@@ -95,14 +95,13 @@ class Recorder:
             return min(later, default=NEVER)
         for own in homes.values():
             own.is_used = True
-            self._nudge(own)
+            self._nudge(own, launch.ordinal)
         self.seen.launches.append(launch)
         # An odd step does not keep meeting the same launch of a loop that has an even number of them.
         return launch.ordinal + (1 if launch.ordinal < _EVERY_LAUNCH else launch.ordinal // 8 | 1)
 
     def timed(self, symbol: str, launches: int, ms: float) -> None:
-        old = self.seen.totals.get(symbol, Total())
-        self.seen.totals[symbol] = Total(old.launches + launches, old.ms + ms)
+        self.seen.totals[symbol] = self.seen.totals.get(symbol, Total()) + Total(launches, ms)
 
     def finish(self, counts: dict[str, int], times: dict[tuple[str, int], float]) -> None:
         """With each kernel's number of launches, and the times of those that were looked at, by ordinal."""
@@ -126,14 +125,15 @@ class Recorder:
                 file.write(data)
         self.seen.finals.add(own.number)
 
-    def _nudge(self, own: _Allocation) -> None:
-        """Once, as another order of operations would."""
-        if own.number not in self.plan.nudged or own.number in self._nudged:
+    def _nudge(self, own: _Allocation, ordinal: int) -> None:
+        """As another order of operations would, before a kernel's launches 0, 1, 2, 4 and so on."""
+        if ordinal.bit_count() > 1 or (own.number, ordinal) in self._nudged:
             return
-        self._nudged.add(own.number)
-        dtype, random = np.dtype(self.plan.nudged[own.number]), np.random.default_rng(own.number)
-        for address, nbytes in _chunks(own.address, own.nbytes // dtype.itemsize * dtype.itemsize):
-            values = np.frombuffer(self.memory.fetch(address, nbytes), dtype)
+        self._nudged.add((own.number, ordinal))
+        random = np.random.default_rng([abs(own.number), ordinal])
+        for floats in (each for each in self.plan.nudged if each.allocation == own.number):
+            dtype, address = np.dtype(floats.dtype), own.address + floats.offset
+            values = np.frombuffer(self.memory.fetch(address, floats.nbytes - floats.nbytes % dtype.itemsize), dtype)
             is_ordinary = np.isfinite(values) & (np.abs(values) >= np.finfo(dtype).tiny)
             steps = np.where(is_ordinary, random.integers(-1, 2, values.size, np.int8), 0)
             self.memory.store(address, (values.view(f"i{dtype.itemsize}") + steps).tobytes())
@@ -148,7 +148,8 @@ class Recorder:
                     f"{_MOST_SAVED_BYTES >> 30} GiB of all. Run it on a smaller input"
                 )
             saved = tuple(replace(piece, file=self._save(piece.address, piece.nbytes)) for piece in pieces)
-            variables = {symbol: self._save(*self.memory.variable(symbol)) for symbol in wanted.variables}
+            places = {symbol: self.memory.variable(symbol) for symbol in wanted.variables}
+            variables = {symbol: self._save(*place) for symbol, place in places.items() if all(place)}
         except _Unsaved as reason:
             return Snapshot(launch, problem=str(reason))
         return Snapshot(launch, saved, variables)

@@ -6,6 +6,7 @@ from pathlib import Path
 from optiml.core.records import Dim3
 
 MEMSET = "memset"  # stands among the kernels' symbols
+EMULATED_SECONDS = 20.0  # estimated from counts, so the same launches run on every machine
 LaunchKey = tuple[int, str, int]
 
 
@@ -59,6 +60,14 @@ class Snapshot:
 
 
 @dataclass(frozen=True)
+class Floats:
+    allocation: int
+    offset: int
+    nbytes: int
+    dtype: str
+
+
+@dataclass(frozen=True)
 class Plan:
     folder: Path  # for the memory that is saved
     sampled: frozenset[str] = frozenset()  # the kernels whose launches are looked at
@@ -67,13 +76,17 @@ class Plan:
     # For a run that is compared with an earlier one: the sizes of that one's allocations, and those that it saved.
     allocations: tuple[int, ...] | None = None
     finals: frozenset[int] = frozenset()
-    nudged: dict[int, str] = field(default_factory=dict)  # allocations whose numbers, of this type, move by a last bit
+    nudged: tuple[Floats, ...] = ()  # these move by a last bit
+    emulated_seconds: float = EMULATED_SECONDS  # after which launches are only forecast
 
 
 @dataclass(frozen=True)
 class Total:
     launches: int = 0
     ms: float = 0.0
+
+    def __add__(self, other: "Total") -> "Total":
+        return Total(self.launches + other.launches, self.ms + other.ms)
 
 
 @dataclass

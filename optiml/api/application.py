@@ -1,0 +1,258 @@
+"""Optimizing an application, and its result."""
+
+import functools
+import os
+import statistics
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from optiml.api.folder import PROMPTS_WAIT, Folder, explaining_a_full_disk
+from optiml.api.limits import DEFAULT_SECONDS, checked_limits
+from optiml.api.result import Result
+from optiml.core.application import DATABASE, TARGETS, ApplicationRun, Project, patched, read_application
+from optiml.core.errors import InputError
+from optiml.core.events import ASK, Limits
+from optiml.core.journal import has_begun, read_journal
+from optiml.core.records import Speedup
+from optiml.report.outcome import Outcome
+from optiml.report.steering import Wishes, plan
+from optiml.search import fold
+from optiml.search.state import Search, Watch
+from optiml.source import saved_text
+
+if TYPE_CHECKING:
+    import pandas
+
+    from optiml.runner.application.capture import Captured
+    from optiml.runner.application.run import Legs
+    from optiml.runner.application.searches import Leg
+    from optiml.runner.stored import Call
+
+_FOR_ONE_SOURCE = ("entry", "grid", "block", "shared_bytes", "tests", "reference")
+
+
+@dataclass(frozen=True)
+class Commands:
+    """The keywords that only an application takes."""
+
+    build: str | None = None
+    run: str | Sequence[str] | None = None
+    test: str | None = None
+    kernels: str | Sequence[str] | None = None
+
+    def are_for(self, source: object) -> bool:
+        """Whether it is an application: anything but one source, as text or a path, without these keywords."""
+        if self != Commands() or not isinstance(source, str | os.PathLike):
+            return self != Commands() or isinstance(source, list | tuple)
+        return os.path.isdir(os.path.expanduser(source)) or os.path.basename(source) == DATABASE  # noqa: PTH111, PTH112, PTH119
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The other arguments of `optimize`, but for its limits."""
+
+    args: object
+    task: Mapping[str, Any]
+    seed: int
+    device: str
+    price: tuple[float, float] | None
+    learn: bool
+
+
+class ApplicationResult(Result):
+    """Its figures and its files are the whole application's. `trials` and `tree` are those of the heaviest target."""
+
+    def __init__(self, folder: Folder, call: "Call | None" = None) -> None:
+        self._home, self._call = folder, call
+        self._read()
+        super().__init__(self._heaviest, folder.path if folder.is_lasting else None, folder=folder.path)
+
+    @property
+    def kernels(self) -> "pandas.DataFrame":
+        """A row for each kernel, the heaviest first: its share of the time, its speedup, and why it was left alone."""
+        import pandas
+
+        total = sum(each.ms for each in self._run.kernels) or 1.0
+        return pandas.DataFrame(
+            {
+                "kernel": each.name,
+                "file": each.file,
+                "launches": each.launches,
+                "ms": each.ms,
+                "share": each.ms / total,
+                "patched_ms": each.patched_ms,
+                "speedup": each.ms / each.patched_ms if each.changes and each.patched_ms else 1.0,
+                "evidence": self.evidence,
+                "reason": each.reason,
+                "target": each.target,
+            }
+            for each in self._run.kernels
+        )
+
+    @property
+    def files(self) -> dict[str, str]:
+        """Those that a patch may change, by path from the application's folder."""
+        return patched(self._run.given, [change for each in self._run.kernels for change in each.changes])
+
+    @property
+    def source(self) -> str:
+        """The file of the heaviest target."""
+        return self.files[self._main]
+
+    @property
+    def diff(self) -> str:
+        return saved_text.diff(self._run.given, self.files)
+
+    @property
+    def no_gain(self) -> str:
+        reasons = (f"`{each.name}`: {each.reason}." for each in self._run.kernels if each.target)
+        return "" if self.edits else " ".join(reasons)
+
+    @property
+    def runner_up(self) -> dict[str, str]:
+        return {}
+
+    @property
+    def speedup(self) -> float:
+        """Of the time in kernels and memsets, libraries' included; the geometric mean over the `run` commands."""
+        return self._mean(lambda each: each.speedup)
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        return self._mean(lambda each: each.low), self._mean(lambda each: each.high)
+
+    @property
+    def workloads(self) -> list[Speedup]:
+        return list(self._run.gpu_times)
+
+    @property
+    def wall_times(self) -> list[Speedup]:
+        """Of each `run` command, from its start to its end. Empty without a GPU."""
+        return list(self._run.wall_times)
+
+    @property
+    def edits(self) -> list[str]:
+        return [f"{name}: {title}" for name, outcome in self._patched() for title in outcome.edits]
+
+    @property
+    def stop_reason(self) -> str:
+        return self._run.stop_reason
+
+    @property
+    def assumptions(self) -> list[str]:
+        """The application's, and then what only some of the winners in the patch rest on."""
+        own = {name: outcome.assumptions for name, outcome in self._patched()}
+        common = [note for note in next(iter(own.values()), ()) if all(note in each for each in own.values())]
+        apart = (f"{name}: {note}" for name, notes in own.items() for note in notes if note not in common)
+        return [*self._run.notes, *common, *apart]
+
+    @property
+    def cost(self) -> dict[str, float]:
+        costs = [Outcome(search, None).cost for search in self._searches.values()]
+        return {name: sum(each[name] for each in costs) for name in costs[0]} | {"seconds": self._run.seconds}
+
+    def to_torch(self) -> Any:
+        raise InputError("An application has no one entry point to make an operator of. Apply its diff instead.")
+
+    def __repr__(self) -> str:
+        gain = f"{self.speedup:.3g}x {self.evidence}" if self.edits else f"no gain {self.evidence}"
+        return f"<optiml.Result: {gain}, {len(self._patched())} of {len(self._run.kernels)} kernels patched>"
+
+    @property
+    def _heaviest(self) -> Search:
+        return next(iter(self._searches.values()))
+
+    @property
+    def _main(self) -> str:
+        return next((each.file for each in self._run.kernels if each.file in self._run.given), min(self._run.given))
+
+    def _read(self) -> None:
+        self._run: ApplicationRun = read_application(self._home.path)
+        folders = {each.target: self._home.path / TARGETS / each.target for each in self._run.kernels if each.target}
+        self._searches = {name: fold.replay(read_journal(each)) for name, each in folders.items() if has_begun(each)}
+        if not self._searches:
+            raise InputError(f"The run in {self._home.path} ended before any search began, so it has no result.")
+
+    def _mean(self, figure: Callable[[Speedup], float]) -> float:
+        return statistics.geometric_mean(map(figure, self._run.gpu_times)) if self.edits else 1.0
+
+    def _patched(self) -> list[tuple[str, Outcome]]:
+        return [(each.name, Outcome(self._searches[each.target], None)) for each in self._run.kernels if each.changes]
+
+    def _resume(self, watch: Watch | None, wishes: Wishes) -> Result:
+        """Further amounts are shared out among the targets, and a hint goes to each."""
+        from optiml.runner.application.searches import Leg, shared_out
+        from optiml.runner.stored import load_call
+
+        if wishes.focus is not None or wishes.prune != () or wishes.add is not None:
+            raise InputError(
+                f"Steer one target: load its folder in {self._home.path / TARGETS}, and resume that. "
+                "Then resume this result, which confirms the winners together."
+            )
+
+        def legs(captured: "Captured") -> dict[str, Leg]:
+            searched = [each for each in captured.targets if each.name in self._searches]
+            shares, found = shared_out(Limits(**wishes.more), searched), {}  # type: ignore[arg-type]
+            for name, search in self._searches.items():
+                more = {unit: getattr(shares[name], unit) for unit in wishes.more} if name in shares else {}
+                limits, steering = plan(search, replace(wishes, more=more))
+                found[name] = Leg(checked_limits(limits), steering)
+            return found
+
+        self._read()
+        call = self._call or load_call(self._home.path)
+        _leg(self._home, self._run.project, call, legs, watch or (lambda search, now: None))
+        self._read()
+        self._hold(self._heaviest)
+        return self
+
+
+def optimize_application(
+    folder: Folder, source: object, commands: Commands, settings: Settings, limits: Limits, watch: Watch
+) -> ApplicationResult:
+    """`limits` are as the user gave them."""
+    from optiml.core.options import read_options
+    from optiml.inputs.application.project import read_project
+    from optiml.inputs.problem import Problem, checked_seed
+    from optiml.runner.panel import Panel
+    from optiml.runner.stored import Call
+
+    options, checked = read_options(settings.task), checked_limits(limits)
+    if name := "args" if settings.args else next((name for name in _FOR_ONE_SOURCE if getattr(options, name)), None):
+        raise InputError(
+            f"{name}= describes one launcher, and an application's kernels get their launches from the program. "
+            "Leave it out: the program's own arguments set the sizes, and kernels= chooses among the kernels."
+        )
+    if checked.model == ASK:
+        folder.require_lasting(PROMPTS_WAIT)
+    Panel(checked, settings.price, learn=False)  # so that a model which cannot be used is refused before the build
+    project = read_project(source, options, commands.build, commands.run, commands.test, commands.kernels)
+    problem = Problem({}, "", None, options, checked_seed(settings.seed), folder.path)
+    call = Call(problem, settings.device, settings.price, bool(settings.learn))
+    return _leg(folder, project, call, functools.partial(_first_legs, checked, limits.seconds is not None), watch)
+
+
+def _first_legs(limits: Limits, has_own_seconds: bool, captured: "Captured") -> dict[str, "Leg"]:
+    """The user's seconds cover the whole run. By default each target gets as many as one source would."""
+    from optiml.runner.application.searches import Leg, shared_out, waves_for
+
+    if limits.seconds is not None:
+        left = max(limits.seconds - captured.seconds, 0.0)
+        given = left - min(captured.confirming_seconds, left / 2)
+        limits = replace(
+            limits, seconds=given if has_own_seconds else DEFAULT_SECONDS * waves_for(len(captured.targets))
+        )
+    return {name: Leg(share) for name, share in shared_out(limits, captured.targets).items()}
+
+
+def _leg(folder: Folder, project: Project, call: "Call", legs: "Legs", watch: Watch) -> ApplicationResult:
+    from optiml.runner.application.run import run_application
+
+    with explaining_a_full_disk(folder.path):
+        run = run_application(folder.path, project, call, legs, watch)
+        result = ApplicationResult(folder, call)
+        problem = replace(call.problem, files=run.given, main=result._main, root=Path(project.folder))
+        folder.deliver(result, replace(call, problem=problem))
+    return result

@@ -1,0 +1,119 @@
+"""A run's folder, and one leg of the search in it."""
+
+import contextlib
+import errno
+import functools
+import os
+import shutil
+import tempfile
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from optiml.api.limits import checked_limits
+from optiml.api.progress import watched
+from optiml.api.result import Result
+from optiml.core.application import is_application
+from optiml.core.errors import InputError, UnsupportedError
+from optiml.core.events import ASK, Drafted, Limits, Steered
+from optiml.core.options import Args
+from optiml.inputs.kernel.sources import SourceInput
+from optiml.search.state import Watch
+from optiml.source.saved_text import RUNNER_UP
+
+if TYPE_CHECKING:
+    from optiml.runner.stored import Call
+
+PROMPTS_WAIT = f"With model={ASK!r}, the prompts wait"
+
+
+class Folder:
+    """A run's folder. Without `run_dir` it is a temporary one, which lasts as long as some result refers to it."""
+
+    def __init__(self, run_dir: str | os.PathLike[str] | None) -> None:
+        self.path = Path(tempfile.mkdtemp(prefix="optiml-") if run_dir is None else run_dir).expanduser().absolute()
+        self.is_lasting = run_dir is not None
+        if not self.is_lasting:
+            self._removal = weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
+
+    def require_lasting(self, what: str) -> None:
+        if not self.is_lasting:
+            raise InputError(f"{what} in the run's folder. Pass run_dir=.")
+
+    def call_for(
+        self,
+        source: SourceInput,
+        args: Args | Sequence[Args] | None,
+        task: Mapping[str, Any],
+        seed: int,
+        device: str,
+        price: tuple[float, float] | None,
+        learn: bool,
+    ) -> "Call":
+        from optiml.inputs.problem import read_problem
+        from optiml.runner.delivery import refuse_overwriting
+        from optiml.runner.stored import ARRAYS, Call, as_first_read
+
+        problem = as_first_read(read_problem(source, args, task, seed, self.path / ARRAYS), self.path)
+        refuse_overwriting(problem, self.path)
+        return Call(problem, device, price, bool(learn))
+
+    def search(
+        self,
+        call: "Call | None",
+        limits: Limits,
+        steering: Sequence[Steered | Drafted] = (),
+        watch: Watch | None = None,
+    ) -> Result:
+        """One leg. With no call, the one that the folder holds."""
+        from optiml.runner.prompt_files import write_prompts
+        from optiml.runner.run import search_in
+        from optiml.runner.stored import load_call
+
+        if is_application(self.path):
+            raise InputError(f"{self.path} holds the run of an application, so it cannot be resumed. Use a new folder.")
+        call = call or load_call(self.path)
+        limits = checked_limits(limits)
+        if limits.model == ASK:
+            self.require_lasting(PROMPTS_WAIT)
+        if watch is None:
+            return watched(functools.partial(self.search, call, limits, steering))
+        with explaining_a_full_disk(self.path):
+            search = search_in(self.path, call, limits, steering, watch)
+            go_on = functools.partial(self.search, call)
+            result = Result(search, self.path if self.is_lasting else None, go_on, self.path)
+            if search.is_asking:
+                write_prompts(self.path, search.waiting_prompts)
+            self.deliver(result, call)
+        return result
+
+    def deliver(self, result: Result, call: "Call") -> None:
+        from optiml.inputs.pytorch.kernelbench import write_answer
+        from optiml.runner.delivery import write_in_place, write_winner
+
+        write_winner(result.files, call.problem, self.path)
+        write_winner(result.runner_up, call.problem, self.path, RUNNER_UP)
+        if call.bench is not None:
+            answer = write_answer(call.bench, result.source, result._search.started, self.path)
+            result._search.notes += [f"ModelNew is in {answer.path}.", *answer.notes]
+        if call.problem.options.in_place:
+            try:
+                write_in_place(result.files, call.problem, self.path, is_lasting=self.is_lasting)
+            except InputError:
+                if not self.is_lasting:  # the error points to the winner in it
+                    self._removal.detach()
+                raise
+
+
+@contextlib.contextmanager
+def explaining_a_full_disk(run_dir: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        raise UnsupportedError(
+            f"The disk that holds {error.filename or run_dir} is full. Make room, and repeat the call: "
+            f"the run in {run_dir} goes on where it was."
+        ) from None

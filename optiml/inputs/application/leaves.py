@@ -1,0 +1,172 @@
+"""A kernel's parameters as numbers and pointers, with its structs taken apart."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from optiml.core.signature import Lane, numpy_dtype
+from optiml.core.workload import Number
+from optiml.inputs.application.units import Kernel, LeftAlone
+from optiml.inputs.kernel.handles import handle_in
+from optiml.source.clang import Layout
+from optiml.source.kernel.fresh_names import claim
+from optiml.workers.capture.records import Launched
+
+_SHORT_FLOATS = {"__half": "float16", "__nv_bfloat16": "bfloat16", "c10::Half": "float16", "c10::BFloat16": "bfloat16"}
+_MOST_ITEMS = 16  # of an array in a struct that is taken apart
+
+
+@dataclass(frozen=True)
+class Leaf:
+    path: str  # as the kernel would write it: "p.contact.cutoff"
+    type: str  # as the source has it, where that is known
+    layout: Layout
+    argument: int
+    offset: int  # in the argument
+    name: str = ""  # as a parameter of its own
+
+    @property
+    def is_pointer(self) -> bool:
+        return self.layout.kind == "pointer"
+
+    @property
+    def is_integer(self) -> bool:
+        return self.layout.kind == "number" and "int" in lanes(self.layout)[0].dtype
+
+    @property
+    def may_be_written(self) -> bool:
+        return self.layout.element is not None and self.is_pointer and not self.layout.element.const
+
+    def address(self, launch: Launched) -> int:
+        return launch.address(self.argument, self.offset)
+
+    def value(self, launch: Launched) -> Number | tuple[Number, ...]:
+        data, numbers = launch.arguments[self.argument], list[Number]()
+        for lane in lanes(self.layout):
+            values = np.frombuffer(data, numpy_dtype(lane.dtype), lane.width, self.offset + lane.offset)
+            numbers += [float(each) if lane.is_float else int(each) for each in values]
+        return numbers[0] if len(numbers) == 1 else tuple(numbers)
+
+
+def parameter_names(kernel: Kernel) -> list[str]:
+    return [each.name or f"unnamed{at}" for at, each in enumerate(kernel.instance.parameters)]
+
+
+def all_leaves(kernel: Kernel) -> list[Leaf]:
+    parsed, taken = kernel.unit.parsed, {*parameter_names(kernel), *kernel.reach.words}
+    plain_types = (each for each in parsed.declarations if each.kind == "type" and not each.template and not each.owner)
+    members = {each.qualified_name: {part.name: part.type for part in each.parts} for each in plain_types}
+    written = [part.type for part in kernel.definition.parts]
+    if len(written) != len(kernel.instance.parameters) or "..." in kernel.instance.template_arguments:
+        raise LeftAlone("it takes a pack of parameters, or a template as an argument")
+    leaves = []
+    for at, (name, field) in enumerate(zip(parameter_names(kernel), kernel.instance.parameters, strict=True)):
+        for leaf in _taken_apart(Leaf(name, written[at], field.layout, at, 0), members):
+            own = name if leaf.path == name else claim(re.sub(r"\W+", "_", leaf.path).rstrip("_"), taken)
+            is_spelled = not re.search(r"[\[(]|type-parameter", leaf.type)
+            leaves.append(replace(leaf, name=own, type=leaf.type if is_spelled else spelled(leaf.layout)))
+    return leaves
+
+
+def used_leaves(kernel: Kernel) -> list[Leaf]:
+    """Without most of those that no code which it reaches ever names. An integer may still size the grid."""
+    parsed = kernel.unit.parsed
+    functions = [each for each in kernel.reach.declarations if each.body]
+    is_whole = all(any(each.name == name for each in functions) for name in _called(kernel))
+    texts = [parsed.files[each.place.file][slice(*each.body)] for each in functions if each.body]
+    texts += [parsed.text(each.place) for each in parsed.macros if each.name in kernel.reach.words]
+    words = {word for text in texts for word in re.findall(r"\w+", text)}
+
+    def is_idle(leaf: Leaf) -> bool:
+        is_named = re.findall(r"[A-Za-z_]\w*", leaf.path)[-1] in words
+        is_member = "." in leaf.path
+        return not is_named and (is_whole and not leaf.is_integer if is_member else leaf.is_pointer)
+
+    leaves = [leaf for leaf in all_leaves(kernel) if not is_idle(leaf)]
+    for leaf in leaves:
+        _require_suppliable(leaf)
+    return leaves
+
+
+def _called(kernel: Kernel) -> set[str]:
+    """The device functions that it reaches, of which another unit may define some."""
+    return {each.name for each in kernel.reach.declarations if each.kind == "function" and not each.owner}
+
+
+def _require_suppliable(leaf: Leaf) -> None:
+    handle = handle_in(leaf.type)
+    if handle and "cuRAND generator (`curandState" not in handle:
+        raise LeftAlone(f"`{leaf.path}` is {handle}")
+    inner = leaf.layout.element if leaf.is_pointer else leaf.layout
+    if inner is None or inner.kind == "function":
+        raise LeftAlone(f"`{leaf.path}` points to a function")
+    if holds_pointers(inner):
+        raise LeftAlone(f"`{leaf.path}` {'points to' if leaf.is_pointer else 'hides'} further device pointers")
+
+
+def _taken_apart(whole: Leaf, members: dict[str, dict[str, str]]) -> Iterator[Leaf]:
+    layout, element = whole.layout, whole.layout.element
+    if layout.kind == "array" and element:
+        for at in range(layout.size // element.size):
+            item = Leaf(
+                f"{whole.path}[{at}]", spelled(element), element, whole.argument, whole.offset + at * element.size
+            )
+            yield from _taken_apart(item, members)
+    elif layout.kind == "record" and _can_be_rebuilt(layout):
+        for field in layout.fields:
+            type = members.get(spelled(layout), {}).get(field.name, spelled(field.layout))
+            member = Leaf(f"{whole.path}.{field.name}", type, field.layout, whole.argument, whole.offset + field.offset)
+            yield from _taken_apart(member, members)
+    else:
+        yield whole
+
+
+def _can_be_rebuilt(record: Layout) -> bool:
+    """By assigning to each member."""
+
+    def is_assignable(layout: Layout) -> bool:
+        if layout.kind == "array" and layout.element:
+            return layout.size <= _MOST_ITEMS * layout.element.size and is_assignable(layout.element)
+        return not layout.const and layout.kind != "reference"
+
+    return record.is_plain and all(
+        each.name and each.is_public and is_assignable(each.layout) for each in record.fields
+    )
+
+
+def holds_pointers(layout: Layout) -> bool:
+    if layout.kind == "array" and layout.element:
+        return holds_pointers(layout.element)
+    return layout.kind in ("pointer", "reference") or any(holds_pointers(each.layout) for each in layout.fields)
+
+
+def lanes(layout: Layout, offset: int = 0) -> list[Lane]:
+    """The numbers in a type. Pointers and padding are not among them."""
+    element = layout.element
+    if layout.spelling in _SHORT_FLOATS:
+        return [Lane(_SHORT_FLOATS[layout.spelling], offset)]
+    if layout.kind in ("number", "enum"):
+        is_unsigned = layout.spelling.startswith("unsigned")
+        kind = "float" if layout.spelling in ("float", "double") else "uint" if is_unsigned else "int"
+        return [Lane("bool" if layout.spelling == "bool" else f"{kind}{8 * min(layout.size, 8)}", offset)]
+    if layout.kind == "array" and element and element.size:
+        inner, count = lanes(element, offset), layout.size // element.size
+        if len(inner) == 1 and inner[0].itemsize * inner[0].width == element.size:
+            return [replace(inner[0], width=inner[0].width * count)]
+        return [lane for at in range(count) for lane in lanes(element, offset + at * element.size)]
+    fields = layout.fields if layout.kind == "record" and layout.is_plain else ()
+    return [lane for field in fields for lane in lanes(field.layout, offset + field.offset)]
+
+
+def spelled(layout: Layout) -> str:
+    return layout.spelling.replace("(anonymous namespace)::", "")
+
+
+def declared(type: str, name: str) -> str:
+    """A parameter of this type, which may be a pointer to an array, without qualifiers of its own."""
+    bare = (
+        re.sub(r"(\s*\b(const|__restrict(__)?))+\s*(?=\)|$)", "", type) if "*" in type else type.removeprefix("const ")
+    )
+    return bare.replace("*)", f"*{name})", 1) if "*)" in bare else f"{bare.replace(' *', '*')} {name}"

@@ -1,0 +1,175 @@
+"""A kernel's own code, which a search may change, apart from the context that it shares with the application."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from optiml.inputs.application.units import Kernel, LeftAlone, Unit, Units
+from optiml.source import saved_text
+from optiml.source.clang import Declaration, TranslationUnit, reach
+from optiml.source.ctype import is_library_function
+from optiml.source.edits import Splice, splice
+from optiml.source.excerpt import excerpt
+from optiml.source.tokens import code_only, tokenize
+
+
+@dataclass(frozen=True)
+class OwnCode:
+    context: dict[str, str]  # the unit's files, with only what the rest needs
+    opening: str  # includes the context, and opens the kernel's namespaces
+    bindings: tuple[str, ...]  # the template's arguments, as aliases and constants
+    foreign: tuple[str, ...]  # copies from the units that define what this one only declares
+    helpers: tuple[str, ...]  # the device functions that only the kernel's own code calls
+    helper_names: tuple[str, ...]
+    foreign_names: tuple[str, ...]
+    kernel: str
+    name: str  # of the kernel's copy
+
+    def text(self, kernel: str) -> str:
+        """With this in place of the kernel."""
+        return "\n\n".join(filter(None, [self.opening, "\n".join(self.bindings), *self.foreign, *self.helpers, kernel]))
+
+
+def own_code(kernel: Kernel, units: Units, name: str, *, lean: bool) -> OwnCode:
+    parsed, definition = kernel.unit.parsed, kernel.definition
+    _require_plain(kernel)
+    foreign, needed = _foreign(kernel, units)
+    roots = [*kernel.reach.declarations, *needed]
+    cut = excerpt(parsed, roots, lean=lean)
+    functions = [each for each in cut.reach.declarations if each.kind == "function" and not each.owner]
+    idle = [each for each in functions if each.space != "device" and "constexpr" not in parsed.text(each.place)]
+    staying = [(each, parsed.text(each.place)) for each in cut.reach.declarations if each not in idle]
+    helpers = _movable([each for each in functions if each.space == "device"], staying, foreign, parsed)
+    defined = {each.name for each in helpers if each.body}
+    gone = [*idle, *helpers, *(each for each in functions if each.name in foreign.values())]
+    methods = [each for each in cut.reach.declarations if each.owner and each.space == "host" and each.body]
+    launching = [each for each in methods if {e.name for e in idle} & set(re.findall(r"\w+", parsed.text(each.place)))]
+    context = {file: _without(parsed, file, gone, launching, cut.hidden[file]) for file in cut.files}
+    scopes = definition.qualified_name.split("::")[:-1]
+    usings = [f"using namespace {'::'.join(scopes[: at + 1])};" for at in range(len(scopes))]
+    return OwnCode(
+        context,
+        "\n".join([f'#include "{kernel.unit.sources.main}"', *usings]),
+        tuple(_bindings(kernel)),
+        tuple(map(saved_text.plain, foreign)),
+        tuple(saved_text.plain(parsed.text(each.place)) for each in helpers if each.name in defined),
+        tuple(sorted(defined)),
+        tuple(filter(None, foreign.values())),
+        _copy(kernel, name),
+        name,
+    )
+
+
+def _require_plain(kernel: Kernel) -> None:
+    definition, place = kernel.definition, kernel.definition.place
+    if not kernel.unit.is_editable(place.file):
+        raise LeftAlone(f"it is defined in {kernel.file}, which is outside the folder or made by the build")
+    if not kernel.unit.parsed.files[place.file].startswith(definition.name, definition.name_at):
+        raise LeftAlone("a macro defines it")
+    if definition.owner or len(definition.template) != len(kernel.instance.template_arguments):
+        raise LeftAlone("it is a class's member, or a template's specialization")
+
+
+def _bindings(kernel: Kernel) -> Iterator[str]:
+    for part, argument in zip(kernel.definition.template, kernel.instance.template_arguments, strict=True):
+        value = argument.replace("(anonymous namespace)::", "")
+        if re.search(r"\((lambda|unnamed)", value):
+            raise LeftAlone("it is instantiated for a lambda, which no other code can name")
+        if part.name:
+            is_type = part.type == "typename"
+            yield f"using {part.name} = {value};" if is_type else f"constexpr {part.type} {part.name} = {value};"
+
+
+def _copy(kernel: Kernel, name: str) -> str:
+    """Without its template's head and its linkage."""
+    definition, text = kernel.definition, kernel.unit.parsed.files[kernel.definition.place.file]
+    start = text.index(">", definition.template[-1].place.end) + 1 if definition.template else definition.place.start
+    head = re.sub(r'extern\s*"C"|(\w+::)+$', "", text[start : definition.name_at]).lstrip()
+    return saved_text.plain(head + name + text[definition.name_at + len(definition.name) : definition.place.end])
+
+
+def _movable(
+    functions: list[Declaration],
+    staying: list[tuple[Declaration, str]],
+    foreign: Iterable[str],
+    parsed: TranslationUnit,
+) -> list[Declaration]:
+    """Those whose copies can take another name: they have one definition, and nothing that stays behind names them."""
+    names = [each.name for each in functions if each.body]
+    own = {name for name in names if names.count(name) == 1 and name.isidentifier() and not is_library_function(name)}
+    own -= {name for text in parsed.files.values() for name in re.findall(r"::\s*(\w+)", text)}
+    for text in (*foreign, *(parsed.text(macro.place) for macro in parsed.macros)):
+        own -= set(re.findall(r"\w+", text))
+    own -= {each.name for each in functions if each.name not in re.findall(r"\w+", parsed.text(each.place))}
+    while True:
+        texts = (text for each, text in staying if not (each in functions and each.name in own))
+        named = own.intersection(word for text in texts for word in re.findall(r"\w+", text))
+        if not named:
+            return [each for each in functions if each.name in own]
+        own -= named
+
+
+def _foreign(kernel: Kernel, units: Units) -> tuple[dict[str, str], list[Declaration]]:
+    """Separate compilation: the texts to copy, each with its function's name, and what they need of this unit."""
+    parsed = kernel.unit.parsed
+    here = {(kernel.unit.path(each.place.file), each.place.span): each for each in parsed.declarations}
+    paths = {kernel.unit.path(file) for file in parsed.files}
+    copies, needed = dict[str, str](), list[Declaration]()
+    pending = _undefined(kernel.reach.declarations)
+    for name in pending:
+        other, definition = _definition_of(name, units)
+        found = reach(other.parsed, [definition])
+        macros = (each for each in other.parsed.macros if each.name in found.words)
+        copies |= {f"#define {other.parsed.text(m.place)}": "" for m in macros if other.path(m.place.file) not in paths}
+        for each in found.declarations:
+            if (twin := here.get((other.path(each.place.file), each.place.span))) is not None:
+                needed.append(twin)
+            elif each.kind == "variable" and not re.search(r"\bconst(expr)?\b", other.parsed.text(each.place)):
+                raise LeftAlone(f"it calls `{name}`, which uses another file's variable `{each.name}`")
+            elif not each.owner:
+                copies.setdefault(other.parsed.text(each.place), each.name if each.kind == "function" else "")
+        if later := [each for each in _undefined(found.declarations) if each not in pending]:
+            raise LeftAlone(f"it calls `{name}` in a second file, which calls `{later[0]}` in a third")
+    return copies, needed
+
+
+def _undefined(declarations: Iterable[Declaration]) -> list[str]:
+    functions = [e for e in declarations if e.kind == "function" and e.space == "device" and not e.owner]
+    return sorted({each.name for each in functions} - {each.name for each in functions if each.body})
+
+
+def _definition_of(name: str, units: Units) -> tuple[Unit, Declaration]:
+    for unit in units.mentioning(name):
+        for each in unit.parsed.declarations:
+            if each.name == name and each.space == "device" and each.body:
+                return unit, each
+    raise LeftAlone(f"it calls `{name}`, whose source was not compiled")
+
+
+def _without(
+    parsed: TranslationUnit, file: str, gone: list[Declaration], emptied: list[Declaration], hidden: frozenset[int]
+) -> str:
+    """Lines keep their numbers."""
+    text = parsed.files[file]
+    spans = {each.place.span: "" for each in gone if each.place.file == file}
+    spans |= {each.body: "{ __builtin_trap(); }" for each in emptied if each.place.file == file and each.body}
+    blanks = (Splice(span, left + "\n" * text.count("\n", *span)) for span, left in spans.items())
+    lines = saved_text.plain(splice(text, blanks)).removeprefix(saved_text.MARK).split("\n")
+    return "\n".join("" if at in hidden else line for at, line in enumerate(lines)).rstrip() + "\n"
+
+
+def flat_kernel(code: OwnCode, kernel: Kernel, parameters: dict[str, str], paths: dict[str, str]) -> str:
+    """Only to be read: the kernel with these parameters, which stand for the members at these paths."""
+    body = saved_text.plain(
+        kernel.unit.parsed.files[kernel.definition.place.file][slice(*kernel.definition.body or (0, 0))]
+    )
+    for path, name in sorted(paths.items(), key=lambda each: -len(each[0])):
+        body = re.sub(rf"(?<![\w.]){re.escape(path)}(?!\w)", name, body)
+    return f"__global__ void {code.name}({', '.join(parameters.values())}) {body}"
+
+
+def renamed(text: str, names: dict[str, str]) -> str:
+    tokens = code_only(tokenize(text))
+    pairs = zip([None, *tokens], tokens, strict=False)
+    own = (token for before, token in pairs if token.text in names and not (before and before.text in (".", "->")))
+    return splice(text, (Splice((token.start, token.end), names[token.text]) for token in own))

@@ -1,0 +1,193 @@
+"""One leg of an application's run."""
+
+import contextlib
+import fcntl
+import functools
+import hashlib
+import os
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+
+from optiml.core.application import (
+    ApplicationRun,
+    KernelReport,
+    Project,
+    is_application,
+    read_application,
+    write_application,
+)
+from optiml.core.errors import InputError, OptimlError, UnsupportedError
+from optiml.core.events import MODEL, USER, Evidence
+from optiml.core.journal import has_begun
+from optiml.core.run_files import write_run_file
+from optiml.inputs.application.stubs import changes_for
+from optiml.inputs.application.target import MAIN
+from optiml.inputs.application.workspace import open_workspace
+from optiml.report.no_gain import gist, why_no_gain
+from optiml.runner.application.baseline import Baseline
+from optiml.runner.application.capture import Captured, StoredTarget, capture, digest_of, nothing_to_search
+from optiml.runner.application.confirm import Confirmation, Winner
+from optiml.runner.application.searches import Leg, search_all
+from optiml.runner.stored import Call, store_call
+from optiml.search.confirmed import confirmed_speedup
+from optiml.search.state import Search, Watch
+from optiml.workers.detect import Place
+from optiml.workers.machine import place_for
+
+CAPTURE = "capture.json"
+_CONFIRMING_RUNS = 4
+_BY_HAND = (MODEL, USER)  # the proposers whose edits may hold at the tested sizes only
+
+Legs = Callable[[Captured], Mapping[str, Leg]]
+
+
+def run_application(run_dir: Path, project: Project, call: Call, legs: Legs, watch: Watch) -> ApplicationRun:
+    """`call` has the options for every target, and `legs` says what each is to do in this leg."""
+    start, place = time.monotonic(), place_for(call.device, call.problem.options.gpu)
+    with _held(run_dir), contextlib.ExitStack() as stack:
+        baseline = functools.cache(lambda: Baseline(stack.enter_context(open_workspace(project, place))))
+        if is_application(run_dir):
+            run, captured, calls = *_resumed(run_dir, project, call, place), dict[str, Call]()
+        else:
+            captured, calls = capture(baseline(), call, run_dir)
+            runs = _CONFIRMING_RUNS * sum(each.seconds + 1 for each in baseline().runs)
+            captured = replace(captured, seconds=time.monotonic() - start)
+            captured = replace(captured, confirming_seconds=baseline().workspace.build_seconds + runs)
+            store_call(call, run_dir)
+            run = _begun(run_dir, project, captured, place)
+        searches = search_all(run_dir, legs(captured), calls, watch)
+        kernels, winners = _outcomes(captured, searches)
+        finished = [each for each in searches.values() if isinstance(each, Search)]
+        if not finished:
+            write_application(replace(run, kernels=tuple(kernels.values())), run_dir)
+            raise UnsupportedError(nothing_to_search(list(kernels.values())))
+        tried = hashlib.sha256(repr([each.changes for each in winners]).encode()).hexdigest()[:16]
+        if tried != run.tried or not winners:
+            options = call.problem.options
+            ignored = frozenset([*options.scratch, *options.compare])
+            run = _confirmed(
+                run, kernels, winners, Confirmation(baseline(), captured.given, options.precision, ignored)
+            )
+            run = replace(run, notes=(*captured.notes, *run.notes), tried=tried)
+        run = replace(run, stop_reason=_stop_reason(finished), seconds=run.seconds + time.monotonic() - start)
+        write_application(run, run_dir)
+    return run
+
+
+def read_capture(run_dir: Path) -> Captured:
+    try:
+        return msgspec.json.decode((run_dir / CAPTURE).read_bytes(), type=Captured)
+    except (OSError, msgspec.DecodeError) as error:
+        raise InputError(f"{run_dir / CAPTURE} cannot be read ({error}). Use a new folder.") from None
+
+
+@contextlib.contextmanager
+def _held(run_dir: Path) -> Iterator[None]:
+    """By one process at a time. Bad input leaves no folder behind."""
+    if has_begun(run_dir):
+        raise InputError(f"{run_dir} holds the run of one source, so it cannot be resumed. Use a new folder.")
+    is_new = not run_dir.exists()
+    try:
+        run_dir.mkdir(0o700, parents=True, exist_ok=True)
+        folder = os.open(run_dir, os.O_RDONLY)
+    except OSError as error:
+        raise InputError(f"Cannot write a run to {run_dir}: {error.strerror}.") from None
+    try:
+        fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        yield
+    except BlockingIOError:
+        raise InputError(
+            f"Another process is writing the run in {run_dir}. Wait for it, or use another folder."
+        ) from None
+    finally:
+        os.close(folder)
+        if is_new and not any(run_dir.iterdir()):
+            run_dir.rmdir()
+
+
+def _begun(run_dir: Path, project: Project, captured: Captured, place: Place) -> ApplicationRun:
+    run = ApplicationRun(project, _evidence(place), place.card.name, tuple(captured.kernels.values()), captured.given)
+    write_run_file(run_dir, run_dir / CAPTURE, msgspec.json.encode(captured))
+    write_application(replace(run, notes=captured.notes), run_dir)
+    return run
+
+
+def _resumed(run_dir: Path, project: Project, call: Call, place: Place) -> tuple[ApplicationRun, Captured]:
+    run, captured = read_application(run_dir), read_capture(run_dir)
+    sameness = {
+        "folder or command": run.project == project,
+        "card": (run.card, run.evidence) == (place.card.name, _evidence(place)),
+        "set of keywords": captured.keywords == call.problem.options.described(),
+        "source": all(digest_of(Path(path)) == digest for path, digest in captured.digests.items()),
+    }
+    if other := next((what for what, is_same in sameness.items() if not is_same), None):
+        raise InputError(f"{run_dir} holds a run with another {other}, so it cannot be resumed. Use a new folder.")
+    return run, captured
+
+
+def _evidence(place: Place) -> Evidence:
+    return "measured" if place.is_gpu else "predicted"
+
+
+def _outcomes(
+    captured: Captured, searches: Mapping[str, Search | OptimlError]
+) -> tuple[dict[str, KernelReport], list[Winner]]:
+    """Each kernel with the reason why it has no winner, and the winners."""
+    kernels, winners = dict(captured.kernels), []
+    for target in captured.targets:
+        search = searches.get(target.name)
+        if search is None:
+            reason = "the budget went to the heavier kernels"
+        elif isinstance(search, OptimlError):
+            reason = f"it could not be searched. {gist(str(search))}"
+        elif search.winner is None:
+            reason = why_no_gain(search).text
+        elif any(
+            search.winner.edit.program.files.get(n) != t for n, t in search.started.program.files.items() if n != MAIN
+        ):
+            reason = "its winner changes code that the rest of the program uses"
+        else:
+            reason = ""
+            winners.append(_winner(target, search, captured))
+        kernels[target.signature] = replace(kernels[target.signature], reason=reason.rstrip("."))
+    return kernels, winners
+
+
+def _winner(target: StoredTarget, search: Search, captured: Captured) -> Winner:
+    node = search.winner
+    assert node is not None
+    is_by_hand = any(each.move and each.move.rewrite in _BY_HAND for each in node.lineage())
+    changes = changes_for(
+        target.patch, node.edit.program.source, search.started.terms, captured.given, is_by_hand=is_by_hand
+    )
+    speedup, low, high = confirmed_speedup(node.confirmation)
+    return Winner(target, tuple(changes), (low / speedup, high / speedup))
+
+
+def _confirmed(
+    run: ApplicationRun, kernels: dict[str, KernelReport], winners: list[Winner], confirmation: Confirmation
+) -> ApplicationRun:
+    trial = confirmation.best(winners)
+    changes = {each.target.signature: each.changes for each in trial.winners}
+    reports = (
+        replace(
+            report,
+            patched_ms=trial.times.get(signature),
+            reason="" if signature in changes else confirmation.reasons.get(signature, report.reason),
+            changes=changes.get(signature, ()),
+        )
+        for signature, report in kernels.items()
+    )
+    times = confirmation.gpu_times(trial), confirmation.wall_times(trial)
+    return replace(run, kernels=tuple(reports), gpu_times=times[0], wall_times=times[1], notes=trial.notes)
+
+
+def _stop_reason(searches: list[Search]) -> str:
+    """That of the heaviest, unless some search has more to do than it was allowed."""
+    reasons = [search.stop_reason if search.is_finished else "unfinished" for search in searches]
+    cut_short = [each for each in ("unfinished", "interrupted", "waiting") if each in reasons]
+    return [*cut_short, *(each for each in reasons if each != "exhausted"), "exhausted"][0]

@@ -1,0 +1,108 @@
+"""A search for each target, side by side, with the budget going where the time is."""
+
+import math
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from optiml.core.application import TARGETS
+from optiml.core.errors import OptimlError
+from optiml.core.events import Limits, Steered
+from optiml.runner.application.capture import StoredTarget
+from optiml.runner.prompt_files import write_prompts
+from optiml.runner.run import search_in
+from optiml.runner.stored import Call, load_call
+from optiml.search.state import Search, Watch
+from optiml.workers.machine import cores
+
+_CORES_EACH = 2
+_LEAST_SECONDS = 15.0  # in which a target can be prepared and a few candidates checked
+
+
+@dataclass(frozen=True)
+class Leg:
+    limits: Limits
+    steering: Sequence[Steered] = ()
+
+
+def lanes_for(count: int) -> int:
+    return max(1, min(count, cores() // _CORES_EACH))
+
+
+def waves_for(count: int) -> int:
+    """How many searches of equal length follow one another."""
+    return math.ceil(count / lanes_for(count))
+
+
+def shared_out(limits: Limits, targets: Sequence[StoredTarget]) -> dict[str, Limits]:
+    """By the square root of their time, since a small kernel may hold a large gain. The lightest may get nothing."""
+    roots = {target.name: math.sqrt(target.ms) or 1e-9 for target in targets}
+    shares, lanes = {name: root / sum(roots.values()) for name, root in roots.items()}, lanes_for(len(targets))
+
+    def part(share: float) -> Limits:
+        seconds = limits.seconds if lanes == len(targets) else limits.seconds and limits.seconds * min(1, lanes * share)
+        return replace(
+            limits,
+            candidates=limits.candidates and math.floor(limits.candidates * share),
+            gpu_runs=limits.gpu_runs and math.floor(limits.gpu_runs * share),
+            seconds=seconds and round(seconds, 1),
+            dollars=limits.dollars and limits.dollars * share,
+        )
+
+    parts = {name: part(share) for name, share in shares.items()}
+    last = parts[targets[-1].name]
+    is_starved = (
+        last.candidates == 0
+        or last.gpu_runs == 0
+        or (lanes < len(targets) and (last.seconds or math.inf) < _LEAST_SECONDS)
+    )
+    return shared_out(limits, targets[:-1]) if is_starved and len(targets) > 1 else parts
+
+
+def search_all(
+    run_dir: Path, legs: Mapping[str, Leg], calls: Mapping[str, Call], watch: Watch
+) -> dict[str, Search | OptimlError]:
+    """A target with no call among `calls` goes on from its folder. Ctrl-C makes each confirm its best so far."""
+    lanes, interrupts, running = lanes_for(len(legs)), [0], list[str]()
+    showing = threading.Lock()
+
+    def watcher(name: str) -> Callable[[Search, float], None]:
+        passed_on = 0
+
+        def watch_one(search: Search, now: float) -> None:
+            nonlocal passed_on
+            if passed_on < interrupts[0]:
+                passed_on += 1
+                raise KeyboardInterrupt
+            if running[:1] == [name]:
+                with showing:
+                    watch(search, now)
+
+        return watch_one
+
+    def search(name: str) -> Search | OptimlError:
+        folder = run_dir / TARGETS / name
+        if interrupts[0]:
+            return OptimlError("the run was interrupted before its search began")
+        running.append(name)
+        try:
+            call = replace(calls.get(name) or load_call(folder), cores=math.ceil(1.5 * cores() / lanes))
+            found = search_in(folder, call, legs[name].limits, legs[name].steering, watcher(name))
+        except OptimlError as error:
+            return error
+        finally:
+            running.remove(name)
+        if found.is_asking:
+            write_prompts(folder, found.waiting_prompts)
+        return found
+
+    with ThreadPoolExecutor(lanes) as threads:
+        jobs = {name: threads.submit(search, name) for name in legs}
+        while not all(job.done() for job in jobs.values()):
+            try:
+                wait(jobs.values())
+            except KeyboardInterrupt:
+                interrupts[0] += 1
+    return {name: job.result() for name, job in jobs.items()}
