@@ -26,10 +26,13 @@ class Shapes:
     windows: frozenset[str] = frozenset()  # scalars that must stay small beside the sizes
     caps: tuple[str, ...] = ()  # further conditions, on generated sizes only
     resizable: bool = False
+    # Where the buffers must keep a program's own data: the sizes that may shrink, each with its value there,
+    parts: dict[str, int] = field(default_factory=dict)
+    part: Workload | None = None  # and a small call, whose shorter buffers serve all that are no larger
 
     @property
     def sizes(self) -> frozenset[str]:
-        return frozenset().union(*map(names_in, [*self.extents.values(), *self.limits.values()]))
+        return frozenset(self.parts).union(*map(names_in, [*self.extents.values(), *self.limits.values()]))
 
     def admits(self, scalars: Mapping[str, Number]) -> bool:
         return not broken(self.conditions + self.caps, scalars)
@@ -43,6 +46,8 @@ class Shapes:
         scalars = {**workload.scalars, **changes}
         if not self.resizable or not self.admits(scalars):
             return None
+        if self.parts:
+            return self._cut_short(workload, {name: scalars[name] for name in self.parts})
         allocations: list[Allocation] = []
         for old in workload.allocations:
             count = evaluate(self.extents[old.name], scalars)
@@ -51,6 +56,12 @@ class Shapes:
                 return None
             allocations.append(replace(old, count=count, contents=contents))
         return replace(workload, allocations=tuple(allocations), arguments={**workload.arguments, **changes})
+
+    def _cut_short(self, workload: Workload, sizes: Mapping[str, Number]) -> Workload | None:
+        if self.part and all(size <= self.part.scalars[name] for name, size in sizes.items()):
+            return self.part.with_arguments({**sizes})
+        fits = all(size <= min(self.parts[name], workload.scalars[name]) for name, size in sizes.items())
+        return workload.with_arguments({**sizes}) if fits else None
 
     def refilled(self, workload: Workload, distributions: Mapping[str, Distribution], seed: int) -> Workload:
         """The workload with new values in every buffer that may have them."""

@@ -23,9 +23,9 @@ class Stub:
     name: str
     configuration: tuple[str, ...]  # the names of those first four
 
-    def head(self, parameters: Sequence[str], specialization: str = "") -> str:
+    def head(self, parameters: Sequence[str], prefix: str, specialization: str = "") -> str:
         ours = (f"{type} {name}" for name, type in zip(self.configuration, _CONFIGURATION.values(), strict=True))
-        opening = f"void {self.name}{specialization}("
+        opening = f"{prefix}void {self.name}{specialization}("
         return (
             opening + ", ".join(ours) + (f",\n{' ' * len(opening)}" if parameters else "") + ", ".join(parameters) + ")"
         )
@@ -38,7 +38,7 @@ class Stub:
             parameters[at] += "" if declaration.parts[at].name else f" {name}"
         is_inline = "inline" in unit.parsed.files[declaration.place.file][declaration.place.start : declaration.name_at]
         linkage = "static " if declaration.is_static else "inline " if is_inline else ""
-        return (f"template <{template}>\n" if template else "") + linkage + self.head(parameters)
+        return (f"template <{template}>\n" if template else "") + self.head(parameters, linkage)
 
 
 def stub_for(kernel: Kernel, units: Units) -> Stub:

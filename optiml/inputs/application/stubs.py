@@ -78,12 +78,13 @@ def _apart(patch: Patch, terms: Terms) -> Iterator[str]:
 
 
 def _untested_sizes(patch: Patch, terms: Terms) -> Iterator[str]:
-    """Where no buffer's length is known as a formula, the tests had the application's own integers."""
+    """Where no buffer's length is known as a formula, only the sizes that decide the grid were varied."""
     extents = [description.partition("[")[2].removesuffix("]") for description in terms.buffers.values()]
     if any(names_in(extent) for extent in extents if extent):
         return
     for name, value in terms.scalars[0].items():
-        if isinstance(value, int):
+        is_in_grid = any(patch.paths[name] in re.findall(r"[\w.]+", guard) for guard in patch.guards)
+        if isinstance(value, int) and not is_in_grid:
             tests = dict.fromkeys(f"{patch.paths[name]} == {scalars[name]}" for scalars in terms.scalars)
             yield f"({' || '.join(tests)})" if len(tests) > 1 else next(iter(tests))
 

@@ -166,7 +166,7 @@ class _Launcher:
             typed = [
                 declared(spelled(each.layout), n) for each, n in zip(kernel.instance.parameters, names, strict=True)
             ]
-            head = "template <>\ninline " + stub.head(typed, f"<{', '.join(arguments)}>")
+            head = "template <>\n" + stub.head(typed, "inline ", f"<{', '.join(arguments)}>")
         call = [leaf.path for leaf in self.own] + [f"{grid}.{'xyz'[axis]}" for axis in self.blocks.values()]
         return Patch(
             namespace,

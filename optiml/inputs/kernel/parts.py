@@ -1,0 +1,67 @@
+"""Smaller tests for a captured call whose buffers cannot be made up: fewer of its rows, on the program's own data."""
+
+import math
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from optiml.core.probe import Probe, Sighting
+from optiml.core.records import launches
+from optiml.core.scalars import SMALL
+from optiml.core.task import Task
+from optiml.core.workload import Allocation, Stored, Workload
+from optiml.inputs.kernel.arrays import store_bytes
+
+_PART_SECONDS = 0.8  # of the emulator, for the largest part that has buffers of its own
+_PART_THREADS = 1 << 14
+_STEPS = 6
+
+
+def with_parts(task: Task, probe: Probe) -> Task:
+    """The task itself, unless it is such a call and some sizes decide its grid."""
+    whole, shapes = task.workloads[0], task.shapes
+    if shapes.resizable or not task.origin.groups or not all(isinstance(a.contents, Stored) for a in whole.allocations):
+        return task
+    seen = probe(whole, "counters")
+    large = [each.name for each in task.subject.signature if each.is_integer and whole.scalars[each.name] > SMALL]
+    halved = {name: probe(whole.with_arguments({name: whole.scalars[name] // 2}), "counters") for name in large}
+    limits = {
+        n: int(whole.scalars[n]) for n, half in halved.items() if not half.problem and _threads(half) < _threads(seen)
+    }
+    if not limits or seen.problem:
+        return task
+    extents = {each.name: str(each.count) for each in whole.allocations}
+    shapes = replace(shapes, extents=extents, resizable=True, parts=limits, part=_part(whole, seen, limits, probe))
+    names = " and ".join(f"`{name}`" for name in limits)
+    notes = [note for note in task.assumptions if not note.startswith("Only the given sizes")]
+    notes.append(f"Smaller values of {names} were tested on the program's own buffers, and no other sizes.")
+    return replace(task, shapes=shapes, assumptions=tuple(notes))
+
+
+def _part(workload: Workload, seen: Sighting, names: dict[str, int], probe: Probe) -> Workload | None:
+    """A call that is quick to emulate, without the long ends of buffers that it never reaches."""
+    for _ in range(_STEPS):
+        excess = max(seen.emulated_seconds / _PART_SECONDS, _threads(seen) / _PART_THREADS)
+        if excess <= 1:
+            whole = probe(workload, "run")
+            trimmed = () if whole.problem else tuple(_trimmed(a, whole.extents[a.name]) for a in workload.allocations)
+            return replace(workload, allocations=trimmed) if trimmed else None
+        step = max(1.5, excess ** (1 / len(names)))
+        workload = workload.with_arguments({name: max(1, int(workload.scalars[name] / step)) for name in names})
+        seen = probe(workload, "counters")
+    return None
+
+
+def _trimmed(allocation: Allocation, touched: int) -> Allocation:
+    """One that is touched far in may be indexed by data, which other values would lead further still."""
+    if not 0 < touched < allocation.count // 4 or allocation.nbytes < 1 << 20:
+        return allocation
+    assert isinstance(allocation.contents, Stored)
+    path, count = Path(allocation.contents.path), 2 * touched
+    start = np.load(path, mmap_mode="r")[: count * allocation.element.size]
+    return replace(allocation, count=count, contents=Stored(str(store_bytes(np.array(start), path.parent))))
+
+
+def _threads(seen: Sighting) -> int:
+    return sum(math.prod(launch.grid) * math.prod(launch.block) for launch in launches(seen.calls))
