@@ -1,6 +1,6 @@
 """The client against `transformers serve`, with a model far too small to help.
 
-pip install torch "transformers[serving]"
+pip install torch "transformers[serving]" requests && pytest -m server
 """
 
 import os
@@ -12,11 +12,13 @@ import time
 import pytest
 
 import optiml
-from optiml import llm
 from tests.test_api import STRIDED
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-pytestmark = pytest.mark.skipif(not shutil.which("transformers"), reason="needs the `transformers` command")
+pytestmark = [
+    pytest.mark.server,
+    pytest.mark.skipif(not shutil.which("transformers"), reason="needs the `transformers` command"),
+]
 
 
 @pytest.fixture
@@ -39,12 +41,11 @@ def server(monkeypatch):
             process.kill()
 
 
-def test_useless_replies_leave_the_rewrites_result(server, monkeypatch):
+def test_useless_replies_leave_the_rewrites_result(server):
+    options = {"args": {"rows": 4096, "cols": 4096}, "candidates": 8, "device": "cpu"}
     # It rambles until the limit, which on one core would take an hour.
-    monkeypatch.setitem(llm.Client.__init__.__kwdefaults__, "max_tokens", 150)
-    args = {"rows": 4096, "cols": 4096}
-    result = optiml.optimize(STRIDED, args, model=MODEL, prompts=1, candidates=6, device="cpu")
+    result = optiml.optimize(STRIDED, model=MODEL, prompts=1, max_tokens=100, **options)
     print(result.trials[["proposer", "title", "status", "reason"]].to_string(), result.cost, result.assumptions)
     assert result.cost["input_tokens"] > 1000
-    assert result.interval[0] > 1.5
     assert "model" not in set(result.trials.query("winner").proposer)
+    assert result.speedup > 0.95 * optiml.optimize(STRIDED, **options).speedup > 1.5
