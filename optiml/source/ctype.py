@@ -51,9 +51,16 @@ _RESULTS = [
     (r"__\w+2uint_r[nzud]|__\w+_as_uint|__brev|__umul24|__umulhi|__byte_perm|__funnelshift_\w+", "unsigned"),
     (r"isnan|isinf|isfinite|signbit|__h(eq|ne|lt|le|gt|ge|isnan)", "bool"),
     (r"l?lr(int|ound)f?", "long long"),
-    (r"sizeof", SIZE.name),
+    (r"sizeof|alignof|UINT64_C", SIZE.name),
+    (r"__\w+2bfloat162(_rn)?", "__nv_bfloat162"),
+    (r"__double2(hi|lo)int|__sad|__r?hadd|INT32_C", "int"),
+    (r"__v(abs|add|avg|cmp|hadd|max|min|neg|sad|set|sub)\w*[24]|__usad|__ur?hadd|UINT32_C", "unsigned"),
+    (r"__hiloint2double|__\w+2double(_r[nzud])?|__\w+_as_double|__(d(add|sub|mul|div|rcp|sqrt)|fma)_r[nzud]", "double"),
+    (r"__\w+2ll_r[nzud]|__\w+_as_longlong|__mul64hi|INT64_C", "long long"),
+    (r"__\w+2ull_r[nzud]|__umul64hi|__brevll", SIZE.name),
 ]
 _LIKE_ARGUMENTS = re.compile(r"min|max|abs|l?labs|u(min|max)|clamp|__h(add|sub|mul|div|fma|neg|abs|max|min)2?")
+_OTHER_PURE = re.compile(r"cuC(abs|add|sub|mul|div|real|imag|fma)f?|cuConjf?|__nv_cvt_\w+|static_assert|r?norm[34]df?")
 _HALF_MATH = re.compile(r"h2?(exp|exp2|log|log2|sqrt|rsqrt|rcp|sin|cos|tanh)")
 _KNOWN_NAMES = {"warpSize": INT, "true": BOOL, "false": BOOL, "INFINITY": FLOAT, "NAN": FLOAT, "HUGE_VALF": FLOAT}
 _KNOWN_PREFIXES = {"FLT_": FLOAT, "DBL_": DOUBLE, "M_": DOUBLE, "INT_M": INT, "UINT_M": UNSIGNED, "CUDART_INF_F": FLOAT}
@@ -110,7 +117,7 @@ def is_library_function(name: str) -> bool:
         or name.startswith("make_")
         or is_builtin_type(name)
     )
-    patterns = [_LIKE_ARGUMENTS.pattern, _HALF_MATH.pattern, *(pattern for pattern, _ in _RESULTS)]
+    patterns = [_LIKE_ARGUMENTS.pattern, _HALF_MATH.pattern, _OTHER_PURE.pattern, *(pattern for pattern, _ in _RESULTS)]
     return known or "numeric_limits" in name or any(re.fullmatch(pattern, name) for pattern in patterns)
 
 

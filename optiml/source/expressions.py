@@ -1,6 +1,6 @@
 """Parsing types and expressions from tokens whose macros are already expanded."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import replace
 from typing import TypeVar
 
@@ -37,6 +37,7 @@ _CASTS = ("static_cast", "reinterpret_cast", "const_cast")
 _ASSIGNMENTS = {"=", "+=", "-=", "*=", "/=", "%=", "&=", "|=", "^=", "<<=", ">>="}
 _KEYWORDS = {"new", "delete", "throw", "asm", "__asm__", "goto", "switch", "case", "try", "else", "operator", "enum"}
 _KEYWORDS |= {"union", "class", "namespace", "template", "return"}
+_WORDS = {"and": "&&", "or": "||", "not": "!", "xor": "^", "bitand": "&", "bitor": "|", "compl": "~", "not_eq": "!="}
 _LONGEST_TEMPLATE = 200  # tokens
 _END = Token("end", "", 0, 0)
 
@@ -49,9 +50,13 @@ class ExpressionParser:
     """Recursive descent. `x < a && y > b` is told from a template by knowing which names are variables."""
 
     def __init__(self, tokens: list[Token], types: Iterable[str], variables: Iterable[str] = ()) -> None:
-        self.tokens, self.at = tokens, 0
+        self.tokens = [
+            each._replace(kind="punct", text=_WORDS[each.text]) if each.text in _WORDS else each for each in tokens
+        ]
+        self.at = 0
         self.types, self.variables = set(types), set(variables)
         self.targets: Mapping[tuple[int, str], int] = {}  # by the place and the name of a call: see Call.target
+        self.variable_templates: Container[str] = ()  # those that are constant
         self._heights: dict[int, tuple[Node, int]] = {}
 
     def peek(self, ahead: int = 0) -> Token:
@@ -76,6 +81,10 @@ class ExpressionParser:
         if self.peek().kind != "name" or self.peek().text in _KEYWORDS:
             raise ParseError(f"expected a name and found `{self.peek().text}`")
         return self.take().text
+
+    def target(self, name: str) -> int | None:
+        """Of the call of that name at the last token."""
+        return self.targets.get((self.tokens[self.at - 1].start, name))
 
     def placed(self, node: N, first: int) -> N:
         head, tail = self.tokens[first], self.tokens[self.at - 1]
@@ -234,10 +243,12 @@ class ExpressionParser:
         first, expr = self.at, self.primary()
         while True:
             if self.accept("["):
-                expr = Index(expr, self.expression())
+                target, index = self.target("operator[]"), self.expression()
                 self.expect("]")
+                expr = Index(expr, index) if target is None else Call(".operator[]", (index,), (), expr, target=target)
             elif self.peek().text in (".", "->"):
-                expr = self.member(expr, self.take().text, self.identifier())
+                through = self.take().text + ("template " if self.accept("template") else "")
+                expr = self.member(expr, through, self.identifier())
             elif self.peek().text in ("++", "--"):
                 expr = Unary("post" + self.take().text, expr)
             else:
@@ -247,9 +258,10 @@ class ExpressionParser:
     def member(self, base: Expr, through: str, name: str) -> Expr:
         if isinstance(base, Name) and f"{base.name}.{name}" in BUILTINS:
             return Name(f"{base.name}.{name}")
-        template = self.template_arguments(name) if self.peek(2).text == ">" else ()
+        target = self.target(name)
+        template = self.template_arguments(name) if self.peek(2).text == ">" or "template" in through else ()
         if self.accept("("):
-            return Call(through + name, self.listed(")"), template, base)
+            return Call(through + name, self.listed(")"), template, base, target=target)
         return Member(base if through == "." else Unary("*", base), name)
 
     def primary(self) -> Expr:
@@ -278,12 +290,15 @@ class ExpressionParser:
             self.expect(")")
             return Cast(type, operand, style=style)
         name, _ = self.scoped_name()
-        target = self.targets.get((self.tokens[self.at - 1].start, name.rpartition("::")[2]))
+        target = self.target(name.rpartition("::")[2])
         if name == "sizeof":
             self.expect("(")
             operand = self.type_or_expression()
             self.expect(")")
             return Call(name, (operand,))
+        if (name in self.variable_templates or name.endswith("_v")) and (end := self.template_end(name)):
+            first, self.at = self.at, end + 1
+            return Name(name + spell(self.tokens[first : self.at]))
         template = self.template_arguments(name)
         if self.peek().text == "{" and (name == "dim3" or self.is_type_name(name)):
             return Cast(Type(name), self.primary(), style="function")
@@ -291,7 +306,9 @@ class ExpressionParser:
             if template:
                 return Call(f"&{name}", (), template)  # the address of an instantiation
             return Name(name)
-        arguments = self.listed(")")
+        method, arguments = self.target("operator()"), self.listed(")")
+        if name in self.variables and method is not None:
+            return Call(".operator()", arguments, (), Name(name), target=method)
         if len(arguments) == 1 and not template and self.is_type_name(name):
             return Cast(Type(name), arguments[0], style="function")
         return Call(name, arguments, template, target=target)

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from optiml.source.ctype import Typer, is_floating, is_integer, is_library_function, is_pointer
+from optiml.source.lowering import as_expression
 from optiml.source.outline import Function
 from optiml.source.reader import Source
 from optiml.source.syntax import (
@@ -46,7 +47,6 @@ from optiml.source.trees import (
     operands,
     rebuild,
     replace_where,
-    substitute,
     walk,
 )
 
@@ -103,21 +103,6 @@ def trace_host(source: Source, root: Function, skip: str = "") -> HostTrace:
     tracer = _Tracer(source, root.name, [skip, root.name])
     tracer.run(source.body(root), _Frame(root, source.typer(root), {}))
     return tracer.trace
-
-
-def as_expression(body: Body) -> Expr | None:
-    """The value that a function returns, if it only defines variables, branches and returns."""
-    match body:
-        case (Jump("return", value), *_):
-            return value
-        case (Declare(type, name, Expr() as value, ()), *rest) if name not in assigned(tuple(rest)):
-            result = as_expression(tuple(rest))
-            converted = value if type.name == "auto" or type.name == "dim3" else Cast(type.bare, value)
-            return result and substitute(result, {name: converted})
-        case (If(test, then, otherwise), *rest):
-            a, b = as_expression((*then, *rest)), as_expression((*otherwise, *rest))
-            return Conditional(test, a, b) if a and b else None
-    return None
 
 
 @dataclass

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from optiml.core.records import Program
 from optiml.source.clang import parse
+from optiml.source.launch_macros import written_out
 
 _INNERMOST = re.compile(
     r"#pragma file_begin ([^\r\n]*)\r?\n((?:(?!#pragma file_begin ).)*?)\r?\n#pragma file_end\r?\n", re.DOTALL
@@ -12,7 +13,14 @@ _INNERMOST = re.compile(
 
 
 def joined(program: Program) -> str:
-    """The main file, with the flags' definitions ahead of it and each included file after its first #include."""
+    """The main file, with the flags' definitions ahead of it and each included file after its first #include.
+
+    Macros that launch kernels are written out.
+    """
+    return written_out(_concatenated(program)).text
+
+
+def _concatenated(program: Program) -> str:
     seen = {program.main}
     includes = parse(program.files, program.main, program.flags).includes if len(program.files) > 1 else ()
 
@@ -38,7 +46,7 @@ def _marked(name: str, text: str) -> str:
 
 def separated(program: Program, text: str) -> Program:
     """The program whose joined text is `text`."""
-    files = dict(program.files)
+    files, text = dict(program.files), written_out(_concatenated(program)).folded(text)
     while found := _INNERMOST.search(text):
         files |= {found[1]: found[2]} if found[1] else {}
         text = text[: found.start()] + text[found.end() :]

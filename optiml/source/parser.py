@@ -8,7 +8,9 @@ from dataclasses import replace
 
 from optiml.source.expressions import ExpressionParser, ParseError
 from optiml.source.limits import MOST_NESTING
+from optiml.source.lowering import Callable, Case, as_branches
 from optiml.source.syntax import (
+    PRECEDENCE,
     Alias,
     Assign,
     Block,
@@ -32,6 +34,8 @@ from optiml.source.syntax import (
 from optiml.source.tokens import Token, closing, code_only, spell, tokenize
 from optiml.source.trees import STEPS, find, operands
 
+_INERT_DIRECTIVE = re.compile(r"\s*#\s*(define|undef|pragma\s+(no)?unroll|pragma\s+nv_diag)")
+
 
 class Parser(ExpressionParser):
     def __init__(self, text: str, tokens: list[Token], types: Iterable[str], variables: Iterable[str] = ()) -> None:
@@ -40,6 +44,7 @@ class Parser(ExpressionParser):
         self.comments = [token for token in tokens if token.kind == "comment"]
         self.next_comment = 0
         self.depth = 0
+        self.lambdas: dict[str, Callable] | None = None  # if set, they are taken out of the statements
 
     def statements(self) -> Body:
         found: list[Stmt] = []
@@ -85,7 +90,7 @@ class Parser(ExpressionParser):
         found[0] = replace(found[0], comments=tuple(lines)) if lines else found[0]
         return found
 
-    def opaque(self) -> Stmt:
+    def opaque(self) -> Opaque:
         first = self.at
         while self.at < len(self.tokens) and (self.peek().text != "}" or self.at == first):
             token = self.peek()
@@ -117,6 +122,10 @@ class Parser(ExpressionParser):
         word = self.peek().text
         if pragma := self.loop_pragma():
             return [replace(self.loop(), pragma=pragma)]
+        if self.declares_only():
+            return [Alias("", Type(""), self.opaque().text)]
+        if self.accept("switch"):
+            return list(self.switch())
         if word == "{":
             return [Block(self.body()[0])]
         if word == "for":
@@ -136,6 +145,55 @@ class Parser(ExpressionParser):
         found = self.simple()
         self.expect(";")
         return found
+
+    def declares_only(self) -> bool:
+        """Whether what comes is a macro's definition, a hint, a namespace's name, or a type without a variable."""
+        token = self.peek()
+        if token.kind == "directive":
+            return bool(_INERT_DIRECTIVE.match(token.text))
+        if token.text in ("struct", "union", "enum", "class"):
+            words = (n for n in range(self.at, len(self.tokens)) if self.tokens[n].text in ("{", ";", "="))
+            brace = next(words, self.at)
+            return self.tokens[brace].text == "{" and self.peek(closing(self.tokens, brace) + 1 - self.at).text == ";"
+        return token.text == "namespace" or (token.text == "using" and self.peek(2).text != "=")
+
+    def switch(self) -> Body:
+        value, cases = self.condition(), list[Case]()
+        self.expect("{")
+        while not self.accept("}"):
+            labels: list[Expr | None] = []
+            while self.peek().text in ("case", "default"):
+                labels.append(self.binary(PRECEDENCE["||"]) if self.take().text == "case" else None)
+                self.expect(":")
+            body: list[Stmt] = []
+            while self.peek().text not in ("case", "default", "}"):
+                body += self.commented(blank_lines=False)
+            cases.append(Case(tuple(labels), tuple(body)))
+        branches = as_branches(value, cases) if all(case.labels for case in cases) else None
+        if branches is None:
+            raise ParseError("the switch is no chain of branches")
+        return branches
+
+    def lambda_definition(self, lambdas: dict[str, Callable]) -> None:
+        """From the name in `auto name = [&](int i) { ... }`."""
+        name, parameters = self.identifier(), []
+        self.expect("=")
+        end = closing(self.tokens, self.at)
+        captures, self.at = [token.text for token in self.tokens[self.at + 1 : end]], end + 1
+        if name in lambdas or "=" in captures[1:]:
+            raise ParseError("the lambda hides another, or has variables of its own")
+        self.expect("(")
+        while not self.accept(")"):
+            type = self.type()
+            parameters.append((self.identifier(), type))
+            self.accept(",")
+        result = self.type() if self.accept("->") else None
+        self.variables |= {parameter for parameter, _ in parameters}
+        self.expect("{")
+        lambdas[name] = Callable(
+            tuple(parameters), self.statements(), result, (), self.tokens[end].start, captures not in ([], ["&"])
+        )
+        self.expect("}")
 
     def loop_pragma(self) -> str:
         token = self.peek()
@@ -205,6 +263,9 @@ class Parser(ExpressionParser):
     def declarations(self) -> list[Stmt]:
         base = self.base_type()
         found: list[Stmt] = []
+        if self.lambdas is not None and [self.peek(1).text, self.peek(2).text] == ["=", "["]:
+            self.lambda_definition(self.lambdas)
+            return found
         while not found or self.accept(","):
             found.append(replace(self.declarator(base), joined=True) if found else self.declarator(base))
         return found

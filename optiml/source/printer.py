@@ -83,6 +83,8 @@ def _shown(expr: Expr) -> tuple[str, int]:
             return f"{show(test, _CHOICE + 1)} ? {show(then, _CHOICE + 1)} : {show(otherwise, _CHOICE)}", _CHOICE
         case Call(function, _, template) if function.startswith("&"):
             return function[1:] + _template(template), _POSTFIX
+        case Call(".operator[]" | ".operator()" as function, arguments, _, Expr() as receiver):
+            return f"{show(receiver, _POSTFIX)}{function[-2]}{_listed(arguments)}{function[-1]}", _POSTFIX
         case Call(function, arguments, template, receiver):
             owner = show(receiver, _POSTFIX) if receiver else ""
             return f"{owner}{function}{_template(template)}({_listed(arguments)})", _POSTFIX
@@ -164,7 +166,7 @@ def _nested(head: str, body: Body, braces: bool) -> list[str]:
     if alone and isinstance(body[0], Evaluate | Jump | Launch) and len(head) + len(inner[0]) < WIDTH - 20:
         return [f"{head} {inner[0]}"]
     indented = [f"    {line}" if line else "" for line in inner]
-    if alone and not isinstance(body[0], Declare | Opaque) and not any(line.endswith("{") for line in inner):
+    if alone and not isinstance(body[0], Declare | Opaque | Alias) and not any(line.endswith("{") for line in inner):
         return [head, *indented]
     return [f"{head} {{".lstrip(), *indented, "}"]
 
@@ -173,8 +175,8 @@ def _statement(statement: Stmt) -> list[str]:
     match statement:
         case Declare(type):
             return [f"{show_type(type)} {_declarator(statement)};"]
-        case Alias(name, type):
-            return [f"using {name} = {show_type(type)};"]
+        case Alias(name, type, text):
+            return text.splitlines() or [f"using {name} = {show_type(type)};"]
         case Evaluate(expr):
             return [f"{show(expr)};"]
         case Jump(kind, value):

@@ -5,6 +5,7 @@ import functools
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 from optiml.source.clang import Declaration, parse
 from optiml.source.clang.client import DEFAULT_ARCH
@@ -12,11 +13,28 @@ from optiml.source.ctype import Typer, is_builtin_type, is_library_constant, is_
 from optiml.source.directives import directives
 from optiml.source.edits import Span
 from optiml.source.expressions import ExpressionParser, ParseError
+from optiml.source.lowering import Callable, as_expression, with_lambdas_inlined
 from optiml.source.macros import Macro, Macros
 from optiml.source.outline import Function, function_of, type_tokens
 from optiml.source.parser import Parser, parse_type
-from optiml.source.syntax import Alias, Binary, Body, Call, Declare, Evaluate, Expr, Literal, Name, Type, TypeName
+from optiml.source.syntax import (
+    Alias,
+    Binary,
+    Body,
+    Call,
+    Cast,
+    Declare,
+    Evaluate,
+    Expr,
+    Literal,
+    Name,
+    Node,
+    Type,
+    TypeName,
+    Unary,
+)
 from optiml.source.tokens import Token, between, closing, code_only, spell, tokenize
+from optiml.source.trees import dotted, find, names, transform, walk
 
 _FILE = "unit.cu"
 _FIRST_LINE = re.compile(r"\{[^\n]*\n(?:[ \t\r]*\n)*([ \t]+)\S")
@@ -79,7 +97,13 @@ class Source:
             types = [name for kind, name, _ in function.template_parameters if kind in ("typename", "class")]
             values = [name for _, name, _ in function.template_parameters if name not in types]
             values += [parameter.name for parameter in function.parameters]
-            self._bodies[function.span] = self._parser((start + 1, end - 1), types, values).statements()
+            parser = self._parser((start + 1, end - 1), types, values)
+            lambdas = parser.lambdas = {}
+            body = parser.statements()
+            inlined = with_lambdas_inlined(body, lambdas) if lambdas else body
+            body = self._parser((start + 1, end - 1), types, values).statements() if inlined is None else inlined
+            # In a template, another instantiation may mean another class's method.
+            self._bodies[function.span] = transform(body, self._method_value) if self._methods and not types else body
         return self._bodies[function.span]
 
     def parameter_types(self, function: Function) -> dict[str, Type]:
@@ -188,6 +212,40 @@ class Source:
             meant.setdefault((each.place.start, each.name), set()).add(each.target.start)
         return {call: min(targets) for call, targets in meant.items() if len(targets) == 1}
 
+    @functools.cached_property
+    def _variable_templates(self) -> set[str]:
+        variables = (each for each in self._unit.declarations if each.kind == "variable")
+        heads = {each.name: self.text[each.place.start : each.name_at] for each in variables}
+        return {name for name, head in heads.items() if head.startswith("template") and "const" in head}
+
+    @functools.cached_property
+    def _methods(self) -> dict[int | None, Declaration]:
+        return {each.name_at: each for each in self._unit.declarations if each.owner in self._types and each.body}
+
+    def _method_value(self, node: Node) -> Expr | None:
+        """A call of a method that only computes a value from public members, as that value."""
+        if not (isinstance(node, Call) and node.receiver and dotted(node.receiver) and node.target in self._methods):
+            return None
+        found = self._methods[node.target]
+        method, owner = function_of(found, self.text, self._code, self._expanded), self._types[found.owner]
+        if method is None or method.template_parameters or "virtual" in method.return_type:
+            return None
+        fields, parameters = (
+            tuple(each.name for each in owner.parts if not each.is_hidden),
+            self.parameter_types(method),
+        )
+        start, end = method.body_span
+        result = parse_type(method.return_type)
+        body = self._parser((start + 1, end - 1), [], [*fields, *parameters]).statements()
+        own = Callable(tuple(parameters.items()), body, None if result.is_reference else result, fields)
+        value = own.value(
+            replace(node, receiver=node.receiver if node.function[0] == "." else Unary("*", node.receiver))
+        )
+        types = [each.type for each in walk(value) if isinstance(each, Cast | TypeName)]
+        is_closed = names(as_expression(body)) <= {*fields, *parameters}
+        is_closed = is_closed and all(is_library_function(call.function) for call in find(body, Call))
+        return value if is_closed and all(is_builtin_type(each.name) for each in types) else None
+
     def _expanded(self, tokens: list[Token]) -> list[Token]:
         return self.macros.expand(tokens, self._kept_macros)
 
@@ -195,7 +253,7 @@ class Source:
         tokens = self._expanded(between(self._statement_tokens, *span))
         known_types, known_values = self._known(tokens)
         parser = Parser(self.text, tokens, [*types, *known_types], [*variables, *known_values])
-        parser.targets = self._targets
+        parser.targets, parser.variable_templates = self._targets, self._variable_templates
         return parser
 
     def _known(self, tokens: list[Token]) -> tuple[list[str], list[str]]:

@@ -2,7 +2,8 @@
 
 from optiml.source.ctype import INTEGER_BYTES, is_integer, standard_name
 from optiml.source.evaluate import evaluate
-from optiml.source.host import as_expression, trace_host
+from optiml.source.host import trace_host
+from optiml.source.lowering import as_expression
 from optiml.source.outline import Function
 from optiml.source.reader import Source
 from optiml.source.syntax import PRECEDENCE, Binary, Call, Cast, Declare, Expr, Name, Node, Unary

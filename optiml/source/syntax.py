@@ -144,8 +144,11 @@ class Declare(Stmt):
 
 @dataclass(frozen=True)
 class Alias(Stmt):
+    """A name for a type. Without a name, any other declaration that does nothing when run, and is kept as `text`."""
+
     name: str
     type: Type
+    text: str = ""
 
 
 @dataclass(frozen=True)
@@ -200,7 +203,7 @@ class Launch(Stmt):
 
 @dataclass(frozen=True)
 class Opaque(Stmt):
-    """What the parser does not model: asm, switch, lambdas, directives. It may do anything to what it names."""
+    """What the parser does not model: asm, goto, a lambda that is passed on. It may do anything to what it names."""
 
     text: str
     names: frozenset[str] = frozenset()

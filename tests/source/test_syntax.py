@@ -37,7 +37,7 @@ def test_a_macro_keeps_its_name_only_if_it_is_one_value():
 
 
 def test_what_is_not_understood_costs_only_its_own_statement():
-    kinds = [type(statement) for statement in body_of("switch (x) { case 1: y = 2; }\nint z = 1;")]
+    kinds = [type(statement) for statement in body_of('asm("trap;");\nint z = 1;')]
     assert kinds == [Opaque, Declare]
 
 

@@ -54,6 +54,7 @@ class Part:
     type: str  # with typedefs by their names; "typename" for a template's type parameter
     place: Place
     name_at: int
+    is_hidden: bool = False  # a member that is not public
 
 
 @dataclass(frozen=True)

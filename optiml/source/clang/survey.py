@@ -229,7 +229,8 @@ class _Survey:
     def _part(self, cursor: Cursor, around: Place) -> Part:
         place, name = self._place(cursor, around), self.files.point(cursor.location) or around
         is_type = cursor.kind in _TEMPLATE_PARAMETERS - {Kind.TEMPLATE_NON_TYPE_PARAMETER}
-        return Part(cursor.spelling, "typename" if is_type else cursor.type.spelling, place, name.start)
+        is_hidden = cursor.access_specifier in (cindex.AccessSpecifier.PRIVATE, cindex.AccessSpecifier.PROTECTED)
+        return Part(cursor.spelling, "typename" if is_type else cursor.type.spelling, place, name.start, is_hidden)
 
     def _place(self, cursor: Cursor, otherwise: Any = None) -> Any:
         place = self.files.place(cursor.extent)

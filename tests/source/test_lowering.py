@@ -1,0 +1,103 @@
+"""Switches, lambdas, methods, overloads, macros and directives, as the trees that rewrites work on."""
+
+import pytest
+
+from optiml.core.records import Program
+from optiml.source import read
+from optiml.source.joined_files import joined, separated
+from optiml.source.printer import show_body
+from optiml.source.syntax import Call, Launch, Opaque
+from optiml.source.trees import find
+
+ABOVE = """
+struct View {
+    float* data; int cols;
+    __device__ float& operator()(int i, int j) { return data[i * cols + j]; }
+    __device__ float& operator[](int i) { return data[2 * i]; }
+    __device__ int width() const { return cols; }
+};
+class Sealed { int n; public: __device__ int size() const { return n; } };
+template <class T> constexpr T one = 1;
+#define N 4
+#define PASTE(a, b) a##b
+#define VECTOR(n) PASTE(float, n)
+#define SCALE sqrtf(2.0f / M_PI)
+#define AT(i) p[(i) * N]
+"""
+
+
+def body_of(text):
+    source = read(f"{ABOVE}\n__global__ void k(int x, int y, float* p, View v, Sealed s) {{\n{text}\n}}")
+    return source.body(source.function("k"))
+
+
+@pytest.mark.parametrize(
+    ("written", "read_as"),
+    [
+        (
+            "switch (x) { case 1: case 2: y = 1; break; default: y = 3; break; case 4: { y = 4; break; } }",
+            "if (x == 1 || x == 2) { y = 1; } else if (x == 4) { y = 4; } else { y = 3; }",
+        ),
+        ("switch (x) { case 1: y++; case 2: y--; }", "if (x == 1) { y++; y--; } else if (x == 2) { y--; }"),
+        ("auto f = [&](int i) { return p[i] * x; }; p[0] = f(y + 1);", "p[0] = p[(int)(y + 1)] * x;"),
+        ("auto put = [=](int x) { p[x] = y; }; put(x + 1);", "{ int x_ = x + 1; p[x_] = y; }"),
+        ("v(x, y) = v[x] + v.width();", "v.data[(int)x * v.cols + (int)y] = v.data[2 * (int)x] + (int)v.cols;"),
+        ("y = s.size();", "y = s.size();"),
+        ("if (not x or y) p[0] = one<float>;", "if (!x || y) p[0] = one<float>;"),
+        ("VECTOR(N) u; AT(x) = SCALE;", "float4 u; p[x * N] = SCALE;"),
+        ("#if __CUDA_ARCH__ >= 800\ny = 1;\n#else\ny = 2;\n#endif", "y = 1;"),
+        ("#define ROW (x * N)\np[ROW] = 0;\n#undef ROW", "#define ROW (x * N) p[x * N] = 0; #undef ROW"),
+        ("namespace n = std; enum { A, B }; y = B;", "namespace n = std; enum { A, B }; y = B;"),
+    ],
+)
+def test_it_is_read_as_plain_statements(written, read_as):
+    body = body_of(written)
+    assert not find(body, Opaque)
+    assert show_body(body).split() == read_as.split()
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        "switch (x) { case 1: if (y) break; y = 2; }",
+        "switch (x++) { case 1: y = 2; }",
+        "auto f = [=](int i) { return i + y; }; y = 5; p[0] = f(1);",
+        "auto f = [&](int i) { return i * i; }; p[0] = f(y++);",
+        "int z = 1; auto f = [&](int i) { return z; }; { int z = 2; p[0] = f(z); }",
+        "auto f = [&](int i) { return x; }; { int x = 2; p[0] = f(x); }",
+        "auto f = [&](int i) { return i; }; auto g = f;",
+    ],
+)
+def test_what_would_change_its_meaning_stays_as_it_is_written(written):
+    assert find(body_of(written), Opaque)
+
+
+def test_a_call_means_the_overload_that_the_compiler_chose():
+    source = read("""__device__ int f(int) { return 1; }
+        __device__ int f(float) { return 2; }
+        __device__ float2 min(float2 a, float2) { return a; }
+        __global__ void k(int* p) { *p = f(1.f) + f(1) + min(1, 2); }""")
+    callees = [source.callee(call) for call in find(source.body(source.function("k")), Call)]
+    assert [callee and callee.parameters[0].type_text for callee in callees] == ["float", "int", None]
+
+
+def test_the_architecture_is_the_cards():
+    text = "#if __CUDA_ARCH__ >= 800\n#define NEW 1\n#endif\n"
+    assert ["NEW" in read(text, arch).constants for arch in ("75", "80")] == [False, True]
+
+
+def test_a_launch_in_a_macro_can_be_edited_and_the_other_uses_stay():
+    text = """#define RUN(k, n) do { k<<<(n + 31) / 32, 32>>>(p, n); } while (0)
+__global__ void a(float* p, int n) {}
+__global__ void b(float* p, int n) {}
+void go(float* p, int n) {
+    RUN(a, n);
+    RUN(b, n);
+}
+"""
+    program = Program({"a.cu": text}, "a.cu", "go")
+    source = read(joined(program))
+    first, _ = find(source.body(source.function("go")), Launch)
+    assert separated(program, source.text) == program
+    edited = separated(program, source.text.replace(source.text[slice(*first.span)], "a<<<1, 64>>>(p, n);")).source
+    assert edited == text.replace("RUN(a, n)", "do {\n        a<<<1, 64>>>(p, n);\n    } while (0)")
