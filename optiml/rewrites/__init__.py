@@ -1,7 +1,7 @@
 """Edits that need no model. docs/rewrites.md lists them."""
 
-from optiml.rewrites.driver import apply, moves, refusals
+from optiml.rewrites.driver import apply, moves, refusals, survey
 from optiml.rewrites.inference import infer_launch
 from optiml.source.declined import Declined
 
-__all__ = ["Declined", "apply", "infer_launch", "moves", "refusals"]
+__all__ = ["Declined", "apply", "infer_launch", "moves", "refusals", "survey"]

@@ -1,74 +1,92 @@
 """Asking the catalogue's rewrites what they can do to a program, and doing it."""
 
+import functools
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import TypeVar
 
 from optiml.core.records import Edit, Move, Program, Terms
 from optiml.rewrites.catalogue import REWRITES
-from optiml.rewrites.rewrite import KernelRewrite, Rewrite
+from optiml.rewrites.rewrite import THEN, KernelRewrite, Rewrite
 from optiml.source.declined import Declined
 from optiml.source.joined_files import joined, separated
 from optiml.source.kernel import Unit
 
 T = TypeVar("T")
-FAULT = "the rewrite itself failed"  # starts the reason when a rewrite raises something other than Declined
 _log = logging.getLogger(__name__)
 
 
-def moves(program: Program, terms: Terms) -> list[Move]:
-    """Every legal move, the most promising first."""
-    found = [move for _, _, outcome in _survey(program, terms) if isinstance(outcome, list) for move in outcome]
-    return sorted(found, key=lambda move: -move.prior)
-
-
-def refusals(program: Program, terms: Terms) -> dict[str, str]:
-    """Why each rewrite that offers no move declined."""
-    reasons: dict[str, list[str]] = {rewrite.name: [] for rewrite in REWRITES}
-    for rewrite, kernel, outcome in _survey(program, terms):
-        if isinstance(outcome, list):
-            reasons.pop(rewrite.name, None)
-        elif rewrite.name in reasons:
-            reasons[rewrite.name].append(f"{kernel}: {outcome}" if kernel else outcome)
-    return {name: "; ".join(found) or "no kernel was found" for name, found in reasons.items()}
-
-
-def apply(program: Program, move: Move, terms: Terms) -> Edit:
-    """The program after the move, or Declined if the move is not legal for it."""
-    rewrite = next((rewrite for rewrite in REWRITES if rewrite.name == move.rewrite), None)
-    if rewrite is None:
-        raise Declined(f"there is no rewrite named {move.rewrite}", "settings")
-    unit = Unit(joined(program), program.entry, terms)
-
-    def transform() -> str:
-        if not isinstance(rewrite, KernelRewrite):
-            _offered(rewrite, unit, "")
-            return rewrite.transform(unit, move.settings)
-        if move.kernel not in unit.kernels:
-            raise Declined(f"there is no kernel named {move.kernel}", "settings")
-        _offered(rewrite, unit, move.kernel)
-        return rewrite.transform(unit.kernels[move.kernel], move.settings)
-
-    text = _contained(transform)
-    if text == unit.text:
-        raise Declined("it would change nothing", "no_gain")
-    details = move.label.removeprefix(move.rewrite)
-    return Edit(separated(program, text), rewrite.title + f" {details}" * (details != "()"), rewrite.rationale)
-
-
-def _survey(program: Program, terms: Terms) -> Iterator[tuple[Rewrite, str, list[Move] | str]]:
+def survey(program: Program, terms: Terms) -> tuple[list[Move], dict[str, list[Declined]]]:
+    """Every legal move, the most promising first, and by rewrite the refusals, each of which names its kernel."""
+    found: list[Move] = []
+    refused: dict[str, list[Declined]] = {rewrite.name: [] for rewrite in REWRITES}
     try:
         unit = _contained(lambda: Unit(joined(program), program.entry, terms))
         kernels = _contained(lambda: [name for name, kernel in unit.kernels.items() if kernel.may_be_timed])
     except Declined as refusal:
-        yield from ((rewrite, "", str(refusal)) for rewrite in REWRITES)
-        return
+        return [], {name: [refusal] for name in refused}
     for rewrite in REWRITES:
         for kernel in kernels if isinstance(rewrite, KernelRewrite) else [""]:
             try:
-                yield rewrite, kernel, _offered(rewrite, unit, kernel)
+                found += _offered(rewrite, unit, kernel)
             except Declined as refusal:
-                yield rewrite, kernel, str(refusal)
+                refused[rewrite.name].append(Declined(f"{kernel}: {refusal}", refusal.code) if kernel else refusal)
+    return sorted(found, key=lambda move: -move.prior), refused
+
+
+def moves(program: Program, terms: Terms) -> list[Move]:
+    """Every legal move, the most promising first."""
+    return survey(program, terms)[0]
+
+
+def refusals(program: Program, terms: Terms) -> dict[str, str]:
+    """Why each rewrite that offers no move declined."""
+    found, refused = survey(program, terms)
+    silent = [name for name in refused if all(move.rewrite != name for move in found)]
+    return {name: "; ".join(map(str, refused[name])) or "no kernel was found" for name in silent}
+
+
+def apply(program: Program, move: Move, terms: Terms) -> Edit:
+    """The program after the move, or Declined if the move is not legal for it.
+
+    The setting `then` names a second rewrite, whose most promising move is made on the kernel that the first wrote.
+    """
+    rewrite, before = _named(move.rewrite), Unit(joined(program), program.entry, terms)
+    unit = _contained(lambda: _after(before, rewrite, move))
+    if follower := move.settings.get(THEN):
+        old = {before.text[slice(*kernel.function.body_span)] for kernel in before.kernels.values()}
+        written = [
+            k.name
+            for k in unit.kernels.values()
+            if k.may_be_timed and unit.text[slice(*k.function.body_span)] not in old
+        ]
+        second = _named(str(follower))
+        best = max(_offered(second, unit, next(iter(written), "")), key=lambda each: each.prior)
+        unit = _contained(functools.partial(_after, unit, second, best))
+    details = move.label.removeprefix(move.rewrite)
+    title = rewrite.title if details == "()" else f"{rewrite.title} {details}"
+    return Edit(separated(program, unit.text), title, rewrite.rationale)
+
+
+def _named(name: str) -> Rewrite:
+    rewrite = next((rewrite for rewrite in REWRITES if rewrite.name == name), None)
+    if rewrite is None:
+        raise Declined(f"there is no rewrite named {name}", "settings")
+    return rewrite
+
+
+def _after(unit: Unit, rewrite: Rewrite, move: Move) -> Unit:
+    settings = {name: value for name, value in move.settings.items() if name != THEN}
+    if isinstance(rewrite, KernelRewrite) and move.kernel not in unit.kernels:
+        raise Declined(f"there is no kernel named {move.kernel}", "settings")
+    _offered(rewrite, unit, move.kernel)
+    if isinstance(rewrite, KernelRewrite):
+        text = rewrite.transform(unit.kernels[move.kernel], settings)
+    else:
+        text = rewrite.transform(unit, settings)
+    if text == unit.text:
+        raise Declined("it would change nothing", "no_gain")
+    return Unit(text, unit.entry, unit.terms)
 
 
 def _offered(rewrite: Rewrite, unit: Unit, kernel: str) -> list[Move]:
@@ -91,5 +109,5 @@ def _contained(work: Callable[[], T]) -> T:
     except Declined:
         raise
     except Exception as fault:
-        _log.debug(FAULT, exc_info=True)
-        raise Declined(f"{FAULT} ({type(fault).__name__}: {fault})", "fault") from fault
+        _log.debug("a rewrite failed", exc_info=True)
+        raise Declined(f"the rewrite itself failed ({type(fault).__name__}: {fault})", "fault") from fault

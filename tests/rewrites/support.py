@@ -7,7 +7,6 @@ from pathlib import Path
 
 from optiml import rewrites
 from optiml.core.records import Move, Program, Terms
-from optiml.rewrites.driver import FAULT
 from optiml.source.kernel import Kernel, Unit
 from optiml.toolchain.cards import card_named
 
@@ -40,12 +39,16 @@ def rewritten(text, rewrite, scalars=None, settings=None, **terms) -> str:
     return rewrites.apply(program, move, given).program.source
 
 
+def declined(text, rewrite, scalars=None, **terms) -> list[rewrites.Declined]:
+    """Why the rewrite declines each kernel. It must not offer a move, nor decline by failing."""
+    moves, refused = rewrites.survey(program_of(text), terms_of(scalars, **terms))
+    assert all(move.rewrite != rewrite for move in moves), f"{rewrite} offers a move"
+    assert all(each.code != "fault" for each in refused[rewrite]), refused[rewrite]
+    return refused[rewrite]
+
+
 def refusal(text, rewrite, scalars=None, **terms) -> str:
-    """Why the rewrite declines. It must not offer a move, nor decline by failing."""
-    reasons = rewrites.refusals(program_of(text), terms_of(scalars, **terms))
-    assert rewrite in reasons, f"{rewrite} offers a move"
-    assert FAULT not in reasons[rewrite], reasons[rewrite]
-    return reasons[rewrite]
+    return "; ".join(map(str, declined(text, rewrite, scalars, **terms)))
 
 
 def assert_golden(name, before, after):

@@ -12,11 +12,11 @@ from optiml.rewrites.contraction.scans import Field, Merge, Scan, check_scan
 from optiml.rewrites.contraction.tile_axes import needed
 from optiml.rewrites.contraction.tile_code import skeleton
 from optiml.rewrites.emit.kernel_edits import Version
-from optiml.rewrites.general import intrinsics
-from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
+from optiml.rewrites.rewrite import THEN, KernelRewrite, Option, Settings
 from optiml.source.ctype import INT, size_of
 from optiml.source.declined import Declined
-from optiml.source.kernel import ONE, ZERO, Counted, Kernel, Poly, Unit, accesses, statements, without_unused
+from optiml.source.kernel import ONE, ZERO, Counted, Kernel, Poly, accesses, statements, without_unused
+from optiml.source.kernel.calls import with_helpers
 from optiml.source.kernel.statements import assign
 from optiml.source.syntax import (
     Assign,
@@ -120,9 +120,10 @@ def options(kernel: Kernel) -> list[Option]:
     promise = 0.2 if not scan.is_self_contained or points < 32 else 1.0
     ranked = sorted(costs, key=costs.__getitem__)[: 5 if promise == 1 else 1]
     priors = (0.9, 0.6, 0.5, 0.4, 0.3)
+    has_root = any("sqrt" in call.function for call in find(with_helpers(scan.loop.body, kernel.source), Call))
     found = [Option({"points": n, "parts": parts}, p * promise) for (n, parts), p in zip(ranked, priors, strict=False)]
-    if intrinsics.has_a_hot_root(kernel):  # once the loads are gone, the root is most of the work
-        found += [Option(o.settings | {"then": "intrinsics"}, (0.85 - at / 20) * promise) for at, o in enumerate(found)]
+    if has_root and kernel.terms.precision != "exact":  # once the loads are gone, the root is most of the work
+        found += [Option(o.settings | {THEN: "intrinsics"}, (0.85 - at / 20) * promise) for at, o in enumerate(found)]
     return found
 
 
@@ -316,12 +317,7 @@ def transform(kernel: Kernel, settings: Settings) -> str:
         launch_bounds="$LANES * $PARTS",
         preamble=skeleton("staged_scan.constants", kernel=kernel.name, points=settings["points"], parts=parts, **sizes),
     )
-    text = tile_code.install_named(scan.domain, version)
-    if settings.get("then") != "intrinsics":
-        return text
-    kernels = Unit(text, kernel.unit.entry, kernel.terms).kernels
-    name = next((name for name in kernels if name not in kernel.unit.kernels), kernel.name)
-    return intrinsics.transform_text(kernels[name], {"level": "division"})
+    return tile_code.install_named(scan.domain, version)
 
 
 REWRITE = KernelRewrite(

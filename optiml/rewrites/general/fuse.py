@@ -13,7 +13,6 @@ from optiml.rewrites.emit.kernel_edits import (
     wrapped_list,
 )
 from optiml.rewrites.emit.launch_edits import at_site, replace_statement, without_dead_variables
-from optiml.rewrites.general import vectorize
 from optiml.rewrites.general.forward_stores import forwarded
 from optiml.rewrites.general.fusion_legality import (
     Dense,
@@ -25,7 +24,7 @@ from optiml.rewrites.general.fusion_legality import (
 )
 from optiml.rewrites.general.host_code import WAITS, is_only
 from optiml.rewrites.general.threads import folded, shape_for, thread_per_point
-from optiml.rewrites.rewrite import Option, ProgramRewrite, Settings
+from optiml.rewrites.rewrite import THEN, Option, ProgramRewrite, Settings
 from optiml.source.declined import Declined
 from optiml.source.edits import Splice, deletion, splice
 from optiml.source.kernel import ONE, Unit
@@ -208,8 +207,8 @@ def options(unit: Unit) -> list[Option]:
     pairs = _fusable(unit)
     found = [Option({"after": pair.first.name}, 0.5 if find(pair.first.domain.body, For) else 1.0) for pair in pairs]
     found = found[:1] + [option for option in found[1:] if option != found[0]]
-    # Fused streams nearly always want vectors next, and one move for both saves the search a level.
-    return found + [Option(option.settings | {"then": "vectorize"}, 0.95) for option in found[:1] if option.prior == 1]
+    # Fused streams nearly always want vectors next.
+    return found + [Option(option.settings | {THEN: "vectorize"}, 0.95) for option in found[:1] if option.prior == 1]
 
 
 def transform_text(unit: Unit, settings: Settings) -> str:
@@ -221,11 +220,7 @@ def transform_text(unit: Unit, settings: Settings) -> str:
             unit = Unit(text, unit.entry, unit.terms)
     if text is None:
         raise Declined(f"no launch can be fused into one of {name}")
-    text = forwarded(unit.kernels[name])
-    if settings.get("then") != "vectorize":
-        return text
-    kernel = Unit(text, unit.entry, unit.terms).kernels[name]
-    return vectorize.transform(kernel, max(vectorize.options(kernel), key=lambda option: option.prior).settings)
+    return forwarded(unit.kernels[name])
 
 
 REWRITE = ProgramRewrite(

@@ -116,15 +116,6 @@ def _is_in_a_loop(kernel: Kernel, edits: list[Splice]) -> bool:
     return any(start <= edit.span[0] < end for start, end in spans for edit in edits)
 
 
-def has_a_hot_root(kernel: Kernel) -> bool:
-    """Whether an inner loop would gain a reciprocal square root."""
-    try:
-        edits = check_functions_to_approximate(kernel, "division")
-    except Declined:
-        return False
-    return _is_in_a_loop(kernel, [edit for edit in edits if "rsqrt" in edit.text])
-
-
 def options(kernel: Kernel) -> list[Option]:
     found: list[Option] = []
     previous: list[Splice] = []

@@ -1,0 +1,1 @@
+"""The property test of the rewrites: random chains of moves keep the results of generated kernels."""

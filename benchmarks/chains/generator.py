@@ -1,0 +1,106 @@
+"""Random programs with one signature, from the parts in fragments.toml, and random chains of moves on them."""
+
+import random
+import re
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+
+from optiml import rewrites
+from optiml.core.records import Program, Terms
+from optiml.rewrites.emit.skeleton import render
+from optiml.toolchain.cards import card_named
+
+HERE = Path(__file__).parent
+FRAGMENTS = tomllib.loads((HERE / "fragments.toml").read_text())
+SHORTEST_CHAIN, LONGEST_CHAIN = 2, 4
+_WEIGHTS = {"algorithm": 3, "constants": 0.4}  # by the size of a move
+_TIMED_SHAPES = ((4096, 4096), (65536, 48), (24, 200), (96, 2048), (300, 24))
+_PARAMETERS = (
+    "const REAL* a, const REAL* b, const int* ids, REAL* out, REAL* sums, int rows, int cols, PITCH ld, int k, "
+    "int mode, REAL alpha"
+)
+
+
+@dataclass(frozen=True)
+class Kernel:
+    text: str
+    is_dense: bool  # its rows follow each other without a gap
+    is_wide: bool  # it computes addresses in 64 bits
+    counts_wide: bool  # its points too, and each result is the same function of its own inputs
+    in_place: bool  # callers may pass `a` as `out`
+    is_ordered: bool
+
+
+@dataclass(frozen=True)
+class Chain:
+    seed: int
+    kernel: Kernel
+    rewritten: str
+    labels: tuple[str, ...]
+    faults: tuple[str, ...]  # of the rewrites themselves
+
+
+def generated(draw: random.Random) -> Kernel:
+    kind = draw.choices(("point", "line", "whole"), (5, 3.5, 1.5))[0]
+    body = draw.choice(FRAGMENTS[kind])
+    frame = body if kind == "whole" else draw.choice(FRAGMENTS["grid" if kind == "point" else "lines"])
+    is_dense = body.get("dense", False) or draw.random() < 0.5
+    index, real = (
+        draw.choice(("int", "int", "unsigned", "size_t", "long long")),
+        draw.choice(("float", "float", "real")),
+    )
+    cast, pitch = draw.choice(("", "(size_t)", "(long long)")), draw.choice(("int", "int", "long long", "size_t"))
+    along_rows = draw.random() < 0.7
+    words = {"INDEX": index, "REAL": real, "PITCH": pitch, "TOTAL": f"{cast}rows * cols"}
+    words |= {"LINES": "rows", "LENGTH": "cols"} if along_rows else {"LINES": "cols", "LENGTH": "rows"}
+
+    def filled(text: str) -> str:
+        text = re.sub(r"\bON\(([^()]*)\)", r"AT(r, \1)" if along_rows else r"AT(\1, r)", text)
+        return re.sub(r"\w+", lambda word: words.get(word[0], word[0]), text)
+
+    text = render(
+        HERE / "program.cu.jinja",
+        kernel=filled(frame["text"].replace("BODY", body["text"])),
+        launch=filled(frame["launch"]),
+        parameters=filled(_PARAMETERS),
+        helpers=body.get("helpers", ""),
+        row=f"{cast}(r)",
+        pitch="cols" if is_dense else "ld",
+        real=real,
+        second=is_dense and "out[" in body["text"] and draw.random() < 0.25,
+        count="size_t" if cast else "int",
+        total=words["TOTAL"],
+    )
+    is_wide = bool(cast) or (not is_dense and pitch != "int")
+    is_uniform = body.get("uniform", False) and not frame.get("partial")
+    counts_wide = is_dense and is_wide and is_uniform and index in ("size_t", "long long")
+    in_place = body.get("in_place", False) and draw.random() < 0.5
+    return Kernel(text + "\n", is_dense, is_wide, counts_wide, in_place, body.get("ordered", False))
+
+
+def chain(seed: int) -> Chain:
+    """A kernel with at least SHORTEST_CHAIN moves. Those with fewer are drawn again."""
+    draw = random.Random(seed)
+    while len((found := _attempt(seed, draw)).labels) < SHORTEST_CHAIN and not found.faults:
+        pass
+    return found
+
+
+def _attempt(seed: int, draw: random.Random) -> Chain:
+    kernel, (rows, cols) = generated(draw), draw.choice(_TIMED_SHAPES)
+    scalars = {"rows": rows, "cols": cols, "ld": cols, "k": 1, "mode": 1, "alpha": 2.0}
+    terms = Terms(card_named("H100"), (scalars,), aliases=(("a", "out"),) if kernel.in_place else ())
+    program, labels, faults = Program({"kernel.cu": kernel.text}, "kernel.cu", "solve"), list[str](), list[str]()
+    for _ in range(draw.randint(SHORTEST_CHAIN, LONGEST_CHAIN)):
+        moves, refusals = rewrites.survey(program, terms)
+        faults += [f"{name}: {why}" for name, each in refusals.items() for why in each if why.code == "fault"]
+        if not moves:
+            break
+        (move,) = draw.choices(moves, [move.prior * _WEIGHTS.get(move.size, 1) for move in moves])
+        try:
+            program = rewrites.apply(program, move, terms).program
+            labels.append(move.label)
+        except rewrites.Declined as refusal:
+            faults += [f"{move.label}: {refusal}"] if refusal.code == "fault" else []
+    return Chain(seed, kernel, program.source, tuple(labels), tuple(faults))
