@@ -22,7 +22,8 @@ class Access:
     dtype: np.dtype
     count: int = 1  # of elements in a lane's vector
     strong: bool = False  # atomic, or a volatile signal between threads, and so no race with its like
-    asynchronous: bool = False
+    asynchronous: bool = False  # cp.async
+    bulk: bool = False  # by the copy engine or by wgmma, many places for one lane
     observed: bool = False  # an atomic whose old value the program uses
     variable: str = ""  # the only one that its address derives from, if there is one
     size: int = field(init=False)
@@ -42,10 +43,12 @@ class Access:
 class Addresses:
     """Where some lanes point. An unrolled loop uses the same ones with many offsets, so their summary is kept."""
 
-    __slots__ = ("_in_copies", "bits", "highest", "lanes", "lowest", "values")
+    __slots__ = ("_in_copies", "agents", "bits", "highest", "lanes", "lowest", "owners", "values")
 
-    def __init__(self, lanes: np.ndarray, values: np.ndarray) -> None:
+    def __init__(self, lanes: np.ndarray, values: np.ndarray, agents: np.ndarray | None = None) -> None:
         self.lanes = lanes
+        self.owners = lanes  # of the shared memory that is meant
+        self.agents = agents  # that make the accesses on the lanes' behalf; see Ordering
         self.values = values  # a single one if all lanes agree
         self.lowest: int = values.item(values.argmin())
         self.highest: int = values.item(values.argmax())
@@ -57,12 +60,12 @@ class Addresses:
         if bases is None:
             return self.values
         if bases is not self._in_copies[0]:
-            self._in_copies = bases, self.values + bases.take(self.lanes)
+            self._in_copies = bases, self.values + bases.take(self.owners)
         return self._in_copies[1]
 
     def for_each_lane(self) -> "Addresses":
         count = len(self.lanes)
-        return self if len(self.values) == count else Addresses(self.lanes, self.values.repeat(count))
+        return self if len(self.values) == count else Addresses(self.lanes, self.values.repeat(count), self.agents)
 
 
 @dataclass(slots=True)
@@ -74,4 +77,5 @@ class Place:
     lanes: np.ndarray
     start: int  # bounds of the offsets, as one block or thread sees them
     end: int
+    agents: np.ndarray | None
     chosen: np.ndarray | None = None  # its positions among the access's lanes; None for all of them

@@ -1,4 +1,4 @@
-"""The block barriers of a batch: __syncthreads and its voting forms, and named barriers."""
+"""The barriers of a batch: __syncthreads and its voting forms, named barriers, and that of a cluster."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -6,6 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from optiml.emulator.instructions.operands import BOOL, U32, assign, reader
+from optiml.emulator.lanes import Lanes
 from optiml.emulator.ptx import Immediate, Instruction, Operand
 from optiml.emulator.results import FaultError
 from optiml.emulator.state import Batch, Group
@@ -24,7 +25,7 @@ class Barriers:
         # By barrier and block: the warps that it waits for (0 for all), and those that arrived without waiting.
         self.expected: dict[int, np.ndarray] = defaultdict(lambda: np.zeros(self.shape[0], np.int64))
         self.passed: dict[int, np.ndarray] = defaultdict(lambda: np.zeros(self.shape[0], np.int64))
-        self.knowledge: dict[int, np.ndarray] = defaultdict(lambda: np.zeros(self.shape, np.int64))
+        self.knowledge: dict[int, np.ndarray] = {}  # by barrier, as [block, column]; see Ordering
 
     def arrive(self, group: Group) -> list[Group]:
         """The groups that can go on."""
@@ -35,6 +36,8 @@ class Barriers:
                 batch.races.barrier()
             if batch.members:
                 batch.members.pass_barrier(instruction, group.lanes)
+            return [group]
+        if batch.recorder and len(operands) == 2:  # warps with roles of their own skip through different loops
             return [group]
         if _is_for_whole_block(instruction) and not batch.recorder:
             self._note_skipping(group)
@@ -78,42 +81,30 @@ class Barriers:
                 passed[done] = 0
         return self._free(freed.repeat(32) & (self.barrier_of >= 0)) if freed.any() else []
 
-    def deadlock(self) -> FaultError:
-        group = self.waiting[0]
-        sites = sorted({str(_barrier(each).site) for each in self.waiting})
-        text = (
-            f"{self.batch.who(group.lanes.index[0])} waits at a barrier that too few threads of its block reach "
-            f"(threads wait at {', '.join(sites)})"
-        )
-        return self.batch.stop("barrier", _barrier(group).site, text)
-
     def _values(self, group: Group, operand: Operand, dtype: np.dtype) -> np.ndarray:
         return self.batch.expand(reader(operand, dtype)(group))
 
     def _contribute(self, name: int, warps: np.ndarray) -> None:
         if self.batch.races:
-            self.knowledge[name] = np.maximum(self.knowledge[name], self.batch.races.ordering.knowledge(warps))
+            chosen = np.flatnonzero(warps)
+            vectors = self.batch.races.ordering.knowledge(chosen)
+            known = self.knowledge.setdefault(name, np.zeros((self.shape[0], vectors.shape[1]), vectors.dtype))
+            np.maximum.at(known, chosen // self.shape[1], vectors)
 
     def _order(self, name: int, warps: np.ndarray, everyone: np.ndarray, live_warps: np.ndarray) -> None:
         races = self.batch.races
         if races is None:
             return
-        races.barrier(None if (everyone | (live_warps == 0)).all() else everyone)
+        if everyone.any():
+            races.barrier(None if (everyone | (live_warps == 0)).all() else everyone)
         if warps[~everyone].any():
             self._contribute(name, warps)
-            races.ordering.learn(warps, self.knowledge[name])
+            chosen = np.flatnonzero(warps)
+            races.ordering.learn(chosen, self.knowledge[name][chosen // self.shape[1]])
 
     def _free(self, freed: np.ndarray) -> list[Group]:
         self.barrier_of[freed] = -1
-        leaving, staying = [], []
-        for group in self.waiting:
-            going, rest = group.lanes.split(freed)
-            if going:
-                leaving.append(group.fork(going))
-            if rest:
-                group.lanes = rest
-                staying.append(group)
-        self.waiting = staying
+        leaving, self.waiting = _part(self.waiting, freed)
         if len(leaving) > 1:
             self.batch.memory.changes += 1
             self._check_meeting(leaving)
@@ -164,6 +155,70 @@ class Barriers:
             ayes if "popc" in instruction.modifiers else ayes > 0 if "or" in instruction.modifiers else ayes == voters
         )
         assign(group, instruction.operands[0], result.repeat(self.batch.width))
+
+
+class ClusterBarrier:
+    """barrier.cluster, whose arrival and wait are two instructions."""
+
+    def __init__(self, batch: Batch) -> None:
+        self.batch = batch
+        self.waiting: list[Group] = []
+        self.cluster_lanes = batch.width * batch.launch.cluster_blocks
+        self.arrivals = np.zeros(batch.size, np.int32)
+        self.knowledge: dict[int, np.ndarray | int] = defaultdict(int)  # by cluster; see Ordering
+
+    def execute(self, group: Group) -> list[Group]:
+        """The groups that can go on."""
+        batch = self.batch
+        if batch.recorder:  # a trace runs blocks without their clusters
+            return [group]
+        if "wait" in _barrier(group).modifiers:
+            self.waiting.append(group)
+            return self.release()
+        self.arrivals += group.lanes.mask
+        for cluster, warps in self._by_cluster(group.lanes) if batch.races else ():
+            assert batch.races
+            brought = batch.races.ordering.knowledge(warps).max(axis=0)
+            self.knowledge[cluster] = np.maximum(self.knowledge[cluster], brought)
+        return [group]
+
+    def release(self) -> list[Group]:
+        if not self.waiting:
+            return []
+        batch, arrivals = self.batch, np.where(self.batch.live.mask, self.arrivals, np.iinfo(np.int32).max)
+        complete = arrivals.reshape(-1, self.cluster_lanes).min(axis=1).repeat(self.cluster_lanes)
+        leaving, self.waiting = _part(self.waiting, (self.arrivals <= complete) & (self.arrivals > 0))
+        for group in leaving:
+            for cluster, warps in self._by_cluster(group.lanes) if batch.races else ():
+                assert batch.races
+                batch.races.ordering.learn(warps, self.knowledge[cluster])
+        return leaving
+
+    def _by_cluster(self, lanes: Lanes) -> list[tuple[int, np.ndarray]]:
+        clusters = lanes.warps * 32 // self.cluster_lanes
+        return [(cluster, lanes.warps[clusters == cluster]) for cluster in np.unique(clusters).tolist()]
+
+
+def deadlock(waiting: list[Group]) -> FaultError:
+    group, sites = waiting[0], sorted({str(_barrier(each).site) for each in waiting})
+    text = (
+        f"{group.batch.who(group.lanes.index[0])} waits at a barrier that too few threads reach "
+        f"(threads wait at {', '.join(sites)})"
+    )
+    return group.batch.stop("barrier", _barrier(group).site, text)
+
+
+def _part(groups: list[Group], freed: np.ndarray) -> tuple[list[Group], list[Group]]:
+    """Those lanes of the groups that are freed, and the rest."""
+    leaving, staying = [], []
+    for group in groups:
+        going, rest = group.lanes.split(freed)
+        if going:
+            leaving.append(group.fork(going))
+        if rest:
+            group.lanes = rest
+            staying.append(group)
+    return leaving, staying
 
 
 def _is_for_whole_block(barrier: Instruction) -> bool:

@@ -14,8 +14,11 @@ from typing import Any
 from optiml.emulator.ptx import Function, Instruction
 
 TERMINATORS = frozenset({"bra", "brx", "ret", "exit", "call", "bar", "barrier"})
-COLLECTIVES = frozenset({"shfl", "vote", "match", "redux", "elect", "mma", "wmma", "ldmatrix", "stmatrix", "movmatrix"})
+COLLECTIVES = frozenset(
+    {"shfl", "vote", "match", "redux", "elect", "mma", "wmma", "ldmatrix", "stmatrix", "movmatrix", "wgmma"}
+)
 STRONG = frozenset({"volatile", "relaxed", "acquire", "release", "acq_rel", "mmio"})
+_HEAVY_STEPS = 100  # what a warpgroup's product or a bulk copy costs the emulator, in ordinary instructions
 
 
 @dataclass(eq=False)
@@ -38,6 +41,11 @@ class Block:
     @functools.cached_property
     def code(self) -> list[Instruction]:
         return [*self.instructions, self.terminator] if self.terminator else self.instructions
+
+    @functools.cached_property
+    def work(self) -> int:
+        heavy = ("mma_async" in each.modifiers or ("bulk" in each.modifiers and each.reads) for each in self.code)
+        return sum(_HEAVY_STEPS if is_heavy else 1 for is_heavy in heavy)
 
     @functools.cached_property
     def live_slots(self) -> list[int]:
@@ -84,7 +92,11 @@ class Loop:
         """The instructions with which it might be waiting for another thread."""
         fenced = any(each.opcode in ("fence", "membar") for each in self.code)
         loads = [each for each in self.code if each.opcode == "ld" and (fenced or STRONG & {*each.modifiers})]
-        return loads + [each for each in self.code if each.opcode == "atom"]
+        return loads + [each for each in self.code if each.opcode == "atom" or is_mbarrier_wait(each)]
+
+    @functools.cached_property
+    def awaits_mbarrier(self) -> bool:
+        return any(is_mbarrier_wait(each) for block in self.blocks if block.loop is self for each in block.instructions)
 
 
 class Graph:
@@ -131,6 +143,10 @@ class Graph:
 @functools.lru_cache(maxsize=256)
 def graph_of(function: Function) -> Graph:
     return Graph(function)
+
+
+def is_mbarrier_wait(instruction: Instruction) -> bool:
+    return "try_wait" in instruction.modifiers or "test_wait" in instruction.modifiers
 
 
 def _split(instructions: list[Instruction]) -> Block:

@@ -16,11 +16,9 @@ SAMPLED_BLOCKS = 8  # a grid this small runs whole
 
 
 def run_grid(run: Run, launch: Launch) -> None:
-    block_ids = (
-        corners_and_middle(launch.grid) if run.sampled and launch.blocks > SAMPLED_BLOCKS else _all_blocks(launch)
-    )
-    if run.shuffler:
-        block_ids = run.shuffler.permutation(block_ids)
+    is_sampled = run.sampled and launch.blocks > SAMPLED_BLOCKS
+    cluster_ids = corners_and_middle(launch.clusters) if is_sampled else _all_clusters(launch)
+    block_ids = launch.blocks_of(run.shuffler.permutation(cluster_ids) if run.shuffler else cluster_ids)
     run.start_work()
     try:
         _run_blocks(run, launch, block_ids)
@@ -36,31 +34,38 @@ def run_grid(run: Run, launch: Launch) -> None:
 
 def blocks_per_batch(launch: Launch) -> int:
     nbytes = launch.shared_bytes + launch.width * launch.kernel.function.body.frame_bytes
-    return max(min(BATCH_LANES // launch.width, BATCH_BYTES // max(nbytes, 1)), 1)
+    blocks = min(BATCH_LANES // launch.width, BATCH_BYTES // max(nbytes, 1))
+    return max(blocks // launch.cluster_blocks, 1) * launch.cluster_blocks
 
 
 def stall_error(scheduler: Scheduler) -> Exception:
     """Why a batch that waits for memory to change will never go on."""
     batch = scheduler.batch
     for sleeper in scheduler.sleepers:
-        if any("shared" not in poll.modifiers for poll in sleeper.loop.polls):
+        if any("shared" not in poll.modifiers and poll.opcode != "mbarrier" for poll in sleeper.loop.polls):
             return CannotRunError(
                 f"In {batch.launch.kernel.name} at {site_of(sleeper.loop)}, threads wait for a value in global "
                 "memory that none of the blocks being emulated writes."
             )
     sleeper = scheduler.sleepers[0]
+    if sleeper.loop.awaits_mbarrier:
+        text = (
+            f"{batch.who(sleeper.group.lanes.index[0])} waits for a phase of an mbarrier that never completes. Check "
+            "its count of arrivals, the bytes that it expects, and the parity"
+        )
+        return batch.stop("barrier", site_of(sleeper.loop), text)
     text = f"{batch.who(sleeper.group.lanes.index[0])} never leaves this loop: a trip changes no variable or memory"
     return batch.stop("endless_loop", site_of(sleeper.loop), text)
 
 
-def _all_blocks(launch: Launch) -> np.ndarray:
+def _all_clusters(launch: Launch) -> np.ndarray:
     if launch.blocks * launch.width >= 1 << 30:
         raise CannotRunError(f"{launch.kernel.name} has {launch.blocks} blocks, too many to emulate.")
-    return np.arange(launch.blocks)
+    return np.arange(launch.blocks // launch.cluster_blocks)
 
 
 def _run_blocks(run: Run, launch: Launch, block_ids: np.ndarray) -> None:
-    clock = Clock(block_ids)
+    clock = Clock(block_ids, launch.width)
     overlapped, run.shadows = run.shadows if launch.overlapping else {}, {}
     waiting: list[Scheduler] = []  # batches that spin on memory, which a later one may write
     step = blocks_per_batch(launch)
@@ -75,6 +80,8 @@ def _run_blocks(run: Run, launch: Launch, block_ids: np.ndarray) -> None:
                 if scheduler.run():
                     if scheduler.batch.verdict:
                         raise scheduler.batch.verdict
+                    if scheduler.batch.races:
+                        scheduler.batch.races.engines.check_exits()
                     waiting.remove(scheduler)
                     scheduler.batch.races = scheduler.batch.members = None  # cycles would keep its memory alive
                 elif isinstance(error := stall_error(scheduler), FaultError):

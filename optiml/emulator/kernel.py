@@ -5,6 +5,8 @@ import math
 import re
 from dataclasses import dataclass
 
+import numpy as np
+
 from optiml.core.records import Card, Dim3
 from optiml.emulator.memory import SHARED_START, Buffer
 from optiml.emulator.ptx import Function, Unit, Variable, align
@@ -126,6 +128,20 @@ class Launch:
     @property
     def shared_bytes(self) -> int:
         return self.kernel.static_shared_bytes + self.dynamic_bytes
+
+    @property
+    def clusters(self) -> Dim3:
+        x, y, z = (size // side for size, side in zip(self.grid, self.cluster, strict=True))
+        return x, y, z
+
+    def blocks_of(self, cluster_ids: np.ndarray) -> np.ndarray:
+        """Cluster after cluster, each in the order of its blocks' ranks."""
+        if self.cluster_blocks == 1:
+            return cluster_ids
+        outer = np.unravel_index(cluster_ids[:, None], self.clusters, order="F")
+        inner = np.unravel_index(np.arange(self.cluster_blocks), self.cluster, order="F")
+        position = [far * side + near for far, near, side in zip(outer, inner, self.cluster, strict=True)]
+        return np.ravel_multi_index(position, self.grid, order="F").reshape(-1)
 
     def address_of(self, name: str) -> int | None:
         if name in self.kernel.shared_offsets:

@@ -25,6 +25,11 @@ class Lanes:
         """Each warp's active mask."""
         return warp_bits(self.mask)
 
+    @functools.cached_property
+    def warps(self) -> np.ndarray:
+        """Those with any lane in the set."""
+        return self.bits.nonzero()[0]
+
     def split(self, condition: np.ndarray) -> tuple["Lanes | None", "Lanes | None"]:
         """The lanes where the condition holds, and the others."""
         if condition.size == 1:

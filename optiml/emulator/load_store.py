@@ -6,7 +6,7 @@ import numpy as np
 
 from optiml.emulator.access import VERBS, Access, Addresses, Place
 from optiml.emulator.kernel import variable_name
-from optiml.emulator.memory import SHARED_POISON, Buffer
+from optiml.emulator.memory import PEER_SHIFT, SHARED_POISON, WINDOWS, Buffer
 from optiml.emulator.results import FaultError
 from optiml.emulator.state import Batch
 
@@ -27,6 +27,15 @@ def load(batch: Batch, access: Access, addresses: Addresses, offset: int = 0) ->
         gathered = _blank(access, len(addresses.lanes)) if gathered is None else gathered
         gathered[place.chosen] = values
     return _blank(access, 1) if gathered is None else gathered
+
+
+def locate_shared(batch: Batch, access: Access, addresses: Addresses, offset: int) -> Place:
+    """For an instruction that works on shared memory alone."""
+    places = _locate(batch, access, addresses.for_each_lane(), offset)
+    if any(place.buffer is not batch.shared for place in places):
+        text = f"{batch.who(addresses.lanes[0])} gives {access.instruction.opcode} an address outside shared memory"
+        raise batch.stop("out_of_bounds", access.instruction.site, text)
+    return places[0]
 
 
 def store(batch: Batch, access: Access, addresses: Addresses, offset: int, values: np.ndarray) -> None:
@@ -92,7 +101,21 @@ def _locate(batch: Batch, access: Access, addresses: Addresses, offset: int) -> 
     buffer = batch.shared if access.space == "shared" else batch.buffer_at(addresses.lowest + offset)
     if buffer and (place := _within(batch, access, buffer, addresses, offset - buffer.origin)):
         return [place]
-    return _scattered(batch, access, addresses.lanes, addresses.for_each_lane().values + offset)
+    addresses = addresses.for_each_lane()
+    if buffer is batch.shared and (place := _in_cluster(batch, access, addresses, offset)):
+        return [place]
+    return _scattered(batch, access, addresses.lanes, addresses.values + offset)
+
+
+def _in_cluster(batch: Batch, access: Access, addresses: Addresses, offset: int) -> Place | None:
+    """The access, if it lies in the shared memory of the lanes' clusters."""
+    peers, blocks = addresses.values + offset - WINDOWS["shared"] >> PEER_SHIFT, batch.launch.cluster_blocks
+    if blocks == 1 or batch.recorder or peers.min() < 0 or peers.max() > blocks:
+        return None
+    remote = Addresses(addresses.lanes, addresses.values - (peers << PEER_SHIFT), addresses.agents)
+    own = addresses.lanes // batch.width
+    remote.owners = np.where(peers, own - own % blocks + peers - 1, own) * batch.width
+    return _within(batch, access, batch.shared, remote, offset - batch.shared.origin)
 
 
 def _within(batch: Batch, access: Access, buffer: Buffer, addresses: Addresses, shift: int) -> Place | None:
@@ -115,7 +138,7 @@ def _within(batch: Batch, access: Access, buffer: Buffer, addresses: Addresses, 
     if batch.recorder:
         seen = offsets if buffer.bases is None else addresses.values + shift
         batch.recorder.access(access, buffer, addresses.lanes, seen)
-    return Place(buffer, offsets, addresses.lanes, start, end)
+    return Place(buffer, offsets, addresses.lanes, start, end, addresses.agents)
 
 
 def _check_variable(batch: Batch, access: Access, addresses: Addresses, start: int, end: int) -> None:

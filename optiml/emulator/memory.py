@@ -13,6 +13,7 @@ import numpy as np
 WINDOWS = {"shared": 1 << 56, "local": 2 << 56}
 FUNCTION_WINDOW = 3 << 56
 SHARED_START = 1024  # as on the hardware, which keeps the first kilobyte
+PEER_SHIFT = 24  # from this bit on, a shared address holds 1 + the rank of another block of the cluster
 
 # NaNs in every floating-point type and huge as integers. They differ so that a value shows where it came from.
 SHARED_POISON = 0x7FFB7FFB

@@ -21,7 +21,7 @@ _DECLARATION = re.compile(r"\.(\w+)\s(.*?)([\w$%]+)\s*((?:\[\d*\])*)\s*(?:=(.*))
 _STATEMENT = re.compile(r"\s*+(?:\.loc\s([^\n]*)|([{}])|([\w$]++)\s*+:(?!:)|([^;]*+)(?:;|\Z))")
 _INSTRUCTION = re.compile(r"(?:@\s*(!?\s*[\w$%]+)\s+)?([\w.:]+)\s*(.*)", re.DOTALL)
 _OPERAND = re.compile(r"\{[^}]*\}|\[[^\]]*\]|\([^)]*\)|[^,\s][^,]*")
-_TYPE = re.compile(r"(?:[bsuf]|bf|tf)(?:4|8|16|32|64|128)(?:x2)?|pred|e[45]m[23]x2")
+_TYPE = re.compile(r"(?:[bsuf]|bf|tf)(?:4|8|16|32|64|128)(?:x2)?|pred|e[45]m[23](?:x2)?")
 _LOCATION = re.compile(r"\s*(\d+\s+\d+\s+\d+)(?:.*inlined_at\s+(\d+\s+\d+\s+\d+))?")
 
 
@@ -66,6 +66,7 @@ class Local:
 class Address:
     base: "Operand"
     offset: int
+    coordinates: tuple["Operand", ...] = ()  # in the tensor or texture that the base describes
 
 
 @dataclass(frozen=True, slots=True)
@@ -181,7 +182,8 @@ def registers_in(operand: Operand) -> Iterator[Register]:
     if isinstance(operand, Register):
         yield operand
     elif isinstance(operand, Address):
-        yield from registers_in(operand.base)
+        for part in (operand.base, *operand.coordinates):
+            yield from registers_in(part)
     elif isinstance(operand, Vector):
         for item in operand.items:
             yield from registers_in(item)
@@ -317,6 +319,8 @@ class _BodyParser:
             has_result = "red" in modifiers
         writes = [register.slot for register in registers_in(operands[0])] if has_result else []
         reads = [register.slot for operand in operands[has_result:] for register in registers_in(operand)]
+        if opcode == "wgmma":
+            reads += writes
         if "cc" in modifiers:
             writes.append(CARRY)
         if opcode in ("addc", "subc", "madc"):
@@ -346,9 +350,10 @@ class _BodyParser:
             raise ValueError("an operand is missing")
         first = text[0]
         if first == "[":
-            base, _, offset = text[1:-1].split(",")[0].partition("+")
+            place, *rest = text[1:-1].replace("{", "").replace("}", "").split(",")
+            base, _, offset = place.partition("+")
             terms = [int(term.strip("() \t").rstrip("U"), 0) for term in offset.split("+") if term.strip()]
-            return Address(self._operand(base.strip()), sum(terms))
+            return Address(self._operand(base.strip()), sum(terms), tuple(self._operand(part.strip()) for part in rest))
         if first in "{(" or "|" in text:
             parts = re.split(r"[,|]", text.strip("{}()"))
             return Vector(tuple([self._operand(part.strip()) for part in parts if part.strip()]))

@@ -183,8 +183,6 @@ class Runtime:
             self.when_stopped(FaultError(self.refusal))
             self.run.check_time()
             return INVALID_VALUE if dynamic_bytes > kernel.dynamic_shared_limit else INVALID_CONFIGURATION
-        if launch.cluster_blocks > 1:
-            raise CannotRunError(f"The emulator cannot run clusters, which {kernel.name} uses.")
         for buffer in temporary:
             memory.add(buffer)
         self.execute(self.run, launch)

@@ -6,18 +6,18 @@ from dataclasses import dataclass
 import numpy as np
 
 from optiml.emulator import calls
-from optiml.emulator.barriers import Barriers
+from optiml.emulator.barriers import Barriers, ClusterBarrier, deadlock
 from optiml.emulator.flow import Block, Loop, graph_of
 from optiml.emulator.hazards.members import Meeting
 from optiml.emulator.instructions import decode
 from optiml.emulator.instructions.operands import U32, reader
 from optiml.emulator.lanes import Lanes, warp_bits
 from optiml.emulator.ptx import Instruction, Site
-from optiml.emulator.results import CannotRunError
 from optiml.emulator.state import Batch, Group
 
 ENDLESS_TRIPS = 200_000  # beyond what the arguments and the data could explain
 _TRIPS_PER_TURN = 1024  # of a loop that might be waiting, before other groups get a turn
+_MBARRIER_TRIPS_PER_TURN = 4  # cuda::barrier counts its tries, so no trip of its loop is like the last
 
 
 @dataclass(slots=True)
@@ -43,6 +43,7 @@ class Scheduler:
         self.after_block = after_block
         self.ready: dict[tuple[int, ...], Group] = {}
         self.barriers = Barriers(batch, self.ready.values())
+        self.cluster_barrier = ClusterBarrier(batch)
         self.visits: dict[tuple[tuple[int, ...], Loop], _Visit] = {}
         self.sleepers: list[Sleeper] = []
         self.syncing: list[Group] = []  # at a __syncwarp that some of its lanes have yet to reach
@@ -60,14 +61,14 @@ class Scheduler:
         while True:
             while ready:
                 self._execute(ready.pop(min(ready)))
-            if released := self.barriers.release() or self._finish_warp_syncs():
+            if released := self.barriers.release() or self.cluster_barrier.release() or self._finish_warp_syncs():
                 for group in released:
                     self._go(group, group.block.next)
             elif self.stalled:
                 return False
             elif not self.sleepers and not self.held:
-                if self.barriers.waiting:
-                    raise self.barriers.deadlock()
+                if waiting := self.barriers.waiting + self.cluster_barrier.waiting:
+                    raise deadlock(waiting)
                 return True
             else:
                 for sleeper in self.sleepers:
@@ -96,7 +97,7 @@ class Scheduler:
             return
         if block.steps is None:
             block.steps = [decode(instruction, group.graph) for instruction in block.instructions]
-        run, length = batch.run, len(block.code)
+        run, length = batch.run, block.work
         run.covered.add((group.graph, block))
         run.steps += length
         run.instructions += length * group.lanes.count
@@ -147,10 +148,9 @@ class Scheduler:
             self.batch.retire(group.lanes)
         elif "warp" in instruction.modifiers:
             self._sync_warps(group)
-        elif "cluster" in instruction.modifiers:
-            raise CannotRunError(f"The emulator cannot run clusters ({instruction.name} at {instruction.site}).")
         else:
-            for released in self.barriers.arrive(group):
+            arrive = self.cluster_barrier.execute if "cluster" in instruction.modifiers else self.barriers.arrive
+            for released in arrive(group):
                 self._go(released, released.block.next)
 
     def _sync_warps(self, group: Group) -> None:
@@ -200,7 +200,11 @@ class Scheduler:
 
     def _hold_incomplete_warps(self, group: Group) -> bool:
         """Whether any lanes are left in the group."""
-        held, going = group.lanes.split(self._warps_of([*self.syncing, *(each.group for each in self.sleepers)]))
+        incomplete = self._warps_of([*self.syncing, *(each.group for each in self.sleepers)])
+        if "wgmma" in group.block.collectives:
+            warpgroups = self.batch.lane_ids - self.batch.thread_of % 128
+            incomplete = np.isin(warpgroups, warpgroups[incomplete])
+        held, going = group.lanes.split(incomplete)
         if held:
             self.held.append(group.fork(held))
         group.lanes = going or group.lanes
@@ -218,7 +222,7 @@ class Scheduler:
                 return
         if loop.polls or visit.trips % 64 == 0:
             visit.seen, memory.watching = (group.lanes.count, memory.changes, group.registers.copy()), True
-        if loop.polls and visit.trips % _TRIPS_PER_TURN == 0:
+        if loop.polls and visit.trips % (_MBARRIER_TRIPS_PER_TURN if loop.awaits_mbarrier else _TRIPS_PER_TURN) == 0:
             self.sleepers.append(Sleeper(group, loop, changes=-1))
             return
         if visit.trips % ENDLESS_TRIPS == 0 and not loop.polls and visit.trips > 4 * self._problem_size():

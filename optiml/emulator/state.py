@@ -109,6 +109,18 @@ class Group:
         self.lanes = live if count == live.count else Lanes(self.lanes.mask | mask, count)
 
 
+@dataclass(slots=True)
+class Mbarrier:
+    """Its phase ends when no arrivals and no bytes are pending."""
+
+    expected: int
+    pending: int
+    pending_bytes: int = 0
+    phase: int = 0
+    gathered: np.ndarray | int = 0  # what the arrivals so far know; see Ordering
+    released: np.ndarray | int = 0  # the same, when the last phase ended
+
+
 class Batch(Threads):
     """Blocks that execute side by side. One with a recorder is traced, and any other is checked."""
 
@@ -118,6 +130,7 @@ class Batch(Threads):
         self.memory = run.memory
         self.constants: dict[tuple[str, np.dtype], np.ndarray] = {}  # special registers and addresses
         self.pointers: dict[int, tuple[np.ndarray, Lanes, Addresses]] = {}  # the latest use of each register as one
+        self.mbarriers: dict[int, Mbarrier] = {}  # by their offsets in shared memory
         # A fault that waits for the batch to end, because the rest may show the race that caused it.
         self.verdict: FaultError | None = None
         self.recorder = recorder

@@ -111,6 +111,7 @@ def test_a_discarded_uninitialised_value_is_only_noted(program):
         ("in_place", "global", "x"),
         ("read_against_atomic", "global", "x"),
         ("last_block", "global", "y"),
+        ("fence_without_barrier", "global", "y"),
         ("overlapped", "global", "y"),
     ],
 )

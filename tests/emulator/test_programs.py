@@ -180,11 +180,11 @@ def test_a_cooperative_grid_synchronises(program):
 
 
 def test_an_unknown_instruction_matters_only_if_it_is_reached(program):
-    assert findings(program.run("hopper", out=zeros(1), use_wgmma=0)) == []
-    execution = program.run("hopper", out=zeros(1), use_wgmma=1)
+    assert findings(program.run("unknown", out=zeros(1), reaches=0)) == []
+    execution = program.run("unknown", out=zeros(1), reaches=1)
     assert execution.fault is None
-    assert "wgmma" in execution.unsupported
-    assert f"programs.cu:{program.line_of('wgmma')}" in execution.unsupported
+    assert "vadd" in execution.unsupported
+    assert f"programs.cu:{program.line_of('vadd')}" in execution.unsupported
 
 
 def test_running_out_of_time_is_unsupported(program):

@@ -19,9 +19,9 @@ def softmax(x):
     return weights / weights.sum(axis=-1, keepdims=True)
 
 
-def matmul(dtype=np.float32):
-    a, b = normal(67, 131, dtype=dtype), normal(131, 45, dtype=dtype)
-    return [a, b, zeros(67 * 45, dtype), 67, 45, 131], 2, a.astype(float) @ b
+def matmul(dtype=np.float32, m=67, n=45, k=131):
+    a, b = normal(m, k, dtype=dtype), normal(k, n, dtype=dtype)
+    return [a, b, zeros(m * n, dtype), m, n, k], 2, a.astype(float) @ b
 
 
 def int4_gemm():
@@ -34,6 +34,12 @@ def int4_gemm():
 def attention():
     q, k, v = (device(part) for part in normal(3, 3, 45, 24))
     return [q, k, v, zeros(q.size), 3, 45, 24], 3, softmax(q.astype(float) @ k.swapaxes(1, 2) / 24**0.5) @ v
+
+
+def causal_attention():
+    q, k, v = (device(part, np.float16) for part in normal(3, 2, 300, 72))
+    scores = q.astype(float) @ k.swapaxes(1, 2) / 72**0.5
+    return [q, k, v, zeros(q.size, np.float16), 2, 300, 72], 3, softmax(np.where(np.tri(300), scores, -np.inf)) @ v
 
 
 def topk():
@@ -51,6 +57,8 @@ def dot():
     [
         ("oneshot/matmul.cu", matmul, 1e-6),
         ("oneshot/hgemm.cu", lambda: matmul(np.float16), 1e-3),
+        ("oneshot/hgemm.cu", lambda: matmul(np.float16, 300, 264, 392), 1e-3),
+        ("hard/oneshot/causal_attention.cu", causal_attention, 1e-3),
         ("oneshot/attention.cu", attention, 2e-6),
         ("oneshot/dot.cu", dot, 1e-6),
         ("hard/oneshot/int4_gemm.cu", int4_gemm, 1e-3),

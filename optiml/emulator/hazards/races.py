@@ -7,7 +7,8 @@ from typing import Literal
 import numpy as np
 
 from optiml.emulator.access import VERBS, Access, Place
-from optiml.emulator.hazards.ordering import BEFORE_LAUNCH, IN_FLIGHT, THREAD, Ordering
+from optiml.emulator.hazards.engines import Engines
+from optiml.emulator.hazards.ordering import AGENT, BEFORE_LAUNCH, IN_FLIGHT, THREAD, Ordering
 from optiml.emulator.hazards.shadow import Accessors, Read, Shadow, by_cell
 from optiml.emulator.lanes import Lanes
 from optiml.emulator.memory import Buffer
@@ -37,6 +38,8 @@ class RaceCheck:
         self.batch = batch
         self.ordering = ordering
         self.clock = ordering.clock
+        self.engines = Engines(batch, ordering)
+        self.is_visited = batch.launch.cluster_blocks > 1  # its shared memory is used by more than each block's threads
         self.shadows = shadows
         self.overlapped = overlapped
         self.awaited = np.zeros(len(batch.block_ids), bool)  # the blocks that have waited for that kernel
@@ -50,18 +53,21 @@ class RaceCheck:
         if place.buffer in self.overlapped:
             self._check_overlap(access, place)
         shadow, stretches = self._shadow(place)
-        time = self.clock.tick(access)
+        time = self._tick(access, place)
         if access.strong:
             self.ordering.acquire(place.lanes)
-        if shadow.written & stretches:
+        needs_proxy = access.bulk and shadow is self.shared
+        if shadow.written & stretches or needs_proxy:
             cells, each = shadow.cells(place.offsets, len(place.lanes), access.size)
             lanes = by_cell(place.lanes, each)
             if writers := shadow.accessors.get(("write", False)):
                 self._check_visible(access, place, shadow, writers, cells, lanes)
+                if needs_proxy:
+                    self.engines.check_proxy(access, writers.last.take(cells), lanes)
             if not access.strong:
                 self._check(access, place, shadow, ("write", True), cells, lanes, None)
-        stamp = self.ordering.first_thread + (time << 32)
-        shadow.postpone(stretches, Read(place.offsets, place.lanes, access.size, stamp, access.strong))
+        readers, first = (place.lanes, self.ordering.first_thread) if place.agents is None else (place.agents, AGENT)
+        shadow.postpone(stretches, Read(place.offsets, readers, access.size, first + (time << 32), access.strong))
 
     def write(
         self, access: Access, place: Place, changed: np.ndarray, overwritten: Callable[[], np.ndarray] | None = None
@@ -70,17 +76,20 @@ class RaceCheck:
         if place.buffer in self.overlapped:
             self._check_overlap(access, place)
         shadow, stretches = self._shadow(place)
-        time = self.clock.tick(access)
+        time = self._tick(access, place)
         if access.observed:
             self.ordering.acquire(place.lanes)
         shadow.catch_up(stretches)
         shadow.written |= stretches
         cells, each = shadow.cells(place.offsets, len(place.lanes), access.size)
         lanes, changed = by_cell(place.lanes, each), by_cell(changed, each)
+        agents = None if place.agents is None else by_cell(place.agents, each)
+        if access.bulk:  # its wait is needed even if the data happens to be the same
+            changed = np.ones_like(changed)
         for kind, strong in shadow.accessors:
             if not (strong and access.strong):
                 self._check(access, place, shadow, (kind, strong), cells, lanes, changed)
-        stamps = self.ordering.stamps(time, lanes)
+        stamps = self.ordering.stamps(time, lanes, agents)
         writers = shadow.of("write", access.strong)
         if access.strong:
             writers.add(cells, stamps)
@@ -100,7 +109,7 @@ class RaceCheck:
     def barrier(self, blocks: np.ndarray | None = None) -> None:
         """All threads of the flagged blocks, or of the whole batch, have met."""
         self.ordering.sync_blocks(slice(None) if blocks is None else blocks)
-        if blocks is None:
+        if blocks is None and not self.is_visited:
             self.shared.forget(self.clock.now)
             for copy in self.copies:
                 self.shared.written |= copy.stretches
@@ -108,20 +117,28 @@ class RaceCheck:
     def commit_copies(self, lanes: Lanes) -> None:
         self.commits += lanes.mask
 
-    def await_copies(self, lanes: Lanes, allowed: int) -> None:
-        """Completes all but the lanes' last `allowed` groups of copies."""
+    def await_copies(self, lanes: Lanes, allowed: int, agents: np.ndarray | None = None) -> None:
+        """Completes all but the lanes' last `allowed` groups of copies, or hands them to each lane's agent."""
+        self.is_visited |= agents is not None
         for copy in self.copies:
             done = lanes.mask[copy.lanes] & (copy.commits < self.commits[copy.lanes] - allowed)
             if done.any():
-                finished = copy.lanes[done]
-                cells, each = self.shared.cells(copy.offsets[done], len(finished), copy.access.size)
-                stamps = self.ordering.stamps(self.clock.tick(copy.access), by_cell(finished, each))
+                cells, each = self.shared.cells(copy.offsets[done], int(done.sum()), copy.access.size)
+                finished, time = by_cell(copy.lanes[done], each), self.clock.tick(copy.access)
+                stamps = self.ordering.stamps(time, finished, None if agents is None else agents[finished])
                 self.shared.of("write", False).last[cells] = stamps
                 copy.offsets, copy.lanes, copy.commits = copy.offsets[~done], copy.lanes[~done], copy.commits[~done]
         self.copies = [copy for copy in self.copies if copy.lanes.size]
 
     def await_previous_kernel(self, lanes: Lanes) -> None:
         self.awaited[lanes.index // self.batch.width] = True
+
+    def _tick(self, access: Access, place: Place) -> int:
+        time = self.clock.tick(access)
+        if place.agents is not None or (self.batch.launch.cluster_blocks > 1 and place.buffer is self.batch.shared):
+            self.is_visited = True
+            self.engines.visit(place, time)
+        return time
 
     def _check_overlap(self, access: Access, place: Place) -> None:
         early = ~self.awaited[place.lanes // self.batch.width]
@@ -160,7 +177,7 @@ class RaceCheck:
         # Only two of the threads that stored one value are remembered; those between them are taken to have too.
         thread, one, another = lanes[at] + self.ordering.first_thread, twins & THREAD, stamps[at] & THREAD
         between = (np.minimum(one, another) <= thread) & (thread <= np.maximum(one, another))
-        racing &= ~(between & (twins != 0) & (stamps[at] != IN_FLIGHT))
+        racing &= ~(between & (twins != 0) & (another < AGENT))
         if racing.any():
             self._report_pairs(access, place, at[racing], stamps[at[racing]], "writes it")
 
@@ -198,11 +215,15 @@ class RaceCheck:
         if stamp == IN_FLIGHT:
             self._report(access, place, position, " while a cp.async to it is in flight. Wait for its group first")
             return
+        earlier = self.clock.access_at(stamp >> 32)
+        if stamp & AGENT:
+            engine = self.engines.name_of((stamp & THREAD) - AGENT)
+            self._report(
+                access, place, position, f", and {engine} {deed} at {earlier.instruction.site}. Nothing waits for that"
+            )
+            return
         block, thread = divmod(stamp & THREAD, batch.width)
-        earlier, other = (
-            self.clock.access_of(stamp),
-            describe_thread(batch.launch, int(self.clock.block_ids[block]), thread),
-        )
+        other = describe_thread(batch.launch, int(self.clock.block_ids[block]), thread)
         pair = f", and {other} {deed} at {earlier.instruction.site}"
         if others[at] // batch.width != lanes[at] // batch.width:
             self._report(access, place, position, f"{pair}. Nothing orders different blocks")

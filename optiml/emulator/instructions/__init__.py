@@ -1,7 +1,19 @@
 """Turns instructions into closures that advance a group of lanes. Branches and barriers are the scheduler's."""
 
 from optiml.emulator.flow import Graph
-from optiml.emulator.instructions import bitwise, compare, convert, floating, integer, tensor, transfer, warp
+from optiml.emulator.instructions import (
+    bitwise,
+    bulk,
+    compare,
+    convert,
+    floating,
+    integer,
+    mbarrier,
+    tensor,
+    transfer,
+    warp,
+    wgmma,
+)
 from optiml.emulator.instructions.operands import Step, is_floating
 from optiml.emulator.lanes import select
 from optiml.emulator.ptx import SINK, Instruction, Register
@@ -12,7 +24,7 @@ _WITHOUT_EFFECT = frozenset(
     {"griddepcontrol", "nanosleep", "prefetch", "prefetchu", "createpolicy", "applypriority", "setmaxnreg", "pmevent"}
 )
 _UNTYPED = bitwise.DECODERS | compare.DECODERS | convert.DECODERS | warp.DECODERS | tensor.DECODERS
-_FEATURES = {"wgmma": "wgmma", "bulk": "TMA", "mbarrier": "mbarrier", "cluster": "clusters", "tex": "textures"}
+_UNTYPED |= {"mbarrier": mbarrier.decode, "wgmma": wgmma.decode}
 
 
 def decode(instruction: Instruction, graph: Graph) -> Step:
@@ -21,6 +33,8 @@ def decode(instruction: Instruction, graph: Graph) -> Step:
         step = _decode(instruction, graph)
     except (CannotRunError, LookupError, ValueError, StopIteration):  # the others: operands of an unknown form
         step = _refusal(instruction)
+    if not wgmma.accumulators(graph).isdisjoint(instruction.reads + instruction.writes):
+        step = _following_accumulators(step, instruction)
     return _guarded(step, instruction, instruction.guard) if instruction.guard else step
 
 
@@ -28,6 +42,10 @@ def _decode(instruction: Instruction, graph: Graph) -> Step:
     opcode = instruction.opcode
     if opcode in _UNTYPED:
         return _UNTYPED[opcode](instruction)
+    if opcode == "cp" and "bulk" in instruction.modifiers:
+        return bulk.decode(instruction)
+    if opcode == "cp" and "mbarrier" in instruction.modifiers:
+        return mbarrier.arrive_after_copies(instruction)
     if opcode in transfer.DECODERS:
         return transfer.DECODERS[opcode](instruction, graph)
     family = floating.DECODERS if instruction.types and is_floating(instruction.types[0]) else integer.DECODERS
@@ -48,6 +66,15 @@ def _await_previous_kernel(group: Group) -> None:
         group.batch.races.await_previous_kernel(group.lanes)
 
 
+def _following_accumulators(step: Step, instruction: Instruction) -> Step:
+    def followed(group: Group) -> None:
+        step(group)
+        if (races := group.batch.races) and (races.engines.accumulators or instruction.opcode == "wgmma"):
+            races.engines.follow_accumulators(instruction, group.lanes)
+
+    return followed
+
+
 def _trap(instruction: Instruction) -> Step:
     def step(group: Group) -> None:
         raise group.batch.stop("trap", instruction.site, f"{group.batch.who(group.lanes.index[0])} executes a trap")
@@ -56,11 +83,9 @@ def _trap(instruction: Instruction) -> Step:
 
 
 def _refusal(instruction: Instruction) -> Step:
-    feature = next((f"{name}: " for word, name in _FEATURES.items() if word in instruction.name), "")
-
     def step(group: Group) -> None:
         kernel = group.batch.launch.kernel.name
-        raise CannotRunError(f"The emulator cannot run {feature}{instruction.name} in {kernel} at {instruction.site}.")
+        raise CannotRunError(f"The emulator cannot run {instruction.name} in {kernel} at {instruction.site}.")
 
     return step
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from optiml.emulator.instructions.operands import BF16, F16, F32, F64, S32, U32, Function
+from optiml.emulator.instructions.operands import F32, F64, S32, U32, Function, dtype_of
 from optiml.emulator.instructions.rounding import narrow
 from optiml.emulator.ufuncs import rounded
 
@@ -28,7 +28,7 @@ def _divide_fast(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 
 def _relative(size: float) -> Function:
-    return lambda exact, a: size
+    return lambda exact, a: np.array(size)
 
 
 def _sine_error(exact: np.ndarray, a: np.ndarray) -> np.ndarray:
@@ -52,27 +52,27 @@ FUNCTIONS: dict[str, Function] = {
     "tanh": np.tanh,
 }
 # The largest relative error before rounding, from the result and the last operand. Comments give the ISA's bound.
-_ERRORS: dict[tuple[str, np.dtype], Function] = {
-    ("rcp", F32): _relative(2.0**-24),  # 1 ulp
-    ("sqrt", F32): _relative(2.0**-24),  # 2^-23
-    ("rsqrt", F32): _relative(2.0**-24),  # 2^-22.9
-    ("div", F32): _relative(1.5 * 2.0**-24),  # 2 ulp
-    ("ex2", F32): _relative(1.5 * 2.0**-24),  # 2 ulp
-    ("lg2", F32): lambda exact, a: 2.0**-23 / np.fmin(np.abs(exact) + _TINY, 1),  # 2^-22, absolute between 0.5 and 2
-    ("sin", F32): _sine_error,  # 2^-20.5 within a turn
-    ("cos", F32): _sine_error,
-    ("tanh", F32): _tanh_error(2.0**-17),  # 2^-11, but an H100 gets 17 bits right
-    ("ex2", F16): _relative(2.0**-11),  # 2^-9.9
-    ("ex2", BF16): _relative(2.0**-8),  # 2^-7
-    ("tanh", F16): _tanh_error(2.0**-12),  # 2^-10.987, absolute
-    ("tanh", BF16): _tanh_error(2.0**-9),  # 2^-8, absolute
+_ERRORS: dict[tuple[str, str], Function] = {
+    ("rcp", "f32"): _relative(2.0**-24),  # 1 ulp
+    ("sqrt", "f32"): _relative(2.0**-24),  # 2^-23
+    ("rsqrt", "f32"): _relative(2.0**-24),  # 2^-22.9
+    ("div", "f32"): _relative(1.5 * 2.0**-24),  # 2 ulp
+    ("ex2", "f32"): _relative(1.5 * 2.0**-24),  # 2 ulp
+    ("lg2", "f32"): lambda exact, a: 2.0**-23 / np.fmin(np.abs(exact) + _TINY, 1),  # 2^-22, absolute between 0.5 and 2
+    ("sin", "f32"): _sine_error,  # 2^-20.5 within a turn
+    ("cos", "f32"): _sine_error,
+    ("tanh", "f32"): _tanh_error(2.0**-17),  # 2^-11, but an H100 gets 17 bits right
+    ("ex2", "f16"): _relative(2.0**-11),  # 2^-9.9
+    ("ex2", "bf16"): _relative(2.0**-8),  # 2^-7
+    ("tanh", "f16"): _tanh_error(2.0**-12),  # 2^-10.987, absolute
+    ("tanh", "bf16"): _tanh_error(2.0**-9),  # 2^-8, absolute
 }
 
 
-def approximation(opcode: str, dtype: np.dtype, is_full_range: bool) -> Callable[[int | None], Function]:
+def approximation(opcode: str, kind: str, is_full_range: bool) -> Callable[[int | None], Function]:
     """The instruction for each seed. Without one, it has only the errors that follow from how it works."""
     function = _divide_fast if opcode == "div" and not is_full_range else FUNCTIONS[opcode]
-    error = _ERRORS.get((opcode, dtype))
+    dtype, error = dtype_of(kind), _ERRORS.get((opcode, kind.removesuffix("x2")))
 
     def for_seed(seed: int | None) -> Function:
         def approximate(*operands: np.ndarray) -> np.ndarray:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 
-import ml_dtypes
 import numpy as np
 
 from optiml.emulator.instructions.operands import (
@@ -20,20 +19,20 @@ from optiml.emulator.instructions.operands import (
     expect,
     is_floating,
     items,
+    limits_of,
     reader,
     unsigned,
     writer,
 )
 from optiml.emulator.instructions.rounding import flush, narrow, rectify, rounding_of, saturate
-from optiml.emulator.memory import WINDOWS
+from optiml.emulator.memory import PEER_SHIFT, WINDOWS
 from optiml.emulator.ptx import Instruction, Register, Vector
 from optiml.emulator.results import CannotRunError
 from optiml.emulator.state import Group
 from optiml.emulator.ufuncs import ROUNDINGS
 
 _TO_INTEGRAL: dict[str, Function] = {"rni": np.rint, "rzi": np.trunc, "rmi": np.floor, "rpi": np.ceil}
-_FLOAT8 = {"e4m3x2": np.dtype(ml_dtypes.float8_e4m3fn), "e5m2x2": np.dtype(ml_dtypes.float8_e5m2)}
-_SPACES = ("global", "const", "param", "param::entry", "local", "shared", "shared::cta")
+_SPACES = ("global", "const", "param", "param::entry", "local", "shared", "shared::cta", "shared::cluster")
 
 
 def _move(instruction: Instruction) -> Step:
@@ -112,7 +111,7 @@ def _to_tf32(modifiers: set[str]) -> Function:
 
 def _between_floats(source: np.dtype, target: np.dtype, modifiers: set[str]) -> Function:
     integral = next((_TO_INTEGRAL[name] for name in modifiers if name in _TO_INTEGRAL), None)
-    rounding, largest = rounding_of(modifiers), float(ml_dtypes.finfo(target).max)
+    rounding, largest = rounding_of(modifiers), float(limits_of(target).max)
 
     def function(a: np.ndarray) -> np.ndarray:
         if integral:
@@ -126,8 +125,8 @@ def _between_floats(source: np.dtype, target: np.dtype, modifiers: set[str]) -> 
 
 
 def _scalar_conversion(target_kind: str, source_kind: str, modifiers: set[str]) -> Function:
-    source = _element(source_kind)
-    target = F32 if target_kind == "tf32" else _element(target_kind)
+    source = dtype_of(source_kind)
+    target = F32 if target_kind == "tf32" else dtype_of(target_kind)
     if not is_floating(source_kind) and not is_floating(target_kind):
         return _between_integers(source, target, "sat" in modifiers)
     stages: list[Function] = [flush] if "ftz" in modifiers and source == F32 else []
@@ -152,23 +151,19 @@ def _scalar_conversion(target_kind: str, source_kind: str, modifiers: set[str]) 
     return function if len(stages) > 1 else stages[0]
 
 
-def _element(kind: str) -> np.dtype:
-    return _FLOAT8[kind] if kind in _FLOAT8 else dtype_of(kind)
-
-
 def _convert(instruction: Instruction) -> Step:
     modifiers = expect(instruction, *ROUNDINGS, *_TO_INTEGRAL, "rna", "ftz", "sat", "relu", "satfinite")
     if len(instruction.types) != 2:
         raise CannotRunError
     (target_kind, source_kind), (target, *sources) = instruction.types, instruction.operands
-    function, source = _scalar_conversion(target_kind, source_kind, modifiers), _element(source_kind)
+    function, source = _scalar_conversion(target_kind, source_kind, modifiers), dtype_of(source_kind)
     if not target_kind.endswith("x2"):
         read, write = (
             reader(sources[0], source),
             writer(target, F32 if target_kind == "tf32" else dtype_of(target_kind)),
         )
         return lambda group: write(group, function(read(group)))
-    half, whole = (U8, U16) if target_kind in _FLOAT8 else (U16, U32)
+    half, whole = (U8, U16) if target_kind.startswith("e") else (U16, U32)
     if len(sources) == 2:
         return compute(instruction, lambda a, b: _pack([function(b).view(half), function(a).view(half)], whole), F32)
     pair = unsigned(16 * source.itemsize)
@@ -190,7 +185,23 @@ def _convert_address(instruction: Instruction) -> Step:
 
 def _is_in_space(instruction: Instruction) -> Step:
     window = _window(instruction)
-    return compute(instruction, lambda address: address >> 56 == window >> 56, S64)
+    shift = PEER_SHIFT if {"shared", "shared::cta"} & {*instruction.modifiers} else 56
+    return compute(instruction, lambda address: address >> shift == window >> shift, S64)
+
+
+def _map_address(instruction: Instruction) -> Step:
+    """mapa: the same place in the shared memory of another block of the cluster."""
+    expect(instruction, "shared::cluster")
+    dtype, (target, *sources) = dtype_of(instruction.types[0]), instruction.operands
+    address, rank, write = reader(sources[0], dtype), reader(sources[1], U32), writer(target, dtype)
+
+    def step(group: Group) -> None:
+        batch, ranks = group.batch, rank(group).astype(dtype)
+        own_rank = batch.block_of % batch.launch.cluster_blocks
+        peers = np.where((ranks == own_rank) | bool(batch.recorder), 0, ranks + 1)  # a trace runs blocks alone
+        write(group, address(group) & ~dtype.type(0xFF << PEER_SHIFT) | peers << PEER_SHIFT)
+
+    return step
 
 
 DECODERS: dict[str, Callable[[Instruction], Step]] = {
@@ -198,4 +209,5 @@ DECODERS: dict[str, Callable[[Instruction], Step]] = {
     "cvt": _convert,
     "cvta": _convert_address,
     "isspacep": _is_in_space,
+    "mapa": _map_address,
 }

@@ -7,7 +7,6 @@ import numpy as np
 
 from optiml.emulator.instructions import approximate
 from optiml.emulator.instructions.operands import (
-    BF16,
     F16,
     F32,
     F64,
@@ -46,8 +45,10 @@ def _extreme(operation: np.ufunc, ignoring_nan: np.ufunc, join_signs: np.ufunc) 
 def _marks(dtype: np.dtype) -> np.ndarray:
     """The bits of the NaNs that mark undefined values, with either sign, and of what conversions make of them."""
     patterns, bits = np.array([SHARED_POISON, POISON], U32).repeat(2), unsigned(8 * dtype.itemsize)
-    sources = (dtype,) if dtype.itemsize == 2 else (F16, BF16, F32, F64)  # narrowing may give an ordinary NaN
-    marks = np.concatenate([patterns.view(source).astype(dtype) for source in sources]).view(bits)
+    widened_bfloat16 = (patterns << 16).view(F32)
+    sources = [patterns.view(F16), widened_bfloat16, patterns.view(F32), patterns.view(F64)]
+    sources = [patterns.view(dtype)] if dtype.itemsize == 2 else sources  # narrowing may give an ordinary NaN
+    marks = np.concatenate([source.astype(dtype) for source in sources]).view(bits)
     return np.concatenate([marks, marks | 1 << 8 * dtype.itemsize - 1])
 
 
@@ -128,7 +129,7 @@ def _arithmetic(instruction: Instruction) -> Step:
 
 
 def _approximate(instruction: Instruction, dtype: np.dtype, modifiers: set[str]) -> Step:
-    approximation = approximate.approximation(instruction.opcode, dtype, "full" in modifiers)
+    approximation = approximate.approximation(instruction.opcode, instruction.types[0], "full" in modifiers)
 
     @functools.cache
     def step_for(seed: int | None) -> Step:

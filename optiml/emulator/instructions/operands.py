@@ -4,7 +4,6 @@ import functools
 import struct
 from collections.abc import Callable
 
-import ml_dtypes
 import numpy as np
 
 from optiml.emulator.instructions.special import special_register
@@ -17,23 +16,36 @@ Reader = Callable[[Group], np.ndarray]
 Function = Callable[..., np.ndarray]
 
 BOOL, U8, U16, U32, U64, S32, S64, F16, F32, F64 = map(np.dtype, "? u1 u2 u4 u8 i4 i8 f2 f4 f8".split())  # noqa: SIM905
-BF16 = np.dtype(ml_dtypes.bfloat16)
 
 TYPES: dict[str, np.dtype] = {
     **{f"{kind}{8 * n}": np.dtype(f"{code}{n}") for kind, code in ("bu", "uu", "si") for n in (1, 2, 4, 8)},
     "pred": BOOL,
     "f16": F16,
-    "bf16": BF16,
     "f32": F32,
     "f64": F64,
 }
+_ML_DTYPES = {"bf16": "bfloat16", "e4m3": "float8_e4m3fn", "e5m2": "float8_e5m2"}
 
 
 def dtype_of(name: str) -> np.dtype:
     """The type of a value, or of each half of a packed one such as f16x2."""
-    if name.removesuffix("x2") not in TYPES:
+    name = name.removesuffix("x2")
+    if name in _ML_DTYPES:
+        import ml_dtypes  # only now, because it takes longer to load than most checks take
+
+        return np.dtype(getattr(ml_dtypes, _ML_DTYPES[name]))
+    if name not in TYPES:
         raise CannotRunError
-    return TYPES[name.removesuffix("x2")]
+    return TYPES[name]
+
+
+def limits_of(dtype: np.dtype) -> np.finfo:
+    """Of a floating-point type."""
+    if dtype in (F16, F32, F64):
+        return np.finfo(dtype)
+    import ml_dtypes
+
+    return ml_dtypes.finfo(dtype)
 
 
 def is_floating(name: str) -> bool:
@@ -59,13 +71,19 @@ def constant(text: str, dtype: np.dtype) -> np.ndarray:
     prefix = text[:2].lower()
     if prefix in ("0f", "0d") and dtype.itemsize != (4 if prefix == "0f" else 8):
         return np.array(struct.unpack(">" + prefix[1], bytes.fromhex(text[2:])), dtype)
-    if prefix not in ("0f", "0d") and (dtype.kind == "f" or dtype == BF16) and "x" not in text.lower():
+    if prefix not in ("0f", "0d") and dtype.kind not in "biu" and "x" not in text.lower():
         return np.array([float(text)], dtype)
     try:
         number = int(text[2:], 16) if prefix in ("0f", "0d") else int(text.rstrip("Uu"), 0)
     except ValueError:
         raise CannotRunError from None
     return np.array([number % 2**64], U64).astype(BOOL if dtype == BOOL else f"u{dtype.itemsize}").view(dtype)
+
+
+def integer_of(operand: Operand) -> int:
+    if not isinstance(operand, Immediate):
+        raise CannotRunError
+    return int(constant(operand.text, S32)[0])
 
 
 def reader(operand: Operand, dtype: np.dtype) -> Reader:

@@ -2,10 +2,9 @@
 
 import functools
 
-import ml_dtypes
 import numpy as np
 
-from optiml.emulator.instructions.operands import BF16, F32, F64, U32
+from optiml.emulator.instructions.operands import F16, F32, F64, U32, limits_of
 from optiml.emulator.ufuncs import ROUNDINGS
 
 
@@ -15,8 +14,8 @@ def rounding_of(modifiers: set[str]) -> str:
 
 def narrow(exact: np.ndarray, dtype: np.dtype, rounding: str = "rn") -> np.ndarray:
     """Values of a wider floating-point type, rounded once."""
-    if dtype == BF16 and exact.itemsize > 4:
-        # ml_dtypes goes through float32. Rounding that step to odd keeps it from rounding twice.
+    if dtype.itemsize == 2 and dtype != F16 and exact.itemsize > 4:
+        # bfloat16 is reached through float32. Rounding that step to odd keeps it from rounding twice.
         cut = narrow(exact, F32, "rz")
         exact = (cut.view(U32) | (cut != exact)).view(F32)
     nearest = exact.astype(dtype)
@@ -31,7 +30,7 @@ def narrow(exact: np.ndarray, dtype: np.dtype, rounding: str = "rn") -> np.ndarr
 
 @functools.cache
 def smallest_normal(dtype: np.dtype) -> np.ndarray:
-    return np.array(ml_dtypes.finfo(dtype).smallest_normal)
+    return np.array(limits_of(dtype).smallest_normal)
 
 
 def flush(values: np.ndarray) -> np.ndarray:

@@ -23,6 +23,9 @@ _SCALARS: dict[str, Callable[[Batch], np.ndarray | int]] = {
     "%lanemask_gt": lambda batch: -(2 << (batch.lane_ids & 31)),
     "%dynamic_smem_size": lambda batch: batch.launch.dynamic_bytes,
     "%total_smem_size": lambda batch: batch.launch.shared_bytes,
+    "%cluster_ctarank": lambda batch: _cluster_rank(batch).repeat(batch.width),
+    "%cluster_nctarank": lambda batch: batch.launch.cluster_blocks,
+    "%is_explicit_cluster": lambda batch: batch.launch.cluster_blocks > 1,
     "%envreg1": lambda batch: batch.launch.symbols.get(GRID_WORKSPACE, 0) >> 32,
     "%envreg2": lambda batch: batch.launch.symbols.get(GRID_WORKSPACE, 0),
 }
@@ -38,6 +41,14 @@ def special_register(batch: Batch, name: str) -> np.ndarray | int:
             return launch.block[axis]
         case "%nctaid":
             return launch.grid[axis]
+        case "%cluster_nctaid":
+            return launch.cluster[axis]
+        case "%nclusterid":
+            return launch.clusters[axis]
+        case "%cluster_ctaid":
+            return special_register(batch, f"%ctaid.{letter}") % launch.cluster[axis]
+        case "%clusterid":
+            return special_register(batch, f"%ctaid.{letter}") // launch.cluster[axis]
         case "%tid":
             threads = _coordinate(np.minimum(np.arange(batch.width), launch.threads - 1), launch.block, axis)
             return threads if threads.size == 1 else np.tile(threads, len(batch.block_ids))
@@ -45,6 +56,11 @@ def special_register(batch: Batch, name: str) -> np.ndarray | int:
             blocks = _coordinate(batch.block_ids, launch.grid, axis)
             return blocks if blocks.size == 1 else blocks.repeat(batch.width)
     raise CannotRunError(f"The emulator does not know {name}, which {launch.kernel.name} uses.")
+
+
+def _cluster_rank(batch: Batch) -> np.ndarray:
+    position = np.unravel_index(batch.block_ids, batch.launch.grid, order="F")
+    return np.ravel_multi_index(position, batch.launch.cluster, mode="wrap", order="F")
 
 
 def _coordinate(linear: np.ndarray, shape: Dim3, axis: int) -> np.ndarray:

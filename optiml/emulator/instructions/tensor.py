@@ -40,11 +40,11 @@ def shape_of(instruction: Instruction) -> tuple[int, int, int]:
     return int(found[1]), int(found[2]), int(found[3])
 
 
-def _element(kind: str) -> np.dtype:
+def element_of(kind: str) -> np.dtype:
     return F32 if kind == "tf32" else dtype_of(kind)
 
 
-def _converge(group: Group, instruction: Instruction) -> None:
+def converge(group: Group, instruction: Instruction) -> None:
     batch, lanes = group.batch, group.lanes
     if not lanes.full and lanes.count != 32 * np.count_nonzero(lanes.bits) and not batch.recorder:
         lane = (lanes.mask & (lanes.bits != 0xFFFFFFFF).repeat(32)).argmax()
@@ -78,34 +78,48 @@ def _fragment_writer(operand: Operand, dtype: np.dtype) -> Callable[[Group, np.n
     return write
 
 
-def _matrix_reader(operand: Operand, kind: str, positions: np.ndarray, rows: int) -> Reader:
-    read, holders = _fragment_reader(operand, _element(kind)), np.unique(positions, return_index=True)[1]
+def matrix_reader(operand: Operand, kind: str, positions: np.ndarray, rows: int) -> Reader:
+    read, holders = _fragment_reader(operand, element_of(kind)), np.unique(positions, return_index=True)[1]
 
     def matrix(group: Group) -> np.ndarray:
         values = read(group).take(holders, axis=1)
-        values = (values.view(U32) & 0xFFFFE000).view(F32) if kind == "tf32" else values
-        return values.astype(F64).reshape(len(values), rows, -1)
+        return widened(values, kind).reshape(len(values), rows, -1)
 
     return matrix
 
 
+def widened(elements: np.ndarray, kind: str) -> np.ndarray:
+    return ((elements.view(U32) & 0xFFFFE000).view(F32) if kind == "tf32" else elements).astype(F64)
+
+
+def sum_writer(
+    instruction: Instruction, positions: np.ndarray, kept_bits: int = 23
+) -> Callable[[Group, np.ndarray], None]:
+    """Writes each warp's matrix of exact sums. Tensor cores truncate those in float32, to `kept_bits` of fraction."""
+    result, clamps = element_of(instruction.types[0]), "satfinite" in instruction.modifiers
+    write, kept = _fragment_writer(instruction.operands[0], result), np.int64(-1 << 52 - kept_bits)
+
+    def write_sums(group: Group, sums: np.ndarray) -> None:
+        d = sums.reshape(len(sums), -1).take(positions.reshape(-1), axis=1)
+        if result == S32:
+            d = (d.clip(-(2**31), 2**31 - 1) if clamps else d).astype(S64)
+        write(group, ((d.view(S64) & kept).view(F64) if result == F32 else d).astype(result))
+
+    return write_sums
+
+
 def _product(instruction: Instruction, kinds: tuple[str, ...], layouts: Callable[[str, str], np.ndarray]) -> Step:
-    """d = a * b + c, with the sum made in double precision and rounded once."""
+    """d = a * b + c, with the sum made in double precision."""
     m, _, k = shape_of(instruction)
-    result, positions = _element(kinds[0]), layouts("c", kinds[0]).reshape(-1)
-    write, clamps = _fragment_writer(instruction.operands[0], result), "satfinite" in instruction.modifiers
+    write = sum_writer(instruction, layouts("c", kinds[0]))
     a, b, c = (
-        _matrix_reader(operand, kind, layouts(name, kind), rows)
+        matrix_reader(operand, kind, layouts(name, kind), rows)
         for operand, kind, name, rows in zip(instruction.operands[1:], kinds[1:], "abc", (m, k, m), strict=True)
     )
 
     def step(group: Group) -> None:
-        _converge(group, instruction)
-        d = a(group) @ b(group) + c(group)
-        d = d.reshape(len(d), -1).take(positions, axis=1)
-        if result == S32:
-            d = (d.clip(-(2**31), 2**31 - 1) if clamps else d).astype(S64)
-        write(group, d.astype(result))
+        converge(group, instruction)
+        write(group, a(group) @ b(group) + c(group))
 
     return step
 
@@ -116,7 +130,7 @@ def _mma(instruction: Instruction) -> Step:
     kinds = instruction.types
     if len(kinds) != 4 or (k == 4 and kinds[1] == "f16"):
         raise CannotRunError
-    return _product(instruction, kinds, lambda name, kind: layout(name, m, n, k, 8 * _element(kind).itemsize))
+    return _product(instruction, kinds, lambda name, kind: layout(name, m, n, k, 8 * element_of(kind).itemsize))
 
 
 def _wmma(instruction: Instruction) -> Step:
@@ -138,7 +152,7 @@ def _wmma_transfer(instruction: Instruction) -> Step:
     major, minor = np.divmod(positions[:, :distinct], width)
     if "col" in instruction.modifiers:
         major, minor, width = minor, major, height
-    element = unsigned(8 * _element(kind).itemsize)
+    element = unsigned(8 * element_of(kind).itemsize)
     # Neighbours in memory move together, as they do on the hardware.
     neighbours = (major[0] == major[0, 0]) & (minor[0] == minor[0, 0] + np.arange(distinct))
     run = min(int(np.append(neighbours, False).argmin()), max(4 // element.itemsize, 2))
@@ -150,7 +164,7 @@ def _wmma_transfer(instruction: Instruction) -> Step:
     write, read = _fragment_writer(registers, held), _fragment_reader(registers, held)
 
     def step(group: Group) -> None:
-        _converge(group, instruction)
+        converge(group, instruction)
         batch, lanes = group.batch, group.lanes
         start, pitch, lane = lanes.pick(base(group)), lanes.pick(stride(group)), lanes.index & 31
         _check_alignment(group, instruction, start + offset, pitch * element.itemsize)
@@ -166,7 +180,7 @@ def _wmma_transfer(instruction: Instruction) -> Step:
             values = lanes.pick(read(group).view(element).reshape(batch.size, -1))
             for at, each in enumerate(addresses):
                 store(batch, access, each, offset, values[:, at * run : (at + 1) * run] if run > 1 else values[:, at])
-        _converge(group, instruction)
+        converge(group, instruction)
 
     return step
 
@@ -198,8 +212,8 @@ def _matrix_transfer(instruction: Instruction) -> Step:
     write, read = _fragment_writer(registers, U32), _fragment_reader(registers, U32)
 
     def step(group: Group) -> None:
-        _converge(group, instruction)
-        batch, warps = group.batch, group.lanes.bits.nonzero()[0]
+        converge(group, instruction)
+        batch, warps = group.batch, group.lanes.warps
         lanes = (warps[:, None] * 32 + np.arange(8 * count)).reshape(-1)
         addresses = Addresses(lanes, batch.expand(base(group)).take(lanes))
         if loads:
@@ -210,7 +224,7 @@ def _matrix_transfer(instruction: Instruction) -> Step:
         else:
             tiles = read(group)[warps].reshape(-1, 8, 4, count).transpose(0, 3, 1, 2)
             store(batch, access, addresses, offset, (_transposed(tiles) if transposes else tiles).reshape(-1, 4))
-        _converge(group, instruction)
+        converge(group, instruction)
 
     return step
 
@@ -219,7 +233,7 @@ def _move_matrix(instruction: Instruction) -> Step:
     write, read = _fragment_writer(instruction.operands[0], U32), _fragment_reader(instruction.operands[1], U32)
 
     def step(group: Group) -> None:
-        _converge(group, instruction)
+        converge(group, instruction)
         write(group, _transposed(read(group).reshape(-1, 8, 4)))
 
     return step

@@ -15,8 +15,8 @@ from optiml.emulator.instructions.operands import (
     U64,
     Reader,
     Step,
-    constant,
     dtype_of,
+    integer_of,
     is_floating,
     items,
     reader,
@@ -27,15 +27,33 @@ from optiml.emulator.lanes import Lanes
 from optiml.emulator.load_store import load, store, update
 from optiml.emulator.memory import Buffer
 from optiml.emulator.pointers import is_strong, variable_of
-from optiml.emulator.ptx import Address, Immediate, Instruction, Local, Operand, Register, Symbol
+from optiml.emulator.ptx import Address, Instruction, Local, Operand, Register, Symbol
 from optiml.emulator.results import CannotRunError
 from optiml.emulator.state import Group
 from optiml.emulator.ufuncs import atomic
 
-_SPACES = {"shared::cta": "shared", "param::entry": "param", "param::func": "param"}
+_SPACES = {"shared::cta": "shared", "shared::cluster": "shared", "param::entry": "param", "param::func": "param"}
 _SPACES |= {space: space for space in ("global", "shared", "local", "const", "param")}
-_HINTS = {"weak", "nc", "ca", "cg", "cs", "lu", "cv", "wb", "wt", "cta", "gpu", "sys", "noftz", "v2", "v4", "v8"}
-_ATOMICS = {"add", "and", "or", "xor", "exch", "cas", "inc", "dec", "min", "max"}
+_HINTS = {
+    "weak",
+    "nc",
+    "ca",
+    "cg",
+    "cs",
+    "lu",
+    "cv",
+    "wb",
+    "wt",
+    "cta",
+    "cluster",
+    "gpu",
+    "sys",
+    "noftz",
+    "v2",
+    "v4",
+    "v8",
+}
+ATOMICS = {"add", "and", "or", "xor", "exch", "cas", "inc", "dec", "min", "max"}
 
 
 def space_of(instruction: Instruction) -> str:
@@ -153,16 +171,21 @@ def _store(instruction: Instruction, graph: Graph) -> Step:
     return step
 
 
+def atomic_loops(operation: str, kind: str) -> tuple[np.ufunc, np.ufunc]:
+    """For shared memory, and for global memory, where sums of floats flush subnormals."""
+    keeps_type = is_floating(kind) or (kind[0] == "s" and operation in ("min", "max"))
+    name, element = kind.removesuffix("x2") if keeps_type else f"u{kind[1:]}", unsigned(8 * dtype_of(kind).itemsize)
+    in_shared = atomic(operation, name, element)
+    return in_shared, atomic("add_ftz", name, element) if (operation, name) == ("add", "f32") else in_shared
+
+
 def _atomic(instruction: Instruction, graph: Graph) -> Step:
-    _expect_plain(instruction, *_ATOMICS)
+    _expect_plain(instruction, *ATOMICS)
     returns = instruction.opcode == "atom"
     address, *sources = instruction.operands[returns:]
-    operation, kind = (_ATOMICS & {*instruction.modifiers}).pop(), instruction.types[0]
+    operation, kind = (ATOMICS & {*instruction.modifiers}).pop(), instruction.types[0]
     register, element = _element(instruction)[1], unsigned(8 * dtype_of(kind).itemsize)
-    keeps_type = is_floating(kind) or (kind[0] == "s" and operation in ("min", "max"))
-    name = kind.removesuffix("x2") if keeps_type else f"u{kind[1:]}"
-    in_shared = atomic(operation, name, element)
-    in_global = atomic("add_ftz", name, element) if (operation, name) == ("add", "f32") else in_shared
+    in_shared, in_global = atomic_loops(operation, kind)
     first = [reader(item, register) for item in items(sources[0])]
     second = reader(sources[1], register) if operation == "cas" else first[0]
     count = len(first) * register.itemsize // element.itemsize
@@ -193,11 +216,15 @@ def _atomic(instruction: Instruction, graph: Graph) -> Step:
 
 
 def _fence(instruction: Instruction) -> Step:
-    device_wide = "cta" not in instruction.modifiers
+    modifiers = set(instruction.modifiers)
+    is_for_engines = "proxy" in modifiers and bool({"async", "async::generic"} & modifiers)
 
     def step(group: Group) -> None:
-        if group.batch.races:
-            group.batch.races.ordering.fence(group.lanes.index, device_wide)
+        races = group.batch.races
+        if races and is_for_engines:
+            races.engines.fence_proxy(group.lanes)
+        elif races and not {"proxy", "mbarrier_init"} & modifiers:
+            races.ordering.fence(group.lanes.warps, device_wide="cta" not in modifiers)
 
     return step
 
@@ -205,7 +232,7 @@ def _fence(instruction: Instruction) -> Step:
 def _copy_groups(instruction: Instruction) -> Step:
     """A copy is made at once; only the race check knows that it is still in flight."""
     action = instruction.modifiers[1]
-    allowed = next((int(constant(n.text, S32)[0]) for n in instruction.operands if isinstance(n, Immediate)), 0)
+    allowed = integer_of(instruction.operands[0]) if instruction.operands else 0
 
     def step(group: Group) -> None:
         if races := group.batch.races:
@@ -222,8 +249,7 @@ def _copy_async(instruction: Instruction, graph: Graph) -> Step:
         return _copy_groups(instruction)
     _expect_plain(instruction, "async")
     target, source, size, *rest = instruction.operands[: -1 if "L2::cache_hint" in instruction.modifiers else None]
-    assert isinstance(size, Immediate)
-    nbytes = int(constant(size.text, U32)[0])
+    nbytes = integer_of(size)
     word = U32 if nbytes == 4 else U64
     reading = Access(instruction, "read", "global", word, nbytes // word.itemsize)
     reading_byte = Access(instruction, "read", "global", U8)

@@ -124,7 +124,7 @@ def _is_steered_by_data(graph: Graph) -> bool:
 
 def _summarise(batch: Batch, skipper: Skipper, shares: np.ndarray, visited: set[Buffer]) -> _Traced:
     recorder, weights = skipper.recorder, Weights(batch, skipper, shares)
-    lengths = np.array([len(each.block.code) for each in recorder.executed])
+    lengths = np.array([each.block.work for each in recorder.executed])
     batches = -(-batch.launch.blocks // blocks_per_batch(batch.launch))
     steps = batches * (lengths @ weights.repeats.max(axis=1))
     profile = Tally(batch, recorder, weights).profile(visited)

@@ -8,7 +8,7 @@ from optiml.emulator.flow import Block, Graph
 from optiml.emulator.instructions.operands import is_floating
 from optiml.emulator.instructions.tensor import shape_of
 from optiml.emulator.instructions.transfer import space_of
-from optiml.emulator.ptx import Address, Immediate, Instruction, Register, Site
+from optiml.emulator.ptx import Address, Immediate, Instruction, Register, Site, Vector
 
 Cost = dict[str, float]  # instructions by pipe; "other" is loads, stores and control
 
@@ -17,10 +17,12 @@ _SPECIAL = frozenset({"ex2", "lg2", "sin", "cos", "tanh", "rsqrt", "rcp", "sqrt"
 _MOVEMENT = frozenset(
     {"ld", "ldu", "st", "atom", "red", "cp", "ldmatrix", "stmatrix", "movmatrix", "prefetch", "bra", "brx", "call"}
     | {"ret", "exit", "bar", "barrier", "fence", "membar", "shfl", "vote", "match", "redux", "griddepcontrol"}
+    | {"wmma", "wgmma", "mbarrier", "elect", "setmaxnreg"}
 )
 _FLOPS = {"add": 1, "sub": 1, "mul": 1, "fma": 2, "mad": 2}
 _WIDE_INTEGER = {"mul": 3, "mad": 4, "add": 1.5, "div": 60, "rem": 60}  # on 64 bits; others take 2
 _TENSOR_COST = {"tf32": 2, "f64": 16, "s8": 0.5, "u8": 0.5, "e4m3": 0.5, "e5m2": 0.5}  # beside half precision
+_WGMMA_SPEEDUP = 1.5  # over mma.sync, in whose terms `tensor_work` counts
 _RESULT_CYCLES = {"fp32": 4, "integer": 5, "fp64": 8, "sfu": 18, "tensor": 18, "other": 2}
 _SHORT_LOOP = 40  # instructions
 _ON_CHIP_CYCLES = 25  # a shared load or a shuffle
@@ -85,9 +87,9 @@ def _pipes(instruction: Instruction) -> Cost:
         return {}
     if opcode == "bra" and not instruction.guard:
         return {"other": 0.5}
-    if opcode == "mma" or (opcode == "wmma" and "mma" in instruction.modifiers):
-        return {"tensor": 1 if opcode == "mma" else 2}
-    if opcode in _MOVEMENT or opcode == "wmma":
+    if opcode == "mma" or {"mma", "mma_async"} & {*instruction.modifiers}:
+        return {"tensor": 2 if opcode == "wmma" else 1}
+    if opcode in _MOVEMENT:
         return {"other": 1}
     if opcode == "cvt":
         return _conversion(instruction)
@@ -120,9 +122,14 @@ def cost_of(graph: Graph, block: Block) -> BlockCost:
             cost.per_thread["fp64_flops" if instruction.types[0] == "f64" else "fp32_flops"] += _FLOPS[opcode]
         elif "tensor" in pipes:
             m, n, k = shape_of(instruction)
-            per_warp["tensor_flops"] += 2 * m * n * k
-            cost_of_type = max(_TENSOR_COST.get(name, 0) for name in (*instruction.types, *instruction.modifiers))
-            per_warp["tensor_work"] += 2 * m * n * k * (cost_of_type or 1)
+            flops, efficiency = 2 * m * n * k, 1.0
+            if opcode == "wgmma":  # a warp has a quarter of the product, and of the operands' 32 bytes a row
+                rows = n if isinstance(instruction.operands[1], Vector) else m + n
+                per_warp["shared_wavefronts"] += rows * 32 / 128 / 4
+                flops, efficiency = flops // 4, _WGMMA_SPEEDUP
+            per_warp["tensor_flops"] += flops
+            cost_of_type = max(_TENSOR_COST.get(name, 0) for name in instruction.types)
+            per_warp["tensor_work"] += flops * (cost_of_type or 1) / efficiency
         elif opcode in ("bar", "barrier") and "warp" not in instruction.modifiers:
             per_warp["barriers"] += 1
         elif opcode == "shfl":

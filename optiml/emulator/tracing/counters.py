@@ -36,6 +36,8 @@ COUNTERS = (
     *("spill_bytes", "hot_trips", "atomic_float_sectors"),
 )
 _LineCost = Literal["excess_sectors", "bank_conflicts", "atomics", "instructions"]
+_PREFIXES = {"read": "global_load", "write": "global_store", "update": "atomic"}
+_SECTORS_PER_FULL_REQUEST = 16
 _HOT_SHARE = 0.1
 _CHUNK_LANES = 1 << 18
 
@@ -141,6 +143,9 @@ class Tally:
             access, size = each.access, each.access.size
             if "param" in access.instruction.modifiers:  # the hardware passes arguments in registers
                 continue
+            if access.bulk:
+                self._count_bulk(each)
+                continue
             if run := vector_runs(self.recorder.executed[each.event].block).get(access.instruction):
                 nbytes, place = run
                 if not np.bitwise_or.reduce(each.offsets - place) & nbytes - 1:
@@ -158,6 +163,20 @@ class Tally:
                     self._count_shared(rows, kind, size)
                 else:
                     self.counters["local_requests"] += rows.issues.sum()
+
+    def _count_bulk(self, accessed: Accessed) -> None:
+        """The copy engine moves whole sectors, between L2 and shared memory."""
+        if accessed.buffer.space == "global":
+            access, counters = accessed.access, self.counters
+            sectors = self.weights.issues[accessed.event, accessed.lanes >> 5].sum() * access.size / 32
+            for name in (f"{_PREFIXES[access.kind]}_sectors", "uncached_sectors"):
+                counters[name] += sectors
+            counters[f"{_PREFIXES[access.kind]}_requests"] += sectors / _SECTORS_PER_FULL_REQUEST
+            counters["shared_wavefronts"] += sectors / 4
+            if access.kind != "update":
+                counters["global_ideal_sectors"] += sectors
+            if access.kind == "write":
+                counters["global_store_ideal_sectors"] += sectors
 
     def _requests(self, events: list[Accessed]) -> Iterator[_Requests]:
         size, weights = self.batch.size, self.weights
@@ -180,7 +199,7 @@ class Tally:
     def _count_global(self, rows: _Requests, kind: str, size: int, uncached: bool) -> None:
         counters = self.counters
         sectors, ideal, lines = map(rows.total, requests.coalescing(rows.addresses, size))
-        prefix = {"read": "global_load", "write": "global_store", "update": "atomic"}[kind]
+        prefix = _PREFIXES[kind]
         counters[f"{prefix}_requests"] += rows.issues.sum()
         counters[f"{prefix}_sectors"] += sectors.sum()
         counters["uncached_sectors" if uncached else "cached_sectors"] += sectors.sum()

@@ -15,7 +15,9 @@ _L1_ONLY_BYTES = 28 << 10  # of an SM's L1, beyond what it can give to shared me
 
 def bypasses_l1(accessed: Accessed) -> bool:
     access = accessed.access
-    return access.kind != "read" or access.strong or access.volatile or "cg" in access.instruction.modifiers
+    return (
+        access.kind != "read" or access.strong or access.volatile or access.bulk or "cg" in access.instruction.modifiers
+    )
 
 
 @dataclass(frozen=True)

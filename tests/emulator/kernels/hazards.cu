@@ -198,6 +198,14 @@ CASE(last_block, 4, 32) {
     if (last && T < 4) y[4 + T] = y[T];  // last_block
     if (last && T == 4) *ticket = 0;
 }
+CASE(fence_without_barrier, 2, 64) {
+    __shared__ bool last;
+    y[blockIdx.x * 32 + T % 32 + 64 * (T / 32)] = x[T];
+    if (n) __syncthreads();
+    if (T == 0) __threadfence(), last = atomicAdd(reinterpret_cast<unsigned*>(x + 127), 1) & 1;
+    __syncthreads();
+    if (last) x[64 + T % 32] = y[64 + T % 32];  // fence_without_barrier
+}
 CASE(copy_async, 1, 32) {
     __shared__ float tile[2][32];
     for (int stage = 0; stage < 2; ++stage) {

@@ -181,8 +181,8 @@ extern "C" void mirror(int* values, int* out, int blocks) {
     cudaLaunchCooperativeKernel((void*)mirror_kernel, blocks, 1024, arguments);
 }
 
-__global__ void hopper_kernel(int* out, int use_wgmma) {
-    if (use_wgmma) asm volatile("wgmma.fence.sync.aligned;");  // wgmma
-    out[0] = 1;
+__global__ void unknown_kernel(int* out, int reaches) {
+    if (reaches) asm volatile("vadd.u32.u32.u32 %0, %0, %0;" : "+r"(reaches));  // vadd
+    out[0] = reaches;
 }
-extern "C" void hopper(int* out, int use_wgmma) { hopper_kernel<<<1, 128>>>(out, use_wgmma); }
+extern "C" void unknown(int* out, int reaches) { unknown_kernel<<<1, 1>>>(out, reaches); }
