@@ -26,7 +26,8 @@ Device = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")]
 Seed = Annotated[int, typer.Option(help="Seeds the test inputs and the search.")]
 _TASK_OPTIONS = {
     "arg": Annotated[
-        Several, option("An argument: N=4096, N=1<<20, x=data.npy or bias=null. Repeatable.", "NAME=VALUE")
+        Several,
+        option("An argument: N=4096, N=1<<20, x=data.npy, bias=null or 'ids=randint(0, N)'. Repeatable.", "NAME=VALUE"),
     ],
     "entry": Annotated[str | None, option("The launcher or bare kernel, if there are several.")],
     "grid": Annotated[str | None, option("A bare kernel's grid: numbers or formulas.", "X[,Y[,Z]]")],
@@ -91,6 +92,8 @@ def _value(name: str, text: str) -> Any:
     words = {"null": None, "none": None, "nullptr": None, "true": True, "false": False}
     if text.lower() in words:
         return words[text.lower()]
+    if text.startswith("randint"):
+        return text
     if not text.lower().endswith(".npy"):
         found = numbers(f"--arg {name}", text)
         return found if len(found) > 1 else found[0]
@@ -106,7 +109,10 @@ def numbers(option: str, text: str) -> tuple[Any, ...]:
         found = tuple(evaluate(part, {}) for part in split_outside_brackets(formulas, ","))
         if "^" not in text and all(isinstance(number, int | float) for number in found):
             return found
-    raise InputError(f"{option}: {text!r} is not a number. Write 4096, 1e6 or 1<<20; an array comes from a .npy file.")
+    raise InputError(
+        f"{option}: {text!r} is not a number. "
+        f"Write 4096, 1e6 or 1<<20; an array comes from a .npy file, or is randint(0, n)."
+    )
 
 
 def _pairs(option: str, items: Several) -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 from collections.abc import Iterator
 from typing import Annotated
 
@@ -10,6 +11,7 @@ from rich.console import Console
 
 from optiml.api.result import Result
 from optiml.core.errors import AwaitingReplies, InputError, OptimlError
+from optiml.core.options import TaskKeywords
 from optiml.report import terminal
 from optiml.report.no_gain import why_no_gain
 from optiml.report.reports import attributes
@@ -19,6 +21,9 @@ from optiml.search.state import Watch
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 out, err = Console(soft_wrap=True), Console(stderr=True, soft_wrap=True)
+_FLAGS = {name: f"--{name.replace('_', '-')}" for name in (*TaskKeywords.__annotations__, "model", "price", "dollars")}
+_FLAGS |= {"args": "--arg NAME=VALUE", "extents": "--extents NAME=FORMULA", "inputs": "--input", "run_dir": "--out"}
+_FLAGS = {name: flag for name, flag in _FLAGS.items() if name not in ("tests", "reference")}  # these are functions
 
 
 @contextlib.contextmanager
@@ -29,10 +34,17 @@ def clear_errors(as_json: bool) -> Iterator[None]:
         out.print(terminal.plain(json.dumps({"stop_reason": "waiting"}) if as_json else waiting))
         raise typer.Exit(0) from None
     except (OptimlError, OSError) as error:
-        err.print(terminal.plain("error: ", "bold red") + terminal.plain(error))
+        err.print(terminal.plain("error: ", "bold red") + terminal.plain(f"{error}{_flags_in(str(error))}"))
         if as_json:
             print(json.dumps({"error": str(error)}))
         raise typer.Exit(2 if isinstance(error, InputError) else 3) from None
+
+
+def _flags_in(message: str) -> str:
+    """Errors name the library's keywords. A compiler's words, on the later lines, do not."""
+    words = re.findall(r"\b(\w+)=|\bin (args)\b", message.partition("\n")[0])
+    flags = dict.fromkeys(_FLAGS[name] for word in words if (name := "".join(word)) in _FLAGS)
+    return f"\nOn the command line: {', '.join(flags)}" if flags else ""
 
 
 @contextlib.contextmanager

@@ -11,12 +11,14 @@ from optiml.core.workload import Number
 SMALL = 16  # a scalar up to this is a window, a count of heads or a switch, and is varied near its own value
 
 _WINDOW = r"(k|ker|kern|kernel|filt|filter|win|window|pool|mask|tap)s?_?(size|sz|w|h|width|height|len|length|dim)"
+_BLOCK_SIZE = r"(n|num)?_?threads(_?per_?block)?|block_?(size|dim)|tpb"
 _SMALL_DEFAULTS = {
     rf"{_WINDOW}|window|win|(n|num)?_?taps": 3,
     r"rad|radius|halo|stride(_?[hwxy])?|step|(n|num)?_?groups": 2,
-    r"pad(ding)?(_?[hwxy])?|dil(ation)?(_?[hwxy])?|mode|flag|(use|is|has|do)_\w+": 1,
+    r"pad(ding)?(_?[hwxy])?|dil(ation)?(_?[hwxy])?|mode|method|flag|(use|is|has|do)_\w+": 1,
     r"offset|start|begin": 0,
-    r"(n|num)?_?threads(_?per_?block)?|block_?(size|dim)|tpb": 128,
+    _BLOCK_SIZE: 128,
+    r"log_?2\w*|\w*log2": 10,
     r"(n|num|max)?_?(iters?|iterations|steps|repeats?|rounds)": 8,
 }
 _FLOAT_DEFAULTS = {
@@ -29,6 +31,10 @@ _LEADING = re.compile(r"ld_?\w{0,4}|\w*pitch\w*|\w+_?stride|stride_\w{2,}", re.I
 
 def is_leading_dimension(name: str) -> bool:
     return bool(_LEADING.fullmatch(name))
+
+
+def is_block_size(name: str) -> bool:
+    return bool(re.fullmatch(_BLOCK_SIZE, name, re.IGNORECASE))
 
 
 def small_default(name: str, expressions: Sequence[str]) -> int | None:

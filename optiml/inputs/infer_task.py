@@ -9,10 +9,12 @@ import numpy as np
 from optiml.core.errors import InputError
 from optiml.core.options import require_known
 from optiml.core.task import Subject, Task
-from optiml.inputs.kernel.arguments import given_workload
+from optiml.inputs.kernel.arguments import given_workload, index_ranges
+from optiml.inputs.kernel.compile_errors import does_not_compile
 from optiml.inputs.kernel.entry import Entry
 from optiml.inputs.kernel.handles import handle_in, require_runnable
 from optiml.inputs.kernel.infer import infer
+from optiml.inputs.kernel.parts import with_parts
 from optiml.inputs.kernel.subject import describe
 from optiml.inputs.kernel.variables import interface_variables
 from optiml.inputs.problem import Problem
@@ -36,7 +38,7 @@ def infer_task(problem: Problem, machine: Machine) -> Task:
         for arch in options.archs:
             build(subject.program, arch)
     except BuildError as error:
-        raise InputError(f"The source does not compile. Fix it, or pass the flags that it needs.\n{error}") from None
+        raise does_not_compile(error) from None
     require_runnable(original, on_gpu=machine.workers.place.is_gpu)
     buffers = [each.name for each in subject.signature if each.is_buffer]
     for keyword in ("scratch", "compare", "extents"):
@@ -52,10 +54,10 @@ def infer_task(problem: Problem, machine: Machine) -> Task:
     expressions = size_expressions(read(joined(subject.program)), subject.program.entry.split("<")[0])
     probe = prober(machine.workers.cpu, subject, original)
     given, tests = list(map(read_args, problem.workloads)), list(map(read_args, own))
-    task = infer(
-        subject, options, given, tests, expressions, probe, machine.threads.map, entry.fixed_launch, problem.origin
-    )
-    return replace(task, seed=problem.seed, assumptions=(*problem.origin.notes, *entry.notes, *task.assumptions))
+    ranges = index_ranges([*problem.workloads, *own], subject.signature)
+    task = infer(subject, options, given, tests, ranges, expressions, probe, machine.threads.map, entry, problem.origin)
+    notes = (*problem.origin.notes, *entry.notes, *task.assumptions)
+    return with_parts(replace(task, seed=problem.seed, assumptions=notes), probe)
 
 
 def subject_of(entry: Entry, problem: Problem, machine: Machine) -> Subject:

@@ -5,10 +5,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Protocol
 
-from optiml import rewrites
 from optiml.core.errors import InputError
 from optiml.core.options import Args, Options, read_options
-from optiml.core.records import Dim3, Program, Verdict
+from optiml.core.records import Program, Verdict
 from optiml.core.task import Origin
 from optiml.inputs.kernel.absent_headers import without_absent_headers
 from optiml.inputs.kernel.entry import Entry, chosen, find_entry
@@ -79,7 +78,7 @@ class Problem:
         first = self.workloads[0]
         scalars = first if isinstance(first, Mapping) and len(self.workloads) == 1 else {}
         given = Program(self.files, self.main, "", self.options.flags)
-        found = find_entry(given, joined(given), self.options, scalars, _infer_launch)
+        found = find_entry(given, joined(given), self.options, scalars)
         return replace(found, notes=(*self.notes, *found.notes))
 
 
@@ -117,13 +116,3 @@ def _mended(sources: Sources) -> tuple[dict[str, str], tuple[str, ...]]:
         return files, notes
     files, more = without_absent_headers(files, sources.main, sources.flags)
     return files, (*notes, *more)
-
-
-def _infer_launch(text: str, kernel: str, block: Dim3 | None) -> tuple[tuple[str, ...], tuple[int, ...], str]:
-    try:
-        return rewrites.infer_launch(text, kernel, block)
-    except rewrites.Declined as reason:
-        raise InputError(
-            f"The launch of `{kernel}` cannot be inferred: {str(reason).rstrip('.')}. "
-            "Pass grid= and block=; the grid may be a formula, such as '(n + 255) / 256'."
-        ) from None

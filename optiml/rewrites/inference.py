@@ -32,8 +32,11 @@ from optiml.toolchain.cards import card_named
 _DEFAULT_BLOCKS = {0: (), 1: (256,), 2: (16, 16), 3: (8, 8, 4)}
 
 
-def infer_launch(text: str, kernel: str, block: Dim3 | None = None) -> tuple[tuple[str, str, str], Dim3, str]:
-    """The grid (as C over the kernel's scalar parameters), the block, and the bytes of dynamic shared memory."""
+def infer_launch(text: str, kernel: str, block: Dim3 | None = None) -> tuple[tuple[str, str, str], Dim3, str | None]:
+    """The grid (as C over the kernel's scalar parameters), the block, and the bytes of dynamic shared memory, if known.
+
+    Along an axis that nothing bounds, the grid is a new name such as `blocks_x`, for the launcher's caller to give.
+    """
     view = Unit(text, "", Terms(card_named("H100"))).kernels.get(re.sub(r"<.*", "", kernel).rpartition("::")[2])
     if view is None:
         raise Declined(f"there is no single kernel named {kernel}")
@@ -47,8 +50,9 @@ def infer_launch(text: str, kernel: str, block: Dim3 | None = None) -> tuple[tup
     wanted = [d for d in "xyz" if f"blockIdx.{d}" in used]
     grid = {d: size for d in wanted if (size := sized.bounded(d) or sized.digit(d))}
     grid |= sized.from_unused([d for d in wanted if d not in grid])
+    grid |= {d: sized.bounded(d, by_literal=True) or Name(f"blocks_{d}") for d in wanted if d not in grid}
     gx, gy, gz = (show(grid.get(d, number(1))) for d in "xyz")
-    return (gx, gy, gz), (x, y, z), show(sized.shared_bytes())
+    return (gx, gy, gz), (x, y, z), show(shared) if (shared := sized.shared_bytes()) else None
 
 
 def _template_values(view: Kernel, kernel: str) -> dict[str, Expr]:
@@ -84,8 +88,8 @@ def _implied_size(kernel: Kernel, d: str) -> int | None:
     for form in [scope.form(part) for part in find(kernel.body, Binary) if is_integer(scope.type_of(part))]:
         lane, tile = form.coefficient(f"threadIdx.{d}"), form.coefficient(f"blockIdx.{d}")
         if lane and tile and lane.constant and tile.constant and tile.constant % lane.constant == 0:
-            found += [tile.constant // lane.constant] * (tile.constant > lane.constant > 0)
-    for access in [access for access in kernel.accesses if access.space == "shared" and not access.conditions]:
+            found += [tile.constant // lane.constant] if tile.constant > lane.constant > 0 else []
+    for access in [each for each in kernel.accesses if each.space == "shared" and not _picks_threads(each, scope)]:
         node, dims = (
             access.node,
             list(scope.declarations[access.buffer].dims if access.buffer in scope.declarations else ()),
@@ -96,6 +100,13 @@ def _implied_size(kernel: Kernel, d: str) -> int | None:
                 found.append(size - (size % 8 == 1 and size > 1))  # less the padding against bank conflicts
             node = node.base
     return min(found, default=None)
+
+
+def _picks_threads(access: Access, scope: Scope) -> bool:
+    """Whether its guards choose among a block's threads, as `threadIdx.x < 32` does and a test of a row does not."""
+    tests = [names(scope.resolve(test)) for test in find(access.conditions, Binary) if test.op not in ("&&", "||")]
+    spaces = [{name.partition(".")[0] for name in test} for test in tests]
+    return any("threadIdx" in each and "blockIdx" not in each for each in spaces)
 
 
 @dataclass
@@ -121,18 +132,25 @@ class _Sized:
             expr = substitute(self.scope.resolve(expr), starts)
         return self.scope.form(expr)
 
-    def bounded(self, d: str) -> Expr | None:
-        """The blocks that reach a guard's bound, or a stride loop's. The guards of stores count first."""
+    def bounded(self, d: str, *, by_literal: bool = False) -> Expr | None:
+        """The blocks that reach a guard's bound, or a stride loop's. The guards of stores count first.
+
+        A literal bound may mark a border as well as an end, so the furthest counts, if it takes several blocks.
+        """
         guards = [t for access in self.stores for t in (*access.conditions, *(loop.test for loop in access.loops)) if t]
+        literals = []
         for test in [*find(tuple(guards), Binary), *find(self.scope.body, Binary)]:
             if test.op in ("<", "<=", ">", ">=") and all(
                 is_integer(self.scope.type_of(s)) for s in (test.left, test.right)
             ):
                 left, right = self.first_value(test.left), self.first_value(test.right)
                 for index, bound, inclusive in ((left, right, test.op == "<="), (right, left, test.op == ">=")):
-                    if bound.atoms and self.is_size(bound) and (blocks := self.reaching(index, bound + inclusive, d)):
+                    blocks = self.reaching(index, bound + inclusive, d) if self.is_size(bound) else None
+                    if blocks and bound.atoms:
                         return blocks
-        return None
+                    literals += [self.scope.form(blocks).constant or 0] if blocks else []
+        furthest = max(literals, default=0)
+        return number(furthest) if by_literal and furthest > 1 else None
 
     def reaching(self, index: Poly, bound: Poly, d: str) -> Expr | None:
         block = f"blockIdx.{d}"
@@ -174,16 +192,13 @@ class _Sized:
 
     def from_unused(self, dimensions: list[str]) -> dict[str, Expr]:
         """A size that the kernel never reads can only be there to size the grid."""
-        if not dimensions:
-            return {}
         unused = [
             name
             for name in self.kernel.parameters
             if self.is_size(Poly.of(name)) and name not in names(self.scope.body)
         ]
         if len(dimensions) > 1 or len(unused) != 1:
-            listed = " and ".join(f"blockIdx.{d}" for d in dimensions)
-            raise Declined(f"nothing in the kernel says how far {listed} should go")
+            return {}
         block, count = Name(f"blockIdx.{dimensions[0]}"), Poly.of(unused[0])
         quotients = [
             n for n in find(self.scope.body, Binary) if n.op == "/" and self.scope.form(n.left) == Poly.of(block)
@@ -192,7 +207,7 @@ class _Sized:
         count *= max(divisors, key=lambda form: len(form.atoms), default=1)
         return {dimensions[0]: ceil_div(count, self.per_block(dimensions[0]))}
 
-    def shared_bytes(self) -> Expr:
+    def shared_bytes(self) -> Expr | None:
         dynamic = [
             d
             for d in (*find(self.scope.body, Declare), *self.kernel.source.variables.values())
@@ -207,7 +222,7 @@ class _Sized:
                     ends.append(self.largest(access) + access.width)
         size = size_of(self.scope.typer.standard(Type(dynamic[0].type.name)))
         if not ends or not size:
-            raise Declined(f"the size of the dynamic shared array `{dynamic[0].name}` cannot be told")
+            return None
         ends = [
             a for a in dict.fromkeys(ends) if not any(b != a and all(f > 0 for _, f in (b - a).terms) for b in ends)
         ]

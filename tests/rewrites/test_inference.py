@@ -1,6 +1,6 @@
 import pytest
 
-from optiml.rewrites import Declined, infer_launch
+from optiml.rewrites import infer_launch
 
 
 def launch(body, parameters="float* x, int n", block=None, above=""):
@@ -53,6 +53,25 @@ def test_a_batch_axis_is_read_from_the_strides():
     assert launch(body, "float* x, int B, int C, int n")[0] == ("(n + 255) / 256", "C", "B")
 
 
-def test_a_grid_that_nothing_bounds_is_declined():
-    with pytest.raises(Declined, match=r"how far blockIdx\.x"):
-        launch("x[blockIdx.x * n + threadIdx.x] = 0;")
+def test_a_literal_block_and_a_literal_guard_give_a_literal_grid():
+    body = "int i = blockIdx.x * 128 + threadIdx.x; if (i > 300 && i < 100000) x[i] = -x[i];"
+    assert launch(body, "float* x") == (("782", "1", "1"), (128, 1, 1), "0")
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "x[blockIdx.x * n + threadIdx.x] = 0;",
+        "int i = blockIdx.x * blockDim.x + threadIdx.x; if (i > 0) x[i] = n;",
+        "for (int i = blockIdx.x * blockDim.x + threadIdx.x; i < x[n]; i += gridDim.x * blockDim.x) x[i] = 1;",
+    ],
+)
+def test_a_grid_that_nothing_bounds_is_left_to_the_caller(body):
+    assert launch(body)[0] == ("blocks_x", "1", "1")
+
+
+@pytest.mark.parametrize(("guard", "threads"), [("t / 64 < n", 64), ("threadIdx.x < 64", 256)])
+def test_a_shared_array_implies_the_block_unless_only_some_threads_fill_it(guard, threads):
+    body = f"""int t = blockIdx.x * blockDim.x + threadIdx.x; __shared__ float held[64];
+               if ({guard}) held[threadIdx.x] = x[t];"""
+    assert launch(body)[1] == (threads, 1, 1)

@@ -1,7 +1,8 @@
 """Turning the user's `args` (scalars, numpy arrays, torch tensors) into allocations and arguments."""
 
 import math
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,8 @@ from optiml.core.records import Card
 from optiml.core.signature import COMPLEX_PARTS, OPAQUE, Element, Lane, Parameter, Signature, numpy_dtype
 from optiml.core.workload import Allocation, Argument, Number, Pointer, Stored, Workload
 from optiml.inputs.kernel.arrays import store_bytes
+
+_RANGE = re.compile(r"\s*randint\s*\(\s*0\s*,(.+)\)\s*")
 
 
 @dataclass(frozen=True)
@@ -45,7 +48,7 @@ def given_workload(args: Args, signature: Signature, folder: Path, card: Card | 
             arguments[parameter.name] = _scalar(parameter, value)
         elif value is None:
             arguments[parameter.name] = None
-        else:
+        elif not isinstance(value, str):  # else a range
             spans.append(_span(parameter, value))
     allocations, groups = [], _overlapping(spans)
     if card is not None:  # before they are copied
@@ -57,11 +60,28 @@ def given_workload(args: Args, signature: Signature, folder: Path, card: Card | 
     return Workload(tuple(allocations), arguments)
 
 
+def index_ranges(workloads: Sequence[Args], signature: Signature) -> dict[str, str]:
+    """The limit of each array that was given as `randint(0, limit)`, a formula in the scalars."""
+    limits: dict[str, str] = {}
+    for parameter in (each for each in signature if each.is_buffer):
+        name = parameter.name
+        for text in (args[name] for args in workloads if isinstance(args.get(name), str)):
+            found = _RANGE.fullmatch(text)
+            if not found or not parameter.element.has_integers:
+                raise InputError(
+                    f"`{name}` points to {parameter.element.name}, and {text!r} cannot fill it. Give an array; "
+                    "for integers, a range that starts at 0 will do too: 'randint(0, n)'."
+                )
+            if limits.setdefault(name, found[1].strip()) != found[1].strip():
+                raise InputError(f"`{name}` has two ranges. Give one formula in the scalars for all workloads.")
+    return limits
+
+
 def require_fit(nbytes: Mapping[str, int], card: Card, sizes: str = "") -> None:
     if sum(nbytes.values()) > card.memory_bytes:
         largest = max(nbytes, key=nbytes.__getitem__)
         raise InputError(
-            f"The buffers take {sum(nbytes.values()) / 2**30:,.1f} GiB{f' with {sizes}' * bool(sizes)} (`{largest}` "
+            f"The buffers take {sum(nbytes.values()) / 2**30:,.1f} GiB{sizes and f' with {sizes}'} (`{largest}` "
             f"{nbytes[largest] / 2**30:,.1f}), and the {card.name} has {card.memory_bytes / 2**30:.0f} GiB. "
             "Use smaller sizes."
         )

@@ -1,17 +1,17 @@
 """Finding the entry point, and writing one for a bare kernel."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from optiml.core.errors import InputError
-from optiml.core.formulas import evaluate, names_in
 from optiml.core.options import Options, listed, require_known
-from optiml.core.records import Dim3, Program
+from optiml.core.records import Program
+from optiml.inputs.kernel.compile_errors import require_compiling
+from optiml.inputs.kernel.launcher import added_parameters, launch_of, launcher_text, parameter_names
 from optiml.source import Function, Source, read
 from optiml.source.joined_files import joined
+from optiml.toolchain.cards import card_named
 
-# Gives the grid, block and shared bytes of a bare kernel, or raises InputError.
-InferLaunch = Callable[[str, str, Dim3 | None], tuple[tuple[str, ...], tuple[int, ...], str]]
 _LAUNCH_CALLS = {"cudaLaunchKernel", "cudaLaunchKernelEx", "cudaLaunchKernelExC", "cudaLaunchCooperativeKernel"}
 
 
@@ -21,11 +21,10 @@ class Entry:
     parameters: tuple[str, ...]
     notes: tuple[str, ...] = ()
     fixed_launch: bool = False  # the grid does not follow the sizes
+    guess: str = ""  # owns up to a launch that OptiML chose, ahead of a fault that the launch may have caused
 
 
-def find_entry(
-    given: Program, whole: str, options: Options, scalars: Mapping[str, object], infer_launch: InferLaunch
-) -> Entry:
+def find_entry(given: Program, whole: str, options: Options, scalars: Mapping[str, object]) -> Entry:
     """`whole` is the main file's text with the headers in it."""
     files, main, source = given.files, given.main, read(whole)
     function = chosen(given, options.entry)
@@ -38,20 +37,25 @@ def find_entry(
                 f"grid, block and shared_bytes are for a bare kernel, but `{function.name}` launches its own."
             )
         return Entry(program, names, notes)
-    grid, block, shared, fixed = _launch(function, whole, options, scalars, infer_launch)
-    launcher, stream = f"launch_{function.name}", "stream" if "stream" not in names else "launch_stream"
-    text = _launcher(function, launcher, stream, grid, block, shared, source.indent)
-    program = program.with_source(f"{files[main].rstrip()}\n\n{text}")
+    try:
+        launch = launch_of(function, whole, options, scalars)
+    except InputError:
+        require_compiling(given, card_named(options.gpu or "H100").arch)
+        raise
+    launcher, added, guess = f"launch_{function.name}", added_parameters(function, launch), ""
+    text = launcher_text(function, launcher, launch, source.indent)
     if not options.grid:
-        launch = f"grid ({', '.join(grid)}) and block {block}"
-        notes += (f"`{function.name}` is launched with {launch}. Pass grid= and block= to set your own.",)
+        shape = f"grid ({', '.join(launch.grid)}) and block {launch.block}"
+        notes += (f"`{function.name}` is launched with {shape}. Pass grid= and block= to set your own.",)
+        guess = (
+            f"OptiML guessed that `{function.name}` is launched with {shape}, and {launch.shared_bytes} bytes of "
+            "dynamic shared memory. What follows may come of that guess alone; pass block=, grid= or shared_bytes=. "
+        )
     notes += (f"An edit may change the launch too, so call the kernel through `{launcher}`, which was added.",)
-    entry = launcher + spelled.removeprefix(function.qualified_name)
-    return Entry(replace(program, entry=entry), (*names, stream), notes, fixed)
-
-
-def parameter_names(function: Function) -> tuple[str, ...]:
-    return tuple(each.name or f"unnamed{index}" for index, each in enumerate(function.parameters))
+    program = replace(program, entry=launcher + spelled.removeprefix(function.qualified_name))
+    return Entry(
+        program.with_source(f"{files[main].rstrip()}\n\n{text}"), (*names, *added), notes, launch.is_fixed, guess
+    )
 
 
 def reachable(source: Source, function: Function, avoiding: str = "") -> list[Function]:
@@ -120,54 +124,5 @@ def _instantiated(function: Function, entry: str | None) -> tuple[str, tuple[str
         raise InputError(
             f"`{function.name}` is a template. Name the instantiation: entry={example!r}, with values filled in."
         )
-    spelled = f"{function.qualified_name}<{'float' * len(needed)}>"
+    spelled = f"{function.qualified_name}<{'float' if needed else ''}>"
     return spelled, (f"The template is instantiated as `{spelled}`. Pass entry= for another.",)
-
-
-def _launch(
-    kernel: Function, text: str, options: Options, scalars: Mapping[str, object], infer_launch: InferLaunch
-) -> tuple[tuple[str, ...], tuple[int, ...], str, bool]:
-    wanted = (options.block[0], options.block[1], options.block[2]) if options.block else None
-    if options.grid is None:
-        grid, block, shared = infer_launch(text, kernel.name, wanted)
-        return grid, block, options.shared_bytes or shared, False
-    if wanted is None:
-        raise InputError("grid= needs block= as well.")
-    given, shared = tuple(each.replace("//", "/") for each in options.grid), options.shared_bytes or "0"
-    if not all(each.isdigit() for each in given):
-        return given, wanted, shared, False
-    # A grid that is a number holds for one size only, unless it is what the usual formula gives there.
-    try:
-        grid, _, _ = infer_launch(text, kernel.name, wanted)
-        numbers = {name: int(str(scalars[name])) for each in grid for name in names_in(each)}
-        if [evaluate(each, numbers) for each in grid] == [int(each) for each in given]:
-            return grid, wanted, shared, False
-    except (InputError, KeyError, ValueError):
-        pass
-    return given, wanted, shared, True
-
-
-def _launcher(
-    kernel: Function, name: str, stream: str, grid: tuple[str, ...], block: tuple[int, ...], shared: str, indent: str
-) -> str:
-    def trimmed(sizes: tuple[object, ...]) -> str:
-        return ", ".join(map(str, sizes)).removesuffix(", 1").removesuffix(", 1")
-
-    head, target = 'extern "C" ', kernel.qualified_name
-    if kernel.template_parameters:
-        declared = (
-            f"{kind} {each}" + f" = {default}" * bool(default) for kind, each, default in kernel.template_parameters
-        )
-        head = f"template <{', '.join(declared)}>\n"
-        target += f"<{', '.join(each for _, each, _ in kernel.template_parameters)}>"
-    arguments = parameter_names(kernel)
-    written = (p.text if p.name else f"{p.type_text} {n}" for p, n in zip(kernel.parameters, arguments, strict=True))
-    parameters = [" ".join(each.replace("__grid_constant__", "").split()) for each in written]
-    grid_name, block_name = (word if word not in arguments else f"launch_{word}" for word in ("grid", "block"))
-    return (
-        f"{head}void {name}({', '.join([*parameters, f'cudaStream_t {stream} = 0'])}) {{\n"
-        f"{indent}dim3 {block_name}({trimmed(block)});\n"
-        f"{indent}dim3 {grid_name}({trimmed(grid)});\n"
-        f"{indent}{target}<<<{grid_name}, {block_name}, {shared}, {stream}>>>({', '.join(arguments)});\n"
-        "}\n"
-    )

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from optiml.core.formulas import evaluate, names_in
 
@@ -16,6 +16,17 @@ class Observation:
     scalars: Scalars
     extent: int
     whole: bool = True  # if only some blocks ran, the true extent may be larger
+
+
+def best_formula(observations: Sequence[Observation], names: Sequence[str], from_source: Sequence[str]) -> str | None:
+    """The simplest kind that fits."""
+    return (
+        exact_product(observations, names)
+        or exact_product(observations, plain_factors(names))
+        or exact_product(observations, derived_factors(names, from_source))
+        or pitched_rows(observations, names)
+        or tight_bound(observations, names)
+    )
 
 
 def plain_factors(names: Sequence[str]) -> list[str]:
@@ -56,6 +67,20 @@ def exact_product(observations: Sequence[Observation], factors: Sequence[str]) -
     return None
 
 
+def pitched_rows(observations: Sequence[Observation], names: Sequence[str]) -> str | None:
+    """A product of rows, each `width` long and `pitch` apart."""
+    whole = [each for each in observations if each.whole]
+    for pitch, width in itertools.permutations(names, 2):
+        if all(
+            each.scalars[pitch] > 0 and (each.extent - each.scalars[width]) % each.scalars[pitch] == 0 for each in whole
+        ):
+            counts = [replace(e, extent=int((e.extent - e.scalars[width]) // e.scalars[pitch]) + 1) for e in whole]
+            formula = (rows := exact_product(counts, names)) and f"({rows} - 1) * {pitch} + {width}"
+            if formula and all(evaluate(formula, each.scalars) >= each.extent for each in observations):
+                return formula
+    return None
+
+
 def tight_bound(observations: Sequence[Observation], names: Sequence[str]) -> str | None:
     """The smallest product of scalars that covers every extent, for buffers whose edges go untouched."""
     best: tuple[float, str] | None = None
@@ -92,7 +117,7 @@ def _factorings(
 
 
 def _product(factors: Sequence[str], constant: int) -> str:
-    terms = [str(constant)] * (constant != 1 or not factors) + list(factors)
+    terms = list(factors) if constant == 1 and factors else [str(constant), *factors]
     return " * ".join(
         term if term.isalnum() or term.isidentifier() or len(terms) == 1 else f"({term})" for term in terms
     )

@@ -1,8 +1,10 @@
-"""Completing the user's arguments into workloads, or asking for exactly what is missing."""
+"""Completing the user's arguments into workloads."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+
+import numpy as np
 
 from optiml.core.errors import InputError
 from optiml.core.formulas import broken, evaluate, names_in
@@ -13,7 +15,11 @@ from optiml.core.scalars import SMALL, is_leading_dimension, plain_default, sati
 from optiml.core.task import Origin, Shapes, Subject, Task
 from optiml.core.workload import Number, Pointer, Stored, Workload
 from optiml.inputs.kernel.arguments import require_fit
-from optiml.inputs.kernel.extents import Findings, Survey
+from optiml.inputs.kernel.entry import Entry
+from optiml.inputs.kernel.extents import Findings, fit, races_on_random_indices
+from optiml.inputs.kernel.observer import PATIENCE_SECONDS, Observer, OutOfPatience
+from optiml.inputs.kernel.preconditions import with_preconditions
+from optiml.inputs.kernel.questions import ask_if_needed, quoted, require_preconditions
 from optiml.surrogate import forecast
 
 _TYPICAL_SIZE = 1024
@@ -27,10 +33,11 @@ def infer(
     options: Options,
     given: Sequence[Workload],
     tests: Sequence[Workload],
+    ranges: Mapping[str, str],
     expressions: Sequence[str],
     probe: Probe,
     map: Map,
-    fixed_launch: bool,
+    entry: Entry,
     origin: Origin,
 ) -> Task:
     """`given` and `tests` hold what the user supplied of each workload, or what was captured from a program."""
@@ -39,6 +46,7 @@ def infer(
     first = _overlay(subject.blank_workload().with_arguments({**defaults}), given[0])
     for formula in (*options.assume, *options.extents.values()):
         evaluate(formula, first.scalars)
+    _require_ranges(ranges, first)
     has_views = any(isinstance(each, Pointer) and each.offset for each in first.arguments.values())
     longest = max((first.scalars[name] for name in integers), default=0)
     windows = [
@@ -47,19 +55,22 @@ def infer(
         if SMALL < first.scalars[n] <= longest / 4 and (small_default(n, expressions) or 99) <= SMALL
     ]
     typical = first.with_arguments(dict.fromkeys(windows, 3))
-    survey = Survey(probe, map, typical, integers, options.assume, expressions)
-    found = survey.findings()
+    observer = Observer(probe, map, typical, integers, options.assume, expressions, ranges)
+    found, as_it_is = _findings(observer)
+    sized = {*options.extents, *(each.name for each in given[0].allocations)}
+    if broken(found.needs, first.scalars) and not origin.groups and all(a.name in sized for a in first.allocations):
+        found = as_it_is  # the caller's buffers may be padded for it
     is_captured = bool(origin.groups) and all(isinstance(each.contents, Stored) for each in first.allocations)
     if is_captured and (broken((*found.needs, *found.layout), first.scalars) or _shortage(first, found)):
         found = Findings(problem=_UNLIKE)
-    if is_captured and found.limits and survey.races_on_random_indices(found):  # the program's may all differ
-        found = replace(found, limits={}, pinned=found.pinned | set(found.limits))
-    shapes = _shapes(first, given[0], found, options, resizable=not (has_views or fixed_launch))
+    if is_captured and found.limits and races_on_random_indices(replace(observer, deadline=math.inf), found):
+        found = replace(found, limits={}, pinned=found.pinned | set(found.limits))  # the program's may all differ
+    shapes = _shapes(first, given[0], found, options, resizable=not (has_views or entry.fixed_launch))
     shapes = replace(shapes, windows=frozenset(windows))
     if is_captured and not shapes.resizable and _needs_its_values(first, shapes, probe):
         shapes = replace(shapes, pinned=frozenset(each.name for each in first.allocations))
-    _ask_if_needed(first, given[0], found, shapes, options)
-    _ask_for_preconditions(first, given[0], found, shapes, options, probe)
+    ask_if_needed(first, given[0], found, shapes, entry.guess)
+    require_preconditions(first, found, shapes, probe, entry.guess)
 
     open_sizes = [n for n in integers if n not in given[0].arguments and defaults[n] >= _TYPICAL_SIZE // 2]
     if open_sizes:
@@ -72,7 +83,7 @@ def infer(
         require_fit({each.name: each.nbytes for each in workload.allocations}, subject.card, workload.label)
         if shortage := _shortage(workload, found):
             raise InputError(f"{shortage} {probe(workload, 'trace').fault}".rstrip())
-    notes = _assumptions(workloads[0], given[0], shapes, found, fixed_launch, origin)
+    notes = _assumptions(workloads[0], given[0], shapes, found, entry.fixed_launch, origin)
     return Task(subject, options, shapes, tuple(workloads), tuple(extra), tuple(notes), origin=origin)
 
 
@@ -84,6 +95,35 @@ def larger_sizes(task: Task, probe: Probe) -> dict[str, Number]:
     generated = shapes.resized(workload, {})
     sizes = _default_sizes(generated, task.subject.card, shapes, names, probe) if generated and names else {}
     return sizes if math.prod(sizes.values()) > math.prod(scalars[name] for name in sizes) else {}
+
+
+def _findings(observer: Observer) -> tuple[Findings, Findings]:
+    """With the preconditions that the original turns out to need, and without them."""
+    found = Findings(limits=dict(observer.limits), problem=f"Studying it took more than {PATIENCE_SECONDS} s.")
+    try:
+        if samples := observer.samples():
+            found = fit(observer, samples)
+        else:
+            scalars = observer.wish(0)
+            seen, label = observer.see(scalars, "run"), Workload((), {**scalars}).label
+            cause = seen.problem.rstrip(".") or "It touches none of its buffers"
+            found = replace(found, problem=f"{cause}." if seen.unsupported else f"{cause}, with {label}.")
+        return with_preconditions(observer, samples, found), found
+    except OutOfPatience:
+        return found, found
+
+
+def _require_ranges(ranges: Mapping[str, str], first: Workload) -> None:
+    for name, formula in ranges.items():
+        limit, dtype = evaluate(formula, first.scalars), first.allocation(name).element.lanes[0].dtype
+        if not isinstance(limit, int) or limit < 1 or (not names_in(formula) and limit > _most_values(dtype)):
+            raise InputError(
+                f"`{name}` cannot hold randint(0, {formula}): give a whole limit from 1 that fits {dtype}."
+            )
+
+
+def _most_values(dtype: str) -> float:
+    return np.iinfo(dtype).max + 1 if "int" in dtype else math.inf
 
 
 def _needs_its_values(workload: Workload, shapes: Shapes, probe: Probe) -> bool:
@@ -133,7 +173,8 @@ def _shapes(first: Workload, given: Workload, found: Findings, options: Options,
     extents |= {home: formula for name, formula in options.extents.items() if (home := first.home(name))}
     pinned = found.pinned
     if found.problem or pinned:  # one unknown index array hides what the others are for
-        pinned |= {a.name for a in first.allocations if a.element.has_integers and a.name not in found.written}
+        read = {a.name for a in first.allocations if a.element.has_integers and a.name not in found.written}
+        pinned |= read - set(found.limits if found.problem else ())
     known = all(allocation.name in extents for allocation in first.allocations)
     # A buffer of unknown purpose keeps the user's length, which is safe only for sizes up to theirs.
     kept = [name for name in found.untouched if name in own and name not in (*options.extents, *first.globals)]
@@ -141,55 +182,6 @@ def _shapes(first: Workload, given: Workload, found: Findings, options: Options,
     conditions = (*options.assume, *found.layout, *found.needs)
     resizable = resizable and known and not pinned and not found.problem
     return Shapes(extents, found.limits, pinned, conditions, caps=caps, resizable=resizable)
-
-
-def _ask_if_needed(first: Workload, given: Workload, found: Findings, shapes: Shapes, options: Options) -> None:
-    supplied = {allocation.name for allocation in given.allocations}
-    missing = [a.name for a in first.allocations if a.name not in supplied]
-    unknown = [name for name in missing if name in shapes.pinned or name not in shapes.extents]
-    sizes = [name for name, value in first.scalars.items() if isinstance(value, int) and name not in given.arguments]
-    also = f", with {_listed(sizes)} to match" if sizes else ""
-    if found.problem and (unknown or sizes):
-        raise InputError(
-            f"The workload cannot be inferred, because the original did not run at small sizes: {found.problem} "
-            f"If it needs particular sizes, say which with assume=. Otherwise give {_listed(unknown + sizes)} in args."
-        )
-    if found.pinned and unknown:
-        raise InputError(
-            f"The values in {_listed(sorted(found.pinned))} decide what else is read or written, and random integers "
-            f"would not be valid. Give {_listed(unknown)} in args{also}."
-        )
-    if unknown:
-        unused = all(name in found.untouched for name in unknown)
-        cause = (
-            "the original never touches it" if unused else "what the original touches fits no formula in the scalars"
-        )
-        raise InputError(
-            f"The length of {_listed(unknown)} cannot be inferred: {cause}. "
-            f"Give the array in args{also}, or a formula, as in extents={{{unknown[0]!r}: '2 * n + 1'}}."
-        )
-    if (
-        supplied
-        and sizes
-        and (tied := [s for s in sizes if any(s in names_in(shapes.extents.get(n, s)) for n in supplied)])
-    ):
-        raise InputError(f"Give {_listed(tied)} in args too: the arrays that were given must match.")
-
-
-def _ask_for_preconditions(
-    first: Workload, given: Workload, found: Findings, shapes: Shapes, options: Options, probe: Probe
-) -> None:
-    unmet = broken(found.needs, first.scalars) or [n for n in found.needs if not names_in(n) <= set(given.scalars)]
-    if not unmet:
-        return
-    odd = {name: first.scalars[name] + 1 for name in names_in(unmet[0]) if not broken(found.needs, first.scalars)}
-    breach = replace(shapes, conditions=(), caps=()).resized(first, odd)
-    fault = probe(breach, "trace").fault if breach else ""
-    raise InputError(
-        f"The original overruns or skips part of a buffer unless {' and '.join(found.needs)}. If callers guarantee "
-        f"that, pass assume={[*options.assume, *found.needs]!r} and sizes that satisfy it; if not, add a bounds check."
-        + (f" With {breach.label}: {fault}" if breach and fault else "")
-    )
 
 
 def _default_sizes(first: Workload, card: Card, shapes: Shapes, names: list[str], probe: Probe) -> dict[str, Number]:
@@ -268,14 +260,15 @@ def _assumptions(
         notes.append(f"Inferred {lengths}, filled with random values. Pass arrays in args, or extents=, to override.")
     notes += [f"`{name}` is taken to hold indices in [0, {limit})." for name, limit in shapes.limits.items()]
     if needed := [*found.layout, *found.needs]:
-        notes.append(f"The original needs {' and '.join(needed)}, so only such sizes were tested.")
+        cause = ", or it overruns or skips part of a buffer" if found.needs else ""
+        notes.append(f"The original needs {' and '.join(needed)}{cause}. The result is tested, and holds, only there.")
     if not shapes.resizable:
         cause = (
             _UNLIKE
             if found.problem == _UNLIKE
             else f"the emulator could not run the original at small sizes ({found.problem.rstrip('.')})"
             if found.problem
-            else f"{_listed(sorted(shapes.pinned))} cannot be generated"
+            else f"{quoted(sorted(shapes.pinned))} cannot be generated"
             if shapes.pinned
             else "the grid is a fixed number"
             if fixed_launch
@@ -284,10 +277,5 @@ def _assumptions(
         advice = "Check the result before you run it at others" if origin.groups else "Add others with tests="
         notes.append(f"Only the given sizes were tested, because {cause}. {advice}.")
     if origin.groups and shapes.pinned:
-        notes.append(f"{_listed(sorted(shapes.pinned))} held the program's own values in every test.")
+        notes.append(f"{quoted(sorted(shapes.pinned))} held the program's own values in every test.")
     return notes
-
-
-def _listed(names: Sequence[str]) -> str:
-    quoted = [f"`{name}`" for name in names]
-    return " and ".join([", ".join(quoted[:-1]), quoted[-1]] if len(quoted) > 1 else quoted)

@@ -1,5 +1,6 @@
 """Files that hold GPU code in a form that `optimize` does not read, and what to run for each."""
 
+import ast
 import re
 import shlex
 
@@ -23,7 +24,7 @@ def is_problem(text: str) -> bool:
 
 
 def refuse_other_kinds(text: str, name: str) -> None:
-    if "load_inline" in text:
+    if "load_inline" in text or not _is_python(text):
         return
     for module, advice in _ADVICE.items():
         if re.search(rf"(?m)^\s*(import|from)\s+({module})\b", text):
@@ -34,3 +35,10 @@ def refuse_other_kinds(text: str, name: str) -> None:
             f"{name} is a PyTorch problem file, with no kernel yet. To have one written and optimized, "
             f"run {_GENERATE.format(file)}; with `--model ask` you answer the prompts yourself."
         )
+
+
+def _is_python(text: str) -> bool:
+    try:
+        return "import" in text and bool(ast.parse(text))
+    except (SyntaxError, RecursionError):
+        return False

@@ -17,6 +17,7 @@ _RENAMED = {
         for what in ("Limit", "CacheConfig")
     },
 }
+# These worked on whichever lanes were active. A full mask would be undefined in a branch, or could hang there.
 _WITHOUT_MASK = ("__shfl", "__shfl_up", "__shfl_down", "__shfl_xor", "__any", "__all", "__ballot")
 # The fields that cudaDeviceProp lost, and the attributes that hold the same.
 _FIELDS = {
@@ -46,13 +47,13 @@ def without_removed_calls(files: Mapping[str, str]) -> tuple[dict[str, str], tup
                 edits.append(Splice((word.start, word.end), _RENAMED[word.text]))
                 changes[f"{word.text} is now {_RENAMED[word.text]}"] = None
             elif word.text in _WITHOUT_MASK and word.text not in own and after.text == "(":
-                edits.append(Splice((word.start, after.end), f"{word.text}_sync(0xffffffffu, "))
-                changes[f"{word.text} is now {word.text}_sync over the whole warp"] = None
+                edits.append(Splice((word.start, after.end), f"{word.text}_sync(__activemask(), "))
+                changes[f"{word.text} is now {word.text}_sync over the active lanes"] = None
             elif word.text in _FIELDS and through.text in (".", "->") and owner.text in properties:
                 edits.append(Splice((owner.start, word.end), _ATTRIBUTE.format(_FIELDS[word.text])))
                 changes[f"{word.text} is now asked of the current device"] = None
         mended[name] = splice(text, edits)
-    return mended, (f"The source uses what CUDA has removed, so {', '.join(changes)}.",) * bool(changes)
+    return mended, (f"The source uses what CUDA has removed, so {', '.join(changes)}.",) if changes else ()
 
 
 def _words(text: str) -> list[Token]:

@@ -14,7 +14,7 @@ from optiml.core.formulas import broken, evaluate, names_in
 from optiml.core.records import Program
 from optiml.core.signature import COMPLEX_PARTS, OPAQUE, Parameter, Signature
 from optiml.inputs.kernel.arguments import given_workload
-from optiml.inputs.kernel.entry import parameter_names
+from optiml.inputs.kernel.launcher import parameter_names
 from optiml.inputs.kernel.subject import describe
 from optiml.inputs.pytorch import import_torch, tensor_call
 from optiml.source import read

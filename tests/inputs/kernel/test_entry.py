@@ -36,6 +36,6 @@ def test_a_reference_that_the_entry_may_write_is_refused_whatever_its_type_is_ca
 
 def test_a_bare_kernel_may_leave_a_parameter_without_a_name():
     text = "__global__ void k(float* x, int, int n) { x[blockIdx.x] = n; }"
-    entry = find_entry(Program({"a.cu": text}, "a.cu", ""), text, read_options({"grid": "n", "block": 1}), {}, None)
+    entry = find_entry(Program({"a.cu": text}, "a.cu", ""), text, read_options({"grid": "n", "block": 1}), {})
     assert "launch_k(float* x, int unnamed1, int n," in entry.program.source
     assert ">>>(x, unnamed1, n);" in entry.program.source

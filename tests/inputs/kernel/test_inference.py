@@ -1,11 +1,17 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 from optiml import InputError
 from optiml.core.formulas import evaluate
 from optiml.inputs.infer_task import infer_task
+from optiml.inputs.problem import read_problem
+from optiml.inputs.reduce import reduce
+from optiml.runner.prepare import prepare
 from tests.support import SUITE, problem_of, shared_machine
 
+CASES = Path(__file__).with_name("cases")
 INDEX = "int i = blockIdx.x * blockDim.x + threadIdx.x;"
 
 
@@ -81,12 +87,87 @@ def test_a_sparse_matrix_is_asked_for_and_then_taken_as_it_is():
     assert any("Only the given sizes" in note for note in task.assumptions)
 
 
-def test_a_missing_guard_becomes_a_question_about_a_precondition():
+def test_a_missing_guard_becomes_a_stated_precondition_unless_the_buffers_are_padded():
     source = launched("const float* x, float* y, int n", "y[i] = x[i];", "n")
-    with pytest.raises(InputError, match=r"assume=\['n % 128 == 0'\]"):
-        inferred(source)
+    task = inferred(source)
+    assert (task.shapes.conditions, task.shapes.extents) == (("n % 128 == 0",), {"x": "n", "y": "n"})
+    assert any("needs n % 128 == 0" in note for note in task.assumptions)
     assert inferred(source, assume="n % 128 == 0").shapes.extents == {"x": "n", "y": "n"}
-    assert any("needs n % 128 == 0" in note for note in inferred(source, {"n": 4096}).assumptions)
+    with pytest.raises(InputError, match=r"unless n % 128 == 0, and was given n=1000.*extents="):
+        inferred(source, {"n": 1000})
+    assert inferred(source, {"n": 1000}, extents=dict.fromkeys("xy", "n + 127")).shapes.conditions == ()
+
+
+def test_one_rounded_size_among_several_gives_its_precondition_and_the_true_lengths():
+    shapes = inferred((CASES / "rounded_rows.cu").read_text()).shapes
+    assert shapes.conditions == ("rows % 32 == 0",)
+    assert shapes.extents == dict.fromkeys(["src", "dst"], "sheets * rows * width")
+
+
+def test_an_extension_with_such_a_precondition_is_not_restricted_against_itself(tmp_path):
+    problem = reduce(read_problem(CASES / "idle_search.cu", None, {}, 0, tmp_path), shared_machine())
+    examiner = prepare(problem, shared_machine())
+    assert "rows % 32 == 0" in examiner.exam.task.shapes.conditions
+    verdict, _ = examiner.screen(examiner.exam.original)
+    assert (verdict.status, verdict.losses, examiner.exam.races) == ("passed", {}, frozenset())
+
+
+def test_the_range_of_indices_into_a_table_for_each_batch_follows_from_the_strides():
+    assert inferred((CASES / "gather_batches.cu").read_text()).shapes.limits == {"picks": "rows"}
+
+
+def test_a_range_that_nothing_shows_is_asked_for_and_taken_as_a_formula():
+    source = launched("const float* x, const short* at, float* y, int n", "if (i < n) y[i] = x[at[i]];", "n")
+    with pytest.raises(InputError, match=r"args=\{'at': 'randint\(0, n\)'\}"):
+        inferred(source)
+    task = inferred(source, {"at": "randint(0, n / 2 + 1)", "n": 1000})
+    assert counts(task, n=50) == {"x": 26, "at": 50, "y": 50}
+    assert task.workloads[0].allocation("at").contents.limit == 501
+    for args, message in [
+        ({"at": "randint(1, n)"}, "starts at 0"),
+        ({"x": "randint(0, n)"}, "points to float32"),
+        ({"at": "randint(0, m)"}, "`m`, which is not a scalar"),
+        ({"at": "randint(0, 40000)"}, "fits int16"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            inferred(source, args)
+
+
+def test_written_rows_have_a_pitch_by_any_name_and_a_block_size_stays_whole_warps():
+    source = """__global__ void k(float* x, int B, int T, int V, int P) {
+        int row = blockIdx.x * (blockDim.x / 32) + threadIdx.x / 32;
+        if (row < B * T) for (int j = threadIdx.x % 32; j < V; j += 32) x[row * P + j] = 1;
+    }
+    void run(float* x, int B, int T, int V, int P, int block_size) {
+        k<<<(B * T - 1) / (block_size / 32) + 1, block_size>>>(x, B, T, V, P);
+    }"""
+    shapes = inferred(source).shapes
+    assert (shapes.extents, shapes.conditions) == ({"x": "B * T * P"}, ("P >= V",))
+
+
+def test_a_bare_kernel_without_a_bound_takes_its_grid_from_the_caller():
+    task = inferred("__global__ void k(float* x) { x[blockIdx.x * 64 + threadIdx.x] = 1; }")
+    assert task.shapes.extents == {"x": "64 * blocks_x"}
+
+
+def test_a_fault_under_a_guessed_launch_is_laid_at_the_guess():
+    source = f"__global__ void k(float* x, int n) {{ {INDEX} if (blockDim.x != 96) __trap(); if (i < n) x[i] = 1; }}"
+    with pytest.raises(InputError, match=r"^OptiML guessed .* block \(256, 1, 1\).*pass block="):
+        inferred(source)
+
+
+def test_a_compile_error_comes_before_any_question_and_names_the_macro_to_define():
+    source = "__global__ void k(int* x) { extern __shared__ int s[]; s[x[0]] = 1; x[blockIdx.x * WIDTH] = s[0]; }"
+    with pytest.raises(InputError, match=r'^The source does not compile.*flags="-DWIDTH='):
+        inferred(source)
+    with pytest.raises(InputError, match="Pass shared_bytes="):
+        inferred(source.replace("WIDTH", "4"), grid=1, block=32)
+
+
+def test_an_original_that_takes_too_long_to_study_is_asked_about(monkeypatch):
+    monkeypatch.setattr("optiml.inputs.kernel.observer.PATIENCE_SECONDS", -1)
+    with pytest.raises(InputError, match=r"took more than .* give `x`, `y` and `n`"):
+        inferred(launched("const float* x, float* y, int n", "y[i] = x[i];", "n"))
 
 
 def test_a_bare_template_kernel_gets_a_launcher_and_its_constants_get_values():

@@ -1,0 +1,80 @@
+"""Which integer arrays steer the original, and the range of values that is valid for each."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from optiml.core.formulas import evaluate, names_in
+from optiml.core.probe import Sighting
+from optiml.core.workload import Allocation, Generated
+from optiml.inputs.kernel.extent_formulas import exact_product
+from optiml.inputs.kernel.observer import Observer, Sample, observations
+
+
+@dataclass
+class IndexArrays:
+    limits: dict[str, str] = field(default_factory=dict)  # their values lie in [0, limit)
+    pinned: set[str] = field(default_factory=set)  # only the user knows their valid values
+    unbounded: set[str] = field(default_factory=set)  # the pinned ones that a range would do for
+    dependent: set[str] = field(default_factory=set)  # the buffers that pinned ones reach into
+
+
+def index_arrays(observer: Observer, samples: Sequence[Sample], formulas: Mapping[str, str]) -> IndexArrays:
+    """`samples` and `formulas` are for arrays of zeros."""
+    found, (scalars, zeros, _) = IndexArrays(dict(observer.limits)), samples[0]
+    explained = frozenset().union(*map(names_in, formulas.values()))
+    spare = [name for name in observer.sizes if name not in explained]
+    constants = sorted({formula for formula in formulas.values() if formula.isdigit() and int(formula) > 1})
+    for array in observer.workload.allocations:
+        if not array.element.has_integers or not zeros.read[array.name] or array.name in found.limits:
+            continue
+        if limit := _guarded_limit(observer, samples[0], array, [*observer.integers, *constants]):
+            found.limits[array.name] = limit
+            continue
+        wild, modest = (observer.see(scalars, "run", {array.name: Generated("normal", limit=n)}) for n in (None, 100))
+        if not any(seen.problem or seen.extents != zeros.extents for seen in (wild, modest)):
+            continue
+        tables = _further(observer.see(scalars, "run", {array.name: Generated("highest", limit=7)}), zeros)
+        if tables and array.element.size == 1 and not wild.problem:
+            limit = "256" if array.element.name == "uint8" else "128"
+        elif tables and not modest.problem:
+            # A table that nothing else reaches into takes its length from a scalar that nothing else explains.
+            limit = spare[0] if len(spare) == 1 else _limit_from_strides(observer, samples, array, tables)
+        if limit:
+            found.limits[array.name] = limit
+        else:
+            found.pinned.add(array.name)
+            found.unbounded |= {array.name} if tables else set()
+            found.dependent |= {
+                name for seen in (wild, modest) for name, n in seen.extents.items() if n > zeros.extents[name]
+            }
+    return found
+
+
+def _guarded_limit(observer: Observer, zeros: Sample, array: Allocation, bounds: Sequence[str]) -> str | None:
+    """The bound below which values change nothing, and at which they do."""
+
+    def is_harmless(limit: int) -> bool:
+        seen = observer.see(zeros.scalars, "run", {array.name: Generated("highest", limit=limit)})
+        return not seen.problem and (seen.extents, seen.instructions) == (zeros.seen.extents, zeros.seen.instructions)
+
+    values = {bound: value for bound in bounds if (value := evaluate(bound, zeros.scalars)) > 1}
+    if not values or is_harmless(max(values.values()) + 1):
+        return None
+    return next((bound for bound, value in values.items() if is_harmless(value) and not is_harmless(value + 1)), None)
+
+
+def _limit_from_strides(observer: Observer, zeros: Sequence[Sample], array: Allocation, tables: set[str]) -> str | None:
+    """Where each batch has a table of its own, just one size makes the last table as long as the others."""
+
+    def are_products(samples: Sequence[Sample]) -> bool:
+        return bool(samples) and all(exact_product(observations(samples, n), observer.integers) for n in tables)
+
+    if are_products(zeros):
+        return None
+    trials = {size: replace(observer, limits={**observer.limits, array.name: size}) for size in observer.sizes}
+    fitting = [size for size, trial in trials.items() if are_products(trial.samples())]
+    return fitting[0] if len(fitting) == 1 else None
+
+
+def _further(seen: Sighting, zeros: Sighting) -> set[str]:
+    return {name for name, extent in seen.extents.items() if extent != zeros.extents[name]}
