@@ -2,29 +2,31 @@
 
 import functools
 import os
-import statistics
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from optiml.api.folder import PROMPTS_WAIT, Folder, explaining_a_full_disk
 from optiml.api.limits import DEFAULT_SECONDS, checked_limits
+from optiml.api.progress import watched
 from optiml.api.result import Result
-from optiml.core.application import DATABASE, TARGETS, ApplicationRun, Project, patched, read_application
+from optiml.core.application import DATABASE, TARGETS, ApplicationRun, Project, read_application
 from optiml.core.errors import InputError
 from optiml.core.events import ASK, Limits
 from optiml.core.journal import has_begun, read_journal
 from optiml.core.records import Speedup
+from optiml.report.application import Application
 from optiml.report.outcome import Outcome
 from optiml.report.steering import Wishes, plan
 from optiml.search import fold
 from optiml.search.state import Search, Watch
-from optiml.source import saved_text
 
 if TYPE_CHECKING:
     import pandas
+    from anywidget import AnyWidget
 
+    from optiml.report.widget import ApplicationExplorer
     from optiml.runner.application.capture import Captured
     from optiml.runner.application.run import Legs
     from optiml.runner.application.searches import Leg
@@ -66,6 +68,7 @@ class ApplicationResult(Result):
 
     def __init__(self, folder: Folder, call: "Call | None" = None) -> None:
         self._home, self._call = folder, call
+        self._widget: ApplicationExplorer | None = None
         self._read()
         super().__init__(self._heaviest, folder.path if folder.is_lasting else None, folder=folder.path)
 
@@ -74,27 +77,12 @@ class ApplicationResult(Result):
         """A row for each kernel, the heaviest first: its share of the time, its speedup, and why it was left alone."""
         import pandas
 
-        total = sum(each.ms for each in self._run.kernels) or 1.0
-        return pandas.DataFrame(
-            {
-                "kernel": each.name,
-                "file": each.file,
-                "launches": each.launches,
-                "ms": each.ms,
-                "share": each.ms / total,
-                "patched_ms": each.patched_ms,
-                "speedup": each.ms / each.patched_ms if each.changes and each.patched_ms else 1.0,
-                "evidence": self.evidence,
-                "reason": each.reason,
-                "target": each.target,
-            }
-            for each in self._run.kernels
-        )
+        return pandas.DataFrame(self._application.rows)
 
     @property
     def files(self) -> dict[str, str]:
         """Those that a patch may change, by path from the application's folder."""
-        return patched(self._run.given, [change for each in self._run.kernels for change in each.changes])
+        return self._application.files
 
     @property
     def source(self) -> str:
@@ -103,7 +91,7 @@ class ApplicationResult(Result):
 
     @property
     def diff(self) -> str:
-        return saved_text.diff(self._run.given, self.files)
+        return self._application.diff
 
     @property
     def no_gain(self) -> str:
@@ -117,11 +105,11 @@ class ApplicationResult(Result):
     @property
     def speedup(self) -> float:
         """Of the time in kernels and memsets, libraries' included; the geometric mean over the `run` commands."""
-        return self._mean(lambda each: each.speedup)
+        return self._application.speedup
 
     @property
     def interval(self) -> tuple[float, float]:
-        return self._mean(lambda each: each.low), self._mean(lambda each: each.high)
+        return self._application.interval
 
     @property
     def workloads(self) -> list[Speedup]:
@@ -134,7 +122,7 @@ class ApplicationResult(Result):
 
     @property
     def edits(self) -> list[str]:
-        return [f"{name}: {title}" for name, outcome in self._patched() for title in outcome.edits]
+        return self._application.edits
 
     @property
     def stop_reason(self) -> str:
@@ -143,22 +131,44 @@ class ApplicationResult(Result):
     @property
     def assumptions(self) -> list[str]:
         """The application's, and then what only some of the winners in the patch rest on."""
-        own = {name: outcome.assumptions for name, outcome in self._patched()}
-        common = [note for note in next(iter(own.values()), ()) if all(note in each for each in own.values())]
-        apart = (f"{name}: {note}" for name, notes in own.items() for note in notes if note not in common)
-        return [*self._run.notes, *common, *apart]
+        return self._application.assumptions
 
     @property
     def cost(self) -> dict[str, float]:
         costs = [Outcome(search, None).cost for search in self._searches.values()]
         return {name: sum(each[name] for each in costs) for name in costs[0]} | {"seconds": self._run.seconds}
 
+    def diff_without(self, *kernels: str) -> str:
+        """The patch without these kernels' edits. It has not been built, run or timed, and its first line says so."""
+        return self._application.diff_without(kernels)
+
     def to_torch(self) -> Any:
         raise InputError("An application has no one entry point to make an operator of. Apply its diff instead.")
 
     def __repr__(self) -> str:
         gain = f"{self.speedup:.3g}x {self.evidence}" if self.edits else f"no gain {self.evidence}"
-        return f"<optiml.Result: {gain}, {len(self._patched())} of {len(self._run.kernels)} kernels patched>"
+        return f"<optiml.Result: {gain}, {len(self._application.edited)} of {len(self._run.kernels)} kernels patched>"
+
+    def _repr_html_(self) -> str:
+        from optiml.report.application_pages import summary_html
+
+        return summary_html(self._application)
+
+    def _report(self, ending: str) -> str:
+        from optiml.report.reports import application_report
+
+        return application_report(self, self._application, ending)
+
+    def _explorer(self) -> "AnyWidget":
+        from optiml.report.widget import ApplicationExplorer
+
+        self._widget = self._widget or ApplicationExplorer()
+        self._widget.show(self._application)
+        return self._widget
+
+    @property
+    def _application(self) -> Application:
+        return Application(self._run, self._searches)
 
     @property
     def _heaviest(self) -> Search:
@@ -174,12 +184,6 @@ class ApplicationResult(Result):
         self._searches = {name: fold.replay(read_journal(each)) for name, each in folders.items() if has_begun(each)}
         if not self._searches:
             raise InputError(f"The run in {self._home.path} ended before any search began, so it has no result.")
-
-    def _mean(self, figure: Callable[[Speedup], float]) -> float:
-        return statistics.geometric_mean(map(figure, self._run.gpu_times)) if self.edits else 1.0
-
-    def _patched(self) -> list[tuple[str, Outcome]]:
-        return [(each.name, Outcome(self._searches[each.target], None)) for each in self._run.kernels if each.changes]
 
     def _resume(self, watch: Watch | None, wishes: Wishes) -> Result:
         """Further amounts are shared out among the targets, and a hint goes to each."""
@@ -203,9 +207,12 @@ class ApplicationResult(Result):
 
         self._read()
         call = self._call or load_call(self._home.path)
-        _leg(self._home, self._run.project, call, legs, watch or (lambda search, now: None))
+        watched(functools.partial(_leg, self._home, self._run.project, call, legs), has_one_tree=False)
         self._read()
         self._hold(self._heaviest)
+        self._update_summaries()
+        if self._widget:
+            self._widget.show(self._application)
         return self
 
 

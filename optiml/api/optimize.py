@@ -61,7 +61,8 @@ def optimize(
     folder, commands = Folder(run_dir), Commands(build, run, test, kernels)
     if commands.are_for(kernel_src):
         settings = Settings(args, task, seed, device, price, learn)
-        return watched(functools.partial(optimize_application, folder, kernel_src, commands, settings, limits))
+        leg = functools.partial(optimize_application, folder, kernel_src, commands, settings, limits)
+        return watched(leg, has_one_tree=False)
     call = folder.call_for(cast(SourceInput, kernel_src), args, task, seed, device, price, learn)
     return folder.search(call, limits)
 

@@ -15,14 +15,14 @@ Leg = Callable[[Watch], Result]
 WATCH = contextvars.ContextVar[Watch]("watch", default=lambda search, now: None)  # of searches outside a notebook
 
 
-def watched(leg: Leg) -> Result:
+def watched(leg: Leg, *, has_one_tree: bool = True) -> Result:
     shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
     if not hasattr(shell, "kernel"):
         return leg(WATCH.get())
     from IPython.display import display
 
     output = display({"text/plain": "Studying the original"}, raw=True, display_id=True)
-    return (_with_tree if importlib.util.find_spec("anywidget") else _with_line)(leg, output)
+    return (_with_tree if has_one_tree and importlib.util.find_spec("anywidget") else _with_line)(leg, output)
 
 
 def _with_tree(leg: Leg, output: Any) -> Result:

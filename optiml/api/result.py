@@ -17,6 +17,7 @@ from optiml.search.exchanges import exchanges
 from optiml.search.state import Search, Watch
 
 if TYPE_CHECKING:
+    from anywidget import AnyWidget
     from IPython.display import DisplayHandle
 
     from optiml.report.widget import Explorer
@@ -44,29 +45,25 @@ class Result(Outcome):
         self._explorers: list[Explorer] = []
         self._summaries: list[DisplayHandle] = []
 
-    def explore(self) -> "Explorer":
+    def explore(self) -> "AnyWidget":
         """The search tree as a notebook widget, with controls that make the search go on."""
         if importlib.util.find_spec("anywidget") is None:
             raise UnsupportedError(
                 "explore() needs anywidget. Install it (pip install anywidget) and reload the page, "
                 "or write the same view to a file with report('trace.html')."
             )
-        from optiml.report.widget import Explorer
-
-        if not self._explorers:
-            self._adopt(Explorer())
-        return self._explorers[-1]
+        return self._explorer()
 
     def report(self, path: str | os.PathLike[str]) -> Path:
         """Write the run to a file whose name ends in .html, .md, .json, .csv or .graphml. Returns its path."""
-        from optiml.report.reports import FORMATS
+        from optiml.report.reports import ENDINGS
 
         path = Path(path).expanduser()
-        if (render := FORMATS.get(path.suffix.lower())) is None:
+        if path.suffix.lower() not in ENDINGS:
             raise InputError(
-                f"The name {path} does not say which format to write. End it in one of {', '.join(FORMATS)}."
+                f"The name {path} does not say which format to write. End it in one of {', '.join(ENDINGS)}."
             )
-        write_output(self._folder, path, render(self, self._search).encode())
+        write_output(self._folder, path, self._report(path.suffix.lower()).encode())
         return path
 
     def resume(
@@ -128,6 +125,22 @@ class Result(Outcome):
     def _bundle(self) -> dict[str, str]:
         return {"text/plain": repr(self), "text/html": self._repr_html_()}
 
+    def _update_summaries(self) -> None:
+        for summary in self._summaries:
+            summary.update(self._bundle(), raw=True)
+
+    def _report(self, ending: str) -> str:
+        from optiml.report.reports import search_report
+
+        return search_report(self, self._search, ending)
+
+    def _explorer(self) -> "AnyWidget":
+        from optiml.report.widget import Explorer
+
+        if not self._explorers:
+            self._adopt(Explorer())
+        return self._explorers[-1]
+
     def _adopt(self, explorer: "Explorer") -> None:
         """From now on it shows this result, and its controls resume it."""
         from optiml.runner.stored import obstacle_to_resuming
@@ -149,8 +162,7 @@ class Result(Outcome):
         finally:
             self._searching.release()
         self._hold(later._search)
-        for summary in self._summaries:
-            summary.update(self._bundle(), raw=True)
+        self._update_summaries()
         explorers, self._explorers = self._explorers + later._explorers, []
         for explorer in explorers:
             self._adopt(explorer)

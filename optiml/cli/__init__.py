@@ -1,5 +1,8 @@
 """The `optiml` command. Exit status: 0 done, 1 a check failed, 2 bad input or usage, 3 cannot be checked here."""
 
+import importlib.metadata
+from typing import Annotated
+
 import typer
 
 from optiml.cli.ask_tell import ask, export, tell
@@ -20,6 +23,19 @@ app = typer.Typer(
 )
 for command in (optimize, check, predict, generate, report, ask, tell, export, train, mcp, doctor):
     app.command()(command)
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"optiml {importlib.metadata.version('optiml-cuda')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _before_any_command(
+    version: Annotated[bool, typer.Option("--version", help="Show the version.", callback=_print_version)] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

@@ -9,12 +9,13 @@ from typing import Annotated
 import typer
 from rich.console import Console
 
+from optiml.api.application import ApplicationResult
 from optiml.api.result import Result
 from optiml.core.errors import AwaitingReplies, InputError, OptimlError
 from optiml.core.options import TaskKeywords
 from optiml.report import terminal
 from optiml.report.no_gain import why_no_gain
-from optiml.report.reports import attributes
+from optiml.report.reports import application_attributes, attributes
 from optiml.runner.prompt_files import how_to_answer
 from optiml.search.budget import progress
 from optiml.search.state import Watch
@@ -54,7 +55,8 @@ def live_progress() -> Iterator[Watch]:
 
 
 def described(result: Result) -> dict[str, object]:
-    return attributes(result) | {"run_dir": str(result.run_dir)}
+    more = application_attributes(result._application) if isinstance(result, ApplicationResult) else {}
+    return attributes(result) | more | {"run_dir": str(result.run_dir)}
 
 
 def is_unchecked(result: Result) -> bool:
@@ -70,6 +72,9 @@ def exit_with(result: Result, as_json: bool) -> None:
 def print_result(result: Result, as_json: bool) -> None:
     if as_json:
         return print(json.dumps(described(result)))
-    terminal.show_result(out, result)
+    if isinstance(result, ApplicationResult):
+        terminal.show_application(out, result._application, result.run_dir)
+    else:
+        terminal.show_result(out, result)
     if result.stop_reason == "waiting" and result.run_dir:
         out.print(terminal.plain(how_to_answer(result.run_dir)))

@@ -4,7 +4,7 @@ import statistics
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from optiml.core.application import ApplicationRun, KernelReport, patched
 from optiml.core.errors import InputError
@@ -12,6 +12,11 @@ from optiml.core.options import require_known
 from optiml.report.outcome import Outcome, forecast_note
 from optiml.search.state import Search
 from optiml.source import saved_text
+
+if TYPE_CHECKING:
+    import networkx
+
+UNCONFIRMED = "unconfirmed.diff"  # the file of a patch from which an edit was left out
 
 
 @dataclass(frozen=True)
@@ -29,17 +34,13 @@ class Application:
         return dict(targets)
 
     @property
-    def is_finished(self) -> bool:
-        return self.run.stop_reason != "unfinished"
-
-    @property
     def speedup(self) -> float:
         """Of the GPU's time, as a geometric mean over the commands."""
-        return statistics.geometric_mean([each.speedup for each in self.run.gpu_times] or [1.0])
+        return statistics.geometric_mean(each.speedup for each in self.run.gpu_times) if self.edited else 1.0
 
     @property
     def interval(self) -> tuple[float, float]:
-        bounds = [(each.low, each.high) for each in self.run.gpu_times] or [(1.0, 1.0)]
+        bounds = [(each.low, each.high) for each in self.run.gpu_times] if self.edited else [(1.0, 1.0)]
         low, high = map(statistics.geometric_mean, zip(*bounds, strict=True))
         return low, high
 
@@ -84,7 +85,7 @@ class Application:
                 "share": kernel.ms / before if before else 0.0,
                 "patched_ms": kernel.patched_ms,
                 "patched_share": kernel.patched_ms / after if after and kernel.patched_ms is not None else None,
-                "speedup": kernel.ms / kernel.patched_ms if kernel.changes and kernel.patched_ms else None,
+                "speedup": kernel.ms / kernel.patched_ms if kernel.changes and kernel.patched_ms else 1.0,
                 "evidence": self.run.evidence,
                 "predicted_headroom": self._headroom(kernel),
                 "is_patched": bool(kernel.changes),
@@ -93,6 +94,18 @@ class Application:
             }
             for kernel in self.run.kernels
         ]
+
+    @property
+    def tree(self) -> "networkx.DiGraph[str]":
+        """Every target's tree. A node is named TARGET/ID."""
+        import networkx
+
+        graph: networkx.DiGraph[str] = networkx.DiGraph()
+        for target, search in self.searches.items():
+            tree = Outcome(search, None).tree
+            graph.add_nodes_from((f"{target}/{id}", {"target": target, **row}) for id, row in tree.nodes(data=True))
+            graph.add_edges_from((f"{target}/{above}", f"{target}/{below}") for above, below in tree.edges)
+        return graph
 
     def titles(self, target: str) -> list[str]:
         return Outcome(self.searches[target], None).edits

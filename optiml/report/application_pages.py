@@ -5,13 +5,11 @@ from typing import Any
 
 from optiml.core.text import encoded
 from optiml.report import assets
-from optiml.report.application import Application, names
+from optiml.report.application import UNCONFIRMED, Application, names
 from optiml.report.application_summary import LEGEND, columns, kernel_lines, summarize_application
 from optiml.report.downloads import Download
 from optiml.report.pages import render
 from optiml.report.payload import patch_payload, run_payload
-
-UNCONFIRMED = "unconfirmed.diff"
 
 
 @dataclass(frozen=True)

@@ -8,13 +8,15 @@ from optiml.core.events import Evidence
 from optiml.core.records import Speedup
 from optiml.report.application import Application
 from optiml.report.number_format import counted, duration, percent, times
-from optiml.report.summary import Summary, caveats, changed_lines, provenance, tally
+from optiml.report.summary import FORECAST, Summary, caveats, changed_lines, no_gain_headline, provenance, tally
 
 LEGEND = (
     "Times are summed over the run commands, and shares are of all GPU time. "
     "The distance to the roofline is how many times faster the card's peak rates would allow."
 )
 _NO_HEADROOM = 1.02
+_LONGEST_NAME = 120  # a library's kernel may have pages of template arguments
+_CONFIRMATION = "The patched program"  # begins the notes on how the patch was built, run and tested
 
 
 @dataclass(frozen=True)
@@ -36,11 +38,11 @@ class KernelLine:
 def summarize_application(application: Application) -> Summary:
     run, has_gain = application.run, bool(application.edited)
     answers = {
-        "Outcome": [] if has_gain else [_no_patch(application)],
+        "Outcome": [] if has_gain else ["No kernel was changed. The table says why, for each."],
         "GPU time": [_timing(each, run.evidence, has_gain) for each in run.gpu_times],
         "Wall time": [_timing(each, run.evidence, has_gain) for each in run.wall_times],
         "How sure": _certainty(application) if has_gain else [],
-        "Assumed": caveats(application.assumptions),
+        "Assumed": caveats([note for note in application.assumptions if not note.startswith(_CONFIRMATION)]),
         "What changed": [_changes(application)] if has_gain else [],
         "Search": [tally(application.searches.values(), run.seconds, run.stop_reason)],
     }
@@ -63,15 +65,12 @@ def columns(application: Application) -> dict[str, Evidence]:
 
 
 def _headline(application: Application) -> str:
-    if not application.is_finished:
-        return "No confirmed gain yet"
-    return f"{times(application.speedup, application.run.evidence)} faster" if application.edited else "No gain"
-
-
-def _no_patch(application: Application) -> str:
-    if not application.is_finished:
-        return "The run ended before a patch was confirmed; resume it to finish."
-    return "No kernel was changed. The table says why, for each."
+    run = application.run
+    return (
+        f"{times(application.speedup, run.evidence)} faster"
+        if application.edited
+        else no_gain_headline(run.stop_reason)
+    )
 
 
 def _timing(row: Speedup, evidence: Evidence, has_gain: bool) -> str:
@@ -83,12 +82,9 @@ def _timing(row: Speedup, evidence: Evidence, has_gain: bool) -> str:
 
 
 def _certainty(application: Application) -> list[str]:
-    if not application.is_finished:
-        return ["Not confirmed: the patched program has not been built and run. Resume the run to finish."]
-    if application.run.evidence == "predicted":
-        return ["No GPU was used, so this is a forecast: measure before you ship."]
-    test = ", and passed your test" if application.run.project.test else ""
-    return [f"The patched program was built and run with your commands, and agreed with the original{test}."]
+    run = application.run
+    lines = [note for note in run.notes if note.startswith(_CONFIRMATION)]
+    return lines if run.evidence == "measured" else [FORECAST, *lines]
 
 
 def _changes(application: Application) -> str:
@@ -99,20 +95,24 @@ def _changes(application: Application) -> str:
     return f"{where}: {changed_lines(application.diff)}"
 
 
+def _sentence(reason: str) -> str:
+    return reason[:1].upper() + reason[1:] if reason.partition(" ")[0].isalpha() else reason
+
+
 def _line(application: Application, row: dict[str, Any]) -> KernelLine:
-    evidence, headroom = application.run.evidence, row["predicted_headroom"]
+    name, evidence, headroom = row["kernel"], application.run.evidence, row["predicted_headroom"]
     place = f"{row['file']}:{row['line']}" if row["file"] else "no source"
     has_after = bool(application.edited) and row["patched_share"] is not None
     titles = application.titles(row["target"]) if row["is_patched"] else []
     return KernelLine(
-        row["kernel"],
+        name if len(name) <= _LONGEST_NAME or row["target"] else f"{name[:_LONGEST_NAME]}…",
         f"{place} · {row['launches']:,} {'launch' if row['launches'] == 1 else 'launches'}",
         (row["share"], row["patched_share"] or 0.0),
         f"{duration(row['ms'], evidence)} · {percent(row['share'])}",
         f"{duration(row['patched_ms'], evidence)} · {percent(row['patched_share'])}" if has_after else "",
-        times(row["speedup"], evidence) if row["speedup"] else "",
+        times(row["speedup"], evidence) if row["is_patched"] else "",
         "" if headroom is None else "reached" if headroom < _NO_HEADROOM else times(headroom, "predicted"),
-        "; ".join(titles) or row["reason"],
+        "; ".join(titles) or _sentence(row["reason"]),
         row["is_patched"],
         row["target"],
     )

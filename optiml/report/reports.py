@@ -3,17 +3,22 @@
 import csv
 import io
 import re
-from collections.abc import Callable
 from dataclasses import asdict
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from optiml.report import application_pages
+from optiml.report.application import Application
 from optiml.report.check_command import recheck
 from optiml.report.outcome import Outcome
 from optiml.report.pages import environment, report_html, report_markdown
 from optiml.search.state import Search
 
+if TYPE_CHECKING:
+    import networkx
+
+ENDINGS = (".html", ".htm", ".md", ".json", ".csv", ".graphml")
 JSON_FORMAT = 1
 _NOT_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
@@ -28,8 +33,39 @@ def attributes(result: Outcome) -> dict[str, Any]:
     return plain | {"workloads": [row | {"evidence": result.evidence} for row in plain["workloads"]]}
 
 
-def _trials(result: Outcome) -> list[dict[str, Any]]:
-    return [row for _, row in result.tree.nodes(data=True)]
+def application_attributes(application: Application) -> dict[str, Any]:
+    """Those that it has beside a result's."""
+    return {"kernels": application.rows, "wall_times": msgspec.to_builtins(application.run.wall_times)}
+
+
+def search_report(result: Outcome, search: Search, ending: str) -> str:
+    match ending:
+        case ".html" | ".htm":
+            return report_html(result, search)
+        case ".md":
+            return report_markdown(result, search)
+    about = {"environment": environment(search), "recheck": asdict(recheck(search.started))}
+    return _as_data(attributes(result) | about, result.tree, ending)
+
+
+def application_report(result: Outcome, application: Application, ending: str) -> str:
+    match ending:
+        case ".html" | ".htm":
+            return application_pages.report_html(application)
+        case ".md":
+            return application_pages.report_markdown(application)
+    about = application_attributes(application) | {"environment": application_pages.setting(application)}
+    return _as_data(attributes(result) | about, application.tree, ending)
+
+
+def _as_data(values: dict[str, Any], tree: "networkx.DiGraph[Any]", ending: str) -> str:
+    if ending == ".graphml":
+        return _graphml(tree)
+    trials = [row for _, row in tree.nodes(data=True)]
+    if ending == ".csv":
+        return _csv(trials)
+    report = {"optiml_report": JSON_FORMAT, **values, "trials": trials}
+    return msgspec.json.format(msgspec.json.encode(report)).decode() + "\n"
 
 
 def _flat(row: dict[str, Any]) -> dict[str, Any]:
@@ -39,20 +75,9 @@ def _flat(row: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in flat.items() if name != "reward_terms"}
 
 
-def _json(result: Outcome, search: Search) -> str:
-    report = {
-        "optiml_report": JSON_FORMAT,
-        **attributes(result),
-        "environment": environment(search),
-        "recheck": asdict(recheck(search.started)),
-        "trials": _trials(result),
-    }
-    return msgspec.json.format(msgspec.json.encode(report)).decode() + "\n"
-
-
-def _csv(result: Outcome, search: Search) -> str:
+def _csv(trials: list[dict[str, Any]]) -> str:
     """A spreadsheet would run a cell that starts like a formula, so such a one gets an apostrophe first."""
-    rows = [_flat(row) for row in _trials(result)]
+    rows = [_flat(row) for row in trials]
     columns = [name for name in dict.fromkeys(name for row in rows for name in row) if name != "source"]
     text = io.StringIO()
     writer = csv.writer(text)
@@ -63,10 +88,9 @@ def _csv(result: Outcome, search: Search) -> str:
     return text.getvalue()
 
 
-def _graphml(result: Outcome, search: Search) -> str:
+def _graphml(graph: "networkx.DiGraph[Any]") -> str:
     import networkx
 
-    graph = result.tree
     for _, row in graph.nodes(data=True):
         known = {name: value for name, value in _flat(row).items() if value is not None and name != "id"}
         row.clear()
@@ -74,13 +98,3 @@ def _graphml(result: Outcome, search: Search) -> str:
     data = io.BytesIO()
     networkx.write_graphml(graph, data, infer_numeric_types=True)
     return data.getvalue().decode()
-
-
-FORMATS: dict[str, Callable[[Outcome, Search], str]] = {
-    ".html": report_html,
-    ".htm": report_html,
-    ".md": report_markdown,
-    ".json": _json,
-    ".csv": _csv,
-    ".graphml": _graphml,
-}

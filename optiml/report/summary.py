@@ -17,6 +17,7 @@ from optiml.report.outcome import Outcome
 from optiml.search.state import Search
 from optiml.search.tree import Node
 
+FORECAST = "No GPU was used, so this is a forecast: measure before you ship."
 _STOPS = {
     "candidates": "stopped at its limit on candidates",
     "gpu_runs": "stopped at its limit on GPU runs",
@@ -89,9 +90,11 @@ def subject(search: Search) -> str:
 def headline(search: Search, speedup: float) -> str:
     if search.winner:
         return f"{times(speedup, search.started.evidence)} faster"
-    if search.stop_reason == "waiting":
-        return "Waiting for replies"
-    return "No gain" if search.is_finished else "No confirmed gain yet"
+    return no_gain_headline(search.stop_reason if search.is_finished else "unfinished")
+
+
+def no_gain_headline(stop_reason: str) -> str:
+    return {"waiting": "Waiting for replies", "unfinished": "No confirmed gain yet"}.get(stop_reason, "No gain")
 
 
 def provenance(evidence: Evidence, card: str) -> str:
@@ -134,7 +137,7 @@ def _certainty(result: Outcome, search: Search, winner: Node) -> list[str]:
     mean = ", as a geometric mean over the workloads" if len(result.workloads) > 1 else ""
     how = "Measured again in a fresh process, in turns with the original."
     if not search.is_measured:
-        how = "No GPU was used, so this is a forecast: measure before you ship."
+        how = FORECAST
     tests = winner.verdict.tests if winner.verdict else 0
     lines = [f"Between {low} and {high}{mean}. {how}", f"It passed {counted(tests, 'test')} against the original."]
     if cliffs := sum(note.startswith("Cliff:") for note in result.assumptions):

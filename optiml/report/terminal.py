@@ -5,24 +5,26 @@ import re
 import shlex
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from rich.console import Console
 from rich.status import Status
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 
 from optiml.core.records import Progress, Verdict
 from optiml.report.application import Application
-from optiml.report.application_summary import LEGEND, columns, kernel_lines, summarize_application
-from optiml.report.number_format import number, spared
+from optiml.report.application_summary import KernelLine, columns, kernel_lines, summarize_application
+from optiml.report.number_format import counted, number, percent, spared
 from optiml.report.outcome import Outcome
 from optiml.source.saved_text import BEST, RUNNER_UP, winner_name
 
 _QUIET_SECONDS = 10.0  # between two lines of progress in a log
 _PATIENCE_SECONDS = 0.5  # before the first
+_MOST_KERNELS = 15  # of an application, beside those in its patch
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -62,34 +64,51 @@ def show_result(console: Console, result: Outcome) -> None:
         console.print(plain(f"The source is in {_place(result, result.run_dir, BEST)}"))
     if result.run_dir and result.runner_up:
         console.print(plain(f"The runner-up is in {_place(result, result.run_dir, RUNNER_UP)}"))
+    if result.run_dir:
+        _offer_report(console, result.run_dir)
 
 
 def show_application(console: Console, application: Application, run_dir: Path | None) -> None:
     summary = summarize_application(application)
     headline = f"{summary.subject}: {summary.headline}, {summary.evidence}"
     console.print(plain(headline, "bold green" if summary.has_gain else "bold"))
-    for question in ("Outcome", "GPU time", "Wall time", "How sure", "What changed"):
+    for question in ("Outcome", "GPU time", "Wall time", "What changed"):
         for line in summary.answers.get(question, ()):
             console.print(plain(f"  {question}: {line}"))
-    kernels = kernel_lines(application)
-    table = Table("Kernel", box=None, caption=LEGEND, caption_justify="left")
-    table.columns[0].overflow = "fold"
-    for label, evidence in columns(application).items():
-        table.add_column(f"{label}\n{evidence}", justify="right", no_wrap=True)
-    for each in kernels:
-        table.add_row(*map(plain, (each.name, each.before, each.after, each.speedup, each.headroom)))
+    everyone = kernel_lines(application)
+    kernels = [each for rank, each in enumerate(everyone) if rank < _MOST_KERNELS or each.is_patched]
     console.print()
-    console.print(table, soft_wrap=False)
+    console.print(_kernel_table(kernels, columns(application)), soft_wrap=False)
+    if len(kernels) < len(everyone):
+        console.print(f"The report has {counted(len(everyone) - len(kernels), 'lighter kernel')} too.")
     _show_list(console, "Edits", application.edits)
-    _show_list(console, "Left alone", [f"{each.name}: {each.outcome}" for each in kernels if not each.is_patched])
+    left_alone = defaultdict(list)
+    for each in (each for each in kernels if not each.is_patched):
+        left_alone[each.outcome].append(each.name)
+    _show_list(console, "Left alone", [f"{', '.join(names)}: {why}" for why, names in left_alone.items()])
     _show_list(console, "Assumptions", application.assumptions)
     console.print(plain(f"\n{summary.answers['Search'][0]}"))
     if run_dir and summary.has_gain:
         console.print(plain(f"The patch is in {run_dir / f'{BEST}.diff'}. Apply it in your folder with git apply."))
+    if run_dir:
+        _offer_report(console, run_dir)
     if run_dir and len(application.edited) > 1:
-        console.print(
-            plain(f"To leave a kernel's edit out: optiml report {shlex.quote(str(run_dir))} --without KERNEL")
-        )
+        console.print("Add --without KERNEL for the patch without that kernel's edit.")
+
+
+def _kernel_table(kernels: Sequence[KernelLine], headings: Mapping[str, str]) -> Table:
+    """Of the times it has only the shares, which leaves room for names in 80 columns."""
+    table = Table(Column("Kernel, and its share of GPU time", overflow="fold"), box=None)
+    for label, evidence in headings.items():
+        table.add_column(f"{label}\n{evidence}", justify="right", no_wrap=True)
+    for each in kernels:
+        before, after = map(percent, each.shares)
+        table.add_row(*map(plain, (each.name, before, each.after and after, each.speedup, each.headroom)))
+    return table
+
+
+def _offer_report(console: Console, run_dir: Path) -> None:
+    console.print(plain(f"To see every candidate: optiml report {shlex.quote(str(run_dir))}"))
 
 
 def _spent(cost: Mapping[str, float]) -> str:

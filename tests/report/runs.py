@@ -9,17 +9,18 @@ from typing import ClassVar
 import optiml
 from optiml.api.progress import watched
 from optiml.core import events
-from optiml.core.application import ApplicationRun, Change, KernelReport, Project
+from optiml.core.application import TARGETS, ApplicationRun, Change, KernelReport, Project, write_application
+from optiml.core.events import Limits
 from optiml.core.journal import Journal
 from optiml.core.records import Edit, Program, Speedup, Usage
 from optiml.core.text import decoded
-from optiml.report.application import Application
 from optiml.runner.loop import drive, stopwatch
 from optiml.search import fold
 from optiml.source.saved_text import plain
 from tests.search.landscape import Landscape, explore
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
+APPLICATION_SOURCE = "// Gr\u00f6\u00dfe\r\nstep = 1;\r\nblur = 1;\r\n".encode("cp1252")
 AWKWARD = '=1+1 </script><img src=x onerror="window.ran=1"> ``` | *a* $x$ [a](b) ]]> \x1b[31m & <!-- é'
 
 
@@ -62,6 +63,16 @@ class InHeader(Programs):
         return answer
 
 
+class Bounded(Programs):
+    """Each program is three times its roofline."""
+
+    def answer(self, search, request):
+        answer = super().answer(search, request)
+        if request.kind == "trace":
+            return replace(answer, diagnosis=replace(answer.diagnosis, floor_ms=answer.forecasts[0].milliseconds / 3))
+        return answer
+
+
 class NoGain(Programs):
     def milliseconds(self, program):
         return 100.0 + len(program.source)
@@ -98,9 +109,9 @@ def recorded():
     return optiml.load(EXAMPLES / "recorded_run")
 
 
-def application(evidence="measured"):
+def application(folder, evidence="measured"):
     """Two edits in one Windows file, one of them for two instances; a dropped edit; and a library's kernel."""
-    text = decoded("// Gr\u00f6\u00dfe\r\nstep = 1;\r\nblur = 1;\r\n".encode("cp1252"))[0]
+    text = decoded(APPLICATION_SOURCE)[0]
     step, blur = ((Change("src/k.cu", at := text.index(name), at + 8, f"{name} = 2"),) for name in ("step", "blur"))
     kernels = (
         KernelReport("step<float>", 2000, 40.0, 4.0, "src/k.cu", 2, target="step", changes=step),
@@ -109,14 +120,12 @@ def application(evidence="measured"):
         KernelReport("scan", 10, 10.0, 10.0, "src/scan.cu", 9, "With its edit, your test failed.", "scan"),
         KernelReport(AWKWARD, 10, 10.0, 5.0, reason="It is a library's."),
     )
-    searches = {
-        name: explore(Programs(seed, evidence), candidates=12)[0] for seed, name in enumerate(("step", "blur", "scan"))
-    }
-    leader = searches["blur"].winner
-    leader.diagnosis = replace(leader.diagnosis, floor_ms=searches["blur"].milliseconds(leader) / 3)
+    for seed, name in enumerate(("step", "blur", "scan")):
+        leg(folder / TARGETS / name, Bounded(seed, evidence), Limits(candidates=12), watch=lambda search, now: None)
     project, times = Project("/home/solver", "make", ("./solver 9",)), (Speedup("./solver 9", 100, 25, 4, 3.9, 4.1),)
     run = ApplicationRun(project, evidence, "H100", kernels, {"src/k.cu": text}, times, stop_reason="candidates")
-    return Application(run, searches)
+    write_application(run, folder)
+    return optiml.load(folder)
 
 
 def leg(folder, landscape, limits, steering=(), watch=None):

@@ -36,7 +36,7 @@ SETTINGS = {
     "notebook-extension/tracker": {"windowingMode": "none"},
 }
 EXPLORER = ".optiml:has(.om-explorer)"
-IMPORTS = "from optiml.core.events import Limits; from tests.report.runs import InHeader, Programs, Slow, leg"
+IMPORTS = "from tests.report.runs import *"
 
 
 @dataclass
@@ -109,12 +109,13 @@ def lab(tab, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def views(lab):
-    """The explorers of three made-up runs in one kernel: a plain one, one of two files, and a spent forecast."""
+    """A notebook, and its explorers of made-up runs: a plain one, one of two files, and a spent forecast."""
     notebook = lab.new(
         "made_up.ipynb",
         f"{IMPORTS}; plain = leg('plain', Programs(1), Limits(candidates=14)); plain",
         "_ = leg('header', InHeader(1), Limits(candidates=3))",
         "_ = leg('spent', Programs(1, 'predicted', edits=5), Limits(candidates=100))",
+        "application(Path('solver')).explore()",
     )
     expect(notebook.get_by_role("button", name="Continue", exact=True)).to_have_count(3)
     return notebook, *notebook.locator(EXPLORER).all()
@@ -142,8 +143,8 @@ def test_the_cells_summary_follows_the_widget(views):
     notebook, view, *_ = views
     view.get_by_label("more candidates").fill("30")
     press(view, "Continue")
-    expect(notebook.locator(".om-answers")).to_contain_text("44 candidates")
-    expect(notebook.locator(".optiml:has(.om-answers) h2")).to_have_text(view.locator("h2").inner_text())
+    expect(notebook.locator(".om-answers").first).to_contain_text("44 candidates")
+    expect(view.locator("h2")).to_have_text(notebook.locator(".optiml:has(.om-answers) h2").first.inner_text())
 
 
 def test_an_edit_is_kept_while_another_is_open(views):
@@ -180,6 +181,14 @@ def test_the_widget_marks_every_forecast(views):
 def test_continue_is_off_when_no_move_is_left(views):
     expect(views[3].get_by_role("button", name="Continue", exact=True)).to_be_disabled()
     expect(views[3].locator(".om-why")).to_contain_text("No move is left")
+
+
+def test_an_applications_widget_opens_a_kernel_and_leaves_one_out(views):
+    view = views[0].locator(".optiml:has(.om-kernels)")
+    press(view, "blur")
+    expect(view.locator(".om-detail")).to_contain_text("winner")
+    view.get_by_label("Leave out").select_option("blur")
+    expect(view.locator(".om-patch:visible .om-added")).to_have_text(["step = 2;"])
 
 
 def test_a_search_is_watched_interrupted_and_steered_until_its_kernel_goes(lab):
