@@ -328,6 +328,7 @@ class Terms:
     contents: dict[str, str] = field(default_factory=dict)  # what each input holds when it is timed, roughly
     shared: tuple[str, ...] = ()  # the definitions that code outside the program uses, which must stay as they are
     cuda: tuple[int, int] | None = None  # the release of the toolkit that builds the candidates
+    setting: str = ""  # in words, its part in the application that it was taken from
 
 
 @dataclass(frozen=True)
@@ -346,6 +347,8 @@ class Brief:
     ordinal: int = 0  # how many requests for this program came before, so that concurrent ones can differ
     broken: Edit | None = None  # when repairing: the attempt that failed
     error: str = ""  # when repairing: how it failed
+    ran: bool = False  # when repairing: it was built, and failed a test
+    has_drafts: bool = False  # among the siblings
     profile: Profile | None = None  # from ncu
     cousins: tuple[Attempt, ...] = ()  # the model's edits of other programs in this run
     lessons: tuple[Lesson, ...] = ()

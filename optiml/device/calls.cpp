@@ -105,6 +105,7 @@ WRAP(cudaMallocHost, (void** p, size_t n), (p, n), note("allocate", called, 0))
 WRAP(cudaHostAlloc, (void** p, size_t n, unsigned f), (p, n, f), note("allocate", called, 0))
 WRAP(cudaMallocAsync, (void** p, size_t n, Stream s), (p, n, s), (poison(p, n, s, error), note("allocate", called, s)))
 WRAP(cudaMallocFromPoolAsync, (void** p, size_t n, cudaMemPool_t m, Stream s), (p, n, m, s), note("allocate", called, s))
+WRAP(cudaFreeAsync, (void* p, Stream s), (p, s), if (p) note("release", called, s))
 WRAP(cudaFree, (void* p), (p), if (p) note("sync_device", called, 0))
 
 WRAP(cudaStreamSynchronize, (Stream s), (s), note("sync_stream", called, s))

@@ -1,13 +1,16 @@
 """From a brief to a prompt. The words are in prompts/."""
 
+import difflib
 import functools
+import re
 from pathlib import Path, PurePosixPath
 
 import jinja2
 
-from optiml.core.records import Brief, HotLine, Program
+from optiml.core.records import Brief, Program
 
 MAX_ERROR_CHARACTERS = 4000  # a compiler's first errors cause the rest
+_CONTEXT_LINES = 3
 
 
 def prompt(brief: Brief) -> str:
@@ -15,7 +18,10 @@ def prompt(brief: Brief) -> str:
         "edit",
         **vars(brief) | {"error": brief.error[:MAX_ERROR_CHARACTERS].strip()},
         card=brief.terms.card,
-        quote=functools.partial(_quote, brief.program),
+        quote=lambda hot: _quote(brief.program, hot.file, hot.line),
+        compact=_compact,
+        cited=_cited(brief.broken.program, brief.error[:MAX_ERROR_CHARACTERS]) if brief.broken else {},
+        replaced=_replaced(brief.program, brief.broken.program) if brief.broken and brief.ran else "",
     )
 
 
@@ -35,8 +41,29 @@ def _templates() -> jinja2.Environment:
     )
 
 
-def _quote(program: Program, hot: HotLine) -> str:
-    """The text of a hot line, or nothing if it is not in the program. Tools spell paths in their own ways."""
-    by_name = (text for name, text in program.files.items() if PurePosixPath(name).name == PurePosixPath(hot.file).name)
-    lines = (program.files.get(hot.file) or next(by_name, "")).split("\n")
-    return lines[hot.line - 1].strip() if 0 < hot.line <= len(lines) else ""
+def _compact(text: str) -> str:
+    """Code that the entry point does not reach leaves empty lines behind."""
+    return re.sub(r"\n\s*\n", "\n\n", text).strip()
+
+
+def _cited(program: Program, error: str) -> dict[str, str]:
+    """The lines that an error names, since a listing has no line numbers."""
+    places = re.finditer(r"([\w./-]+):(\d+)", error)
+    return {place[0]: text for place in places if (text := _quote(program, place[1], int(place[2])))}
+
+
+def _replaced(working: Program, attempt: Program) -> str:
+    """The passages of the working program that the attempt no longer has as they were."""
+    passages = []
+    for name, text in working.files.items():
+        old, new = _compact(text).splitlines(), _compact(attempt.files.get(name, "")).splitlines()
+        groups = difflib.SequenceMatcher(None, old, new, autojunk=False).get_grouped_opcodes(_CONTEXT_LINES)
+        passages += ["\n".join(old[group[0][1] : group[-1][2]]) for group in groups]
+    return "\n[...]\n".join(passages)
+
+
+def _quote(program: Program, file: str, line: int) -> str:
+    """The text of a line, or nothing if it is not in the program. Tools spell paths in their own ways."""
+    by_name = (text for name, text in program.files.items() if PurePosixPath(name).name == PurePosixPath(file).name)
+    lines = (program.files.get(file) or next(by_name, "")).split("\n")
+    return lines[line - 1].strip() if 0 < line <= len(lines) else ""

@@ -1,6 +1,6 @@
 """What the model is told about a node."""
 
-from optiml.core.events import MODEL, Request
+from optiml.core.events import DRAFT, MODEL, Request
 from optiml.core.records import Attempt, Brief
 from optiml.search.state import Search
 from optiml.search.tree import Node
@@ -12,8 +12,8 @@ def brief_for(search: Search, request: Request) -> Brief:
     assert request.move is not None
     node = search.nodes[request.node]
     broken = None if request.repairs is None else search.nodes[request.repairs]
-    tried = [child for child in node.children if child.status not in ("pending", "duplicate") and child is not broken]
-    tried.sort(key=lambda child: (not child.by_model, -(search.speedup(child) or 0)))
+    tried = [child for child in node.children if child.status not in ("pending", "duplicate") or _is_draft(child)]
+    tried.sort(key=lambda child: (not (child.by_model or _is_draft(child)), -(search.speedup(child) or 0)))
     lineage = list(node.lineage())
     near = {each.id for each in (*lineage, *node.children)}
     cousins = [each for _, _, each in search.model.replies if each.id not in near and each.status != "pending"]
@@ -32,11 +32,17 @@ def brief_for(search: Search, request: Request) -> Brief:
         ordinal=node.model_calls,
         broken=broken.edit if broken else None,
         error=broken.reason if broken else "",
-        profile=node.profile,
+        profile=node.profile or node.trace,
         cousins=tuple(_attempt(search, each) for each in cousins[-_COUSINS:]),
         lessons=tuple(lessons[:_LESSONS]),
+        ran=broken is not None and broken.verdict is not None,
+        has_drafts=any(map(_is_draft, node.children)),
         hints=tuple(search.model.hints),
     )
+
+
+def _is_draft(node: Node) -> bool:
+    return node.move is not None and node.move.rewrite == DRAFT
 
 
 def _attempt(search: Search, node: Node) -> Attempt:
@@ -48,5 +54,5 @@ def _attempt(search: Search, node: Node) -> Attempt:
             outcome += f" {node.diagnosis.bottlenecks[0].text}"
     else:
         outcome = f"{node.status}: {' '.join(node.reason.split())[:300]}"
-    plan = f" Its plan: {node.edit.rationale}" if node.by_model and node.edit.rationale else ""
+    plan = f" Its plan: {node.edit.rationale}" if (node.by_model or _is_draft(node)) and node.edit.rationale else ""
     return Attempt(node.edit.title, outcome + plan)

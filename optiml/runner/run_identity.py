@@ -29,7 +29,7 @@ def started_for(problem: Problem, exam: Exam, is_gpu: bool) -> Started:
     return Started(
         task.subject.program,
         problem.given,
-        replace(terms_of(exam), contents=timed_values(exam), cuda=toolchain().release),
+        replace(terms_of(exam), contents=timed_values(exam), cuda=toolchain().release, setting=problem.setting),
         "measured" if is_gpu else "predicted",
         tuple(workload.label for workload in task.workloads),
         problem.options.allow,

@@ -51,10 +51,16 @@ def uses_stream(calls: Calls, stream: int) -> bool:
 
 
 def capture_obstacle(calls: Calls) -> str:
+    """A graph can hold a workspace from cudaMallocAsync that the call frees again, on the stream of all its work."""
     verbs = {"allocate": "allocates", "symbol": "keeps data in a device variable"}
-    for call in calls:
+    taken = [call for call in calls if call.name == "cudaMallocAsync"]
+    for call in (call for call in calls if call not in taken):
         if verb := "synchronises" if call.kind.startswith("sync") else verbs.get(call.kind):
             return f"it {verb} ({call.name})"
+    if len(taken) > sum(call.kind == "release" for call in calls):
+        return "it allocates (cudaMallocAsync), and does not free that within the call"
+    if taken and len({call.stream for call in calls if call.kind in ("launch", "copy", "allocate", "release")}) > 1:
+        return "it allocates (cudaMallocAsync) or frees on another stream than some of its work"
     return ""
 
 

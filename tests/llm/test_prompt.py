@@ -2,13 +2,31 @@ from dataclasses import replace
 
 import pytest
 
-from optiml.core.records import Attempt, Bottleneck, Brief, Diagnosis, Edit, HotLine, KernelResources, Program, Terms
+from optiml.core.records import (
+    Attempt,
+    Bottleneck,
+    Brief,
+    Diagnosis,
+    Edit,
+    HotLine,
+    KernelProfile,
+    KernelResources,
+    Profile,
+    Program,
+    Terms,
+)
 from optiml.llm import prompt
 from optiml.toolchain.cards import CARDS
 
 SOURCE = "__global__ void scale(float* x) {\n    x[32 * threadIdx.x] *= 2;  // {{ braces }}\n}\nvoid solve(float* x);\n"
 PROGRAM = Program({"scale.cu": SOURCE}, "scale.cu", "solve", ("-DWIDE",))
-TERMS = Terms(CARDS["H100"], ({"N": 4096, "a": 0.5},), {"x": "input, float32[N]"}, assume=("N % 4 == 0",))
+TERMS = Terms(
+    CARDS["H100"],
+    ({"N": 4096, "a": 0.5},),
+    {"x": "input, float32[N]"},
+    assume=("N % 4 == 0",),
+    setting="It takes 9% of the time.",
+)
 LINES = (HotLine("/build/scale.cu", 2, "excess_sectors", 0.9), HotLine("mma.hpp", 2, "stalls", 0.1))
 BOTTLENECKS = (
     Bottleneck("uncoalesced", "scale", 0.8, "32.0 sectors per load request.", LINES),
@@ -36,6 +54,7 @@ def text(brief=BRIEF, **changes):
         SOURCE,
         "-DWIDE",
         "132 SMs",
+        "It takes 9% of the time.",
         "N = 4096, a = 0.5",
         "`x`: input, float32[N]",
         "`N % 4 == 0`",
@@ -74,7 +93,7 @@ def test_concurrent_requests_differ():
 def test_only_what_the_card_has_and_the_checker_can_run_is_offered():
     assert "`wgmma` (" in text()
     assert "cp.async" not in text(terms=replace(TERMS, card=CARDS["T4"]))
-    assert "cannot run `wgmma`" in text(evidence="predicted")
+    assert "`tcgen05` (" not in text(evidence="predicted", terms=replace(TERMS, card=CARDS["B200"]))
 
 
 def test_properties_are_demanded_or_waived():
@@ -94,10 +113,33 @@ def test_the_precision_is_explained(precision, words):
 def test_a_repair_shows_the_plan_the_attempt_and_the_error():
     broken = Edit(PROGRAM.with_source("void solve(flaot* x);"), "Vector loads", "Fewer requests.")
     repair = text(broken=broken, error='identifier "flaot" is undefined\n' + "more\n" * 10_000)
-    for words in ("Vector loads", "void solve(flaot* x);", '"flaot" is undefined', "apply to the failed attempt"):
+    for words in ("Vector loads", "void solve(flaot* x);", '"flaot" is undefined', "changes apply to it"):
         assert words in repair
-    assert "Be bold" not in repair
+    assert "Be bold" not in repair and "threadIdx" not in repair
     assert len(repair) < 12_000
+
+
+def test_the_repair_of_a_wrong_result_adds_only_what_the_attempt_replaced():
+    lines = [f"int line_{number} = {number};" for number in range(100)]
+    working = PROGRAM.with_source("\n".join(lines))
+    broken = Edit(working.with_source(working.source.replace("= 50;", "= -50;")), "A sign")
+    repair = text(program=working, broken=broken, error="y[0] differs, at scale.cu:81", ran=True)
+    assert [repair.count(line) for line in (lines[0], lines[49], lines[50], "= -50;")] == [1, 2, 1, 1]
+    assert f"scale.cu:81 is `{lines[80]}`" in repair
+
+
+def test_all_prompts_of_a_run_begin_alike_and_hold_no_runs_of_empty_lines():
+    other = PROGRAM.with_source(SOURCE + "\n \n" * 500 + "int more;")
+    prompts = [text(), text(program=other, size="patch", hints=("Tile it",)), text(error="No code.")]
+    (beginning,) = {each.partition("# The program")[0] for each in prompts}
+    assert "# The rules" in beginning and "# Your reply" in beginning
+    assert not any("\n\n\n" in each for each in prompts)
+
+
+def test_a_traces_launches_are_shown_with_their_atomics():
+    launch = KernelProfile("scale", (8, 1, 1), (32, 1, 1), 1, {"shared_atomic_requests": 640})
+    shown = text(profile=Profile("trace", (launch,)))
+    assert "8x1x1 blocks of 32x1x1 threads: 640 shared atomic requests" in shown and "runs it alone" not in shown
 
 
 def test_a_repair_of_an_unreadable_reply_shows_the_program_once():
