@@ -14,7 +14,7 @@ _WINDOW = r"(k|ker|kern|kernel|filt|filter|win|window|pool|mask|tap)s?_?(size|sz
 _BLOCK_SIZE = r"(n|num)?_?threads(_?per_?block)?|block_?(size|dim)|tpb"
 _SMALL_DEFAULTS = {
     rf"{_WINDOW}|window|win|(n|num)?_?taps": 3,
-    r"rad|radius|halo|stride(_?[hwxy])?|step|(n|num)?_?groups": 2,
+    r"rad|\w*radius\w*|halo|stride(_?[hwxy])?|step|(n|num)?_?groups": 2,
     r"pad(ding)?(_?[hwxy])?|dil(ation)?(_?[hwxy])?|mode|method|flag|(use|is|has|do)_\w+": 1,
     r"offset|start|begin": 0,
     _BLOCK_SIZE: 128,

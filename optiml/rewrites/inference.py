@@ -30,6 +30,7 @@ from optiml.source.trees import find, names, substitute
 from optiml.toolchain.cards import card_named
 
 _DEFAULT_BLOCKS = {0: (), 1: (256,), 2: (16, 16), 3: (8, 8, 4)}
+_GROUPS = {"this_thread_block": {"threadIdx.x"}, "this_grid": {"threadIdx.x", "blockIdx.x"}}
 
 
 def infer_launch(text: str, kernel: str, block: Dim3 | None = None) -> tuple[tuple[str, str, str], Dim3, str | None]:
@@ -41,9 +42,7 @@ def infer_launch(text: str, kernel: str, block: Dim3 | None = None) -> tuple[tup
     if view is None:
         raise Declined(f"there is no single kernel named {kernel}")
     view.constants |= _template_values(view, kernel)
-    used = names(view.body) & BUILTINS
-    for function in view.source.functions:
-        used |= names(view.source.body(function)) & BUILTINS if function.name in view.function.calls else set()
+    used = _indices_used(view)
     x, y, z = block or _block(view, used)
     sizes = {"blockDim.x": number(x), "blockDim.y": number(y), "blockDim.z": number(z)}
     sized = _Sized(view, Scope(view.source, substitute(view.body, sizes), view.typer, view.constants), (x, y, z))
@@ -53,6 +52,16 @@ def infer_launch(text: str, kernel: str, block: Dim3 | None = None) -> tuple[tup
     grid |= {d: sized.bounded(d, by_literal=True) or Name(f"blocks_{d}") for d in wanted if d not in grid}
     gx, gy, gz = (show(grid.get(d, number(1))) for d in "xyz")
     return (gx, gy, gz), (x, y, z), show(shared) if (shared := sized.shared_bytes()) else None
+
+
+def _indices_used(view: Kernel) -> set[str]:
+    """By the kernel and all that it calls, by name or through a cooperative group."""
+    reached = [view.function]
+    for caller in reached:
+        reached += [each for each in view.source.functions if each.name in caller.calls and each not in reached]
+    calls = {name.rpartition("::")[2] for each in reached for name in each.calls}
+    used = {name for each in reached for name in names(view.source.body(each)) & BUILTINS}
+    return used.union(*(indices for group, indices in _GROUPS.items() if group in calls))
 
 
 def _template_values(view: Kernel, kernel: str) -> dict[str, Expr]:
@@ -197,7 +206,7 @@ class _Sized:
             for name in self.kernel.parameters
             if self.is_size(Poly.of(name)) and name not in names(self.scope.body)
         ]
-        if len(dimensions) > 1 or len(unused) != 1:
+        if len(dimensions) != 1 or len(unused) != 1:
             return {}
         block, count = Name(f"blockIdx.{dimensions[0]}"), Poly.of(unused[0])
         quotients = [

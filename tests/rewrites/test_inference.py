@@ -75,3 +75,13 @@ def test_a_shared_array_implies_the_block_unless_only_some_threads_fill_it(guard
     body = f"""int t = blockIdx.x * blockDim.x + threadIdx.x; __shared__ float held[64];
                if ({guard}) held[threadIdx.x] = x[t];"""
     assert launch(body)[1] == (threads, 1, 1)
+
+
+def test_an_unused_size_does_not_disturb_a_grid_that_is_bounded():
+    body = "int i = blockIdx.x * blockDim.x + threadIdx.x; if (i < n) x[i] = 1;"
+    assert launch(body, "float* x, int n, int unused")[0][0] == "(n + 255) / 256"
+
+
+def test_threads_that_only_a_cooperative_group_names_still_make_a_block():
+    body = "x[blockIdx.x * n + cooperative_groups::this_thread_block().thread_rank()] = 0;"
+    assert launch(body, above="#include <cooperative_groups.h>")[1] == (256, 1, 1)

@@ -11,6 +11,7 @@ from optiml.inputs.kernel.index_arrays import index_arrays
 from optiml.inputs.kernel.observer import Observer, Sample, is_exact
 
 _PITCHED = re.compile(r"\((?P<rows>.+) - 1\) \* (?P<pitch>\w+) \+ (?P<width>\w+)")
+_NOT_ZERO = "7"  # a limit that fills an array with values that pass a filter
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,10 @@ class Findings:
 def fit(observer: Observer, samples: Sequence[Sample]) -> Findings:
     formulas = observer.formulas(samples)
     indices = index_arrays(observer, samples, formulas)
+    if indices.data:  # zeros hid what lies behind their tests
+        filled = replace(observer, limits={**observer.limits, **dict.fromkeys(indices.data, _NOT_ZERO)})
+        found = fit(filled, filled.samples() or samples)
+        return replace(found, limits={name: each for name, each in found.limits.items() if name not in indices.data})
     if indices.limits != observer.limits:
         observer = replace(observer, limits=indices.limits)
         samples = observer.samples() or samples
@@ -38,7 +43,7 @@ def fit(observer: Observer, samples: Sequence[Sample]) -> Findings:
     untouched = frozenset(name for name in buffers if not any(each.seen.extents[name] for each in samples))
     written = frozenset(name for name in buffers if any(each.seen.written[name] for each in samples))
     extents = {name: formula for name, formula in formulas.items() if name not in indices.dependent}
-    reach = {n: f for n, f in extents.items() if is_exact(f, n, samples) and not (indices.limits or indices.pinned)}
+    reach = {n: f for n, f in extents.items() if is_exact(f, n, samples) and not (observer.limits or indices.pinned)}
     layout = {}
     for name, formula in extents.items():
         # Rows that are written cannot overlap, so their distance is a leading dimension whatever it is called.

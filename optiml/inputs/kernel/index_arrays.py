@@ -9,10 +9,13 @@ from optiml.core.workload import Allocation, Generated
 from optiml.inputs.kernel.extent_formulas import exact_product
 from optiml.inputs.kernel.observer import Observer, Sample, observations
 
+_LIMITS = (7, 102)  # whose highest values have few remainders in common
+
 
 @dataclass
 class IndexArrays:
     limits: dict[str, str] = field(default_factory=dict)  # their values lie in [0, limit)
+    data: set[str] = field(default_factory=set)  # their values choose branches, and address nothing
     pinned: set[str] = field(default_factory=set)  # only the user knows their valid values
     unbounded: set[str] = field(default_factory=set)  # the pinned ones that a range would do for
     dependent: set[str] = field(default_factory=set)  # the buffers that pinned ones reach into
@@ -33,8 +36,14 @@ def index_arrays(observer: Observer, samples: Sequence[Sample], formulas: Mappin
         wild, modest = (observer.see(scalars, "run", {array.name: Generated("normal", limit=n)}) for n in (None, 100))
         if not any(seen.problem or seen.extents != zeros.extents for seen in (wild, modest)):
             continue
-        tables = _further(observer.see(scalars, "run", {array.name: Generated("highest", limit=7)}), zeros)
-        if tables and array.element.size == 1 and not wild.problem:
+        low, high = (observer.see(scalars, "run", {array.name: Generated("highest", limit=n)}) for n in _LIMITS)
+        tables = _further(low, zeros)
+        if tables and not _further(high, low) and all(_stays_within(seen, low) for seen in (wild, modest)):
+            found.data.add(array.name)
+            continue
+        if tables and zeros.written[array.name] == zeros.read[array.name] == 1:
+            limit = "1"  # a counter, such as that of a compaction, which starts at zero
+        elif tables and array.element.size == 1 and not wild.problem:
             limit = "256" if array.element.name == "uint8" else "128"
         elif tables and not modest.problem:
             # A table that nothing else reaches into takes its length from a scalar that nothing else explains.
@@ -69,11 +78,15 @@ def _limit_from_strides(observer: Observer, zeros: Sequence[Sample], array: Allo
     def are_products(samples: Sequence[Sample]) -> bool:
         return bool(samples) and all(exact_product(observations(samples, n), observer.integers) for n in tables)
 
-    if are_products(zeros):
+    if are_products(zeros) or not all(zeros[0].seen.extents[name] for name in tables):
         return None
     trials = {size: replace(observer, limits={**observer.limits, array.name: size}) for size in observer.sizes}
     fitting = [size for size, trial in trials.items() if are_products(trial.samples())]
     return fitting[0] if len(fitting) == 1 else None
+
+
+def _stays_within(seen: Sighting, bound: Sighting) -> bool:
+    return not seen.problem and all(extent <= bound.extents[name] for name, extent in seen.extents.items())
 
 
 def _further(seen: Sighting, zeros: Sighting) -> set[str]:

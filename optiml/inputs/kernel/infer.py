@@ -17,7 +17,7 @@ from optiml.core.workload import Number, Pointer, Stored, Workload
 from optiml.inputs.kernel.arguments import require_fit
 from optiml.inputs.kernel.entry import Entry
 from optiml.inputs.kernel.extents import Findings, fit, races_on_random_indices
-from optiml.inputs.kernel.observer import PATIENCE_SECONDS, Observer, OutOfPatience
+from optiml.inputs.kernel.observer import PATIENCE_SECONDS, ROOM_BYTES, Observer, OutOfPatience
 from optiml.inputs.kernel.preconditions import with_preconditions
 from optiml.inputs.kernel.questions import ask_if_needed, quoted, require_preconditions
 from optiml.surrogate import forecast
@@ -104,13 +104,18 @@ def _findings(observer: Observer) -> tuple[Findings, Findings]:
         if samples := observer.samples():
             found = fit(observer, samples)
         else:
-            scalars = observer.wish(0)
-            seen, label = observer.see(scalars, "run"), Workload((), {**scalars}).label
-            cause = seen.problem.rstrip(".") or "It touches none of its buffers"
-            found = replace(found, problem=f"{cause}." if seen.unsupported else f"{cause}, with {label}.")
+            found = replace(found, problem=_obstacle(observer))
         return with_preconditions(observer, samples, found), found
     except OutOfPatience:
         return found, found
+
+
+def _obstacle(observer: Observer) -> str:
+    scalars = observer.wish(0)
+    seen = observer.see(scalars, "run")
+    cause = seen.problem.rstrip(".") or "It touches none of its buffers"
+    cause += f", with {Workload((), {**scalars}).label}." if scalars and not seen.unsupported else "."
+    return f"{cause} That length is all that OptiML can offer for a trial." if f"{ROOM_BYTES} bytes" in cause else cause
 
 
 def _require_ranges(ranges: Mapping[str, str], first: Workload) -> None:
@@ -258,7 +263,8 @@ def _assumptions(
     if inferred:
         lengths = ", ".join(f"{a.name}[{shapes.extents[a.name]}]" for a in inferred)
         notes.append(f"Inferred {lengths}, filled with random values. Pass arrays in args, or extents=, to override.")
-    notes += [f"`{name}` is taken to hold indices in [0, {limit})." for name, limit in shapes.limits.items()]
+    for name, limit in shapes.limits.items():
+        notes.append(f"`{name}` is taken to {'start at zero' if limit == '1' else f'hold indices in [0, {limit})'}.")
     if needed := [*found.layout, *found.needs]:
         cause = ", or it overruns or skips part of a buffer" if found.needs else ""
         notes.append(f"The original needs {' and '.join(needed)}{cause}. The result is tested, and holds, only there.")

@@ -69,15 +69,19 @@ class Observer:
         return scalars | {name: _BLOCK_SIZES[turn] for name in others if is_block_size(name)}
 
     def samples(self) -> list[Sample]:
-        """None if the original does not run at small sizes."""
+        """Empty if the original does not run at small sizes."""
         samples = self.observe([(self.wish(turn), "run") for turn in range(4 if self.integers else 1)])
         if len(samples) < min(3, len(self.integers) + 1):
             return []
-        return samples + self.observe(
-            [(self.with_long(samples[0].scalars, name, _LONG), "trace") for name in self.sizes]
-        )
+        first, wishes = samples[0].scalars, []
+        for name in self.sizes:
+            # A precondition may have pulled every wish to one value, which a constant would fit.
+            is_stuck = all(each.scalars[name] == first[name] for each in samples)
+            lengths = (2 * int(first[name]), 3 * int(first[name])) if is_stuck else (_LONG,)
+            wishes += [self._with_long(first, name, length) for length in lengths]
+        return samples + self.observe([(wish, "trace") for wish in wishes])
 
-    def with_long(self, scalars: Mapping[str, Number], name: str, length: int) -> dict[str, Number]:
+    def _with_long(self, scalars: Mapping[str, Number], name: str, length: int) -> dict[str, Number]:
         leading = [each for each in self.integers if is_leading_dimension(each) and self.workload.scalars[each] > SMALL]
         return {**scalars, name: length} | {each: length + 2 + index for index, each in enumerate(leading)}
 
@@ -91,6 +95,7 @@ class Observer:
                 if scalars is not None and all(scalars != earlier for earlier, _ in chosen):
                     break
             chosen += [(scalars, mode)] if scalars is not None else []
+        self._affordable("run")  # once, ahead of the threads
         sightings = zip(chosen, self.map(lambda each: self.see(*each), chosen), strict=True)
         return [
             Sample(scalars, seen, mode == "run")
@@ -101,8 +106,7 @@ class Observer:
     def see(
         self, scalars: Mapping[str, Number], mode: Mode, contents: Mapping[str, Generated] | None = None
     ) -> Sighting:
-        if mode == "run" and self.see(self.wish(0), "counters").emulated_seconds > _RUN_SECONDS:
-            mode = "trace"
+        mode = self._affordable(mode)
         allocations = []
         for old in self.workload.allocations:
             limit = evaluate(self.limits.get(old.name, "1"), scalars) if old.element.has_integers else None
@@ -129,6 +133,10 @@ class Observer:
                 by_extents[extents] = best_formula(observations(samples, name), self.integers, computed)
             formulas[name] = by_extents.get(extents)
         return {name: formula for name, formula in formulas.items() if formula}
+
+    def _affordable(self, mode: Mode) -> Mode:
+        is_slow = mode == "run" and self.see(self.wish(0), "counters").emulated_seconds > _RUN_SECONDS
+        return "trace" if is_slow else mode
 
     def _require_time(self) -> None:
         if time.monotonic() > self.deadline:

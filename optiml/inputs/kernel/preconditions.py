@@ -72,6 +72,8 @@ def _aligned(observer: Observer, sizes: Sequence[str], tile: int, sound: Mapping
     for name in sizes:
         multiples = (1 << bits for bits in range(tile.bit_length()))
         multiple = next((each for each in multiples if holds_at(name, tile + each if each < tile else 3 * tile)), None)
+        if not multiple and holds_at(name, 3 * tile // 4):  # it has an upper bound, and need be no power of two
+            return None
         if multiple != 1:
             needs.append(f"{name} % {multiple} == 0" if multiple else powers[name])
     return replace(found, extents={**found.extents, **sound}, needs=tuple(needs)) if needs else None

@@ -133,6 +133,17 @@ def test_a_range_that_nothing_shows_is_asked_for_and_taken_as_a_formula():
             inferred(source, args)
 
 
+def test_integers_that_only_pass_a_filter_are_data_and_its_counter_starts_at_zero():
+    body = "if (i < n && x[i] > 0) kept[atomicAdd(count, 1)] = x[i];"
+    shapes = inferred(launched("const int* x, int* kept, int* count, int n", body, "n")).shapes
+    assert (shapes.limits, shapes.extents) == ({"count": "1"}, {"x": "n", "kept": "n", "count": "1"})
+
+
+def test_a_size_that_a_precondition_holds_still_is_not_taken_for_a_constant():
+    source = launched("const float* x, float* y, int n", "y[i] = x[i];", "n")
+    assert inferred(source, assume="n % 4096 == 0").shapes.extents == {"x": "n", "y": "n"}
+
+
 def test_written_rows_have_a_pitch_by_any_name_and_a_block_size_stays_whole_warps():
     source = """__global__ void k(float* x, int B, int T, int V, int P) {
         int row = blockIdx.x * (blockDim.x / 32) + threadIdx.x / 32;
