@@ -131,7 +131,9 @@ class Result(Outcome):
 
     def _report(self, ending: str) -> str:
         from optiml.report.reports import search_report
+        from optiml.runner.stored import with_encodings
 
+        self._search.started = with_encodings(self._search.started, self._folder)
         return search_report(self, self._search, ending)
 
     def _explorer(self) -> "AnyWidget":

@@ -88,6 +88,13 @@ def obstacle_to_resuming(run_dir: Path, started: Started) -> str:
     return ""
 
 
+def with_encodings(started: Started, run_dir: Path) -> Started:
+    """The first release kept them with the call, and not in the journal."""
+    with contextlib.suppress(InputError):
+        return replace(started, encodings=started.encodings or _problem(_read(run_dir), run_dir).encodings)
+    return started
+
+
 def as_first_read(problem: Problem, run_dir: Path) -> Problem:
     """The same bytes stay the same source, though the release that began the run decoded or mended them otherwise."""
     with contextlib.suppress(InputError):

@@ -1,5 +1,6 @@
 """A project, its run and OptiML's home, as the first release stored them. It guessed the sources' encodings."""
 
+import base64
 import tarfile
 from pathlib import Path
 
@@ -31,6 +32,12 @@ def test_the_run_opens_whole(project):
     result = optiml.load(project / "run")
     assert (round(result.speedup, 1), list(result.trials.status), len(result.edits)) == (6.3, ["valid"] * 3, 1)
     assert sorted(result.files) == ["scale.cu", "scale.cuh"]
+
+
+def test_its_report_offers_the_bytes_of_its_diff(project):
+    diff = (project / "run" / "best.diff").read_bytes()
+    assert not diff.isascii()
+    assert base64.b64encode(diff) in optiml.load(project / "run").report(project / "r.html").read_bytes()
 
 
 def test_the_run_delivers_the_same_bytes_from_its_folder_and_goes_on_from_its_call(project):
