@@ -1,4 +1,4 @@
-"""Records what a GPU (Hopper or later) answers to each instruction form that the emulator supports.
+"""Records what a Hopper GPU answers to each instruction form that the emulator supports.
 
     python benchmarks/record_instructions.py [OUTPUT.npz]
 
@@ -72,8 +72,18 @@ def run_on_gpu(source: str, inputs: np.ndarray, rows: int) -> tuple[np.ndarray, 
     outputs, finished = np.zeros((rows, LANES), np.uint64), ctypes.c_int()
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "forms.cu").write_text(source)
-        command = ["nvcc", "-O3", "-arch=sm_90", "-shared", "-Xcompiler=-fPIC", "forms.cu", "-o", "forms.so"]
+        command = [
+            "nvcc",
+            "-O3",
+            "-gencode=arch=compute_90a,code=sm_90a",
+            "-shared",
+            "-Xcompiler=-fPIC",
+            "forms.cu",
+            "-o",
+            "forms.so",
+        ]
         subprocess.run(command, cwd=folder, check=True)
+        ctypes.CDLL("libcuda.so.1", ctypes.RTLD_GLOBAL)  # for cuTensorMapEncodeTiled
         ctypes.CDLL(f"{folder}/forms.so").record(inputs.ctypes, outputs.ctypes, ctypes.byref(finished))
     return outputs, finished.value
 
@@ -93,7 +103,7 @@ def main() -> None:
     names, families = forms["row_names"](), list(forms["FAMILIES"])
     outputs, finished = run_on_gpu(forms["source"](), inputs, len(names))
     if not finished:
-        sys.exit("No kernel ran. This needs a GPU of compute capability 9.0 or more.")
+        sys.exit("No kernel ran. This needs a GPU of compute capability 9.0.")
     card = card_name()
     np.savez_compressed(path, format=FORMAT, card=card, names=np.array(names, "S"), inputs=inputs, outputs=outputs)
     print(f"Recorded {len(names)} rows on the {card} in {path} ({path.stat().st_size} bytes).")

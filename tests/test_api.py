@@ -85,10 +85,10 @@ def test_an_edit_that_breaks_another_launcher_fails():
 
 
 def test_what_the_emulator_cannot_run_is_unsupported():
-    candidate = STRIDED.replace("int r =", 'asm volatile("wgmma.fence.sync.aligned;"); int r =')
+    candidate = STRIDED.replace("int r =", 'asm volatile("{ .reg .u32 t; vadd.u32.u32.u32 t, t, t; }"); int r =')
     verdict = optiml.check(STRIDED, candidate, {"rows": 512, "cols": 512}, device="cpu")
     assert verdict.status == "unsupported"
-    assert "wgmma" in verdict.reason
+    assert "vadd" in verdict.reason
 
 
 @pytest.mark.parametrize(

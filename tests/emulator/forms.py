@@ -81,6 +81,7 @@ def integer_forms() -> Iterator[Form]:
     two += [f"mul24.{part}.{kind}" for part in ("lo", "hi") for kind in ("s32", "u32")]
     three = ["mad.hi.sat.s32", "mad24.lo.s32", "mad24.hi.u32"]
     three += [f"{op}.{a}.{b}" for op in ("dp4a", "dp2a.lo", "dp2a.hi") for a, b in product(("s32", "u32"), repeat=2)]
+    three += [f"vabsdiff{n}.{kinds}" for n in (2, 4) for kinds in ("u32.u32.u32", "s32.s32.s32.sat", "u32.s32.s32.add")]
     yield from (asm(name, "b32", "int32", "int32") for name in two)
     yield from (asm(name, "b32", *["int32"] * 3) for name in three)
     for op, kind in product(("add", "sub"), ("u32", "u64")):
@@ -140,6 +141,11 @@ def floating_forms() -> Iterator[Form]:
         )
         yield asm(f"tanh.approx.{kind}", kind, pool, absolute=2**-8 if brain else 2**-10.9)
     yield asm("min.ftz.f32", "f32", "float32", "float32")
+    yield from (
+        asm(f"{op}.xorsign.abs.{kind}", kind, *[pool_of(kind)] * 2)
+        for op in ("min", "max")
+        for kind in ("f32", "f16x2")
+    )
     for flushes, pool in product(("", ".ftz"), ("float32", "mild32")):
         for op in ("rcp.approx", "sqrt.approx", "rsqrt.approx", "ex2.approx"):
             yield asm(f"{op}{flushes}.f32", "f32", pool, relative=2**-22, absolute=2**-148)
@@ -322,6 +328,80 @@ def wmma_forms() -> Iterator[Form]:
             yield Form(fragment, f"fragment_layout<{fragment}, {total}>(out, {n}, wmma::mem_row_major);", rows=2)
 
 
+def wgmma_forms() -> Iterator[Form]:
+    """On small integers, which every type holds exactly. Each form is the sum of a lane's results, with weights."""
+
+    def product_of(
+        kinds: str, n: int, options: str, descriptors: list[tuple[int, int, int]], a: str = ""
+    ) -> Iterator[Form]:
+        result, kind = kinds.split(".")[:2]
+        element = {"f16": "half", "bf16": "__nv_bfloat16", "tf32": "float", "s8": "signed char"}.get(
+            kind, f"__nv_fp8_{kind}"
+        )
+        count, k = n // (4 if result == "f16" else 2), {"f16": 16, "bf16": 16, "tf32": 8}.get(kind, 32)
+        name = f"wgmma.mma_async.sync.aligned.m64n{n}k{k}.{kinds}"
+        left = _registers(count + 2, 4) if a else f"%{count}"
+        text = f"wgmma.fence.sync.aligned; {name} {_registers(0, count)}, {left}, %{count + 1}, {options}; "
+        text += "wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;"
+        outputs = ", ".join(f'"+r"(d[{at}])' for at in range(count))
+        inputs = '"l"(describe(0, mode)), "l"(describe(1, mode))' + "".join(
+            f', "r"(WORD({at}))' for at in range(4) if a
+        )
+        one = {"f32": 0x3F800000, "f16": 0x3C003C00, "s32": 1}[result]
+        modes = ", ".join(f"{{{', '.join(map(str, each))}}}" for each in descriptors)
+        code = f"fill_for_engines<{element}>(); const Mode modes[] = {{{modes}}}; "
+        code += f'_Pragma("unroll 1") for (Mode mode : modes) {{ u32 d[{count}]; for (u32& each : d) each = {one}; '
+        code += f'asm volatile("{text}" : {outputs} : {inputs} : "memory"); '
+        yield Form(f"{name} {a}{options} {descriptors}", code + "PUT(digest(d)); }", rows=len(descriptors))
+
+    # The swizzle, the bytes by which the start is moved, and the descriptor's base offset.
+    swizzles = [(swizzle, 0, 0) for swizzle in range(4)]
+    moved = [(1, 32, 0), (1, 128, 0), (1, 384, 3), (2, 32, 0), (2, 128, 1), (3, 128, 1)]
+    yield from product_of("f32.f16.f16", 16, "1, 1, 1, 0, 0", swizzles)
+    yield from product_of("f32.f16.f16", 8, "1, 1, 1, 0, 0", moved)
+    yield from product_of("f32.f16.f16", 128, "0, -1, 1, 1, 1", swizzles)
+    yield from product_of("f32.f16.f16", 16, "1, 1, -1, 1", swizzles[1:2], a="registers ")
+    yield from product_of("f16.f16.f16", 16, "1, 1, 1, 1, 0", swizzles[1:2])
+    yield from product_of("f32.bf16.bf16", 16, "1, -1, -1, 0, 1", swizzles[2:3])
+    for kinds, options in (("f32.tf32.tf32", "1, 1, 1"), ("f32.e4m3.e4m3", "1, 1, 1"), ("s32.s8.u8", "1")):
+        for a in ("", "registers "):
+            yield from product_of(kinds, 16, options, swizzles[:2], a)
+    text = "wgmma.fence.sync.aligned; wgmma.mma_async.sync.aligned.m64n8k32.f32.e4m3.e4m3 {%0, %1, %2, %3}, %4, %5, "
+    text += "1, 1, 1; wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;"
+    operands = '"+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3]) : "l"(describe(0, {})), "l"(describe(1, {})) : "memory"'
+    code = "fill_for_engines<__nv_fp8_e4m3>(); float d[4] = {1200.1f + threadIdx.x}; "
+    code += f'asm volatile("{text}" : {operands}); PUT(__float_as_uint(d[0]));'
+    yield Form("the bits that a sum of fp8 products keeps", code, "f32")
+    for kind in ("e4m3", "e5m2"):
+        registers = ", ".join(_registers(*each) for each in ((0, 4), (4, 4), (8, 2), (0, 4)))
+        text = f"mma.sync.aligned.m16n8k32.row.col.f32.{kind}.{kind}.f32 {registers};"
+        outputs = ", ".join(f'"+r"(d[{at}])' for at in range(4))
+        inputs = ", ".join(f'"r"(WORD({at}))' for at in range(6))
+        code = f'fill_for_engines<__nv_fp8_{kind}>(); u32 d[4] = {{}}; asm volatile("{text}" : {outputs} : {inputs});'
+        yield Form(f"mma {kind}", f"{code} PUT(digest(d));")
+
+
+def copy_forms() -> Iterator[Form]:
+    """The maps are in instructions.cuh. Loads give a digest of shared memory, and stores one of the tensor."""
+    boxes = [(0, (8, 3)), (0, (-8, -2)), (1, (16, 1)), (2, (32, 20)), (3, (64, -1)), (4, (8, 2, 1)), (5, (24, 5))]
+    boxes += [(6, (0, 1)), (7, (8,)), (8, (0, 1, 1, 0, 1)), (9, (24, 5))]
+    for action, skew in (("load", 0), ("load", 384), ("store", 0), ("add", 0)):
+        for number, corner in boxes[2:5] if skew else boxes if action != "add" else boxes[:1]:
+            if action != "load" and min(corner) < 0:
+                continue
+            tensor, shape = f"[%2, {_registers(3, len(corner))}]", f"async.bulk.tensor.{len(corner)}d"
+            text = {
+                "load": f"cp.{shape}.shared::cluster.global.mbarrier::complete_tx::bytes [%0], {tensor}, [%1];",
+                "store": f"cp.{shape}.global.shared::cta.bulk_group {tensor}, [%0];",
+                "add": f"cp.reduce.{shape}.global.shared::cta.add.bulk_group {tensor}, [%0];",
+            }[action]
+            operands = f'"r"(shared_address(tile) + {skew}), "r"(shared_address(&landed)), "l"(maps + {number})'
+            operands += "".join(f', "r"({each})' for each in corner)
+            copy = f'[] {{ asm volatile("{text}" :: {operands} : "memory"); }}'
+            code = f"PUT(bulk_load(box_bytes[{number}], {copy}));" if action == "load" else f"PUT(bulk_store({copy}));"
+            yield Form(f"{action} box {number} at {corner} + {skew}", code)
+
+
 # One kernel each. Those that could stop the GPU with a bad address come last.
 FAMILIES = {
     family.__name__: list(family())
@@ -335,6 +415,8 @@ FAMILIES = {
         memory_forms,
         matrix_forms,
         wmma_forms,
+        wgmma_forms,
+        copy_forms,
     )
 }
 
@@ -352,6 +434,7 @@ def source() -> str:
             'extern "C" void record(const u64* in, u64* out, int* finished) {',
             f"    const Kernel kernels[] = {{{', '.join(FAMILIES)}}};",
             f"    const int first_rows[] = {{{', '.join(map(str, first_rows))}}};",
+            "    describe_tensors();",
             f"    *finished = run_kernels(kernels, first_rows, {len(FAMILIES)}, in, {4 * len(POOLS)}, out);",
             "}\n",
         ]

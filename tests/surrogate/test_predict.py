@@ -18,7 +18,9 @@ extern "C" void solve(const float* a, float* b, int rows, int cols) {
 """
 STRIDED = SOURCE.replace("BODY", "b[x * cols + y] = a[x * cols + y] + 1;")
 COALESCED = SOURCE.replace("BODY", "b[y * rows + x] = a[y * rows + x] + 1;")
-UNTRACEABLE = SOURCE.replace("BODY", 'asm volatile("wgmma.fence.sync.aligned;"); b[y * rows + x] = a[y * rows + x];')
+UNTRACEABLE = SOURCE.replace(
+    "BODY", 'asm volatile("vadd.u32.u32.u32 %0, %0, 0;" : "+r"(x)); b[y * rows + x] = a[y * rows + x];'
+)
 ARGS = {"rows": 4096, "cols": 4096}
 
 

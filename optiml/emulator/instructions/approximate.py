@@ -61,7 +61,7 @@ _ERRORS: dict[tuple[str, str], Function] = {
     ("lg2", "f32"): lambda exact, a: 2.0**-23 / np.fmin(np.abs(exact) + _TINY, 1),  # 2^-22, absolute between 0.5 and 2
     ("sin", "f32"): _sine_error,  # 2^-20.5 within a turn
     ("cos", "f32"): _sine_error,
-    ("tanh", "f32"): _tanh_error(2.0**-17),  # 2^-11, but an H100 gets 17 bits right
+    ("tanh", "f32"): _tanh_error(2.0**-17),  # 2^-11, but Hopper gets nearly 17 bits right
     ("ex2", "f16"): _relative(2.0**-11),  # 2^-9.9
     ("ex2", "bf16"): _relative(2.0**-8),  # 2^-7
     ("tanh", "f16"): _tanh_error(2.0**-12),  # 2^-10.987, absolute
@@ -90,7 +90,9 @@ def approximation(opcode: str, kind: str, is_full_range: bool) -> Callable[[int 
 
 
 def _is_inexact(opcode: str, operand: np.ndarray) -> np.ndarray:
-    """The hardware's tables are exact for zero and powers of two, and so is 2^n. The maths library relies on it."""
+    """The hardware gets 2^n right, and the reciprocals and roots of powers of two, but not their logarithms."""
+    if opcode == "lg2":
+        return operand != 1
     return operand != np.rint(operand) if opcode == "ex2" else operand.view(U32) << 9 != 0
 
 

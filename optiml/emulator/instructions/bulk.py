@@ -35,7 +35,7 @@ class _Copy(NamedTuple):
 
     lanes: np.ndarray  # for each chunk
     near: np.ndarray  # for each chunk, its shared address
-    far: np.ndarray  # [chunk, part]; a chunk has a part for each element if the tensor ends within one
+    far: np.ndarray  # [chunk, part]; a load has a part for each element if the tensor ends within a chunk
     inside: np.ndarray  # [chunk, part]: whether it lies in the tensor
     kind: str  # of the elements
     fill: int = 0  # each 16 bits of what is loaded from outside
@@ -125,7 +125,7 @@ def _boxes(instruction: Instruction, near: Operand, far: Operand) -> Callable[[G
             tensor = _tensor_at(batch, instruction, address, len(axes))
             first_bytes = np.where(maps == address, corners[0] * tensor.strides[0], 0)
             _require_aligned(group, instruction, first_bytes, CHUNK, "innermost coordinate")
-            yield _box(tensor, lanes, starts[lanes], corners[:, lanes])
+            yield _box(tensor, lanes, starts[lanes], corners[:, lanes], "bulk_group" in instruction.modifiers)
 
     return plan
 
@@ -145,10 +145,10 @@ def _tensor_at(batch: Batch, instruction: Instruction, address: int, rank: int) 
     return tensor
 
 
-def _box(tensor: TensorMap, lanes: np.ndarray, starts: np.ndarray, corners: np.ndarray) -> _Copy:
-    """`corners` are [axis, lane]."""
+def _box(tensor: TensorMap, lanes: np.ndarray, starts: np.ndarray, corners: np.ndarray, stores: bool) -> _Copy:
+    """`corners` are [axis, lane]. A store runs past a row that ends within a chunk, as on the hardware."""
     per_chunk = CHUNK // tensor.strides[0]
-    steps = (per_chunk if tensor.sizes[0] % per_chunk == 0 else 1, *tensor.steps[1:])
+    steps = (per_chunk if stores or tensor.sizes[0] % per_chunk == 0 else 1, *tensor.steps[1:])
     far, inside = np.full(len(lanes), tensor.address), np.ones(len(lanes), bool)
     for axis in reversed(range(len(steps))):
         positions = corners[axis, :, None] + np.arange(0, tensor.box[axis], steps[axis])
@@ -218,15 +218,14 @@ def _storer(instruction: Instruction) -> Callable[[Group, _Copy], None]:
         if not copy.inside.any():
             return
         access, addresses = _far_side(instruction, copy, "update" if operation else "write")
-        values = chunks.view(access.dtype).reshape(*copy.far.shape, -1)[copy.inside]
-        rows = values if access.count > 1 else values[:, 0]
+        values = chunks.view(access.dtype)[copy.inside[:, 0]]
         if operation is None:
-            store(batch, access, addresses, 0, rows)
+            store(batch, access, addresses, 0, values)
             return
         loop, steps = atomic_loops(operation, copy.kind)[1], np.arange(access.count) * access.dtype.itemsize
 
         def apply(_: object, pointers: np.ndarray, positions: np.ndarray) -> np.ndarray:
-            return loop(pointers[:, None] + steps, values[positions], values[positions]).reshape(rows.shape)
+            return loop(pointers[:, None] + steps, values[positions], values[positions])
 
         update(batch, access, addresses, 0, apply)
 

@@ -104,13 +104,14 @@ def _operation(instruction: Instruction, dtype: np.dtype, modifiers: set[str]) -
         if dtype.itemsize > 2 and (rounding != "rn" or opcode == "fma"):
             return rounded(opcode, f"f{8 * dtype.itemsize}", rounding, arity)
         return function
-    if "NaN" in modifiers:
-        return lambda a, b: _OTHERS[opcode](a, b, keep_nan=True)
-    return _OTHERS[opcode]
+    other = functools.partial(_OTHERS[opcode], keep_nan=True) if "NaN" in modifiers else _OTHERS[opcode]
+    if "xorsign" in modifiers:
+        return lambda a, b: np.where(np.signbit(a) ^ np.signbit(b), -1, 1).astype(a.dtype) * other(abs(a), abs(b))
+    return other
 
 
 def _arithmetic(instruction: Instruction) -> Step:
-    modifiers = expect(instruction, *ROUNDINGS, "approx", "full", "ftz", "sat", "relu", "NaN")
+    modifiers = expect(instruction, *ROUNDINGS, "approx", "full", "ftz", "sat", "relu", "NaN", "xorsign", "abs")
     if len(instruction.types) != 1 or (instruction.opcode in ("min", "max") and len(instruction.operands) != 3):
         raise CannotRunError
     dtype = dtype_of(instruction.types[0])

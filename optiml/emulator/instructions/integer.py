@@ -19,7 +19,8 @@ from optiml.emulator.instructions.operands import (
     unsigned,
     writer,
 )
-from optiml.emulator.ptx import CARRY, Instruction
+from optiml.emulator.ptx import CARRY, Immediate, Instruction, Register
+from optiml.emulator.results import CannotRunError
 from optiml.emulator.state import Group
 
 
@@ -148,10 +149,31 @@ def _dot(instruction: Instruction) -> Step:
     return compute(instruction, function, S32)
 
 
+def _packed_distance(instruction: Instruction) -> Step:
+    """vabsdiff2 and vabsdiff4: the distances between halves or bytes, or with .add their sum and the third operand."""
+    modifiers, size = expect(instruction, "add", "sat"), 4 // int(instruction.opcode[-1])
+    result, *sources = (np.dtype(f"{dtype_of(kind).kind}{size}") for kind in instruction.types)
+
+    def function(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> np.ndarray:
+        left, right = (
+            np.ascontiguousarray(x).view(t).reshape(len(x), -1) for x, t in zip((a, b), sources, strict=True)
+        )
+        distances = np.abs(left.astype(S32) - right)
+        if "add" in modifiers:
+            return distances.sum(axis=1, dtype=S32) + c
+        distances = np.minimum(distances, np.iinfo(result).max) if "sat" in modifiers else distances
+        return distances.astype(result).view(S32)[:, 0]
+
+    if not all(isinstance(operand, Register | Immediate) for operand in instruction.operands):  # it selects bytes
+        raise CannotRunError
+    return compute(instruction, function, S32)
+
+
 DECODERS: dict[str, Callable[[Instruction], Step]] = {
     **dict.fromkeys(_PLAIN, _plain),
     **dict.fromkeys(("mul", "mul24"), _multiply),
     **dict.fromkeys(("mad", "mad24"), _multiply_add),
     **dict.fromkeys(("addc", "subc", "madc"), _with_carry),
     **dict.fromkeys(("dp4a", "dp2a"), _dot),
+    **dict.fromkeys(("vabsdiff2", "vabsdiff4"), _packed_distance),
 }

@@ -1,7 +1,9 @@
 // The frame around the instruction forms that benchmarks/record_instructions.py generates. Every kernel is one
 // block of LANES threads, reads rows of `in` and appends rows to `out`.
+#include <cuda.h>
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
+#include <cuda_fp8.h>
 #include <mma.h>
 
 #include <cstdint>
@@ -18,7 +20,7 @@ constexpr int LANES = 256;
 #define PUT(value) (out[threadIdx.x] = (value), out += LANES)
 #define KERNEL(name) __global__ void __launch_bounds__(LANES) name(const u64* in, u64* out, u64* cells)
 
-__shared__ __align__(128) u64 tile[4096];
+__shared__ __align__(1024) u64 tile[4096];
 
 __device__ u32 shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
 
@@ -77,6 +79,111 @@ __device__ void wmma_product(u64*& out) {
     }
     __syncthreads();
     PUT(u32(int(float(d[threadIdx.x]))));
+}
+
+// wgmma
+#define WORD(at) reinterpret_cast<u32*>(tile)[threadIdx.x * 7 + at]
+
+struct Mode {
+    u64 swizzle, skew, base_offset;
+};
+
+__device__ u64 describe(int matrix, Mode mode) {
+    const u64 start = shared_address(tile) + 8192 * matrix + mode.skew;
+    return (start & 0x3FFFF) >> 4 | (2048ull + 256 * !mode.swizzle) >> 4 << 16 | 1024ull >> 4 << 32 |
+           mode.base_offset << 49 | mode.swizzle << 62;
+}
+
+template <class Element>
+__device__ __noinline__ void fill_for_engines() {
+    __syncthreads();
+#pragma unroll 1
+    for (u32 at = threadIdx.x; at < sizeof tile / sizeof(Element); at += LANES)
+        reinterpret_cast<Element*>(tile)[at] = Element(float(int(at * at * 2654435761u >> 29) - 3));
+    asm volatile("fence.proxy.async;" ::: "memory");
+    __syncthreads();
+}
+
+template <class Word, int COUNT>
+__device__ u64 digest(const Word (&words)[COUNT], int first = 0, int stride = 1, int end = COUNT) {
+    u64 sum = 0;
+    for (int at = first; at < end; at += stride) sum = sum * 1000003 + (words[at] == 0x80000000u ? 0 : words[at]);
+    return sum;
+}
+
+// The copy engine
+struct Box {
+    u32 rank, swizzle, fill;
+    cuuint64_t sizes[5], strides[4];
+    cuuint32_t box[5], steps[5];
+};
+static const Box boxes[] = {
+    {2, 0, 0, {96, 24}, {256}, {24, 8}, {1, 1}},
+    {2, 1, 0, {96, 24}, {256}, {16, 16}, {1, 1}},
+    {2, 2, 0, {96, 24}, {256}, {32, 16}, {1, 1}},
+    {2, 3, 0, {96, 24}, {256}, {64, 16}, {1, 1}},
+    {3, 1, 0, {32, 6, 4}, {96, 1024}, {16, 5, 4}, {1, 1, 1}},
+    {2, 0, 1, {32, 8}, {128}, {16, 4}, {1, 1}},
+    {2, 0, 0, {32, 24}, {128}, {16, 8}, {1, 3}},
+    {1, 0, 0, {64}, {}, {64}, {1}},
+    {5, 0, 0, {16, 3, 3, 2, 2}, {32, 96, 288, 576}, {8, 2, 3, 2, 1}, {1, 1, 1, 1, 1}},
+    {2, 0, 0, {37, 8}, {128}, {16, 4}, {1, 1}},
+};
+__device__ CUtensorMap maps[10];
+__device__ u32 box_bytes[10];
+__device__ __align__(128) u64 tensor[1024];
+__shared__ u64 landed;
+
+static void describe_tensors() {
+    void* address;
+    cudaGetSymbolAddress(&address, tensor);
+    for (const Box& each : boxes) {
+        CUtensorMap map;
+        cuTensorMapEncodeTiled(&map, CU_TENSOR_MAP_DATA_TYPE_FLOAT16, each.rank, address, each.sizes, each.strides,
+                               each.box, each.steps, {}, CUtensorMapSwizzle(each.swizzle), {},
+                               CUtensorMapFloatOOBfill(each.fill));
+        u32 bytes = 2;
+        for (u32 axis = 0; axis < each.rank; ++axis) bytes *= (each.box[axis] - 1) / each.steps[axis] + 1;
+        cudaMemcpyToSymbol(maps, &map, sizeof map, (&each - boxes) * sizeof map);
+        cudaMemcpyToSymbol(box_bytes, &bytes, sizeof bytes, (&each - boxes) * sizeof bytes);
+    }
+}
+
+__device__ __noinline__ void before_copy() {
+    number_tile();
+#pragma unroll 1
+    for (int at = threadIdx.x; at < 4096; at += LANES) reinterpret_cast<u16*>(tensor)[at] = 4096 + at;
+    if (threadIdx.x == 0) asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(shared_address(&landed)) : "memory");
+    __threadfence();
+    asm volatile("fence.proxy.async;" ::: "memory");
+    __syncthreads();
+}
+
+template <class Copy>
+__device__ u64 bulk_load(u32 bytes, Copy copy) {
+    before_copy();
+    const u32 barrier = shared_address(&landed);
+    if (threadIdx.x == 0) {
+        asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
+        copy();
+    }
+    u32 done = 0;
+#pragma unroll 1
+    for (int tries = 0; tries < 100000 && !done; ++tries)  // a wrong count must not hang the GPU
+        asm volatile("{ .reg .pred p; mbarrier.test_wait.parity.shared::cta.b64 p, [%1], 0; selp.b32 %0, 1, 0, p; }"
+                     : "=r"(done) : "r"(barrier) : "memory");
+    return done ? digest(tile, threadIdx.x, LANES, 512) : 0;
+}
+
+template <class Copy>
+__device__ u64 bulk_store(Copy copy) {
+    before_copy();
+    if (threadIdx.x == 0) {
+        copy();
+        asm volatile("cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;" ::: "memory");
+    }
+    __syncthreads();
+    return digest(tensor, threadIdx.x, LANES);
 }
 
 // Runs the kernels in turn, and returns how many finished. After an error the others cannot run.
