@@ -17,7 +17,7 @@ from optiml.workers.capture.records import EMULATED_SECONDS, Observation, Plan
 _LEAST_GAIN = 1.02  # of a kernel in the program, below which a patch is not worth its lines
 _SLOWER_GPU = 1.01
 _SLOWER_WALL, _WALL_SECONDS = 1.15, 0.15  # a whole process's time is no fine measurement
-_SHORT_SECONDS = 10.0  # a command up to this long is timed twice
+_SHORT_SECONDS = 3.0  # a command up to this long is timed twice
 _HANG_FACTOR, _HANG_SECONDS = 10, 30.0
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from optiml.core.records import Dim3
 
 MEMSET = "memset"  # stands among the kernels' symbols
-EMULATED_SECONDS = 20.0  # estimated from counts, so the same launches run on every machine
+EMULATED_SECONDS = 10.0  # estimated from counts, so the same launches run on every machine
 LaunchKey = tuple[int, str, int]
 
 
