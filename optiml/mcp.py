@@ -6,7 +6,6 @@ import tempfile
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 from mcp.server import MCPServer
@@ -17,10 +16,8 @@ import optiml
 from optiml.api.progress import WATCH
 from optiml.api.result import Result
 from optiml.core.events import ASK
-from optiml.core.journal import read_journal
 from optiml.core.options import read_options
 from optiml.report.terminal import progress_line
-from optiml.search import fold
 from optiml.search.budget import progress
 from optiml.search.state import Search
 
@@ -49,7 +46,7 @@ def profile(source: str, args: Scalars = None, device: str = "auto", task: Task 
     with tempfile.TemporaryDirectory(prefix="optiml-") as folder:
         # A search that waits for its first reply has done just this much.
         optiml.optimize(source, args, model=ASK, prompts=1, rewrites=False, device=device, run_dir=folder, **task or {})
-        search = fold.replay(read_journal(Path(folder)))
+        search = optiml.load(folder)._search  # of a whole program, that of its heaviest kernel
     root = search.root
     counters = root.profile or root.trace
     return {

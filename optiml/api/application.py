@@ -15,6 +15,7 @@ from optiml.core.application import DATABASE, TARGETS, ApplicationRun, Project, 
 from optiml.core.errors import InputError
 from optiml.core.events import ASK, Limits
 from optiml.core.journal import has_begun, read_journal
+from optiml.core.options import Args
 from optiml.core.records import Speedup
 from optiml.report.application import Application
 from optiml.report.outcome import Outcome
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
 
     from optiml.report.widget import ApplicationExplorer
     from optiml.runner.application.capture import Captured
-    from optiml.runner.application.run import Legs
+    from optiml.runner.application.run import Legs, Vet
     from optiml.runner.application.searches import Leg
     from optiml.runner.stored import Call
 
@@ -55,7 +56,7 @@ class Commands:
 class Settings:
     """The other arguments of `optimize`, but for its limits."""
 
-    args: object
+    args: Args | Sequence[Args] | None
     task: Mapping[str, Any]
     seed: int
     device: str
@@ -86,7 +87,7 @@ class ApplicationResult(Result):
 
     @property
     def source(self) -> str:
-        """The file of the heaviest target."""
+        """The one source that was given, or else the file of the heaviest target."""
         return self.files[self._main]
 
     @property
@@ -176,7 +177,8 @@ class ApplicationResult(Result):
 
     @property
     def _main(self) -> str:
-        return next((each.file for each in self._run.kernels if each.file in self._run.given), min(self._run.given))
+        names = (*self._run.project.files, *(each.file for each in self._run.kernels), *self._run.given)
+        return next(name for name in names if name in self._run.given)
 
     def _read(self) -> None:
         self._run: ApplicationRun = read_application(self._home.path)
@@ -185,29 +187,34 @@ class ApplicationResult(Result):
         if not self._searches:
             raise InputError(f"The run in {self._home.path} ended before any search began, so it has no result.")
 
-    def _resume(self, watch: Watch | None, wishes: Wishes) -> Result:
-        """Further amounts are shared out among the targets, and a hint goes to each."""
-        from optiml.runner.application.searches import Leg, shared_out
-        from optiml.runner.stored import load_call
+    def _take_replies(self, watch: Watch | None) -> Result:
+        """Each search goes on under the limits that it had."""
+        from optiml.runner.application.searches import Leg
 
-        if wishes.focus is not None or wishes.prune != () or wishes.add is not None:
-            raise InputError(
-                f"Steer one target: load its folder in {self._home.path / TARGETS}, and resume that. "
-                "Then resume this result, which confirms the winners together."
-            )
+        return self._go_on_with(lambda _: {name: Leg(each.limits) for name, each in self._searches.items()}, watch)
+
+    def _resume(self, watch: Watch | None, wishes: Wishes) -> Result:
+        """Further amounts are shared out among the targets, and a hint goes to each. Nodes are the heaviest's."""
+        from optiml.runner.application.searches import Leg, shared_out
 
         def legs(captured: "Captured") -> dict[str, Leg]:
             searched = [each for each in captured.targets if each.name in self._searches]
             shares, found = shared_out(Limits(**wishes.more), searched), {}  # type: ignore[arg-type]
             for name, search in self._searches.items():
                 more = {unit: getattr(shares[name], unit) for unit in wishes.more} if name in shares else {}
-                limits, steering = plan(search, replace(wishes, more=more))
+                own = wishes if search is self._heaviest else Wishes({}, wishes.model, hint=wishes.hint)
+                limits, steering = plan(search, replace(own, more=more))
                 found[name] = Leg(checked_limits(limits), steering)
             return found
 
+        return self._go_on_with(legs, watch)
+
+    def _go_on_with(self, legs: "Legs", watch: Watch | None) -> Result:
+        from optiml.runner.stored import load_call
+
         self._read()
-        call = self._call or load_call(self._home.path)
-        watched(functools.partial(_leg, self._home, self._run.project, call, legs), has_one_tree=False)
+        leg = functools.partial(_leg, self._home, self._run.project, self._call or load_call(self._home.path), legs)
+        _ = leg(watch) if watch else watched(leg, has_one_tree=False)
         self._read()
         self._hold(self._heaviest)
         self._update_summaries()
@@ -223,22 +230,31 @@ def optimize_application(
     from optiml.core.options import read_options
     from optiml.inputs.application.project import read_project
     from optiml.inputs.problem import Problem, checked_seed
-    from optiml.runner.panel import Panel
-    from optiml.runner.stored import Call
+    from optiml.runner.stored import ARRAYS, Call
 
-    options, checked = read_options(settings.task), checked_limits(limits)
-    if name := "args" if settings.args else next((name for name in _FOR_ONE_SOURCE if getattr(options, name)), None):
+    options = read_options(settings.task)
+    if name := next((name for name in _FOR_ONE_SOURCE if getattr(options, name)), None):
         raise InputError(
             f"{name}= describes one launcher, and an application's kernels get their launches from the program. "
             "Leave it out: the program's own arguments set the sizes, and kernels= chooses among the kernels."
         )
+    project = read_project(source, options, commands.build, commands.run, commands.test, commands.kernels)
+    problem = Problem({}, "", settings.args, options, checked_seed(settings.seed), folder.path / ARRAYS)
+    call = Call(problem, settings.device, settings.price, bool(settings.learn))
+    return begin_application(folder, project, call, limits, watch)
+
+
+def begin_application(
+    folder: Folder, project: Project, call: "Call", limits: Limits, watch: Watch, vet: "Vet | None" = None
+) -> ApplicationResult:
+    """Or go on with it, if the folder holds its run."""
+    from optiml.runner.panel import Panel
+
+    checked = checked_limits(limits)
     if checked.model == ASK:
         folder.require_lasting(PROMPTS_WAIT)
-    Panel(checked, settings.price, learn=False)  # so that a model which cannot be used is refused before the build
-    project = read_project(source, options, commands.build, commands.run, commands.test, commands.kernels)
-    problem = Problem({}, "", None, options, checked_seed(settings.seed), folder.path)
-    call = Call(problem, settings.device, settings.price, bool(settings.learn))
-    return _leg(folder, project, call, functools.partial(_first_legs, checked, limits.seconds is not None), watch)
+    Panel(checked, call.price, learn=False)  # so that a model which cannot be used is refused before the build
+    return _leg(folder, project, call, functools.partial(_first_legs, checked, limits.seconds is not None), watch, vet)
 
 
 def _first_legs(limits: Limits, has_own_seconds: bool, captured: "Captured") -> dict[str, "Leg"]:
@@ -254,12 +270,18 @@ def _first_legs(limits: Limits, has_own_seconds: bool, captured: "Captured") -> 
     return {name: Leg(share) for name, share in shared_out(limits, captured.targets).items()}
 
 
-def _leg(folder: Folder, project: Project, call: "Call", legs: "Legs", watch: Watch) -> ApplicationResult:
+def _leg(
+    folder: Folder, project: Project, call: "Call", legs: "Legs", watch: Watch, vet: "Vet | None" = None
+) -> ApplicationResult:
+    from optiml.runner.application.prompts import waiting_prompts
     from optiml.runner.application.run import run_application
+    from optiml.runner.prompt_files import write_prompts
 
     with explaining_a_full_disk(folder.path):
-        run = run_application(folder.path, project, call, legs, watch)
+        run = run_application(folder.path, project, call, legs, watch, vet)
         result = ApplicationResult(folder, call)
-        problem = replace(call.problem, files=run.given, main=result._main, root=Path(project.folder))
-        folder.deliver(result, replace(call, problem=problem))
+        if any(search.is_asking for search in result._searches.values()):
+            write_prompts(folder.path, waiting_prompts(folder.path))
+        found = replace(call.problem, files=run.given, main=result._main, root=Path(project.folder))
+        folder.deliver(result, call if project.files else replace(call, problem=found))
     return result

@@ -1,13 +1,18 @@
 """Handing a run's prompts out, and taking the replies in."""
 
+import contextlib
 import os
 from collections.abc import Mapping
 from pathlib import Path
 
+from optiml.api.application import ApplicationResult
 from optiml.api.folder import Folder
 from optiml.api.result import Result
+from optiml.core.application import is_application
 from optiml.core.errors import InputError
+from optiml.core.events import Request
 from optiml.core.journal import Journal, has_begun, read_journal
+from optiml.runner.application.prompts import number_of, searches_in, waiting_prompts
 from optiml.runner.drafts.draft_store import DraftStore, read_drafts
 from optiml.search import fold
 from optiml.search.state import Search, Watch
@@ -16,6 +21,8 @@ from optiml.search.state import Search, Watch
 def ask(run_dir: str | os.PathLike[str]) -> dict[int, str]:
     """The prompts that a run with model="ask" is waiting on, by number. It needs no compiler and no GPU."""
     folder = Path(run_dir).expanduser()
+    if is_application(folder):
+        return waiting_prompts(folder)
     store = _drafting(folder)
     return store.open_prompts if store else _search(folder).waiting_prompts
 
@@ -42,6 +49,8 @@ def go_on(run_dir: Path, watch: Watch | None) -> Result:
     from optiml.runner.stored import load_call
 
     folder = Folder(run_dir)
+    if is_application(run_dir):
+        return ApplicationResult(folder)._take_replies(watch)
     if store := _drafting(run_dir):
         return from_drafts(folder, store, load_call(folder.path), watch)
     return folder.search(None, _search(run_dir).limits, watch=watch)
@@ -51,8 +60,13 @@ def has_news(run_dir: Path) -> bool:
     """Whether going on would do more than wait for the same prompts again."""
     if store := _drafting(run_dir):
         return not store.open_prompts
-    search = _search(run_dir)
-    return not search.is_finished or not search.open_prompts or len(search.open_prompts) < search.limits.prompts
+    searches = [_search(folder) for folder in _search_folders(run_dir).values()]
+    waiting = [each for each in searches if each.open_prompts or each.stop_reason == "waiting"]
+    return not waiting or any(not each.is_finished or len(each.open_prompts) < each.limits.prompts for each in waiting)
+
+
+def _search_folders(run_dir: Path) -> Mapping[int | None, Path]:
+    return dict(searches_in(run_dir).items()) if is_application(run_dir) else {None: run_dir}
 
 
 def _drafting(run_dir: Path) -> DraftStore | None:
@@ -71,13 +85,18 @@ def _record(run_dir: Path, replies: Mapping[int, str]) -> None:
     """All of them, or none."""
     from optiml.runner.conversation import answer_from, subject_of
 
-    if not has_begun(run_dir):
-        _search(run_dir)  # raises, so that a mistyped folder is reported, not made
-    with Journal(run_dir) as journal:
-        search = fold.replay(journal.entries)
-        told = {request.id: reply for request, reply, _ in search.model.replies}
-        for id, text in _new_replies(replies, search.waiting_prompts, told).items():
-            request = search.pending[id]
+    prompts, told, homes = dict[int, str](), dict[int, str](), dict[int, tuple[Journal, Search, Request]]()
+    with contextlib.ExitStack() as stack:
+        for digit, folder in _search_folders(run_dir).items():
+            if not has_begun(folder):
+                _search(folder)  # raises, so that a mistyped folder is reported, not made
+            journal = stack.enter_context(Journal(folder))
+            search = fold.replay(journal.entries)
+            told |= {number_of(request.id, digit): reply for request, reply, _ in search.model.replies}
+            prompts |= {number_of(id, digit): text for id, text in search.waiting_prompts.items()}
+            homes |= {number_of(id, digit): (journal, search, request) for id, request in search.pending.items()}
+        for number, text in _new_replies(replies, prompts, told).items():
+            journal, search, request = homes[number]
             journal.append(search.seconds, answer_from(request, subject_of(search, request), text))
 
 

@@ -20,9 +20,13 @@ def check(
     **task: Unpack[TaskKeywords],
 ) -> Verdict:
     """Test whether `candidate` does what `original` does. Raises InputError if the original or `args` is at fault."""
+    from optiml.inputs.application.program import whole_program
     from optiml.inputs.problem import read_candidate, read_problem
+    from optiml.runner.application.versions import check_program
     from optiml.runner.check import check_candidate
 
     with tempfile.TemporaryDirectory(prefix="optiml-") as folder:
         problem = read_problem(original, args, task, seed, Path(folder))
+        if whole := whole_program(problem, prefers_launcher=True):
+            return check_program(problem, whole, read_candidate(candidate, task), device)
         return check_candidate(problem, *read_candidate(candidate, task), device)

@@ -17,6 +17,7 @@ from optiml.api.result import Result
 from optiml.core.application import is_application
 from optiml.core.errors import InputError, UnsupportedError
 from optiml.core.events import ASK, Drafted, Limits, Steered
+from optiml.core.journal import has_begun
 from optiml.core.options import Args
 from optiml.inputs.kernel.sources import SourceInput
 from optiml.search.state import Watch
@@ -74,6 +75,11 @@ class Folder:
         if is_application(self.path):
             raise InputError(f"{self.path} holds the run of an application, so it cannot be resumed. Use a new folder.")
         call = call or load_call(self.path)
+        if has_begun(self.path) and not call.problem.is_target and _is_only_a_program(call):
+            raise InputError(
+                f"{self.path} holds the run of another source, or of a whole program that an earlier release began, "
+                "so it cannot be resumed. Use a new folder."
+            )
         limits = checked_limits(limits)
         if limits.model == ASK:
             self.require_lasting(PROMPTS_WAIT)
@@ -104,6 +110,13 @@ class Folder:
                 if not self.is_lasting:  # the error points to the winner in it
                     self._removal.detach()
                 raise
+
+
+def _is_only_a_program(call: "Call") -> bool:
+    from optiml.inputs.application.program import whole_program
+
+    whole = whole_program(call.problem)
+    return whole is not None and (whole.takes_host_memory or not whole.launcher)
 
 
 @contextlib.contextmanager

@@ -9,6 +9,7 @@ from typing import Any, Unpack, cast
 from optiml.api.application import ApplicationResult, Commands, Settings, optimize_application
 from optiml.api.folder import Folder
 from optiml.api.limits import with_request
+from optiml.api.program import optimize_source
 from optiml.api.progress import watched
 from optiml.api.result import Result
 from optiml.core.application import is_application
@@ -64,7 +65,7 @@ def optimize(
         leg = functools.partial(optimize_application, folder, kernel_src, commands, settings, limits)
         return watched(leg, has_one_tree=False)
     call = folder.call_for(cast(SourceInput, kernel_src), args, task, seed, device, price, learn)
-    return folder.search(call, limits)
+    return optimize_source(folder, call, limits)
 
 
 def load(run_dir: str | os.PathLike[str]) -> Result:

@@ -22,7 +22,9 @@ def predict(
 
     The card is `gpu=`, else the one present, else an H100. Raises InputError if a source does not compile.
     """
+    from optiml.inputs.application.program import whole_program
     from optiml.inputs.problem import read_candidate, read_problem
+    from optiml.runner.application.versions import predict_programs
     from optiml.runner.predict import predict_candidates
 
     if isinstance(candidates, str | os.PathLike):
@@ -31,4 +33,6 @@ def predict(
         raise InputError(f"candidates must be a list of sources or paths, not {type(candidates).__name__}.")
     with tempfile.TemporaryDirectory(prefix="optiml-") as folder:
         problem = read_problem(original, args, task, 0, Path(folder))
-        return predict_candidates(problem, [read_candidate(each, task) for each in candidates])
+        versions = [read_candidate(each, task) for each in candidates]
+        whole = whole_program(problem, prefers_launcher=True)
+        return predict_programs(problem, whole, versions) if whole else predict_candidates(problem, versions)

@@ -10,6 +10,7 @@ import typer
 from optiml.api.application import Commands, Settings, optimize_application
 from optiml.api.folder import Folder
 from optiml.api.limits import checked_limits, with_request
+from optiml.api.program import optimize_source
 from optiml.api.result import Result
 from optiml.cli.batch import print_outcomes, search_each
 from optiml.cli.model_options import MaxTokens, Price, ReasoningEffort, RequestFields, read_fields
@@ -72,18 +73,17 @@ def optimize(
                 settings = Settings(args, keywords, seed, device, rates, learn)
                 result = optimize_application(folder, files, commands, settings, limits, watch)
             return exit_with(result, as_json)
-        limits = checked_limits(limits)
+        checked = checked_limits(limits)
 
         def search(file: Path, path: Path, share: Limits) -> Result:
             folder = Folder(path)
             with live_progress() as watch:
-                return folder.search(
-                    folder.call_for(file, args, keywords, seed, device, rates, learn), share, watch=watch
-                )
+                call = folder.call_for(file, args, keywords, seed, device, rates, learn)
+                return optimize_source(folder, call, share, watch)
 
         if len(files) == 1:
             return exit_with(search(files[0], run_dir or new_folder(files[0].stem), limits), as_json)
-        outcomes = search_each(files, run_dir or new_folder("batch"), limits, search)
+        outcomes = search_each(files, run_dir or new_folder("batch"), checked, search)
     print_outcomes(outcomes, as_json)
 
 

@@ -26,6 +26,13 @@ class Project:
     test: str = ""
     kernels: tuple[str, ...] = ()  # patterns for the names of those to optimize; all if there is none
     is_only_sources: bool = False  # the user gave no folder, and the commands are OptiML's own
+    files: dict[str, str] = field(default_factory=dict)  # texts that stand in for the folder's files of these names
+    checks: tuple[str, ...] = ()  # further commands, which are compared but not timed
+    beside: tuple[str, ...] = field(default=(), compare=False)  # folders whose entries a run finds in its own
+
+    def shown(self, command: str) -> str:
+        """A command of OptiML's own making may end in a comment that says what it does."""
+        return command.rpartition(" # ")[2] if self.is_only_sources else command
 
 
 @dataclass(frozen=True)
@@ -61,6 +68,7 @@ class ApplicationRun:
     card: str
     kernels: tuple[KernelReport, ...] = ()  # the heaviest first
     given: dict[str, str] = field(default_factory=dict)  # the files that a patch changes, by path from the folder
+    originals: dict[str, str] = field(default_factory=dict)  # the user's own texts, where `given` holds mended ones
     gpu_times: tuple[Speedup, ...] = ()  # for each `run` command: the time in kernels and memsets
     wall_times: tuple[Speedup, ...] = ()  # likewise, from its start to its end; only on a GPU
     notes: tuple[str, ...] = ()

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from optiml.inputs.application import reduce_whole
 from optiml.inputs.application.target import with_origin
 from optiml.inputs.excerpt import cut_to_entry
 from optiml.inputs.problem import Problem
@@ -13,12 +12,11 @@ from optiml.workers.machine import Machine
 def reduce(problem: Problem, machine: Machine, *, prefers_launcher: bool = False) -> Problem:
     """Kernels with a launcher that takes device pointers, and bare kernels, lose only what they do not reach.
 
-    `prefers_launcher` is for comparing with other versions, which need not keep a main() that stands beside a launcher.
+    `prefers_launcher` is for comparing with other versions, which need all of the files.
     """
     if problem.is_target:
         return with_origin(problem)
     if extension.is_extension(problem):
         return extension.reduce(problem, machine)
-    reduced, place = reduce_whole(problem, machine, prefers_launcher=prefers_launcher), machine.workers.place
-    reduced = replace(reduced, is_whole=True) if prefers_launcher else reduced
-    return cut_to_entry(reduced, place.card.arch, on_gpu=place.is_gpu)
+    problem, place = replace(problem, is_whole=True) if prefers_launcher else problem, machine.workers.place
+    return cut_to_entry(problem, place.card.arch, on_gpu=place.is_gpu)

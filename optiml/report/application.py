@@ -45,12 +45,16 @@ class Application:
         return low, high
 
     @property
+    def originals(self) -> dict[str, str]:
+        return self.run.given | self.run.originals
+
+    @property
     def files(self) -> dict[str, str]:
-        return self.files_without(())
+        return self.files_without(()) if self.edited else self.originals
 
     @property
     def diff(self) -> str:
-        return saved_text.diff(self.run.given, self.files)
+        return saved_text.diff(self.originals, self.files)
 
     @property
     def edits(self) -> list[str]:
@@ -126,7 +130,7 @@ class Application:
             raise InputError("That leaves out every edit, so no patch is left.")
         without = names([kernel for each in left_out.values() for kernel in each])
         label = f"Not confirmed: the patch without the edit of {without}. Build and test it yourself.\n\n"
-        return label + saved_text.diff(self.run.given, self.files_without(left_out))
+        return label + saved_text.diff(self.originals, self.files_without(left_out))
 
     def _headroom(self, kernel: KernelReport) -> float | None:
         """How many times faster the roofline would let it be, as it now stands, on its first captured launch."""

@@ -71,7 +71,7 @@ def _sections(application: Application) -> dict[str, Any]:
 
 def _patches(application: Application) -> list[_Patch]:
     """The whole, and the rest without each edit in turn."""
-    given, edited = application.run.given, application.edited
+    given, edited = application.originals, application.edited
     patches = [_Patch("", Download("best.diff", encoded(application.diff)), patch_payload(given, application.files))]
     for target, kernels in edited.items() if len(edited) > 1 else ():
         download = Download(UNCONFIRMED, encoded(application.diff_without([kernels[0].name])))

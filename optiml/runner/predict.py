@@ -32,7 +32,6 @@ def predict_candidates(given: Problem, candidates: Sequence[tuple[dict[str, str]
     with open_machine("cpu", given.options.gpu, with_spare=False) as machine:
         problem = reduce(given, machine, prefers_launcher=True)
         task = infer_task(problem, machine)
-        task = replace(task, workloads=tuple(each.with_arguments({**task.origin.repeats}) for each in task.workloads))
         subject, forecaster = task.subject, Forecaster(task, machine.workers.cpu)
         original = build(subject.program, subject.card.arch, subject.epilogue)
         before = forecaster.foresee(subject.program, original)
@@ -56,6 +55,11 @@ def predict_candidates(given: Problem, candidates: Sequence[tuple[dict[str, str]
         return list(machine.threads.map(predict, range(len(candidates))))
 
 
+def confidence(ratio: float, high: float) -> float:
+    """Errors in log time fall off about exponentially."""
+    return 1 - 0.1 ** (_CLOSE / math.log(high / ratio)) if high > ratio else 1.0
+
+
 def _compared(original: Foreseen, candidate: Foreseen, card: str) -> Prediction:
     columns = zip(*map(speedup, original.forecasts, candidate.forecasts), strict=True)
     ratio, low, high = map(statistics.geometric_mean, columns)
@@ -71,7 +75,7 @@ def _compared(original: Foreseen, candidate: Foreseen, card: str) -> Prediction:
         low,
         high,
         statistics.geometric_mean(each.milliseconds for each in candidate.forecasts),
-        1 - 0.1 ** (_CLOSE / math.log(high / ratio)),  # errors in log time fall off about exponentially
+        confidence(ratio, high),
         candidate.forecasts[0].limiter if candidate.observations[0].is_traced else None,
         tuple(notes),
     )

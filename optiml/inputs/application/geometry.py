@@ -38,7 +38,7 @@ def shared_formula(launches: Sequence[Launched], leaves: Sequence[Leaf]) -> str 
 def geometry_of(launches: Sequence[Launched], leaves: Sequence[Leaf], flat_source: str, name: str) -> Geometry:
     """Of launches with one block. `flat_source` defines the kernel `name`, with the leaves as its parameters."""
     block, sizes = launches[0].block, [_sizes(launch, leaves) for launch in launches]
-    guarded, shared = ("1", "1", "1"), "0"
+    guarded, shared = ("1", "1", "1"), None
     with contextlib.suppress(rewrites.Declined, InputError):
         guarded, _, shared = rewrites.infer_launch(flat_source, name, block)
     grid = []
@@ -48,7 +48,7 @@ def geometry_of(launches: Sequence[Launched], leaves: Sequence[Leaf], flat_sourc
         # One size that fits may do so by chance.
         others = _products(list(sizes[0]), block, axis) if len(set(observed)) > 1 else ()
         grid.append(_fitting(itertools.chain(guesses, others), sizes, observed))
-    fitted = _fitting([shared], sizes, [launch.shared_bytes for launch in launches])
+    fitted = _fitting([shared or "0"], sizes, [launch.shared_bytes for launch in launches])
     return Geometry(tuple(grid), block, fitted or shared_formula(launches, leaves) or "0")
 
 

@@ -30,7 +30,7 @@ class Mirror:
     def link(self, folder: Path) -> Path:
         """A folder of links to the entries of this one, which become copies when they are written."""
         self._surround(folder)
-        _link_entries(folder, self.inside(folder))
+        link_entries(folder, self.inside(folder))
         return self.inside(folder)
 
     def copy(self, folder: Path) -> Path:
@@ -54,7 +54,7 @@ class Mirror:
         for folder in reversed(path.parents):
             if self.inside(folder).is_symlink():
                 self.inside(folder).unlink()
-                _link_entries(folder, self.inside(folder))
+                link_entries(folder, self.inside(folder))
         self.inside(path).parent.mkdir(parents=True, exist_ok=True)
         self.inside(path).unlink(missing_ok=True)
         self.inside(path).write_bytes(data)
@@ -63,7 +63,7 @@ class Mirror:
         self.inside(folder).mkdir(parents=True, exist_ok=True)
         for above in folder.parents[:_LEVELS_UP]:
             if above != above.parent:
-                _link_entries(above, self.inside(above))
+                link_entries(above, self.inside(above))
 
     def _files(self, folder: Path) -> list[Path]:
         """Those to copy. The folders and links among the entries are made on the way."""
@@ -95,7 +95,7 @@ def _is_run(folder: Path) -> bool:
     return os.path.exists(folder / JOURNAL) or os.path.exists(folder / APPLICATION)  # noqa: PTH110 - it never raises
 
 
-def _link_entries(folder: Path, to: Path) -> None:
+def link_entries(folder: Path, to: Path) -> None:
     to.mkdir(exist_ok=True)
     for entry in folder.iterdir() if os.access(folder, os.R_OK) else ():
         if not os.path.lexists(to / entry.name):

@@ -16,7 +16,8 @@ from optiml.core.options import Options
 from optiml.toolchain.flags import for_compiling
 
 ARCH = "OPTIML_ARCH"  # the variable that tells a build of our own making which card it is for
-_PROGRAM = "optiml-program"
+PROGRAM = "optiml-program"
+DRIVER = "optiml_call_main.cu"  # the main() that a launcher which takes host memory is given
 _LIBRARIES = ("cublasLt", "cublas", "curand", "cufft", "cusparse", "cusolver", "cudnn")
 
 Commands = str | Sequence[str] | None
@@ -73,12 +74,23 @@ def _with_own_build(paths: list[Path], build: str, runs: tuple[str, ...], option
 
 def _from_sources(paths: list[Path], options: Options) -> Project:
     folder = Path(os.path.commonpath([path.parent for path in paths]))
-    flags = absolute_flags(for_compiling(options.flags), Path.cwd())
-    names = [f"./{path.relative_to(folder)}" for path in paths]
-    separable = ["-rdc=true"] if sum(path.suffix == ".cu" for path in paths) > 1 else []
-    words = shlex.join([*separable, *flags, *names, "-o", _PROGRAM, *_libraries(paths)])
-    build = f"nvcc -O3 -arch=sm_${ARCH} {words}"
-    return Project(str(folder), build, (_run_command(options.argv, folder),), is_only_sources=True)
+    names = [str(path.relative_to(folder)) for path in paths]
+    return built_by_nvcc(
+        folder, names, absolute_flags(for_compiling(options.flags), Path.cwd()), _text_of(paths), options
+    )
+
+
+def built_by_nvcc(folder: Path, names: Sequence[str], flags: Sequence[str], text: str, options: Options) -> Project:
+    """One program from the sources with these names. `text` is all that they hold."""
+    homes = (Path.cwd(), (folder / names[0]).parent)
+    for name in options.inputs:
+        if not any((home / name).exists() for home in homes):
+            raise InputError(f"`{name}`, for inputs=, is neither in the working directory nor beside the source.")
+    separable = ["-rdc=true"] if sum(name.endswith(".cu") for name in names) > 1 else []
+    language = [] if any(name.endswith(".cu") for name in names) else ["-x", "cu"]
+    words = [*separable, *language, *flags, *(f"./{name}" for name in names), "-o", PROGRAM, *_libraries(text)]
+    build, run = f"nvcc -O3 -lineinfo -arch=sm_${ARCH} {shlex.join(words)}", _run_command(options.argv, folder)
+    return Project(str(folder), build, (run,), is_only_sources=True, beside=tuple(map(str, homes)))
 
 
 def _from_database(path: Path, options: Options) -> Project:
@@ -91,33 +103,36 @@ def _from_database(path: Path, options: Options) -> Project:
         raise InputError(f"{path} lists no source.")
     sources = [Path(each.directory, each.file).resolve() for each in entries]
     folder = Path(os.path.commonpath([path.parent, *(each.parent for each in sources)]))
-    steps, objects = [], [shlex.quote(str(folder / f"{_PROGRAM}-{at}.o")) for at in range(len(entries))]
+    steps, objects = [], [shlex.quote(str(folder / f"{PROGRAM}-{at}.o")) for at in range(len(entries))]
     for entry, to in zip(entries, objects, strict=True):
         words = entry.arguments or shlex.split(entry.command)
         if "-o" in words:
             del words[words.index("-o") : words.index("-o") + 2]
         steps.append(f"(cd {shlex.quote(entry.directory)} && {shlex.join(words)} -o {to})")
     target = next(iter(re.findall(r"sm_\d+a?", " ".join(steps))), f"sm_${ARCH}")
-    linking = shlex.join([*options.flags, "-o", _PROGRAM, *_libraries(sources)])
+    linking = shlex.join([*options.flags, "-o", PROGRAM, *_libraries(_text_of(sources))])
     build = " && ".join([*steps, f"nvcc -arch={target} {' '.join(objects)} {linking}"])
     return Project(str(folder), build, (_run_command(options.argv, folder),))
 
 
-def _libraries(sources: list[Path]) -> list[str]:
+def _text_of(sources: list[Path]) -> str:
+    return b"".join(path.read_bytes() for path in sources if path.is_file()).decode(errors="replace")
+
+
+def _libraries(text: str) -> list[str]:
     """NVIDIA's, by the first word of the functions that are called."""
-    text = b"".join(path.read_bytes() for path in sources if path.is_file()).decode(errors="replace")
     openmp = ["-Xcompiler=-fopenmp"] if re.search(r"\bomp_\w+\s*\(", text) else []
     return [*openmp, *(f"-l{name}" for name in _LIBRARIES if re.search(rf"\b{name}[A-Z]\w*\s*\(", text))]
 
 
 def _run_command(argv: Sequence[str], folder: Path) -> str:
-    """The program starts beside its sources, so a file in the caller's own folder is given by its whole path."""
+    """The program starts beside its sources, so a path up from the caller's own folder is given whole."""
 
     def located(word: str) -> str:
-        is_here = os.path.exists(word) and not os.path.samefile(".", folder)  # noqa: PTH110, PTH121
+        is_here = word.startswith("../") and os.path.exists(word) and not os.path.samefile(".", folder)  # noqa: PTH110, PTH121
         return word if word == "<" else shlex.quote(str(Path(word).resolve()) if is_here else word)
 
-    return " ".join([f"./{_PROGRAM}", *map(located, argv)])
+    return " ".join([f"./{PROGRAM}", *map(located, argv)])
 
 
 def absolute_flags(flags: Sequence[str], folder: Path) -> list[str]:

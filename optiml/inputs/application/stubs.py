@@ -10,6 +10,7 @@ from optiml.core.application import Change
 from optiml.core.formulas import in_c, names_in
 from optiml.core.records import Terms
 from optiml.inputs.application.own_code import OwnCode, renamed
+from optiml.inputs.kernel.absent_headers import LEFT_OUT
 from optiml.source.directives import directives
 from optiml.source.tokens import tokenize
 
@@ -49,6 +50,11 @@ def changes_for(patch: Patch, winner: str, terms: Terms, given: Mapping[str, str
     stub = f"{patch.head} {{\n{_condition(guards)}\n        {patch.call}\n    else\n        {patch.fallback}\n}}"
     changes.append(replace(patch.place, text=f"\n\n{_enclosed(patch, _INCLUDE.sub('', text))}\n\n{stub}"))
     return [_in_manner_of(given[each.file], each) for each in (*patch.changes, *changes)]
+
+
+def restored_includes(given: Mapping[str, str]) -> list[Change]:
+    """For the headers that this machine lacks, which were comments while the program was built."""
+    return [Change(name, *each.span(), each[1]) for name, text in given.items() for each in LEFT_OUT.finditer(text)]
 
 
 def _enclosed(patch: Patch, text: str) -> str:

@@ -3,17 +3,16 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 
 from optiml.core.records import Program
-from optiml.core.task import Origin
 from optiml.inputs.application import samples
 from optiml.inputs.application.geometry import Geometry, geometry_of, shared_formula
-from optiml.inputs.application.launch_sites import after, redirections, stub_for
+from optiml.inputs.application.launch_sites import Stub, after, redirections, stub_for
 from optiml.inputs.application.leaves import Leaf, declared, parameter_names, spelled, used_leaves
 from optiml.inputs.application.own_code import OwnCode, flat_kernel, own_code, renamed
+from optiml.inputs.application.project import DRIVER
 from optiml.inputs.application.stubs import Patch
 from optiml.inputs.application.units import Kernel, LeftAlone, Units
 from optiml.inputs.problem import Problem
@@ -41,6 +40,8 @@ class Target:
     launches: tuple[Launched, ...]  # those that its stub accepts
     leaves: tuple[Leaf, ...]  # that the launcher takes
     blocks: dict[str, int]  # its further parameters, each with its axis of the grid
+    stub: str  # its name
+    stub_launcher: str  # the launcher, with a call of the stub in the place of its launch
 
     @property
     def wanted(self) -> Wanted:
@@ -49,19 +50,28 @@ class Target:
         pointers = tuple((leaf.argument, leaf.offset) for leaf in self.leaves if leaf.is_pointer)
         return Wanted(pointers, tuple(symbol for symbol in symbols if _variable_name(symbol) in names))
 
-    def args(self, snapshot: Snapshot, folder: Path) -> dict[str, object]:
-        """A buffer reaches from its pointer to the next one in the same allocation."""
-        launch, files = snapshot.launch, {piece.address: piece.file for piece in snapshot.pieces}
+    def args(self, snapshot: Snapshot) -> dict[str, object]:
+        launch = snapshot.launch
         args: dict[str, object] = {name: launch.grid[axis] for name, axis in self.blocks.items()}
         for leaf in self.leaves:
-            if not leaf.is_pointer:
-                args[leaf.name] = leaf.value(launch)
-                continue
-            if leaf.address(launch) not in files:
-                raise LeftAlone("its launches are not the same from run to run")
-            data, size = _mapped(folder / files[leaf.address(launch)]), leaf.layout.element and leaf.layout.element.size
-            args[leaf.name] = data[: data.size // (size or 1) * (size or 1)]
-        return args | {_variable_name(symbol): _mapped(folder / file) for symbol, file in snapshot.variables.items()}
+            args[leaf.name] = self._buffer(leaf, snapshot) if leaf.is_pointer else leaf.value(launch)
+        return args | {_variable_name(symbol): _mapped(file) for symbol, file in snapshot.variables.items()}
+
+    def _buffer(self, leaf: Leaf, snapshot: Snapshot) -> np.ndarray:
+        """It reaches to the next pointer in its allocation. Pointers that are only read may interleave."""
+        pieces = {piece.address: piece for piece in snapshot.pieces}
+        written = {each.address(snapshot.launch) for each in self.leaves if each.may_be_written}
+        if (piece := pieces.get(leaf.address(snapshot.launch))) is None:
+            raise LeftAlone("its launches are not the same from run to run")
+        parts = [_mapped(piece.file)]
+        while not leaf.may_be_written and (following := pieces.get(piece.address + piece.nbytes)):
+            if following.allocation != piece.allocation or following.address in written:
+                break
+            piece = following
+            parts.append(_mapped(piece.file))
+        data = np.concatenate(parts) if len(parts) > 1 else parts[0]
+        size = (leaf.layout.element and leaf.layout.element.size) or 1
+        return data[: data.size // size * size]
 
 
 def with_origin(problem: Problem) -> Problem:
@@ -71,7 +81,7 @@ def with_origin(problem: Problem) -> Problem:
     opening = program.with_source(program.source.partition("\n")[0])
     frozen = {name: text for name, text in freeze(opening, words).items() if text}
     buffers = frozenset(name for name, value in problem.workloads[0].items() if isinstance(value, np.ndarray))
-    return replace(problem, origin=Origin(frozen=frozen, groups=(buffers,)))
+    return replace(problem, origin=replace(problem.origin, frozen=frozen, groups=(buffers,)))
 
 
 def target_for(kernel: Kernel, launches: Sequence[Launched], units: Units, name: str, arch: str) -> Target:
@@ -108,10 +118,11 @@ def _target(
     geometry = geometry_of(launches, leaves, joined(program(flat)), code.name)
     blocks = {fresh(f"blocks_{'xyz'[axis]}", taken): axis for axis, each in enumerate(geometry.grid) if each is None}
     launcher = _Launcher(kernel, leaves, own, pointers, geometry, blocks, taken)
-    largest = max(launch.shared_bytes for launch in launches)
-    whole = program(f"{code.kernel}\n\n{launcher.text(entry, code.name, needs_opt_in=largest > _OPT_IN_BYTES)}")
+    opts_in, stub = max(launch.shared_bytes for launch in launches) > _OPT_IN_BYTES, stub_for(kernel, units)
+    whole = program(f"{code.kernel}\n\n{launcher.text(entry, code.name, needs_opt_in=opts_in)}")
+    patch, through_stub = launcher.patch(code, stub, units, name, entry), launcher.text(entry, stub.name, is_stub=True)
     return Target(
-        kernel, whole, build(whole, arch), launcher.patch(code, units, name, entry), tuple(launches), tuple(own), blocks
+        kernel, whole, build(whole, arch), patch, tuple(launches), tuple(own), blocks, stub.name, through_stub
     )
 
 
@@ -127,7 +138,7 @@ class _Launcher:
     blocks: dict[str, int]
     taken: set[str]
 
-    def text(self, entry: str, kernel: str, *, needs_opt_in: bool) -> str:
+    def text(self, entry: str, kernel: str, *, needs_opt_in: bool = False, is_stub: bool = False) -> str:
         grid, block, stream = (fresh(word, self.taken) for word in ("grid", "block", "stream"))
         values = {leaf.path: self._value(leaf) for leaf in self.leaves}
         lines, arguments = [], []
@@ -143,30 +154,33 @@ class _Launcher:
         if needs_opt_in:
             lines.append(f"cudaFuncSetAttribute({kernel}, cudaFuncAttributeMaxDynamicSharedMemorySize, {shared});")
         lines += [f"dim3 {block}({_trimmed(self.geometry.block)});", f"dim3 {grid}({_trimmed(sizes)});"]
-        lines.append(f"{kernel}<<<{grid}, {block}, {shared}, {stream}>>>({', '.join(arguments)});")
+        configuration = f"{grid}, {block}, {shared}, {stream}"
+        if is_stub:
+            lines.append(f"{kernel}{_instantiation(self.kernel)}({', '.join([configuration, *arguments])});")
+        else:
+            lines.append(f"{kernel}<<<{configuration}>>>({', '.join(arguments)});")
         parameters = [declared(leaf.type, leaf.name) for leaf in self.own] + [f"int {name}" for name in self.blocks]
         body = "".join(f"    {line}\n" for line in lines)
         return f"void {entry}({', '.join([*parameters, f'cudaStream_t {stream}'])}) {{\n{body}}}"
 
-    def patch(self, code: OwnCode, units: Units, namespace: str, entry: str) -> Patch:
+    def patch(self, code: OwnCode, stub: Stub, units: Units, namespace: str, entry: str) -> Patch:
         kernel, definition, unit = self.kernel, self.kernel.definition, self.kernel.unit
-        stub, names = stub_for(kernel, units), parameter_names(kernel)
+        names, arguments = parameter_names(kernel), _instantiation(kernel)
         grid, _, _, stream = stub.configuration
         changes, last = redirections(kernel, stub, units), _last_needed(kernel)
 
-        def launch(arguments: Sequence[str]) -> str:
-            instance = definition.name + (f"<{', '.join(arguments)}>" if arguments else "")
-            return f"{instance}<<<{', '.join(stub.configuration)}>>>({', '.join(names)});"
+        def launch(arguments: str) -> str:
+            return f"{definition.name}{arguments}<<<{', '.join(stub.configuration)}>>>({', '.join(names)});"
 
         head = stub.mirroring(definition, unit, names)
-        arguments = [each.replace("(anonymous namespace)::", "") for each in kernel.instance.template_arguments]
         if arguments:
-            general = f"\n\n{head} {{\n    {launch([part.name for part in definition.template])}\n}}"
+            own = ", ".join(part.name for part in definition.template)
+            general = f"\n\n{head} {{\n    {launch(f'<{own}>')}\n}}"
             changes.append(after(unit, definition.place.file, definition.place.end, general))
             typed = [
                 declared(spelled(each.layout), n) for each, n in zip(kernel.instance.parameters, names, strict=True)
             ]
-            head = "template <>\n" + stub.head(typed, "inline ", f"<{', '.join(arguments)}>")
+            head = "template <>\n" + stub.head(typed, "inline ", arguments)
         call = [leaf.path for leaf in self.own] + [f"{grid}.{'xyz'[axis]}" for axis in self.blocks.values()]
         return Patch(
             namespace,
@@ -179,8 +193,8 @@ class _Launcher:
             {leaf.name: leaf.layout.element.spelling for leaf in self.own if leaf.is_pointer and leaf.layout.element},
             after(unit, last.place.file, last.place.end, "", order=1),
             tuple(changes),
-            tuple(header for word, header in _HEADERS.items() if word in " ".join(arguments)),
-            is_in_header=last.place.file != unit.sources.main,
+            tuple(header for word, header in _HEADERS.items() if word in arguments),
+            is_in_header=last.place.file != unit.sources.main and not unit.sources.main.endswith(DRIVER),
             has_c_linkage=not kernel.symbol.startswith("_"),
         )
 
@@ -224,6 +238,11 @@ def _last_needed(kernel: Kernel) -> Declaration:
     return last
 
 
+def _instantiation(kernel: Kernel) -> str:
+    arguments = ", ".join(kernel.instance.template_arguments).replace("(anonymous namespace)::", "")
+    return arguments and f"<{arguments}>"
+
+
 def _pointee(leaf: Leaf) -> str:
     return leaf.layout.element.spelling if leaf.layout.element else ""
 
@@ -236,6 +255,6 @@ def _variable_name(symbol: str) -> str:
     return source_name(re.sub(r"^__nv_static_\w+?_(?=_Z)", "", symbol))
 
 
-def _mapped(path: Path) -> np.ndarray:
+def _mapped(path: str) -> np.ndarray:
     mapped: np.ndarray = np.load(path, mmap_mode="r").view(_BYTE)
     return mapped

@@ -61,14 +61,14 @@ class Unit:
         return os.path.relpath(self.path(file), self._workspace.project.folder)
 
     def is_editable(self, file: str) -> bool:
-        return not self.name(file).startswith("../") and self.path(file).is_file()
+        return self._workspace.given(self.name(file)) is not None
 
     def _is_outside_too(self, flag: str) -> bool:
         _, root, rest = flag.partition(str(self._workspace.mirror.root))
         return bool(root) and Path(rest).exists()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Kernel:
     """One instance of a kernel that the application defines."""
 

@@ -14,8 +14,8 @@ from pathlib import Path
 
 from optiml.core.application import Project
 from optiml.core.errors import InputError, UnsupportedError
-from optiml.core.text import encoded
-from optiml.inputs.application.mirror import Mirror, with_folder_moved
+from optiml.core.text import decoded, encoded
+from optiml.inputs.application.mirror import Mirror, link_entries, with_folder_moved
 from optiml.inputs.application.project import ARCH
 from optiml.toolchain.native import run_tool
 from optiml.workers.capture.commands import Command, run_command
@@ -39,11 +39,22 @@ class Workspace:
         self.mirror = Mirror(scratch / "build")
         given = Path(project.folder)
         self.folder = self.mirror.link(given) if project.is_only_sources else self.mirror.copy(given)
+        for folder in project.beside:
+            link_entries(Path(folder), self.folder)
+        for name, text in project.files.items():
+            self.mirror.write(given / name, encoded(text))
         self._compiles = self.mirror.root / ".optiml-compiles"
         self._compiles.mkdir()
         self._numbers = itertools.count()
         self._written: dict[str, str] = {}
         self.build_seconds = 0.0
+
+    def given(self, name: str) -> str | None:
+        """The text of one of the user's files, by its path from the folder. None for any other."""
+        path = Path(self.project.folder, name)
+        if name in self.project.files or name.startswith("../") or not path.is_file():
+            return self.project.files.get(name)
+        return decoded(path.read_bytes())[0]
 
     def build(self, files: Mapping[str, str] = {}) -> Observation:
         """With these texts in place of the user's. Files that an earlier call replaced must be among them."""
@@ -86,7 +97,7 @@ class Workspace:
 
     def run_original(self, text: str, plan: Plan) -> Observation:
         """A program that launches kernels may end with any status, since many report a check of their own so."""
-        seen = self.run(text, plan)
+        seen, text = self.run(text, plan), self.project.shown(text)
         lacking = "" if self.place.is_gpu else _lacking(seen)
         if seen.unsupported or (lacking and (seen.status != 0 or not seen.totals)):
             reason = seen.unsupported or f"it calls `{lacking}`, which the emulator lacks. Use a GPU"
@@ -94,7 +105,7 @@ class Workspace:
         if problem := failure(seen):
             raise InputError(f"The program itself fails: `{text}` {problem.rstrip('.')}.{last_words(seen)}")
         if not seen.totals:
-            advice = "If it needs arguments or files, pass argv=." if self.project.is_only_sources else ""
+            advice = "If it needs arguments or files, pass argv= and inputs=." if self.project.is_only_sources else ""
             raise InputError(
                 f"`{text}` ended with status {seen.status} before it launched a kernel. {advice}".rstrip()
                 + last_words(seen)

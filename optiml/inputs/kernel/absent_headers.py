@@ -17,7 +17,7 @@ _PREFIXED = re.compile(
 )
 _NOT_FROM_A_HEADER = re.compile(r"_[_A-Z]\w*|CUDA(RT)?_VERSION|M_PI|NDEBUG|WIN(32|64)|true|false")
 _WITH_CUBLAS = "#include <cuda_bf16.h> "  # cuBLAS's headers bring the half types, and its users count on that
-_COMMENT = re.compile(rf"(?:{re.escape(_WITH_CUBLAS)})?/\* (.*) {re.escape(ABSENT)} \*/")
+LEFT_OUT = re.compile(rf"(?:{re.escape(_WITH_CUBLAS)})?/\* (.*) {re.escape(ABSENT)} \*/")
 
 
 def without_absent_headers(
@@ -35,7 +35,7 @@ def without_absent_headers(
 
 
 def with_absent_headers(files: Mapping[str, str]) -> dict[str, str]:
-    return {name: _COMMENT.sub(r"\1", text) for name, text in files.items()}
+    return {name: LEFT_OUT.sub(r"\1", text) for name, text in files.items()}
 
 
 def absent_headers(files: Mapping[str, str]) -> list[str]:

@@ -23,14 +23,17 @@ from optiml.core.application import (
 from optiml.core.errors import InputError, OptimlError, UnsupportedError
 from optiml.core.events import MODEL, USER, Evidence
 from optiml.core.journal import has_begun
+from optiml.core.records import Speedup
 from optiml.core.run_files import write_run_file
-from optiml.inputs.application.stubs import changes_for
+from optiml.inputs.application.stubs import changes_for, restored_includes
 from optiml.inputs.application.target import MAIN
 from optiml.inputs.application.workspace import open_workspace
 from optiml.report.no_gain import gist, why_no_gain
+from optiml.report.outcome import Outcome
 from optiml.runner.application.baseline import Baseline
-from optiml.runner.application.capture import Captured, StoredTarget, capture, digest_of, nothing_to_search
+from optiml.runner.application.capture import Captured, StoredTarget, capture, digest_of, keywords_of, nothing_to_search
 from optiml.runner.application.confirm import Confirmation, Winner
+from optiml.runner.application.judge import Judge
 from optiml.runner.application.searches import Leg, search_all
 from optiml.runner.stored import Call, store_call
 from optiml.search.confirmed import confirmed_speedup
@@ -39,41 +42,48 @@ from optiml.workers.detect import Place
 from optiml.workers.machine import place_for
 
 CAPTURE = "capture.json"
-_CONFIRMING_RUNS = 4
 _BY_HAND = (MODEL, USER)  # the proposers whose edits may hold at the tested sizes only
 
 Legs = Callable[[Captured], Mapping[str, Leg]]
+Vet = Callable[[Baseline], None]
 
 
-def run_application(run_dir: Path, project: Project, call: Call, legs: Legs, watch: Watch) -> ApplicationRun:
-    """`call` has the options for every target, and `legs` says what each is to do in this leg."""
+def run_application(
+    run_dir: Path, project: Project, call: Call, legs: Legs, watch: Watch, vet: Vet | None = None
+) -> ApplicationRun:
+    """`call` has the options for every target, `legs` says what each is to do, and `vet` may raise to end a new run."""
     start, place = time.monotonic(), place_for(call.device, call.problem.options.gpu)
     with _held(run_dir), contextlib.ExitStack() as stack:
         baseline = functools.cache(lambda: Baseline(stack.enter_context(open_workspace(project, place))))
         if is_application(run_dir):
             run, captured, calls = *_resumed(run_dir, project, call, place), dict[str, Call]()
         else:
+            if vet:
+                vet(baseline())
             captured, calls = capture(baseline(), call, run_dir)
-            runs = _CONFIRMING_RUNS * sum(each.seconds + 1 for each in baseline().runs)
             captured = replace(captured, seconds=time.monotonic() - start)
-            captured = replace(captured, confirming_seconds=baseline().workspace.build_seconds + runs)
-            store_call(call, run_dir)
-            run = _begun(run_dir, project, captured, place)
+            run = _begun(run_dir, project, call, captured, place)
         searches = search_all(run_dir, legs(captured), calls, watch)
         kernels, winners = _outcomes(captured, searches)
-        finished = [each for each in searches.values() if isinstance(each, Search)]
+        finished = {name: each for name, each in searches.items() if isinstance(each, Search)}
         if not finished:
             write_application(replace(run, kernels=tuple(kernels.values())), run_dir)
             raise UnsupportedError(nothing_to_search(list(kernels.values())))
+        toy = [note for each in finished.values() for note in each.started.assumptions if ") is a toy: " in note]
+        captured = replace(captured, notes=(*captured.notes, *toy))
         tried = hashlib.sha256(repr([each.changes for each in winners]).encode()).hexdigest()[:16]
-        if tried != run.tried or not winners:
-            options = call.problem.options
-            ignored = frozenset([*options.scratch, *options.compare])
-            run = _confirmed(
-                run, kernels, winners, Confirmation(baseline(), captured.given, options.precision, ignored)
-            )
-            run = replace(run, notes=(*captured.notes, *run.notes), tried=tried)
-        run = replace(run, stop_reason=_stop_reason(finished), seconds=run.seconds + time.monotonic() - start)
+        if not winners:
+            run = replace(run, gpu_times=captured.gpu_times, wall_times=(), notes=captured.notes)
+            run = replace(run, kernels=tuple(kernels.values()))
+        elif tried != run.tried:
+            judge = Judge(baseline(), call.problem.options, captured.given)
+            run = _confirmed(run, captured, kernels, winners, Confirmation(judge, must_gain=not call.problem.args))
+            run = _at_other_sizes(run, finished) if call.problem.args else run
+        else:
+            pairs = zip(run.kernels, kernels.values(), strict=True)
+            run = replace(run, kernels=tuple(replace(old, reason=new.reason or old.reason) for old, new in pairs))
+        seconds = run.seconds + time.monotonic() - start
+        run = replace(run, tried=tried, stop_reason=_stop_reason([*finished.values()]), seconds=seconds)
         write_application(run, run_dir)
     return run
 
@@ -109,20 +119,23 @@ def _held(run_dir: Path) -> Iterator[None]:
             run_dir.rmdir()
 
 
-def _begun(run_dir: Path, project: Project, captured: Captured, place: Place) -> ApplicationRun:
+def _begun(run_dir: Path, project: Project, call: Call, captured: Captured, place: Place) -> ApplicationRun:
     run = ApplicationRun(project, _evidence(place), place.card.name, tuple(captured.kernels.values()), captured.given)
+    originals = {name: text for name, text in call.problem.given.items() if text != captured.given[name]}
+    run = replace(run, originals=originals, notes=captured.notes)
+    store_call(call, run_dir)
     write_run_file(run_dir, run_dir / CAPTURE, msgspec.json.encode(captured))
-    write_application(replace(run, notes=captured.notes), run_dir)
+    write_application(run, run_dir)
     return run
 
 
 def _resumed(run_dir: Path, project: Project, call: Call, place: Place) -> tuple[ApplicationRun, Captured]:
     run, captured = read_application(run_dir), read_capture(run_dir)
     sameness = {
-        "folder or command": run.project == project,
+        "source" if project.files else "folder or command": run.project == project,
         "card": (run.card, run.evidence) == (place.card.name, _evidence(place)),
-        "set of keywords": captured.keywords == call.problem.options.described(),
-        "source": all(digest_of(Path(path)) == digest for path, digest in captured.digests.items()),
+        "set of keywords": captured.keywords == keywords_of(call),
+        "file": all(digest_of(Path(path)) == digest for path, digest in captured.digests.items()),
     }
     if other := next((what for what, is_same in sameness.items() if not is_same), None):
         raise InputError(f"{run_dir} holds a run with another {other}, so it cannot be resumed. Use a new folder.")
@@ -145,7 +158,7 @@ def _outcomes(
         elif isinstance(search, OptimlError):
             reason = f"it could not be searched. {gist(str(search))}"
         elif search.winner is None:
-            reason = why_no_gain(search).text
+            reason = why_no_gain(search).text.partition(" It is kept as the runner-up")[0]
         elif any(
             search.winner.edit.program.files.get(n) != t for n, t in search.started.program.files.items() if n != MAIN
         ):
@@ -169,11 +182,15 @@ def _winner(target: StoredTarget, search: Search, captured: Captured) -> Winner:
 
 
 def _confirmed(
-    run: ApplicationRun, kernels: dict[str, KernelReport], winners: list[Winner], confirmation: Confirmation
+    run: ApplicationRun,
+    captured: Captured,
+    kernels: dict[str, KernelReport],
+    winners: list[Winner],
+    confirmation: Confirmation,
 ) -> ApplicationRun:
-    trial = confirmation.best(winners)
-    changes = {each.target.signature: each.changes for each in trial.winners}
-    reports = (
+    trial, includes = confirmation.best(winners), restored_includes(captured.given)
+    changes = {each.target.signature: (*each.changes, *includes) for each in trial.winners}
+    reports = tuple(
         replace(
             report,
             patched_ms=trial.times.get(signature),
@@ -182,8 +199,24 @@ def _confirmed(
         )
         for signature, report in kernels.items()
     )
-    times = confirmation.gpu_times(trial), confirmation.wall_times(trial)
-    return replace(run, kernels=tuple(reports), gpu_times=times[0], wall_times=times[1], notes=trial.notes)
+    on_gpu = confirmation.gpu_times(trial) if changes else captured.gpu_times
+    wall = confirmation.wall_times(trial) if changes else ()
+    return replace(run, kernels=reports, gpu_times=on_gpu, wall_times=wall, notes=(*captured.notes, *trial.notes))
+
+
+def _at_other_sizes(run: ApplicationRun, searches: Mapping[str, Search]) -> ApplicationRun:
+    """With `args`, the times are those of the searches, each as often as the program launches its kernel."""
+    kernels, times = [each for each in run.kernels if each.target in searches], []
+    for parts in zip(*(Outcome(searches[each.target], None).workloads for each in kernels), strict=False):
+        weighed = [(k.launches * part.original_ms, part, k.changes) for k, part in zip(kernels, parts, strict=True)]
+        before = sum(ms for ms, _, _ in weighed)
+        after, slowest, fastest = (
+            sum(ms / getattr(part, figure) if changes else ms for ms, part, changes in weighed)
+            for figure in ("speedup", "low", "high")
+        )
+        times.append(Speedup(parts[0].workload, before, after, before / after, before / slowest, before / fastest))
+    note = "The speedup is that of the searched kernels at the sizes in args=. The table is at the program's own."
+    return replace(run, gpu_times=tuple(times) or run.gpu_times, notes=(*run.notes, note))
 
 
 def _stop_reason(searches: list[Search]) -> str:

@@ -11,7 +11,7 @@ from optiml.core.application import TARGETS
 from optiml.core.errors import OptimlError
 from optiml.core.events import Limits, Steered
 from optiml.runner.application.capture import StoredTarget
-from optiml.runner.prompt_files import write_prompts
+from optiml.runner.application.targets import own_fault
 from optiml.runner.run import search_in
 from optiml.runner.stored import Call, load_call
 from optiml.search.state import Search, Watch
@@ -49,6 +49,7 @@ def shared_out(limits: Limits, targets: Sequence[StoredTarget]) -> dict[str, Lim
             gpu_runs=limits.gpu_runs and math.floor(limits.gpu_runs * share),
             seconds=seconds and round(seconds, 1),
             dollars=limits.dollars and limits.dollars * share,
+            prompts=max(1, round(limits.prompts * share)),
         )
 
     parts = {name: part(share) for name, share in shares.items()}
@@ -89,14 +90,13 @@ def search_all(
         running.append(name)
         try:
             call = replace(calls.get(name) or load_call(folder), cores=math.ceil(1.5 * cores() / lanes))
-            found = search_in(folder, call, legs[name].limits, legs[name].steering, watcher(name))
+            return search_in(folder, call, legs[name].limits, legs[name].steering, watcher(name))
         except OptimlError as error:
             return error
+        except Exception as error:
+            return OptimlError(own_fault(error))
         finally:
             running.remove(name)
-        if found.is_asking:
-            write_prompts(folder, found.waiting_prompts)
-        return found
 
     with ThreadPoolExecutor(lanes) as threads:
         jobs = {name: threads.submit(search, name) for name in legs}

@@ -174,7 +174,7 @@ class Recorder:
             saved = sum(file.write(self.memory.fetch(*chunk)) for chunk in _chunks(address, nbytes))
         if not saved or saved < nbytes:
             raise _Unsaved("its memory could not be read")
-        return path.name
+        return str(path)
 
 
 def _chunks(address: int, nbytes: int) -> Iterator[tuple[int, int]]:

@@ -24,6 +24,7 @@ class Launched:
     places: dict[int, tuple[int, int]] = field(default_factory=dict)  # the allocation and offset of each address there
     ms: float = 0.0
     stands_for: int = 1  # itself, and the launches up to the next one that was looked at
+    command: int = 0  # which of the user's made it
 
     @property
     def key(self) -> LaunchKey:
@@ -46,7 +47,7 @@ class Piece:
     address: int
     nbytes: int
     allocation: int
-    file: str  # a .npy file of bytes
+    file: str  # the path of a .npy file of bytes
 
 
 @dataclass(frozen=True)

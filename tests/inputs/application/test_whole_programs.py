@@ -1,127 +1,52 @@
-"""The example programs, from their own main() to the patched file."""
+"""One source that is a whole program."""
 
-import functools
 import shutil
-import tempfile
 from pathlib import Path
 
-import numpy as np
 import pytest
 
-from optiml.core.errors import InputError, UnsupportedError
-from optiml.inputs.application import reduce_whole
-from optiml.inputs.problem import read_problem
-from optiml.inputs.reduce import reduce
-from optiml.runner.candidates import Refused, build_candidate, full_check
-from optiml.runner.other_entries import Neighbours
-from optiml.runner.prepare import prepare
-from tests.support import problem_of, shared_machine
+import optiml
+from optiml.core.errors import InputError
+from optiml.inputs.application.program import Whole, whole_program
+from optiml.runner.application import run
+from tests.support import problem_of
 
 EXAMPLES = Path(__file__).parents[3] / "examples" / "programs"
-FOLDER = tempfile.TemporaryDirectory()
-SMALL_PLATE = "-DWIDTH=48 -DHEIGHT=20"
+LAUNCHER = "__global__ void k(float* x) { x[threadIdx.x + 32] = 1; }\nvoid run(float* x) { k<<<1, 1>>>(x); }\n"
 
 
-def reduced(path, device, args=None, **task):
-    return reduce(read_problem(path, args, task, 0, Path(FOLDER.name)), shared_machine(device))
-
-
-@functools.cache
-def heat(device):
-    problem = reduced(EXAMPLES / "heat.cu", device, flags=SMALL_PLATE)
-    return problem, prepare(problem, shared_machine(device))
-
-
-def edited(problem, *changes):
-    program = problem.entry().program
-    for old, new in changes:
-        assert old in program.source
-        program = program.with_source(program.source.replace(old, new))
-    return program
-
-
-def test_a_program_is_ranked_and_captured_with_its_device_variables_and_its_loop(device):
-    problem, examiner = heat(device)
-    ranking, toy = (next(note for note in examiner.exam.notes if word in note) for word in ("spends", "toy"))
-    assert ranking.index("`diffuse`") < ranking.index("(12 launches)") < ranking.index("`add_up`")
-    assert "--arg width=" in toy
-    assert problem.args[0]["weight"].view(np.float32).tolist() == pytest.approx([0.6, 0.1])
-    assert "energy" in examiner.exam.outputs and examiner.exam.task.workloads[0].arguments["repeats"] == (12, 1)
-    assert not (EXAMPLES / "plate.bin").exists() and not Path("plate.bin").exists()
-
-
-def test_a_second_reduction_is_the_same_although_the_program_seeds_from_the_clock(device):
-    first, again = heat(device)[0], reduced(EXAMPLES / "heat.cu", device, flags=SMALL_PLATE)
-    assert (again.files, again.origin) == (first.files, first.origin)
-
-
-def test_an_edit_of_kernel_and_launch_is_patched_back_and_the_program_runs_as_it_did(device):
-    problem, examiner = heat(device)
-    swaps = [("int y = blockIdx.x", "int x = blockIdx.x"), ("int x = blockIdx.y", "int y = blockIdx.y")]
-    program = edited(problem, *swaps, ("grid.x = (height", "grid.x = (width"), ("grid.y = (width", "grid.y = (height"))
-    neighbours = Neighbours(problem, examiner.exam, shared_machine(device))
-    verdict = full_check(examiner, neighbours, program, build_candidate(examiner.exam, program))
-    assert verdict.status == "passed", verdict.reason
-    assert any("its 2 device buffers agree" in note for note in verdict.notes)
-    patched = problem.form.patch_back(program)["heat.cu"]
-    assert "\t\tlaunch_diffuse(a, b, HEIGHT, WIDTH);" in patched and "\tadd_up<<<(CELLS + 255)" in patched
-
-
-def test_fewer_steps_are_refused_unbuilt_and_a_fault_that_only_later_steps_show_is_found(device):
-    problem, examiner = heat(device)
-    with pytest.raises(Refused, match="`STEPS`"):
-        build_candidate(examiner.exam, edited(problem, ("STEPS 12", "STEPS 1")))
-    lazy = edited(problem, ("\tdiffuse<<<", "\tstatic int calls;\n\tif (++calls <= 9) diffuse<<<"))
-    verdict = problem.form.confirm(problem.form.patch_back(lazy))
-    assert verdict.status == "failed" and "`a` ends up different" in verdict.reason
-
-
-def test_a_struct_of_pointers_and_its_index_arrays_come_from_the_input_file(device, tmp_path):
-    shutil.copytree(EXAMPLES, tmp_path, dirs_exist_ok=True)
-    with pytest.raises(InputError, match=r"status 1 before it launched a kernel.*usage: pagerank.*argv="):
-        reduced(tmp_path / "pagerank.cu", device, entry="main")
-    problem = reduced(tmp_path / "pagerank.cu", device, argv="links.txt 3")
-    links = np.loadtxt(tmp_path / "links.txt", int, skiprows=1)
-    assert problem.args[0]["graph_first_link"].view(np.int32)[-1] == len(links)
-    assert sorted(problem.args[0]["graph_from"].view(np.int32)) == sorted(links[:, 0])
-    assert "launch_Pull(graph, now, next);" in problem.files["pagerank.cu"]
-    assert not (tmp_path / "ranks.txt").exists()
-
-
-def test_a_launcher_that_takes_host_pointers_is_timed_without_its_copies(device):
-    table = np.arange(21 * 40, dtype=np.float32)
-    problem = reduced(EXAMPLES / "column_means.cu", device, {"h_table": table, "rows": 21, "columns": 40})
-    np.testing.assert_array_equal(problem.args[0]["d_table"].view(np.float32), table)
-    assert "cudaMemcpy" not in problem.files[problem.main]
-    assert problem.form.patch_back(problem.entry().program) == problem.form.given
-
-
-AWKWARD = """__global__ void gather(float** rows, float* out) { out[threadIdx.x] = rows[0][threadIdx.x]; }
-__global__ void shift(float* x, int by) {
-    x[threadIdx.x] = x[threadIdx.x + by];
-}
-int main(int argc, char** argv) {
-    float *x, **rows;
-    cudaMalloc(&x, 128), cudaMalloc(&rows, 8);
-    cudaMemcpy(rows, &x, 8, cudaMemcpyHostToDevice);
-    gather<<<1, 32>>>(rows, x);
-    if (argc > 1) shift<<<1, 32>>>(x, 32);
-}"""
-
-
-def test_a_program_that_reads_out_of_bounds_is_reported_with_its_line():
-    with pytest.raises(InputError, match=r"The program itself fails.*kernel\.cu:3"):
-        reduce(problem_of(AWKWARD, argv="1"), shared_machine())
-
-
-def test_a_launch_that_cannot_be_captured_is_named_with_the_reason(device):
-    with pytest.raises(UnsupportedError, match="`gather` is left alone: `rows` points to further device pointers"):
-        reduce(problem_of(AWKWARD), shared_machine(device))
-
-
-def test_a_launcher_beside_main_is_still_taken_alone_when_it_is_named_or_given_args():
-    source = "__global__ void k(float* x) {}\nvoid run(float* x) { k<<<1, 1>>>(x); }\nint main() { run(0); }"
-    for problem in (problem_of(source, entry="run"), problem_of(source, {"x": np.zeros(1, np.float32)})):
-        assert reduce_whole(problem, None) is problem
+def test_main_is_used_unless_a_launcher_is_named_or_described():
+    source = LAUNCHER + "int main() { run(0); }"
+    assert whole_program(problem_of(source)) == Whole("main", "run")
+    assert whole_program(problem_of(source, entry="run")) is whole_program(problem_of(source, scratch="x")) is None
+    assert whole_program(problem_of((EXAMPLES / "column_means.cu").read_text())) == Whole("columnMeans")
     with pytest.raises(InputError, match="are for a whole program"):
-        reduce(problem_of(source.replace("main", "other"), argv="1"), None)
+        whole_program(problem_of(LAUNCHER, argv="1"))
+
+
+@pytest.mark.parametrize(
+    ("main", "words"),
+    [
+        ("int main() { float* x; cudaMalloc(&x, 128); run(x); }", r"The program itself fails.*kernel\.cu:1"),
+        ("void fill(float*);\nint main() { fill(0); run(0); }", "`fill` is in none of the sources. Give its file"),
+    ],
+)
+def test_a_program_that_cannot_run_is_explained(main, words):
+    with pytest.raises(InputError, match=words):
+        optiml.optimize(LAUNCHER + main, entry="main", device="cpu")
+
+
+def test_a_program_reads_its_file_and_goes_on_after_a_reply_without_a_second_capture(tmp_path, monkeypatch):
+    shutil.copytree(EXAMPLES, tmp_path / "src")
+    source, run_dir = tmp_path / "src" / "pagerank.cu", tmp_path / "run"
+    keywords = {"argv": "links.txt 3", "device": "cpu", "run_dir": run_dir, "candidates": 1}
+    waiting = optiml.optimize(source, model="ask", prompts=1, rewrites=False, **keywords)
+    [(number, prompt)] = optiml.ask(run_dir).items()
+    assert waiting.stop_reason == "waiting" and (run_dir / "prompts" / f"{number}.md").read_text() == prompt
+    assert "launches this kernel 3 times" in prompt and any("is a toy" in note for note in waiting.assumptions)
+    monkeypatch.setattr(run, "capture", None)
+    result = optiml.tell(run_dir, {number: "No idea."})
+    assert result.source == source.read_text() and result.kernels.kernel.tolist() == ["Pull"]
+    assert not (tmp_path / "src" / "ranks.txt").exists()
+    with pytest.raises(InputError, match="another source"):
+        optiml.optimize(source, **keywords | {"argv": "links.txt 4"})

@@ -1,0 +1,75 @@
+"""One source, which is searched as a launcher, or run as a small application if it is a whole program."""
+
+import functools
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from optiml.api.application import begin_application
+from optiml.api.folder import Folder
+from optiml.api.progress import watched
+from optiml.api.result import Result
+from optiml.core.application import is_application, read_application
+from optiml.core.errors import OptimlError
+from optiml.core.events import Limits
+from optiml.core.journal import has_begun
+from optiml.search.state import Watch
+
+if TYPE_CHECKING:
+    from optiml.inputs.application.program import Whole
+    from optiml.runner.application.baseline import Baseline
+    from optiml.runner.stored import Call
+
+
+class _PassedOver(Exception):
+    """Why main() does not suit."""
+
+
+def optimize_source(folder: Folder, call: "Call", limits: Limits, watch: Watch | None = None) -> Result:
+    """A main() that only tries a launcher out, or cannot be run, is passed over if the launcher can stand alone."""
+    from optiml.inputs.application.program import Whole, whole_program
+    from optiml.inputs.application.project import DRIVER
+
+    whole = None if has_begun(folder.path) else whole_program(call.problem, prefers_launcher=call.device == "ray")
+    if whole is None:
+        return folder.search(call, limits, watch=watch)
+    if whole.launcher and is_application(folder.path):  # the choice was made when the run began
+        whole = Whole(whole.launcher if DRIVER in read_application(folder.path).project.files else "main")
+    try:
+        return _as_application(folder, call, whole, limits, watch)
+    except _PassedOver as reason:
+        cause = str(reason)
+    except OptimlError as error:
+        if not whole.launcher or is_application(folder.path) or not _stands_alone(call):
+            raise
+        cause = f"which could not be used ({str(error).splitlines()[0].rstrip('.')})"
+    note = f"`{whole.launcher}` is optimized apart from main(), {cause}. Pass entry='main' to use main() all the same."
+    call = replace(call, problem=replace(call.problem, notes=(*call.problem.notes, note)))
+    if whole.takes_host_memory:
+        return _as_application(folder, call, Whole(whole.launcher), limits, watch)
+    return folder.search(call, limits, watch=watch)
+
+
+def _as_application(folder: Folder, call: "Call", whole: "Whole", limits: Limits, watch: Watch | None) -> Result:
+    from optiml.inputs.application.program import as_project
+
+    def vet(baseline: "Baseline") -> None:
+        is_too_large = any(run.skipped for run in baseline.runs) and not whole.takes_host_memory
+        if whole.launcher and (baseline.is_toy or is_too_large) and _stands_alone(call):
+            raise _PassedOver("whose size is a toy" if baseline.is_toy else "which is too large to emulate")
+
+    project, problem = as_project(call.problem, whole, call.device)
+    leg = functools.partial(begin_application, folder, project, replace(call, problem=problem), limits, vet=vet)
+    return leg(watch) if watch else watched(leg, has_one_tree=False)
+
+
+def _stands_alone(call: "Call") -> bool:
+    from optiml.inputs.infer_task import infer_task
+    from optiml.inputs.reduce import reduce
+    from optiml.workers.machine import open_machine
+
+    try:
+        with open_machine(call.device, call.problem.options.gpu, with_spare=False) as machine:
+            infer_task(reduce(call.problem, machine), machine)
+    except OptimlError:
+        return False
+    return True

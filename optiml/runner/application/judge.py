@@ -1,0 +1,60 @@
+"""Whether a run of a changed application agrees with the original's."""
+
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from optiml.core.options import Options
+from optiml.core.records import Verdict
+from optiml.inputs.application.comparison import buffer_difference, compared, output_difference
+from optiml.inputs.application.workspace import failure
+from optiml.runner.application.baseline import Baseline
+from optiml.workers.capture.records import Observation, Plan
+
+_HANG_FACTOR, _HANG_SECONDS = 10, 30.0
+
+
+@dataclass
+class Judge:
+    baseline: Baseline
+    options: Options
+    given: Mapping[str, str] = field(default_factory=dict)  # the files that a patch may have replaced in its workspace
+    _noisy: dict[int, Observation] = field(default_factory=dict)
+
+    def run(self, at: int, plan: Plan) -> Observation:
+        """One of the commands, on whatever is built."""
+        seconds = _HANG_FACTOR * self.baseline.runs[at].seconds + _HANG_SECONDS
+        return self.baseline.workspace.run(self.baseline.commands[at], plan, seconds)
+
+    def noise(self, at: int) -> Observation:
+        """The original once more, with other rounding."""
+        if at not in self._noisy:
+            self.baseline.workspace.restore(self.given)
+            self._noisy[at] = self.run(at, self.baseline.plan_beside(at, nudges=self.options.precision != "exact"))
+        return self._noisy[at]
+
+    def verdict(self, at: int, after: Observation) -> Verdict:
+        before, text = self.baseline.runs[at], self.baseline.labels[at]
+        if problem := failure(after) or after.unsupported:
+            return Verdict("failed", f"`{text}` {problem}")
+        if before.skipped or after.skipped:
+            note = f"The patched program builds, but `{text}` is too large to compare on the CPU. Run it on a GPU."
+            return Verdict("passed", notes=(note,))
+        ignored, noisy = {*self.options.scratch, *self.options.compare}, functools.partial(self.noise, at)
+        regions = [each for each in self.baseline.regions[at] if each.name not in ignored]
+        wrong, unsteady = buffer_difference(regions, self.options.precision, before, after, noisy)
+        if wrong:
+            return Verdict("failed", wrong)
+        status = f"its exit status is {after.status}, not {before.status}" if after.status != before.status else ""
+        if changed := output_difference(before, after, noisy) or status:
+            advice = "If it checks its results more strictly than rounding allows, pass precision='exact'"
+            return Verdict("failed", f"the buffers agree, but {changed}. {advice}")
+        notes = [
+            f"The patched program ran `{text}`: the device buffers that its kernels write "
+            f"({len(compared(regions, before))}) agree with the original's, and so do its exit status and the words "
+            "that it prints."
+        ]
+        if unsteady:
+            names = ", ".join(f"`{each}`" for each in unsteady)
+            notes.append(f"{names} agreed only as far as the original does with itself when its rounding changes.")
+        return Verdict("passed", notes=tuple(notes))

@@ -1,0 +1,123 @@
+"""A small project with its own build, from its capture to a confirmed patch. The winners are made by hand."""
+
+import subprocess
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from optiml.core.application import Project, patched
+from optiml.core.errors import InputError
+from optiml.core.options import Options
+from optiml.core.records import Terms
+from optiml.inputs.application.stubs import changes_for
+from optiml.inputs.application.target import MAIN
+from optiml.inputs.application.workspace import open_workspace
+from optiml.inputs.problem import Problem
+from optiml.runner.application.baseline import Baseline
+from optiml.runner.application.capture import capture
+from optiml.runner.application.confirm import Confirmation, Winner
+from optiml.runner.application.judge import Judge
+from optiml.runner.stored import Call
+from optiml.source.saved_text import diff
+from optiml.workers.machine import place_for
+
+KERNELS = """#pragma once
+struct Cell { int count; long start; int unused[3]; };
+struct Table { const Cell* cells; int n; };
+__constant__ float bias;
+
+template <typename T> __global__ void smooth(const T* x, T* y, int n, int width) {
+    int i = blockIdx.x * blockDim.x + threadIdx.x;
+    if (i >= n) return;
+    T sum = bias;
+    for (int k = 0; k < width; k++) sum += x[(i + k) % n];
+    y[i] = sum / width;
+}
+#define LAUNCH(kernel, n, ...) kernel<<<(n + 63) / 64, 64>>>(__VA_ARGS__)
+""".replace("\n", "\r\n")
+MAIN_FILE = """#include <cstdio>
+#include <cstdlib>
+#include "kernels.cuh"
+
+__global__ void tally(Table table, int* total) { atomicAdd(total, table.cells[threadIdx.x].count); }
+__global__ void gather(float** rows) { rows[0][threadIdx.x] += 1; }
+
+int main(int argc, char** argv) {
+    int n = atoi(argv[1]), *total;
+    float *x, **rows, one = 1;
+    Cell* cells;
+    cudaMallocManaged(&x, 2 * n * sizeof(float)), cudaMallocManaged(&rows, 8);
+    cudaMallocManaged(&cells, 32 * sizeof(Cell)), cudaMallocManaged(&total, 4);
+    cudaMemcpyToSymbol(bias, &one, 4);
+    for (int i = 0; i < n; i++) x[i] = i % 7;
+    for (int i = 0; i < 32; i++) cells[i].count = i, cells[i].unused[0] = (long)&i + clock();
+    rows[0] = x;
+    for (int width : {1, 8, 16, 32, 64}) LAUNCH(smooth<float>, n, x, x + n, n, width);
+    tally<<<1, 32>>>(Table{cells, 32}, total);
+    gather<<<1, 32>>>(rows);
+    cudaDeviceSynchronize();
+    for (const char* name : {"near.txt", FAR}) fprintf(fopen(name, "w"), "%g", x[n]);
+    puts(*total == 496 ? "PASSED" : "FAILED");
+}
+"""
+
+
+@pytest.fixture(scope="module", params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def app(request, tmp_path_factory):
+    folder, far = tmp_path_factory.mktemp("project"), tmp_path_factory.mktemp("far") / "results.txt"
+    far.write_text("real")
+    (folder / "kernels.cuh").write_bytes(KERNELS.encode())
+    (folder / "main.cu").write_text(MAIN_FILE.replace("FAR", f'"{far}"'))
+    project, place = Project(str(folder), "nvcc -O1 main.cu -o app", ("./app 256",)), place_for(request.param, None)
+    with open_workspace(project, place) as workspace:
+        baseline, run_dir = Baseline(workspace), tmp_path_factory.mktemp("run")
+        captured, calls = capture(baseline, Call(Problem({}, "", None, Options(), 0, run_dir), request.param), run_dir)
+        yield SimpleNamespace(folder=folder, far=far, baseline=baseline, captured=captured, calls=calls)
+
+
+def winner(app, name, old, new):
+    target, text = next(each for each in app.captured.targets if each.name == name), app.calls[name].problem.files[MAIN]
+    assert old in text
+    terms = Terms(app.baseline.workspace.place.card)
+    changes = changes_for(target.patch, text.replace(old, new), terms, app.captured.given, is_by_hand=False)
+    return Winner(target, tuple(changes), (1.0, 1.0))
+
+
+def test_every_launch_counts_and_several_are_captured(app):
+    reports = {each.name: each for each in app.captured.kernels.values()}
+    assert (reports["smooth<float>"].launches, reports["smooth<float>"].file) == (5, "kernels.cuh")
+    assert reports["gather"].reason == "`rows` points to further device pointers"
+    workloads = app.calls["smooth_float"].problem.workloads
+    assert len({each["width"] for each in workloads}) > 1
+    assert workloads[0]["bias"].view(np.float32).tolist() == [1]
+    assert workloads[0]["x"].view(np.float32)[:256].tolist() == [i % 7 for i in range(256)]
+
+
+def test_a_winner_that_fails_only_in_the_program_is_left_out_and_the_other_is_kept(app, tmp_path):
+    lazy = winner(
+        app, "smooth_float", "    dim3 block", "    static int calls;\n    if (++calls > 4) return;\n    dim3 block"
+    )
+    right = winner(app, "tally", "atomicAdd(total, ", "atomicAdd(total + 0, ")
+    confirmation = Confirmation(Judge(app.baseline, Options(), app.captured.given), must_gain=False)
+    trial = confirmation.best([lazy, right])
+    assert trial.winners == (right,) and "`y` ends up different" in confirmation.reasons[lazy.target.signature]
+    assert not any("only as far as" in note for note in trial.notes)
+    files = patched(app.captured.given, [*lazy.changes, *right.changes])
+    assert files["kernels.cuh"].count("\n") == files["kernels.cuh"].count("\r\n")
+    (tmp_path / "patch").write_bytes(diff(app.captured.given, files).encode())
+    subprocess.run(["git", "apply", "--check", tmp_path / "patch"], cwd=app.folder, check=True)
+
+
+def test_nothing_of_the_users_is_written(app):
+    assert sorted(each.name for each in app.folder.iterdir()) == ["kernels.cuh", "main.cu"]
+    assert app.far.read_text() == "real"
+
+
+@pytest.mark.parametrize(
+    ("build", "words"), [("echo no rule; exit 2", r"(?s)The build fails.*no rule"), ("true", "compiled no CUDA source")]
+)
+def test_a_build_that_gives_nothing_is_explained(tmp_path, build, words):
+    project = Project(str(tmp_path), build, ("./app",))
+    with open_workspace(project, place_for("cpu", None)) as workspace, pytest.raises(InputError, match=words):
+        Baseline(workspace)
