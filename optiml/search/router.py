@@ -12,7 +12,7 @@ _PRIOR_CALLS, _PRIOR_REWARD = 2, 0.5  # what an unknown model is taken to have s
 _HIT = 0.1  # the reward from which a reply counts as a gain
 # A call also uses up time and a candidate, which are worth this share of the dearest model's call. Without it, a free
 # model would never give way.
-_OVERHEAD = 0.25
+_OVERHEAD = 0.75
 
 
 @dataclass(frozen=True)

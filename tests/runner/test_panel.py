@@ -66,9 +66,9 @@ def test_a_cheap_model_goes_first_until_it_stalls_or_earlier_runs_have_shown_it_
             assert served_search(landscape, limits, learn=True).winner.edit.program.source.strip() == landscape.optimum
         return [request["model"] for request in s.requests]
 
-    assert asked()[:3] == ["cheap", "cheap", "dear"]
+    assert asked()[:2] == ["cheap", "dear"]
     recalled = model_records.recall(models)
-    assert recalled[:3] == [Outcome(models[1], "algorithm", 0)] * 2 + [Outcome(models[0], "algorithm", 1)]
+    assert recalled[:2] == [Outcome(models[1], "algorithm", 0), Outcome(models[0], "algorithm", 1)]
     assert not any(name in (home / "models.jsonl").read_text() for name in ("dear", "cheap"))
     model_records.remember(recalled * 5)
     assert asked()[0] == "dear"
