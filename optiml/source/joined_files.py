@@ -17,10 +17,10 @@ def joined(program: Program) -> str:
 
     Macros that launch kernels are written out.
     """
-    return written_out(_concatenated(program)).text
+    return written_out(concatenated(program)).text
 
 
-def _concatenated(program: Program) -> str:
+def concatenated(program: Program) -> str:
     seen = {program.main}
     includes = parse(program.files, program.main, program.flags).includes if len(program.files) > 1 else ()
 
@@ -46,7 +46,7 @@ def _marked(name: str, text: str) -> str:
 
 def separated(program: Program, text: str) -> Program:
     """The program whose joined text is `text`."""
-    files, text = dict(program.files), written_out(_concatenated(program)).folded(text)
+    files, text = dict(program.files), written_out(concatenated(program)).folded(text)
     while found := _INNERMOST.search(text):
         files |= {found[1]: found[2]} if found[1] else {}
         text = text[: found.start()] + text[found.end() :]

@@ -2,23 +2,15 @@
 
 import difflib
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 from optiml.source.clang import TranslationUnit
-from optiml.source.directives import directives
+from optiml.source.definitions import identifiers
 from optiml.source.edits import Splice, splice
-from optiml.source.tokens import Token, tokenize
-
-
-def words_of(text: str) -> Iterator[Token]:
-    """Its identifiers, those in directives too."""
-    tokens = tokenize(text)
-    inner = (word for each in directives(tokens) if each.command != "include" for word in each.words)
-    return (token for token in (*tokens, *inner) if token.kind == "name")
 
 
 def renamed(text: str, names: Mapping[str, str]) -> str:
-    return splice(text, [Splice((w.start, w.end), names[w.text]) for w in words_of(text) if w.text in names])
+    return splice(text, [Splice((w.start, w.end), names[w.text]) for w in identifiers(text) if w.text in names])
 
 
 def restored(name: str, whole: TranslationUnit, hidden: frozenset[int], edited: TranslationUnit, text: str) -> str:

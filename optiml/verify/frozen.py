@@ -1,15 +1,14 @@
 """The definitions that an edit must leave alone, because code which it does not see relies on them."""
 
 import re
-from collections import defaultdict
 from collections.abc import Collection, Iterable
 
 from optiml.core.errors import InputError
 from optiml.core.records import Program
 from optiml.source import Source
-from optiml.source.clang import TranslationUnit, parse
-from optiml.source.directives import directives
-from optiml.source.tokens import between, code_only, tokenize
+from optiml.source.clang import parse
+from optiml.source.definitions import definitions
+from optiml.source.tokens import between, code_only
 
 
 def words_in(source: Source, span: tuple[int, int]) -> list[str]:
@@ -53,16 +52,3 @@ def breach(frozen: dict[str, str], program: Program) -> str:
             verb = "changes" if text else "defines"
             return f"it {verb} `{name}`, which the rest of the program uses; leave that as it is, and use a new name"
     return ""
-
-
-def definitions(unit: TranslationUnit) -> dict[str, str]:
-    """By name, without comments or layout. A member counts to its class, and a macro has those of every branch."""
-    found: defaultdict[str, str] = defaultdict(str)
-    tokens = {name: tokenize(text) for name, text in unit.files.items()}
-    for each in unit.declarations:
-        own = between(tokens[each.place.file], *each.place.span)
-        name = each.name if each.kind == "enumerator" else each.owner or each.name
-        found[name] += " ".join(token.text for token in own if token.kind != "comment") + "\n"
-    for directive in (each for listed in tokens.values() for each in directives(listed) if each.macro):
-        found[directive.macro] += f"#{directive.command} {' '.join(word.text for word in directive.words)}\n"
-    return dict(found)

@@ -86,19 +86,35 @@ def test_a_shared_helper_and_the_shared_kernel_that_calls_it_are_edited_as_copie
     text, verdict = patched(problem, ("2 * x", "x + x"))
     assert verdict.status == "passed" and len(verdict.notes) == 2
     assert all(line in text for line in WHOLE.split("\n") if "lib::scale" not in line)
-    assert "twice_optimized(float x) { return x + x; }" in text and "lib::scale_optimized<<<" in text
+    assert "twice_tuned(float x) { return x + x; }" in text and "lib::scale_tuned<<<" in text
 
 
 def test_a_new_name_that_the_rest_has_too_is_changed(problem):
     text, verdict = patched(problem, ("void run(", "constexpr int TILE = 8;\nvoid run("), ("(x, n);", "(x, n * TILE);"))
     assert verdict.status == "passed"
-    assert "#define TILE 7" in text and "(x, n * TILE_optimized)" in text
+    assert "#define TILE 7" in text and "(x, n * TILE_TUNED)" in text
 
 
-def test_a_constant_that_the_rest_uses_is_frozen(problem):
+def test_a_constant_that_the_rest_uses_changes_for_the_entry_alone(problem):
+    text, verdict = patched(problem, ("SHARED 64", "SHARED 65"))
+    assert verdict.status == "passed"
+    assert all(each in text for each in ("SHARED 64", "SHARED_TUNED 65", "* SHARED *", "+ SHARED;", "+ SHARED_TUNED;"))
+
+
+def test_what_cannot_be_copied_is_frozen():
+    source = """#ifndef N
+#define N 4
+#endif
+#define M 2
+struct Row { float v[M]; };
+__global__ void k(Row* x) { x->v[0] = N; }
+void go(Row* x) { k<<<1, 1>>>(x); }
+int other(Row row) { return N; }
+"""
+    problem = cut(source)
     program = problem.entry().program
-    assert list(problem.origin.frozen) == ["SHARED"]
-    assert breach(problem.origin.frozen, program.with_source(program.source.replace("SHARED 64", "SHARED 65")))
+    assert list(problem.origin.frozen) == ["M", "N", "Row"]
+    assert breach(problem.origin.frozen, program.with_source(program.source.replace("N 4", "N 5")))
 
 
 def test_a_headers_kernel_stays_for_the_other_files_that_launch_it():
@@ -107,7 +123,7 @@ def test_a_headers_kernel_stays_for_the_other_files_that_launch_it():
     edited = {name: text.replace("float s = 0", "float s = 0.f") for name, text in program.files.items()}
     files = problem.form.patch_back(replace(program, files=edited))
     assert files["rowsum.cuh"].startswith(program.files["rowsum.cuh"].rstrip())
-    assert "rowsum_optimized<<<" in files["a.cu"] and problem.form.confirm(files).status == "passed"
+    assert "rowsum_tuned<<<" in files["a.cu"] and problem.form.confirm(files).status == "passed"
 
 
 def test_other_instantiations_of_the_entry_stay_in_sight_and_out_of_the_winner():

@@ -73,7 +73,7 @@ def test_reach_leaves_out_what_only_shares_a_name_or_needs_a_missing_header(unit
     [run] = [each for each in unit.declarations if each.name == "run"]
     found = reach(unit, [run])
     names = sorted(each.name for each in found.declarations)
-    assert names == ["Base", "Options", "both", "check", "fill", "operator+", "run"]
+    assert names == ["Base", "Options", "both", "check", "fill", "run"]
     assert unit.text(run.place).startswith('extern "C" void run')
     assert {"LAUNCH", "STEP"} <= found.words and "UNUSED" not in found.words
     assert found.tested == {"WIDE"} and not found.errors

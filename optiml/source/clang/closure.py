@@ -13,6 +13,8 @@ from optiml.source.clang.facts import Declaration, Error, Place, Reference, Tran
 from optiml.source.directives import Directive, directives
 from optiml.source.tokens import Token, between, closing, code_only, tokenize
 
+_IN_ANY_OPERATOR = {"operator", "template", "typename", "class", "static", "inline", "const", "constexpr", "void"}
+_IN_ANY_OPERATOR |= {"__device__", "__host__", "__forceinline__", "float", "double", "int", "unsigned", "bool"}
 _DEFINING = ("typedef", "using", "const", "constexpr", "static")
 
 
@@ -110,13 +112,14 @@ class _Closure:
         """What no word leads to: operators, members defined apart, using-directives and assertions."""
         if declaration.owner:
             return declaration.owner in self.words
-        if declaration.kind in ("using", "assertion") or declaration.name.startswith("operator"):
-            head = declaration.place._replace(end=declaration.body[0]) if declaration.body else declaration.place
-            own = {word for word in self._words(head) if word in self._named or word in self._macros}
-            return own - declaration.locals <= self.words or (
-                declaration.kind == "function" and all(self._named[word] == [] for word in own - self.words)
-            )
-        return False
+        head = declaration.place._replace(end=declaration.body[0]) if declaration.body else declaration.place
+        if declaration.kind in ("using", "assertion"):
+            return {word for word in self._words(head) if word in self._named or word in self._macros} <= self.words
+        if declaration.kind != "function" or declaration.name.isidentifier():
+            return False
+        # Where clang has not resolved an operator, the types that it takes tell whether it may be meant.
+        types = set(self._words(head)).difference(declaration.locals, _IN_ANY_OPERATOR, self._macros)
+        return all(type in self.words or f"make_{type}" in self.words for type in types)
 
     def _dormant(self, skipped: Place) -> Iterator[Declaration]:
         """The types and constants in a branch not taken; and its functions, if another compiler pass takes it."""

@@ -123,7 +123,8 @@ void g(torch::Tensor x) { deque<int> q; other<<<1, 1>>>((float2*)x.data_ptr()); 
 @pytest.mark.parametrize("change", [("a.y + b.y", "0"), ("BIAS 1", "BIAS 2")])
 def test_an_operator_that_unchecked_code_may_use_must_stay_as_it_is(change):
     problem = cut(SHARED, entry="f")
-    assert "it changes `operator+`" in problem.form.confirm(patched(problem, change)).reason
+    assert problem.form.confirm(patched(problem, change)).status == "failed"
+    assert problem.origin.frozen.keys() == {"operator+", "BIAS"}
 
 
 def test_an_operator_of_a_type_that_no_other_code_has_may_change():

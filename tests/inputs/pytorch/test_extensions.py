@@ -17,7 +17,8 @@ from optiml.toolchain.build import build
 from tests.inputs.pytorch.cutting import cut, launcher_of, patched
 
 EXAMPLES = Path(__file__).parents[3] / "examples" / "pytorch"
-WRAPPERS = Path(__file__).with_name("extensions") / "wrappers.cu"
+EXTENSIONS = Path(__file__).with_name("extensions")
+WRAPPERS = EXTENSIONS / "wrappers.cu"
 
 
 def test_a_load_inline_file_comes_back_as_python_with_a_faster_kernel(tmp_path, monkeypatch):
@@ -49,6 +50,22 @@ def test_sizes_that_follow_from_each_other_are_not_separate_parameters(entry, si
     assert not re.search(r"torch/|ATen|Tensor", "".join(problem.files.values()))
 
 
+def test_the_current_stream_has_several_names():
+    assert "(const float* src, float* dst, int n, cudaStream_t stream)" in launcher_of(
+        cut(EXTENSIONS / "stream_alias.cu")
+    )
+
+
+def test_a_kernel_on_packed_accessors_is_optimized_for_contiguous_tensors(tmp_path, monkeypatch):
+    monkeypatch.setattr(torch_build, "torch_headers", lambda: None)
+    source, args = EXTENSIONS / "accessor.cu", {"src_size0": 4096, "src_size1": 1024}
+    assert "dst[r * dst_size1 + c] = src[r * src_size1 + c] *" in cut(source).files["accessor.cu"]
+    result = optiml.optimize(source, args, device="cpu", candidates=1, run_dir=tmp_path)
+    assert result.speedup > 2
+    assert all(line.strip() in result.source for line in source.read_text().splitlines())
+    assert "if (src.dim() == 2 && src.is_contiguous() && " in result.source
+
+
 def test_tensors_give_the_pointers_the_sizes_and_the_dispatched_type():
     image = np.zeros((6, 10), np.float32).T
     args = cut(WRAPPERS, {"image": image, "k": 2}, entry="pooled").args
@@ -61,9 +78,9 @@ def test_tensors_give_the_pointers_the_sizes_and_the_dispatched_type():
 
 
 def test_an_edit_of_a_kernel_alone_leaves_the_wrapper_as_it_was():
-    problem = cut(WRAPPERS, entry="total")
-    files = patched(problem, ("float sum = 0;", "float sum{};"))
-    assert files == {name: text.replace("float sum = 0;", "float sum{};") for name, text in problem.given.items()}
+    problem = cut(WRAPPERS, entry="biased")
+    files = patched(problem, (": 0.f)", ": 0.0f)"))
+    assert files == {name: text.replace(": 0.f)", ": 0.0f)") for name, text in problem.given.items()}
 
 
 def test_code_that_was_not_checked_keeps_the_kernels_and_constants_that_it_had():
@@ -87,7 +104,7 @@ def test_a_rewritten_file_without_the_old_namespace_is_merged_too():
     problem = cut(EXAMPLES / "scale_norm.cu", entry="backward")
     text = patched(problem, ("namespace {\n", ""), ("}  // namespace\n", ""))["scale_norm.cu"]
     assert text.count("{") == text.count("}")
-    assert text.index("void normalise(") < text.index("at::Tensor forward(") < text.index("rescale_tuned<float><<<")
+    assert text.index("void normalise(") < text.index("at::Tensor forward(") < text.index("rescale<float><<<")
 
 
 def test_another_version_can_be_checked_only_if_its_pytorch_code_is_the_same():

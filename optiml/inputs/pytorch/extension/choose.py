@@ -1,35 +1,20 @@
 """Choosing what to optimize in an extension: which of its sources, and which launches."""
 
-import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from optiml.core.errors import InputError
 from optiml.core.options import require_known
 from optiml.core.records import Program
 from optiml.inputs.kernel.sources import headers_of
 from optiml.inputs.problem import Problem
-from optiml.inputs.pytorch.extension.inline import Inline, read_inlines
-from optiml.inputs.pytorch.extension.items import Item, split
-from optiml.inputs.pytorch.extension.merge import is_plain, tainted_names
+from optiml.inputs.pytorch.extension.inline import read_inlines
+from optiml.inputs.pytorch.extension.packed import TWIN, with_plain_twin
 from optiml.inputs.pytorch.extension.sites import Site, sites
+from optiml.inputs.pytorch.extension.unit import Unit
 from optiml.inputs.pytorch.extension.wrapper import Wrapper, with_macros_expanded
 from optiml.source import read
-from optiml.source.joined_files import joined
+from optiml.source.joined_files import concatenated
 from optiml.source.saved_text import is_python
-
-
-@dataclass(frozen=True)
-class Unit:
-    """What is compiled together: a .cu file or the strings of one load_inline, with its headers."""
-
-    sources: dict[str, str]
-    main: str
-    flags: tuple[str, ...]
-    inline: Inline | None = None
-
-    @property
-    def items(self) -> dict[str, list[Item]]:
-        return {name: split(text) for name, text in self.sources.items()}
 
 
 def choose(problem: Problem) -> tuple[Unit, Site | tuple[str, str], tuple[str, ...]]:
@@ -38,11 +23,15 @@ def choose(problem: Problem) -> tuple[Unit, Site | tuple[str, str], tuple[str, .
     if isinstance(site, Site) and (text := with_macros_expanded(site.wrapper)) != site.wrapper.text:
         expanded = replace(unit, sources=unit.sources | {site.wrapper.file: text})
         unit, site, notes = _chosen([expanded], problem.options.entry)
+    if isinstance(site, Site) and site.obstacle and (twinned := with_plain_twin(unit, site)):
+        twin = TWIN.format(site.launched[0])
+        unit, site, _ = _chosen([twinned], twin)
+        notes += (f"`{twin}` stands in for the kernel where its tensors are contiguous. Other calls run as before.",)
     if isinstance(site, Site) and site.obstacle:
         raise InputError(
             f"The launch in `{site.wrapper.function.name}` uses `{site.obstacle}`, which needs PyTorch's headers. "
-            "Kernels must take pointers and numbers: pass `data_ptr<T>()` and sizes, and put any other value in a "
-            "variable first."
+            "Kernels must take pointers, numbers, or packed accessors that they index fully: pass `data_ptr<T>()` "
+            "and sizes, and put any other value in a variable first."
         )
     return unit, site, notes
 
@@ -73,31 +62,11 @@ def _units(problem: Problem) -> list[Unit]:
 
 def _sites(unit: Unit) -> tuple[list[Site], dict[str, str]]:
     """The launch sites of the wrappers, and the file of each plain function that launches."""
-    files = unit.items
-    tainted = tainted_names(files)
-    plain = [(name, item) for name, items in files.items() for item in items if is_plain(item, tainted)]
-    launching = {name: file for file, item in plain if _launches(item) for name in item.defines}
-    while more := {
-        n: f for f, item in plain if item.mentions & launching.keys() for n in item.defines if n not in launching
-    }:
-        launching |= more
-    functions = [(name, function) for name, text in unit.sources.items() for function in read(text).functions]
-    by_reference = frozenset(
-        f.name for _, f in functions if any(re.match(r"(?!.*const).*&", p.type_text) for p in f.parameters)
-    )
-    found, whole = list[Site](), read(joined(Program(unit.sources, unit.main, "", unit.flags)))
-    for name, function in functions:
-        owner = next(item for item in reversed(files[name]) if item.start <= function.name_span[0])
-        if function.kind == "host" and not is_plain(owner, tainted):
-            found += sites(
-                Wrapper(name, unit.sources[name], function, whole, frozenset(launching), tainted, by_reference)
-            )
-    hosts = {function.name for _, function in functions if function.kind == "host"}
-    return found, {name: file for name, file in launching.items() if name in hosts}
-
-
-def _launches(item: Item) -> bool:
-    return "<<<" in item.words or any(word.startswith("cudaLaunch") for word in item.words)
+    hosts = [(file, each) for file, each in unit.functions if each.kind == "host"]
+    whole = read(concatenated(Program(unit.sources, unit.main, "", unit.flags)))
+    wrappers = [Wrapper(file, each, unit, whole) for file, each in hosts if unit.foreign(unit.code(file, each))]
+    plain = {each.name: file for file, each in hosts if not unit.foreign(unit.code(file, each))}
+    return [site for each in wrappers for site in sites(each)], {n: f for n, f in plain.items() if n in unit.launching}
 
 
 def _chosen(units: list[Unit], entry: str | None) -> tuple[Unit, Site | tuple[str, str], tuple[str, ...]]:

@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from optiml.core.errors import InputError
-from optiml.inputs.pytorch.extension.items import renamed
 from optiml.inputs.pytorch.extension.sites import Site
 from optiml.inputs.pytorch.extension.statements import Statement, every
 from optiml.inputs.pytorch.extension.tensors import LAUNCH_CHECK
@@ -15,6 +14,7 @@ from optiml.inputs.pytorch.extension.values import Input, Values
 from optiml.source import read
 from optiml.source.edits import Splice, deletion, margin, splice
 from optiml.source.printer import WIDTH
+from optiml.source.restore import renamed
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,7 @@ class Launcher:
     guards: tuple[str, ...]  # where one of these fails, the wrapper launches as it did before
     patched: str  # the wrapper's file with the call in it, and without the launcher's definition
     unguarded: str  # the same, with the call alone in place of the launches
+    wrapper: tuple[str, str]  # its text as given, and as patched
 
 
 def generic_names(site: Site) -> dict[str, str]:
@@ -50,7 +51,7 @@ def write_launcher(values: Values, name: str, bindings: Mapping[str, str]) -> La
     inputs = sorted(values.inputs.values(), key=lambda each: order.index(each.name))
     inputs.sort(key=lambda each: ("*" not in each.type, each.type == "cudaStream_t"))
     inputs = [replace(each, type=f"const {each.type}") if is_only_read(values, each) else each for each in inputs]
-    head = _wrapped(f"static void {name}(", [f"{each.type} {each.name}" for each in inputs], "")
+    head = wrapped(f"static void {name}(", [f"{each.type} {each.name}" for each in inputs], "")
     definition = f"{head}) {{\n{textwrap.indent(chr(10).join(body), indent)}\n}}\n"
     bound = {generic: value for generic, value in bindings.items() if re.search(rf"\b{generic}\b", definition)}
     if unknown := [generic for generic, value in bound.items() if not value]:
@@ -65,7 +66,9 @@ def write_launcher(values: Values, name: str, bindings: Mapping[str, str]) -> La
     arguments = [_argument(each, bound) for each in inputs]
     inputs = [replace(each, type=renamed(each.type, bound)) for each in inputs]
     patched, unguarded = (_patched(values, name, arguments, each, indent) for each in (guards, []))
-    return Launcher(name, renamed(definition, bound), tuple(inputs), tuple(guards), patched, unguarded)
+    start, end = site.wrapper.function.span
+    wrapper = text[start:end], patched[start : len(patched) - len(text) + end]
+    return Launcher(name, renamed(definition, bound), tuple(inputs), tuple(guards), patched, unguarded, wrapper)
 
 
 def _stays(site: Site, statement: Statement) -> bool:
@@ -80,14 +83,14 @@ def _dedented(code: str, outer: str) -> str:
     return code.replace(f"\n{outer}", "\n")
 
 
-def _wrapped(head: str, items: list[str], outer: str) -> str:
+def wrapped(head: str, items: list[str], outer: str, separator: str = ",") -> str:
     lines = [head]
     for at, item in enumerate(items):
-        item += "," * (at < len(items) - 1)
+        item += separator if at < len(items) - 1 else ""
         if at and len(outer + lines[-1] + item) + 4 > WIDTH:
             lines.append(" " * len(head) + item)
         else:
-            lines[-1] += " " * bool(at) + item
+            lines[-1] += f" {item}" if at else item
     return "\n".join(lines)
 
 
@@ -123,7 +126,7 @@ def _patched(values: Values, name: str, arguments: list[str], guards: list[str],
     outer = margin(text, site.span[0])
     own = {each: _dedented(text[slice(*each.span)], margin(text, each.span[0])) for each in site.statements}
     declarations = [each for each in site.statements if site.is_allocation(each) or _is_constant(values, each)]
-    lines = [_wrapped(f"{name}(", arguments, outer + indent * bool(guards)) + ");"]
+    lines = [wrapped(f"{name}(", arguments, outer + indent if guards else outer) + ");"]
     if checks := LAUNCH_CHECK.findall(mask, *site.span):
         lines.append(checks[0])
     if guards:

@@ -6,9 +6,8 @@ from optiml.core.errors import InputError, UnsupportedError
 from optiml.core.records import Program
 from optiml.inputs.kernel.sources import is_for_pytorch
 from optiml.inputs.problem import Problem
+from optiml.inputs.pytorch.extension import torch_build
 from optiml.inputs.pytorch.extension.form import Extension
-from optiml.inputs.pytorch.extension.items import Item, split
-from optiml.inputs.pytorch.extension.merge import is_plain, tainted_names
 from optiml.inputs.pytorch.extension.to_problem import reduced
 
 
@@ -21,23 +20,21 @@ def counterpart(given: Problem, problem: Problem, files: dict[str, str], main: s
     headers = {name: text for name, text in given.files.items() if name != given.main}
     other = replace(given, files=headers | files, main=main)
     # A file that OptiML returned has the launcher in it already.
-    has_launcher = first.launcher is not None and any(f"void {first.entry}(" in text for text in files.values())
-    other = reduced(other, first.arch, first.entry if has_launcher else None)
+    has_launcher = first.launcher is not None and any(
+        f"void {first.cut.whole.entry}(" in text for text in files.values()
+    )
+    other = reduced(other, first.cut.arch, first.cut.whole.entry if has_launcher else None)
     assert isinstance(other.form, Extension)
     old, new = (_pytorch_code(form, with_guards=has_launcher) for form in (first, other.form))
-    if changed := next(
-        (item for item in (*new, *old) if _words(old).count(item.words) != _words(new).count(item.words)), None
-    ):
-        what = f"`{min(changed.defines)}`" if changed.defines else "the file"
-        raise UnsupportedError(f"it changes PyTorch code in {what}, and only kernels and their launches can be checked")
+    if changed := [name for name in (*new, *old) if old.get(name) != new.get(name)]:
+        raise UnsupportedError(
+            f"it changes PyTorch code in `{changed[0]}`, and only kernels and their launches can be checked"
+        )
     return other.entry().program
 
 
-def _pytorch_code(form: Extension, *, with_guards: bool) -> list[Item]:
-    files = form.called | ({form.home: split(form.launcher.unguarded)} if form.launcher and not with_guards else {})
-    tainted, items = tainted_names(files), (item for items in files.values() for item in items)
-    return [item for item in items if not is_plain(item, tainted) and item.words[:2] != ("#", "include")]
-
-
-def _words(items: list[Item]) -> list[tuple[str, ...]]:
-    return [item.words for item in items]
+def _pytorch_code(form: Extension, *, with_guards: bool) -> dict[str, str]:
+    sources = {name: text for name, text in form.cut.whole.files.items() if name != torch_build.PRELUDE}
+    sources |= {form.home: form.launcher.unguarded} if form.launcher and not with_guards else {}
+    unit = replace(form.unit, sources=sources)
+    return {name: text for name, text in unit.definitions.items() if unit.foreign(text)}

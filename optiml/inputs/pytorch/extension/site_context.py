@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 from optiml.core.errors import InputError
 from optiml.inputs.pytorch.extension.sites import Site
-from optiml.inputs.pytorch.extension.statements import Statement, Variable, listed
+from optiml.inputs.pytorch.extension.statements import Statement, Variable
 from optiml.inputs.pytorch.extension.tensors import FACTORY, SAME_SHAPE, Accessor, without
 from optiml.source.ctype import Typer
 from optiml.source.edits import Span, Splice, splice
 from optiml.source.expressions import ParseError
 from optiml.source.parser import parse_expression, parse_type
 from optiml.source.printer import show_type
-from optiml.source.tokens import closing, code_only
+from optiml.source.tokens import closing, code_only, listed
 
 _CAST = re.compile(r"\s*(?:\([\w\s:]+\)|static_cast\s*<[\w\s:]+>\s*\()?\s*\)?\s*")
 _INTEGER = re.compile(r"auto|\w*int\w*|long|size_t|unsigned")

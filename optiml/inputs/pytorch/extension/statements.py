@@ -72,19 +72,6 @@ def block(text: str, tokens: list[Token]) -> tuple[Statement, ...]:
     return tuple(found)
 
 
-def listed(tokens: list[Token]) -> list[list[Token]]:
-    """The items of a list whose brackets have been taken off."""
-    items: list[list[Token]] = [[]]
-    depth = 0
-    for token in tokens:
-        depth += (token.text in ("(", "[", "{")) - (token.text in (")", "]", "}"))
-        if token.text == "," and not depth:
-            items.append([])
-        else:
-            items[-1].append(token)
-    return [item for item in items if item]
-
-
 def _statement(text: str, tokens: list[Token], first: int, *, is_governed: bool) -> tuple[Statement, int]:
     def word(at: int) -> str:
         return tokens[at].text if at < len(tokens) else ""

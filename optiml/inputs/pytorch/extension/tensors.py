@@ -30,7 +30,9 @@ _TORCH = re.compile(
     r"\b(?:(?:torch|at|c10|py|pybind11)\s*::\s*\w+|namespace\s+(?:torch|at|c10)\b"
     r"|(?:TORCH|AT|C10|PYBIND11)_\w+|IntArrayRef\b|(?<!::)(?<!:: )Tensor\b(?!\s*<))"
 )
-_STREAM = re.compile(r"\b(?:(?:at|c10)::cuda::)?getCurrentCUDAStream\s*\((?:[^()]|\([^()]*\))*\)(?:\.stream\(\))?")
+_STREAM = re.compile(
+    r"\b(?:(?:at|c10|torch)::cuda::)?getCurrentCUDAStream\s*\((?:[^()]|\([^()]*\))*\)(?:\.stream\(\))?"
+)
 _METHODS = (
     r"(?P<pointer>(?:const_|mutable_)?data_ptr|data)\s*(?:<(?P<element>[^<>()]+)>)?\s*\(\s*\)"
     r"|(?P<along>size|stride)\s*\((?P<axis>[^()]+)\)|sizes\(\)\s*\[(?P<index>[^\[\]]+)\]"

@@ -5,14 +5,13 @@ from dataclasses import replace
 
 from optiml.core.errors import InputError
 from optiml.core.formulas import evaluate
-from optiml.inputs.pytorch.extension.statements import listed
 from optiml.inputs.pytorch.extension.values import Input, Values
 from optiml.source.edits import Span
 from optiml.source.expressions import ParseError
 from optiml.source.parser import parse_expression
 from optiml.source.printer import show
 from optiml.source.syntax import Call, Cast, Expr, Name, Node
-from optiml.source.tokens import closing, code_only
+from optiml.source.tokens import closing, code_only, listed
 from optiml.source.trees import names, transform
 
 _CHECKS = ("TORCH_CHECK", "TORCH_INTERNAL_ASSERT", "AT_ASSERT", "AT_ASSERTM")

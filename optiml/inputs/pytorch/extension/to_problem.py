@@ -12,14 +12,15 @@ from optiml.inputs.kernel.sources import is_for_pytorch
 from optiml.inputs.problem import Problem
 from optiml.inputs.pytorch.extension import terms, torch_build
 from optiml.inputs.pytorch.extension.arguments import dispatched_type, for_launcher
-from optiml.inputs.pytorch.extension.choose import Unit, choose, choose_plain
+from optiml.inputs.pytorch.extension.choose import choose, choose_plain
 from optiml.inputs.pytorch.extension.form import Extension
-from optiml.inputs.pytorch.extension.items import Item, closure, join, split
 from optiml.inputs.pytorch.extension.launcher import Launcher, generic_names, write_launcher
-from optiml.inputs.pytorch.extension.merge import needed_by, tainted_names
 from optiml.inputs.pytorch.extension.sites import Site
-from optiml.inputs.pytorch.extension.tensors import torch_name
+from optiml.inputs.pytorch.extension.unit import Unit
 from optiml.inputs.pytorch.extension.values import Values
+from optiml.source.cut import Cut
+from optiml.source.definitions import definitions
+from optiml.verify.frozen import freeze
 from optiml.workers.machine import Machine
 
 
@@ -49,10 +50,9 @@ def reduced(problem: Problem, arch: str, own_launcher: str | None = None) -> Pro
     else:
         home, entry = site
         options = replace(options, entry=entry if own_launcher else options.entry or entry)
-    called = {name: split(text) for name, text in sources.items()}
-    kept = needed_by([entry], called)
-    _require_plain(entry, kept, called)
-    files = {name: join(item.text for item in items) for name, items in kept.items()}
+    cut = Cut(replace(unit, sources=sources).for_clang(entry), arch)
+    _require_plain(cut, unit)
+    files = {name: text for name, text in cut.excerpt.files.items() if name != torch_build.PRELUDE}
     includes = torch_build.implied_includes(files.values())
     files[problem.main] = "".join(includes.values()) + files[problem.main]
     files |= {torch_build.STAND_INS: torch_build.stand_ins()} if torch_build.STAND_INS in includes else {}
@@ -63,20 +63,11 @@ def reduced(problem: Problem, arch: str, own_launcher: str | None = None) -> Pro
         unread = ", ".join(f"`{each[:60]}`" for each in unit.inline.unread_flags)
         notes += (f"Left out of extra_cuda_cflags, as only known when the file runs: {unread}. Pass that as flags=.",)
     program = Program(files, problem.main, entry, options.flags)
-    form = Extension(
-        problem.files,
-        program,
-        unit.sources,
-        unit.inline,
-        launcher,
-        home,
-        called,
-        kept,
-        entry,
-        arch,
-        tuple(includes.values()),
+    form = Extension(problem.files, program, unit, cut, launcher, home, tuple(includes.values()))
+    origin = replace(problem.origin, frozen=freeze(program, cut.frozen))
+    return replace(
+        problem, files=files, args=args, options=options, form=form, origin=origin, notes=(*problem.notes, *notes)
     )
-    return replace(problem, files=files, args=args, options=options, form=form, notes=(*problem.notes, *notes))
 
 
 def _launcher(values: Values, unit: Unit, problem: Problem) -> Launcher:
@@ -92,11 +83,10 @@ def _launcher(values: Values, unit: Unit, problem: Problem) -> Launcher:
 
 
 def _with_launcher(site: Site, launcher: Launcher) -> str:
-    """The launcher goes just above the wrapper. Patching has moved nothing that stands before the wrapper's body."""
-    wrapper = next(
-        item for item in reversed(split(launcher.patched)) if item.start <= site.wrapper.function.name_span[0]
-    )
-    return f"{launcher.patched[: wrapper.start]}\n{launcher.text}{launcher.patched[wrapper.start :]}"
+    """The launcher goes above the wrapper and its comments. Patching has moved nothing ahead of the wrapper's body."""
+    before = re.sub(r"(?m)(^[ \t]*//.*\n)*[ \t]*\Z", "", launcher.patched[: site.wrapper.function.span[0]])
+    gap = "" if before.endswith("\n") else "\n"
+    return f"{before}{gap}{launcher.text}\n{launcher.patched[len(before) :]}"
 
 
 def _task(values: Values, launcher: Launcher, problem: Problem) -> tuple[Any, Options]:
@@ -135,14 +125,10 @@ def _notes(site: Site, launcher: Launcher, options: Options, given: Options) -> 
     return tuple(notes)
 
 
-def _require_plain(entry: str, kept: dict[str, list[Item]], whole: dict[str, list[Item]]) -> None:
-    items = [item for each in kept.values() for item in each]
-    needed = closure([entry], items) - {name for item in items for name in item.defines}
-    for item in (item for each in whole.values() for item in each):
-        is_device_code = {"__global__", "__device__"} & item.mentions or entry in item.defines
-        if is_device_code and item.defines & needed:
-            foreign = torch_name(item.code) or min(item.mentions & tainted_names(whole), default="PyTorch")
+def _require_plain(cut: Cut, unit: Unit) -> None:
+    for name, text in definitions(cut.parsed(cut.whole.files | cut.excerpt.files)).items():
+        if name in cut.excerpt.reach.words and (foreign := unit.foreign(re.sub(r'"(?:\\.|[^"\\])*"', "", text))):
             raise InputError(
-                f"`{min(item.defines & needed)}` uses `{foreign}`, which needs PyTorch's headers. "
+                f"`{name}` uses `{foreign}`, which needs PyTorch's headers. "
                 "Kernels must take pointers and numbers, and use CUDA's own functions."
             )

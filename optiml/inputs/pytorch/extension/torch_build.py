@@ -10,6 +10,7 @@ from optiml.inputs.pytorch.extension.tensors import STAND_IN
 from optiml.toolchain.build import check_syntax
 
 STAND_INS = "torch_stand_ins.cuh"
+PRELUDE = "torch_prelude.cuh"
 FLAGS = (
     *(f"-D__CUDA_NO_{name}__" for name in ("HALF_OPERATORS", "HALF_CONVERSIONS", "HALF2_OPERATORS")),
     "-D__CUDA_NO_BFLOAT16_CONVERSIONS__",
@@ -37,7 +38,20 @@ def implied_includes(texts: Iterable[str]) -> dict[str, str]:
     code = "\n".join(texts)
     needed = (name for name, use in _IMPLIED.items() if re.search(rf"\b({use})\b", code) and f"<{name}>" not in code)
     lines = {name: f"#include <{name}>\n" for name in needed}
-    return lines | ({STAND_INS: f'#include "{STAND_INS}"\n'} if STAND_IN.search(code) else {})
+    stands_in = STAND_IN.search(code) or re.search(r"using\s+namespace\s+(at|c10|torch)\s*;", code)
+    return lines | ({STAND_INS: f'#include "{STAND_INS}"\n'} if stands_in else {})
+
+
+def prelude(texts: Iterable[str]) -> str:
+    """The same for clang, as one header that it takes for a library's."""
+    lines = implied_includes(texts)
+    return "#pragma clang system_header\n" + "".join(
+        stand_ins() if n == STAND_INS else line for n, line in lines.items()
+    )
+
+
+def without_torch(flags: Iterable[str]) -> list[str]:
+    return [flag for flag in flags if not (flag.startswith("-I") and Path(flag[2:], "torch").is_dir())]
 
 
 def stand_ins() -> str:

@@ -7,6 +7,7 @@ from itertools import groupby, pairwise
 
 from optiml.inputs.pytorch.extension.statements import Statement, Variable, block, every, masked
 from optiml.inputs.pytorch.extension.tensors import LAUNCH_CHECK, Accessor, accessors, torch_name, without
+from optiml.inputs.pytorch.extension.unit import Unit
 from optiml.source import Function, Source, read
 from optiml.source.ctype import is_library_function
 from optiml.source.edits import Span, Splice, splice
@@ -30,13 +31,27 @@ _LONGEST_CALLEE = 160  # characters, with its scope and template arguments
 @dataclass(frozen=True)
 class Wrapper:
     file: str
-    text: str  # of the whole file
     function: Function
+    extension: Unit
     unit: Source  # the file with its headers
-    launching: frozenset[str]  # the plain functions and macros that launch kernels
-    tainted: frozenset[str]  # the file-level names that need PyTorch
-    by_reference: frozenset[str]  # the functions that may change their arguments
     _changes: dict[str, list[int]] = field(default_factory=dict)
+
+    @property
+    def text(self) -> str:
+        """Of the whole file."""
+        return self.extension.sources[self.file]
+
+    @property
+    def launching(self) -> frozenset[str]:
+        return self.extension.launching
+
+    @functools.cached_property
+    def by_reference(self) -> frozenset[str]:
+        """The functions that may change their arguments."""
+        functions = (each for _, each in self.extension.functions)
+        return frozenset(
+            f.name for f in functions if any(re.match(r"(?!.*const).*&", p.type_text) for p in f.parameters)
+        )
 
     @functools.cached_property
     def mask(self) -> str:
@@ -71,11 +86,13 @@ class Wrapper:
     @functools.cached_property
     def owners(self) -> frozenset[str]:
         """Its variables that have one of PyTorch's types."""
-        found = {each.name for each in self.parameters if self._foreign(each.type) or "std::vector" in each.type}
+        found = {
+            each.name for each in self.parameters if self.extension.foreign(each.type) or "std::vector" in each.type
+        }
         for each in (variable for statement in every(self.body) for variable in statement.variables):
             is_deduced = "auto" in each.type and each.value is not None
             is_foreign = is_deduced and each.value and (self._obstacle(each.value, found) or self.is_stream(each.name))
-            if is_foreign or self._foreign(each.type):
+            if is_foreign or self.extension.foreign(each.type):
                 found.add(each.name)
         return frozenset(found)
 
@@ -207,9 +224,6 @@ class Wrapper:
         pattern = rf"CUDAStream\s*&?\s*{name}\b|\b{name}\s*=\s*[\w:]*getCurrentCUDAStream"
         return bool(re.search(pattern, self.mask[slice(*self.function.span)]))
 
-    def _foreign(self, code: str) -> str:
-        return torch_name(code) or next((name for name in re.findall(r"\w+", code) if name in self.tainted), "")
-
     def _obstacle(self, span: Span, owners: frozenset[str] | set[str]) -> str:
         asked = accessors(self.mask, span, owners, self.shapes)
         plain = LAUNCH_CHECK.sub(";", without(asked, self.mask, span))
@@ -221,7 +235,7 @@ class Wrapper:
             if self._may_be_protected(each, span):
                 return self.mask[slice(*each.span)]
         jumps = r"return|goto" if re.search(r"\b(for|while|switch)\b", plain) else _JUMPS
-        return self._foreign(plain) or "".join(re.findall(rf"\b({jumps})\b", plain)[:1])
+        return self.extension.foreign(plain) or "".join(re.findall(rf"\b({jumps})\b", plain)[:1])
 
     def _may_be_protected(self, accessor: Accessor, span: Span) -> bool:
         """Whether it may throw in a call that does not take its branch."""

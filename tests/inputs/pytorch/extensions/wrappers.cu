@@ -29,7 +29,7 @@ __global__ void halve(half *x, int n)
 	if (i < n) x[i] = __float2half(__half2float(x[i]) / 2);
 }
 
-__global__ void indexed(torch::PackedTensorAccessor32<float, 1> x) { x[threadIdx.x] = 0; }
+__global__ void indexed(torch::PackedTensorAccessor32<float, 1> x) { x.data()[threadIdx.x] = 0; }
 
 Tensor biased(Tensor x, c10::optional<Tensor> bias)
 {
