@@ -7,9 +7,8 @@ whatever a flag or an #if may set cannot be copied, and are frozen.
 
 import functools
 import re
-from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from optiml.core.records import Program
 from optiml.source.clang import Declaration, TranslationUnit, parse, reach
@@ -28,6 +27,7 @@ class Cut:
     whole: Program  # its entry is a launcher, or a bare kernel
     arch: str
     lean: bool = False  # see `excerpt`
+    _excused: set[str] = field(default_factory=set, init=False)  # clang's errors in edited excerpts that nvcc compiles
 
     @functools.cached_property
     def unit(self) -> TranslationUnit:
@@ -71,6 +71,7 @@ class Cut:
         names = self._new_names(files)
         files = {name: renamed(text, names) for name, text in files.items()}
         edited, result = self.parsed(files), {**self.whole.files, **files}
+        self._excused.update(each.message for each in edited.errors)
         for name in files.keys() & self.unit.files.keys():
             text, left = self.unit.files[name], set(files[name].split("\n"))
             spans = [
@@ -85,8 +86,9 @@ class Cut:
     def harm(self, files: Mapping[str, str]) -> str:
         """What the patched files do to the code that was left out, if anything."""
         before, after = self.unit, self.parsed(files)
-        if new := Counter(each.message for each in after.errors) - Counter(each.message for each in before.errors):
-            return f"the whole file does not compile with it: {next(e for e in after.errors if e.message in new)}"
+        known = self._excused.union(each.message for each in before.errors)
+        if error := next((each for each in after.errors if each.message not in known), None):
+            return f"the whole file does not compile with it: {error}"
         old, now = definitions(before), definitions(after)
         own = definitions(self.parsed(self.excerpt.files)).keys() - self.shared
         others = {each.qualified_name for each in before.declarations if (each.owner or each.name) not in own}

@@ -92,6 +92,13 @@ def test_a_file_on_disk_is_read_with_its_own_flags(tmp_path):
     ]
 
 
+def test_clang_takes_what_nvcc_takes():
+    text = """__global__ void k(int* p, long n) { register int i = min(n, 1L); p[max(i, 2u)] = rsqrtf(2); }
+    void go(int* p, long long n) { k << <min(n, 9LL), max(32, 1u) >> > (p, min(1.f, 2.)); }"""
+    unit = parse({"a.cu": text}, "a.cu")
+    assert (unit.errors, len(unit.launches), unit.files) == ((), 1, {"a.cu": text})
+
+
 def test_layouts_are_of_types_as_the_compiler_sees_them():
     [entry] = layouts(FILES, "src/main.cu", [], "90a", ["decltype(&both<short>)"])
     assert [each.layout.spelling for each in entry.element.fields] == ["short *", "Options"]

@@ -82,7 +82,7 @@ def _arguments(texts: Iterable[str], flags: Sequence[str], arch: str) -> list[st
     language = command.language(arch, flags)
     preamble = command.preamble(sorted(name for text in texts for name in _BRACKETED.findall(text)))
     folder = cached_folder(
-        (preamble, language, toolchain().version, "pch"), lambda to: _ask("precompile", preamble, language, to)
+        (preamble, language, toolchain().version), lambda to: _ask("precompile", preamble, language, to)
     )
     precompiled = ["-include-pch", str(folder / "preamble.pch"), "-Xclang", "-fno-validate-pch"]
     return [*language, *precompiled, *command.preprocessing(flags)]

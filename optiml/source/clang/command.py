@@ -9,6 +9,8 @@ from pathlib import Path
 from optiml.toolchain.find import system_folders, toolchain
 
 _OUR_HEADERS = Path(__file__).with_name("headers")
+_AS_NVCC = Path(__file__).with_name("as_nvcc.cuh")
+_VERSION = 22  # of the pinned libclang. It is in the preamble, so that another gets a precompiled header of its own
 _SHARED_FLAGS = {"-D": "-D", "--define-macro": "-D", "-U": "-U", "--undefine-macro": "-U", "-I": "-I"}
 _SHARED_FLAGS |= {"--include-path": "-I", "-isystem": "-isystem", "--system-include": "-isystem"}
 _SHARED_FLAGS |= {"-include": "-include", "--pre-include": "-include"}
@@ -41,7 +43,7 @@ def preprocessing(flags: Sequence[str]) -> list[str]:
 def preamble(included: Iterable[str]) -> str:
     """What nvcc reads ahead of every file, and those of the `included` headers that are worth precompiling."""
     major, minor, build = toolchain().version.split(".")
-    lines = ["#include <__clang_cuda_runtime_wrapper.h>", "#define __NVCC__ 1"]
+    lines = [f"// libclang {_VERSION}", _AS_NVCC.read_text()]
     lines += [f"#define __CUDACC_VER_{part}__ {n}" for part, n in dict(MAJOR=major, MINOR=minor, BUILD=build).items()]
     return "\n".join([*lines, *(f"#include <{name}>" for name in dict.fromkeys(included) if _is_large(name)), ""])
 

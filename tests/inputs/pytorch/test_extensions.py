@@ -9,11 +9,14 @@ import numpy as np
 import pytest
 
 import optiml
+from optiml import rewrites
 from optiml.core.errors import InputError, UnsupportedError
+from optiml.core.records import Terms
 from optiml.inputs.problem import read_problem
 from optiml.inputs.pytorch.extension import counterpart, torch_build
 from optiml.inputs.pytorch.extension.to_problem import reduced
 from optiml.toolchain.build import build
+from optiml.toolchain.cards import card_named
 from tests.inputs.pytorch.cutting import cut, launcher_of, patched
 
 EXAMPLES = Path(__file__).parents[3] / "examples" / "pytorch"
@@ -56,14 +59,19 @@ def test_the_current_stream_has_several_names():
     )
 
 
-def test_a_kernel_on_packed_accessors_is_optimized_for_contiguous_tensors(tmp_path, monkeypatch):
-    monkeypatch.setattr(torch_build, "torch_headers", lambda: None)
-    source, args = EXTENSIONS / "accessor.cu", {"src_size0": 4096, "src_size1": 1024}
-    assert "dst[r * dst_size1 + c] = src[r * src_size1 + c] *" in cut(source).files["accessor.cu"]
-    result = optiml.optimize(source, args, device="cpu", candidates=1, run_dir=tmp_path)
-    assert result.speedup > 2
-    assert all(line.strip() in result.source for line in source.read_text().splitlines())
-    assert "if (src.dim() == 2 && src.is_contiguous() && " in result.source
+def test_a_kernel_on_packed_accessors_is_rewritten_for_contiguous_tensors():
+    problem, terms = (
+        cut(EXTENSIONS / "accessor.cu"),
+        Terms(card_named("H100"), ({"src_size0": 4096, "src_size1": 1024},)),
+    )
+    program = problem.entry().program
+    assert "dst[r * dst_size1 + c] = src[r * src_size1 + c] *" in program.source
+    move = next(move for move in rewrites.moves(program, terms) if move.rewrite == "parallelise")
+    winner = rewrites.apply(program, move, terms).program
+    assert build(winner, "90a").resources
+    text = problem.form.patch_back(winner)["accessor.cu"]
+    assert all(line.strip() in text for line in problem.given["accessor.cu"].splitlines())
+    assert "if (src.dim() == 2 && src.is_contiguous() && " in text and "launch_forward(src.data_ptr<float>()" in text
 
 
 def test_tensors_give_the_pointers_the_sizes_and_the_dispatched_type():

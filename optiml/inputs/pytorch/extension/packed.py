@@ -44,7 +44,8 @@ class _Packed:
             return sizes[axis] if node.function == ".size" else chain("*", sizes[axis + 1 :] or [Name("1")])
         indices: list[Expr] = []
         while isinstance(node, Index):
-            node, indices = node.base, [node.index, *indices]
+            indices.insert(0, node.index)
+            node = node.base
         if node != Name(self.name) or len(indices) != self.rank:
             return None
         offset = indices[0]
