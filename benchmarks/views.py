@@ -92,6 +92,7 @@ def time_page(browser: Browser, path: Path, button: str) -> None:
 
 def main() -> None:
     folder = Path(sys.argv[1] if len(sys.argv) > 1 else tempfile.mkdtemp())
+    folder.mkdir(parents=True, exist_ok=True)
     application, run = large_application(), large_run(CANDIDATES)
     reports = [
         (folder / "application.html", lambda path: path.write_text(report_html(application)), "kernel_7"),

@@ -8,26 +8,25 @@ const WORD = /\w+|\s+|[^]/gu;
 
 // The pairs of positions that stay the same, by Myers's shortest edit script.
 function commonItems(before, after) {
-  const rounds = [];
-  const goesDown = (reach, k, d) => k === -d || (k !== d && reach[k - 1] < reach[k + 1]);
-  const start = (reach, k, d) => (goesDown(reach, k, d) ? reach[k + 1] : reach[k - 1] + 1);
-  for (let d = 0, reach = { 1: 0 }; d <= MOST_CHANGES; d++) {
-    rounds.push(reach);
-    const next = {};
+  const rounds = []; // after d changes, how far each diagonal k reaches in `before`, at index k + d
+  const reach = (d, k) => (d < 0 ? 0 : rounds[d][k + d]);
+  const goesDown = (d, k) => k === -d || (k !== d && reach(d - 1, k - 1) < reach(d - 1, k + 1));
+  const start = (d, k) => (goesDown(d, k) ? reach(d - 1, k + 1) : reach(d - 1, k - 1) + 1);
+  for (let d = 0; d <= MOST_CHANGES; d++) {
+    rounds.push(new Int32Array(2 * d + 1));
     for (let k = -d; k <= d; k += 2) {
-      let x = start(reach, k, d);
+      let x = start(d, k);
       while (x < before.length && x - k < after.length && before[x] === after[x - k]) x++;
-      next[k] = x;
+      rounds[d][k + d] = x;
       if (x < before.length || x - k < after.length) continue;
       const pairs = [];
       for (; d >= 0; d--) {
-        for (const first = start(rounds[d], k, d); x > first; x--) pairs.push([x - 1, x - 1 - k]);
-        k += goesDown(rounds[d], k, d) ? 1 : -1;
-        x = rounds[d][k];
+        for (const first = start(d, k); x > first; x--) pairs.push([x - 1, x - 1 - k]);
+        k += goesDown(d, k) ? 1 : -1;
+        x = reach(d - 1, k);
       }
       return pairs.reverse();
     }
-    reach = next;
   }
   return [];
 }
