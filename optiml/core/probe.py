@@ -25,6 +25,9 @@ class Sighting:
     profile: Profile | None = None
     cut_short: bool = False  # the trace did not follow every launch to its end
     strays: bool = False  # the fault is an access out of bounds
+    suspect: bool = False  # the trace met a fault, which may come from its own garbage
+    undefined: tuple[tuple[str, str], ...] = ()  # like `races`, by kind: what else the PTX ISA leaves undefined
+    reads_uninitialised: bool = False  # which is harmless if the value is discarded
 
     @property
     def problem(self) -> str:
@@ -39,6 +42,7 @@ Mode = Literal[
     "run",  # every block
     "races",  # the same, looking for races
     "counters",  # a few blocks, fast-forwarded
+    "glance",  # the same, given up after a moment
     "trace",  # the same, and then run properly if they seemed to fault
 ]
 Probe = Callable[[Workload, Mode], Sighting]

@@ -1,5 +1,6 @@
 """A workload: allocations, the arguments that point into them, and device globals."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -17,10 +18,27 @@ Distribution = Literal[
     "sparse",
     "wide",  # magnitudes over many binades
     "rising",
-    "nonfinite",
     "highest",  # every index is the largest allowed
     "poison",  # what an output holds before the call
 ]
+Special = Literal[
+    "nan",
+    "-inf",
+    "+inf",
+    "nonfinite",  # all three
+    "zeros",  # of both signs, and subnormals
+    "huge",  # their squares or cubes overflow
+    "minute",  # their squares or cubes underflow
+    "largest",  # the top two binades, whose reciprocals are subnormal
+]
+
+
+@dataclass(frozen=True)
+class Planted:
+    """Values that replace some of a distribution's. Floats go into buffers of floats, and integers into the others."""
+
+    values: Special | tuple[Number, ...]
+    spread: Literal["few", "sparse", "rising", "falling"]  # the last two go from none to all, in runs
 
 
 @dataclass(frozen=True)
@@ -28,6 +46,7 @@ class Generated:
     distribution: Distribution
     seed: int = 0
     limit: int | None = None  # integers are indices in [0, limit)
+    planted: Planted | None = None
 
 
 @dataclass(frozen=True)
@@ -92,6 +111,11 @@ class Workload:
     def with_contents(self, contents: dict[str, Generated | Stored]) -> "Workload":
         changed = tuple(replace(each, contents=contents.get(each.name, each.contents)) for each in self.allocations)
         return replace(self, allocations=changed)
+
+    def with_planted(self, planted: Planted | None, names: Collection[str]) -> "Workload":
+        """In those of the named allocations whose values are generated."""
+        old = {each.name: each.contents for each in self.allocations if each.name in names}
+        return self.with_contents({n: replace(c, planted=planted) for n, c in old.items() if isinstance(c, Generated)})
 
     def skewed(self, names: list[str]) -> "Workload":
         """These allocations, one element later. A vector type or a struct so keeps its own alignment."""

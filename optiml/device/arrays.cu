@@ -9,9 +9,10 @@
 #include <cstdlib>
 #include <cstring>
 
-// The order of these two lists is repeated in arrays.py.
+// The order of these lists is repeated in arrays.py.
 enum Type { BOOL, I8, U8, I16, U16, I32, U32, I64, U64, F16, BF16, F32, F64 };
-enum Shape { NORMAL, FOLDED, INTEGERS, SPARSE, WIDE, RISING, NONFINITE, BITS, POISON };
+enum Shape { NORMAL, FOLDED, INTEGERS, SPARSE, WIDE, RISING, BITS, POISON };
+enum Spread { FEW, SCATTERED, EVER_MORE, EVER_FEWER };
 
 // `count` numbers of one type: `width` adjacent ones in every `stride` bytes.
 struct View {
@@ -162,10 +163,33 @@ extern "C" int fill(View v, int shape, double offset, double scale, uint64_t see
             case FOLDED: draw = fabs(gaussian(random)); break;
             case SPARSE: draw = choice % 8 ? 0 : v.type >= F16 ? gaussian(random) : unit(random); break;
             case WIDE: return put(v, i, gaussian(random) * exp2(floor(scale * (2 * unit(choice) - 1))));
-            case NONFINITE: draw = choice % 97 > 2 ? gaussian(random) : (int(choice % 97) - 1) * double(INFINITY); break;
             default: draw = gaussian(random);
         }
         put(v, i, offset + scale * draw);
+    });
+}
+
+// Which of a table's values goes to place `i` of `count`, or -1.
+BOTH int64_t planted_at(int64_t i, int64_t count, int spread, uint64_t seed) {
+    uint64_t random = mix(seed + (i + 1) * 0x9e3779b97f4a7c15ull);
+    if (spread == SCATTERED) return random % 16 ? -1 : mix(random) >> 1;
+    if (spread == FEW) {
+        for (int which = 0; which < 6; which++)
+            if (i == count - 1 - int64_t(mix(seed + which) % (count - count / 4))) return which;
+        return -1;
+    }
+    // So that some rows have none, some one, some begin with a long run, and some hold nothing else.
+    double along = (spread == EVER_MORE ? i + 1.0 : double(count - i)) / count;
+    double share = along > 0.94 ? 1 : along < 0.25 ? 0 : 1 / (1 + exp2(15 - 21 * along));
+    int run_bits = 2 * (mix(seed + i / 64) % 4);
+    return unit(mix(~seed + (i >> run_bits << run_bits))) < share ? mix(random) >> 1 : -1;
+}
+
+// Replaces some values by those of `table`. If `vary`, each is scaled by a factor in [1, 2) of its own.
+extern "C" int plant(View v, View table, int spread, int vary, uint64_t seed) {
+    return each(v.count, EACH(int64_t i) {
+        int64_t which = planted_at(i, v.count, spread, mix(seed + 2));
+        if (which >= 0) put(v, i, get(table, which % table.count) * (vary ? 1 + 0.99 * unit(mix(seed + i)) : 1));
     });
 }
 
@@ -192,10 +216,22 @@ extern "C" int sample(View to, View from) {
     });
 }
 
-extern "C" int raise_noise(View noise, View a, View b) {
+// What `value` would be in the type of `v`, as far as overflow goes.
+BOTH double in_range(const View& v, double value) {
+    double limit = v.type == F16 ? 65520.0 : v.type == BF16 || v.type == F32 ? 0x1p128 : double(INFINITY);
+    return fabs(value) >= limit ? value * double(INFINITY) : value;
+}
+
+// Noise is infinite where `a` is NaN or infinite and `b` is something else: there the original's result is unstable.
+// Without `jumps`, a gap that is too wide for rounding does not count.
+extern "C" int raise_noise(View noise, View a, View b, int jumps) {
     return each(noise.count, EACH(int64_t i) {
-        double gap = fabs(get(a, i) - get(b, i));
-        if (isfinite(gap) && gap > get(noise, i)) put(noise, i, gap);
+        double was = get(a, i), other = get(b, i), gap = fabs(was - other);
+        if (!isfinite(was)) {
+            if (isnan(was) ? !isnan(other) : in_range(a, other) != was) put(noise, i, double(INFINITY));
+        } else if (isfinite(gap) && gap > get(noise, i) && (jumps || 20 * gap < fmax(1.0, fabs(was)))) {
+            put(noise, i, gap);
+        }
     });
 }
 
@@ -215,26 +251,36 @@ extern "C" int count_new_nans(View after, View before, Tally* result) {
 struct Bounds {
     const double* by_binade;  // the absolute allowance for a true value in [2^(b-161), 2^(b-160))
     double relative, noise_factor;
-    int64_t exact, poisoned, match_nans, only_written;
+    int64_t exact;
+    int64_t poisoned;                         // what the original left alone must stay as it was
+    int64_t overflows;                        // the inputs are so large that even the truth may have overflowed
+    int64_t partial_original, partial_actual;  // that run did only a part of its work
 };
 
 BOTH bool is_wrong(const View& actual, const View& original, const View& initial, const View& truth, const View& noise,
                    const Bounds& bounds, int64_t i) {
     if (bits(actual, i) == bits(original, i)) return false;
     bool untouched = bits(original, i) == bits(initial, i);
-    if (bounds.only_written && (untouched || bits(actual, i) == bits(initial, i))) return false;
+    if (bounds.partial_original && untouched) return false;
+    if (bounds.partial_actual && bits(actual, i) == bits(initial, i)) return false;
     if (bounds.poisoned && untouched) return true;
     double got = get(actual, i), was = get(original, i), wanted = get(truth, i);
-    if (isnan(was)) return (bounds.match_nans || bounds.exact) && !isnan(got);
+    if (isnan(was) && isnan(got)) return false;
     if (bounds.exact) return true;
+    double spread = noise.base ? get(noise, i) : 0;
+    if (isinf(spread)) return false;
+    if (isnan(was)) return !bounds.overflows;
+    if (bounds.overflows && !isfinite(got)) {
+        // The order of a sum decides which infinity it meets first, and a result that is all error has overflowed too.
+        if (isinf(was) || spread > 0.5 * fmax(fabs(was), fabs(wanted))) return false;
+    }
     if (!isfinite(wanted)) wanted = was;
     if (actual.type == F16) {
         // One rounding can decide between the largest half and infinity.
         if (isinf(got) && isfinite(was)) got = copysign(65536.0, got);
         if (isinf(was)) was = wanted = copysign(65536.0, was);
     }
-    if (isinf(was)) return isinf(wanted);  // if the truth is finite, the original overflowed
-    double spread = noise.base ? get(noise, i) : 0;
+    if (isinf(was)) return true;
     int binade = -1000;
     if (wanted != 0) frexp(wanted, &binade);
     binade = binade < -160 ? 0 : binade > 159 ? 319 : binade + 160;

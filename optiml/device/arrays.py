@@ -14,7 +14,8 @@ from optiml.toolchain.native import device_library, host_binary
 SOURCE = Path(__file__).with_name("arrays.cu")
 _TYPES = ["bool", *(f"{u}int{bits}" for bits in (8, 16, 32, 64) for u in ("", "u"))]
 _TYPES += ["float16", "bfloat16", "float32", "float64"]
-_SHAPES = ["normal", "folded", "integers", "sparse", "wide", "rising", "nonfinite", "bits", "poison"]
+_SHAPES = ["normal", "folded", "integers", "sparse", "wide", "rising", "bits", "poison"]
+_SPREADS = ["few", "sparse", "rising", "falling"]
 _OUT_OF_MEMORY = 2
 
 
@@ -38,7 +39,7 @@ class Bounds(ctypes.Structure):
     _fields_ = [
         ("by_binade", c_void_p),
         *((name, c_double) for name in ("relative", "noise_factor")),
-        *((name, c_int64) for name in ("exact", "poisoned", "match_nans", "only_written")),
+        *((name, c_int64) for name in ("exact", "poisoned", "overflows", "partial_original", "partial_actual")),
     ]
 
 
@@ -123,6 +124,10 @@ class Arrays:
     def fill(self, view: View, shape: str, offset: float, scale: float, seed: int) -> None:
         self.invoke("fill", view, _SHAPES.index(shape), c_double(offset), c_double(scale), c_uint64(seed))
 
+    def plant(self, view: View, values: np.ndarray, spread: str, seed: int, *, vary: bool) -> None:
+        table = self.upload(values.astype(np.float64))
+        self.invoke("plant", view, table.view("float64"), _SPREADS.index(spread), vary, c_uint64(seed))
+
     def convert(self, to: View, source: View, scale: float = 1.0) -> None:
         self.invoke("convert", to, source, c_double(scale))
 
@@ -135,8 +140,8 @@ class Arrays:
         self.invoke("sample", block.view("float64"), view)
         return self.read(block.address, block.nbytes).view(np.float64)
 
-    def raise_noise(self, noise: View, a: View, b: View) -> None:
-        self.invoke("raise_noise", noise, a, b)
+    def raise_noise(self, noise: View, a: View, b: View, *, jumps: bool) -> None:
+        self.invoke("raise_noise", noise, a, b, jumps)
 
     def count_different(self, a: View, b: View) -> Tally:
         return self._tally("count_different", a, b)

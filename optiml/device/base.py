@@ -1,8 +1,10 @@
 """What the checker needs from a device."""
 
 import ctypes
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
+
+import numpy as np
 
 from optiml.core.records import Calls, launches
 from optiml.device.arrays import Arrays
@@ -19,10 +21,13 @@ class Outcome:
     refused: bool = False  # the fault is only that a launch was refused
     unsupported: str = ""
     races: tuple[tuple[str, str], ...] = ()  # where (a buffer, or "shared") and what; the emulator alone sees races
+    undefined: tuple[tuple[str, str], ...] = ()  # likewise, by kind, what else the PTX ISA leaves undefined
     hints: tuple[str, ...] = ()  # what may explain a wrong output
     covered: frozenset[tuple[str, int]] = frozenset()  # the basic blocks that ran, on the emulator
     strays: bool = False  # the emulator's fault is an access out of bounds
     host_touched: str = ""  # device memory that host code read or wrote, which on a GPU is a crash
+    settled: bool = True  # False if a sampled run's results are not those of a whole one
+    sample: dict[str, np.ndarray] = field(default_factory=dict)  # the elements that it kept of each long buffer
 
     @property
     def kernels(self) -> frozenset[str]:
@@ -35,7 +40,6 @@ class Manner:
 
     seconds: float = 20.0
     races: bool = True
-    sampled: bool = False  # only a few blocks of each launch
     shuffle: int = 0  # varies the order of blocks and atomics
     leftovers: int | None = None  # the byte that uninitialised memory holds, in place of NaNs
 

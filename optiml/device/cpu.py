@@ -3,9 +3,11 @@
 import contextlib
 import functools
 import mmap
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import cast
+
+import numpy as np
 
 from optiml.core.errors import OptimlError, UnsupportedError
 from optiml.core.probe import Mode, Sighting
@@ -18,10 +20,12 @@ from optiml.device.buffers import GUARD_BYTES, Arguments, Stage
 from optiml.device.calls import link_recorded, take_calls
 from optiml.device.tiled_buffers import TiledBuffer
 from optiml.emulator import Execution, Machine, Module, Region, runtime_library
+from optiml.emulator.memory import host_bytes
 from optiml.toolchain.build import Build
 from optiml.toolchain.native import BuildError
 
 _SECONDS_PER_STEP, _SECONDS_PER_INSTRUCTION = 1e-5, 6e-9
+_TRACE_SECONDS = {"trace": 10, "counters": 10, "glance": 1}
 
 
 def emulated_seconds(execution: Execution) -> float:
@@ -55,22 +59,61 @@ class EmulatedDevice:
     @_contained()
     def call(self, program: Loaded, stage: Stage, arguments: Arguments, manner: Manner) -> Outcome:
         regions = [Region(name, each.address, each.allocation.nbytes) for name, each in stage.buffers.items()]
-        module = cast(Module, program)
+        return self._run(cast(Module, program), arguments, regions, manner, sampled=False)[1]
+
+    @_contained()
+    def call_sampled(
+        self,
+        program: Loaded,
+        signature: Signature,
+        workload: Workload,
+        stage: Stage,
+        manner: Manner,
+        wanted: Mapping[str, np.ndarray] | None,
+    ) -> Outcome:
+        """Run a few blocks of each launch. `stage` holds the workload folded: one tile of each long buffer.
+
+        Of the elements written, the `wanted` ones go back into their tiles, each to the place that it repeats.
+        """
+        tiles = {n: each for n, each in stage.buffers.items() if each.allocation.count < workload.allocation(n).count}
+        long = {
+            name: TiledBuffer(self.arrays, workload.allocation(name), host_bytes(tile.address, tile.allocation.nbytes))
+            for name, tile in tiles.items()
+        }
+        addresses = stage.addresses | {name: each.address for name, each in long.items()}
+        regions = [Region(each.name, addresses[each.name], each.nbytes) for each in workload.allocations]
+        arguments = Arguments(signature, workload, addresses, self.stream)
+        execution, outcome = self._run(cast(Module, program), arguments, regions, manner, sampled=True)
+        sample = {}
+        for name, tile in tiles.items():
+            size, count = tile.allocation.element.size, tile.allocation.count
+            written = np.unique(execution.written.get(name, np.empty(0, int)) // size)
+            if wanted is None:
+                sample[name] = written[np.unique(written % count, return_index=True)[1]]
+            else:
+                sample[name] = np.intersect1d(written, wanted[name], assume_unique=True)
+            whole = host_bytes(addresses[name], workload.allocation(name).nbytes).reshape(-1, size)
+            host_bytes(tile.address, count * size).reshape(-1, size)[sample[name] % count] = whole[sample[name]]
+        return replace(outcome, settled=execution.settled, sample=sample)
+
+    def _run(
+        self, module: Module, arguments: Arguments, regions: list[Region], manner: Manner, *, sampled: bool
+    ) -> tuple[Execution, Outcome]:
         self._copy_globals(module, arguments, regions, to_device=True)
         execution = self.machine.run(
             module,
             lambda: module.library.optiml_call(arguments.pointers),
             regions,
             races=manner.races,
-            sampled=manner.sampled,
+            sampled=sampled,
             shuffle=manner.shuffle,
             leftovers=manner.leftovers,
-            fenced=mmap.PAGESIZE <= GUARD_BYTES,
+            fenced=mmap.PAGESIZE <= GUARD_BYTES and not sampled,
             seconds=manner.seconds,
         )
         outcome = _outcome(execution, take_calls(module.library))
         self._copy_globals(module, arguments, regions, to_device=False)
-        return outcome
+        return execution, outcome
 
     def probe(self, built: Build, signature: Signature, workload: Workload, mode: Mode) -> Sighting:
         """Watch a call whose outputs do not matter."""
@@ -97,6 +140,9 @@ class EmulatedDevice:
             execution.profile,
             execution.cut_short,
             outcome.strays,
+            execution.suspect,
+            outcome.undefined,
+            bool(outcome.hints),
         )
 
     @_contained()
@@ -108,8 +154,8 @@ class EmulatedDevice:
         with contextlib.closing(self.load(built)) as module:
             self._copy_globals(module, arguments, regions, to_device=True)
             call = functools.partial(module.library.optiml_call, arguments.pointers)
-            if mode in ("trace", "counters"):
-                execution = self.machine.trace(module, call, regions, built.resources, seconds=10)
+            if mode in _TRACE_SECONDS:
+                execution = self.machine.trace(module, call, regions, built.resources, seconds=_TRACE_SECONDS[mode])
             elif mode == "sampled":
                 execution = self.machine.run(module, call, regions, races=False, sampled=True, seconds=1)
             else:
@@ -133,6 +179,7 @@ def _outcome(execution: Execution, calls: Calls) -> Outcome:
         refused=fault is not None and fault.kind == "invalid_launch",
         unsupported=unsupported,
         races=tuple(("shared" if race.space == "shared" else race.buffer, race.message) for race in execution.races),
+        undefined=tuple((each.kind, each.message) for each in execution.undefined),
         hints=tuple(each.message for each in execution.uninitialised),
         covered=execution.covered,
         strays=fault is not None and fault.kind == "out_of_bounds" and not unsupported,

@@ -11,13 +11,14 @@ from typing import IO
 
 import numpy as np
 
-from optiml.core.workload import Allocation, Stored
+from optiml.core.workload import Allocation, Generated, Stored, Workload
 from optiml.device.arrays import Arrays
 from optiml.device.values import write_contents
 
 _TILE_BYTES = 1 << 20
 _GAP_BYTES = 1 << 35
-_MOST_TILES = 256  # past these, the buffer holds zeros
+_FIRST_TILES, _LAST_TILES = 256, 16  # between these, the buffer holds zeros
+_FOLDED_COUNT = 5 * mmap.PAGESIZE  # no power of two, so that an index that wraps round meets other values
 _MAP_FIXED, _MAP_NORESERVE = 0x10, 0x4000
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
@@ -26,25 +27,36 @@ _libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_
 
 
 class TiledBuffer:
-    """Writes are private to this object."""
+    """Writes are private to this object. `tile` gives the bytes to repeat, in place of the allocation's contents."""
 
-    def __init__(self, arrays: Arrays, allocation: Allocation) -> None:
+    def __init__(self, arrays: Arrays, allocation: Allocation, tile: np.ndarray | None = None) -> None:
         if isinstance(allocation.contents, Stored):
             self._memory = np.load(allocation.contents.path, mmap_mode="c" if allocation.count else None)
             self.address = int(self._memory.ctypes.data)
             return
-        pages = -(-min(allocation.nbytes + 1, _TILE_BYTES) // (mmap.PAGESIZE * allocation.element.size))
-        tile = replace(allocation, name="", count=pages * mmap.PAGESIZE, skew=0)
-        tiles = (allocation.nbytes + allocation.skew) // tile.nbytes + 1
+        file = _generated_file(arrays, _first_tile(allocation)) if tile is None else _file_of(tile)
+        tile_bytes = file.tell()
+        tiles = (allocation.nbytes + allocation.skew) // tile_bytes + 1
         # The emptiness that follows keeps an overrun from passing for an access to the next buffer.
         gap = _GAP_BYTES if resource.getrlimit(resource.RLIMIT_AS)[0] == resource.RLIM_INFINITY else _TILE_BYTES
-        base = _map(None, tiles * tile.nbytes + gap, access=0)
-        weakref.finalize(self, _libc.munmap, base, tiles * tile.nbytes + gap)
-        _map(base, tiles * tile.nbytes)
-        file = _tile_file(arrays, tile)
-        for index in range(min(tiles, _MOST_TILES)):
-            _map(base + index * tile.nbytes, tile.nbytes, file=file.fileno())
+        base = _map(None, tiles * tile_bytes + gap, access=0)
+        weakref.finalize(self, _libc.munmap, base, tiles * tile_bytes + gap)
+        _map(base, tiles * tile_bytes)
+        for index in {*range(tiles)[:_FIRST_TILES], *range(tiles)[-_LAST_TILES:]}:
+            _map(base + index * tile_bytes, tile_bytes, file=file.fileno())
         self.address = base + allocation.skew
+
+
+def folded(workload: Workload) -> Workload:
+    """With one tile of each long buffer. A sampled run repeats it, and folds what it writes back into it."""
+    long = {each.name for each in workload.allocations if isinstance(each.contents, Generated)} - set(workload.globals)
+    short = (replace(a, count=min(a.count, _FOLDED_COUNT)) if a.name in long else a for a in workload.allocations)
+    return replace(workload, allocations=tuple(short))
+
+
+def _first_tile(allocation: Allocation) -> Allocation:
+    pages = -(-_TILE_BYTES // (mmap.PAGESIZE * allocation.element.size))
+    return replace(allocation, name="", count=min(allocation.count, pages * mmap.PAGESIZE), skew=0)
 
 
 def _map(address: int | None, nbytes: int, access: int = mmap.PROT_READ | mmap.PROT_WRITE, file: int = -1) -> int:
@@ -56,9 +68,13 @@ def _map(address: int | None, nbytes: int, access: int = mmap.PROT_READ | mmap.P
 
 
 @functools.lru_cache(32)
-def _tile_file(arrays: Arrays, tile: Allocation) -> IO[bytes]:
-    values = np.zeros(tile.nbytes, np.uint8)
+def _generated_file(arrays: Arrays, tile: Allocation) -> IO[bytes]:
+    values = np.zeros(-(-max(tile.nbytes, 1) // mmap.PAGESIZE) * mmap.PAGESIZE, np.uint8)
     write_contents(arrays, values.ctypes.data, tile)
+    return _file_of(values)
+
+
+def _file_of(values: np.ndarray) -> IO[bytes]:
     file = os.fdopen(os.memfd_create("optiml-tile"), "w+b")
     file.write(values.data)
     file.flush()

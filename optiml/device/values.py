@@ -1,10 +1,13 @@
 """What each distribution means for each type of number."""
 
+import math
 import zlib
+from collections.abc import Callable
 
 import numpy as np
 
-from optiml.core.workload import Allocation, Generated, Stored
+from optiml.core.signature import numpy_dtype
+from optiml.core.workload import Allocation, Generated, Planted, Stored
 from optiml.device.arrays import Arrays, View, views
 
 Recipe = tuple[str, float, float]  # a shape of arrays.cu, its offset and its scale
@@ -20,7 +23,6 @@ _FLOATS: dict[str, Recipe] = {
     "sparse": ("sparse", 0, 1),
     "wide": ("wide", 0, 10),
     "rising": ("rising", -2, 4),
-    "nonfinite": ("nonfinite", 0, 1),
     "highest": ("normal", 0, 1),
     "poison": ("poison", 0, 0),
 }
@@ -28,6 +30,12 @@ _FLOATS: dict[str, Recipe] = {
 _SHORT_FLOATS = _FLOATS | {"large": ("normal", 0, 8), "tiny": ("normal", 0, 0.02), "shifted": ("normal", 6, 0.25)}
 _SHORT_FLOATS |= {"wide": ("wide", 0, 3)}
 _INTEGER_RANGE = 1 << 20
+# By type: the exponents of the least normal number, and of the least that overflows.
+_EXPONENTS = {"float16": (-14, 16), "bfloat16": (-126, 128), "float32": (-126, 128), "float64": (-1022, 1024)}
+# As shares of that range. A product of two or three of these is well inside it or well beyond, so that the order of
+# a sum does not decide whether it overflows.
+_HUGE_EXPONENTS = np.array([12, 17, 22, 48, 96]) / 128
+_VARIED = ("huge", "minute", "largest")
 
 
 def write_contents(arrays: Arrays, address: int, allocation: Allocation) -> None:
@@ -40,8 +48,50 @@ def write_contents(arrays: Arrays, address: int, allocation: Allocation) -> None
                 arrays.convert(lane, lane, contents.scale)
         return
     for index, lane in enumerate(lanes):
-        seed = zlib.crc32(f"{index} {contents.seed}".encode())
-        arrays.fill(lane, *_recipe(lane, contents), seed)
+        arrays.fill(lane, *_recipe(lane, contents), _seed(index, contents))
+    _plant(arrays, lanes, contents)
+
+
+def nudge(arrays: Arrays, address: int, allocation: Allocation, bits: Callable[[str], int], seed: int) -> None:
+    """Move the floats by one unit in the bit that `bits` gives for their type. Values planted exactly stay."""
+    lanes, contents = views(address, allocation.element, allocation.count), allocation.contents
+    for lane in (lane for lane in lanes if lane.is_float):
+        arrays.nudge(lane, bits(lane.dtype), seed)
+    if isinstance(contents, Generated) and contents.planted and contents.planted.values not in _VARIED:
+        _plant(arrays, lanes, contents)
+
+
+def _seed(lane: int, contents: Generated) -> int:
+    return zlib.crc32(f"{lane} {contents.seed}".encode())
+
+
+def _plant(arrays: Arrays, lanes: list[View], contents: Generated) -> None:
+    planted = contents.planted
+    for index, lane in enumerate(lanes):
+        if planted and (values := _planted_values(lane, planted)).size:
+            arrays.plant(lane, values, planted.spread, _seed(index, contents), vary=planted.values in _VARIED)
+
+
+def _planted_values(lane: View, planted: Planted) -> np.ndarray:
+    if not lane.is_float:
+        is_wanted = isinstance(planted.values, tuple) and lane.dtype != "bool"
+        return np.array([each for each in planted.values if is_wanted and isinstance(each, int)])
+    dtype, (least, most) = numpy_dtype(lane.dtype), _EXPONENTS[lane.dtype]
+    if isinstance(planted.values, tuple):
+        floats = [each for each in planted.values if isinstance(each, float) and math.frexp(each)[1] < most]
+        exact = np.array(floats).astype(dtype)
+        return np.concatenate([exact, *(np.nextafter(exact, np.array(side, dtype)) for side in (-np.inf, np.inf))])
+    huge, smallest = np.exp2(np.round(_HUGE_EXPONENTS * most)), float(np.nextafter(*np.array([0, 1], dtype)))
+    magnitudes = {
+        "zeros": [0.0, 0.0, smallest, 2.0 ** (least - 1), 0.3 * 2.0**least, 2.0**least],
+        "huge": huge,
+        "minute": 1 / huge,
+        "largest": [2.0 ** (most - 1), 2.0 ** (most - 2)],
+    }
+    nonfinite = {"nan": [np.nan], "-inf": [-np.inf], "+inf": [np.inf], "nonfinite": [np.nan, np.inf, -np.inf]}
+    if planted.values in nonfinite:
+        return np.array(nonfinite[planted.values])
+    return np.outer([1.0, -1.0], np.array(magnitudes[planted.values])).ravel()
 
 
 def _recipe(lane: View, contents: Generated) -> Recipe:

@@ -43,7 +43,7 @@ def warm_up(place: Place) -> None:
 
 def probe(subject: Subject, built: Build, workload: Workload, mode: Mode) -> Sighting:
     device = emulator(subject.card)
-    worker_state.announce(Step("candidate", workload.label, seconds=60))
+    worker_state.announce(Step("candidate", workload.label, seconds=15 if mode == "glance" else 60))
     try:
         return device.probe(built, subject.signature, workload, mode)
     except UnsupportedError as error:
