@@ -34,7 +34,8 @@ def costs(name: str) -> list[float]:
     with open_machine("cpu", None, with_spare=False) as machine:
         examiner = examiner_for(SUITE, name, machine)
         exam, task = examiner.exam, examiner.exam.task
-        built = build_candidate(exam, task.subject.program.with_source((SUITE / "oneshot" / f"{name}.cu").read_text()))
+        program = task.subject.program.with_source((SUITE / "oneshot" / f"{name}.cu").read_text())
+        built = build_candidate(exam, program)
         timed = task.workloads[0]
         longest = max(sorted(task.shapes.sizes), key=timed.scalars.get)
         # The timed size is the larger one, since ten times more would overflow some kernels' 32-bit indices.
@@ -45,7 +46,7 @@ def costs(name: str) -> list[float]:
             traces += [min(seconds(probe, workload, "counters") for _ in range(2)) for workload in (tenth, timed)]
         # The first check also computes the original's answers, which later ones reuse.
         quick = [seconds(examiner.screen, built) for _ in range(2)]
-        full = seconds(lambda: print(f"{name:15}{examiner.examine(built).status:12}", end=""))
+        full = seconds(lambda: print(f"{name:15}{examiner.examine(program, built).status:12}", end=""))
         return [*quick, full, *traces]
 
 

@@ -41,7 +41,8 @@ def examiner_for(source, args=None, device="cpu", **task):
 
 def verdict_on(examiner, candidate):
     """The full check."""
-    return examiner.examine(build_candidate(examiner.exam, examiner.exam.task.subject.program.with_source(candidate)))
+    program = examiner.exam.task.subject.program.with_source(candidate)
+    return examiner.examine(program, build_candidate(examiner.exam, program))
 
 
 def assert_same(original, candidate, task=None, **args):

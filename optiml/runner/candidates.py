@@ -6,6 +6,7 @@ from dataclasses import replace
 from optiml.core.records import Program, Verdict
 from optiml.runner.other_entries import Neighbours
 from optiml.source import read
+from optiml.source.clang import parse
 from optiml.source.joined_files import joined
 from optiml.toolchain.build import Build, build
 from optiml.toolchain.native import BuildError
@@ -17,6 +18,7 @@ from optiml.verify.frozen import breach
 _FAST_INTRINSIC = re.compile(
     r"__(exp|exp10|log|log2|log10|sin|cos|sincos|tan|tanh|pow|fdivide)f|rsqrtf|h2?(exp2?|tanh_approx)"
 )
+_RELOCATABLE = re.compile(r"-dc|--device-c|(-rdc|--relocatable-device-code)(=true)?")
 
 
 class Refused(Exception):
@@ -33,6 +35,9 @@ def build_candidate(exam: Exam, program: Program) -> Build:
         raise Refused(f"it does not compile:\n{error}") from None
     if change := inspection.interface_change(exam.original, built):
         raise Refused(change)
+    for symbol in inspection.lost_exports(exam.original, built):
+        if not _is_private(subject.program, subject.card.arch, symbol):
+            raise Refused(f"it no longer exports `{symbol}`")
     for arch in exam.task.options.archs:
         try:
             build(program, arch)
@@ -41,8 +46,17 @@ def build_candidate(exam: Exam, program: Program) -> Build:
     return built
 
 
+def _is_private(program: Program, arch: str, symbol: str) -> bool:
+    """nvcc exports a stub for each `__device__` function, but without -rdc no other file can call one."""
+    unit = parse(program.files, program.main, program.flags, arch)
+    named = [each for each in unit.declarations if each.name == inspection.plain_name(symbol)]
+    texts = [unit.files[each.place.file][slice(*each.place.span)] for each in named]
+    is_device_only = {each.space for each in named} == {"device"} and not any("__host__" in text for text in texts)
+    return is_device_only and not any(_RELOCATABLE.fullmatch(flag) for flag in program.flags)
+
+
 def full_check(examiner: Examiner, neighbours: Neighbours, program: Program, built: Build) -> Verdict:
-    verdict = neighbours.extend(examiner.examine(built), program, built)
+    verdict = neighbours.extend(examiner.examine(program, built), program)
     if verdict.status != "passed":
         return verdict
     form = neighbours.problem.form

@@ -19,7 +19,7 @@ from optiml.workers.machine import Machine, open_machine
 def check_candidate(problem: Problem, files: dict[str, str], main: str, device: str) -> Verdict:
     with open_machine(device, problem.options.gpu, with_spare=False) as machine:
         try:
-            return _verdict(problem, files, main, machine)
+            return verdict_on_files(problem, files, main, machine)
         except Refused as reason:
             return Verdict("failed", str(reason))
         except UnsupportedError as reason:
@@ -42,7 +42,7 @@ def counterpart_of(
     return _in_place_of(problem.entry().program, problem, files, main), None
 
 
-def _verdict(given: Problem, files: dict[str, str], main: str, machine: Machine) -> Verdict:
+def verdict_on_files(given: Problem, files: dict[str, str], main: str, machine: Machine) -> Verdict:
     problem = reduce(given, machine, prefers_launcher=True)
     program, marked = counterpart_of(given, problem, files, main, machine)
     # The candidate is whole already, so nothing is patched back, and its author may have changed any part.
@@ -53,6 +53,11 @@ def _verdict(given: Problem, files: dict[str, str], main: str, machine: Machine)
     if verdict.status == "passed" and marked and isinstance(form, WholeProgram):
         whole = form.compare(marked, must_gain=False)
         verdict = replace(verdict, status=whole.status, reason=whole.reason, notes=(*verdict.notes, *whole.notes))
+    if (
+        "nonfinite" in verdict.losses.keys() & examiner.exam.required_properties
+    ):  # a wrong result, not a lost convenience
+        reason = f"{verdict.losses['nonfinite']} If no input is ever NaN or infinite, pass allow='nonfinite'."
+        verdict = replace(verdict, status="failed", reason=reason)
     return replace(verdict, notes=(*examiner.exam.notes, *verdict.notes))
 
 

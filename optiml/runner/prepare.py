@@ -44,7 +44,10 @@ def prepare(problem: Problem, machine: Machine) -> Examiner:
         _log.warning(warning)
     notes = (*task.assumptions, *warnings, *[_WARM[workers.place.is_gpu]] * (task.options.cache == "warm"))
     exam = Exam(task, original, tuple(tests), tuple(planner.timed), wide.result(), races=frozenset(dict(races)))
-    examiner = Examiner(_with_repeats(replace(exam, notes=notes), on_gpu=workers.place.is_gpu), workers)
+    covered = frozenset(block for seen in planner.seen for block in seen.covered)
+    undefined = frozenset(kind for seen in planner.seen for kind, _ in seen.undefined)
+    exam = replace(exam, notes=notes, covered=covered, undefined=undefined)
+    examiner = Examiner(_with_repeats(exam, on_gpu=workers.place.is_gpu), workers)
     examiner.calibrate()
     return examiner
 

@@ -69,7 +69,8 @@ def _with_defined_values(checker: Checker, exam: Exam) -> Exam:
         return exam
     note = "Generated inputs are positive, because the original gives NaN on negative ones."
     timed = tuple((changed(first), changed(second)) for first, second in exam.timed)
-    return replace(exam, tests=tuple(map(changed, exam.tests)), timed=timed, notes=(*exam.notes, note))
+    tests = tuple(map(changed, exam.tests))
+    return replace(exam, tests=tests, timed=timed, ordinary="positive", notes=(*exam.notes, note))
 
 
 def _with_roles(checker: Checker, exam: Exam) -> Exam:
@@ -120,7 +121,7 @@ def _with_trusted_oracle(exam: Exam, case: Case) -> Exam:
         "The original could not be widened to double, "
         "so tolerances follow its spread under last-bit changes of its inputs."
     )
-    return replace(exam, wide=None, notes=(*exam.notes, *[note] * has_floats))
+    return replace(exam, wide=None, notes=(*exam.notes, note) if has_floats else exam.notes)
 
 
 def _test_the_checker(checker: Checker, exam: Exam) -> None:
@@ -139,7 +140,7 @@ def _test_the_checker(checker: Checker, exam: Exam) -> None:
             twin = other_answer(case, name) if value is None else None
             if twin is not None:
                 arrays.copy(decoy.address, twin.original[name].address, decoy.allocation.nbytes)
-            for lane in decoy.lanes * (value is not None):
+            for lane in decoy.lanes if value is not None else ():
                 arrays.fill(lane, "integers", value or 0, 0, 0)
         lanes = (pair for n, out in case.original.items() for pair in zip(out.lanes, decoys[n].lanes, strict=True))
         return bool(case.difference(decoys)) if any(arrays.count_different(a, b).count for a, b in lanes) else None
@@ -176,6 +177,7 @@ def _with_properties(checker: Checker, exam: Exam) -> Exam:
         "determinism": not inspection.has_float_atomics(exam.original)
         and not checker.variation(exam, exam.original, [case.test]),
         "capture": not ordering.capture_obstacle(case.outcome.calls),
+        "nonfinite": True,
     }
     if exam.task.options.precision == "exact" and not holds["determinism"]:
         raise InputError("precision='exact' asks for the original's bits, but they vary from run to run. Use 'same'.")
@@ -199,7 +201,7 @@ def _works_in_place(checker: Checker, exam: Exam, test: Test) -> bool:
 
 def _oddities(case: Case) -> Iterator[str]:
     if count := case.new_nans():
-        yield f"The original writes {count} NaNs on {case.test.label}. What a candidate writes there is not compared."
+        yield f"The original writes {count} NaNs on {case.test.label}."
     if name := case.outcome.host_touched:
         yield f"The original's host code reads or writes `{name}`. On a GPU that crashes, unless the memory is managed."
 

@@ -1,7 +1,9 @@
 """One test made concrete on a device: its inputs, what the original made of them, and the judging of other outputs."""
 
+import functools
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from typing import Protocol
 
 import numpy as np
 
@@ -12,14 +14,23 @@ from optiml.core.workload import Allocation, Generated, Pointer, Workload
 from optiml.device.arrays import Arrays, Block, Bounds, View
 from optiml.device.base import Outcome
 from optiml.device.buffers import Buffer, Stage
+from optiml.device.tiled_buffers import folded
+from optiml.device.values import nudge
 from optiml.verify import tolerance
 from optiml.verify.exam import Exam, Test
 from optiml.verify.tolerance import Tolerance
 
 Buffers = Mapping[str, Buffer]
-RunOriginal = Callable[[Stage, Workload, bool], Outcome]  # the flag chooses the widened build
+Sample = Mapping[str, np.ndarray] | None  # the elements that a sampled run is to keep
 _SAMPLES = 1 << 15
-_NUDGES = (0, 2, 8)  # runs of the original on inputs moved by a last bit, by the end of each level
+_NUDGES = (0, 0, 2, 8)  # runs of the original on inputs moved by a last bit, by the end of each level
+_OVERFLOWING = {"large", "shifted", "wide", "huge", "largest"}
+
+
+class RunOriginal(Protocol):
+    def __call__(
+        self, stage: Stage, workload: Workload, sample: Sample, *, wide: bool = False, leftovers: int | None = None
+    ) -> Outcome: ...
 
 
 class Case:
@@ -30,17 +41,19 @@ class Case:
     """
 
     def __init__(self, arrays: Arrays, exam: Exam, test: Test, run_original: RunOriginal) -> None:
-        self.arrays, self.exam, self.test, self._run = arrays, exam, test, run_original
-        workload, options = test.workload, exam.task.options
-        self._scratch = {workload.home(name) for name in options.scratch}
+        self.arrays, self.exam, self.test, self.run_original = arrays, exam, test, run_original
+        self.workload = workload = _staged(test, test.workload)
+        self._scratch = {workload.home(name) for name in exam.task.options.scratch}
         self._poisoned = frozenset() if test.dirty else exam.overwritten
         poison = {name: Generated("poison") for name in self._poisoned}
         self.initial = {
             each.name: Buffer(arrays, each).filled() for each in workload.with_contents({**poison}).allocations
         }
         stage = self.fresh_stage()
-        self.outcome = run_original(stage, workload, False)
-        self.out_of_scope = self.outcome.unsupported or fault_of(self.outcome, test) or self.trespass(stage)
+        self.outcome = outcome = run_original(stage, test.workload, None)
+        # An empty grid is how many launchers meet an empty input. What they did before and after it counts.
+        self.meets_empty_grid = outcome.refused and 0 in (workload.scalars.get(name) for name in exam.task.shapes.sizes)
+        self.out_of_scope = outcome.unsupported or self.fault_of(outcome) or self.trespass(stage)
         self.original: dict[str, Buffer] = {}
         if not self.out_of_scope:
             changed = (n for n, buffer in stage.buffers.items() if n in exam.outputs or self._changes(buffer, n))
@@ -49,17 +62,23 @@ class Case:
         self._noise: dict[tuple[str, int], Block] = {}
         self._tolerances: dict[tuple[str, int], tuple[Tolerance, Block]] = {}
         self._level = 0
-        if options.reference is not None and self.original and not test.sampled:
+        self._reference = None if test.unusual or test.sampled else exam.task.options.reference
+        if self._reference and self.original:
             self.refine()
+        if test.unusual and not self.out_of_scope:
+            self.out_of_scope = self._beyond_compare()
 
     @property
     def nbytes(self) -> int:
-        return self.test.workload.nbytes + 4 * sum(buffer.allocation.nbytes for buffer in self.original.values())
+        return self.workload.nbytes + 4 * sum(buffer.allocation.nbytes for buffer in self.original.values())
 
     def fresh_stage(self) -> Stage:
-        stage = Stage(self.arrays, self.test.workload)
+        stage = Stage(self.arrays, self.workload)
         stage.restore(self.initial)
         return stage
+
+    def fault_of(self, outcome: Outcome) -> str:
+        return "" if outcome.refused and self.meets_empty_grid else outcome.fault
 
     def written(self, buffers: Buffers) -> int:
         return sum(self._changes(buffers[name], name) for name in self.original)
@@ -98,13 +117,14 @@ class Case:
             return False
         if self._level == 0:
             self._truth = {**self.original, **(self._from_reference() or self._from_wide())}
-            self._add_noise(self._truth)
+            self._add_noise(self._truth, jumps=True)
         for seed in range(_NUDGES[self._level], _NUDGES[self._level + 1]):
             stage = self.fresh_stage()
             if not self._is_exact():
                 self._nudge(stage, seed)
-            if not self._run(stage, self.test.workload, False).fault:
-                self._add_noise(stage.buffers)
+            # With zeros in uninitialised memory, a NaN that the original only found there shows as unstable.
+            if not self.fault_of(self.run_original(stage, self.test.workload, self.outcome.sample, leftovers=0)):
+                self._add_noise(stage.buffers, jumps=not self._has_small_integers())
         self._level += 1
         self._tolerances.clear()
         return True
@@ -127,6 +147,13 @@ class Case:
     def _changes(self, buffer: Buffer, name: str) -> int:
         lanes = zip(buffer.lanes, self.initial[name].lanes, strict=True)
         return sum(self.arrays.count_different(now, then).count for now, then in lanes)
+
+    def _beyond_compare(self) -> str:
+        """Why the functions in compare= cannot judge this input: they refuse the original's own output."""
+        try:
+            return self._first_difference(self.original)
+        except InputError as error:
+            return str(error)
 
     def _first_difference(self, outputs: Buffers) -> str:
         options, workload = self.exam.task.options, self.test.workload
@@ -151,7 +178,8 @@ class Case:
         allowed, table = self._tolerances[name, index]
         truth = original if own else truth
         exact = self.exam.task.options.precision == "exact" and not own
-        flags = exact, name in self._poisoned, self.test.purpose == "nonfinite", self.test.sampled
+        partial = self.test.sampled or self.meets_empty_grid, self.test.sampled
+        flags = exact, name in self._poisoned, self._may_overflow(), *partial
         bounds = Bounds(table.address, allowed.relative, allowed.noise_factor, *flags)
         wrong = self.arrays.count_wrong(actual, original, initial, truth, noise, bounds)
         if not wrong.count:
@@ -159,7 +187,7 @@ class Case:
         got, was, before, true = (
             self.arrays.raw_item(view, wrong.first) for view in (actual, original, initial, truth)
         )
-        place = _place(name, self.original[name].allocation.element, index, wrong.first)
+        place = _place(name, self.original[name].allocation, index, wrong.first, self.outcome.sample.get(name))
         share = f"{wrong.count} of {actual.count} values are wrong"
         if got.tobytes() == before.tobytes():
             return f"{place} is not written, or depends on its old value; the original gives {_text(was)} ({share})"
@@ -189,15 +217,24 @@ class Case:
             self._noise[name, index] = self.arrays.block(lane.count * np.dtype(dtype).itemsize, 0)
         return self._noise[name, index].view(dtype)
 
-    def _add_noise(self, others: Buffers) -> None:
+    def _add_noise(self, others: Buffers, *, jumps: bool) -> None:
         for name, buffer in self.original.items():
             for index, (lane, other) in enumerate(zip(buffer.lanes, others[name].lanes, strict=True)):
-                self.arrays.raise_noise(self._noise_view(name, index), lane, other)
+                self.arrays.raise_noise(self._noise_view(name, index), lane, other, jumps=jumps)
+
+    def _may_overflow(self) -> bool:
+        kinds = {each.distribution for each in self.test.generated}
+        planted = [each.planted for each in self.test.generated if each.planted]
+        is_sparse = any(each.spread == "sparse" for each in planted)  # as the code's largest constants are
+        return is_sparse or not _OVERFLOWING.isdisjoint([*kinds, *(each.values for each in planted)])
+
+    def _has_small_integers(self) -> bool:
+        """These meet thresholds and whole quotients exactly. A result that jumps when they move is still certain."""
+        return any(each.distribution == "integers" for each in self.test.generated)
 
     def _is_exact(self) -> bool:
         """On small integers a sum has no rounding at all, and so no lost term can hide in it."""
-        contents = [each.contents for each in self.test.workload.allocations]
-        if not any(isinstance(each, Generated) and each.distribution == "integers" for each in contents):
+        if not self._has_small_integers():
             return False
         values = (self.arrays.sample(lane, 256) for buffer in self.original.values() for lane in buffer.lanes)
         return all(
@@ -206,8 +243,9 @@ class Case:
         )
 
     def _nudge(self, stage: Stage, seed: int) -> None:
-        for lane in (lane for buffer in stage.buffers.values() for lane in buffer.lanes if lane.is_float):
-            self.arrays.nudge(lane, tolerance.last_bit(lane.dtype, self.exam.task.options.precision), seed)
+        last_bit = functools.partial(tolerance.last_bit, precision=self.exam.task.options.precision)
+        for name, buffer in stage.buffers.items():
+            nudge(self.arrays, buffer.address, self.initial[name].allocation, last_bit, seed)
 
     def _from_wide(self) -> Buffers:
         if self.exam.wide is None:
@@ -219,15 +257,19 @@ class Case:
         rounded = {p.name: float(np.float32(workload.scalars[p.name])) for p in self.exam.task.subject.signature
                    if p.is_number and p.element.name == "float32"}  # fmt: skip
         wide = replace(workload, allocations=allocations, arguments={**workload.arguments, **rounded})
-        stage = Stage(self.arrays, wide)
+        stage = Stage(self.arrays, _staged(self.test, wide))
         for name, buffer in stage.buffers.items():
             if buffer.allocation.element == self.initial[name].allocation.element:
                 self.arrays.copy(buffer.address, self.initial[name].address, buffer.allocation.nbytes)
             else:
                 for to, source in zip(buffer.lanes, self.initial[name].lanes, strict=True):
                     self.arrays.convert(to, source)
-        outcome = self._run(stage, wide, True)
-        return {} if outcome.fault or outcome.unsupported else {name: stage.buffers[name] for name in self.original}
+        outcome = self.run_original(stage, wide, self.outcome.sample, wide=True)
+        return (
+            {}
+            if self.fault_of(outcome) or outcome.unsupported
+            else {name: stage.buffers[name] for name in self.original}
+        )
 
     def reference_answers(self, reference: Reference) -> dict[str, np.ndarray]:
         """What a Python oracle makes of this case's inputs: flat float64 arrays, by allocation."""
@@ -254,8 +296,7 @@ class Case:
         return flat
 
     def _from_reference(self) -> Buffers:
-        reference, truth = self.exam.task.options.reference, {}
-        answers = {} if reference is None or self.test.sampled else self.reference_answers(reference)
+        answers, truth = self.reference_answers(self._reference) if self._reference else {}, {}
         for home, flat in answers.items():
             if home in self.original:
                 truth[home] = Buffer(
@@ -265,9 +306,8 @@ class Case:
         return truth
 
 
-def fault_of(outcome: Outcome, test: Test) -> str:
-    """An empty grid is how most launchers meet an empty input, and does no harm."""
-    return "" if outcome.refused and test.purpose == "empty" else outcome.fault
+def _staged(test: Test, workload: Workload) -> Workload:
+    return folded(workload) if test.sampled else workload
 
 
 def _counterpart(allocation: Allocation, wide: Element) -> Element:
@@ -282,12 +322,13 @@ def _call_user(keyword: str, function: Callable[..., object], *args: object, **k
         raise InputError(f"The function in {keyword}= raised {type(error).__name__}: {error}. {hint}.") from error
 
 
-def _place(name: str, element: Element, lane: int, index: int) -> str:
-    width = element.lanes[lane].width
+def _place(name: str, staged: Allocation, lane: int, index: int, sample: np.ndarray | None) -> str:
+    element, width = staged.element, staged.element.lanes[lane].width
+    at = index // width if sample is None else int(sample[sample % staged.count == index // width][0])
     if element.is_uniform and width == 1:
-        return f"`{name}[{index}]`"
+        return f"`{name}[{at}]`"
     offset = element.lanes[lane].offset + index % width * element.lanes[lane].itemsize
-    return f"the number at byte {offset} of `{name}[{index // width}]`"
+    return f"the number at byte {offset} of `{name}[{at}]`"
 
 
 def _text(value: np.ndarray) -> str:

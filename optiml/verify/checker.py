@@ -5,22 +5,28 @@ import functools
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import TYPE_CHECKING, Literal, cast
 
 from optiml.core.errors import UnsupportedError
 from optiml.core.records import Calls, launches
+from optiml.core.signature import Signature
 from optiml.core.workload import Workload
 from optiml.device.base import Device, Loaded, Manner, Outcome
 from optiml.device.buffers import Arguments, Stage
 from optiml.toolchain.build import Build
-from optiml.verify import ordering
-from optiml.verify.case import Case, fault_of
+from optiml.verify import inspection, ordering
+from optiml.verify.case import Case, Sample
 from optiml.verify.exam import Exam, Test
+from optiml.verify.reordering import depends_on_order
 from optiml.workers.detect import Place
 from optiml.workers.resident import device_at
 from optiml.workers.steps import Step
 from optiml.workers.worker_state import announce
 
+if TYPE_CHECKING:
+    from optiml.device.cpu import EmulatedDevice
+
+_SAMPLED_SECONDS = 2  # beyond those expected
 _CPU_CACHE_BYTES = 200 << 20
 _REPEATS = 3
 
@@ -31,8 +37,10 @@ class Report:
 
     status: Literal["passed", "failed", "unsupported"] = "passed"
     reason: str = ""
+    test: Test | None = None  # the one that it failed
     calls: dict[str, Calls] = field(default_factory=dict)  # by the label of each test that it passed
-    covered: set[tuple[str, int]] = field(default_factory=set)
+    covered: dict[str, frozenset[tuple[str, int]]] = field(default_factory=dict)  # on the CPU, by the same labels
+    original_covered: set[tuple[str, int]] = field(default_factory=set)
 
 
 class Spoiled(Exception):
@@ -65,12 +73,12 @@ class Checker:
 
     def stage(self, case: Case) -> Stage:
         """Buffers holding the case's inputs."""
-        layout = Stage.layout(case.test.workload)
+        layout = Stage.layout(case.workload)
         if layout not in self._stages:
             sizes = {key: sum(b.block.nbytes for b in stage.buffers.values()) for key, stage in self._stages.items()}
             if sum(sizes.values()) > self._cache_bytes / 4:
                 self._stages.pop(max(sizes, key=lambda key: sizes[key] > self._cache_bytes / 100))
-            self._stages[layout] = Stage(self.device.arrays, case.test.workload)
+            self._stages[layout] = Stage(self.device.arrays, case.workload)
         self._stages.move_to_end(layout)
         self._stages[layout].restore(case.initial)
         return self._stages[layout]
@@ -89,21 +97,21 @@ class Checker:
         return Arguments(exam.task.subject.signature, test.workload, stage.addresses, self.device.stream)
 
     def call(self, exam: Exam, test: Test, program: Loaded, stage: Stage, shuffle: int = 0) -> Outcome:
-        seconds = self._seconds(exam, test)
+        seconds, sample = self._seconds(exam, test), self.case(exam, test).outcome.sample if test.sampled else None
         announce(Step("candidate", test.label, seconds if self.device.is_gpu else 3 * seconds))  # wall, not CPU, time
-        manner = Manner(seconds, not shuffle, test.sampled, shuffle, test.leftovers)
-        outcome = self.device.call(program, stage, self.arguments(exam, test, stage), manner)
+        manner = Manner(seconds, not (shuffle or test.sampled), shuffle, test.leftovers)
+        outcome = self._call(test, program, exam.task.subject.signature, test.workload, stage, manner, sample)
         announce(Step())
         return outcome
 
     def complaint(self, exam: Exam, case: Case, stage: Stage, outcome: Outcome) -> str:
         """Everything that one call can have done wrong."""
-        if fault := fault_of(outcome, case.test):
+        if fault := case.fault_of(outcome):
             return fault
         if outcome.host_touched and not case.outcome.host_touched:
             return host_access(outcome)
-        if race := next((message for where, message in outcome.races if where not in exam.races), ""):
-            return race
+        if hazard := exam.new_hazard(outcome):
+            return hazard
         stream = self.arguments(exam, case.test, stage).stream
         if exam.uses_stream and launches(outcome.calls) and not ordering.uses_stream(outcome.calls, stream):
             return "it ignores its stream argument; pass the stream to every launch, memset and copy"
@@ -123,14 +131,17 @@ class Checker:
                     continue
                 stage = self.stage(case)
                 outcome = self.call(exam, test, program, stage)
-                if obstacle := outcome.unsupported or self._sampling_obstacle(case, stage, outcome):
-                    return Report("unsupported", obstacle)
+                if test.sampled and not _is_comparable(exam, built, case, stage, outcome):
+                    continue
+                if outcome.unsupported:
+                    return replace(report, status="unsupported", reason=outcome.unsupported)
+                report.covered[test.label] = outcome.covered
+                report.original_covered |= case.outcome.covered
                 if complaint := self.complaint(exam, case, stage, outcome):
-                    if test.leftovers is not None and not self._original_passes(exam, built, test):
+                    if self._is_excused(exam, built, test, outcome):
                         continue
-                    return Report("failed", failure(test.label, complaint))
+                    return replace(report, status="failed", reason=failure(test.label, complaint), test=test)
                 report.calls[test.label] = outcome.calls
-                report.covered |= outcome.covered
         return report
 
     def variation(self, exam: Exam, built: Build, tests: Sequence[Test]) -> str:
@@ -150,30 +161,46 @@ class Checker:
                             return f"`{name}` differs between two runs on {case.test.label}"
         return ""
 
-    def _original_passes(self, exam: Exam, candidate: Build, test: Test) -> bool:
+    def _is_excused(self, exam: Exam, candidate: Build, test: Test, outcome: Outcome) -> bool:
+        """Whether the original has no one answer on this test. That takes more runs, so it is asked only now."""
         if self.device.is_broken:  # so the original cannot be asked
-            return True
-        return candidate != exam.original and test.label in self.run(exam, exam.original, [test]).calls
-
-    def _sampling_obstacle(self, case: Case, stage: Stage, outcome: Outcome) -> str:
-        """A few blocks tell something only if both programs' blocks share some results."""
-        if not case.test.sampled or outcome.fault:
-            return ""
-        lanes = [
-            pair for n, out in case.original.items() for pair in zip(out.lanes, stage.buffers[n].lanes, strict=True)
-        ]
-        different = sum(self.device.arrays.count_different(a, b).count for a, b in lanes)
-        if different >= case.written(case.original) + case.written(stage.buffers):
-            return (
-                f"{case.test.workload.label} is too much to emulate, "
-                "and its sampled blocks share no output with the original's"
-            )
-        return ""
+            return False
+        if test.leftovers is not None:
+            return candidate == exam.original or test.label not in self.run(exam, exam.original, [test]).calls
+        is_sound = not (outcome.fault or exam.new_hazard(outcome))
+        return test.purpose == "nonfinite" and is_sound and depends_on_order(test, functools.partial(self.case, exam))
 
     def _seconds(self, exam: Exam, test: Test) -> float:
-        return exam.call_seconds if self.device.is_gpu else 60 if test.sampled else 15 + 20 * test.seconds
+        if self.device.is_gpu:
+            return exam.call_seconds
+        return _SAMPLED_SECONDS + 5 * test.seconds if test.sampled else 15 + 20 * test.seconds
 
-    def _run_original(self, exam: Exam, test: Test, stage: Stage, workload: Workload, wide: bool) -> Outcome:
+    def _call(
+        self,
+        test: Test,
+        program: Loaded,
+        signature: Signature,
+        workload: Workload,
+        stage: Stage,
+        manner: Manner,
+        sample: Sample,
+    ) -> Outcome:
+        if test.sampled:
+            return cast("EmulatedDevice", self.device).call_sampled(program, signature, workload, stage, manner, sample)
+        arguments = Arguments(signature, workload, stage.addresses, self.device.stream)
+        return self.device.call(program, stage, arguments, manner)
+
+    def _run_original(
+        self,
+        exam: Exam,
+        test: Test,
+        stage: Stage,
+        workload: Workload,
+        sample: Sample,
+        *,
+        wide: bool = False,
+        leftovers: int | None = None,
+    ) -> Outcome:
         built, signature = exam.wide if wide and exam.wide else (exam.original, exam.task.subject.signature)
         if test.label in exam.dropped:
             return Outcome(fault="it crashes")
@@ -184,22 +211,35 @@ class Checker:
                 self._trusted[built] = self.device.load(built)
         except UnsupportedError as error:
             return Outcome(unsupported=str(error))
-        arguments = Arguments(signature, workload, stage.addresses, self.device.stream)
-        manner = Manner(self._seconds(exam, test), races=False, sampled=test.sampled)
-        outcome = self.device.call(self._trusted[built], stage, arguments, manner)
+        manner = Manner(self._seconds(exam, test), races=False, leftovers=leftovers)
+        outcome = self._call(test, self._trusted[built], signature, workload, stage, manner, sample)
         if self.device.is_broken:
             raise Spoiled(outcome.fault, step)
         announce(Step())
         return outcome
 
 
+def _is_comparable(exam: Exam, built: Build, case: Case, stage: Stage, outcome: Outcome) -> bool:
+    """A few blocks tell something only if the two programs' blocks share some results, and those are final."""
+    if outcome.fault or outcome.unsupported:
+        return not outcome.unsupported
+    if not (outcome.settled and case.outcome.settled):
+        # The same kernels on the same blocks must still agree, whatever the rest would have added.
+        same_launches = launches(outcome.calls) == launches(case.outcome.calls)
+        if not same_launches or inspection.kernel_code(built) != inspection.kernel_code(exam.original):
+            return False
+    lanes = (pair for n, out in case.original.items() for pair in zip(out.lanes, stage.buffers[n].lanes, strict=True))
+    different = sum(case.arrays.count_different(a, b).count for a, b in lanes)
+    return different < case.written(case.original) + case.written(stage.buffers)
+
+
 def host_access(outcome: Outcome) -> str:
     name = outcome.host_touched
-    return f"its host code reads or writes `{name}`, which is device memory; use cudaMemcpy" * bool(name)
+    return name and f"its host code reads or writes `{name}`, which is device memory; use cudaMemcpy"
 
 
 def failure(label: str, complaint: str) -> str:
-    return f"{complaint.rstrip('.')}." + f" Test: {label}." * bool(label)
+    return f"{complaint.rstrip('.')}." + (label and f" Test: {label}.")
 
 
 @functools.cache

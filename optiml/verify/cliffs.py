@@ -9,9 +9,9 @@ from optiml.core.records import Speedup, Verdict
 from optiml.core.task import Task
 from optiml.core.workload import Distribution
 from optiml.toolchain.build import Build
+from optiml.verify.crossings import WORDS
 from optiml.verify.exam import Test
 from optiml.verify.examiner import Examiner
-from optiml.verify.plan import WORDS
 from optiml.verify.timing import StoppingRule
 
 CLIFF = 1.5  # times the winner's confirmed time, on a workload that is no larger
@@ -35,7 +35,7 @@ def with_cliffs(verdict: Verdict, examiner: Examiner, built: Build, confirmed: S
             timed += 1
             before, after = (statistics.median(each.samples[0]) for each in (original, winner))
             notes += cliff(test.label, before, after, confirmed[0].milliseconds)
-    none = [f"It was also timed on {timed} other inputs and sizes, and showed no cliff."] * bool(timed)
+    none = [f"It was also timed on {timed} other inputs and sizes, and showed no cliff."] if timed else []
     return replace(verdict, notes=(*verdict.notes, *(notes or none)))
 
 

@@ -1,128 +1,181 @@
-"""Making sure, on the CPU, that the code which runs at the timed size has had its output compared."""
+"""Letting the two programs choose the tests. Traces scout, and what they find is shrunk until it can be run."""
 
-from dataclasses import dataclass, field, replace
+import itertools
+from collections.abc import Collection, Iterable
+from dataclasses import replace
 
-from optiml.core.probe import Probe, Sighting
-from optiml.core.records import Calls, Dim3, Verdict, launches
-from optiml.core.workload import Distribution, Workload
+from optiml.core.probe import Sighting
+from optiml.core.records import Verdict
+from optiml.core.workload import Workload
+from optiml.toolchain.build import Build
+from optiml.verify.branches import branches_of
 from optiml.verify.checker import Report, failure
-from optiml.verify.exam import Exam, Test
-from optiml.verify.plan import WORDS
-from optiml.verify.sizes import resized, smallest
+from optiml.verify.constants import constants_of
+from optiml.verify.exam import Exam, Test, first_at_each_size
+from optiml.verify.paths import Paths
+from optiml.verify.scouts import Mode, Scouts
+from optiml.verify.sizes import MOST_SECONDS, TEST_SECONDS, resized
+from optiml.verify.traces import Reach, Shapes, Traces, block_shapes, grid_shapes
 
-_MOST_SECONDS = 12.0  # of the emulator, for one call
-_VALUES: tuple[Distribution, ...] = ("normal", "shifted", "integers", "large", "negative")
+_MOST_MODES, _MOST_PAIRS = 8, 24
+_BOUNDARY_SECONDS = 0.6  # for all sizes at the edit's new constants that show no new code
+_RARE_BOUNDARY = 1 << 16  # a constant from here on is seldom a tile's, so it is worth a costly test
+_MOST_SCOUTS, _BATCH = 192, 16
 
-Shapes = set[tuple[str, Dim3]]  # kernels, each with a block or a grid
 
-
-@dataclass
 class Coverage:
-    """Adds tests at the smallest sizes that reach whatever `report`'s tests did not."""
+    def __init__(self, exam: Exam, built: Build, traces: Traces, *, on_gpu: bool) -> None:
+        self.exam, self.built, self.traces, self.on_gpu = exam, built, traces, on_gpu
+        constants = constants_of(exam.original), constants_of(built)
+        self.scouts = Scouts(traces.crossings, exam.of("required")[0], *constants)
+        self.reached = Reach(original=exam.covered)
+        self.needed: list[Test] = []  # those that stand for a timed size
+        self.costly: list[Test] = []  # worth running where the outputs of a few blocks cannot be compared
+        self.notes: list[str] = []
+        self._paths = Paths(exam, built, traces, self.scouts, on_gpu=on_gpu)
+        self._tests: list[Test] = []
+        self._modes: list[Mode] = []
+        self._grids: Shapes = frozenset()
 
-    exam: Exam
-    report: Report
-    original: Probe
-    candidate: Probe
-    tests: list[Test] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
+    def note(self, report: Report, tests: Iterable[Test] = ()) -> None:
+        """What the report's tests reached. Each size among `tests` is also a path that may be crossed."""
+        shapes = frozenset().union(*map(block_shapes, report.calls.values()))
+        self.reached |= Reach(frozenset().union(*report.covered.values()), frozenset(report.original_covered), shapes)
+        self._grids = self._grids.union(*map(grid_shapes, report.calls.values()))
+        for test in first_at_each_size([test for test in tests if test.label in report.calls]).values():
+            blocks = report.covered.get(test.label, frozenset())
+            self._paths.add(test, Reach(blocks, shapes=block_shapes(report.calls[test.label])))
 
-    def obstacle(self) -> Verdict | None:
-        for timed, _ in self.exam.timed:
-            if timed.label not in self.report.calls and (verdict := self._cover(timed.workload, timed)):
+    def explore(self, tested: Collection[str]) -> Verdict | None:
+        """Find the paths at the timed sizes and near constants, or say why that cannot be. `tested` are labels."""
+        for timed in (timed for timed, _ in self.exam.timed if timed.label not in tested and not self.on_gpu):
+            if verdict := self._cover_timed(timed):
                 return verdict
+        if not callable(self.exam.task.options.tests):  # or only the user knows which inputs go together
+            self._try_modes()
+            self._try_boundaries()
+            self._follow(self.scouts.sentinels())
         return None
 
-    def _cover(self, workload: Workload, timed: Test) -> Verdict | None:
-        seen = self.candidate(workload, "trace")
+    def search(self, large: Iterable[Workload]) -> None:
+        """Look further afield, for as long as a branch of either program is unreached."""
+        traces, bases = self.traces, [self.scouts.at(self.exam.task.workloads[0]), self.scouts.tiny]
+        scouts = itertools.islice(itertools.chain(map(self.scouts.at, large), self.scouts.far(bases)), _MOST_SCOUTS)
+        while (missing := self.missing()) and (batch := list(itertools.islice(scouts, _BATCH))):
+            for probe, blocks in ((traces.candidate, missing.blocks), (traces.original, missing.original)):
+                for test in traces.prefetch(batch, probe) if blocks else ():
+                    if blocks & probe(test.workload, "glance").covered and traces.is_defined(test.workload):
+                        found, left = traces.reach(test.workload), self.missing()
+                        self._add_path(test, Reach(found.blocks & left.blocks, found.original & left.original))
+
+    def missing(self) -> Reach:
+        """The blocks of the kernels that were never launched, and of the branches that never ran."""
+        original = branches_of(self.exam.original).missing(self.reached.original)
+        return Reach(branches_of(self.built).missing(self.reached.blocks), original)
+
+    def take_tests(self) -> list[Test]:
+        """The tests of what was found since this was last asked, crossings included."""
+        found, self._tests = self._tests, []
+        return [*found, *self._paths.crossings(self._modes[:_MOST_MODES])]
+
+    def _cover_timed(self, timed: Test) -> Verdict | None:
+        workload = timed.workload
+        seen = self.traces.candidate(workload, "trace")
         if seen.fault:
             return Verdict("failed", failure(workload.label, seen.fault))
         if seen.unsupported or seen.cut_short or seen.profile is None:
             cause = seen.unsupported or "it needs results that a few blocks do not give, or takes too long"
             return Verdict("unsupported", f"the code that runs at {workload.label} cannot be followed: {cause}")
-        blocks = seen.covered - self.report.covered
-        shapes = _blocks(seen.calls).difference(*map(_blocks, self.report.calls.values()))
+        goal = Reach(seen.covered, shapes=block_shapes(seen.calls)) - self.reached
         # No branch need show that a grid has stopped growing with the problem, and that each block now does more.
-        half = self._at_half(workload) if seen.profile.complete else Sighting()
+        capped = self._capped(workload) if seen.profile.complete else frozenset()
         if not seen.profile.complete:
             self.notes.append(
                 f"At {workload.label}, its launches depend on each other's results, so its path there was followed on "
                 "incomplete data. Check it on a GPU as well."
             )
-        capped = (_grids(seen.calls) & _grids(half.calls)) - self._constant_grids()
-        small, seconds = workload, 0.0
-        if capped:
-            small, seconds = self._smallest(workload, blocks, shapes, capped)
-        if seconds > _MOST_SECONDS and _traffic(seen) > 1.5 * _traffic(half):
-            self.notes.append(
-                f"At {workload.label}, each block loops over more data than any test could give it on the CPU. "
-                "The loop's code was tested, and its memory traffic keeps pace with the size."
-            )
-            capped = set()
-        if not capped and (blocks or shapes):
-            small, seconds = self._smallest(workload, blocks, shapes, capped)
-        if seconds > _MOST_SECONDS and not all(map(_has_whole_blocks, (seen, self.original(small, "trace")))):
-            cause = "single blocks cannot be compared across several launches or atomics"
-            return Verdict("unsupported", f"the code that runs at {small.label} is too much to emulate, and {cause}")
-        if capped or blocks or shapes:
-            self._add_tests(timed, small, seconds)
+        small = self._shrunk(timed, goal, capped) if capped else None
+        if small and small.seconds > MOST_SECONDS and _traffic(seen) > 1.5 * _traffic(self._at_half(workload)):
+            small = None  # the loop's code is tested, its traffic keeps pace, and the large sizes follow its addresses
+        if small := small or (self._shrunk(timed, goal) if goal else None):
+            self.needed.append(self._add(small))
+            self._paths.add(self.needed[-1], self.traces.reach(small.workload), goal)
         return None
 
-    def _smallest(
-        self, workload: Workload, blocks: frozenset[tuple[str, int]], shapes: Shapes, capped: Shapes
-    ) -> tuple[Workload, float]:
+    def _try_modes(self) -> None:
+        """A value that only changes what the launcher passes on shows in no trace, so each is tested."""
+        traces, tiny = self.traces, self.scouts.tiny
+        known, most_seconds = {traces.reach(tiny.workload)}, 2 * max(TEST_SECONDS, traces.seconds(tiny.workload))
+
+        def try_each(modes: Iterable[Mode]) -> None:
+            trials = [(mode, test) for mode in modes if (test := self.scouts.with_mode(tiny, mode))]
+            traces.prefetch(test for _, test in trials)
+            for mode, test in trials:
+                reach = traces.reach(test.workload)
+                # The original may take a count of -1, or a divisor of 0, only by accident.
+                is_meant = reach not in known or all(each > 0 or isinstance(each, float) for each in mode.values())
+                if is_meant and traces.is_defined(test.workload) and traces.seconds(test.workload) <= most_seconds:
+                    self._add(traces.costed(test))
+                    self._modes += [] if reach in known else [mode]
+                    known.add(reach)
+
+        try_each(self.scouts.modes())
+        pairs = (a | b for a, b in itertools.combinations(self._modes, 2) if a.keys() != b.keys())
+        try_each(list(itertools.islice(pairs, _MOST_PAIRS)))
+
+    def _try_boundaries(self) -> None:
+        boundaries = list(self.scouts.boundaries(self.scouts.tiny))
+        timed = [self.scouts.at(each) for each in self.exam.task.workloads if self.on_gpu]  # to cross it in small
+        self._follow([*(test for test, _ in boundaries), *timed])
+        new = (test for test, is_new in boundaries if is_new and self.traces.is_defined(test.workload))
+        tests = sorted(map(self.traces.costed, new), key=lambda test: test.seconds)
+        spent = itertools.accumulate(test.seconds for test in tests)
+        self._tests += [test for test, total in zip(tests, spent, strict=True) if total <= _BOUNDARY_SECONDS]
+        rare = (test for test in tests if max(test.workload.scalars.values()) > _RARE_BOUNDARY)
+        self.costly = [test for test in rare if test.seconds <= MOST_SECONDS][-1:]
+
+    def _follow(self, scouts: Iterable[Test]) -> None:
+        for test in self.traces.prefetch(scouts):
+            if not self.traces.is_defined(test.workload):
+                continue
+            if self.traces.candidate(test.workload, "glance").fault:
+                self._add(self.traces.costed(test))
+            else:
+                self._add_path(test, self.traces.reach(test.workload) - self.reached)
+
+    def _add_path(self, test: Test, goal: Reach) -> None:
+        if goal:
+            small = self._shrunk(test, goal)
+            self._paths.add(self._add(small), self.traces.reach(small.workload))
+
+    def _add(self, test: Test) -> Test:
+        self.reached |= self.traces.reach(test.workload)
+        fits_the_gpu = self.on_gpu and test.workload.nbytes <= max(each.nbytes for each in self.exam.task.workloads)
+        if test.seconds > MOST_SECONDS and not fits_the_gpu:
+            test = replace(test, sampled=True, seconds=MOST_SECONDS)
+            self.notes.append(f"Of the code that runs only from {test.workload.label} on, only a few blocks were run.")
+        self._tests.append(test)
+        return test
+
+    def _shrunk(self, test: Test, goal: Reach, capped: Shapes = frozenset()) -> Test:
         def reaches(smaller: Workload) -> bool:
-            there = self.candidate(smaller, "counters")
-            if there.problem or not (blocks <= there.covered and shapes <= _blocks(there.calls)):
-                return False
-            is_capped = not capped or capped <= _grids(there.calls) & _grids(self._at_half(smaller).calls)
-            return is_capped and not self.original(smaller, "trace").problem
+            return not goal - self.traces.reach(smaller) and (not capped or capped <= self._capped(smaller))
 
-        small = smallest(self.exam.task, workload, reaches)
-        return small, max(probe(small, "counters").emulated_seconds for probe in (self.original, self.candidate))
+        return self.traces.shrunk(test, reaches)
 
-    def _add_tests(self, timed: Test, workload: Workload, seconds: float) -> None:
-        task = self.exam.task
-        is_timed = workload.scalars == timed.workload.scalars
-        first = replace(timed if is_timed else Test(workload, WORDS["normal"]), seconds=seconds)
-        if seconds > _MOST_SECONDS:
-            self.tests.append(replace(first, sampled=True))
-            self.notes.append(f"At {workload.label}, only a few blocks were compared.")
-            return
-        self.tests.append(first)
-        if callable(task.options.tests):
-            return
-        names = [each.name for each in workload.allocations if each.name not in task.options.scratch]
-        for values in _VALUES[1 : int(1 / max(seconds, 0.01))]:
-            filled = task.shapes.refilled(workload, dict.fromkeys(names, values), task.seed + 7)
-            self.tests.append(Test(filled, WORDS[values], seconds=seconds))
-        if "alignment" in self.exam.holds and seconds < 2:
-            skewed = workload.skewed([name for name in names if name not in workload.globals])
-            self.tests.append(Test(skewed, "pointers offset by one element", "alignment", seconds=seconds))
+    def _capped(self, workload: Workload) -> Shapes:
+        """The grids that are the same at half the size, though they were not in every test."""
+        grids = grid_shapes(self.traces.candidate(workload, "glance").calls) & grid_shapes(
+            self._at_half(workload).calls
+        )
+        return frozenset(each for each in grids if {other for other in self._grids if other[0] == each[0]} != {each})
 
     def _at_half(self, workload: Workload) -> Sighting:
         task = self.exam.task
         halves = {name: size // 2 for name, size in workload.scalars.items() if name in task.shapes.sizes and size > 16}
         half = resized(task, halves, workload) if halves else None
-        return Sighting() if half is None or half.scalars == workload.scalars else self.candidate(half, "counters")
-
-    def _constant_grids(self) -> Shapes:
-        grids = set().union(*map(_grids, self.report.calls.values()))
-        return {(name, grid) for name, grid in grids if sum(name == other for other, _ in grids) == 1}
-
-
-def _blocks(calls: Calls) -> Shapes:
-    return {(launch.name, launch.block) for launch in launches(calls)}
-
-
-def _grids(calls: Calls) -> Shapes:
-    return {(launch.name, launch.grid) for launch in launches(calls)}
+        return Sighting() if half is None or half.scalars == workload.scalars else self.traces.candidate(half, "glance")
 
 
 def _traffic(seen: Sighting) -> float:
     return (seen.profile and seen.profile.total("global_ideal_sectors")) or 0.0
-
-
-def _has_whole_blocks(seen: Sighting) -> bool:
-    """Whether each block's results are final."""
-    return len(launches(seen.calls)) == 1 and seen.profile is not None and not seen.profile.total("atomic_requests")

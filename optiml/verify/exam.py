@@ -4,14 +4,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from optiml.core.probe import Sighting
 from optiml.core.records import Property
 from optiml.core.signature import Signature
 from optiml.core.task import Task
-from optiml.core.workload import Workload
+from optiml.core.workload import Distribution, Generated, Workload
+from optiml.device.base import Outcome
 from optiml.toolchain.build import Build
 
-# A difference fails a required test, is disclosed on the next two, and costs a property on the last two.
-Purpose = Literal["required", "nonfinite", "empty", "alignment", "aliasing"]
+# A difference fails a required test, and on the others costs the property of that name.
+Purpose = Literal["required", "nonfinite", "alignment", "aliasing"]
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,11 @@ class Test:
     apart: Workload | None = None  # the same call with those two apart
     sampled: bool = False  # only a few blocks run
     leftovers: int | None = None  # the byte in the candidate's uninitialised memory, which otherwise holds NaNs
+    unusual: bool = False  # the user's reference= and compare= need not expect such inputs
+
+    @property
+    def generated(self) -> list[Generated]:
+        return [each.contents for each in self.workload.allocations if isinstance(each.contents, Generated)]
 
     @property
     def label(self) -> str:
@@ -53,13 +60,21 @@ class Exam:
     is_ordered: bool = False  # all its work follows the caller's on the caller's stream
     uses_stream: bool = False
     races: frozenset[str] = frozenset()  # where it has races of its own
+    undefined: frozenset[str] = frozenset()  # the kinds of undefined behaviour that it has
     call_seconds: float = 30.0  # how long one call may take on the GPU before it counts as a hang
     dropped: frozenset[str] = frozenset()  # the labels of tests on which it took a worker down
     notes: tuple[str, ...] = ()
+    ordinary: Distribution = "normal"  # positive instead, if it gives NaN on negative values
+    covered: frozenset[tuple[str, int]] = frozenset()  # what of its code ran while the tests were planned
 
     def of(self, purpose: str, *, quick: bool = False) -> list[Test]:
         chosen = (test for test in self.tests if test.purpose == purpose and (test.quick or not quick))
         return [test for test in chosen if test.label not in self.dropped]
+
+    def new_hazard(self, seen: Outcome | Sighting) -> str:
+        """A race, or other undefined behaviour, of a kind that the original is not known to have."""
+        found = (*seen.races, *seen.undefined)
+        return next((message for kind, message in found if kind not in self.races | self.undefined), "")
 
     @property
     def aliases(self) -> tuple[tuple[str, str], ...]:

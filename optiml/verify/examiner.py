@@ -2,14 +2,14 @@
 
 import functools
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any, TypeVar
 
 from optiml.core.errors import InputError, UnsupportedError
 from optiml.core.probe import Mode, Probe, Sighting
-from optiml.core.records import Calls, Property, Verdict, launches
+from optiml.core.records import Calls, Program, Property, Verdict, launches
 from optiml.core.task import Subject
 from optiml.core.workload import Workload
 from optiml.device.arrays import DeviceError
@@ -17,10 +17,14 @@ from optiml.toolchain.build import Build
 from optiml.verify import inspection, ordering
 from optiml.verify.calibrate import calibrate
 from optiml.verify.checker import Report, Spoiled, failure, find_variation, run_tests
-from optiml.verify.coverage import Coverage
+from optiml.verify.crossings import Crossings
 from optiml.verify.exam import Exam, Test, first_at_each_size
+from optiml.verify.examination import TESTED, Examination
+from optiml.verify.large import overlong_grid
 from optiml.verify.timing import StoppingRule, Times, time_programs
+from optiml.verify.traces import Traces
 from optiml.workers import resident
+from optiml.workers.detect import Place
 from optiml.workers.gpu_lock import gpu_lock
 from optiml.workers.machine import Workers
 from optiml.workers.sanitizer import TOOLS, SanitizerUnavailable, Tool
@@ -29,7 +33,6 @@ from optiml.workers.worker import Pool, WorkerLost
 
 T = TypeVar("T")
 _HANG_SECONDS, _HANG_FACTOR = 2.0, 20  # a call that takes this long, plus so many times the original's, has hung
-_DISCLOSED = {"nonfinite": "NaN or infinite inputs", "empty": "empty inputs"}
 
 
 def prober(cpu: Pool, subject: Subject, built: Build) -> Probe:
@@ -40,6 +43,18 @@ def prober(cpu: Pool, subject: Subject, built: Build) -> Probe:
             return Sighting(unsupported=lost.cause) if "finish" in lost.cause else Sighting(fault=lost.cause)
 
     return probe
+
+
+def _remembering(probe: Probe) -> Probe:
+    seen: dict[tuple[str, Mode], Sighting] = {}
+
+    def remembered(workload: Workload, mode: Mode) -> Sighting:
+        key = repr(workload), mode
+        if key not in seen:
+            seen[key] = probe(workload, mode)
+        return seen[key]
+
+    return remembered
 
 
 class Examiner:
@@ -59,42 +74,46 @@ class Examiner:
         report = self._run(built, self.exam.of("required", quick=True) or self.exam.of("required")[:1])
         if report.status != "passed":
             return Verdict(report.status, report.reason), ()
+        has_rows = any(max(each.grid[1:]) > 1 for calls in report.calls.values() for each in launches(calls))
+        if has_rows and (fault := overlong_grid(self.exam.task, self._original, self._probe(built))):
+            return Verdict("failed", fault), ()
         times = self.time([built], rules)[0] if rules else Times()
         if times.failure:
             return Verdict("failed", times.failure), ()
         milliseconds = tuple(map(statistics.median, times.samples))
         if built == self.exam.original and milliseconds:
             self.exam = replace(self.exam, call_seconds=_HANG_SECONDS + _HANG_FACTOR * max(milliseconds) / 1000)
-        losses = self._losses(built, [*report.calls.values(), times.calls], quick=True)
+        wanted = self.exam.required_properties
+        losses = self._losses_in_code(built, [*report.calls.values(), times.calls])
+        losses |= {name: self._run(built, self.exam.of(name, quick=True)).reason for name in TESTED if name in wanted}
+        losses = {name: how for name, how in losses.items() if how and name in wanted}
         return Verdict("passed", losses=losses, tests=len(report.calls)), milliseconds
 
-    def examine(self, built: Build) -> Verdict:
-        """The whole list."""
-        tests = self.exam.of("required")
+    def examine(self, program: Program, built: Build) -> Verdict:
+        """The full check."""
+        tests, on_gpu = self.exam.of("required"), self.workers.place.is_gpu
         # One test at each size shows which kernels each launches, so that the sanitizer can start beside the rest.
         by_size = first_at_each_size(tests)
-        first = [t for t in tests if not self.workers.place.is_gpu or t.quick or t is by_size[t.workload.label]]
+        first = [test for test in tests if not on_gpu or test.quick or test is by_size[test.workload.label]]
         report = self._run(built, first)
         if report.status != "passed":
             return Verdict(report.status, report.reason)
-        coverage = Coverage(self.exam, report, self._probe(self.exam.original), self._probe(built))
-        if not self.workers.place.is_gpu and (obstacle := coverage.obstacle()):
-            return obstacle
-        extra = coverage.tests
-        with ThreadPoolExecutor(1) as background:
-            sanitizing = background.submit(self._sanitize, built, report)
-            more = self._run(built, [t for t in (*tests, *extra) if t.purpose == "required" and t not in first])
-            if more.status != "passed":
-                return Verdict(more.status, more.reason)
-            calls = report.calls | more.calls
-            if not calls or any(test.label not in calls for test in extra[:1]):
-                return Verdict("unsupported", "the original itself fails on the tests that would reach this code")
-            losses = self._losses(built, list(calls.values()), quick=False, extra=extra)
-            notes = self._disclosures(built)
+        with ThreadPoolExecutor(len(self.workers.cpu.workers) + 2) as threads:
+            sanitizing = threads.submit(self._sanitize, built, report)
+            crossings = Crossings(
+                self.exam.task, self._original, threads.map, self.exam.ordinary, self.exam.overwritten
+            )
+            traces, run = Traces(crossings, _remembering(self._probe(built))), functools.partial(self._run, built)
+            examination = Examination(self.exam, program, built, traces, run, on_gpu=on_gpu)
+            verdict = examination.verdict(report, first, threads)
             found, unchecked = sanitizing.result()
-        if found:
-            return Verdict("failed", found)
-        return Verdict("passed", losses=losses, notes=(*notes, *coverage.notes, *unchecked), tests=len(calls))
+        if verdict.status != "passed" or found:
+            return Verdict("failed", found) if verdict.status == "passed" else verdict
+        losses = self._losses_in_code(built, examination.calls.values())
+        if "determinism" in self.exam.holds:
+            losses["determinism"] = losses["determinism"] or self._variation(built)
+        losses = {name: how for name, how in losses.items() if how and name in self.exam.holds}
+        return replace(verdict, losses=losses | verdict.losses, notes=(*verdict.notes, *unchecked))
 
     def time(self, builds: Sequence[Build], rules: Sequence[StoppingRule]) -> list[Times]:
         try:
@@ -132,62 +151,41 @@ class Examiner:
                 else:
                     self.exam = replace(exam, dropped=exam.dropped | {label})
 
-    def _run(self, built: Build, tests: list[Test]) -> Report:
+    def _run(self, built: Build, tests: list[Test], *, emulated: bool = False) -> Report:
+        """`emulated` tests run on the CPU even beside a GPU, and cost no verdict by being slow."""
         if not tests:
             return Report()
         try:
+            if emulated:
+                return self.workers.cpu.run(run_tests, Place(self.workers.place.card), self.exam, built, tests)
             return self._attempt(run_tests, built, tests)
         except WorkerLost as lost:
+            if emulated and (lost.step.who != "candidate" or "finish" in lost.cause):
+                return Report()
             return Report("failed", failure(lost.step.test, lost.cause))
 
     def _probe(self, built: Build) -> Probe:
         return prober(self.workers.cpu, self.exam.task.subject, built)
 
-    def _losses(
-        self, built: Build, calls: list[Calls], *, quick: bool, extra: Sequence[Test] = ()
-    ) -> dict[Property, str]:
-        exam = self.exam
+    @functools.cached_property
+    def _original(self) -> Probe:
+        return _remembering(self._probe(self.exam.original))
 
-        def on_tests(name: Property) -> str:
-            tests = [*exam.of(name, quick=quick), *(test for test in extra if test.purpose == name)]
-            found = self._run(built, tests)
-            return "" if found.status == "passed" else found.reason
-
-        checks: dict[Property, Callable[[], str]] = {
-            "capture": lambda: self._capture_loss(built, calls),
-            "determinism": lambda: self._determinism_loss(built, quick),
-            "aliasing": functools.partial(on_tests, "aliasing"),
-            "alignment": functools.partial(on_tests, "alignment"),  # last, because a misaligned access costs the worker
-        }
-        wanted = exam.required_properties if quick else exam.holds
-        return {name: loss for name, check in checks.items() if name in wanted and (loss := check())}
-
-    def _capture_loss(self, built: Build, calls: list[Calls]) -> str:
+    def _losses_in_code(self, built: Build, calls: Iterable[Calls]) -> dict[Property, str]:
         added = inspection.device_variables(built, "global") - inspection.device_variables(self.exam.original, "global")
         workspace = f"it keeps a workspace in the device variable `{min(added)}`" if added else ""
-        return next(filter(None, map(ordering.capture_obstacle, calls)), workspace)
+        atomics = "it adds floating-point numbers atomically, in an order that varies from run to run"
+        return {
+            "capture": next(filter(None, map(ordering.capture_obstacle, calls)), workspace),
+            "determinism": atomics if inspection.has_float_atomics(built) else "",
+        }
 
-    def _determinism_loss(self, built: Build, quick: bool) -> str:
-        if inspection.has_float_atomics(built):
-            return "it adds floating-point numbers atomically, in an order that varies from run to run"
-        if quick:
-            return ""
+    def _variation(self, built: Build) -> str:
         tests = self.exam.of("required")[:1] + [pair[0] for pair in self.exam.timed if self.workers.place.is_gpu]
         try:
             return self._attempt(find_variation, built, tests)
         except WorkerLost as lost:
             return failure(lost.step.test, lost.cause)
-
-    def _disclosures(self, built: Build) -> list[str]:
-        notes = []
-        for purpose, words in _DISCLOSED.items():
-            try:
-                report = self._run(built, self.exam.of(purpose))
-            except InputError as error:  # few functions in reference= or compare= expect such inputs
-                notes.append(f"It was not tested on {words}. {error}")
-            else:
-                notes += [f"It differs on {words}: {report.reason}"] * (report.status == "failed")
-        return notes
 
     # Memory errors and races that left the outputs right
 
@@ -206,15 +204,7 @@ class Examiner:
             with gpu_lock(self.workers.place, alone=False), ThreadPoolExecutor(2) as both:
                 return next(filter(None, list(both.map(new_finding, TOOLS))), ""), []
         except SanitizerUnavailable as error:
-            probe = self._probe(built)
-            seen = [probe(workload, "races") for workload in workloads]
-            races = (message for each in seen for where, message in each.races if where not in self.exam.races)
-            found = next((each.fault for each in seen if each.fault), next(races, ""))
-            if obstacle := next((each.unsupported for each in seen if each.unsupported), ""):
-                return found, [
-                    f"Memory errors and races were not looked for: {error}, and the emulator met {obstacle}."
-                ]
-            return found, [f"The emulator looked for memory errors and races, because {error}."]
+            return "", [f"Only the emulator looked for memory errors and races, because {error}."]
 
     def _sanitizer_workloads(self, report: Report) -> list[Workload]:
         """The first small tests, and the smallest ones that launch each kernel of the timed workloads."""

@@ -1,9 +1,11 @@
 """What a build shows without being run."""
 
+import functools
 import re
 
 from optiml.toolchain.build import Build, source_name
 from optiml.toolchain.libraries import libraries_of
+from optiml.toolchain.native import run_tool
 
 _OUTSIDE_WORLD = re.compile(
     r"_*(f?open(at)?|freopen|fdopen|creat|opendir|tmpfile|mk\w*temp|mkdir|rmdir|unlink(at)?|remove|rename(at)?|f?truncate"
@@ -12,6 +14,7 @@ _OUTSIDE_WORLD = re.compile(
     r"|shm\w+|(secure_)?getenv|environ|pthread_create|signal|sigaction|alarm)(64)?(_2|_chk)?"
     r"|.*\bstd::(basic_([io]?fstream|filebuf)|__basic_file|filesystem|thread)\b.*"
 )
+_OWN = ("optiml_call", "optiml_copy_globals", "optiml_entry::")
 _APPROXIMATE = re.compile(r"\b(?:tanh|sin|cos|lg2|ex2|rcp|rsqrt|sqrt|div)\.(?:approx|full)\b|\.tf32\b")
 
 
@@ -26,21 +29,47 @@ def interface_change(original: Build, candidate: Build) -> str:
         return f"it calls {added[0]}, which the original is not linked against"
     if candidate.facts[0] != original.facts[0]:
         return f"it changes the entry point's type from `{original.facts[0][1]}` to `{candidate.facts[0][1]}`"
-    kernels = {kernel.name for kernel in original.resources}
-    for symbol in exported(original):
-        is_kernel = plain_name(symbol) in kernels or "__device_stub" in symbol
-        if not is_kernel and original.symbols[symbol] == "T" and symbol not in exported(candidate):
-            return f"it no longer exports `{symbol}`"
     return ""
 
 
-def exported(built: Build) -> list[str]:
-    return [symbol for symbol, kind in built.symbols.items() if kind in "TW"]
+def lost_exports(original: Build, candidate: Build) -> list[str]:
+    """The functions, other than kernels, that only the original has."""
+    kernels, kept = {kernel.name for kernel in original.resources}, _exported(candidate, "TW")
+    return [symbol for symbol in _exported(original, "T") if plain_name(symbol) not in kernels and symbol not in kept]
+
+
+def has_other_symbols(built: Build, entry: str) -> bool:
+    """Whether it exports anything but the entry point and the kernels that this launches."""
+    kernels = names_reached(built).intersection(kernel.name for kernel in built.resources)
+    others = [symbol for symbol in _exported(built, "TWDRB") if plain_name(symbol) not in kernels]
+    own = [symbol for symbol in others if plain_name(symbol) == plain_name(entry)]
+    return len(others) > len(own[:1])
+
+
+def _exported(built: Build, kinds: str) -> list[str]:
+    symbols = (symbol for symbol, kind in built.symbols.items() if kind in kinds)
+    return [symbol for symbol in symbols if "__device_stub" not in symbol and not symbol.startswith(_OWN)]
 
 
 def plain_name(symbol: str) -> str:
     """A demangled function's own name: `void ns::run<float>(float*)` is `run`."""
     return re.split(r"[ :]", re.split(r"[<(]", symbol)[0])[-1]
+
+
+@functools.lru_cache(maxsize=8)
+def host_listing(built: Build) -> str:
+    """The host's machine code, with the symbols that it refers to."""
+    return run_tool(["objdump", "-dr", "--no-show-raw-insn", built.object_file.name], built.object_file.parent)
+
+
+def names_reached(built: Build) -> set[str]:
+    """The plain names of the functions and kernels that the entry point's host code refers to, directly or not."""
+    bodies = dict(re.findall(r"(?ms)^\w+ <(\S+)>:$(.*?)^$", f"{host_listing(built)}\n"))
+    symbols = ["optiml_call"]
+    for symbol in symbols:
+        mentioned = re.findall(r"(?:<|: R_\w+\s+)([A-Za-z_][\w.]*)", bodies.get(symbol, ""))
+        symbols += sorted(set(mentioned).difference(symbols))
+    return set(map(source_name, symbols))
 
 
 def device_variables(built: Build, space: str) -> set[str]:
@@ -68,6 +97,7 @@ def kernel_code(built: Build) -> dict[str, str]:
 def least_architecture(built: Build) -> str:
     """The oldest target that has the instructions used, where that is newer than nvcc's default."""
     newest_first = {
+        "100a": r"tcgen05",
         "90a": r"wgmma|setmaxnreg",
         "90": r"cp\.async\.bulk|griddepcontrol|stmatrix|elect\.sync|barrier\.cluster",
         "80": r"cp\.async|redux\.sync|mma\.sync\S*m16n8k16|mma\S*\.(bf16|tf32)|mbarrier",

@@ -1,36 +1,29 @@
-"""Choosing the tests: sizes, distributions of values, other scalars, and the calls that show each property."""
+"""The tests that every candidate gets: sizes, distributions of values, and one call for each property.
+
+The full check adds others, which the candidate's own code chooses.
+"""
 
 import functools
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 
 from optiml.core.errors import InputError
 from optiml.core.probe import Map, Probe, Sighting
+from optiml.core.scalars import SMALL
 from optiml.core.task import Task
 from optiml.core.workload import Argument, Distribution, Pointer, Stored, Workload
+from optiml.verify.crossings import WORDS, Crossings
 from optiml.verify.exam import Test, first_at_each_size
 from optiml.verify.sizes import TEST_SECONDS, Size, granted, wishes
 
 EMULATED_SECONDS = 20.0  # the most that the original may take over all tests on the CPU
-WORDS: dict[Distribution, str] = {
-    "normal": "normal values",
-    "integers": "small integers",
-    "large": "large values",
-    "shifted": "a large mean with a small spread",
-    "negative": "negative values",
-    "positive": "positive values",
-    "tiny": "tiny values",
-    "sparse": "mostly zeros",
-    "wide": "a wide range of magnitudes",
-    "rising": "rising values",
-}
+_QUICK: tuple[Distribution, ...] = ("normal", "integers")
 _SECOND_LOOK: dict[str, tuple[Distribution, ...]] = {
-    "aligned": ("shifted", "integers", "large", "negative"),  # fast paths have their own arithmetic
+    "aligned": ("shifted",),  # fast paths have their own arithmetic
     "fours": ("large",),
-    "edges": ("negative",),
     "large odd": ("integers",),
-    "large aligned": ("large", "shifted", "negative", "tiny", "rising", "sparse"),
+    "large aligned": ("large", "shifted", "rising", "sparse"),
 }
 _LEFTOVERS = (0x7B, 0xFB, 0x00)  # large and large negative in every type of number, and the least unsigned one
 
@@ -40,7 +33,8 @@ class Planner:
 
     def __init__(self, task: Task, probe: Probe, map: Map, *, on_gpu: bool) -> None:
         self.task, self.probe, self.map, self.on_gpu = task, probe, map, on_gpu
-        self._seeds = itertools.count(1000 * task.seed + 1)
+        self.seen: list[Sighting] = []  # the original at each size, once the tests are planned
+        self._crossings = Crossings(task, probe, map)
 
     @functools.cached_property
     def timed(self) -> list[tuple[Test, Test]]:
@@ -49,8 +43,9 @@ class Planner:
             given = {
                 a.name: replace(a.contents, scale=0.875) for a in workload.allocations if isinstance(a.contents, Stored)
             }
-            fresh = self._filled(workload, "normal").with_contents({**given})
-            pairs.append((Test(workload, "the timed values"), Test(fresh, "new values at the same addresses")))
+            first = Test(workload, "the timed values")
+            fresh = self._crossings.values(first, "normal", words="new values at the same addresses")
+            pairs.append((first, replace(fresh, workload=fresh.workload.with_contents({**given}))))
         return pairs
 
     def tests(self) -> tuple[list[Test], tuple[tuple[str, str], ...]]:
@@ -62,6 +57,7 @@ class Planner:
         given = [Size("given", workload, sighting) for workload, sighting in zip(workloads, seen, strict=True)]
         if bad := next((size for size in given if size.seen.strays or (size.seen.fault and not self.on_gpu)), None):
             raise InputError(f"The original itself fails on {bad.workload.label}: {bad.seen.fault}")
+        self.seen = [size.seen for size in (*sizes, *given)]
         own, given = given[len(self.task.workloads) :], given[: len(self.task.workloads)]
         tests = [
             Test(size.workload, f"test {index + 1} of tests=", quick=index < 2, seconds=size.seen.emulated_seconds)
@@ -86,7 +82,8 @@ class Planner:
     def _sizes(self) -> list[Size]:
         if callable(self.task.options.tests):
             return []
-        found = self.map(lambda wish: granted(self.task, wish, self.probe), wishes(self.task, on_gpu=self.on_gpu))
+        wished = wishes(self.task, on_gpu=self.on_gpu, values=list(self._values_among_integers()))
+        found = self.map(lambda wish: granted(self.task, wish, self.probe), wished)
         distinct: dict[str, Size] = {}
         for size in filter(None, found):
             distinct.setdefault(size.workload.label, size)
@@ -99,6 +96,16 @@ class Planner:
             sizes = [size for size in sizes if size.name.removeprefix("large ") not in racy]
         return sizes
 
+    def _values_among_integers(self) -> Iterator[str]:
+        """The large ones that decide neither the buffers' lengths nor the amount of work."""
+        workload, shapes = self.task.workloads[0], self.task.shapes
+        for name in (each.name for each in self.task.subject.signature if each.is_integer and shapes.resizable):
+            if name not in shapes.sizes and workload.scalars[name] > SMALL:
+                given, small = (self.probe(w, "glance") for w in (workload, workload.with_arguments({name: SMALL + 1})))
+                is_alike = given.extents == small.extents and given.instructions < 1.5 * small.instructions
+                if is_alike and not (given.problem or small.problem):
+                    yield name
+
     def _is_free_of_races(self) -> bool:
         """On a program's own call. Its scalars may be related in ways that generated ones are not."""
         seen = self.probe(self.task.workloads[0], "trace")
@@ -107,13 +114,12 @@ class Planner:
 
     def _values(self, main: list[Size], others: list[Size], given: list[Size]) -> Iterator[Test]:
         for size in main:
-            yield from (self._test(size, name, quick=name in ("normal", "integers")) for name in WORDS)
-            yield from self._mixed(size)
+            smaller = next((each for each in others if each.name == "evens"), size)
+            yield from (self._test(size, name, quick=True) for name in _QUICK)
+            yield from (self._test(smaller, name) for name in WORDS if name not in _QUICK)
+            yield from self._mixed(smaller)
             yield from self._other_scalars(size)
-            yield from self._nulls(size)
             yield replace(self._test(size, "normal"), values="outputs that hold old values", dirty=True)
-            yield replace(self._test(size, "nonfinite", "NaN and infinite inputs"), purpose="nonfinite")
-            yield from self._empty(size)
         for size in others:
             yield self._test(size, "normal", quick=self.on_gpu and size.name in ("aligned", "fours", "eights", "edges"))
             for name in _SECOND_LOOK.get(size.name, ()):
@@ -127,129 +133,70 @@ class Planner:
     def _leftovers(self, tests: list[Test], small: list[Size]) -> list[Test]:
         """`v > best ? v : best` drops a NaN, but not the large number that may be there instead."""
         sizes = [*small[:1], *(size for size in small if size.name == "aligned")]
-        labels = [size.workload.label for size in sizes] + [self.task.workloads[0].label] * self.on_gpu
+        labels = [size.workload.label for size in sizes] + ([self.task.workloads[0].label] if self.on_gpu else [])
         first_at_size = first_at_each_size([test for test in tests if test.purpose == "required"])
         leftovers = _LEFTOVERS[: 2 + any(each.element.has_integers for each in self.task.workloads[0].allocations)]
         chosen = [first_at_size[label] for label in dict.fromkeys(labels) if label in first_at_size]
         return [replace(test, quick=False, leftovers=byte) for test in chosen for byte in leftovers]
 
-    def _test(self, size: Size, distribution: Distribution, words: str = "", *, quick: bool = False) -> Test:
-        workload = self._filled(size.workload, distribution)
-        return Test(workload, words or WORDS[distribution], quick=quick, seconds=size.seen.emulated_seconds)
-
-    def _filled(self, workload: Workload, *distributions: Distribution) -> Workload:
-        scratch = {workload.home(name) for name in self.task.options.scratch}
-        names = [allocation.name for allocation in workload.allocations if allocation.name not in scratch]
-        chosen = dict(zip(names, itertools.cycle(distributions)))
-        return self.task.shapes.refilled(workload, chosen, next(self._seeds))
+    def _test(self, size: Size, *distributions: Distribution, words: str = "", quick: bool = False) -> Test:
+        return replace(self._crossings.values(_plain(size), *distributions, words=words), quick=quick)
 
     def _mixed(self, size: Size) -> Iterator[Test]:
         """One scale in every input can hide a fault, as when a large bias drowns a wrong product."""
         mixes: list[tuple[Distribution, ...]] = [("shifted", "normal", "normal"), ("normal", "large", "tiny")]
-        for mix in mixes * (len(size.workload.allocations) > 2):
+        for mix in mixes if len(size.workload.allocations) > 2 else ():
             words = "buffers of mixed scales: " + ", then ".join(WORDS[name] for name in mix[:2])
-            yield Test(self._filled(size.workload, *mix), words, seconds=size.seen.emulated_seconds)
+            yield self._test(size, *mix, words=words)
 
     def _other_scalars(self, size: Size) -> Iterator[Test]:
         scalars = [each for each in self.task.subject.signature if each.is_number and not each.is_integer]
-        workload, changes = size.workload, list[dict[str, Argument]]()
+        test, changes = self._test(size, "normal", words="other scalars"), list[dict[str, Argument]]()
         for each in scalars:
-            value = workload.scalars[each.name]
+            value = size.workload.scalars[each.name]
             others = [1 - value] if each.element.name == "bool" else [0.37 * value + 0.11, 0.0, 1.0, -1.25 * abs(value)]
             changes += [{each.name: other} for other in others if other != value]
         for index, change in enumerate(changes):
-            changed = self._filled(workload, "normal").with_arguments(change)
+            changed = test.workload.with_arguments(change)
             if self.task.shapes.admits(changed.scalars) and not self.probe(changed, "run").fault:
-                yield Test(changed, "other scalars", quick=index == 0, dirty=True, seconds=size.seen.emulated_seconds)
-
-    def _nulls(self, size: Size) -> list[Test]:
-        workload, scratch = self._filled(size.workload, "normal"), self.task.options.scratch
-        names = [name for name in self._pointers(workload) if name not in scratch]
-        nulled = [workload.with_arguments({name: None}) for name in names]
-        return [
-            Test(each, f"`{name}` null", seconds=seen.emulated_seconds)
-            for name, each, seen in zip(names, nulled, self._probed(nulled), strict=True)
-            if not seen.problem and any(seen.written.values())
-        ]
-
-    def _empty(self, size: Size) -> Iterator[Test]:
-        for name in sorted(self.task.shapes.sizes)[:3]:
-            workload = self.task.shapes.resized(size.workload, {name: 0})
-            if workload is not None:
-                seen = self.probe(workload, "run")
-                if not seen.fault or seen.refused:
-                    yield Test(workload, "an empty input", "empty")
+                yield replace(test, workload=changed, quick=index == 0, dirty=True)
 
     def _properties(self, sizes: list[Size], timed: Size) -> list[Test]:
         odd, aligned = sizes[0], next((size for size in sizes if size.name == "aligned"), sizes[0])
-        names = [
-            name for name in (a.name for a in aligned.workload.allocations) if name not in aligned.workload.globals
-        ]
-        skews = [self._skewed(aligned, names), *(self._skewed(aligned, [name]) for name in names if len(names) > 1)]
-        skews = [
-            test for test, seen in zip(skews, self._probed(t.workload for t in skews), strict=True) if not seen.fault
-        ]
-        tests = [replace(test, quick=index == 0) for index, test in enumerate(skews)]
-        if self.on_gpu and len(skews) > len(names) - (len(names) == 1) and aligned.workload != timed.workload:
-            tests += [
-                self._skewed(timed, names),
-                *(self._skewed(timed, [name]) for name in names[: 4 * (len(names) > 1)]),
-            ]
-        for pair in self._pairs(odd.workload, odd.seen):
-            chosen = [odd] + [aligned] * (aligned is not odd)
-            trials = [self._aliased(size, pair) for size in chosen]
-            seen = self._probed(test.workload for test in trials)
-            if not any(
-                each.fault or len(each.races) > len(size.seen.races) for each, size in zip(seen, chosen, strict=True)
-            ):
-                tests += [replace(trials[0], quick=True), *trials[1:]]
-                tests += [self._aliased(timed, pair)] * (self.on_gpu and odd.workload != timed.workload)
+        crossings, at_timed_size = self._crossings, self.on_gpu and odd.workload != timed.workload
+        tests = [] if callable(self.task.options.tests) else crossings.masked(_plain(aligned))
+        offsets = [crossings.offset(_plain(aligned)), *crossings.offsets_alone(_plain(aligned))]
+        tests += itertools.islice((each for each in offsets if not self._probe_closely(each.workload).fault), 1)
+        tests = [replace(test, quick=True) for test in tests]
+        tests += [crossings.offset(_plain(timed))] if at_timed_size and replace(offsets[0], quick=True) in tests else []
+        pairs = list(self._pairs(odd.workload, odd.seen))
+        for pair, trials in zip(pairs, self.map(functools.partial(self._in_place, [odd, aligned]), pairs), strict=True):
+            large = crossings.in_place(_plain(timed), pair) if trials and at_timed_size else None
+            tests += [*(replace(test, quick=test is trials[0]) for test in trials), *filter(None, [large])]
         return tests
 
-    def _skewed(self, size: Size, names: list[str]) -> Test:
-        words = ", ".join(f"`{name}`" for name in names) + " offset by one element"
-        workload = self._values_for_property(size).skewed(names)
-        return Test(workload, words, "alignment", seconds=size.seen.emulated_seconds)
-
     def _pairs(self, workload: Workload, seen: Sighting) -> Iterator[tuple[str, str]]:
-        """An input and an output of the same type and length."""
-        extents, const = self.task.shapes.extents, {each.name for each in self.task.subject.signature if each.const}
-        names = [
-            n
-            for n in self._pointers(workload)
-            if workload.arguments[n] == Pointer(n) and n not in self.task.options.scratch
-        ]
+        """An input and an output."""
+        const, groups = {each.name for each in self.task.subject.signature if each.const}, self.task.origin.groups
+        names = [name for name in self._crossings.pointers(workload) if workload.arguments[name] == Pointer(name)]
         for source, target in itertools.permutations(names, 2):
-            a, b = workload.allocation(source), workload.allocation(target)
             if not seen.problem:
                 is_pair = bool(seen.read[source] and not seen.written[source] and seen.written[target])
             else:
                 is_pair = source in const and target not in const
-            groups = self.task.origin.groups
-            is_pair &= not groups or any({source, target} <= group for group in groups)
-            if is_pair and (a.element, a.count, extents.get(source)) == (b.element, b.count, extents.get(target)):
+            if is_pair and (not groups or any({source, target} <= group for group in groups)):
                 yield source, target
 
-    def _aliased(self, size: Size, pair: tuple[str, str]) -> Test:
-        source, target = pair
-        workload = self._values_for_property(size)
-        apart = workload.with_contents({target: workload.allocation(source).contents})
-        together = workload.with_arguments({target: Pointer(source)})
-        words = f"`{source}` and `{target}` as one buffer"
-        return Test(
-            together, words, "aliasing", dirty=True, seconds=size.seen.emulated_seconds, alias=pair, apart=apart
-        )
-
-    def _values_for_property(self, size: Size) -> Workload:
-        return size.workload if callable(self.task.options.tests) else self._filled(size.workload, "normal")
-
-    def _pointers(self, workload: Workload) -> list[str]:
-        return [
-            each.name for each in self.task.subject.signature if each.kind == "pointer" and workload.home(each.name)
-        ]
-
-    def _probed(self, workloads: Iterable[Workload]) -> list[Sighting]:
-        return list(self.map(self._probe_closely, workloads))
+    def _in_place(self, sizes: list[Size], pair: tuple[str, str]) -> list[Test]:
+        """At these sizes, unless the original then faults or races at one."""
+        tests = []
+        for size in sizes[: 1 + (sizes[0] is not sizes[1])]:
+            test = self._crossings.in_place(_plain(size), pair)
+            seen = test and self._probe_closely(test.workload)
+            if not test or not seen or seen.fault or len(seen.races) > len(size.seen.races):
+                return []
+            tests.append(test)
+        return tests
 
     def _probe_closely(self, workload: Workload) -> Sighting:
         seen = self.probe(workload, "trace")
@@ -275,3 +222,7 @@ class Planner:
             else:
                 spent -= test.seconds
         return [test for test in tests if test in kept]
+
+
+def _plain(size: Size) -> Test:
+    return Test(size.workload, WORDS["normal"], seconds=size.seen.emulated_seconds)

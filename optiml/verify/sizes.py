@@ -1,15 +1,17 @@
 """The other sizes at which candidates are tested: awkward ones, small enough to emulate, that the original handles."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 
 from optiml.core.probe import Probe, Sighting
-from optiml.core.scalars import SMALL, satisfying
+from optiml.core.scalars import SMALL, is_leading_dimension, satisfying
 from optiml.core.task import Task
 from optiml.core.workload import Number, Workload
 
 TEST_SECONDS = 0.15  # of the emulator's time for the original, so that a full check takes seconds
+MOST_SECONDS = 20.0  # of the emulator, for both programs on the one test that reaches some code
+_NEGLIGIBLE_SECONDS, _WORTHWHILE = 0.04, 0.9
 
 # By the number of sizes: a few tiles each way, and never square.
 _MAGNITUDES = {1: (5000,), 2: (150, 270), 3: (70, 140, 45), 4: (13, 37, 21, 9)}
@@ -40,9 +42,10 @@ class Size:
     seen: Sighting  # the original on it
 
 
-def wishes(task: Task, *, on_gpu: bool) -> list[Wish]:
+def wishes(task: Task, *, on_gpu: bool, values: Collection[str] = ()) -> list[Wish]:
+    """`values` are integers that are no amounts of anything, such as a seed or a mask. Most sizes leave them alone."""
     timed = task.workloads[0].scalars
-    integers = [each.name for each in task.subject.signature if each.is_integer]
+    integers = [each.name for each in task.subject.signature if each.is_integer and each.name not in values]
     large = [name for name in integers if timed[name] > SMALL and name not in task.shapes.windows]
     small = [name for name in integers if name not in large]
     if not task.shapes.resizable or not integers:
@@ -72,6 +75,7 @@ def wishes(task: Task, *, on_gpu: bool) -> list[Wish]:
         Wish("few", "odd", {name: 2.0 + 2 * index for index, name in enumerate(large)}, near(0)),
         Wish("ones", "odd", {}, dict.fromkeys(large, 1) | {name: min(timed[name], 1) for name in small}),
     ]
+    found += [Wish(f"small {name}", "odd", spread(1, 0.6), near(0) | {name: 37}) for name in values]
     for name in integers:
         others = {other: size for other, size in few.items() if other != name}
         found.append(
@@ -117,18 +121,24 @@ def resized(task: Task, changes: Mapping[str, Number], workload: Workload | None
     """A timed workload at about these scalars."""
     workload, shapes = workload or task.workloads[0], task.shapes
     integers = [each.name for each in task.subject.signature if each.is_integer]
-    met = satisfying(workload.scalars | dict(changes), shapes.conditions + shapes.caps, integers, workload.scalars)
+    rows = (condition.partition(" >= ")[::2] for condition in shapes.conditions)
+    leading = {name: changes[row] for name, row in rows if is_leading_dimension(name) and row in changes}
+    met = satisfying(
+        workload.scalars | leading | dict(changes), shapes.conditions + shapes.caps, integers, workload.scalars
+    )
     return None if met is None else shapes.resized(workload, met, task.seed)
 
 
-def smallest(task: Task, workload: Workload, reaches: Callable[[Workload], bool]) -> Workload:
-    """Shrink one size at a time, for as long as `reaches` holds."""
+def smallest(
+    task: Task, workload: Workload, reaches: Callable[[Workload], bool], seconds: Callable[[Workload], float]
+) -> Workload:
+    """Shrink one size at a time, for as long as `reaches` holds and that saves time worth saving."""
     names = [each.name for each in task.subject.signature if each.is_integer and each.name in task.shapes.sizes]
     for divisor in (64, 8, 2):
         for name in sorted(names, key=lambda name: -workload.scalars[name]):
-            while workload.scalars[name] >= divisor:
+            while workload.scalars[name] >= divisor and seconds(workload) > _NEGLIGIBLE_SECONDS * divisor / 2:
                 smaller = resized(task, {name: workload.scalars[name] // divisor}, workload)
-                if smaller is None or smaller.scalars[name] >= workload.scalars[name] or not reaches(smaller):
+                if smaller is None or seconds(smaller) > _WORTHWHILE * seconds(workload) or not reaches(smaller):
                     break
                 workload = smaller
     return workload

@@ -56,7 +56,7 @@ def test_a_comparison_that_accepts_anything_is_found_out():
 
 
 def test_the_users_own_tests_are_run():
-    rare = ORIGINAL.replace("sums[r] = s;", "sums[r] = x[0] == 42 ? 0 : s;")
+    rare = ORIGINAL.replace("sums[r] = s;", "sums[r] = cols && x[0] * x[0] == 1764 ? 0 : s;")
     own = {"x": np.full(6, 42, np.float32), "rows": 2, "cols": 3}
     assert (status(rare), status(rare, tests=[own])) == ("passed", "failed")
 
@@ -68,7 +68,6 @@ def test_a_reference_is_the_oracle_and_must_agree_with_the_original(device):
 
     verdict = verdict_on(examiner_for(ORIGINAL, SIZES, device, reference=sums), BACKWARDS)
     assert (verdict.status, status(TF32, device, reference=sums)) == ("passed", "failed")
-    assert any(note.startswith("It was not tested on empty inputs") for note in verdict.notes)
     with pytest.raises(InputError, match="reference= and the original differ in `sums`"):
         examiner_for(
             ORIGINAL, SIZES, device, reference=lambda x, rows, cols, **_: {"sums": x.reshape(rows, cols).max(1)}

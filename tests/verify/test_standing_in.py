@@ -99,7 +99,7 @@ def test_host_code_that_touches_device_memory_fails(device, launcher):
 
 
 def test_a_size_too_large_to_emulate_is_judged_by_a_few_blocks(monkeypatch):
-    monkeypatch.setattr("optiml.verify.coverage._MOST_SECONDS", 0.1)
+    monkeypatch.setattr("optiml.verify.coverage.MOST_SECONDS", 0.1)
     guarded = "if (n == 1 << 24 && i < n) { y[i] = fmaf(FACTOR, x[i], bias ? bias[0] : 0.0f); return; }" + STORE
     right, wrong = (verdict("cpu", STORE, guarded.replace("FACTOR", factor)) for factor in ("2.0000002f", "2.5f"))
     assert (right.status, wrong.status) == ("passed", "failed")
@@ -115,11 +115,12 @@ LOSSES = {
     "alignment": (
         STORE,
         """float b = bias ? bias[0] : 0.0f;
-    if (2 * i + 1 < n) { float2 v = ((const float2*)x)[i]; ((float2*)y)[i] = make_float2(2 * v.x + b, 2 * v.y + b); }
-    else if (2 * i < n) y[2 * i] = 2 * x[2 * i] + b;""",
+    if (i < n / 2) { float2 v = ((const float2*)x)[i]; ((float2*)y)[i] = make_float2(2 * v.x + b, 2 * v.y + b); }
+    else if (i == n / 2 && n % 2) y[2 * i] = 2 * x[2 * i] + b;""",
     ),
     "aliasing": (LAUNCH, f"cudaMemsetAsync(y, 0, sizeof(float) * n, stream); {LAUNCH}"),
     "determinism": (STORE, "if (i < n) { float v = x[i]; y[i] = bias ? bias[0] : 0.0f; atomicAdd(&y[i], 2 * v); }"),
+    "nonfinite": ("2 * x[i]", "2 * fmaxf(x[i], -3e38f)"),
     "capture": (LAUNCH, f"{LAUNCH} cudaStreamSynchronize(stream);"),
 }
 
@@ -133,12 +134,6 @@ def test_a_lost_property_is_a_caveat(device, lost):
 def test_a_static_workspace_costs_capture(device):
     found = verdict(device, "__global__", "__device__ int calls;\n__global__", STORE, STORE + " if (i == 0) calls++;")
     assert "calls" in found.losses["capture"]
-
-
-def test_a_difference_on_nan_is_disclosed(device):
-    found = verdict(device, "2 * x[i]", "2 * fmaxf(x[i], -3e38f)")
-    assert found.status == "passed"
-    assert any("NaN or infinite" in note for note in found.notes)
 
 
 @pytest.mark.parametrize(

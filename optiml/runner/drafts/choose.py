@@ -86,7 +86,7 @@ def _as_original(problem: Problem, machine: Machine) -> Examiner:
 
 def _objection(examiner: Examiner, program: Program) -> str:
     try:
-        verdict = examiner.examine(build_candidate(examiner.exam, program))
+        verdict = examiner.examine(program, build_candidate(examiner.exam, program))
     except Refused as reason:
         return str(reason)
     return "" if verdict.status == "passed" else verdict.reason

@@ -1,0 +1,94 @@
+"""The constants that a program's code compares with. Tests take sizes, modes and values from them."""
+
+import contextlib
+import functools
+import math
+import re
+import struct
+from dataclasses import dataclass
+
+from optiml.core.errors import UnsupportedError
+from optiml.emulator.flow import graph_of
+from optiml.emulator.ptx import Function, Immediate, Instruction, parse
+from optiml.toolchain.build import Build
+from optiml.toolchain.native import run_tool
+from optiml.verify import inspection
+
+_COMPARING = ("setp", "set", "min", "max")
+_LARGE = 1 << 12  # from here on, a constant that host code merely loads is more likely a bound than a block's size
+_HOST_IMMEDIATE = re.compile(r"(?m)\t(cmp|test|tst|and|mov)\w*\s.*?[$#](0x[0-9a-f]+|\d+)")
+_FLOAT_BYTES = {"0f": ">f", "0d": ">d"}  # by PTX's prefixes
+
+
+@dataclass(frozen=True)
+class Constants:
+    scalars: frozenset[int] = frozenset()  # compared with what the launcher's arguments alone decide
+    integers: frozenset[int] = frozenset()  # compared with anything else
+    floats: frozenset[float] = frozenset()
+
+    def __or__(self, other: "Constants") -> "Constants":
+        return Constants(self.scalars | other.scalars, self.integers | other.integers, self.floats | other.floats)
+
+
+@functools.lru_cache(maxsize=8)
+def constants_of(built: Build) -> Constants:
+    """As the compilers folded them, so that macros and `1 << 24` count too."""
+    found = _of_host(built)
+    with contextlib.suppress(UnsupportedError):  # a GPU runs code that the emulator cannot read
+        for function in parse(built.ptx).functions.values():
+            found |= _of_function(function)
+    return found
+
+
+def _of_host(built: Build) -> Constants:
+    listing = inspection.host_listing(built)
+    operands = [(opcode, _signed(int(text, 0))) for opcode, text in _HOST_IMMEDIATE.findall(listing)]
+    scalars = frozenset(value for opcode, value in operands if opcode != "mov" or _LARGE <= value < 1 << 30)
+    return Constants(scalars, floats=_host_floats(built))
+
+
+def _host_floats(built: Build) -> frozenset[float]:
+    """The host compiler keeps them in sections of their own, by size."""
+    floats: set[float] = set()
+    dump = run_tool(["objdump", "-s", built.object_file.name], built.object_file.parent)
+    for size, rows in re.findall(r"section \.rodata\.cst([48]):\n((?: .*\n)*)", dump):
+        data = bytes.fromhex("".join(row[6:41] for row in rows.splitlines()))
+        floats.update(value for (value,) in struct.iter_unpack("f" if size == "4" else "d", data))
+    return frozenset(value for value in floats if math.isfinite(value) and abs(value) > 1e-30)
+
+
+def _of_function(function: Function) -> Constants:
+    graph = graph_of(function)
+    by_parameters = {graph.definitions[slot][0] for slots in graph.choices.values() for slot in slots}
+    # `flags & 8` and `mode - 3 < 2` keep their constants one step before the comparison.
+    before = {each for test in by_parameters for slot in test.reads for each in graph.definitions[slot]}
+    scalars = {value for each in by_parameters for value in _immediates(each)}
+    scalars |= {abs(value) for each in before if each.opcode in ("and", "add") for value in _immediates(each)}
+    comparisons = (each for each in function.body.instructions if each.opcode in _COMPARING)
+    others = [value for each in comparisons for value in _immediates(each)]
+    # A clamp of a parameter is no choice, so the integers of `min` and `max` count for both.
+    clamps = (each for each in function.body.instructions if each.opcode in ("min", "max"))
+    scalars |= {value for each in clamps for value in _immediates(each)}
+    return Constants(
+        frozenset(value for value in scalars if isinstance(value, int)),
+        frozenset(value for value in others if isinstance(value, int)),
+        frozenset(value for value in others if isinstance(value, float) and math.isfinite(value)),
+    )
+
+
+def _immediates(instruction: Instruction) -> list[int | float]:
+    texts = (each.text.lower() for each in instruction.operands if isinstance(each, Immediate))
+    return [value for text in texts if (value := _number(text)) is not None]
+
+
+def _number(text: str) -> int | float | None:
+    with contextlib.suppress(ValueError, struct.error):
+        if text[:2] in _FLOAT_BYTES:
+            return float(struct.unpack(_FLOAT_BYTES[text[:2]], bytes.fromhex(text[2:]))[0])
+        return int(text.rstrip("u"), 0)
+    return None
+
+
+def _signed(bits: int) -> int:
+    width = 32 if bits < 1 << 32 else 64
+    return bits - (1 << width) if bits >> (width - 8) == 0xFF else bits

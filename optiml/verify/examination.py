@@ -1,0 +1,196 @@
+"""The full check of one candidate, after it has passed the first of the planned tests."""
+
+import itertools
+from collections.abc import Iterable, Sequence
+from concurrent.futures import Executor
+from dataclasses import replace
+from typing import Protocol
+
+from optiml.core.probe import Mode, Sighting
+from optiml.core.records import Calls, Program, Property, Verdict
+from optiml.toolchain.build import Build
+from optiml.verify.branches import Place, branches_of, new_unreached
+from optiml.verify.checker import Report, failure
+from optiml.verify.coverage import Coverage
+from optiml.verify.exam import Exam, Test, first_at_each_size
+from optiml.verify.large import LargeSizes
+from optiml.verify.sizes import MOST_SECONDS
+from optiml.verify.traces import Reach, Traces
+
+TESTED: tuple[Property, ...] = ("nonfinite", "aliasing", "alignment")  # the last may cost the worker, on a GPU
+_WATCHED_SECONDS = 0.4  # the most that the emulator spends on one call beside a GPU
+# A launcher that asks these may keep a kernel for other cards, or for when memory runs out.
+_QUESTIONS = (
+    "cudaDeviceGetAttribute",
+    "cudaGetDeviceProperties",
+    "cudaFuncSetAttribute",
+    "cudaOccupancy",
+    "cudaMalloc",
+)
+
+
+class Run(Protocol):
+    def __call__(self, tests: list[Test], *, emulated: bool = False) -> Report:
+        """The candidate on these tests, up to its first failure."""
+
+
+class _Ended(Exception):
+    def __init__(self, verdict: Verdict) -> None:
+        super().__init__(verdict.reason)
+        self.verdict = verdict
+
+
+class Examination:
+    def __init__(
+        self,
+        exam: Exam,
+        program: Program,
+        built: Build,
+        traces: Traces,
+        run: Run,
+        *,
+        on_gpu: bool,
+    ) -> None:
+        self.exam, self.program, self.built, self.run, self.on_gpu = exam, program, built, run, on_gpu
+        self.original, self.candidate, self.map = traces.original, traces.candidate, traces.crossings.map
+        self.coverage = Coverage(exam, built, traces, on_gpu=on_gpu)
+        self.large = LargeSizes(traces)
+        self.calls: dict[str, Calls] = {}  # of the tests that it passed
+        self._taken: dict[str, Test] = {}
+        self._losses: dict[Property, str] = {}
+        self._obstacle = ""  # why the emulator cannot follow what the GPU runs
+
+    def verdict(self, report: Report, first: Sequence[Test], threads: Executor) -> Verdict:
+        """`report` is on the `first` tests."""
+        self._taken, self.calls = {test.label: test for test in first}, dict(report.calls)
+        planned = [test for test in self.exam.tests if test.label not in self.exam.dropped]
+        try:
+            running = threads.submit(self._take, planned)
+            if self.on_gpu:
+                report = replace(report, covered=self._watch(first_at_each_size(first).values(), "races"))
+            running.result()
+            self.coverage.note(report, first)
+            self._find_and_take_tests()
+        except _Ended as ended:
+            return ended.verdict
+        if not self.calls or any(test.label not in self.calls for test in self.coverage.needed):
+            return Verdict("unsupported", self._why_untested())
+        if reason := self._unreached():
+            return Verdict("unsupported", reason)
+        return Verdict("passed", losses=self._losses, notes=tuple(self.coverage.notes), tests=len(self.calls))
+
+    def _find_and_take_tests(self) -> None:
+        coverage, is_generated = self.coverage, not callable(self.exam.task.options.tests)
+        if verdict := coverage.explore(self.calls):
+            raise _Ended(verdict)
+        found, tests = self.large.findings() if is_generated else ("", [])
+        if found:
+            raise _Ended(Verdict("failed", found))
+        untested = (timed for timed, _ in self.exam.timed if timed.label not in self.calls and not self.on_gpu)
+        tests += filter(None, map(self.large.sampled, untested))
+        self._take([*coverage.take_tests(), *tests], watched=True)
+        if not any(test.sampled and test.label in self.calls for test in tests):
+            self._take(coverage.costly)
+        if self.on_gpu and coverage.missing():
+            self._watch(self._taken.values(), "run")
+        if is_generated and coverage.missing():
+            coverage.search(self.large.workloads)
+            self._take(coverage.take_tests(), watched=True)
+
+    # Running tests
+
+    def _take(self, tests: Iterable[Test], *, watched: bool = False) -> None:
+        new = {test.label: test for test in tests if test.label not in self._taken}
+        self._taken |= new
+        required = sorted((test for test in new.values() if test.purpose == "required"), key=lambda test: test.seconds)
+        for sampled in (True, False):
+            report = self._run([test for test in required if test.sampled == sampled])
+            if report.status != "passed":
+                raise _Ended(Verdict(report.status, report.reason))
+        for name in (name for name in TESTED if name in self.exam.holds and name not in self._losses):
+            if reason := self._run([test for test in new.values() if test.purpose == name]).reason:
+                self._losses[name] = reason
+        if watched and self.on_gpu:
+            sizes = first_at_each_size([test for test in required if not test.sampled]).values()
+            self._watch([*sizes, *(test for test in self._taken.values() if test.alias)], "races")
+
+    def _run(self, tests: list[Test]) -> Report:
+        """Past any test on which the original turns out to race."""
+        while True:
+            report = self.run(tests, emulated=any(test.sampled for test in tests))
+            self.calls |= report.calls
+            self.coverage.note(report)
+            if report.test is None or not self._is_undefined(report.test):
+                return report
+            tests = tests[tests.index(report.test) + 1 :]
+
+    def _is_undefined(self, test: Test) -> bool:
+        if test.sampled or self.original(test.workload, "glance").emulated_seconds > MOST_SECONDS / 4:
+            return False
+        seen = self.original(test.workload, "races")
+        return seen.strays or bool(self.exam.new_hazard(seen))
+
+    def _watch(self, tests: Iterable[Test], mode: Mode) -> dict[str, frozenset[tuple[str, int]]]:
+        """A GPU shows neither which code ran nor what is undefined, so the emulator repeats its small tests."""
+
+        def watched(test: Test) -> Sighting:
+            seen = self.candidate(test.workload, "glance")
+            is_small = not seen.problem and seen.emulated_seconds <= _WATCHED_SECONDS
+            return self.candidate(test.workload, mode) if is_small else replace(seen, fault="")
+
+        passed = [test for test in tests if test.label in self.calls]
+        sightings = dict(zip((test.label for test in passed), self.map(watched, passed), strict=True))
+        for test, seen in zip(passed, sightings.values(), strict=True):
+            self._obstacle = self._obstacle or seen.unsupported
+            found = self.exam.new_hazard(seen) or ("" if seen.refused else seen.fault)
+            if found and not self._is_undefined(test) and not self.original(test.workload, "glance").problem:
+                if test.purpose == "required":
+                    raise _Ended(Verdict("failed", failure(test.label, found)))
+                self._losses.setdefault(test.purpose, failure(test.label, found))
+        # What a GPU leaves in an absent lane or in shared memory is often harmless. The emulator's poison is not.
+        doubtful = [test for test in passed if test.purpose == "required" and sightings[test.label].reads_uninitialised]
+        if mode == "races" and (report := self.run(doubtful[:2], emulated=True)).status == "failed":
+            raise _Ended(Verdict("failed", report.reason))
+        covered = {label: seen.covered for label, seen in sightings.items()}
+        self.coverage.note(Report(covered=covered))
+        return covered
+
+    # What was left untested
+
+    def _why_untested(self) -> str:
+        test = next((test for test in self.coverage.needed if test.label not in self.calls), None)
+        if test is None or not test.sampled:
+            return "the original itself fails on the tests that would reach this code"
+        return (
+            f"the code that runs at {test.workload.label} is too much to emulate, and a few of its blocks cannot be "
+            "compared: their results are not final, or are not those of the original's blocks"
+        )
+
+    def _unreached(self) -> str:
+        coverage, original = self.coverage, self.exam.task.subject.program
+
+        def places() -> list[Place]:
+            reached = coverage.reached
+            before = original, self.exam.original, reached.original
+            return new_unreached(*before, self.program, self.built, reached.blocks)
+
+        if self._obstacle:
+            coverage.notes.append(f"Its branches and races were not followed on the CPU: {self._obstacle}")
+            return ""
+        # Code for calls that the original cannot take, or that allow= has given up, needs no test.
+        untaken = (test for label, test in self._taken.items() if label not in self.calls)
+        outside = itertools.chain(untaken, coverage.scouts.outside(self.exam.tests))
+        while places() and (test := next(outside, None)):
+            coverage.reached |= Reach(self.candidate(test.workload, "glance").covered)
+        unreached = places()
+        if any(symbol.startswith(_QUESTIONS) for symbol in self.built.symbols):
+            branches = branches_of(self.built)
+            launched = {function for function, _ in coverage.reached.blocks}
+            missing = {place for function, (place, _) in branches.work(branches.blocks) if function in launched}
+            unreached = [place for place in unreached if place in missing]
+        if not unreached:
+            return ""
+        return (
+            f"no test reaches the new code at {unreached[0].file}:{unreached[0].line}. Remove it, or give an input "
+            "that reaches it with tests="
+        )

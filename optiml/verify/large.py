@@ -1,0 +1,184 @@
+"""Sizes that are too large to run whole, up to 2^33 elements. The emulator follows them on lazy memory, on any device.
+
+Launchers run in full, and a few blocks of each launch are traced: that shows refused launches, stray addresses and
+data left untouched. Where it is cheap, those blocks also run and their outputs are compared.
+"""
+
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from optiml.core.formulas import evaluate
+from optiml.core.probe import Probe, Sighting
+from optiml.core.records import launches
+from optiml.core.scalars import SMALL, is_leading_dimension
+from optiml.core.task import Task
+from optiml.core.workload import Number, Workload
+from optiml.verify.checker import failure
+from optiml.verify.exam import Test
+from optiml.verify.sizes import MOST_SECONDS, resized
+from optiml.verify.traces import Traces
+
+# Elements in the largest buffer: past 65535 rows; just under 2^31; and so far past 2^31 and 2^32 that an index which
+# wraps round leaves nearly half of the buffer untouched.
+_RUNGS = (2**23, 2**31 - 2**25, int(1.9 * 2**31), int(1.9 * 2**32))
+_REACHED = 0.6  # of a buffer. Four traced blocks of a right kernel get at least 0.7 of the way
+_MOST_LAUNCHES = 64  # more than these grow with the size, and the launcher's own loop may overflow further up
+_MOST_WORK = 1e17  # instructions: about an hour of the largest GPU, for one call
+_BEYOND_GRIDS = 1 << 24
+_SHORT = 64
+_SECONDS_PER_STEP = 1.5e-5
+_SAMPLED_SECONDS, _TIMED_SECONDS = 0.3, 0.6  # the most that comparing a few blocks may cost
+_MOST_SUSPICIONS = 2
+
+
+@dataclass(frozen=True)
+class LargeSizes:
+    """Where the original is defined."""
+
+    traces: Traces
+
+    @functools.cached_property
+    def ladders(self) -> list[list[Workload]]:
+        """For each way of growing, the sizes that the original handles, in rising order."""
+        return [ladder for ladder in self.traces.crossings.map(self._climbed, _directions(self._task)) if ladder]
+
+    @property
+    def workloads(self) -> list[Workload]:
+        """Without the lowest rung where there is a higher one."""
+        return [workload for ladder in self.ladders for workload in ladder[1:] or ladder]
+
+    def findings(self) -> tuple[str, list[Test]]:
+        """How the candidate fails there, or else the tests that would show it."""
+        tests, candidate = list[Test](), self.traces.candidate
+        for test in self.traces.prefetch(map(self._test, self.workloads), candidate):
+            if fault := candidate(test.workload, "glance").fault:
+                return failure(test.workload.label, fault), []
+        for workload in list(filter(self._is_suspicious, self.workloads))[:_MOST_SUSPICIONS]:
+            small = self.traces.shrunk(self._test(workload), self._is_suspicious)
+            if small.seconds <= MOST_SECONDS:  # a trace only suggests, and this can be run
+                tests.append(small)
+            elif found := candidate(workload, "trace").fault or self._shortfall(workload):
+                return failure(workload.label, found), []
+        tops = (self.sampled(self._test(ladder[-1]), _SAMPLED_SECONDS) for ladder in self.ladders)
+        return "", [*tests, *filter(None, tops)]
+
+    def sampled(self, test: Test, most_seconds: float = _TIMED_SECONDS) -> Test | None:
+        """The same call on a few blocks, unless even those cost too much."""
+        probes = self.traces.original, self.traces.candidate
+        seconds = sum(_sampled_seconds(probe(test.workload, "glance")) for probe in probes)
+        test = replace(test, values="its first, middle and last blocks", sampled=True, seconds=seconds)
+        return test if seconds <= most_seconds else None
+
+    @property
+    def _task(self) -> Task:
+        return self.traces.crossings.task
+
+    def _test(self, workload: Workload) -> Test:
+        return self.traces.crossings.values(Test(workload, "", unusual=True), "normal")
+
+    def _climbed(self, direction: tuple[dict[str, Number], list[str]]) -> list[Workload]:
+        ladder: list[Workload] = []
+        for elements in _RUNGS:
+            grown = _grown(self._task, *direction, elements)
+            if grown is None:
+                continue
+            workload = self._test(grown).workload
+            seen = self.traces.original(workload, "glance")
+            if not self.traces.is_defined(workload) or not any(seen.written.values()) or seen.instructions > _MOST_WORK:
+                break
+            if ladder and _untouched(workload, seen, self._usual_shares(ladder[0])):
+                break
+            ladder.append(workload)
+            if len(launches(seen.calls)) > _MOST_LAUNCHES:
+                break
+        return ladder
+
+    def _is_suspicious(self, workload: Workload) -> bool:
+        seen = self.traces.candidate(workload, "glance")
+        return self.traces.is_defined(workload) and (seen.suspect or bool(self._shortfall(workload)))
+
+    def _shortfall(self, workload: Workload) -> str:
+        seen = self.traces.candidate(workload, "glance")
+        is_followed = seen.profile is not None and seen.profile.complete
+        return _untouched(workload, seen, self._usual_shares(workload)) if is_followed else ""
+
+    def _usual_shares(self, workload: Workload) -> dict[tuple[str, str], float]:
+        scratch = {workload.home(name) for name in self._task.options.scratch}
+        shares = _shares(workload, self.traces.original(workload, "glance"))
+        return {key: share for key, share in shares.items() if key[0] not in scratch}
+
+
+def overlong_grid(task: Task, original: Probe, candidate: Probe) -> str:
+    """The quick part: `gridDim.y` and `.z` end at 65535, so moving a size there is the commonest fault of this kind."""
+    for start, growing in _directions(task):
+        workload = resized(task, start | dict.fromkeys(growing, _BEYOND_GRIDS)) if len(growing) == 1 else None
+        if workload and workload.nbytes < task.subject.card.memory_bytes:
+            seen = candidate(workload, "glance")
+            if seen.refused and not ((usual := original(workload, "glance")).problem or usual.suspect):
+                return failure(workload.label, f"{seen.fault} The original handles this size")
+    return ""
+
+
+def _directions(task: Task) -> Iterator[tuple[dict[str, Number], list[str]]]:
+    """Scalars to start from, and those of them that grow: all sizes together, and each with the others short."""
+    timed = task.workloads[0].scalars
+    sizes = [name for name in timed if name in task.shapes.sizes and name not in task.shapes.windows]
+    long = [name for name in sizes if timed[name] > SMALL and not is_leading_dimension(name)]
+    if task.shapes.resizable and long:
+        yield {name: timed[name] for name in long}, long
+    short = _SHORT if len(long) <= 3 else _SHORT // 4
+    for name in sizes if task.shapes.resizable and sizes != long[:1] else ():
+        yield {other: min(timed[other], short) for other in long} | {name: short}, [name]
+
+
+def _grown(task: Task, start: dict[str, Number], growing: list[str], elements: int) -> Workload | None:
+    """The workload whose largest buffer has nearly so many elements, if its scalars' types and the card allow it."""
+    timed = task.workloads[0].scalars
+    leading = [name for name in timed if is_leading_dimension(name) and name not in start]
+
+    def scaled(factor: float) -> dict[str, Number]:
+        grown = {name: max(1, int(start[name] * factor)) for name in growing}
+        return start | {name: size // 256 * 256 if size > 4096 else size for name, size in grown.items()}
+
+    def longest(sizes: dict[str, Number]) -> int:
+        workload = resized(task, sizes) if leading else None
+        scalars = workload.scalars if workload else timed | sizes
+        return int(max(evaluate(extent, scalars) or 0 for extent in task.shapes.extents.values()))
+
+    low, high = -12.0, 36.0  # the factor's logarithm
+    for _ in range(14):
+        middle = (low + high) / 2
+        low, high = (middle, high) if longest(scaled(2**middle)) <= elements else (low, middle)
+    workload = resized(task, scaled(2**low))
+    if workload is None or not elements / 2 < max(each.count for each in workload.allocations) <= elements:
+        return None
+    integers = (each for each in task.subject.signature if each.is_integer and each.name in workload.scalars)
+    fits = all(workload.scalars[each.name] <= np.iinfo(each.element.name).max for each in integers)
+    # What goes wrong on the top rungs begins at half their size, so that is what must fit.
+    return workload if fits and workload.nbytes < 2 * task.subject.card.memory_bytes else None
+
+
+def _shares(workload: Workload, seen: Sighting) -> dict[tuple[str, str], float]:
+    """How far into each buffer the trace got, by the buffer and what it did there."""
+    ends = {"touches": seen.extents, "writes": seen.written}
+    return {(a.name, verb): ends[verb][a.name] / max(a.count, 1) for a in workload.allocations for verb in ends}
+
+
+def _untouched(workload: Workload, seen: Sighting, usual: dict[tuple[str, str], float]) -> str:
+    shares = _shares(workload, seen)
+    for (name, verb), share in usual.items():
+        if share > _REACHED > shares[name, verb] / share:
+            count = workload.allocation(name).count
+            return (
+                f"it {verb} only the first {round(shares[name, verb] * count)} of the {count} elements of `{name}`; "
+                "look for an index or a size that overflows, or a grid that is capped"
+            )
+    return ""
+
+
+def _sampled_seconds(seen: Sighting) -> float:
+    steps = seen.profile.total("warp_instructions_max") if seen.profile and seen.profile.complete else None
+    return float("inf") if steps is None else steps * _SECONDS_PER_STEP

@@ -1,0 +1,106 @@
+"""Crossing each path of a candidate with special values, nulls, offsets, in-place calls and modes."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from optiml.core.records import Dim3
+from optiml.core.workload import Distribution, Workload
+from optiml.toolchain.build import Build
+from optiml.verify import inspection
+from optiml.verify.branches import Work, branches_of
+from optiml.verify.exam import Exam, Test
+from optiml.verify.scouts import Mode, Scouts
+from optiml.verify.traces import Reach, Traces
+
+Feature = tuple[str, Work | Dim3 | int]  # a kernel with work that it does or its block's shape, or a choice's outcome
+
+_VALUES: tuple[Distribution, ...] = ("shifted", "integers", "large", "negative", "sparse", "tiny")
+_MOST_PATHS = 8
+_PATH_SECONDS = 1.5  # of the emulator, for the crossings of one path beyond those that every path gets
+_ENOUGH_ELEMENTS = 512  # for special values to fall into all their patterns
+
+
+class Paths:
+    def __init__(self, exam: Exam, built: Build, traces: Traces, scouts: Scouts, *, on_gpu: bool) -> None:
+        self.exam, self.traces, self.scouts, self.on_gpu = exam, traces, scouts, on_gpu
+        self._branches = branches_of(built)
+        self._found: list[tuple[Test, set[Feature]]] = []
+        self._choices: set[tuple[str, int]] = set()
+        self._crossed: set[Feature] = set()
+        self._crossed_sources: set[object] = set()
+        added = inspection.approximations(built) - inspection.approximations(exam.original)
+        self._divides_roughly = any(each.startswith(("div", "rcp")) for each in added)
+
+    def add(self, test: Test, reach: Reach, new: Reach | None = None) -> None:
+        """`new` is what no earlier test reached. If the arguments choose it, it needs no code of its own."""
+        self._choices |= {each for each in (new.blocks if new else ()) if each not in self._branches.blocks}
+        if not test.sampled:
+            self._found.append((replace(test, leftovers=None), self._features(reach)))
+
+    def crossings(self, modes: Sequence[Mode]) -> list[Test]:
+        """For the paths that were added since this was last asked."""
+        tests = [test for base in list(self._distinct()) for test in self._crossings_of(base, modes)]
+        in_modes = filter(None, (self.scouts.with_mode(self.scouts.tiny, mode) for mode in modes))
+        return tests + [test for base in in_modes for test in self._crossings_of(self.traces.costed(base), ())]
+
+    def _features(self, reach: Reach) -> set[Feature]:
+        return {*self._branches.work(reach.blocks), *reach.shapes, *(reach.blocks & self._choices)}
+
+    def _distinct(self) -> Iterator[Test]:
+        """The fewest calls that between them have every feature, each as cheap as it can be."""
+        for _ in range(_MOST_PATHS):
+            left = [(test, new) for test, features in self._found if (new := features - self._crossed)]
+            if not left:
+                return
+            best, gained = max(left, key=lambda path: (_is_roomy(path[0].workload), len(path[1]), -path[0].seconds))
+            self._crossed |= gained
+            wanted = gained & self._features(self.traces.reach(best.workload))
+
+            def holds(smaller: Workload, wanted: set[Feature] = wanted) -> bool:
+                return _is_roomy(smaller) and wanted <= self._features(self.traces.reach(smaller))
+
+            is_followed = not self.traces.candidate(best.workload, "glance").problem
+            small = self.traces.shrunk(best, holds) if is_followed else best
+            # Of a template's instances, the costly ones are left to the others unless they have code of their own.
+            sources = {work for _, work in gained & self._branches.work(self._branches.blocks)}
+            if (
+                small.seconds <= _PATH_SECONDS
+                or self.on_gpu
+                or gained & self._choices
+                or sources - self._crossed_sources
+            ):
+                self._crossed_sources |= sources
+                yield small
+
+    def _crossings_of(self, base: Test, modes: Sequence[Mode]) -> Iterator[Test]:
+        crossings, is_generated = self.traces.crossings, not callable(self.exam.task.options.tests)
+        affordable = None if self.on_gpu else int(_PATH_SECONDS / max(base.seconds, 1e-3))
+        calls = [*crossings.nulls(base), *crossings.offsets(base)]
+        yield from (test for test in calls if affordable is None or affordable > len(calls) or self._differs(test))
+        yield from filter(None, (crossings.in_place(base, pair) for pair in self.exam.aliases))
+        if is_generated:
+            yield crossings.values(base, "rising")
+            yield from crossings.masked(base)
+            in_modes = filter(None, (self.scouts.with_mode(base, mode) for mode in modes))
+            yield from (test for test in in_modes if self.traces.is_defined(test.workload))
+            yield from itertools.islice(self._further_values(base), affordable)
+
+    def _further_values(self, base: Test) -> Iterator[Test]:
+        """Those that find most come first."""
+        crossings, constants = self.traces.crossings, self.scouts.known | self.scouts.edited
+        yield from (crossings.values(base, each) for each in _VALUES[:2])
+        yield from crossings.specials(base, constants, to_the_limit=self._divides_roughly)
+        yield from crossings.empty(base)
+        yield from (crossings.values(base, each) for each in _VALUES[2:])
+
+    def _differs(self, test: Test) -> bool:
+        """A costly call with a null or an offset is run only if its trace strays, or leaves the crossed paths."""
+        seen = self.traces.candidate(test.workload, "glance")
+        is_null = any(each is None for each in test.workload.arguments.values())
+        strays = seen.fault or seen.suspect
+        return bool(is_null or strays or self._features(self.traces.reach(test.workload)) - self._crossed)
+
+
+def _is_roomy(workload: Workload) -> bool:
+    return max((each.count for each in workload.allocations), default=0) >= _ENOUGH_ELEMENTS

@@ -1,0 +1,130 @@
+"""Calls that may reach code which the planned tests do not: sizes, modes and indices at the code's own constants."""
+
+import functools
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from optiml.core.scalars import SMALL
+from optiml.core.signature import Parameter
+from optiml.core.task import Task
+from optiml.core.workload import Number, Planted, Pointer, Workload
+from optiml.verify.constants import Constants
+from optiml.verify.crossings import Crossings
+from optiml.verify.exam import Test, first_at_each_size
+from optiml.verify.sizes import resized
+
+Mode = dict[str, Number]  # values for scalars that are no sizes
+
+_TINY = {1: 600, 2: 24, 3: 12}  # by the number of sizes; with more, each is 8
+_DENSE_MODES = 32  # a switch over values up to this becomes a table, and shows only its largest
+_MOST_CONSTANTS = 12  # for one scalar
+_LADDER = [1 << bits for bits in range(1, 21)]
+
+
+@dataclass(frozen=True)
+class Scouts:
+    crossings: Crossings
+    first: Test  # the first planned test
+    known: Constants  # the original's
+    edited: Constants  # the candidate's
+
+    @functools.cached_property
+    def tiny(self) -> Test:
+        """A call that costs next to nothing, if sizes can change."""
+        timed, sizes = self._task.workloads[0].scalars, self._sizes
+        long = [name for name in sizes if timed[name] > SMALL and name not in self._task.shapes.windows]
+        short = {name: self.first.workload.scalars[name] for name in sizes if name not in long}
+        length = max(_TINY.get(len(long), 8), 4 * max(short.values(), default=0))
+        workload = resized(self._task, dict.fromkeys(long, length) | short, self.first.workload)
+        return self.at(workload) if workload else self.first
+
+    def at(self, workload: Workload) -> Test:
+        return self.crossings.values(Test(workload, "", unusual=True), "normal")
+
+    def modes(self) -> Iterator[Mode]:
+        """Other values for each scalar that is no size."""
+        signature = self._task.subject.signature
+        for each in (each for each in signature if each.is_number and each.name not in self._task.shapes.sizes):
+            if each.name in self.tiny.workload.scalars:
+                yield from ({each.name: value} for value in self._values_for(each))
+
+    def with_mode(self, base: Test, mode: Mode) -> Test | None:
+        workload = base.workload.with_arguments({**mode})
+        if not self._task.shapes.admits(workload.scalars):
+            return None
+        # In another mode an output may be updated, not overwritten.
+        return replace(self.crossings.values(replace(base, workload=workload), "normal"), dirty=True, unusual=True)
+
+    def boundaries(self, base: Test) -> Iterator[tuple[Test, bool]]:
+        """Each size at and just past each constant, and whether the edit brought that constant in."""
+        for constant in self._ranked(self.known.scalars, self.edited.scalars, least=2):
+            is_new = constant not in self.known.scalars
+            values = [constant, constant + 1, *([2 * constant + 2] if is_new and constant > SMALL else [])]
+            yield from ((test, is_new) for test in self._resized(base, values))
+
+    def sentinels(self) -> Iterator[Test]:
+        """Indices such as -100, which stand for none."""
+        indices = [name for name in self.crossings.inputs(self.tiny, floats=False) if name in self._task.shapes.limits]
+        constants = self._ranked(self.known.integers | {-1}, self.edited.integers)
+        for name, constant in itertools.product(indices, constants):
+            yield self.crossings.planted(self.tiny, Planted((constant,), "sparse"), [name])
+
+    def far(self, bases: Iterable[Test]) -> Iterator[Test]:
+        """A wider search, for code that is still unreached: constants may bound a product, or a count of blocks."""
+        constants = self._ranked(self.known.integers, self.edited.integers | self.edited.scalars, least=2)
+        bases = list(bases)
+        for values in (_LADDER[::2], constants, _LADDER[1::2], [each + 1 for each in (*constants, *_LADDER[::3])]):
+            for base in bases:
+                yield from self._resized(base, values)
+
+    def outside(self, planned: Sequence[Test]) -> Iterator[Test]:
+        """Calls that the original need not handle: offset, in place, or against its preconditions."""
+        crossings, shapes = self.crossings, replace(self._task.shapes, conditions=(), caps=())
+        bases = [self.at(self._task.workloads[0]), *first_at_each_size(planned).values()]
+        pairs = list(itertools.permutations(crossings.pointers(bases[0].workload), 2))
+        for base in bases[:3]:
+            yield from (crossings.offset(base), *crossings.offsets_alone(base))
+            yield from (replace(base, workload=base.workload.with_arguments({b: Pointer(a)})) for a, b in pairs)
+        if shapes != self._task.shapes:
+            free = replace(self, crossings=replace(crossings, task=replace(self._task, shapes=shapes)))
+            tests = free.far([bases[0], free.tiny])
+            yield from (test for test in tests if not self._task.shapes.admits(test.workload.scalars))
+
+    @property
+    def _task(self) -> Task:
+        return self.crossings.task
+
+    @functools.cached_property
+    def _sizes(self) -> list[str]:
+        return [each.name for each in self._task.subject.signature if each.name in self._task.shapes.sizes]
+
+    def _resized(self, base: Test, values: Iterable[int]) -> Iterator[Test]:
+        for value, name in itertools.product(dict.fromkeys(values), self._sizes):
+            workload = resized(self._task, {name: value}, base.workload)
+            if workload and workload.scalars[name] == value and workload.nbytes < self._task.subject.card.memory_bytes:
+                yield self.at(workload)
+
+    def _values_for(self, parameter: Parameter) -> list[Number]:
+        if parameter.element.name == "bool":
+            return [0, 1]
+        if not parameter.is_integer:
+            floats = self._ranked(self.known.floats, self.edited.floats)
+            limit = float(np.finfo(np.float16).max) if parameter.element.size == 2 else 1e30
+            beyond = (2 * each for each in floats if each not in self.known.floats)
+            return [each for each in dict.fromkeys([0.0, 1.0, -1.0, *floats, *beyond]) if abs(each) < limit]
+        constants = self._ranked(self.known.scalars, self.edited.scalars)
+        dense = range(-1, max([2, *(each + 2 for each in constants if each <= _DENSE_MODES)]))
+        limits = np.iinfo(parameter.element.name)
+        values = dict.fromkeys([*dense, *constants, *(each + 1 for each in constants)])
+        return [each for each in values if limits.min <= each <= limits.max]
+
+    @staticmethod
+    def _ranked(known: frozenset[Number], edited: frozenset[Number], least: float = -np.inf) -> list:
+        """The edit's own come first, and large ones before small, which the planned tests have met."""
+        constants = (each for each in known | edited if each >= least)
+        return sorted(constants, key=lambda each: (each in known and each in edited, -abs(each), each))[
+            :_MOST_CONSTANTS
+        ]

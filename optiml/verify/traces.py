@@ -1,0 +1,85 @@
+"""What traces of both programs say about a call: what it reaches, what it would cost, and how small it can be."""
+
+import itertools
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+
+from optiml.core.probe import Probe
+from optiml.core.records import Calls, Dim3, launches
+from optiml.core.workload import Workload
+from optiml.verify.crossings import Crossings
+from optiml.verify.exam import Test
+from optiml.verify.sizes import smallest
+
+Blocks = frozenset[tuple[str, int]]  # basic blocks, and the outcomes of tests on parameters
+Shapes = frozenset[tuple[str, Dim3]]  # kernels, each with a block or a grid
+
+
+@dataclass(frozen=True)
+class Reach:
+    """The code that calls run: blocks of either program, and the candidate's launches."""
+
+    blocks: Blocks = frozenset()
+    original: Blocks = frozenset()
+    shapes: Shapes = frozenset()
+
+    def __bool__(self) -> bool:
+        return bool(self.blocks or self.original or self.shapes)
+
+    def __or__(self, other: "Reach") -> "Reach":
+        return Reach(self.blocks | other.blocks, self.original | other.original, self.shapes | other.shapes)
+
+    def __sub__(self, other: "Reach") -> "Reach":
+        return Reach(self.blocks - other.blocks, self.original - other.original, self.shapes - other.shapes)
+
+
+@dataclass(frozen=True)
+class Traces:
+    """A trace costs the same at any size. The probes remember what they have seen."""
+
+    crossings: Crossings
+    candidate: Probe
+
+    @property
+    def original(self) -> Probe:
+        return self.crossings.probe
+
+    def prefetch(self, tests: Iterable[Test], *probes: Probe) -> list[Test]:
+        """Trace them side by side, by default with both programs."""
+        tests = list(tests)
+        calls = itertools.product(probes or (self.original, self.candidate), tests)
+        list(self.crossings.map(lambda call: call[0](call[1].workload, "glance"), calls))
+        return tests
+
+    def reach(self, workload: Workload) -> Reach:
+        seen = self.candidate(workload, "glance")
+        return Reach(seen.covered, self.original(workload, "glance").covered, block_shapes(seen.calls))
+
+    def is_defined(self, workload: Workload) -> bool:
+        """Whether the original seems to handle it."""
+        seen = self.original(workload, "glance")
+        return not (seen.problem or seen.suspect or seen.cut_short)
+
+    def seconds(self, workload: Workload) -> float:
+        """What the emulator would take to run both programs whole."""
+        return sum(probe(workload, "glance").emulated_seconds for probe in (self.original, self.candidate))
+
+    def costed(self, test: Test) -> Test:
+        return replace(test, seconds=self.seconds(test.workload))
+
+    def shrunk(self, test: Test, still_holds: Callable[[Workload], bool]) -> Test:
+        def holds(smaller: Workload) -> bool:
+            return still_holds(smaller) and not self.original(smaller, "trace").problem
+
+        small = smallest(self.crossings.task, test.workload, holds, self.seconds)
+        if small != test.workload:
+            test = self.crossings.values(Test(small, "", dirty=test.dirty, unusual=True), "normal")
+        return self.costed(test)
+
+
+def block_shapes(calls: Calls) -> Shapes:
+    return frozenset((launch.name, launch.block) for launch in launches(calls))
+
+
+def grid_shapes(calls: Calls) -> Shapes:
+    return frozenset((launch.name, launch.grid) for launch in launches(calls))
