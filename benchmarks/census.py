@@ -18,7 +18,8 @@ from optiml.core.errors import OptimlError
 from optiml.core.records import Program, Terms
 from optiml.inputs.kernel.sources import read_sources
 from optiml.source.joined_files import joined
-from optiml.source.kernel import Kernel, Unit
+from optiml.source.kernel import Kernel, Unit, domain_of
+from optiml.source.kernel.phases import phases_of
 from optiml.source.syntax import Opaque
 from optiml.source.trees import find
 from optiml.toolchain.build import source_name
@@ -58,8 +59,9 @@ def outcome(unit, name):
     opaque = [each.text for each in find(unit.source.body(function), Opaque) if not re.match(r"_*asm", each.text)]
     signal.alarm(SECONDS_A_KERNEL)
     try:
-        Kernel(unit, function).domain  # noqa: B018
-        refusal = ""
+        kernel = Kernel(unit, function)
+        (phases_of if kernel.scope.obstacle else domain_of)(kernel)
+        refusal = "has a domain of phases:" if kernel.scope.obstacle else ""
     except Exception as error:
         refusal = f"{getattr(error, 'code', type(error).__name__)}: {error}"
     signal.alarm(0)

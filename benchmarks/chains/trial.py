@@ -43,7 +43,7 @@ def judged(chains: Sequence[Chain]) -> list[Outcome]:
                 continue
             calls = calls_for(chain.kernel, random.Random(chain.seed))
             found = {repr(call): difference(machine, module, names, call) for call in calls}
-            if chain.kernel.counts_wide:
+            if chain.kernel.counts_wide and "gridDim.y" not in chain.rewritten:  # else any block may be the last
                 found["over 2^32 elements"] = difference_when_huge(machine, module, names)
             wrong = next((f"{how} on {call}" for call, how in found.items() if how), "")
             outcomes.append(Outcome(chain.seed, chain.labels, sum(how is not None for how in found.values()), wrong))

@@ -1,18 +1,22 @@
 """Asking the catalogue's rewrites what they can do to a program, and doing it."""
 
+import contextlib
 import functools
 import logging
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TypeVar
 
 from optiml.core.records import Edit, Move, Program, Terms
 from optiml.rewrites.catalogue import REWRITES
-from optiml.rewrites.rewrite import THEN, KernelRewrite, Rewrite
+from optiml.rewrites.rewrite import THEN, KernelRewrite, Option, Rewrite
 from optiml.source.declined import Declined
 from optiml.source.joined_files import joined, separated
-from optiml.source.kernel import Unit
+from optiml.source.kernel import Kernel, Unit
+from optiml.source.kernel.kernel import instances, out_of_place
 
 T = TypeVar("T")
+_INSTANCE = "instance"  # a setting of a move on one instance of a template: its arguments
 _log = logging.getLogger(__name__)
 
 
@@ -76,13 +80,16 @@ def _named(name: str) -> Rewrite:
 
 
 def _after(unit: Unit, rewrite: Rewrite, move: Move) -> Unit:
-    settings = {name: value for name, value in move.settings.items() if name != THEN}
+    settings = {name: value for name, value in move.settings.items() if name not in (THEN, _INSTANCE)}
     if isinstance(rewrite, KernelRewrite) and move.kernel not in unit.kernels:
         raise Declined(f"there is no kernel named {move.kernel}", "settings")
-    _offered(rewrite, unit, move.kernel)
     if isinstance(rewrite, KernelRewrite):
-        text = rewrite.transform(unit.kernels[move.kernel], settings)
+        views = _legal_views(rewrite, unit.kernels[move.kernel])
+        if (instance := str(move.settings.get(_INSTANCE, ""))) not in views:
+            raise Declined(f"{move.kernel}<{instance}> is not launched", "settings")
+        text = rewrite.transform(views[instance][0], settings)
     else:
+        _offered(rewrite, unit, "")
         text = rewrite.transform(unit, settings)
     if text == unit.text:
         raise Declined("it would change nothing", "no_gain")
@@ -91,7 +98,11 @@ def _after(unit: Unit, rewrite: Rewrite, move: Move) -> Unit:
 
 def _offered(rewrite: Rewrite, unit: Unit, kernel: str) -> list[Move]:
     if isinstance(rewrite, KernelRewrite):
-        options = _contained(lambda: list(rewrite.options(unit.kernels[kernel])))
+        options = [
+            replace(option, settings={**option.settings, _INSTANCE: instance}) if instance else option
+            for instance, (_, own) in _contained(lambda: _legal_views(rewrite, unit.kernels[kernel])).items()
+            for option in own
+        ]
     else:
         options = _contained(lambda: list(rewrite.options(unit)))
     if not options:
@@ -100,6 +111,23 @@ def _offered(rewrite: Rewrite, unit: Unit, kernel: str) -> list[Move]:
         Move(rewrite.name, kernel or o.kernel, o.settings, rewrite.size, round(o.prior, 3), rewrite.relieves)
         for o in options
     ]
+
+
+def _legal_views(rewrite: KernelRewrite, kernel: Kernel) -> dict[str, tuple[Kernel, list[Option]]]:
+    """By instance. A new kernel need not serve all: the original stays for other instances and in-place calls."""
+    try:
+        return {"": (kernel, list(rewrite.options(kernel)))}
+    except Declined as refusal:
+        narrower = kernel.analysed(instances)
+        if not narrower and refusal.code == "dependence" and (apart := kernel.analysed(out_of_place)):
+            narrower = {"": apart}
+        found = {}
+        for instance, view in narrower.items() if rewrite.size == "algorithm" else ():
+            with contextlib.suppress(Declined):
+                found[instance] = (view, list(rewrite.options(view)))
+        if not found:
+            raise
+        return found
 
 
 def _contained(work: Callable[[], T]) -> T:

@@ -5,7 +5,7 @@ from optiml.core.records import Move, Program
 from optiml.rewrites import Declined
 from optiml.rewrites.emit.kernel_edits import Version, install
 from optiml.source.joined_files import joined
-from optiml.source.kernel import Poly, as_update, carried, counted
+from optiml.source.kernel import Poly, as_update, carried, counted, domain_of
 from optiml.source.parser import parse_statements
 from optiml.source.printer import show, show_body
 from optiml.source.syntax import For
@@ -51,7 +51,7 @@ def indices(domain):
     ],
 )
 def test_every_spelling_of_a_copy_has_one_domain(above, body):
-    domain = kernel(body, above=above).domain
+    domain = domain_of(kernel(body, above=above))
     assert bounds(domain) == [("i", "0", "n")]
     assert indices(domain) == [("x", Poly.of("i")), ("y", Poly.of("i"))]
 
@@ -66,7 +66,7 @@ def test_every_spelling_of_a_copy_has_one_domain(above, body):
 )
 def test_a_flat_index_splits_into_its_digits(digits):
     body = f"int t = {GID}; {digits} y[c * m + r] = x[t];"
-    domain = kernel(body, "k<<<(m * n + 63) / 64, 64>>>(x, y, m, n);").domain.split
+    domain = domain_of(kernel(body, "k<<<(m * n + 63) / 64, 64>>>(x, y, m, n);")).split
     c, r = (Poly.of(axis.name) for axis in domain.axes)
     assert [str(axis.upper) for axis in domain.axes] == ["n", "m"]
     assert indices(domain) == [("x", r * Poly.of("n") + c), ("y", c * Poly.of("m") + r)]
@@ -74,14 +74,14 @@ def test_a_flat_index_splits_into_its_digits(digits):
 
 def test_a_batch_axis_takes_its_extent_from_the_launch():
     body = f"int i = {GID}, b = blockIdx.y; if (i > 0 && i < n - 1) y[b * n + i] = 0;"
-    domain = kernel(body, "k<<<dim3(n / 64 + 1, m), 64>>>(x, y, m, n);").domain
+    domain = domain_of(kernel(body, "k<<<dim3(n / 64 + 1, m), 64>>>(x, y, m, n);"))
     assert bounds(domain) == [("i", "1", "n - 1"), ("b", "0", "m")]
 
 
 @pytest.mark.parametrize("grid", ["n / 64", "min((n + 63) / 64, 65535)"])
 def test_points_past_the_end_of_a_short_grid_stay_out_of_the_domain(grid):
     found = kernel(f"int i = {GID}; if (i < n) y[i] = 0;", f"k<<<{grid}, 64>>>(x, y, m, n);")
-    assert bounds(found.domain) == [("i", "0", "i_count")]
+    assert bounds(domain_of(found)) == [("i", "0", "i_count")]
     assert not found.facts.equal("i_count", "n") and found.facts.at_most("i_count", "n")
 
 
@@ -98,7 +98,7 @@ def test_points_past_the_end_of_a_short_grid_stay_out_of_the_domain(grid):
 )
 def test_a_kernel_without_independent_points_has_no_domain(body, reason):
     with pytest.raises(Declined, match=reason):
-        _ = kernel(body).domain
+        _ = domain_of(kernel(body))
 
 
 def test_a_kernel_whose_address_is_taken_keeps_its_launch():
@@ -235,6 +235,6 @@ def test_a_counter_s_first_value_moves_into_its_loop_only_past_what_cannot_tell(
     ("type", "offset", "is_bound"), [("int", 300, True), ("unsigned", 1, True), ("unsigned", 300, False)]
 )
 def test_a_guard_stays_as_written_if_its_bound_would_wrap_round(type, offset, is_bound):
-    domain = kernel(f"{type} i = {GID}; if (i + {offset} < n) y[i] = x[i + {offset}];").domain
+    domain = domain_of(kernel(f"{type} i = {GID}; if (i + {offset} < n) y[i] = x[i + {offset}];"))
     assert (bounds(domain) == [("i", "0", f"n - {offset}")]) == is_bound
     assert (f"if (i + {offset} < n)" in show_body(domain.body)) != is_bound

@@ -1,19 +1,19 @@
 """Reading a kernel as a contraction: at each row and column, a fold of values that rows or columns share."""
 
-import functools
+import contextlib
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from optiml.rewrites.contraction import digits
 from optiml.rewrites.contraction.digits import Digit, Digits
-from optiml.rewrites.contraction.nest import Fold, Nest, read_nest
-from optiml.rewrites.contraction.separation import Operand, Separator, identity, loads_of
+from optiml.rewrites.contraction.nest import Nest, Term, read_nest
+from optiml.rewrites.contraction.separation import Operand, Separator, loads_of, neutral
 from optiml.rewrites.contraction.tile_axes import Tiling, check_can_move, fixed, inputs, readings
 from optiml.rewrites.contraction.unstage import unstaged
 from optiml.source.ctype import is_floating, is_integer
 from optiml.source.declined import Declined
-from optiml.source.kernel import ONE, ZERO, Axis, Domain, Kernel
+from optiml.source.kernel import ONE, ZERO, Axis, Domain, Kernel, domain_of
 from optiml.source.printer import show
 from optiml.source.syntax import Binary, Body, Declare, Expr, For, If, Name, Type, Unary
 from optiml.source.trees import find, names, operands
@@ -48,32 +48,26 @@ class Contraction(Tiling):
 
 
 def check_contraction(kernel: Kernel) -> Contraction:
-    found = _read_once(kernel)
-    if isinstance(found, str):
-        raise Declined(found)
-    return found
+    return kernel.analysed(_read)
 
 
 def is_contraction(kernel: Kernel) -> bool:
-    return isinstance(_read_once(kernel), Contraction)
+    with contextlib.suppress(Declined):
+        return bool(check_contraction(kernel))
+    return False
 
 
-@functools.lru_cache(maxsize=8)
-def _read_once(kernel: Kernel) -> Contraction | str:
-    try:
-        whole = unstaged(kernel).domain
-    except Declined as refusal:
-        return str(refusal)
-    reason = "no loop runs for every point"
-    for domain in readings(whole):
+def _read(kernel: Kernel) -> Contraction:
+    reason = Declined("no loop runs for every point")
+    for domain in readings(domain_of(unstaged(kernel))):
         for prologue, loop, branches in _loops(domain.body, (), ()):
             try:
                 contraction = _around(domain, prologue, loop)
                 _check_branches_spare_no_operand(contraction, branches)
                 return contraction
             except Declined as refusal:
-                reason = str(refusal)
-    return reason
+                reason = refusal
+    raise reason
 
 
 def _loops(body: Body, before: Body, tests: tuple[Expr, ...]) -> Iterator[tuple[Body, For, tuple[Expr, ...]]]:
@@ -186,7 +180,7 @@ def _sides(domain: Domain, nest: Nest) -> tuple[list[Axis], list[Axis]]:
     return rows, columns
 
 
-def _accumulator(folds: list[Fold], prologue: Body, siblings: Body, separator: Separator) -> Accumulator:
+def _accumulator(folds: list[Term], prologue: Body, siblings: Body, separator: Separator) -> Accumulator:
     scope, variable, op = separator.scope, folds[0].variable, folds[0].op
     type = scope.type_of(Name(variable))
     if type is None or type.pointers or type.name not in _ACCUMULATOR_TYPES:
@@ -207,4 +201,4 @@ def _accumulator(folds: list[Fold], prologue: Body, siblings: Body, separator: S
         is_fixed &= on_nan == "target" and names(own.value).isdisjoint(separator.scope.typer.variables)
     if own.value and is_fixed and scope.is_pure(own.value) and own in siblings and not users and scale is None:
         return Accumulator(variable, type, op, terms, None, own.value, own)
-    return Accumulator(variable, type, op, terms, scale, identity(op, type), None, on_nan)
+    return Accumulator(variable, type, op, terms, scale, neutral(op, type), None, on_nan)

@@ -28,7 +28,7 @@ Values = dict[str, Expr | None]  # of the temporaries in scope; None before the 
 
 
 @dataclass(frozen=True)
-class Fold:
+class Term:
     """`if (guards) variable = variable op term`."""
 
     variable: str
@@ -42,7 +42,7 @@ class Fold:
 class Nest:
     loops: tuple[Counted, ...]  # outermost first
     indices: tuple[Declare, ...]  # the temporaries that keep their names: integers and pointers without loads
-    folds: tuple[Fold, ...]  # all in the innermost loop
+    folds: tuple[Term, ...]  # all in the innermost loop
 
 
 def read_nest(loop: For, scope: Scope) -> Nest:
@@ -72,7 +72,7 @@ class _Reader:
     local: set[str]
     loops: list[Counted] = field(default_factory=list)
     indices: list[Declare] = field(default_factory=list)
-    folds: list[Fold] = field(default_factory=list)
+    folds: list[Term] = field(default_factory=list)
     own: set[str] = field(default_factory=set)  # declared by the trip that is being read
     finished: bool = False
 
@@ -97,7 +97,7 @@ class _Reader:
         update = as_update(statement, self.scope)
         if update and isinstance(update.target, Name) and update.target.name not in self.local:
             self.folds.append(
-                Fold(update.target.name, update.op, self.value(update.value, values), guards, update.on_nan)
+                Term(update.target.name, update.op, self.value(update.value, values), guards, update.on_nan)
             )
             return
         match statement:

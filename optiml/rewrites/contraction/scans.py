@@ -8,7 +8,7 @@ from optiml.rewrites.contraction.digits import Digit
 from optiml.rewrites.contraction.tile_axes import Tiling, check_can_move, fixed, inputs, readings
 from optiml.source.ctype import is_floating, is_integer, size_of
 from optiml.source.declined import Declined
-from optiml.source.kernel import Access, Counted, Domain, Kernel, Scope, accesses, as_update, counted
+from optiml.source.kernel import Access, Counted, Domain, Kernel, Scope, accesses, as_update, counted, domain_of
 from optiml.source.kernel.tidy import own_jumps
 from optiml.source.syntax import Assign, Binary, Body, Declare, Evaluate, Expr, If, Index, Name, Node, Type, Unary
 from optiml.source.trees import assigned, find, names, operands, replace_where
@@ -61,15 +61,15 @@ class Scan(Tiling):
 
 
 def check_scan(kernel: Kernel) -> Scan:
-    reason = "no loop runs for every point"
-    for domain in readings(kernel.domain):
+    reason = Declined("no loop runs for every point")
+    for domain in readings(domain_of(kernel)):
         for at, statement in enumerate(domain.body):
             try:
                 if loop := counted(statement, domain.scope):
                     return _around(domain, domain.body[:at], loop, domain.body[at + 1 :])
             except Declined as refusal:
-                reason = str(refusal)
-    raise Declined(reason)
+                reason = refusal
+    raise reason
 
 
 def _around(domain: Domain, prologue: Body, loop: Counted, epilogue: Body) -> Scan:

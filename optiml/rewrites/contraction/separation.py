@@ -3,17 +3,17 @@
 from dataclasses import dataclass, field
 from typing import Literal as OneOf
 
-from optiml.rewrites.contraction.nest import Fold
+from optiml.rewrites.contraction.nest import Term
 from optiml.rewrites.contraction.tile_axes import inputs
 from optiml.source.ctype import is_floating, is_integer, is_unsigned
 from optiml.source.declined import Declined
 from optiml.source.kernel import Access, Scope, accesses
+from optiml.source.kernel.operators import identity
 from optiml.source.printer import show
 from optiml.source.syntax import Binary, Call, Cast, Conditional, Evaluate, Expr, Literal, Name, Type, Unary, number
 from optiml.source.trees import chain, find, names, rebuild, replace_where
 
 Side = OneOf["row", "column"]
-_LIMITS = {"int": ("-2147483647 - 1", "2147483647"), "unsigned": ("0", "0xffffffffu")}
 
 
 @dataclass(frozen=True)
@@ -30,15 +30,9 @@ def loads_of(expr: Expr, scope: Scope) -> list[Access]:
     return accesses(scope, (Evaluate(expr),))
 
 
-def identity(op: str, type: Type) -> Expr:
-    """The value that changes nothing when it is folded in."""
-    if op in ("min", "max") and is_floating(type):
-        return Name("NAN")  # which fmin and fmax drop
-    if op in ("min", "max") and type.name in _LIMITS:
-        return Literal(_LIMITS[type.name][op == "min"])
-    if op in ("min", "max"):
-        raise Declined(f"it takes the {op} of {type.name} values")
-    return number({"*": 1, "&": -1}.get(op, 0))
+def neutral(op: str, type: Type) -> Expr:
+    """The identity; for a float extreme a NaN, which fmin and fmax drop and which thus tells that all terms were."""
+    return Name("NAN") if op in ("min", "max") and is_floating(type) else identity(op, type)
 
 
 @dataclass
@@ -54,7 +48,7 @@ class Separator:
     operands: list[Operand] = field(default_factory=list)
     is_regrouped: bool = False  # so that an infinity may meet a zero, or a product overflow, where it did not
 
-    def fold(self, fold: Fold, alone: bool) -> tuple[Expr, Expr | None]:
+    def fold(self, fold: Term, alone: bool) -> tuple[Expr, Expr | None]:
         """Its term over operands and, if it is `alone` in changing its variable, a factor for the whole sum."""
         type = self.scope.type_of(fold.term)
         if type is None:
@@ -63,8 +57,9 @@ class Separator:
             return product
         if not fold.guards:
             return self.separated(fold.term), None
-        neutral = identity(fold.op, type)
-        return self.separated(Conditional(chain("&&", fold.guards), fold.term, Cast(type, neutral))), None
+        return self.separated(
+            Conditional(chain("&&", fold.guards), fold.term, Cast(type, neutral(fold.op, type)))
+        ), None
 
     def sides(self, expr: Expr) -> set[Side]:
         found = inputs(self.scope, expr)
@@ -74,7 +69,7 @@ class Separator:
     def moves(self, expr: Expr) -> bool:
         return bool(inputs(self.scope, expr) & self.steps or names(expr) & self.inner)
 
-    def product(self, fold: Fold, type: Type, alone: bool) -> tuple[Expr, Expr | None] | None:
+    def product(self, fold: Term, type: Type, alone: bool) -> tuple[Expr, Expr | None] | None:
         """One operand for each side's factors. A guard makes those that it may protect zero."""
         factors = self.factors(fold.term, type)
         wraps = is_unsigned(type) and type != self.scope.type_of(Name(fold.variable))  # sooner than the sum does

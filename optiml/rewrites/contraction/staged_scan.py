@@ -17,16 +17,15 @@ from optiml.source.ctype import INT, size_of
 from optiml.source.declined import Declined
 from optiml.source.kernel import ONE, ZERO, Counted, Kernel, Poly, accesses, statements, without_unused
 from optiml.source.kernel.calls import with_helpers
+from optiml.source.kernel.operators import WORDS, updated
 from optiml.source.kernel.statements import assign
 from optiml.source.syntax import (
-    Assign,
     Binary,
     Block,
     Body,
     Braces,
     Call,
     Declare,
-    Evaluate,
     Expr,
     For,
     If,
@@ -196,10 +195,8 @@ def _merging(scan: Scan, merge: Merge) -> Stmt:
     declared = {declare.name: declare for declare in _state(scan)}
 
     def combine(own: Expr, other: Expr) -> Stmt:
-        if merge.op == "+":
-            return Evaluate(Assign("+=", own, other))
-        if merge.op in ("min", "max"):
-            return assign(own, Call(merge.op, (own, other)))
+        if merge.op in WORDS:
+            return updated(merge.op, own, other)
         followers = (_each_element(scan, declared[name], assign) for name in merge.others)
         return If(Binary(merge.op, other, own), (assign(own, other), *followers))
 

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from optiml.rewrites.contraction.digits import Digits, timed_extent
-from optiml.rewrites.contraction.inductions import without_inductions
 from optiml.rewrites.general.register_accumulator import promoted
 from optiml.source.declined import Declined
 from optiml.source.kernel import Domain, Poly, Scope, accesses, may_share_buffer
+from optiml.source.kernel.inductions import without_inductions
 from optiml.source.syntax import Body, Declare, Evaluate, Expr, Name, Node
 from optiml.source.trees import find, names
 
@@ -59,7 +59,8 @@ def needed(definitions: tuple[Declare, ...], uses: tuple[Node, ...]) -> tuple[De
 
 def readings(domain: Domain) -> Iterator[Domain]:
     """The domain as it is and with its flat indices split, each with accumulators in registers and no inductions."""
-    for each in map(without_inductions, dict.fromkeys((domain, domain.split))):
+    for whole in dict.fromkeys((domain, domain.split)):
+        each = replace(whole, body=without_inductions(whole.body, whole.scope))
         yield replace(each, body=promoted(each.scope, each.body, each.kernel.facts, each.taken))
 
 

@@ -16,13 +16,13 @@ from optiml.rewrites.general.ranges import with_reciprocal
 from optiml.source.ctype import FLOAT, size_of
 from optiml.source.kernel import Domain, accesses, without_unused
 from optiml.source.kernel.fresh_names import claim
+from optiml.source.kernel.operators import updated
 from optiml.source.kernel.statements import assign, times
 from optiml.source.printer import show_operand
 from optiml.source.syntax import (
     Assign,
     Binary,
     Body,
-    Call,
     Cast,
     Conditional,
     Evaluate,
@@ -66,9 +66,7 @@ def install_named(domain: Domain, version: Version) -> str:
 
 
 def folded(accumulator: Accumulator, target: Expr, value: Expr) -> Stmt:
-    if accumulator.op in ("min", "max"):
-        return Evaluate(Assign("=", target, Call(accumulator.op, (target, Cast(accumulator.type, value)))))
-    return Evaluate(Assign(f"{accumulator.op}=", target, value))
+    return updated(accumulator.op, target, Cast(accumulator.type, value) if accumulator.op in ("min", "max") else value)
 
 
 def _taken_in(accumulator: Accumulator, result: Expr) -> Stmt:

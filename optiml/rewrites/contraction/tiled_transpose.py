@@ -11,7 +11,7 @@ from optiml.rewrites.emit.kernel_edits import Version
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
 from optiml.source.ctype import size_of
 from optiml.source.declined import Declined
-from optiml.source.kernel import ONE, Access, Axis, Domain, Kernel
+from optiml.source.kernel import ONE, Access, Axis, Domain, Kernel, domain_of
 from optiml.source.kernel.statements import power_of_two_above
 from optiml.source.syntax import Body, Expr, Name, Type
 from optiml.source.trees import replace_where
@@ -48,7 +48,7 @@ def _run(access: Access, domain: Domain) -> list[Axis]:
 
 def check_reads_cross_stores(kernel: Kernel) -> tuple[Tiling, list[Access]]:
     """Rows are the axes along which the loads are contiguous, and columns those of the stores."""
-    domain = kernel.domain.split
+    domain = domain_of(kernel).split
     moved = [access for access in domain.accesses if access.space == "global"]
     written = next((run for access in moved if access.kind == "write" and (run := _run(access, domain))), None)
     if written is None:

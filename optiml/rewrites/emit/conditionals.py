@@ -53,7 +53,7 @@ def _macros_used(source: Source, spans: list[Span]) -> set[str]:
 
 def _outcomes(branches: list[Directive], source: Source) -> list[str]:
     """The tests up to the branch that was taken."""
-    found = []
+    found: list[str] = []
     for branch in branches:
         test = spell(list(branch.words))
         test = f"defined({test})" if branch.command.endswith("def") else test

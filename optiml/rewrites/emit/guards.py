@@ -11,16 +11,17 @@ from pathlib import Path
 from optiml.rewrites.emit.conditionals import ARCH, conditions
 from optiml.rewrites.emit.launch_edits import at_site, tests_around
 from optiml.rewrites.emit.skeleton import render
-from optiml.source.ctype import is_builtin_type, is_floating, is_integer, size_of
+from optiml.source.ctype import DOUBLE, FLOAT, is_integer, size_of
 from optiml.source.declined import Declined
 from optiml.source.edits import Span
-from optiml.source.kernel import Kernel, Scope
+from optiml.source.evaluate import evaluate
+from optiml.source.kernel import Kernel, Scope, domain_of
 from optiml.source.kernel.calls import with_helpers
 from optiml.source.kernel.facts import AS_TUNED
 from optiml.source.kernel.scope import THREAD_INDICES
 from optiml.source.printer import show
 from optiml.source.syntax import Binary, Body, Call, Cast, Conditional, Declare, Expr, If, Literal, Name, Type, TypeName
-from optiml.source.trees import has_loads, names, replace_where, walk
+from optiml.source.trees import find, has_loads, names, replace_where, walk
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,10 @@ def guards_of(kernel: Kernel) -> Guards:
     own, launching = _settings_tests(kernel)
     tests: dict[Span | None, list[Expr]] = {}
     definition = ""
-    for site in written.launches:
+    own_sites = [
+        s for s in written.launches if not kernel.is_one_of_several or s.template == kernel.launches[0].template
+    ]
+    for site in own_sites:
         known = tests_around(kernel.source, site)
         wanted = [*launching, *(at_site(written, site, need) for need in kernel.needs)]
         if not any(AS_TUNED in show(test) for test in known) and (definition := _definition(kernel, name, own)):
@@ -43,6 +47,17 @@ def guards_of(kernel: Kernel) -> Guards:
         if wanted := [test for test in dict.fromkeys(wanted) if test not in known]:
             tests[site.statement.span] = wanted
     return Guards(tests, definition)
+
+
+def instance_tests(kernel: Kernel) -> list[Expr]:
+    """That the template's arguments are those for which it was analysed."""
+    tests: list[Expr] = []
+    for name, value in kernel.template.items():
+        if isinstance(value, TypeName):
+            tests += _is_still(name, value.type)
+        elif (known := evaluate(value)) is not None:
+            tests.append(Binary("==", Name(name), Literal(str(known))))
+    return tests
 
 
 def _definition(kernel: Kernel, name: str, tests: list[Expr]) -> str:
@@ -70,6 +85,9 @@ def _settings_tests(kernel: Kernel) -> tuple[list[Expr], list[Expr]]:
     for site in kernel.launches:
         source, launch = kernel.source, site.statement
         scope = Scope(source, source.body(site.host), source.typer(site.host), source.constants)
+        if launch.template or kernel.template:
+            passed = [*source.parameter_types(site.host).values(), *(each.type for each in find(launch, TypeName))]
+            launching += _type_tests(passed, scope)
         given = (*launch.template, *launch.arguments, *(() if is_free else launch.config[:2]))
         launching += _value_tests(
             {name for name in scope.depends_on(given) if is_integer(scope.type_of(Name(name)))}, scope
@@ -80,7 +98,7 @@ def _settings_tests(kernel: Kernel) -> tuple[list[Expr], list[Expr]]:
 def _is_free_of_its_launch(kernel: Kernel) -> bool:
     """Whether its own guards bound its points, so that nothing rests on the old grid and block."""
     with contextlib.suppress(Declined):
-        bounds = [axis.upper for axis in kernel.domain.axes]
+        bounds = [axis.upper for axis in domain_of(kernel).axes]
         return all(bound.atoms and bound.names <= kernel.parameters.keys() for bound in bounds)
     return False
 
@@ -118,12 +136,14 @@ def _spelled(value: float, type: Type | None) -> Expr:
 
 def _type_tests(written: list[Type], scope: Scope) -> list[Expr]:
     """That each type name among them still stands for the kind of number that it does now."""
-    tests: list[Expr] = []
-    for name in dict.fromkeys(type.name for type in written if type.name in scope.typer.aliases):
-        meaning = scope.typer.standard(Type(name))
-        if name in scope.source.aliases and not meaning.pointers and is_builtin_type(meaning.name):
-            tests.append(Binary("==", Call("sizeof", (TypeName(Type(name)),)), Literal(str(size_of(meaning)))))
-            if is_integer(meaning) or (is_floating(meaning) and size_of(meaning) != 2):
-                half = Cast(Type(name), Literal("0.5"))
-                tests.append(Binary("!=" if is_floating(meaning) else "==", half, Literal("0")))
-    return tests
+    named = dict.fromkeys(type.name for type in written if type.name in scope.source.aliases)
+    return [test for name in named for test in _is_still(name, scope.typer.standard(Type(name)))]
+
+
+def _is_still(name: str, meaning: Type) -> list[Expr]:
+    if meaning.pointers or not size_of(meaning):
+        return []
+    size = Binary("==", Call("sizeof", (TypeName(Type(name)),)), Literal(str(size_of(meaning))))
+    if not is_integer(meaning) and meaning not in (FLOAT, DOUBLE):
+        return [size]
+    return [size, Binary("==" if is_integer(meaning) else "!=", Cast(Type(name), Literal("0.5")), Literal("0"))]

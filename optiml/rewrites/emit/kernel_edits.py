@@ -5,19 +5,38 @@ import textwrap
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from optiml.rewrites.emit.guards import Guards, guards_of
+from optiml.rewrites.emit.guards import Guards, guards_of, instance_tests
 from optiml.rewrites.emit.launch_edits import at_site, replace_statement, without_dead_variables
 from optiml.source import Source, read
 from optiml.source.ctype import INT, is_unsigned
+from optiml.source.declined import Declined
 from optiml.source.edits import Splice, line_start, margin, splice
+from optiml.source.evaluate import evaluate
 from optiml.source.host import LaunchSite
 from optiml.source.kernel.facts import GRID_LIMITS, Quantity, as_expr
 from optiml.source.kernel.kernel import Kernel
 from optiml.source.kernel.poly import LONG
 from optiml.source.parser import parse_statements
-from optiml.source.printer import WIDTH, reindent, show_body, show_type
-from optiml.source.syntax import Binary, Block, Body, Call, Cast, Declare, Expr, If, Launch, Literal, Name, Node, number
+from optiml.source.printer import WIDTH, reindent, show, show_body, show_type
+from optiml.source.syntax import (
+    Binary,
+    Block,
+    Body,
+    Call,
+    Cast,
+    Declare,
+    Expr,
+    If,
+    Launch,
+    Literal,
+    Name,
+    Node,
+    TypeName,
+    number,
+)
 from optiml.source.trees import T, chain, find, names, operands, substitute, transform
+
+_TUNED_FOR = "it was tuned for these template arguments"
 
 
 @dataclass(frozen=True)
@@ -59,8 +78,9 @@ def install(kernel: Kernel, *versions: Version) -> str:
     source, function = kernel.source, kernel.function
     guards = guards_of(kernel)
     completed = [_completed(kernel, version) for version in versions]
+    stays = bool(guards.tests) or kernel.is_one_of_several
     named = [
-        (kernel.name if v.when is None and not guards.tests else kernel.unit.fresh(f"{kernel.name}_{v.suffix}"), v)
+        (kernel.name if v.when is None and not stays else kernel.unit.fresh(f"{kernel.name}_{v.suffix}"), v)
         for v in completed
     ]
     assert len(dict(named)) == len(named), "each version with a condition needs a suffix of its own"
@@ -71,7 +91,8 @@ def install(kernel: Kernel, *versions: Version) -> str:
         edits.append(Splice((top, top), reindent(preamble.strip("\n"), source.indent) + "\n\n"))
     for name, version in named:
         header = _header(kernel, name, version)
-        definition = f"{comment(version.note)}{header}{_body_text(kernel, version)}"
+        body = _body_text(kernel, version, [] if guards.tests else instance_tests(kernel))
+        definition = f"{comment(version.note)}{header}{body}"
         declaration = f"{header.rstrip()};"
         if name == kernel.name:
             edits.append(Splice(function.span, definition))
@@ -158,14 +179,14 @@ def wrapped_list(listed: str, column: int) -> str:
     )
 
 
-def _body_text(kernel: Kernel, version: Version) -> str:
+def _body_text(kernel: Kernel, version: Version, assertions: list[Expr]) -> str:
     source = kernel.source
     text = source.text[slice(*kernel.function.body_span)] if version.body is None else braced(kernel, version.body)
+    lines = [f"constexpr {show_type(kernel.parameters[name].bare)} {name} = {n};" for name, n in version.fixed.items()]
+    if assertions and version.body is not None and _TUNED_FOR not in text:
+        lines.insert(0, f'static_assert({show(chain("&&", assertions))}, "{_TUNED_FOR}");')
     start = "\n" + margin(source.text, kernel.function.span[0]) + source.indent
-    types = {name: show_type(kernel.parameters[name].bare) for name in version.fixed}
-    return (
-        "{" + "".join(f"{start}constexpr {types[name]} {name} = {n};" for name, n in version.fixed.items()) + text[1:]
-    )
+    return "{" + "".join(start + line for line in lines) + text[1:]
 
 
 def braced(kernel: Kernel, body: Body | str) -> str:
@@ -183,7 +204,26 @@ def _dispatch(kernel: Kernel, site: LaunchSite, named: list[tuple[str, Version]]
             tests += operands(_for_host(kernel, site, version, as_expr(version.when)), "&&")
         launch = launch_at(kernel, site, name, version)
         result = (If(chain("&&", tests), launch, result),) if tests else launch
+    others = [s for s in kernel.all_launches if s.statement is site.statement and s.template != site.template]
+    if kernel.is_one_of_several and others:  # one statement of a host template launches them all
+        tests = [at_site(kernel, site, test) for test in instance_tests(kernel)]
+        if len(site.statement.template) < len(site.template) or any(_passes(instance_tests(kernel), s) for s in others):
+            raise Declined("its launch cannot tell this instance from another", "launch")
+        return (If(chain("&&", tests), result, (replace(site.statement, comments=(), remark=""),), constexpr=True),)
     return result
+
+
+def _passes(tests: list[Expr], site: LaunchSite) -> bool:
+    types = {name: value.type for name, value in site.template.items() if isinstance(value, TypeName)}
+
+    def bound(node: Node) -> Node | None:
+        return (
+            replace(node, type=types[node.type.name])
+            if isinstance(node, Cast | TypeName) and node.type.name in types
+            else None
+        )
+
+    return all(evaluate(substitute(transform(test, bound), site.template)) != 0 for test in tests)
 
 
 def _for_host(kernel: Kernel, site: LaunchSite, version: Version, tree: T) -> T:

@@ -48,7 +48,11 @@ def at_site(kernel: Kernel, site: LaunchSite, tree: T) -> T:
     values: dict[str, Expr] = {"STREAM": site.stream}
     for at, (_, name, _) in enumerate(kernel.function.template_parameters):
         if value := launch.template[at] if at < len(launch.template) else site.template.get(name):
-            values[name] = value
+            values[name] = (
+                TypeName(Type(value.name))
+                if isinstance(value, Name) and isinstance(site.template.get(name), TypeName)
+                else value
+            )
     for (name, written), argument in zip(kernel.parameters.items(), launch.arguments, strict=True):
         type, given = kernel.typer.standard(written), site.typer.of(argument)
         converts = is_integer(type) and given != type and not (isinstance(argument, Literal) and size_of(type) == 4)

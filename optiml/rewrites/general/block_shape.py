@@ -6,14 +6,14 @@ from optiml.rewrites.emit.kernel_edits import Version, install
 from optiml.rewrites.general.threads import shape_for, thread_per_point
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
 from optiml.source.declined import Declined
-from optiml.source.kernel import Domain, Kernel
+from optiml.source.kernel import Domain, Kernel, domain_of
 
 
 def check_threads_are_free(kernel: Kernel) -> Domain:
     """Any thread may take any point."""
-    if len(kernel.domain.axes) > 3:
+    if len(domain_of(kernel).axes) > 3:
         raise Declined("it has more axes than a grid has", "resources")
-    return kernel.domain
+    return domain_of(kernel)
 
 
 def options(kernel: Kernel) -> list[Option]:

@@ -4,11 +4,11 @@ from optiml.rewrites.emit.kernel_edits import Version, install
 from optiml.rewrites.general.threads import by_locality, folded, memory_cost, shape_for, thread_per_point
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
 from optiml.source.declined import Declined
-from optiml.source.kernel import Kernel
+from optiml.source.kernel import Kernel, domain_of
 
 
 def check_another_axis_is_better(kernel: Kernel) -> None:
-    domain = kernel.domain.split
+    domain = domain_of(kernel).split
     best, present = by_locality(domain)[0], domain.axes[0]
     has_lanes = present.indices[0].startswith("threadIdx")
     if has_lanes and memory_cost(domain, best) > 0.7 * memory_cost(domain, present):
@@ -17,11 +17,11 @@ def check_another_axis_is_better(kernel: Kernel) -> None:
 
 def options(kernel: Kernel) -> list[Option]:
     check_another_axis_is_better(kernel)
-    return [Option({"width": 32}, 0.7), Option({"width": 128}, 0.4)][: min(2, len(kernel.domain.split.axes))]
+    return [Option({"width": 32}, 0.7), Option({"width": 128}, 0.4)][: min(2, len(domain_of(kernel).split.axes))]
 
 
 def transform(kernel: Kernel, settings: Settings) -> str:
-    domain = kernel.domain.split
+    domain = domain_of(kernel).split
     axes, body = folded(domain, by_locality(domain), 3, domain.body)
     threads = thread_per_point(domain, axes, shape_for(domain, axes, settings["width"], 256), body)
     note = f"Neighbouring threads take neighbouring values of {axes[0].name}, so that their accesses coalesce."

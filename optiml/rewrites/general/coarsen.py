@@ -42,6 +42,7 @@ from optiml.source.syntax import (
     Binary,
     Body,
     Braces,
+    Call,
     Cast,
     Declare,
     Evaluate,
@@ -266,7 +267,8 @@ class _Jammer:
     def is_common(self, tree: Node | tuple[Node, ...] | None, own: str = "") -> bool:
         inputs = names(tree) - {own}
         variables = inputs & (set(self.scope.declarations) - self.scope.counters)
-        if inputs & {*self.plan.places, *self.scope.mutable}:
+        calls = tuple(find(tree, Call))
+        if inputs & {*self.plan.places, *self.scope.mutable} or not self.scope.is_pure(calls, loads=True):
             return False
         if not all(self.is_shared(self.scope.declarations[name]) for name in variables):
             return False

@@ -27,7 +27,7 @@ from optiml.rewrites.general.threads import folded, shape_for, thread_per_point
 from optiml.rewrites.rewrite import THEN, Option, ProgramRewrite, Settings
 from optiml.source.declined import Declined
 from optiml.source.edits import Splice, deletion, splice
-from optiml.source.kernel import ONE, Unit
+from optiml.source.kernel import ONE, Unit, domain_of
 from optiml.source.kernel.fresh_names import claim
 from optiml.source.printer import show_type
 from optiml.source.syntax import (
@@ -59,21 +59,21 @@ def check_fusable(pair: Pair) -> tuple[Dense, Dense]:
     if max(first.span[1], second.span[1]) > pair.early.host.span[0]:
         raise Declined("a kernel is defined after its launch", "host_code")
     numberings = check_point_to_point(pair)
-    if any(isinstance(node, For | While) for node in walk(pair.second.domain.body)):
+    if any(isinstance(node, For | While) for node in walk(domain_of(pair.second).body)):
         raise Declined(f"{second.name} has loops, which are better tuned in a kernel of their own", "no_gain")
     return numberings
 
 
 def _fusable(unit: Unit) -> list[Pair]:
-    found, refusal = [], "no two launches follow each other on one stream"
+    found, refusal = [], Declined("no two launches follow each other on one stream")
     for pair in consecutive(unit):
         try:
             check_fusable(pair)
             found.append(pair)
         except Declined as reason:
-            refusal = str(reason)
+            refusal = reason
     if not found:
-        raise Declined(refusal)
+        raise refusal
     return found
 
 
@@ -205,7 +205,9 @@ def _in_place_of_both(pair: Pair, definition: str, are_needed: bool) -> list[Spl
 
 def options(unit: Unit) -> list[Option]:
     pairs = _fusable(unit)
-    found = [Option({"after": pair.first.name}, 0.5 if find(pair.first.domain.body, For) else 1.0) for pair in pairs]
+    found = [
+        Option({"after": pair.first.name}, 0.5 if find(domain_of(pair.first).body, For) else 1.0) for pair in pairs
+    ]
     found = found[:1] + [option for option in found[1:] if option != found[0]]
     # Fused streams nearly always want vectors next.
     return found + [Option(option.settings | {THEN: "vectorize"}, 0.95) for option in found[:1] if option.prior == 1]

@@ -14,7 +14,7 @@ from optiml.rewrites.general.host_code import (
 from optiml.source.ctype import size_of
 from optiml.source.declined import Declined
 from optiml.source.host import LaunchSite
-from optiml.source.kernel import ONE, ZERO, Access, Axis, Domain, Facts, Kernel, Poly, Unit
+from optiml.source.kernel import ONE, ZERO, Access, Axis, Domain, Facts, Kernel, Poly, Unit, domain_of
 from optiml.source.kernel.calls import with_helpers
 from optiml.source.kernel.facts import GRID_LIMITS
 from optiml.source.syntax import Body, Call, Declare, Expr, If, Jump, Name
@@ -113,19 +113,21 @@ def dense(domain: Domain, access: Access) -> Dense | None:
 def check_point_to_point(pair: Pair) -> tuple[Dense, Dense]:
     """The numbering of each kernel's points. Whatever one kernel changes, the other touches at its own number alone."""
     for kernel in (pair.first, pair.second):
-        if any(access.kind == "atomic" for access in kernel.domain.accesses):
+        if any(access.kind == "atomic" for access in domain_of(kernel).accesses):
             raise Declined(f"{kernel.name} uses atomics", "atomics")
-        if any("." in name for name in kernel.facts.scalars) or any("." in a.buffer for a in kernel.domain.accesses):
+        if any("." in name for name in kernel.facts.scalars) or any(
+            "." in a.buffer for a in domain_of(kernel).accesses
+        ):
             raise Declined(f"{kernel.name} takes a struct")
-    facts, refusal = facts_of_both(pair), ""
+    facts, refusals = facts_of_both(pair), []
     for first, second in itertools.product(
-        *(dict.fromkeys((k.domain, k.domain.split)) for k in (pair.first, pair.second))
+        *(dict.fromkeys((domain_of(k), domain_of(k).split)) for k in (pair.first, pair.second))
     ):
         try:
             return _numberings(first, second, facts)
         except Declined as reason:
-            refusal = refusal or str(reason)
-    raise Declined(refusal)
+            refusals.append(reason)
+    raise refusals[0]
 
 
 def _numberings(first: Domain, second: Domain, facts: Facts) -> tuple[Dense, Dense]:

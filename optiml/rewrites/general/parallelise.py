@@ -16,6 +16,7 @@ from optiml.source.kernel import (
     carried,
     carried_variables,
     counted,
+    domain_of,
     may_share_buffer,
 )
 from optiml.source.kernel.tidy import own_jumps
@@ -48,8 +49,8 @@ def check_independent_trips(domain: Domain) -> Domain:
 
 def _widened(kernel: Kernel) -> list[Domain]:
     """After one loop, after two, and so on."""
-    check_not_yet_tiled(kernel.domain)
-    found = [check_independent_trips(kernel.domain.split)]
+    check_not_yet_tiled(domain_of(kernel))
+    found = [check_independent_trips(domain_of(kernel).split)]
     try:
         while True:
             found.append(check_independent_trips(found[-1]))
@@ -59,11 +60,11 @@ def _widened(kernel: Kernel) -> list[Domain]:
 
 def options(kernel: Kernel) -> list[Option]:
     domains = _widened(kernel)
-    whole, present = domains[-1], kernel.domain.timed_points or 0
+    whole, present = domains[-1], domain_of(kernel).timed_points or 0
     if (whole.timed_points or 2**40) <= 4 * present:
         raise Declined("its loop is too short to be worth more threads", "no_gain")
     starved = present < kernel.terms.card.threads_per_sm * kernel.terms.card.sm_count
-    is_contiguous = by_locality(whole)[0] not in kernel.domain.split.axes
+    is_contiguous = by_locality(whole)[0] not in domain_of(kernel).split.axes
     hides_a_loop = bool(find(whole.body, For))  # such as a contraction's, which other rewrites can then reach
     return [Option({"loops": len(domains)}, 0.9 if starved or is_contiguous or hides_a_loop else 0.4)]
 
@@ -72,7 +73,7 @@ def transform(kernel: Kernel, settings: Settings) -> str:
     domain = _widened(kernel)[: settings["loops"]][-1]
     axes, body = folded(domain, by_locality(domain), 3, domain.body)
     threads = thread_per_point(domain, axes, shape_for(domain, axes, 64, 256), body)
-    new = " and ".join(axis.name for axis in domain.axes[len(kernel.domain.split.axes) :])
+    new = " and ".join(axis.name for axis in domain.axes[len(domain_of(kernel).split.axes) :])
     note = f"Each value of {new} has a thread of its own, in place of a loop."
     return install(kernel, Version(threads.body, note, threads.grid, threads.block))
 

@@ -120,8 +120,7 @@ def _written_type(store: Access, scope: Scope) -> Type:
 
 
 def check_accumulators(kernel: Kernel) -> Body:
-    if kernel.scope.obstacle:
-        raise Declined(kernel.scope.obstacle)
+    kernel.scope.check_threads_are_independent()
     kernel.check_nothing_is_volatile()
     if not any(access.kind == "write" and access.loops and access.space == "global" for access in kernel.accesses):
         raise Declined("no loop stores to global memory")

@@ -12,7 +12,7 @@ from optiml.rewrites.general.vectorize import check_not_yet_tiled
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
 from optiml.source.ctype import size_of
 from optiml.source.declined import Declined
-from optiml.source.kernel import ZERO, Access, Axis, Domain, Kernel, Poly, Scope, accesses, counted
+from optiml.source.kernel import ZERO, Access, Axis, Domain, Kernel, Poly, Scope, accesses, counted, domain_of
 from optiml.source.syntax import Declare
 from optiml.source.trees import find
 
@@ -67,7 +67,7 @@ def _has_near_lanes(domain: Domain, lane: Axis, among: list[Access]) -> bool:
 
 def check_neighbours_share_loads(kernel: Kernel) -> tuple[Domain, list[Axis], list[Access]]:
     """The domain, its contiguous axis followed by the others that have reuse, best first, and the accesses."""
-    domain = kernel.domain.split
+    domain = domain_of(kernel).split
     if any(access.kind == "atomic" for access in domain.accesses):
         raise Declined("it uses atomics", "atomics")
     check_not_yet_tiled(domain)
@@ -120,7 +120,7 @@ def transform(kernel: Kernel, settings: Settings) -> str:
         raise Declined(f"only {len(names)} of its axes can be tiled", "settings")
     if sizes := small_sizes(kernel):  # a window must have a constant shape to live in registers
         kernel = specialised(kernel, sizes)
-    domain = kernel.domain.split
+    domain = domain_of(kernel).split
     order = by_locality(domain)
     chosen = [next((axis for axis in order if axis.name == name), None) for name in names]
     tiles = [Tile(axis, size) for axis, size in zip(chosen, shape, strict=False) if axis and size > 1]

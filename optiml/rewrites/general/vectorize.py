@@ -9,7 +9,7 @@ from optiml.rewrites.general.threads import by_locality, folded, shape_for, thre
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
 from optiml.source.ctype import size_of
 from optiml.source.declined import Declined
-from optiml.source.kernel import ZERO, Access, Domain, Kernel, counted
+from optiml.source.kernel import ZERO, Access, Domain, Kernel, counted, domain_of
 from optiml.source.syntax import Binary, For, While, number
 from optiml.source.trees import find, walk
 
@@ -19,7 +19,7 @@ _INT_MAX = 2**31 - 1
 
 def check_streams(kernel: Kernel) -> None:
     """Independent points, with little work each, or with loops that only pick the rows to stream."""
-    domain = kernel.domain
+    domain = domain_of(kernel)
     if any(access.kind == "atomic" for access in domain.accesses):
         raise Declined("it uses atomics", "atomics")
     long = [loop for loop in find(domain.body, For) if not constant_range(loop, domain.scope)]
@@ -41,8 +41,8 @@ def _gathers_rows(domain: Domain) -> bool:
 
 def _sizes_to_fix(kernel: Kernel) -> dict[str, int]:
     """The divisors of a flat index that costs more to take apart than its element costs to move."""
-    axes, digits = kernel.domain.axes, kernel.domain.split.axes
-    if len(axes) > 1 or len(digits) < (2 if _is_wide(kernel.domain) else 3) or find(kernel.domain.body, For):
+    axes, digits = domain_of(kernel).axes, domain_of(kernel).split.axes
+    if len(axes) > 1 or len(digits) < (2 if _is_wide(domain_of(kernel)) else 3) or find(domain_of(kernel).body, For):
         return {}
     divisors = divisor_sizes(kernel)
     return divisors and small_sizes(kernel) | divisors
@@ -83,15 +83,15 @@ def _streams(domain: Domain) -> list[Access]:
 
 def _domain_for(kernel: Kernel, count: int) -> Domain:
     """Split a flat index if its rows hold whole vectors: broadcasts are then vectors too, with one division each."""
-    whole, split = kernel.domain, kernel.domain.split
+    whole, split = domain_of(kernel), domain_of(kernel).split
     fits = timed_extent(split, by_locality(split)[0]) % count == 0
     return split if fits or len(_streams(whole)) < sum(a.kind == "write" for a in _streams(split)) else whole
 
 
 def options(kernel: Kernel) -> list[Option]:
     check_streams(kernel)
-    domain = kernel.domain.split
-    sizes = [size_of(access.type) or 16 for access in _streams(domain) or _streams(kernel.domain)]
+    domain = domain_of(kernel).split
+    sizes = [size_of(access.type) or 16 for access in _streams(domain) or _streams(domain_of(kernel))]
     # A small problem needs its threads more than it needs wide accesses.
     scale = 1.0 if (domain.timed_points or 2**30) >= 2048 * kernel.terms.card.sm_count else 0.4
     reads = {(a.buffer, a.index - a.index.offset) for a in domain.accesses if a.kind == "read" and a.index}
@@ -113,21 +113,21 @@ def options(kernel: Kernel) -> list[Option]:
 
 def transform(kernel: Kernel, settings: Settings) -> str:
     count, size, is_vector = settings["elements"], settings["threads"], settings["layout"] == "vector"
-    domain = with_named_rows(_domain_for(kernel, count)) if is_vector else kernel.domain
+    domain = with_named_rows(_domain_for(kernel, count)) if is_vector else domain_of(kernel)
     order = by_locality(domain)
-    is_flat = len(kernel.domain.axes) == 1
+    is_flat = len(domain_of(kernel).axes) == 1
     spacing = size if is_flat and not is_vector else 1
     tile = Tile(order[0] if is_vector or is_flat else order[1], count, spacing)
     coarsened = coarsen(domain, order, [tile], without_edges=timed_extent(domain, order[0]) >= 1024)
     sizes = _sizes_to_fix(kernel) if settings.get("divisors") == "fixed" else {}
-    points = kernel.domain.axes[0].upper
+    points = domain_of(kernel).axes[0].upper
     narrow = bool(sizes) and len(coarsened.axes) > 1 and (kernel.facts.timed(points) or 0) <= _INT_MAX
     axes, body = folded(domain, coarsened.axes, 1 if is_flat else 3, coarsened.body, narrow)
     threads = thread_per_point(domain, axes, shape_for(domain, axes, size, size), body)
     note = f"Each thread takes {count} values of {tile.axis.name}, and loads before it stores"
     note += ", in vectors where the data is aligned." if coarsened.is_vectorized else "."
     version = Version(threads.body, note, threads.grid, threads.block)
-    fits = [Binary("<=", points.expr(wide=True), number(_INT_MAX))] if narrow and _is_wide(kernel.domain) else []
+    fits = [Binary("<=", points.expr(wide=True), number(_INT_MAX))] if narrow and _is_wide(domain_of(kernel)) else []
     return install(kernel, with_sizes(kernel, version, sizes, *fits) if sizes else version)
 
 

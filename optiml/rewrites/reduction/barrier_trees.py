@@ -3,12 +3,10 @@
 A tree has many spellings, so candidates are run for every thread of the block, on sets of leaves in place of values.
 """
 
-import functools
 import itertools
 from dataclasses import dataclass, field
 
 from optiml.rewrites.reduction.blocks import Array, Block, is_barrier
-from optiml.rewrites.reduction.operators import IDEMPOTENT, ROUNDING, WORDS
 from optiml.rewrites.reduction.serial_trees import with_serial_trees
 from optiml.source.ctype import is_floating, is_integer, is_pointer
 from optiml.source.declined import Declined
@@ -16,6 +14,7 @@ from optiml.source.evaluate import Number
 from optiml.source.kernel import Kernel, Poly, accesses, as_update
 from optiml.source.kernel.accesses import UNKNOWN_BUFFER
 from optiml.source.kernel.kernel import with_normal_body
+from optiml.source.kernel.operators import IDEMPOTENT, ROUNDING, WORDS
 from optiml.source.syntax import Assign, Binary, Body, Call, Declare, Evaluate, Expr, For, If, Name, Stmt, Type, While
 from optiml.source.trees import assigned, bodies, find, map_bodies, names, substitute, with_bodies
 
@@ -30,9 +29,12 @@ class Tree:
     arrays: dict[Array, tuple[str, Type]]  # each with its operator and type
 
 
-@functools.lru_cache(maxsize=8)
 def check_trees(kernel: Kernel) -> tuple[Block, list[Tree]]:
     """Declines unless there is a tree, and nothing reads the partial results that trees leave behind."""
+    return kernel.analysed(_find_trees)
+
+
+def _find_trees(kernel: Kernel) -> tuple[Block, list[Tree]]:
     if not any(access.space == "shared" for access in kernel.accesses):
         raise Declined("it has no reduction in shared memory")
     block = Block(kernel)

@@ -3,11 +3,11 @@
 from dataclasses import dataclass, replace
 
 from optiml.rewrites.reduction.online_softmax import Running, as_running
-from optiml.rewrites.reduction.operators import ROUNDING, WORDS, exchanged
 from optiml.source.ctype import common_type, is_floating, is_integer
 from optiml.source.declined import Declined
 from optiml.source.kernel import Counted, Kernel, Scope, accesses, as_update, carried_variables, may_share_buffer
 from optiml.source.kernel.loops import MIRRORED
+from optiml.source.kernel.operators import ROUNDING, WORDS, exchanged
 from optiml.source.syntax import Assign, Binary, Body, Declare, Evaluate, Expr, For, If, Name, Node, Stmt, Type, While
 from optiml.source.trees import assigned, bodies, find, has_stores, names, operands, replace_where, with_bodies
 

@@ -9,12 +9,12 @@ from optiml.rewrites.general.ranges import with_reciprocal
 from optiml.rewrites.reduction.atomics import Atomic, shared_by_points
 from optiml.rewrites.reduction.extrema import restored
 from optiml.rewrites.reduction.helpers import Helpers, skeleton
-from optiml.rewrites.reduction.operators import WORDS, identity, updated
 from optiml.rewrites.reduction.points import flattened, no_shared_bytes
 from optiml.rewrites.reduction.streams import divisible, pack_width, packable, streams_of
 from optiml.rewrites.reduction.tiles import Tile
 from optiml.rewrites.rewrite import Settings
 from optiml.source.kernel import Access, Axis, Domain, counted, without_unused
+from optiml.source.kernel.operators import WORDS, identity, updated
 from optiml.source.kernel.poly import LONG
 from optiml.source.kernel.statements import THREAD, assign, constant, loop, times, under
 from optiml.source.parser import parse_expression

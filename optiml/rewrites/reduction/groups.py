@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from optiml.rewrites.reduction.folds import Carried, Choice, Fold
 from optiml.rewrites.reduction.helpers import Helpers
 from optiml.rewrites.reduction.online_softmax import Running
-from optiml.rewrites.reduction.operators import IDEMPOTENT, exchanged, identity, is_identity, widened
 from optiml.source.ctype import BOOL, FLOAT, INT, is_floating
 from optiml.source.kernel import Counted, Scope
+from optiml.source.kernel.operators import IDEMPOTENT, exchanged, identity, is_identity, widened
 from optiml.source.kernel.statements import BARRIER, assign, constant
 from optiml.source.parser import parse_expression
 from optiml.source.syntax import (

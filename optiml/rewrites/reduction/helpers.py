@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from optiml.rewrites.emit.skeleton import render
-from optiml.rewrites.reduction.operators import WORDS, combined
 from optiml.source.kernel import Domain, Kernel
 from optiml.source.kernel.fresh_names import claim
+from optiml.source.kernel.operators import WORDS, combined
 from optiml.source.syntax import Declare, Expr, Name
 from optiml.source.trees import find
 

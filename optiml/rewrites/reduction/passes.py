@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from optiml.rewrites.reduction.groups import Group, rescaling
-from optiml.rewrites.reduction.operators import identity
 from optiml.rewrites.reduction.streams import Stream, multiples, packable
 from optiml.rewrites.reduction.sweeps import Sweep
 from optiml.rewrites.reduction.tiles import Tile
 from optiml.rewrites.reduction.vector_atomics import in_vectors
 from optiml.source.ctype import size_of
 from optiml.source.kernel import Kernel, Poly
+from optiml.source.kernel.operators import identity
 from optiml.source.kernel.poly import LONG
 from optiml.source.kernel.statements import assign, constant, loop, plus, times
 from optiml.source.syntax import Binary, Body, Call, Cast, Conditional, Declare, Expr, If, Name, Stmt, number

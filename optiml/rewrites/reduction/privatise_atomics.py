@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from optiml.rewrites.reduction.atomics import Atomic, deferrable, shared_by_points
 from optiml.rewrites.reduction.gridwide import Gathering, block_size, in_registers, striding
 from optiml.rewrites.reduction.helpers import Helpers, skeleton
-from optiml.rewrites.reduction.operators import identity, updated
 from optiml.rewrites.reduction.simplify import simplified
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
 from optiml.source.ctype import INT, SIZE, UNSIGNED, is_integer, is_pointer, size_of
 from optiml.source.declined import Declined
 from optiml.source.evaluate import evaluate
-from optiml.source.kernel import Access, Domain, Kernel
+from optiml.source.kernel import Access, Domain, Kernel, domain_of
+from optiml.source.kernel.operators import identity, updated
 from optiml.source.kernel.statements import BARRIER, THREAD, assign, constant, loop
 from optiml.source.parser import parse_expression
 from optiml.source.printer import show_body
@@ -59,7 +59,7 @@ class Table:
 
 
 def check_tables_are_small(kernel: Kernel) -> tuple[list[Table], list[tuple[Atomic, Access]]]:
-    domain = simplified(kernel).domain
+    domain = domain_of(simplified(kernel))
     atomics = deferrable(domain)
     by_base: dict[tuple[Expr, str], list[tuple[Atomic, Expr]]] = {}
     for atomic, access in atomics:
@@ -122,7 +122,7 @@ def options(kernel: Kernel) -> list[Option]:
 
 def transform(kernel: Kernel, settings: Settings) -> str:
     tables, atomics = check_tables_are_small(kernel)
-    domain = simplified(kernel).domain
+    domain = domain_of(simplified(kernel))
     helpers = Helpers.around(domain)
     copies = helpers.constant("TABLE_COPIES")
     before = tuple(statement for table in tables for statement in _cleared(table, copies, helpers))

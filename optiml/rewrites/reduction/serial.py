@@ -6,15 +6,15 @@ from dataclasses import replace
 from optiml.rewrites.reduction.atomics import deferrable
 from optiml.rewrites.reduction.barrier_trees import check_trees
 from optiml.rewrites.reduction.blocks import Block
-from optiml.rewrites.reduction.operators import WORDS, identity, updated
 from optiml.rewrites.reduction.serialise_block import raised
 from optiml.rewrites.reduction.simplify import simplified
 from optiml.rewrites.reduction.streams import outside
 from optiml.rewrites.reduction.ungather_atomics import domain_of_atomics
 from optiml.source.declined import Declined
-from optiml.source.kernel import MEMORY, Domain, Kernel, without_returns, without_unused
+from optiml.source.kernel import MEMORY, Domain, Kernel, domain_of, without_returns, without_unused
 from optiml.source.kernel.fresh_names import claim
 from optiml.source.kernel.kernel import with_normal_body
+from optiml.source.kernel.operators import WORDS, identity, updated
 from optiml.source.kernel.statements import loop
 from optiml.source.syntax import BUILTINS, Binary, Body, Declare, Expr, For, If, Name, Node, Stmt, number
 from optiml.source.trees import find, replace_where, substitute
@@ -34,7 +34,7 @@ def serial_domain(kernel: Kernel) -> Domain:
         with contextlib.suppress(Declined):  # a block for each point, whose threads stride or leave it to the first
             return _of_blocks(kernel, raised(Block(kernel), []))
     try:
-        return kernel.domain.split
+        return domain_of(kernel).split
     except Declined as refusal:
         if kernel.scope.obstacle or not _has_one_block(kernel) or not find(kernel.body, For):
             raise
@@ -65,12 +65,13 @@ def _of_first_thread(kernel: Kernel) -> Body:
 def _of_blocks(kernel: Kernel, body: Body) -> Domain:
     """The domain in which each block is a point that runs `body`."""
     if not _has_one_block(kernel):
-        return with_normal_body(kernel, body, block=(1, 1, 1)).domain.split
+        return domain_of(with_normal_body(kernel, body, block=(1, 1, 1))).split
     kernel.check_launches_are_known()
     alone = with_normal_body(kernel, substitute(body, {name: number(int("Dim" in name)) for name in BUILTINS}))
     plain = without_returns(alone.body, alone.scope.typer)
-    if alone.scope.obstacle or plain is None or alone.scope.mutable & kernel.parameters.keys():
-        raise Declined(alone.scope.obstacle or "it changes a parameter, or returns from inside a loop", "parameter")
+    alone.scope.check_threads_are_independent()
+    if plain is None or alone.scope.mutable & kernel.parameters.keys():
+        raise Declined("it changes a parameter, or returns from inside a loop", "parameter")
     kernel.check_nothing_is_volatile()
     return Domain(alone, (), (), plain)
 

@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from optiml.rewrites.reduction.blocks import Block, is_barrier
-from optiml.rewrites.reduction.operators import updated
 from optiml.source.kernel import ONE, accesses, as_update, counted
+from optiml.source.kernel.operators import updated
 from optiml.source.kernel.statements import BARRIER, loop
 from optiml.source.syntax import Body, Declare, Evaluate, For, If, Index, Name, Stmt, number
 

@@ -6,11 +6,12 @@ from optiml.rewrites.reduction.atomics import Atomic, as_atomic
 from optiml.rewrites.reduction.barrier_trees import Tree, tree_at
 from optiml.rewrites.reduction.blocks import Array, Block, is_barrier
 from optiml.rewrites.reduction.folds import Fold, check_carried
-from optiml.rewrites.reduction.operators import IDEMPOTENT, identity, is_identity, updated
 from optiml.source.ctype import INT, UNSIGNED
 from optiml.source.declined import Declined
 from optiml.source.kernel import ZERO, Counted, Kernel, Scope, accesses, counted, without_unused
 from optiml.source.kernel.fresh_names import claim
+from optiml.source.kernel.operators import IDEMPOTENT, identity, is_identity, updated
+from optiml.source.kernel.phases import OWN_INDICES
 from optiml.source.kernel.statements import loop
 from optiml.source.kernel.tidy import own_jumps
 from optiml.source.syntax import (
@@ -42,7 +43,6 @@ from optiml.source.trees import (
     with_bodies,
 )
 
-THREAD_INDICES = frozenset(f"threadIdx.{d}" for d in "xyz")
 REDUCED = "$reduced"  # `$reduced(variable, operator)` stands where a tree was
 
 
@@ -104,7 +104,7 @@ def raised(block: Block, trees: list[Tree]) -> Body:
         head, rest = gathered
         serial = head + _Raiser(block, scope_of(kernel, body)).body(rest)
     serial = without_unused(substitute(serial, sizes))
-    if names(serial) & THREAD_INDICES:
+    if names(serial) & OWN_INDICES:
         raise Declined("it uses threadIdx for more than striding over a row", "thread_index")
     return serial
 
@@ -220,7 +220,7 @@ class _Raiser:
         if private or own_jumps(body) or names(body) & self.partial.keys() or {a.buffer for a in arrays} - local:
             raise Declined("its first thread goes on with values that the others lack")
         self.known = {name: value for name, value in self.known.items() if name not in assigned(body)}
-        body = substitute(body, dict.fromkeys(THREAD_INDICES, number(0)))
+        body = substitute(body, dict.fromkeys(OWN_INDICES, number(0)))
         return (If(Name("true"), body),) if local & self._declared_twice() else body
 
     def _declared_twice(self) -> set[str]:
@@ -233,12 +233,12 @@ class _Raiser:
         if own is None or block.kernel.facts.constant(own.step) != len(block):
             return None
         start = self.scope.form(own.start)
-        return own if block.values(start - start.without(*THREAD_INDICES)) == list(range(len(block))) else None
+        return own if block.values(start - start.without(*OWN_INDICES)) == list(range(len(block))) else None
 
     def strided(self, statement: For) -> For | None:
         if (own := self.as_strided(statement)) is None:
             return None
-        base = self.scope.form(own.start).without(*THREAD_INDICES)
+        base = self.scope.form(own.start).without(*OWN_INDICES)
         carried = check_carried(own, self.scope, self.block.kernel)
         folded = {fold.variable for fold in carried.folds}
         stays = [a for a in accesses(self.scope, own.body) if a.kind != "read" and a.space != "global"]
@@ -268,7 +268,7 @@ def _with_loop_over_threads(block: Block, body: Body) -> tuple[Body, Body] | Non
     declared = [each for each in work if isinstance(each, Declare)]
     fixed = {d.name for d in declared if d.name in scope.definitions and scope.is_pure(d.value)}
     common = {name for name in fixed if scope.depends_on(Name(name)) <= fixed | (names(body) - set(scope.declarations))}
-    common -= {name for name in common if scope.depends_on(Name(name)) & THREAD_INDICES}
+    common -= {name for name in common if scope.depends_on(Name(name)) & OWN_INDICES}
     needed = names(
         tuple(replace(s, test=Name("")) if isinstance(s, If) and block.is_first(s.test) else s for s in rest)
     )

@@ -5,11 +5,11 @@ from optiml.rewrites.reduction.barrier_trees import Tree, check_trees, tree_at
 from optiml.rewrites.reduction.blocks import Block
 from optiml.rewrites.reduction.extrema import restored
 from optiml.rewrites.reduction.helpers import Helpers
-from optiml.rewrites.reduction.operators import WORDS, exchanged, widened
 from optiml.rewrites.reduction.simplify import simplified
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
 from optiml.source.declined import Declined
 from optiml.source.kernel import Kernel
+from optiml.source.kernel.operators import WORDS, exchanged, widened
 from optiml.source.kernel.statements import BARRIER, THREAD, assign, constant, plus, under
 from optiml.source.syntax import Binary, Body, Call, If, Index, Name, Node, Stmt, number
 from optiml.source.trees import replace_where

@@ -1,53 +1,45 @@
 """More normal form than other rewrites need, so that more loops show as reductions."""
 
-import functools
-
-from optiml.rewrites.emit.kernel_edits import with_body
 from optiml.rewrites.reduction.extrema import with_library_atomics
-from optiml.rewrites.reduction.inductions import without_inductions
 from optiml.rewrites.reduction.pointer_loops import with_counters, with_known_distances
 from optiml.rewrites.reduction.welford import in_two_passes
-from optiml.source import Function
-from optiml.source.kernel import Kernel, Unit
-from optiml.source.kernel.inline import Inliner
+from optiml.source.kernel import Kernel
+from optiml.source.kernel.inductions import without_inductions
 from optiml.source.kernel.kernel import with_normal_body, with_timed_block
-from optiml.source.syntax import Alias, Body, Call, Declare, Opaque
-from optiml.source.trees import find, names, walk
+from optiml.source.kernel.normalise import in_normal_form
+from optiml.source.kernel.phases import with_cooperation_inlined
+from optiml.source.syntax import Body, Declare, Opaque
+from optiml.source.trees import find
 
 
-@functools.lru_cache(maxsize=8)
 def simplified(kernel: Kernel) -> Kernel:
+    return kernel.analysed(_simplified)
+
+
+def _simplified(kernel: Kernel) -> Kernel:
     if find(kernel.written, Opaque):
         return kernel
     if any(access.space == "shared" for access in kernel.accesses):
         kernel = with_timed_block(kernel)
-    pointer_steps = (with_counters, without_inductions, with_known_distances)
+    pointer_steps = (with_counters, _without_inductions, with_known_distances)
     for step in (with_library_atomics, _with_barrier_helpers_inlined, *pointer_steps, in_two_passes):
         if (body := step(kernel)) is not None:
             kernel = _normalised(kernel, body)
     return kernel
 
 
+def _without_inductions(kernel: Kernel) -> Body | None:
+    body = without_inductions(kernel.body, kernel.scope)
+    return None if body == kernel.body else body
+
+
 def _normalised(kernel: Kernel, body: Body) -> Kernel:
-    unit = Unit(with_body(kernel, body, ""), kernel.unit.entry, kernel.terms)
-    return with_normal_body(kernel, unit.kernels[kernel.name].body)
-
-
-class _BarrierInliner(Inliner):
-    def _callee(self, call: Call) -> Function | None:
-        callee = self.source.function(call.function)
-        if callee is None or callee.qualified_name != callee.name or len(callee.parameters) != len(call.arguments):
-            return None
-        body = self.source.body(callee)
-        own = {parameter.name for parameter in callee.parameters} | {declare.name for declare in find(body, Declare)}
-        is_plain = (
-            not any(isinstance(node, Opaque | Alias) for node in walk(body)) and not (names(body) - own) & self.locals
-        )
-        return callee if is_plain and Call("__syncthreads") in find(body, Call) else None
+    taken = kernel.taken | {declare.name for declare in find(body, Declare)}
+    return with_normal_body(
+        kernel, in_normal_form(body, kernel.source, kernel.function, kernel.typer, kernel.constants, taken)
+    )
 
 
 def _with_barrier_helpers_inlined(kernel: Kernel) -> Body | None:
-    own = {*kernel.parameters, *(declare.name for declare in find(kernel.body, Declare))}
-    inliner = _BarrierInliner(kernel.source, kernel.scope.within(()).typer, kernel.taken | own, own, kernel.name)
-    body = inliner.inline(kernel.body)
+    body = with_cooperation_inlined(kernel, only_barriers=True)
     return None if body == kernel.body else body

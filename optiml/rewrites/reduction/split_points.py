@@ -10,9 +10,9 @@ from optiml.rewrites.reduction.folds import Carried
 from optiml.rewrites.reduction.fuse_softmax import fused
 from optiml.rewrites.reduction.groups import Group
 from optiml.rewrites.reduction.helpers import Helpers, skeleton
-from optiml.rewrites.reduction.operators import IDEMPOTENT, exchanged, identity
 from optiml.rewrites.reduction.sweeps import Plan
 from optiml.source.kernel import accesses
+from optiml.source.kernel.operators import IDEMPOTENT, exchanged, identity
 from optiml.source.kernel.statements import THREAD, assign, plus, power_of_two_above, times, under
 from optiml.source.syntax import (
     Binary,

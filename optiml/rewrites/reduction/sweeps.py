@@ -144,7 +144,7 @@ def check_plan(domain: Domain, helpers: Helpers, variable_of: Callable[[Sweep], 
     `variable_of` says along which variable the lanes of a warp would run, if a loop were shared.
     """
     domain = replace(domain, body=promoted(domain.scope, domain.body, domain.kernel.facts, helpers.taken))
-    reasons: list[str] = []
+    reasons: list[Declined] = []
 
     def cheapest(body: Body) -> tuple[Body, list[Sweep], float]:
         choices = [choose(statement) for statement in body]
@@ -165,18 +165,18 @@ def check_plan(domain: Domain, helpers: Helpers, variable_of: Callable[[Sweep], 
         try:
             sweep = check_sweep(new[-1], domain.scope.within(new), domain)
         except Declined as refusal:
-            reasons.append(str(refusal))
+            reasons.append(refusal)
             return serial
         shared = requests(new[-1:], variable_of(sweep), domain, sweep.scope) / min(trips, 32) + _COMBINING_COST
         return (new, [sweep], shared) if shared < cost or not inside else serial
 
     body, sweeps, cost = cheapest(domain.body)
     if not sweeps:
-        raise Declined(reasons[-1] if reasons else "it has no loop")
+        raise reasons[-1] if reasons else Declined("it has no loop")
     plan = Plan(replace(domain, body=body), sweeps)
     serial, whole = (requests(part, "", domain, plan.domain.scope) for part in (_serial_part(body, sweeps), body))
     if reasons and serial > whole / 4:  # every lane would repeat it
-        raise Declined(max(reasons, key=len))
+        raise max(reasons, key=lambda reason: reason.code != "no_gain")
     return plan, cost
 
 

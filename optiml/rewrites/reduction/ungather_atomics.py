@@ -7,14 +7,15 @@ from typing import Any
 from optiml.rewrites.reduction.atomics import Atomic, as_atomic
 from optiml.rewrites.reduction.barrier_trees import check_trees
 from optiml.rewrites.reduction.blocks import is_barrier
-from optiml.rewrites.reduction.operators import combined, identity, is_identity, updated
-from optiml.rewrites.reduction.serialise_block import THREAD_INDICES, as_reduced, in_variables, scope_of
+from optiml.rewrites.reduction.serialise_block import as_reduced, in_variables, scope_of
 from optiml.rewrites.reduction.streams import outside
 from optiml.source.ctype import FLOAT, is_floating, is_integer, is_library_function
 from optiml.source.declined import Declined
-from optiml.source.kernel import MEMORY, Domain, Kernel, Scope, as_update, counted, without_unused
+from optiml.source.kernel import MEMORY, Domain, Kernel, Scope, as_update, counted, domain_of, without_unused
 from optiml.source.kernel.kernel import with_normal_body
 from optiml.source.kernel.loops import MIRRORED
+from optiml.source.kernel.operators import combined, identity, is_identity, updated
+from optiml.source.kernel.phases import OWN_INDICES
 from optiml.source.kernel.statements import under
 from optiml.source.kernel.tidy import own_jumps
 from optiml.source.syntax import (
@@ -45,8 +46,8 @@ def domain_of_atomics(kernel: Kernel) -> Domain:
     needs = _plain_scales(body, kernel)
     if (scattered := _scattered(body, kernel)) != body:
         with contextlib.suppress(Declined):
-            return _with_some_points(with_normal_body(kernel, scattered, *needs).domain, body)
-    return (with_normal_body(kernel, body, *needs) if has_tree else kernel).domain
+            return _with_some_points(domain_of(with_normal_body(kernel, scattered, *needs)), body)
+    return domain_of(with_normal_body(kernel, body, *needs) if has_tree else kernel)
 
 
 def _plain_scales(body: Body, kernel: Kernel) -> list[Expr]:
@@ -96,7 +97,7 @@ def _without_tree(kernel: Kernel) -> Body:
 
 def _gathered_variable(atomic: Atomic, scope: Scope) -> str | None:
     """For an atomic of a variable, or a float sum of one times a constant, at an address that a block shares."""
-    varies = {*THREAD_INDICES, *scope.mutable, *scope.counters, MEMORY}
+    varies = {*OWN_INDICES, *scope.mutable, *scope.counters, MEMORY}
     value = atomic.value
     if isinstance(value, Binary) and value.op in "*/" and atomic.op == "+" and is_floating(atomic.type):
         if scope.is_uniform(value.right):

@@ -4,6 +4,7 @@ from optiml.source.kernel.accesses import Access, accesses, address
 from optiml.source.kernel.dependences import carried, carried_variables, distance, may_overlap, may_share_buffer
 from optiml.source.kernel.domain import Axis, Domain
 from optiml.source.kernel.facts import Facts
+from optiml.source.kernel.find_domain import domain_of
 from optiml.source.kernel.kernel import Kernel, Unit
 from optiml.source.kernel.loops import Counted, Update, as_update, counted
 from optiml.source.kernel.poly import ONE, ZERO, Poly, ceil_div
@@ -32,6 +33,7 @@ __all__ = [
     "ceil_div",
     "counted",
     "distance",
+    "domain_of",
     "may_overlap",
     "may_share_buffer",
     "negated",

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from optiml.source.ctype import is_pointer, size_of
-from optiml.source.kernel.calls import LOADS, STORES, is_atomic, is_pure
+from optiml.source.kernel.calls import LOADS, STORES, hidden_accesses, is_atomic, is_pure
 from optiml.source.kernel.poly import ONE, ZERO, Poly
 from optiml.source.kernel.scope import Scope
 from optiml.source.kernel.tidy import negated, own_jumps
@@ -224,7 +224,12 @@ class _Collector:
             for pointer in call.arguments[:1]:
                 self.record(pointer, pointer, call, (kind,), place)
             return
-        for argument in call.arguments:
+        prints, reads, writes = hidden_accesses(call, self.scope.source, self.scope.typer)
+        hidden: list[tuple[str, Kind, bool]] = [(CONSOLE, "read", prints), (CONSOLE, "write", prints)]
+        hidden += [(UNKNOWN_BUFFER, "read", reads), (UNKNOWN_BUFFER, "write", writes)]
+        for buffer, kind, _ in filter(lambda each: each[2], hidden):
+            self.found.append(Access(buffer, None, kind, call, None, "global", place.loops, place.conditions))
+        for argument in call.arguments if call.function not in ("printf", "assert") else ():
             if is_pointer(self.scope.type_of(argument)) and not (
                 isinstance(argument, Unary) and dotted(argument.operand)
             ):

@@ -18,7 +18,7 @@ from optiml.source.kernel.accesses import CONSOLE, UNKNOWN_BUFFER
 from optiml.source.kernel.poly import Poly
 from optiml.source.parser import parse_expression
 from optiml.source.syntax import Binary, Cast, Conditional, Expr, Index, Literal, Member, Name, Unary, number
-from optiml.source.trees import dotted, find, names, substitute
+from optiml.source.trees import dotted, find, names, operands, substitute
 
 Quantity = Poly | Expr | str | int
 GRID_LIMITS = (2**31 - 1, 65535, 65535)
@@ -127,7 +127,7 @@ class Facts:
                 roots = [root for cast in casts for root in _roots(cast) or ()]
                 given = {name for name, value in site.arguments.items() if name not in self.scalars}
                 pointers = [root for name in given for root in _roots(site.arguments[name]) or () if root in roots]
-                values = dict.fromkeys(pointers, 4096)  # timed buffers are aligned
+                values = {root: 4096 * (at + 1) for at, root in enumerate(sorted(pointers))}  # aligned, and apart
                 values |= {name: 1 for name in names(site.conditions) if AS_TUNED in name}
                 tests = (evaluate(condition, values | scalars) for condition in site.conditions)
                 if site.root == self.entry and all(test != 0 for test in tests):
@@ -166,13 +166,19 @@ class Facts:
         first, second = (_roots(given) if (given := _argument(site, name)) else None for name in (a, b))
         if first is None or second is None:
             return True
-        pairs = {frozenset(pair) for pair in self.terms.aliases}
+        tests = [test for condition in site.conditions for test in operands(condition, "&&")]
+        pairs = {frozenset((x, y)) for x, y in self.terms.aliases if are_apart(Name(x), Name(y)) not in tests}
         for x in first:
             for y in second:
                 unrelated = x.endswith(ALLOCATED) or y.endswith(ALLOCATED)
                 if x == y or (not unrelated and (site.root != self.entry or frozenset((x, y)) in pairs)):
                     return True
         return False
+
+
+def are_apart(a: Expr, b: Expr) -> Expr:
+    """The test that a call is not in place."""
+    return Binary("!=", Cast(SIZE, a), Cast(SIZE, b))
 
 
 def _argument(site: LaunchSite, name: str) -> Expr | None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from optiml.source.ctype import INT, is_integer, is_unsigned, size_of
 from optiml.source.declined import Declined
+from optiml.source.kernel.accesses import CONSOLE
 from optiml.source.kernel.domain import Axis, Domain
 from optiml.source.kernel.fresh_names import claim
 from optiml.source.kernel.kernel import Kernel
@@ -68,9 +69,13 @@ class _Numbering:
     strided: bool = False
 
 
-def find_domain(kernel: Kernel) -> Domain:
-    if kernel.scope.obstacle:
-        raise Declined(kernel.scope.obstacle)
+def domain_of(kernel: Kernel) -> Domain:
+    """The points that the kernel computes, or Declined if its threads are not independent workers on points."""
+    return kernel.analysed(_find_domain)
+
+
+def _find_domain(kernel: Kernel) -> Domain:
+    kernel.scope.check_threads_are_independent()
     kernel.check_nothing_is_volatile()
     kernel.check_launches_are_known()
     if not kernel.facts.samples:
@@ -168,7 +173,7 @@ class _Finder:
         domain = Domain(self.kernel, axes, everything[: len(self.prelude)], everything[len(self.prelude) :])
         if any(axis.strided for axis in axes):
             changed = [access.buffer for access in domain.accesses if access.kind != "read" and access.space != "local"]
-            for buffer in dict.fromkeys(changed):
+            for buffer in [buffer for buffer in dict.fromkeys(changed) if buffer != CONSOLE]:
                 if not domain.is_private(buffer) and not domain.split.is_private(buffer):
                     raise Declined(
                         f"one trip of its stride loop may touch an element of `{buffer}` that another changes",

@@ -97,16 +97,21 @@ class Inliner:
         return transform(expansion[1], self._as_value)
 
     def _callee(self, call: Call) -> Function | None:
-        callee = self.source.function(call.function)
-        if callee is None or len(callee.parameters) != len(call.arguments) or is_pure(call, self.source):
+        callee = self.source.callee(call)
+        if callee is None or not self.can_see(callee, call) or is_pure(call, self.source):
             return None
         body = self.source.body(callee)
         special = any({"__shared__", "static"} & set(declare.type.qualifiers) for declare in find(body, Declare))
         hidden = any(isinstance(node, Opaque | Alias) for node in walk(body))
         hidden = hidden or special or any(map(is_cooperative, find(body, Call)))
+        return None if hidden else callee
+
+    def can_see(self, callee: Function, call: Call) -> bool:
+        """Whether each name in the helper means the same in the kernel."""
+        body = self.source.body(callee)
         own = {p.name for p in callee.parameters} | {declare.name for declare in find(body, Declare)}
-        captured = (names(body) - own) & self.locals
-        return None if hidden or captured or not self.scope.startswith(_namespace(callee)) else callee
+        is_plain = call.receiver is None and len(callee.parameters) == len(call.arguments)
+        return is_plain and not (names(body) - own) & self.locals and self.scope.startswith(_namespace(callee))
 
     def _expansion(self, call: Call, by_name: bool = False) -> tuple[Body, Expr | None] | None:
         """The statements that stand for a call, and its value."""

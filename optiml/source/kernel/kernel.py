@@ -3,8 +3,9 @@
 import functools
 import math
 import re
+from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import Any, TypeVar
 
 from optiml.core.records import Terms
 from optiml.source import Function, read
@@ -12,18 +13,17 @@ from optiml.source.ctype import INT, is_integer, is_unsigned, size_of
 from optiml.source.declined import Declined
 from optiml.source.host import LaunchSite, bound_types, trace_host
 from optiml.source.kernel.accesses import Access, accesses
-from optiml.source.kernel.facts import Facts
+from optiml.source.kernel.facts import Facts, are_apart
 from optiml.source.kernel.fresh_names import fresh
-from optiml.source.kernel.normalise import normalised
+from optiml.source.kernel.normalise import in_normal_form
 from optiml.source.kernel.poly import LONG
 from optiml.source.kernel.scope import Scope
 from optiml.source.parser import parse_expression
+from optiml.source.printer import show
 from optiml.source.syntax import Binary, Body, Conditional, Declare, Expr, Member, Name, Type, TypeName, number
 from optiml.source.trees import dotted, find, names
 
-if TYPE_CHECKING:
-    from optiml.source.kernel.domain import Domain
-
+T = TypeVar("T")
 _RESERVED = {"min", "max", "abs", "exp", "log", "pow", "half", "y0", "y1", "j0", "j1", "warpSize", "index", "round"}
 
 
@@ -76,7 +76,8 @@ class Unit:
 
 
 class Kernel:
-    def __init__(self, unit: Unit, function: Function) -> None:
+    def __init__(self, unit: Unit, function: Function, launches: list[LaunchSite] | None = None) -> None:
+        """With `launches`, it is the kernel as those see it: one instance, or in blocks of another shape."""
         self.unit, self.source, self.terms, self.function, self.name = (
             unit,
             unit.source,
@@ -85,7 +86,8 @@ class Kernel:
             function.name,
         )
         self.parameters: dict[str, Type] = self.source.parameter_types(function)  # as written
-        self.launches = [site for site in unit.launches if self.source.function(site.statement.kernel) is function]
+        self.all_launches = [site for site in unit.launches if self.source.function(site.statement.kernel) is function]
+        self.launches = self.all_launches if launches is None else launches
         bindings = [site.template for site in self.launches] or [{}]
         # The values of the template parameters on which all launches agree.
         self.template = {name: v for name, v in bindings[0].items() if all(b.get(name) == v for b in bindings)}
@@ -94,6 +96,18 @@ class Kernel:
         self.constants: dict[str, Expr] = {n: v for n, v in self.source.constants.items() if n not in hidden}
         self.constants |= {name: value for name, value in self.template.items() if not isinstance(value, TypeName)}
         self.needs: list[Expr] = []  # what this view of it takes for granted, and a launch must therefore test
+        self._outcomes: dict[Callable[[Kernel], Any], Any] = {}
+
+    def analysed(self, analysis: Callable[["Kernel"], T]) -> T:
+        """What the analysis gives for it, or the refusal that it raises. Many rewrites ask, so it runs once."""
+        if analysis not in self._outcomes:
+            try:
+                self._outcomes[analysis] = analysis(self)
+            except Declined as refusal:
+                self._outcomes[analysis] = refusal
+        if isinstance(outcome := self._outcomes[analysis], Declined):
+            raise outcome
+        return outcome
 
     @property
     def written(self) -> Body:
@@ -107,7 +121,7 @@ class Kernel:
     @functools.cached_property
     def body(self) -> Body:
         """The body in normal form. Its spans mean nothing."""
-        return normalised(self.source, self.function, self.typer, self.constants, self.taken)
+        return in_normal_form(self.written, self.source, self.function, self.typer, self.constants, self.taken)
 
     @functools.cached_property
     def scope(self) -> Scope:
@@ -139,6 +153,10 @@ class Kernel:
         return (x, y, z) if x and y and z else None
 
     @property
+    def is_one_of_several(self) -> bool:
+        return len(self.launches) < len(self.all_launches)
+
+    @property
     def may_be_timed(self) -> bool:
         """False for a kernel that the timed workloads never reach, such as the general one behind a fast path."""
         return bool(self.facts.timed_launches) or not self.launches
@@ -148,27 +166,11 @@ class Kernel:
         sizes = [self.facts.timed(Name(f"{kind}.{d}")) for kind in ("gridDim", "blockDim") for d in "xyz"]
         return None if None in sizes else math.prod(size or 0 for size in sizes)
 
-    @property
-    def domain(self) -> "Domain":
-        """The points that the kernel computes, or Declined if its threads are not independent workers on points."""
-        if isinstance(self._domain, str):
-            raise Declined(self._domain)
-        return self._domain
-
-    @functools.cached_property
-    def _domain(self) -> "Domain | str":
-        from optiml.source.kernel.find_domain import find_domain  # it builds on this class
-
-        try:
-            return find_domain(self)
-        except Declined as refusal:
-            return str(refusal)
-
     def check_launches_are_known(self) -> None:
         """Decline unless every use of the kernel's name is a launch that can be edited."""
         if not self.launches:
             raise Declined("no launch of it was found", "launch")
-        spans = {site.statement.span for site in self.launches}
+        spans = {site.statement.span for site in self.all_launches}
         if None in spans:
             raise Declined("it is launched from inside a macro", "launch")
         if any(re.match(r"template\s*[^\s<]", self.source.text[at:]) for at, _ in self.source.prototypes(self.name)):
@@ -225,11 +227,36 @@ class Kernel:
 
 def with_normal_body(kernel: Kernel, body: Body, *needs: Expr, block: tuple[int, ...] = ()) -> Kernel:
     """The kernel as if its normal form were `body`, which does the same in blocks of `block` if the needs are met."""
-    other = Kernel(kernel.unit, kernel.function)
     x, y, z = map(number, block or (0, 0, 0))
-    other.launches = [replace(site, block=(x, y, z)) for site in kernel.launches] if block else kernel.launches
+    launches = [replace(site, block=(x, y, z)) for site in kernel.launches] if block else kernel.launches
+    other = Kernel(kernel.unit, kernel.function, launches)
     other.body, other.taken = body, kernel.taken | {declare.name for declare in find(body, Declare)}
     other.needs = [*kernel.needs, *needs]
+    return other
+
+
+def instances(kernel: Kernel) -> dict[str, Kernel]:
+    """Those that are timed, by their template arguments, if the kernel has several."""
+    groups: dict[str, list[LaunchSite]] = {}
+    for site in kernel.launches:
+        groups.setdefault(", ".join(map(show, site.template.values())), []).append(site)
+    found = {name: Kernel(kernel.unit, kernel.function, sites) for name, sites in groups.items() if len(groups) > 1}
+    return {name: instance for name, instance in found.items() if instance.may_be_timed}
+
+
+def out_of_place(kernel: Kernel) -> Kernel | None:
+    """The kernel in those calls that are not in place, or None if it gets no pair of buffers that callers may join."""
+    terms, entry = kernel.terms, kernel.facts.entry
+    optional = [(x, y) for x, y in terms.aliases if (y, x) not in terms.aliases]  # the timed call shares the others
+    if len(kernel.all_launches) != 1 or kernel.launches[0].root != entry:
+        return None
+    arguments = kernel.launches[0].arguments
+    given = {value.name: parse_expression(name) for name, value in arguments.items() if isinstance(value, Name)}
+    if not (own := [(x, y) for x, y in optional if x in given and y in given]):
+        return None
+    apart = replace(terms, aliases=tuple(pair for pair in terms.aliases if pair not in own))
+    other = Unit(kernel.unit.text, kernel.unit.entry, apart).kernels[kernel.name]
+    other.needs += [are_apart(given[x], given[y]) for x, y in own]
     return other
 
 

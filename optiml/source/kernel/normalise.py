@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from optiml.source import Function, Source
-from optiml.source.ctype import Typer, is_integer, is_pointer
+from optiml.source.ctype import Typer, is_builtin_type, is_integer, is_pointer
 from optiml.source.kernel.calls import is_pure
 from optiml.source.kernel.fresh_names import claim
 from optiml.source.kernel.inline import Inliner
@@ -52,11 +52,10 @@ from optiml.source.trees import (
 )
 
 
-def normalised(
-    source: Source, function: Function, typer: Typer, constants: Mapping[str, Expr], taken: set[str]
+def in_normal_form(
+    body: Body, source: Source, function: Function, typer: Typer, constants: Mapping[str, Expr], taken: set[str]
 ) -> Body:
-    """The function's body in normal form. New names are added to `taken`."""
-    body = source.body(function)
+    """A body of the function, in normal form. New names are added to `taken`."""
     if find(body, Opaque):  # its text would not follow a renaming
         return body
     typer = replace(typer, variables=dict(typer.variables))
@@ -74,6 +73,10 @@ def normalised(
     body = transform(body, lambda node: _without_continues(node, typer))
     body = map_bodies(body, _sunk)
     body = _single_assignments(body, parameters, set(), typer, taken)
+    for name in sorted(assigned(body) & parameters.keys()):  # each point then starts from the launch's value
+        if typer.standard(parameters[name]).pointers or is_builtin_type(typer.standard(parameters[name]).name):
+            copy = claim(name, taken)
+            body = (Declare(replace(parameters[name], suffix=()), copy, Name(name)), *rename(body, {name: copy}))
     return distinct(body, typer, taken, by_value=True)
 
 

@@ -7,9 +7,10 @@ from dataclasses import replace
 
 from optiml.source import Source
 from optiml.source.ctype import INT, INTEGER_BYTES, UNSIGNED, Typer, is_integer, is_pointer, size_of
+from optiml.source.declined import Declined
 from optiml.source.evaluate import Number, evaluate
 from optiml.source.host import as_expression
-from optiml.source.kernel.calls import is_cooperative, is_modelled, is_pure
+from optiml.source.kernel.calls import is_cooperative, is_modelled, is_output, is_private, is_pure
 from optiml.source.kernel.poly import ZERO, Atom, Poly
 from optiml.source.kernel.tidy import own_jumps
 from optiml.source.parser import parse_expression, parse_type
@@ -129,11 +130,11 @@ class Scope:
                 self.definitions[name] = Cast(Type(declare.type.name), value) if converts else value
 
     def _may_change(self, call: Call, name: str) -> bool:
-        callee = self.source.function(call.function)
+        callee = self.source.callee(call)
         if callee is None:
-            return not is_pointer(self.typer.variables.get(name)) and call.function not in ("printf", "assert")
+            return not is_pointer(self.typer.variables.get(name)) and not is_private(call, self.source)
         pairs = zip(self.source.parameter_types(callee).values(), call.arguments, strict=False)
-        return any(type.is_reference and argument == Name(name) for type, argument in pairs)
+        return any(is_output(type) and argument == Name(name) for type, argument in pairs)
 
     def type_of(self, expr: Expr) -> Type | None:
         """With a standard name ("half", "unsigned", "unsigned long long") and no qualifiers; None if unknown."""
@@ -338,25 +339,38 @@ class Scope:
         return flows
 
     @functools.cached_property
-    def obstacle(self) -> str | None:
+    def obstacle(self) -> Declined | None:
         """Why the threads that run this body may not be regrouped, or None if each works on its own."""
         for node in walk(self.body):
             match node:
-                case Opaque(text):
-                    return f"it has a statement that is not understood (`{text.split()[0]} ...`)"
-                case Launch():
-                    return "it launches a kernel"
                 case Call(function) if is_cooperative(node):
-                    return f"its threads cooperate through {function.lstrip('.')}"
-                case Call(function) if not is_modelled(node, self.source):
-                    return f"it calls {function.lstrip('.->')}, whose effects are not known"
-                case Declare(type) | Cast(type) if "volatile" in type.qualifiers:
-                    return "it has volatile accesses"
+                    return Declined(f"its threads cooperate through {function.lstrip('.')}", "cooperation")
                 case Declare(type) if "__shared__" in type.qualifiers:
-                    return "its threads cooperate through shared memory"
-                case Declare(type, name) if type.is_reference and "const" not in type.qualifiers:
-                    return f"`{name}` is a reference"
+                    return Declined("its threads cooperate through shared memory", "cooperation")
+            if refusal := self.unknown_effect(node):
+                return refusal
         return None
+
+    def unknown_effect(self, node: Node, in_warps: bool = False) -> Declined | None:
+        """Why it may matter which thread runs the node. With `in_warps`, the lanes of a warp stay together."""
+        match node:
+            case Opaque(text):
+                return Declined(
+                    f"it has a statement that is not understood (`{text.split()[0]} ...`)", "unknown_statement"
+                )
+            case Launch():
+                return Declined("it launches a kernel", "unknown_statement")
+            case Call(function) if not is_private(node, self.source, in_warps):
+                return Declined(f"it calls {function.lstrip('.->')}, whose effects are not known", "unknown_call")
+            case Declare(type) | Cast(type) if "volatile" in type.qualifiers and not in_warps:
+                return Declined("it has volatile accesses", "volatile")
+            case Declare(type, name) if type.is_reference and "const" not in type.qualifiers:
+                return Declined(f"`{name}` is a reference", "unknown_statement")
+        return None
+
+    def check_threads_are_independent(self) -> None:
+        if self.obstacle:
+            raise self.obstacle
 
 
 def _inputs(tree: Tree | Poly) -> set[str]:

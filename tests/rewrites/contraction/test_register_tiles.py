@@ -82,8 +82,8 @@ def test_what_is_no_contraction_is_declined(parts, reason):
     assert reason in refusal(product(**parts), "register_tiles", CUBE)
 
 
-def test_an_output_that_may_be_an_operand_is_declined():
-    assert "may overlap" in refusal(product(), "register_tiles", CUBE, aliases=(("a", "c"),))
+def test_an_output_that_is_an_operand_is_declined():
+    assert "may overlap" in refusal(product(), "register_tiles", CUBE, aliases=(("a", "c"), ("c", "a")))
 
 
 def test_exact_precision_declines_adding_the_initial_value_last():

@@ -34,8 +34,8 @@ def test_loads_that_follow_the_stores_are_declined():
     assert "no unconditional load" in refusal(product(start="b[i * n + j]"), "tiled_transpose")
 
 
-def test_a_transpose_that_may_be_in_place_is_declined():
-    assert "may overlap" in refusal(product(start="b[j * m + i]"), "tiled_transpose", aliases=(("b", "c"),))
+def test_a_transpose_that_is_in_place_is_declined():
+    assert "may overlap" in refusal(product(start="b[j * m + i]"), "tiled_transpose", aliases=(("b", "c"), ("c", "b")))
 
 
 def test_an_array_without_conflicts_is_not_padded():

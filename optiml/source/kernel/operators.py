@@ -24,10 +24,10 @@ def identity(op: str, type: Type) -> Expr:
         return number(int(op == "*"))
     if is_floating(type):
         return parse_expression("-INFINITY" if op == "max" else "INFINITY")
-    long = "ll" * (size_of(type) == 8)
+    long = "ll" if size_of(type) == 8 else ""
     if is_unsigned(type):
         return parse_expression("0" if op == "max" else f"~0u{long}")
-    largest = "0x7fffffff" + "ffffffff" * bool(long) + long
+    largest = "0x7fffffffffffffffll" if long else "0x7fffffff"
     return parse_expression({"&": "-1", "min": largest, "max": f"-{largest} - 1"}[op])
 
 

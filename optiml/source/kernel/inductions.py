@@ -3,7 +3,9 @@
 from dataclasses import replace
 
 from optiml.source.ctype import is_integer, is_pointer, size_of
-from optiml.source.kernel import ONE, Kernel, Scope, counted
+from optiml.source.kernel.loops import counted
+from optiml.source.kernel.poly import ONE
+from optiml.source.kernel.scope import Scope
 from optiml.source.kernel.statements import plus, times
 from optiml.source.kernel.tidy import own_jumps, step_apart
 from optiml.source.syntax import (
@@ -27,29 +29,44 @@ from optiml.source.syntax import (
 from optiml.source.trees import assigned, find, map_bodies, names, substitute, transform
 
 
-def without_inductions(kernel: Kernel) -> Body | None:
-    scope = kernel.scope
+def without_inductions(body: Body, scope: Scope) -> Body:
+    """A variable still makes all its steps, after the loop, unless it ends there unread."""
 
-    def change(body: Body) -> Body:
+    def change(block: Body) -> Body:
+        statements = [part for statement in block for part in _with_one_counter(statement, scope)]
         done: list[Stmt] = []
-        for statement in body:
+        for at, statement in enumerate(statements):
             is_loop = isinstance(statement, For) and not own_jumps(statement.body)
-            done += _closed(statement, scope) if is_loop else (statement,)
-        return tuple(done)
+            loop, *steps = _closed(statement, scope) if is_loop else (statement,)
+            spent = {each.name for each in done if isinstance(each, Declare)} - names(tuple(statements[at + 1 :]))
+            done += [loop, *(step for step in steps if not assigned(step) <= spent)]
+        return block if done == list(statements) else tuple(done)
 
-    body = map_bodies(kernel.body, change)
-    return None if body == kernel.body else body
+    return map_bodies(body, change)
+
+
+def _with_one_counter(statement: Stmt, scope: Scope) -> Body:
+    """A loop's variables that its test does not mention are declared ahead of it, if nothing else has their names."""
+    if not isinstance(statement, For) or len(statement.init) < 2:
+        return (statement,)
+    declared, tested = [d.name for d in find(scope.body, Declare)], names(statement.test)
+    own = tuple(s for s in statement.init if isinstance(s, Declare) and s.name in tested)
+    others = [s for s in statement.init if isinstance(s, Declare) and declared.count(s.name) == 1 and s not in own]
+    if len(own) != 1 or len(others) != len(statement.init) - 1 or own[0].name in names(tuple(others)):
+        return (statement,)
+    return (*(replace(other, joined=False) for other in others), replace(statement, init=own))
 
 
 def _closed(statement: Stmt, scope: Scope) -> Body:
     """The loop without its inductions, and then the steps that they would have made in all."""
     assert isinstance(statement, For)
-    body = tuple(new for each in (*statement.body, *map(Evaluate, statement.step[1:])) for new in step_apart(each))
-    plain = replace(statement, step=statement.step[:1], body=body)
+    others = tuple(step for step in statement.step if not assigned(step) & names(statement.test))
+    body = tuple(new for each in (*statement.body, *map(Evaluate, others)) for new in step_apart(each))
+    plain = replace(statement, step=tuple(step for step in statement.step if step not in others), body=body)
     own = counted(plain, scope)
     if own is None or own.step != ONE or not scope.is_pure((own.start, own.stop)):
         return (statement,)
-    if own.counter in names(statement.step[1:]):  # those steps see the next trip's counter
+    if own.counter in names(others):  # those steps see the next trip's counter
         return (statement,)
     changing = assigned(plain) | {declare.name for declare in find(plain, Declare)}
     trip: Expr = Name(own.counter) if own.start == number(0) else Binary("-", Name(own.counter), own.start)
