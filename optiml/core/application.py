@@ -68,13 +68,13 @@ class ApplicationRun:
     card: str
     kernels: tuple[KernelReport, ...] = ()  # the heaviest first
     given: dict[str, str] = field(default_factory=dict)  # the files that a patch changes, by path from the folder
-    originals: dict[str, str] = field(default_factory=dict)  # the user's own texts, where `given` holds mended ones
     gpu_times: tuple[Speedup, ...] = ()  # for each `run` command: the time in kernels and memsets
     wall_times: tuple[Speedup, ...] = ()  # likewise, from its start to its end; only on a GPU
     notes: tuple[str, ...] = ()
     stop_reason: str = "unfinished"
     seconds: float = 0.0
     tried: str = ""  # a digest of the winners that the confirmation was given
+    originals: dict[str, str] = field(default_factory=dict)  # the user's own texts, where `given` holds mended ones
     format: int = FORMAT
 
 
