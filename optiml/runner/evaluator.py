@@ -25,6 +25,7 @@ from optiml.toolchain.build import Build
 from optiml.verify.examiner import Examiner
 from optiml.verify.timing import StoppingRule
 from optiml.workers import disturbance
+from optiml.workers.exclusive import sole_process
 from optiml.workers.gpu_lock import gpu_lock
 from optiml.workers.machine import Machine
 from optiml.workers.replay import replay_command
@@ -134,7 +135,7 @@ class Evaluator:
             start = time.perf_counter()
             calls = self.examiner.time([built], [ONCE] * len(self.examiner.exam.timed))[0].calls
             try:
-                with gpu_lock(self.machine.workers.place, alone=True), self.machine.workers.vacated():
+                with gpu_lock(self.machine.workers.place, alone=True), sole_process(self.machine.workers.place):
                     profile = profiling.profile(
                         command,
                         environment=child_environment(),

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from optiml.core.errors import InputError, UnsupportedError
 from optiml.core.records import Card
@@ -18,11 +19,13 @@ from optiml.toolchain.cards import card_named, known_card, names_card
 from optiml.toolchain.find import require_suitable
 from optiml.workers import resident
 from optiml.workers.detect import Place, has_driver, present_gpus
+from optiml.workers.exclusive import GpuPool
 from optiml.workers.sanitizer import Sanitizer
 from optiml.workers.worker import Pool
 
 DEFAULT_CARD = "H100"
 _MOST_WORKERS = 24
+Closable = TypeVar("Closable", bound=Pool | Sanitizer)
 
 
 @dataclass
@@ -30,11 +33,7 @@ class Workers:
     place: Place
     device: Pool  # runs tests; on the CPU this is `cpu` itself
     cpu: Pool
-    sanitizer: Sanitizer | None = None  # on a GPU
-
-    def vacated(self) -> contextlib.AbstractContextManager[None]:
-        """While another process uses the GPU. One in exclusive-process mode must first lose the worker."""
-        return self.device.stopped() if self.place.is_exclusive else contextlib.nullcontext()
+    sanitizer: Sanitizer | None  # on a GPU
 
 
 @dataclass
@@ -70,21 +69,21 @@ def open_machine(
         threads = ThreadPoolExecutor(4 * cores() + 32)
         stack.callback(threads.shutdown, wait=False, cancel_futures=True)
 
-        def pool(size: int) -> Pool:
-            return stack.enter_context(contextlib.closing(Pool(size)))
+        def opened(closable: Closable) -> Closable:
+            stack.callback(closable.close)
+            return closable
 
         def machine(place: Place, device: Pool) -> Machine:
-            held = Workers(place, device, cpu)
-            if place.ordinal is not None:
-                held.sanitizer = stack.enter_context(contextlib.closing(Sanitizer(place.ordinal, held.vacated)))
-            return Machine(held, pool(1), threads)
+            sanitizer = opened(Sanitizer(place)) if place.is_gpu else None
+            return Machine(Workers(place, device, cpu, sanitizer), opened(GpuPool(place)), threads)
 
-        cpu, first = pool(min(workers or cores(), cores())), pool(1)
+        cpu, first = opened(Pool(min(workers or cores(), cores()))), opened(GpuPool())
         for worker in cpu.workers:
             worker.start()
         places = _places(device, gpu, first)[: None if every_gpu else 1]
         require_suitable([places[0].card.arch], on_gpu=places[0].is_gpu)
-        devices = [first, *(pool(1) for _ in places[1:])] if places[0].is_gpu else [cpu]
+        first.place = places[0]
+        devices: list[Pool] = [first, *(opened(GpuPool(place)) for place in places[1:])] if places[0].is_gpu else [cpu]
         machines = list(map(machine, places, devices))
         machines[0].others = machines[1:]
         threads.submit(cache.prune)

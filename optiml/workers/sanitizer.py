@@ -8,7 +8,7 @@ import re
 import signal
 import subprocess
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -17,12 +17,13 @@ from optiml.core.workload import Workload
 from optiml.toolchain.build import Build
 from optiml.toolchain.find import cuda_tool
 from optiml.toolchain.toolkit import output_of
+from optiml.workers.detect import Place
+from optiml.workers.exclusive import sole_process
 from optiml.workers.replay import waiting_command
 from optiml.workers.worker import child_environment
 
 Tool = Literal["memcheck", "racecheck"]
 TOOLS: tuple[Tool, ...] = ("memcheck", "racecheck")
-Vacated = Callable[[], contextlib.AbstractContextManager[None]]  # holds while a tool has the GPU
 SECONDS = 30
 _FOUND = 86
 
@@ -34,8 +35,8 @@ class SanitizerUnavailable(Exception):
 class Sanitizer:
     """On one GPU. Most of a run goes to opening the device, so the first of each tool can be started ahead."""
 
-    def __init__(self, ordinal: int, vacated: Vacated = contextlib.nullcontext) -> None:
-        self._ordinal, self._vacated = ordinal, vacated
+    def __init__(self, place: Place) -> None:
+        self._place = place
         self._waiting: dict[Tool, subprocess.Popen[bytes]] = {}
         self._lock = threading.Lock()
         self._closed = False
@@ -52,7 +53,7 @@ class Sanitizer:
         if process is not None and process.poll() is not None:  # whatever ended it may have passed
             _end(process)
             process = None
-        with self._vacated(), process or self._start(tool) as process:
+        with sole_process(self._place), process or self._start(tool) as process:
             try:
                 replays = pickle.dumps([(subject, built, workload) for workload in workloads])
                 output = process.communicate(replays, timeout=SECONDS)[0]
@@ -76,7 +77,7 @@ class Sanitizer:
             ["--report-api-errors", "no"] if tool == "memcheck" else [exclusion_option(program), "kns=each_kernel"]
         )
         return subprocess.Popen(
-            [program, *options, *waiting_command(self._ordinal)],
+            [program, *options, *waiting_command(self._place.ordinal or 0)],
             env=child_environment(),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,

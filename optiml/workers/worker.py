@@ -155,13 +155,6 @@ class Pool:
         with self.borrow() as worker:
             return worker.run(function, *args, **kwargs)
 
-    @contextlib.contextmanager
-    def stopped(self) -> Iterator[None]:
-        """For a pool of one: its process has ended, and no other starts until this is left."""
-        with self.borrow() as worker:
-            worker.stop()
-            yield
-
     def close(self) -> None:
         for worker in self.workers:
             worker.close()

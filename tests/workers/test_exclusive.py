@@ -1,15 +1,31 @@
 """A GPU in exclusive-process mode. The tests change no setting: they only tell OptiML that the mode is on."""
 
+import contextlib
+import os
 import threading
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
 import optiml
+from optiml.toolchain.cards import CARDS
 from optiml.toolchain.driver import management
 from optiml.workers import machine
-from optiml.workers.detect import present_gpus
+from optiml.workers.detect import Place, present_gpus
+from optiml.workers.exclusive import GpuPool, sole_process
 from tests.test_asking import SOURCE
+
+
+def test_a_worker_keeps_the_gpu_until_another_process_needs_it():
+    place = Place(CARDS["T4"], 0, "made up", is_exclusive=True)
+    with contextlib.closing(GpuPool(place)) as one, contextlib.closing(GpuPool(place)) as other:
+        first = one.run(os.getpid)
+        assert one.run(os.getpid) == first
+        second = other.run(os.getpid)
+        assert not Path(f"/proc/{first}").exists()
+        with sole_process(place):
+            assert not Path(f"/proc/{second}").exists()
 
 
 @pytest.mark.gpu

@@ -35,7 +35,7 @@ def test_a_process_that_was_started_ahead_finds_what_a_new_one_does(tool):
     exam, place = examiner.exam, examiner.workers.place
     subject, workloads = exam.task.subject, [exam.of("required")[0].workload]
     faulty = build_candidate(exam, subject.program.with_source(SOURCE.replace("// more", UNSEEN_IN_THE_OUTPUT[tool])))
-    with gpu_lock(place, alone=False), contextlib.closing(Sanitizer(place.ordinal)) as sanitizer:
+    with gpu_lock(place, alone=False), contextlib.closing(Sanitizer(place)) as sanitizer:
         sanitizer.start_ahead()
         try:
             found = [sanitizer.find(tool, subject, built, workloads) for built in (faulty, faulty, exam.original)]

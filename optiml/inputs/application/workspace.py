@@ -23,6 +23,7 @@ from optiml.workers.capture.compiles import Compiled, read_compiles
 from optiml.workers.capture.libraries import stand_in_library
 from optiml.workers.capture.records import Observation, Plan
 from optiml.workers.detect import Place
+from optiml.workers.exclusive import sole_process
 from optiml.workers.gpu_lock import gpu_lock
 
 BUILD_SECONDS, RUN_SECONDS = 3600, 600
@@ -90,7 +91,7 @@ class Workspace:
     def run(self, text: str, plan: Plan, seconds: float = RUN_SECONDS) -> Observation:
         mirror = Mirror(self.new_folder())
         try:
-            with gpu_lock(self.place, alone=True):
+            with gpu_lock(self.place, alone=True), sole_process(self.place):
                 return run_command(self._command(text, mirror, mirror.link(self.folder), seconds), plan)
         finally:
             shutil.rmtree(mirror.root, ignore_errors=True)

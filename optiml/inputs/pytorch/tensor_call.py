@@ -28,7 +28,7 @@ _emulating = threading.Lock()
 
 def on_gpu(torch: Any, program: Program, signature: Signature, device: Any) -> Call:
     capability = torch.cuda.get_device_capability(device)
-    built = build(program, "{}{}".format(*capability) + "a" * (capability == (9, 0)))
+    built = build(program, "{}{}".format(*capability) + ("a" if capability >= (9, 0) else ""))
     options = wrapping(_REDIRECTION, _EXPORTS)
     wrapped = re.findall(r"--wrap=(\w+)", " ".join(options))
     run = ctypes.CDLL(str(link(built, toolchain().cudart, *options, *library_options(built)))).optiml_call_on
