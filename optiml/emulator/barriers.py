@@ -130,7 +130,7 @@ class Barriers:
                     raise self.batch.stop("barrier", mine.site, text)
                 # The compiler may copy a barrier, and the copies keep its place in the source.
                 theirs = _barrier(other)
-                if (theirs.site, theirs.column) != (mine.site, mine.column) and _is_for_whole_block(mine):
+                if theirs.site != mine.site and _is_for_whole_block(mine):
                     self._note_divergence(group, other, f"waits at the one at {theirs.site}")
 
     def _note_skipping(self, group: Group) -> None:

@@ -54,9 +54,9 @@ def _polls(graph: Graph) -> set[Instruction]:
     """What the waiting loops read, and the same reads before them, where the compiler peels a trip."""
     loops = (block.enters for block in graph.blocks if block.enters)
     polls = {poll for loop in loops if _waits(loop, graph) for poll in loop.polls}
-    places = {place for poll in polls for place in ((poll.site, poll.column), _pointer(poll, graph))}
+    places = {place for poll in polls for place in (poll.site, _pointer(poll, graph))}
     loads = (each for each in graph.function.body.instructions if each.opcode == "ld" and "volatile" in each.modifiers)
-    return polls | {load for load in loads if places & {(load.site, load.column), _pointer(load, graph)}}
+    return polls | {load for load in loads if places & {load.site, _pointer(load, graph)}}
 
 
 def _waits(loop: Loop, graph: Graph) -> bool:

@@ -89,7 +89,6 @@ class Instruction:
     site: Site
     writes: tuple[int, ...]  # register slots
     reads: tuple[int, ...]
-    column: int = 0  # within the site's line
     targets: tuple[int, ...] = ()  # of a branch, as positions in the function
 
     @property
@@ -233,8 +232,8 @@ class _BodyParser:
         self.function = function
         self.body = Body()
         self.scopes = [_Scope({"_": Register(SINK, 64)})]
-        self.site, self.column = Site("", 0), 0
-        self.sites: dict[str, tuple[Site, int]] = {}
+        self.site = Site("", 0)
+        self.sites: dict[str, Site] = {}
         self.tables: dict[str, list[str]] = {}
         self.branches: list[tuple[Instruction, str, list[_Scope]]] = []
 
@@ -274,13 +273,13 @@ class _BodyParser:
         place, caller = found.groups()
         site = self._user_site(place) or (caller and (self._user_site(caller) or self.sites.get(caller)))
         if site:
-            self.sites[place] = self.site, self.column = site
+            self.sites[place] = self.site = site
 
-    def _user_site(self, place: str) -> tuple[Site, int] | None:
-        number, line, column = map(int, place.split())
+    def _user_site(self, place: str) -> Site | None:
+        number, line, _ = map(int, place.split())
         path = self.function.files.get(number, "")
         is_header = path.startswith("/") and "/include/" in path
-        return (Site(path.removeprefix("./"), line), column) if line and not is_header else None
+        return Site(path.removeprefix("./"), line) if line and not is_header else None
 
     def _declare(self, statement: str) -> None:
         if statement.startswith(".reg"):
@@ -327,9 +326,7 @@ class _BodyParser:
             reads.append(CARRY)
         if guard:
             reads += [guard.slot, *writes]  # lanes that skip the instruction keep the old values
-        instruction = Instruction(
-            opcode, modifiers, types, operands, guard, self.site, tuple(writes), tuple(reads), self.column
-        )
+        instruction = Instruction(opcode, modifiers, types, operands, guard, self.site, tuple(writes), tuple(reads))
         if opcode in ("bra", "brx"):
             self.branches.append((instruction, rest.split(",")[-1].strip(), self.scopes.copy()))
         self.body.instructions.append(instruction)

@@ -50,6 +50,12 @@ def test_an_undefined_value_spoils_the_result(program, name):
     assert np.isnan(y[0])
 
 
+def test_an_absent_lane_gives_the_leftover_bytes_if_there_are_any(program):
+    y = zeros(128)
+    run(program, "other_mask", 31, y, leftovers=0xFB)
+    assert y[:1].tobytes() == b"\xfb" * 4
+
+
 def test_bounds_and_alignment_follow_the_real_address(program):
     x = zeros(130)[1:129]
     assert findings(program.run("vector_at", x=x, y=zeros(4), n=3)) == []

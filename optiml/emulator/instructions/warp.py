@@ -111,7 +111,7 @@ def _shuffle(instruction: Instruction) -> Step:
         if members.size > 1 and not batch.recorder:  # lanes with different masks make shuffles of their own
             absent = lanes.mask & (~lanes.mask.take(index) | (members != members.take(index)))
         if absent is not None and np.count_nonzero(absent):
-            values[absent] = batch.run.undefined()
+            values.view(U32)[absent] = batch.run.undefined()
             if instruction.site not in batch.findings.uninitialised and batch.races:
                 lane = absent.argmax()
                 text = f"{batch.who(lane)} shuffles in an undefined value: lane {index[lane] % 32} does not take part"
