@@ -92,10 +92,8 @@ class Subject:
 class Origin:
     """What is known of an entry point that was cut out of a larger program."""
 
-    notes: tuple[str, ...] = ()
     frozen: dict[str, str] = field(default_factory=dict)  # the definitions that the rest of the program relies on
     groups: tuple[frozenset[str], ...] = ()  # buffers of different groups never meet in one call
-    repeats: dict[str, tuple[int, ...]] = field(default_factory=dict)  # arguments that only timed calls get
     is_toy: bool = False
 
 

@@ -56,7 +56,7 @@ def infer_task(problem: Problem, machine: Machine) -> Task:
     given, tests = list(map(read_args, problem.workloads)), list(map(read_args, own))
     ranges = index_ranges([*problem.workloads, *own], subject.signature)
     task = infer(subject, options, given, tests, ranges, expressions, probe, machine.threads.map, entry, problem.origin)
-    notes = (*problem.origin.notes, *entry.notes, *task.assumptions)
+    notes = (*entry.notes, *task.assumptions)
     return with_parts(replace(task, seed=problem.seed, assumptions=notes), probe)
 
 

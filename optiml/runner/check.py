@@ -4,7 +4,6 @@ from dataclasses import replace
 
 from optiml.core.errors import UnsupportedError
 from optiml.core.records import Program, Verdict
-from optiml.inputs.application import WholeProgram, counterpart
 from optiml.inputs.excerpt import Excerpted
 from optiml.inputs.problem import Problem
 from optiml.inputs.pytorch import extension
@@ -26,33 +25,26 @@ def check_candidate(problem: Problem, files: dict[str, str], main: str, device: 
             return Verdict("unsupported", str(reason))
 
 
-def counterpart_of(
-    given: Problem, problem: Problem, files: dict[str, str], main: str, machine: Machine
-) -> tuple[Program, Program | None]:
-    """Another version in the form of `problem`, which is `given` reduced; and if it is a whole program, all of it."""
+def counterpart_of(given: Problem, problem: Problem, files: dict[str, str], main: str) -> Program:
+    """Another version in the form of `problem`, which is `given` reduced."""
     if extension.is_extension(given):
-        return extension.counterpart(given, problem, files, main), None
+        return extension.counterpart(given, problem, files, main)
     files = {**given.files, **files}
-    if isinstance(problem.form, WholeProgram):
-        return counterpart(problem.form.cut, files, main)
     if isinstance(problem.form, Excerpted):
         files, change = problem.form.counterpart(files, main)
         if change:
             raise Refused(change)
-    return _in_place_of(problem.entry().program, problem, files, main), None
+    return _in_place_of(problem.entry().program, problem, files, main)
 
 
 def verdict_on_files(given: Problem, files: dict[str, str], main: str, machine: Machine) -> Verdict:
     problem = reduce(given, machine, prefers_launcher=True)
-    program, marked = counterpart_of(given, problem, files, main, machine)
+    program = counterpart_of(given, problem, files, main)
     # The candidate is whole already, so nothing is patched back, and its author may have changed any part.
-    form, problem = problem.form, replace(problem, form=None, origin=replace(problem.origin, frozen={}, is_toy=False))
+    problem = replace(problem, form=None, origin=replace(problem.origin, frozen={}, is_toy=False))
     examiner = prepare(problem, machine)
     built = build_candidate(examiner.exam, program)
     verdict = full_check(examiner, Neighbours(problem, examiner.exam, machine), program, built)
-    if verdict.status == "passed" and marked and isinstance(form, WholeProgram):
-        whole = form.compare(marked, must_gain=False)
-        verdict = replace(verdict, status=whole.status, reason=whole.reason, notes=(*verdict.notes, *whole.notes))
     if (
         "nonfinite" in verdict.losses.keys() & examiner.exam.required_properties
     ):  # a wrong result, not a lost convenience

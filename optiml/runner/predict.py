@@ -39,7 +39,7 @@ def predict_candidates(given: Problem, candidates: Sequence[tuple[dict[str, str]
         def predict(index: int) -> Prediction:
             which = f"Candidate {index + 1} of {len(candidates)}"
             try:
-                program, _ = counterpart_of(given, problem, *candidates[index], machine)
+                program = counterpart_of(given, problem, *candidates[index])
                 built = build(program, subject.card.arch, subject.epilogue)
             except BuildError as error:
                 raise InputError(f"{which} does not compile.\n{error}") from None

@@ -9,7 +9,6 @@ from optiml.core.probe import Probe
 from optiml.core.records import Terms
 from optiml.core.signature import Signature
 from optiml.core.task import Task
-from optiml.core.workload import Workload
 from optiml.inputs.infer_task import infer_task, subject_of
 from optiml.inputs.kernel.entry import Entry
 from optiml.inputs.kernel.infer import larger_sizes
@@ -17,7 +16,7 @@ from optiml.inputs.kernel.subject import describe
 from optiml.inputs.problem import Problem
 from optiml.toolchain.build import Build, build
 from optiml.toolchain.native import BuildError
-from optiml.verify.exam import Exam, Test
+from optiml.verify.exam import Exam
 from optiml.verify.examiner import Examiner, prober
 from optiml.verify.plan import Planner
 from optiml.verify.widen import corresponds, widened
@@ -47,7 +46,7 @@ def prepare(problem: Problem, machine: Machine) -> Examiner:
     covered = frozenset(block for seen in planner.seen for block in seen.covered)
     undefined = frozenset(kind for seen in planner.seen for kind, _ in seen.undefined)
     exam = replace(exam, notes=notes, covered=covered, undefined=undefined)
-    examiner = Examiner(_with_repeats(exam, on_gpu=workers.place.is_gpu), workers)
+    examiner = Examiner(exam, workers)
     examiner.calibrate()
     return examiner
 
@@ -61,19 +60,6 @@ def _toy_warning(task: Task, probe: Probe) -> str:
         f"The program's own size ({task.workloads[0].label}) is a toy: its launches take little more than their "
         f"latency, so there is little to gain. {offer}."
     )
-
-
-def _with_repeats(exam: Exam, *, on_gpu: bool) -> Exam:
-    """Tests call each of a program's launchers once. Times and forecasts weigh them as the program does."""
-
-    def repeated(workload: Workload) -> Workload:
-        return workload.with_arguments({**exam.task.origin.repeats})
-
-    def weighed(test: Test) -> Test:
-        return replace(test, workload=repeated(test.workload)) if on_gpu else test
-
-    task = replace(exam.task, workloads=tuple(map(repeated, exam.task.workloads)))
-    return replace(exam, task=task, timed=tuple((weighed(a), weighed(b)) for a, b in exam.timed))
 
 
 def terms_of(exam: Exam) -> Terms:

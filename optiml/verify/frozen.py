@@ -1,34 +1,11 @@
 """The definitions that an edit must leave alone, because code which it does not see relies on them."""
 
-import re
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 
 from optiml.core.errors import InputError
 from optiml.core.records import Program
-from optiml.source import Source
 from optiml.source.clang import parse
 from optiml.source.definitions import definitions
-from optiml.source.tokens import between, code_only
-
-
-def words_in(source: Source, span: tuple[int, int]) -> list[str]:
-    return [token.text for token in code_only(between(source.tokens, *span))]
-
-
-def dependencies(source: Source, names: Iterable[str], avoiding: Collection[str] = ()) -> set[str]:
-    """The names, and every word in their definitions, directly or not."""
-    found = [name for name in dict.fromkeys(names) if name not in avoiding]
-    known, texts = {*found, *avoiding}, definitions(parse({"unit.cu": source.text}, "unit.cu"))
-    for name in found:
-        new = set(re.findall(r"[A-Za-z_]\w*", texts.get(name, ""))) - known
-        found += new
-        known |= new
-    return set(found)
-
-
-def operators(source: Source) -> set[str]:
-    """The overloaded ones. No word shows where they are used."""
-    return {name for name in definitions(parse({"unit.cu": source.text}, "unit.cu")) if re.match(r"operator\W", name)}
 
 
 def freeze(program: Program, names: Iterable[str]) -> dict[str, str]:
