@@ -15,7 +15,7 @@ _BLOCK_SIZE = r"(n|num)?_?threads(_?per_?block)?|block_?(size|dim)|tpb"
 _SMALL_DEFAULTS = {
     rf"{_WINDOW}|window|win|(n|num)?_?taps": 3,
     r"rad|\w*radius\w*|halo|stride(_?[hwxy])?|step|(n|num)?_?groups": 2,
-    r"pad(ding)?(_?[hwxy])?|dil(ation)?(_?[hwxy])?|mode|method|flag|(use|is|has|do)_\w+": 1,
+    r"pad(ding)?(_?[hwxy])?|dil(ation)?(_?[hwxy])?|mode|method|dir(ection)?|flag|(use|is|has|do)_\w+": 1,
     r"offset|start|begin": 0,
     _BLOCK_SIZE: 128,
     r"log_?2\w*|\w*log2": 10,

@@ -23,6 +23,7 @@ class Findings:
     untouched: frozenset[str] = frozenset()
     written: frozenset[str] = frozenset()
     reach: dict[str, str] = field(default_factory=dict)  # those extents whose last element is really touched
+    unpadded: dict[str, str] = field(default_factory=dict)  # the extents, less the padding after a last row
     layout: tuple[str, ...] = ()  # a leading dimension is at least its row's length
     needs: tuple[str, ...] = ()  # preconditions without which the original overruns a buffer or skips part of one
     problem: str = ""  # why nothing could be learned
@@ -44,17 +45,27 @@ def fit(observer: Observer, samples: Sequence[Sample]) -> Findings:
     written = frozenset(name for name in buffers if any(each.seen.written[name] for each in samples))
     extents = {name: formula for name, formula in formulas.items() if name not in indices.dependent}
     reach = {n: f for n, f in extents.items() if is_exact(f, n, samples) and not (observer.limits or indices.pinned)}
-    layout = {}
-    for name, formula in extents.items():
-        # Rows that are written cannot overlap, so their distance is a leading dimension whatever it is called.
-        shape = _PITCHED.fullmatch(formula)
-        if shape and (is_leading_dimension(shape["pitch"]) or (name in written and shape["pitch"] in observer.sizes)):
-            layout[shape["pitch"], shape["width"]] = f"{shape['pitch']} >= {shape['width']}"
-    for name, formula in extents.items():
-        if (shape := _PITCHED.fullmatch(formula)) and (shape["pitch"], shape["width"]) in layout:
-            extents[name] = f"{shape['rows']} * {shape['pitch']}"
+    shapes = {name: shape for name, formula in extents.items() if (shape := _PITCHED.fullmatch(formula))}
+    layout = {
+        _wide_enough(shape): None for name, shape in shapes.items() if _is_pitch(observer, shape, name in written)
+    }
+    padded = {
+        name: f"{shape['rows']} * {shape['pitch']}" for name, shape in shapes.items() if _wide_enough(shape) in layout
+    }
     pinned, unbounded = frozenset(indices.pinned), frozenset(indices.unbounded)
-    return Findings(extents, indices.limits, pinned, unbounded, untouched, written, reach, tuple(layout.values()))
+    return Findings(extents | padded, indices.limits, pinned, unbounded, untouched, written, reach, extents, (*layout,))
+
+
+def _is_pitch(observer: Observer, shape: re.Match[str], is_written: bool) -> bool:
+    """Rows that are written cannot overlap, so their distance is a leading dimension whatever it is called."""
+    if is_leading_dimension(shape["pitch"]):
+        return True
+    overlapping = observer.wish(0) | {shape["pitch"]: 1}
+    return is_written and shape["width"] in observer.sizes and bool(observer.see(overlapping, "races").races)
+
+
+def _wide_enough(shape: re.Match[str]) -> str:
+    return f"{shape['pitch']} >= {shape['width']}"
 
 
 def races_on_random_indices(observer: Observer, found: Findings) -> bool:

@@ -72,7 +72,10 @@ def infer(
     ask_if_needed(first, given[0], found, shapes, entry.guess)
     require_preconditions(first, found, shapes, probe, entry.guess)
 
-    open_sizes = [n for n in integers if n not in given[0].arguments and defaults[n] >= _TYPICAL_SIZE // 2]
+    pitches = [each.partition(" >= ")[0] for each in found.layout]
+    open_sizes = [
+        n for n in integers if n not in given[0].arguments and (defaults[n] >= _TYPICAL_SIZE // 2 or n in pitches)
+    ]
     if open_sizes:
         defaults |= _default_sizes(first, subject.card, shapes, open_sizes, probe)
     base = subject.blank_workload().with_arguments({**defaults})
@@ -115,7 +118,11 @@ def _obstacle(observer: Observer) -> str:
     seen = observer.see(scalars, "run")
     cause = seen.problem.rstrip(".") or "It touches none of its buffers"
     cause += f", with {Workload((), {**scalars}).label}." if scalars and not seen.unsupported else "."
-    return f"{cause} That length is all that OptiML can offer for a trial." if f"{ROOM_BYTES} bytes" in cause else cause
+    return (
+        f"{cause} That length is all that OptiML can offer for a trial."
+        if seen.strays and str(ROOM_BYTES) in cause
+        else cause
+    )
 
 
 def _require_ranges(ranges: Mapping[str, str], first: Workload) -> None:
@@ -191,8 +198,11 @@ def _shapes(first: Workload, given: Workload, found: Findings, options: Options,
 
 def _default_sizes(first: Workload, card: Card, shapes: Shapes, names: list[str], probe: Probe) -> dict[str, Number]:
     """Sizes that fill a large GPU, grown evenly until memory or work says stop."""
+    bounds = dict(each.split(" >= ")[:2] for each in shapes.conditions if " >= " in each)
     rows = {
-        c.split(" >= ")[0]: c.split(" >= ")[1] for c in shapes.conditions if is_leading_dimension(c.split(" >= ")[0])
+        name: row
+        for name, row in bounds.items()
+        if is_leading_dimension(name) or first.scalars.get(name, math.inf) <= SMALL
     }
     growing = [name for name in names if name not in rows]
     ladder: list[dict[str, Number]] = []

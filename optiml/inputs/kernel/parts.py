@@ -1,4 +1,4 @@
-"""Smaller tests for a captured call whose buffers cannot be made up: fewer of its rows, on the program's own data."""
+"""Smaller tests for a call whose buffers cannot be made up: fewer of its rows, on its own data."""
 
 import math
 from dataclasses import replace
@@ -21,7 +21,9 @@ _STEPS = 6
 def with_parts(task: Task, probe: Probe) -> Task:
     """The task itself, unless it is such a call and some sizes decide its grid."""
     whole, shapes = task.workloads[0], task.shapes
-    if shapes.resizable or not task.origin.groups or not all(isinstance(a.contents, Stored) for a in whole.allocations):
+    is_captured = bool(task.origin.groups) and all(isinstance(a.contents, Stored) for a in whole.allocations)
+    has_own_indices = bool(shapes.pinned) and not task.origin.groups and len(task.workloads) == 1 and not task.tests
+    if shapes.resizable or not (is_captured or has_own_indices):
         return task
     seen = probe(whole, "counters")
     large = [each.name for each in task.subject.signature if each.is_integer and whole.scalars[each.name] > SMALL]
@@ -35,7 +37,7 @@ def with_parts(task: Task, probe: Probe) -> Task:
     shapes = replace(shapes, extents=extents, resizable=True, parts=limits, part=_part(whole, seen, limits, probe))
     names = " and ".join(f"`{name}`" for name in limits)
     notes = [note for note in task.assumptions if not note.startswith("Only the given sizes")]
-    notes.append(f"Smaller values of {names} were tested on the program's own buffers, and no other sizes.")
+    notes.append(f"Smaller values of {names} were tested on the given buffers, and no other sizes.")
     return replace(task, shapes=shapes, assumptions=tuple(notes))
 
 
@@ -57,7 +59,8 @@ def _trimmed(allocation: Allocation, touched: int) -> Allocation:
     """One that is touched far in may be indexed by data, which other values would lead further still."""
     if not 0 < touched < allocation.count // 4 or allocation.nbytes < 1 << 20:
         return allocation
-    assert isinstance(allocation.contents, Stored)
+    if not isinstance(allocation.contents, Stored):
+        return replace(allocation, count=2 * touched)
     path, count = Path(allocation.contents.path), 2 * touched
     start = np.load(path, mmap_mode="r")[: count * allocation.element.size]
     return replace(allocation, count=count, contents=Stored(str(store_bytes(np.array(start), path.parent))))

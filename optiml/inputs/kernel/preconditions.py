@@ -1,18 +1,20 @@
 """The sizes that the original was written for, such as `rows % 32 == 0`."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from fractions import Fraction
 
 from optiml.core.formulas import evaluate
-from optiml.core.probe import Sighting
-from optiml.core.scalars import satisfying
+from optiml.core.scalars import is_block_size, satisfying
 from optiml.core.workload import Number
 from optiml.inputs.kernel.extents import Findings, fit
 from optiml.inputs.kernel.observer import Observer, Sample, is_exact
 
 _LARGEST_TILES = (1024, 64)  # the second is for buffers with so many axes that the first leaves them no room
-_EVEN = 0.01  # how much two steps of an extent may differ, as those of a square do
+_MULTIPLES = tuple(1 << bits for bits in range(11))
+
+Holds = Callable[[dict[str, Number]], bool]  # whether the fitted extents are the true ones at these scalars
 
 
 def with_preconditions(observer: Observer, samples: Sequence[Sample], found: Findings) -> Findings:
@@ -21,33 +23,34 @@ def with_preconditions(observer: Observer, samples: Sequence[Sample], found: Fin
     unexplained = {each.name for each in observer.workload.allocations} - found.untouched - set(sound)
     if not unexplained or (found.pinned and unexplained.isdisjoint(found.extents)):
         return found
+    observer = replace(observer, limits=found.limits)
     sizes = [name for name in observer.sizes if _moves_in_steps(observer, name)]
     return next(filter(None, (_aligned(observer, sizes, tile, sound) for tile in _LARGEST_TILES if sizes)), found)
 
 
 def _is_suspect(name: str, samples: Sequence[Sample], found: Findings) -> bool:
     """A kernel with no guard, or a truncated grid, reaches to a multiple of its tile instead of to the size."""
-    formula = found.reach.get(name, found.extents[name])
+    formula = found.unpadded[name]
     is_rounded = "//" in formula and bool(re.match(r"\d+ \*", formula))
     return is_rounded or (not is_exact(formula, name, samples) and (name in found.written or formula[0].isdigit()))
 
 
 def _moves_in_steps(observer: Observer, size: str) -> bool:
-    """Whether some extent follows this size other than evenly, or the original fails at some of its values."""
+    """Whether some extent is no smooth function of this size, or the original fails at some of its values."""
     tile = _LARGEST_TILES[0]
-    wishes = [observer.wish(0) | {size: value} for value in (tile, tile + 1, tile + 2, 2 * tile)]
+    wishes = [observer.wish(0) | {size: value} for value in (tile, 2 * tile, 3 * tile, tile + 1)]
     points = [satisfying(wish, observer.conditions, observer.integers, observer.workload.scalars) for wish in wishes]
     sightings = list(observer.map(lambda scalars: observer.see(scalars, "trace"), filter(None, points)))
     if len(sightings) < len(wishes) or any(seen.problem or not any(seen.extents.values()) for seen in sightings):
         return True
-    extents = zip(*(seen.extents.values() for seen in sightings), strict=True)
-    return any(far != a and (b == a or abs((c - b) - (b - a)) > _EVEN * (b - a)) for a, b, c, far in extents)
+    # The parabola through the three round sizes says what the one beside the first should give.
+    extents, t = zip(*(seen.extents.values() for seen in sightings), strict=True), Fraction(1, tile)
+    return any(a + t * (b - a) + t * (t - 1) / 2 * (c - 2 * b + a) != beside for a, b, c, beside in extents)
 
 
 def _aligned(observer: Observer, sizes: Sequence[str], tile: int, sound: Mapping[str, str]) -> Findings | None:
     """The extents that are not `sound` are fitted at powers of two, and then tried at ever rounder other sizes."""
-    powers = {name: f"{name} & ({name} - 1) == 0" for name in sizes}
-    strict = replace(observer, conditions=(*observer.conditions, *powers.values()))
+    strict = replace(observer, conditions=(*observer.conditions, *map(_power_of_two, sizes)))
     shifted = [{name: tile // 2 << (i + turn) * turn % 3 for i, name in enumerate(sizes)} for turn in range(3)]
     wishes = [observer.wish(turn) | wish for turn, wish in enumerate(shifted)]
     wishes += [observer.wish(3) | dict.fromkeys(sizes, tile) | {name: 8 * tile} for name in sizes]
@@ -55,25 +58,45 @@ def _aligned(observer: Observer, sizes: Sequence[str], tile: int, sound: Mapping
     if len(samples) < 3:
         return None
     found = fit(strict, samples)
-    trial, base = replace(observer, limits=found.limits), samples[0].scalars
+    trial, lengths = replace(observer, limits=found.limits), found.unpadded
     touched = set(samples[0].seen.read) - found.untouched - set(sound)
 
-    def fits(scalars: dict[str, Number], seen: Sighting) -> bool:
-        lengths = found.extents | found.reach
-        return not seen.problem and all(evaluate(lengths.get(n, "0"), scalars) == seen.extents[n] for n in touched)
+    def holds(wish: dict[str, Number]) -> bool:
+        scalars = satisfying(wish, observer.conditions, observer.integers, samples[0].scalars)
+        seen = trial.see(scalars, "trace") if scalars else None
+        if not scalars or not seen or seen.problem:
+            return False
+        return all(evaluate(lengths.get(name, "0"), scalars) == seen.extents[name] for name in touched)
 
-    def holds_at(name: str, value: int) -> bool:
-        scalars = satisfying(base | {name: value}, observer.conditions, observer.integers, base)
-        return bool(scalars and fits(scalars, trial.see(scalars, "trace")))
-
-    if not all(fits(each.scalars, trial.see(each.scalars, "trace")) for each in samples):
+    if not all(holds(each.scalars) for each in samples):
         return None
-    needs = []
-    for name in sizes:
-        multiples = (1 << bits for bits in range(tile.bit_length()))
-        multiple = next((each for each in multiples if holds_at(name, tile + each if each < tile else 3 * tile)), None)
-        if not multiple and holds_at(name, 3 * tile // 4):  # it has an upper bound, and need be no power of two
-            return None
-        if multiple != 1:
-            needs.append(f"{name} % {multiple} == 0" if multiple else powers[name])
-    return replace(found, extents={**found.extents, **sound}, needs=tuple(needs)) if needs else None
+    # A tile may be as wide as a block, so the needs are those of the widest block that was tried.
+    base = max(samples, key=lambda each: [n for name, n in each.scalars.items() if is_block_size(name)]).scalars
+    odd = base | {name: int(observer.wish(0)[name]) | 1 for name in sizes}
+    needs = _of_a_product(holds, odd, sizes) or _of_each(holds, base, sizes, tile)
+    return replace(found, extents={**found.extents, **sound}, needs=needs) if needs else None
+
+
+def _of_a_product(holds: Holds, odd: dict[str, Number], sizes: Sequence[str]) -> tuple[str, ...]:
+    """A kernel that runs over several axes as one is content if any one of them is round."""
+    tile = _LARGEST_TILES[0]
+    factors = [name for name in sizes if len(sizes) > 1 and holds(odd | {name: tile})]
+    multiple = _least_multiple(holds, odd, factors[0], tile) if len(factors) > 1 else None
+    return (f"{' * '.join(factors)} % {multiple} == 0",) if multiple and multiple > 1 else ()
+
+
+def _of_each(holds: Holds, base: dict[str, Number], sizes: Sequence[str], tile: int) -> tuple[str, ...]:
+    multiples = {name: _least_multiple(holds, base, name, tile) for name in sizes}
+    if any(not each and holds(base | {name: 3 * tile // 4}) for name, each in multiples.items()):
+        return ()  # that size has an upper bound, and need be no power of two
+    needs = {name: f"{name} % {each} == 0" if each else _power_of_two(name) for name, each in multiples.items()}
+    return tuple(need for name, need in needs.items() if multiples[name] != 1)
+
+
+def _least_multiple(holds: Holds, base: dict[str, Number], size: str, tile: int) -> int | None:
+    values = {each: tile + each if each < tile else 3 * tile for each in _MULTIPLES if each <= tile}
+    return next((each for each, value in values.items() if holds(base | {size: value})), None)
+
+
+def _power_of_two(size: str) -> str:
+    return f"{size} & ({size} - 1) == 0"

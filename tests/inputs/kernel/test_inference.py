@@ -86,6 +86,10 @@ def test_a_sparse_matrix_is_asked_for_and_then_taken_as_it_is():
     assert task.workloads[0].allocation("y").count == 2
     assert any("Only the given sizes" in note for note in task.assumptions)
 
+    rows = 1000
+    args = {"row_ptr": np.arange(rows + 1, dtype="i"), "col": np.zeros(rows, "i"), "val": np.ones(rows, "f")}
+    assert inferred(source, {**args, "x": np.ones(1, "f"), "rows": rows}).shapes.parts == {"rows": rows}
+
 
 def test_a_missing_guard_becomes_a_stated_precondition_unless_the_buffers_are_padded():
     source = launched("const float* x, float* y, int n", "y[i] = x[i];", "n")
@@ -102,6 +106,11 @@ def test_one_rounded_size_among_several_gives_its_precondition_and_the_true_leng
     shapes = inferred((CASES / "rounded_rows.cu").read_text()).shapes
     assert shapes.conditions == ("rows % 32 == 0",)
     assert shapes.extents == dict.fromkeys(["src", "dst"], "sheets * rows * width")
+
+
+def test_a_flat_kernel_without_a_guard_needs_only_the_product_of_its_sizes_to_be_round():
+    shapes = inferred(launched("float* y, int rows, int cols", "y[i] = 1;", "rows * cols")).shapes
+    assert (shapes.conditions, shapes.extents) == (("rows * cols % 128 == 0",), {"y": "rows * cols"})
 
 
 def test_an_extension_with_such_a_precondition_is_not_restricted_against_itself(tmp_path):
@@ -147,7 +156,7 @@ def test_a_size_that_a_precondition_holds_still_is_not_taken_for_a_constant():
 def test_written_rows_have_a_pitch_by_any_name_and_a_block_size_stays_whole_warps():
     source = """__global__ void k(float* x, int B, int T, int V, int P) {
         int row = blockIdx.x * (blockDim.x / 32) + threadIdx.x / 32;
-        if (row < B * T) for (int j = threadIdx.x % 32; j < V; j += 32) x[row * P + j] = 1;
+        if (row < B * T) for (int j = threadIdx.x % 32; j < V; j += 32) x[row * P + j] = row;
     }
     void run(float* x, int B, int T, int V, int P, int block_size) {
         k<<<(B * T - 1) / (block_size / 32) + 1, block_size>>>(x, B, T, V, P);
