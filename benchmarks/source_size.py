@@ -1,7 +1,8 @@
 """How time and memory grow with the source: python -m benchmarks.source_size [--times 1 10 100] [--search].
 
 The usual size is 250 lines: one launcher to optimize, among a dozen other kernels with their launchers and constants.
-Each figure is processor time, and the peak of Python's allocations. With --search, `optimize` runs whole on the CPU.
+Each figure is processor time, clang's worker included, and the peak of Python's allocations. With --search, `optimize`
+runs whole on the CPU.
 """
 
 import argparse
@@ -18,9 +19,11 @@ from optiml import rewrites
 from optiml.core.errors import InputError
 from optiml.core.records import Terms
 from optiml.emulator import ptx
+from optiml.inputs.excerpt import cut_to_entry
 from optiml.inputs.problem import read_problem
 from optiml.llm.replies import read_reply
 from optiml.source import read
+from optiml.source.clang import client
 from optiml.toolchain.build import build
 from optiml.toolchain.cards import card_named
 
@@ -47,14 +50,18 @@ void run_{n}(const float* x, float* y, int rows, int cols) {{
 PARTS, SIZES = 13, {"rows": 8192, "cols": 1024}
 
 
+def seconds():
+    return time.process_time() + client._worker(os.getpid()).run(time.process_time)
+
+
 def cost(work):
     figures = []
     for tracing in (False, True):
-        read.cache_clear(), ptx.parse.cache_clear()
+        read.cache_clear(), ptx.parse.cache_clear(), client._parse.cache_clear()
         tracemalloc.start() if tracing else None
-        start = time.process_time()
+        start = seconds()
         work()
-        figures.append(tracemalloc.get_traced_memory()[1] / 1e6 if tracing else time.process_time() - start)
+        figures.append(tracemalloc.get_traced_memory()[1] / 1e6 if tracing else seconds() - start)
         tracemalloc.stop()
     return "{:.3f} s, {:.1f} MB".format(*figures)
 
@@ -84,7 +91,11 @@ def measure(times, search):
     if times <= 100:
         code = build(program, "90a").ptx
         steps["the PTX"] = lambda: [function.body for function in ptx.parse(code).functions.values()]
-        steps["the rewrites"] = lambda: rewrites.moves(program, terms)
+        problem = read_problem(text, None, {"entry": "run_0"}, 0, Path())
+        steps["the cut"] = lambda: cut_to_entry(problem, "90a", on_gpu=False)
+        cut = steps["the cut"]().entry().program
+        steps["the moves of the cut"] = lambda: rewrites.moves(cut, terms)
+        steps["the moves of the whole"] = lambda: rewrites.moves(program, terms)
     for name, work in steps.items():
         print(f"  {name}: {cost(work)}", flush=True)
     if search:
