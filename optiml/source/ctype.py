@@ -60,7 +60,9 @@ _RESULTS = [
     (r"__\w+2ull_r[nzud]|__umul64hi|__brevll", SIZE.name),
 ]
 _LIKE_ARGUMENTS = re.compile(r"min|max|abs|l?labs|u(min|max)|clamp|__h(add|sub|mul|div|fma|neg|abs|max|min)2?")
-_OTHER_PURE = re.compile(r"cuC(abs|add|sub|mul|div|real|imag|fma)f?|cuConjf?|__nv_cvt_\w+|static_assert|r?norm[34]df?")
+_OTHER_PURE = re.compile(
+    r"cuC(abs|add|sub|mul|div|real|imag|fma)f?|cuConjf?|__nv_(cvt_|fp[468])\w+|__vi\w+|U?INT(8|16)_C|dim3|static_assert|r?norm[34]df?"
+)
 _HALF_MATH = re.compile(r"h2?(exp|exp2|log|log2|sqrt|rsqrt|rcp|sin|cos|tanh)")
 _KNOWN_NAMES = {"warpSize": INT, "true": BOOL, "false": BOOL, "INFINITY": FLOAT, "NAN": FLOAT, "HUGE_VALF": FLOAT}
 _KNOWN_PREFIXES = {"FLT_": FLOAT, "DBL_": DOUBLE, "M_": DOUBLE, "INT_M": INT, "UINT_M": UNSIGNED, "CUDART_INF_F": FLOAT}

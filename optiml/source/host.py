@@ -98,6 +98,20 @@ class _Frame:
         return _Frame(self.function, typer, dict(self.variables), self.conditions + conditions, self.in_loop or in_loop)
 
 
+def all_launches(source: Source, entry: str) -> list[LaunchSite]:
+    """Those that the entry reaches, in order, and then those of every other way into the file's host functions."""
+    hosts = [function for function in source.functions if function.kind == "host"]
+    called = {name for function in hosts for name in function.calls if name != function.name}
+    unfollowed = {name for function in hosts for name in _free_names(source.body(function), function)}
+    roots = [function for function in hosts if entry in (function.qualified_name, function.name)]
+    roots += [each for each in hosts if (each.name not in called or each.name in unfollowed) and each not in roots]
+    own = entry.rpartition("::")[2]
+    sites = [site for root in roots for site in trace_host(source, root, skip=own).launches]
+    seen = {site.host for site in sites}
+    rest = (each for each in hosts if each.launches and each not in seen and each not in roots)
+    return sites + [site for root in rest for site in trace_host(source, root, skip=own).launches]
+
+
 def trace_host(source: Source, root: Function, skip: str = "") -> HostTrace:
     """The launches that `root` reaches, without entering the function named `skip`."""
     tracer = _Tracer(source, root.name, [skip, root.name])
@@ -325,6 +339,11 @@ class _Tracer:
             )
         )
         self.forget(assigned(statement), frame)
+
+
+def _free_names(body: Body, function: Function) -> set[str]:
+    """Among them are the functions whose address is taken, or that a statement calls which is not understood."""
+    return names(body) - {each.name for each in find(body, Declare)} - {each.name for each in function.parameters}
 
 
 def _knowing(conditions: tuple[Expr, ...], values: tuple[Expr, ...]) -> tuple[Expr, ...]:

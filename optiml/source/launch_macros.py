@@ -10,7 +10,7 @@ from optiml.source.reader import Source, read
 from optiml.source.tokens import Token, between, code_only, spell
 
 _PLACE = "#pragma launch_macro {}"  # stands where a definition stood
-_DEFINES_A_LAUNCH = re.compile(r"(?m)^[ \t]*#[ \t]*define\b(?:\\\r?\n|.)*?<<\s*<")
+_MAY_HIDE_A_LAUNCH = re.compile(r"(?m)^[ \t]*#[ \t]*define\b(?:\\\r?\n|.)*?<<\s*<|\w\s*\([^;{}()]*<<\s*<")
 _SPACED = re.compile(r"[-+*/%&|^<>=!]?=|[-+/%?:]|&&|\|\||\{|while")
 
 
@@ -24,7 +24,7 @@ class WrittenOut:
         """A use that the edit left alone is the macro again. A macro that has lost all its uses goes."""
         needed: set[str] = set()
         for written, (use, macros) in self.uses.items():
-            start = max(edited.find(_PLACE.format(name)) for name in macros)
+            start = max((edited.find(_PLACE.format(name)) for name in macros), default=0)
             rest, count = re.subn(rf"(?<![\w:.]){re.escape(written)}", use.replace("\\", r"\\"), edited[start:])
             edited = edited[:start] + rest
             needed |= macros if count else set()
@@ -35,30 +35,31 @@ class WrittenOut:
 
 @functools.lru_cache(maxsize=64)
 def written_out(text: str) -> WrittenOut:
-    if not _DEFINES_A_LAUNCH.search(text):
-        return WrittenOut(text, {}, {})
+    """The text as it is if an #if chooses among a macro's meanings, since one of them would be frozen."""
+    unchanged = WrittenOut(text, {}, {})
+    if not _MAY_HIDE_A_LAUNCH.search(text):
+        return unchanged
     source = read(text)
     macros = source.macros
     launching = {name for name in macros.definitions if "<<<" in macros.words([name])}
-    definitions = [each for each in source.directives if each.macro in launching]
+    opened = launching | {words[0] for words in macros.uses if "<<<" in macros.words(words)}  # `CHECK(k<<<...` too
+    definitions = [each for each in source.directives if each.macro in opened]
     tests = [each for each in source.directives if each.group and not each.is_guard and each.command.startswith("if")]
-    if len(definitions) > len(launching) or any(test.holds(each) for test in tests for each in definitions):
-        return WrittenOut(text, {}, {})  # one meaning of the macro would be frozen
+    if len(definitions) > len(opened) or any(test.holds(each) for test in tests for each in definitions):
+        return unchanged
     uses, edits = dict[str, tuple[str, frozenset[str]]](), list[Splice]()
     for function in source.functions:
-        tokens = code_only(between(source.tokens, *function.body_span))
-        for span, group in groupby(
-            macros.expand(tokens, lambda name: name not in launching), lambda t: (t.start, t.end)
-        ):
-            use = text[slice(*span)]
-            if needs := frozenset(macros.words(re.findall(r"\w+", use)) & launching):
-                edits.append(Splice(span, _laid_out(list(group), margin(text, span[0]), source)))
-                uses[edits[-1].text] = use, needs
+        tokens = macros.expand(code_only(between(source.tokens, *function.body_span)), lambda name: name not in opened)
+        for span, group in groupby(tokens, lambda token: (token.start, token.end)):
+            use, words = text[slice(*span)], list(group)
+            if words[1:] and any(each.text == "<<<" for each in words):
+                edits.append(Splice(span, _laid_out(words, margin(text, span[0]), source)))
+                uses[edits[-1].text] = use, frozenset(macros.words(re.findall(r"\w+", use)) & launching)
     used = frozenset().union(*(needs for _, needs in uses.values()))
     written = {each.macro: each.span for each in definitions if each.macro in used}
     result = splice(text, [*edits, *(Splice(span, _PLACE.format(name)) for name, span in written.items())])
-    if any(re.search(rf"(?<!launch_macro )\b{name}\s*\(", result) for name in used):  # also in a branch not taken
-        return WrittenOut(text, {}, {})
+    if any(re.search(rf"(?<!launch_macro )\b{name}\s*\(", result) for name in used):  # in a branch not taken
+        return unchanged
     return WrittenOut(result, {name: text[slice(*span)] for name, span in written.items()}, uses)
 
 

@@ -52,6 +52,11 @@ class Macros:
                 result.append(token)
         return result
 
+    @property
+    def uses(self) -> list[list[str]]:
+        """The words of each use in code, with its arguments."""
+        return [words for words, _ in self._uses.values()]
+
     def words(self, names: Iterable[str]) -> set[str]:
         """The names, and the tokens of those that are macros, and so on."""
         found = set(pending := list(names))

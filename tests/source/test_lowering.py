@@ -101,3 +101,15 @@ void go(float* p, int n) {
     assert separated(program, source.text) == program
     edited = separated(program, source.text.replace(source.text[slice(*first.span)], "a<<<1, 64>>>(p, n);")).source
     assert edited == text.replace("RUN(a, n)", "do {\n        a<<<1, 64>>>(p, n);\n    } while (0)")
+
+
+def test_a_launch_that_is_a_macros_argument_can_be_edited():
+    text = """#define CHECKED(...) __VA_ARGS__; cudaGetLastError()
+__global__ void a(int n) {}
+void go(int n) { CHECKED(a<<<n, 32>>>(n)); CHECKED(cudaDeviceSynchronize()); }
+"""
+    program = Program({"a.cu": text}, "a.cu", "go")
+    source = read(joined(program))
+    [launch] = find(source.body(source.function("go")), Launch)
+    assert source.text[slice(*launch.span)] == "a<<<n, 32>>>(n);" and "CHECKED(cuda" in source.text
+    assert separated(program, source.text) == program

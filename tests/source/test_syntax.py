@@ -4,7 +4,7 @@ from optiml.source import read
 from optiml.source.ctype import literal_type
 from optiml.source.edits import Splice, splice
 from optiml.source.evaluate import evaluate
-from optiml.source.host import trace_host
+from optiml.source.host import all_launches, trace_host
 from optiml.source.parser import parse_expression
 from optiml.source.printer import show, show_body, show_type
 from optiml.source.sizes import size_expressions
@@ -71,6 +71,21 @@ def test_a_grid_is_followed_through_helpers_members_and_branches():
     """)
     (site,) = trace_host(source, source.function("solve")).launches
     assert [[evaluate(size, {"n": n}) for size in site.grid] for n in (17, 999)] == [[1, 2, 1], [1, 8, 1]]
+
+
+def test_a_launch_that_is_also_reached_where_calls_are_not_followed_is_seen_with_unknown_values():
+    source = read("""
+        __global__ void k(int n) {}
+        void run(int count) { k<<<1, 32>>>(count); }
+        struct Job { void start(int m) { k<<<2, 32>>>(m); } };
+        void solve(Job job) { run(4); job.start(1); try { run(5); } catch (...) {} }
+    """)
+    sites = all_launches(source, "solve")
+    assert [(site.root, show(site.arguments["n"])) for site in sites] == [
+        ("solve", "4"),
+        ("run", "count"),
+        ("start", "m"),
+    ]
 
 
 def test_sizes_are_expressed_over_the_entry_parameters():
