@@ -148,6 +148,7 @@ class Abandoned:
     """The model's reply never came, because the leg ended first. The call counts at its worst cost."""
 
     id: int
+    is_free: bool = False  # unless it was only waiting for a busy server
 
 
 @dataclass(frozen=True)

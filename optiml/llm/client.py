@@ -69,6 +69,7 @@ class Client:
         if self.endpoint.without_key(json.dumps(self._fields)) != json.dumps(self._fields):
             raise InputError("request_fields= is stored with the run, so it may not hold the key.")
         self._dialect = Dialect(max_tokens or MAX_TOKENS)  # as the last reply was asked for
+        self.turned_away: set[str] = set()  # the prompts that wait to be sent again
         self._sdk: Any = None
         self._lock, self._closed = threading.Lock(), threading.Event()
 
@@ -94,7 +95,7 @@ class Client:
         while isinstance(answer := self._post(dialect, prompt, worst), Refusal):
             if other := adapted(dialect, answer, needs_limit=self._is_capped):
                 dialect = other
-            elif not self._waited(answer, waits):
+            elif not self._waited(prompt, answer, waits):
                 raise ModelError(*explained(answer, self.endpoint, self._fields), self._usage(0, 0))
         self._dialect = dialect if dialect.limit < limit else replace(dialect, limit=self.max_tokens)
         usage = self._usage(*answer.tokens) if answer.tokens else Usage(dollars=worst)
@@ -106,7 +107,7 @@ class Client:
         """Calls under way hang up or stop waiting, so that nothing is sent or paid for after a run has ended."""
         self._closed.set()
 
-    def _waited(self, refusal: Refusal, waits: list[float]) -> bool:
+    def _waited(self, prompt: str, refusal: Refusal, waits: list[float]) -> bool:
         """False if the request is not to be sent again."""
         delays = BUSY_DELAYS if refusal.is_busy else FAULT_DELAYS
         if not refusal.may_pass or len(waits) >= len(delays):
@@ -117,7 +118,9 @@ class Client:
         if refusal.is_busy:
             said = self.endpoint.quoted(refusal.words)
             _LOG.warning("%s is busy, and is asked again in %.3g s: %r", self.endpoint.host, waits[-1], said)
+        self.turned_away.add(prompt)
         self._sleep(waits[-1])
+        self.turned_away.discard(prompt)
         return not self._closed.is_set()
 
     def _sleep(self, seconds: float) -> None:

@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from typing import Protocol
 
-from optiml.core.events import Answer, Event, Request, Stopped
+from optiml.core.events import Abandoned, Answer, Event, Request, Stopped
 from optiml.core.journal import Journal
 from optiml.search import fold
 from optiml.search.schedule import Moment, Resource, next_event, resource_of
@@ -32,6 +32,7 @@ def drive(
     capacity: Mapping[Resource, int],
     clock: Callable[[], float],
     watch: Watch = lambda search, now: None,
+    is_turned_away: Callable[[Request], bool] = lambda request: False,
 ) -> None:
     """Run until the search has finished. A first Ctrl-C goes on to the confirmation, and a second returns at once.
 
@@ -49,7 +50,7 @@ def drive(
                     raise fault
             elif loop.interrupts and not search.stop_reason:
                 loop.record(Stopped("interrupted"))
-            elif loop.advance(capacity):
+            elif loop.advance(capacity, is_turned_away):
                 continue
             try:
                 watch(search, clock())
@@ -83,13 +84,15 @@ class _Loop:
         finally:
             signal.signal(signal.SIGINT, signal.SIG_DFL if usual is None else usual)
 
-    def advance(self, capacity: Mapping[Resource, int]) -> bool:
+    def advance(self, capacity: Mapping[Resource, int], is_turned_away: Callable[[Request], bool]) -> bool:
         """Take the search's next step, unless it must wait."""
         search = self.search
         busy = Counter(resource_of(search, request) for request in search.pending.values())
         free = [resource for resource, slots in capacity.items() if busy[resource] < slots]
         worded = functools.partial(self.answerer.worded, search)
         event = next_event(search, Moment(self.clock(), free, capacity["cpu"] * 3 // 2, worded))
+        if isinstance(event, Abandoned):
+            event = Abandoned(event.id, is_free=is_turned_away(search.pending[event.id]))
         if event is not None:
             self.record(event)
         if isinstance(event, Request):

@@ -60,6 +60,10 @@ class Panel:
             return Proposed(request.id, None, str(error), usage=error.usage, fatal=error.fatal)
         return answer_from(request, subject, reply.text, reply.usage)
 
+    def is_turned_away(self, request: Request) -> bool:
+        """It waits to be sent again, and has cost nothing so far."""
+        return any(request.prompt in client.turned_away for client in self._clients.values())
+
     def remember(self, search: Search) -> None:
         if self._learns and not search.is_disturbed:
             model_records.remember(outcome for id, outcome in router.outcomes(search) if id in self._asked)

@@ -43,7 +43,7 @@ def search_in(run_dir: Path, call: Call, limits: Limits, steering: Sequence[Stee
                 journal.append(clock(), event)
                 fold.apply(search, clock(), event)
             dispatcher = Dispatcher(devices, panel, limits.prompts)
-            drive(search, journal, dispatcher, dispatcher.capacity, clock, watch)
+            drive(search, journal, dispatcher, dispatcher.capacity, clock, watch, panel.is_turned_away)
     if call.learn:
         experience.remember(search)
         panel.remember(search)

@@ -118,7 +118,7 @@ def _answered(search: Search, request: Request, answer: events.Answer) -> None:
             search.spent.charge(answer.usage)
             backup.judged(search, node, answer)
         case events.Abandoned():
-            _abandoned(search, node, request)
+            _abandoned(search, node, request, answer)
         case events.Built():
             _built(search, node, answer)
         case events.Traced():
@@ -170,8 +170,8 @@ def _account(search: Search, request: Request, answer: events.Proposed) -> None:
         search.note(f"The search went on without {name if len(models) > 1 else 'the model'}. {answer.error}")
 
 
-def _abandoned(search: Search, node: Node, request: Request) -> None:
-    search.spent.dollars += request.dollars
+def _abandoned(search: Search, node: Node, request: Request, answer: events.Abandoned) -> None:
+    search.spent.dollars += 0.0 if answer.is_free else request.dollars
     if request.move is not None:
         backup.count_waiting(search, node, request.move, -1)
     if request.repairs is not None:

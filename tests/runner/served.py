@@ -37,6 +37,6 @@ def served_search(landscape, limits, price=None, learn=False, watch=lambda searc
         contextlib.closing(Panel(limits, price, learn=learn)) as panel,
     ):
         capacity = {"cpu": 1, "gpu": 1, "model": limits.prompts + 1}
-        drive(search, journal, Answerer(landscape, panel), capacity, stopwatch(0), watch)
+        drive(search, journal, Answerer(landscape, panel), capacity, stopwatch(0), watch, panel.is_turned_away)
         panel.remember(search)
     return search

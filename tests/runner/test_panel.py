@@ -56,6 +56,19 @@ def test_the_rewrites_go_on_during_a_rate_limit_and_the_model_comes_back(monkeyp
     assert search.model.is_available and len(search.model.replies) >= 3
 
 
+def test_a_call_that_still_waits_at_the_end_has_cost_nothing(monkeypatch):
+    is_waiting, sleep = threading.Event(), Client._sleep
+    monkeypatch.setattr(Client, "_sleep", lambda self, seconds: (is_waiting.set(), sleep(self, seconds)))
+
+    def interrupt(search, now):
+        if is_waiting.is_set() and not search.stop_reason:
+            raise KeyboardInterrupt
+
+    with serve([error(429, "Slow down", {"Retry-After": "600"})]):
+        search = served_search(Landscape(0), Limits(candidates=9, model="m", prompts=1), (3, 15), watch=interrupt)
+    assert (search.is_finished, search.spent.dollars) == (True, 0)
+
+
 def test_a_cheap_model_goes_first_until_it_stalls_or_earlier_runs_have_shown_it_useless(home):
     landscape, idle = Landscape(0), idle_replies()
     models = ("dear price=3,15", "cheap price=0.1,0.5")

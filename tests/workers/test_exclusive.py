@@ -40,7 +40,7 @@ def test_a_search_holds_the_gpu_in_one_process_at_a_time(monkeypatch):
 
     with management() as nvml:
         if nvml.nvmlDeviceGetComputeRunningProcesses(nvml.nvmlDeviceGetHandleByIndex(0)):
-            pytest.skip("other processes hold the GPU")
+            pytest.skip("other processes hold the GPU, so run this test alone")
     threading.Thread(target=watch).start()
     try:
         result = optiml.optimize(SOURCE, {"rows": 4096, "cols": 4096}, device="cuda", candidates=4)
