@@ -34,6 +34,8 @@ def settle(search: Search, node: Node, status: Status, reason: str) -> None:
         if node.by_rewrite and node.parent is not None and node.move is not None and node.move.rewrite != COMBINE:
             search.recipes.note(node, 1 / (search.expected_speedup(node.parent) or 1) - 1 / speedup)
         node.reward_terms = reward_terms(node, speedup, search.weights)
+        if speedup > MARGIN:
+            search.gained_at = min(search.gained_at, search.seconds)
         for ancestor in node.lineage():
             ancestor.value = max(ancestor.value, node.reward or 0.0)
         if node.is_eligible and not search.setback(node):

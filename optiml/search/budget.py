@@ -1,9 +1,7 @@
 """What a run has used of its limits."""
 
-import math
-
 from optiml.core.records import Progress
-from optiml.search.state import MARGIN, Search
+from optiml.search.state import Search
 
 _CONFIRMING_CALLS = 15  # about how often the confirmation calls the original at the timed sizes
 _CANDIDATES_PER_RUN = 10  # when skipping, and nothing but GPU runs is limited
@@ -49,8 +47,8 @@ def seconds_left(search: Search, now: float) -> float:
     reserve = search.limits.reserve_seconds + _CONFIRMING_CALLS * sum(search.root.milliseconds) / 1000
     if search.limits.skip and search.is_measured:
         reserve += CLOSING_SECONDS
-    has_gain = search.root.value > math.log(MARGIN)
-    return limit - (min(reserve, max(0.0, limit - search.prepared_at) / 2) if has_gain else 0.0) - now
+    deadline = limit - min(reserve, max(0.0, limit - search.prepared_at) / 2)
+    return min(limit, max(deadline, search.gained_at)) - now
 
 
 def dollars_left(search: Search) -> float:

@@ -5,17 +5,15 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from optiml import surrogate
 from optiml.core.events import COMBINE, Abandoned, Finished, Request, RequestKind, Skipped, Stopped
 from optiml.core.records import Move
 from optiml.search import budget, skip_policy
+from optiml.search.finalists import FINALISTS, finalists_of
 from optiml.search.mcts import Policy, select_prompt, select_rewrite, select_union
-from optiml.search.reward import merit
 from optiml.search.state import Search
-from optiml.search.tree import Node, geometric_mean
+from optiml.search.tree import Node
 
 Resource = Literal["cpu", "gpu", "model"]
-FINALISTS = 3
 _CONFIRMATIONS = 4  # rounds, while finalists keep failing the full check
 _PROFILE_SHARE, _PROFILE_SECONDS = 0.25, 3.5
 _REWRITES_PER_REPLY = 12
@@ -57,15 +55,32 @@ def next_event(search: Search, moment: Moment) -> Request | Skipped | Stopped | 
 
 
 def _drain(search: Search, moment: Moment) -> Request | Stopped | None:
-    """Nothing new is proposed, but a candidate that is nearly built is worth a moment."""
-    if budget.seconds_left(search, moment.now) <= -budget.DRAINING_SECONDS:
-        return Stopped("seconds")
-    if search.queues["trace"] and "cpu" in moment.free:
-        return _request(search, "trace", next(iter(search.queues["trace"].values())))
-    if request := _first_timing(search, moment):
-        return request
-    is_coming = any(request.kind in ("build", "trace", "measure") for request in search.pending.values())
-    return None if is_coming else Stopped("seconds")
+    """The time is over, but candidates that are nearly built get a moment, and the wins are joined once more."""
+    overtime = -budget.seconds_left(search, moment.now)
+    if overtime < budget.DRAINING_SECONDS:
+        if search.queues["trace"] and "cpu" in moment.free:
+            return _request(search, "trace", next(iter(search.queues["trace"].values())))
+        if request := _first_timing(search, moment):
+            return request
+        if any(request.kind in ("build", "trace", "measure") for request in search.pending.values()):
+            return None
+    plan = search.leader.plan
+    if not plan.in_flight[COMBINE, ""]:
+        may_join = overtime < 2 * budget.DRAINING_SECONDS and not _limit_reached(search)
+        return (may_join and _combination(search)) or Stopped("seconds")
+    steps: tuple[RequestKind, ...] = ("build", "trace", "measure")
+    for kind in steps:
+        for node in search.queues[kind].values():
+            request = _request(search, kind, node)
+            is_free = resource_of(search, request) in moment.free and budget.gpu_runs_left(search) > 0
+            if node.move is not None and node.move.rewrite == COMBINE and is_free:
+                return request
+    return None if _is_busy(search) else Stopped("seconds")
+
+
+def _combination(search: Search) -> Request | None:
+    union = select_union(search) if search.limits.rewrites else None
+    return union and replace(_request(search, "propose", union[0]), move=Move(COMBINE, ""), steps=union[1])
 
 
 def _first_timing(search: Search, moment: Moment) -> Request | None:
@@ -169,8 +184,8 @@ def _expansion(search: Search, moment: Moment) -> tuple[Request | None, str]:
     may_start = "cpu" in moment.free and in_progress < room
     is_alone = reason == "dollars" and not search.open_prompts  # rewrites are free, and go on when the money is spent
     if may_start and search.limits.rewrites and (is_alone or _is_rewrites_turn(search)):
-        if union := select_union(search):
-            return replace(_request(search, "propose", union[0]), move=Move(COMBINE, ""), steps=union[1]), ""
+        if request := _combination(search):
+            return request, ""
         if choice := moment.policy(search):
             return replace(_request(search, "propose", choice[0]), move=choice[1]), ""
     # A round trip by hand is dear, so its prompts are written last, when all that this leg can learn is known.
@@ -243,7 +258,7 @@ def _conclude(search: Search, moment: Moment) -> Request | Abandoned | Finished 
         return None
     if _has_room_to_close(search, moment) and (request := _second_look(search)):
         return request
-    finalists = _finalists(search) if search.closing.confirmations < _CONFIRMATIONS else []
+    finalists = finalists_of(search) if search.closing.confirmations < _CONFIRMATIONS else []
     if finalists:
         return replace(_request(search, "confirm", search.root), finalists=tuple(node.id for node in finalists))
     return Abandoned(search.open_prompts[0].id) if search.open_prompts and not search.is_asking else Finished()
@@ -258,34 +273,3 @@ def _has_room_to_close(search: Search, moment: Moment) -> bool:
     overstay = -budget.seconds_left(search, moment.now)
     has_time = search.stop_reason != "interrupted" and overstay < budget.DRAINING_SECONDS + budget.CLOSING_SECONDS
     return has_time or search.closing.runs < FINALISTS
-
-
-def _finalists(search: Search) -> list[Node]:
-    """The fastest programs not yet confirmed. One comes from another branch, in case the first share a fault."""
-    confirmed = [node for node in search.nodes if node.is_eligible and node.confirmation is not None]
-    winner = search.winner
-    if winner is not None and search.closing.confirmations:
-        return []
-    # A finalist that was right but gained nothing sets the bar as much as a winner does.
-    bar = max([1.0, *(search.speedup(node) or 1 for node in confirmed)])
-    hopeful = [
-        n for n in search.nodes[1:] if n.is_eligible and n.confirmation is None and (search.speedup(n) or 0) > bar
-    ]
-    hopeful = [node for node in hopeful if not search.setback(node)]
-    hopeful.sort(key=lambda node: (_is_too_unsure(search, node), -merit(node, search.speedup(node) or 0)))
-    chosen = hopeful[: FINALISTS - 1]
-    branches = {_branch(node) for node in chosen}
-    rest = hopeful[FINALISTS - 1 :]
-    return chosen + sorted(rest, key=lambda node: _branch(node) in branches)[:1]
-
-
-def _is_too_unsure(search: Search, node: Node) -> bool:
-    """With no GPU, a program whose forecast has a wide interval must not keep a surer gain out of the finals."""
-    if search.is_measured:
-        return False
-    lows = [surrogate.speedup(a, b)[1] for a, b in zip(search.root.forecasts, node.forecasts, strict=True)]
-    return geometric_mean(lows) <= 1
-
-
-def _branch(node: Node) -> int:
-    return list(node.lineage())[-2].id

@@ -1,5 +1,6 @@
 """The state of a search. `fold.apply` is the only thing that changes it, so a journal replays to the same tree."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable
 
@@ -22,6 +23,7 @@ class Search:
         self.started, self.weights, self.limits = started, weights, Limits()
         self.seconds, self.stop_reason, self.is_finished = 0.0, "", False
         self.prepared_at = 0.0  # when this leg was ready to search
+        self.gained_at = math.inf  # when a candidate first seemed faster than the original
         self.notes: list[str] = []
         self.is_disturbed = False  # some of its timings were, so it teaches later runs nothing
 

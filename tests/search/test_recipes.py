@@ -4,6 +4,7 @@ from optiml.core import events
 from optiml.core.records import Diagnosis, Move
 from optiml.search import fold
 from optiml.search.mcts import DEPTH
+from optiml.search.schedule import Moment, next_event
 from tests.search.landscape import Landscape, explore, requests, shape
 
 KERNELS = [f"k{index}" for index in range(DEPTH + 2)]
@@ -53,3 +54,13 @@ def test_a_rewrite_that_gains_under_two_percent_is_not_among_the_first_finalists
     search, entries = explore(landscape, candidates=150)
     first = search.nodes[requests(entries, "confirm")[0].finalists[0]]
     assert first.edit.program.source.split() == sorted(landscape.good[:3])
+
+
+def test_the_wins_of_the_last_builds_are_joined_although_the_time_is_over():
+    landscape = ManyKernels()
+    search, now = fold.replay([(0.0, landscape.started()), (0.0, events.Limits(seconds=10))]), 0.0
+    while not search.is_finished:
+        now = 10.1 if search.asked["build"] > 2 * len(KERNELS) else now  # the original's moves are all being built
+        event = next_event(search, Moment(now, ["cpu", "gpu"], 99))
+        fold.apply(search, now, event or landscape.answer(search, next(iter(search.pending.values()))))
+    assert search.winner.edit.program.source.split() == [f"fast{k}" for k in KERNELS]
