@@ -259,10 +259,17 @@ class ExpressionParser:
         if isinstance(base, Name) and f"{base.name}.{name}" in BUILTINS:
             return Name(f"{base.name}.{name}")
         target = self.target(name)
-        template = self.template_arguments(name) if self.peek(2).text == ">" or "template" in through else ()
+        template = self.template_arguments(name) if self.is_method_template() or "template" in through else ()
         if self.accept("("):
             return Call(through + name, self.listed(")"), template, base, target=target)
         return Member(base if through == "." else Unary("*", base), name)
+
+    def is_method_template(self) -> bool:
+        """`a.f<T>(b)`, unless a variable shows that it is `a.f < x > (b)`."""
+        end = self.template_end("")
+        return end is not None and (
+            end == self.at + 2 or self.variables.isdisjoint(t.text for t in self.tokens[self.at : end])
+        )
 
     def primary(self) -> Expr:
         first, token = self.at, self.peek()
@@ -300,7 +307,7 @@ class ExpressionParser:
             first, self.at = self.at, end + 1
             return Name(name + spell(self.tokens[first : self.at]))
         template = self.template_arguments(name)
-        if self.peek().text == "{" and (name == "dim3" or self.is_type_name(name)):
+        if self.peek().text == "{" and (name == "dim3" or "::" in name or self.is_type_name(name)):
             return Cast(Type(name), self.primary(), style="function")
         if not self.accept("("):
             if template:

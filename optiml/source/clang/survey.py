@@ -109,24 +109,20 @@ class _Survey:
             return
         children = list(cursor.get_children())
         if kind in _SCOPES or kind == Kind.FRIEND_DECL:
-            is_prefix = (
-                kind == Kind.LINKAGE_SPEC and len(children) == 1 and self._place(children[0], place)[2] >= place.end
-            )
+            ends = [self._place(child, place).end for child in children]
+            is_prefix = kind == Kind.LINKAGE_SPEC and len(ends) == 1 and ends[0] >= place.end  # it has no braces
             for child in children:
                 self.declared(child, start=place if is_prefix else None)
         if kind not in _KINDS or (name := self.files.point(cursor.location)) is None:
             return
-        if (pattern := cursor.specialized_template) and self.files.point(pattern.location) in self._names:
-            body = next((self._place(child) for child in children if child.kind == Kind.COMPOUND_STMT), None)
-            if name in self._names or (
-                body and body.start < name.start
-            ):  # else it is a specialization, with its own text
-                self._instantiated(cursor)
-                return
+        body = next((self._place(child) for child in children if child.kind == Kind.COMPOUND_STMT), None)
+        has_own_text = name not in self._names and not (body and body.start < name.start)
+        if cursor.specialized_template and not has_own_text:
+            self._instantiated(cursor)
+            return
         self._names.add(name)
         parent, kinds = cursor.semantic_parent, {child.kind for child in children}
         owner = parent.spelling if parent and parent.kind in _TYPES else ""
-        body = next((self._place(child) for child in children if child.kind == Kind.COMPOUND_STMT), None)
         parts = (Kind.PARM_DECL,) if kind in _FUNCTIONS else (Kind.FIELD_DECL,)
         at = len(self.declarations)
         self.declarations.append(

@@ -14,11 +14,18 @@ int drawn() { return ++counter; }
 int ticket() { static int last; return last++; }
 void by_value(int a);
 void by_reference(int a, int& b);
-#define RANDOM rand()
+#define RANDOM (rand())
 #define ROUND_UP(v) v = (v + 3) / 4 * 4
 #define CEIL_DIV(a, b) (((a) + (b) - 1) / (b))
 """
 LAUNCH = "k<<<1, 1>>>(x.data_ptr<float>(), a);"
+
+
+UNUSUAL = [
+    "for (auto size : x.sizes()) TORCH_CHECK(size < n, n);",
+    "switch (n) { case 1: x.view(at::IntArrayRef{n, -1}); }",
+    'AT_DISPATCH_ALL_TYPES(x.scalar_type(), "f", [&] { x.data_ptr<at::Half>(); by_value(n); });',
+]
 
 
 def wrapper(body, **task):
@@ -45,6 +52,9 @@ def wrapper(body, **task):
         "int a = drawn(); LAUNCH",
         "int a = ticket(); LAUNCH",
         "int a = RANDOM; LAUNCH",
+        "int a = 0; for (auto size : x.sizes()) a += size; LAUNCH",
+        "int a = 0; try { a = x.item<int>(); } catch (...) { x.zero_(); } LAUNCH",
+        "int a = 0; auto [p, q] = sizes(a); LAUNCH",
     ],
 )
 def test_a_value_that_the_launcher_could_not_compute_again_is_passed(body):
@@ -55,7 +65,9 @@ def test_a_macro_that_sets_a_variable_is_repeated_with_it():
     assert "{ int a = n; ROUND_UP(a); k<<<" in launcher_of(wrapper("int a = n; ROUND_UP(a); LAUNCH"))
 
 
-@pytest.mark.parametrize("use", ["by_value(n);", 'printf("%d", n);', "x.narrow(0, 0, n);", "std::to_string(n);"])
+@pytest.mark.parametrize(
+    "use", ["by_value(n);", 'printf("%d", n);', "x.narrow(0, 0, n);", "std::to_string(n);", *UNUSUAL]
+)
 def test_a_call_that_takes_values_does_not_keep_the_launcher_from_computing_its_own(use):
     launcher = launcher_of(wrapper(f"int a = CEIL_DIV(n, tile); {use} LAUNCH"))
     assert launcher.startswith("launch_f(float* x, int n) { int a = CEIL_DIV(n, tile);")

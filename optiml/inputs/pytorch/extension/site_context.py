@@ -36,7 +36,7 @@ class Setting:
         """Whether the name keeps its value from that offset on, or from its declaration."""
         declarations = sum(each.name == name for each in self._declared)
         if not declarations:
-            return not self.wrapper.is_changing_global(name)
+            return not self.wrapper.flow.is_changing_global(name)
         return declarations == 1 and all(at < since for at in self.wrapper.changes(name))
 
     def made_by(self, tensor: str) -> tuple[str, list[Span]]:
@@ -88,8 +88,7 @@ class Setting:
         asked = self.wrapper.accessors(span)
         if any(each.what == "dim" or not re.fullmatch(r"-?\d*", each.axis) for each in asked):
             return False  # it works on the shape as a list
-        calls, is_indexed = self.wrapper.calls(span) - set(self.variables), "[" in without(asked, self.mask, span)
-        if self.wrapper.obstacle(span) or not all(map(self.wrapper.is_pure, calls)) or is_indexed:
+        if self.wrapper.obstacle(span) or self.wrapper.impure_calls(span) or "[" in without(asked, self.mask, span):
             return False
         names = set(self.wrapper.names(span)) - trusted
         return all(self.is_settled(name, span[0]) or (trusted and self.definition(name, trusted)) for name in names)

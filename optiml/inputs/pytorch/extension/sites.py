@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from optiml.inputs.pytorch.extension.statements import Statement
 from optiml.inputs.pytorch.extension.tensors import FACTORY, METADATA
-from optiml.inputs.pytorch.extension.wrapper import CALL, Wrapper
+from optiml.inputs.pytorch.extension.wrapper import Wrapper
 from optiml.source.edits import Span
 
 _DEVICE_WORK = re.compile(r"\bcuda(Memset\w*|MemcpyToSymbol\w*|Malloc(Async)?|Free(Async)?|FuncSetAttribute)\s*\(")
@@ -96,8 +96,9 @@ def _is_allocation(wrapper: Wrapper, statement: Statement) -> bool:
         chain = wrapper.mask[slice(*rest)]
         while (shorter := re.sub(r"\([^()]*\)", "@", chain)) != chain:
             chain = shorter
-        calls = CALL.findall(wrapper.mask, *rest)
+        calls = {re.split(r"\W", name)[-1] for name in wrapper.impure_calls(value)}
+        calls.discard(re.findall(r"\w+", factory[0])[-1])
         is_alone = re.fullmatch(r"@(\s*\.\w+@)*", chain)
-        return bool(is_alone) and all(METADATA.fullmatch(name) or wrapper.is_pure(name) for name in calls)
+        return bool(is_alone) and all(map(METADATA.fullmatch, calls))
 
     return statement.is_declaration and all(each.value and is_new(each.value) for each in statement.variables)

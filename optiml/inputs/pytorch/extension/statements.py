@@ -94,6 +94,10 @@ def _statement(text: str, tokens: list[Token], first: int, *, is_governed: bool)
         at = next((at for at in range(first, len(tokens)) if word(at) == ":"), first) + 1
     elif keyword == "{":
         at = body(first)
+    elif keyword == "try":
+        at = body(first + 1)
+        while word(at) == "catch":
+            at = body(closing(tokens, at + 1) + 1)
     elif keyword in ("if", "for", "while", "switch") and word(head) == "(":
         variables = tuple(_variables(text, tokens[head + 1 : closing(tokens, head)])) if keyword == "for" else ()
         at = body(closing(tokens, head) + 1)

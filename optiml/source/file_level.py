@@ -1,0 +1,208 @@
+"""What a CUDA text declares outside of functions: its macros, constants, types and variables."""
+
+import bisect
+import functools
+import re
+from collections import Counter
+from collections.abc import Iterator
+
+from optiml.source.clang import Declaration, parse
+from optiml.source.ctype import is_builtin_type, is_library_constant, is_library_function
+from optiml.source.directives import directives
+from optiml.source.edits import Span
+from optiml.source.expressions import ExpressionParser, ParseError
+from optiml.source.macros import Macro, Macros
+from optiml.source.parser import Parser, parse_type
+from optiml.source.syntax import (
+    Alias,
+    Binary,
+    Call,
+    Declare,
+    Evaluate,
+    Expr,
+    Literal,
+    Name,
+    Type,
+    TypeName,
+)
+from optiml.source.tokens import Token, between, closing, code_only, tokenize
+
+_FILE = "unit.cu"
+
+
+class FileLevel:
+    def __init__(self, text: str, arch: str) -> None:
+        self.text, self.arch = text, arch
+        self._unit = parse({_FILE: text}, _FILE, (), arch)
+        self.skipped: list[Span] = sorted(each.span for each in self._unit.skipped)  # what conditionals leave out
+        written = tokenize(text)
+        self.directives = directives(written)  # in force or not
+        turns = {each.span[0] for each in self.directives if each.group}
+        self.tokens = [token for token in written if token.start in turns or not self.is_skipped(token.start)]
+        self._code = code_only(self.tokens)
+        self._statement_tokens = [token for token in self.tokens if token.start not in turns]
+        in_force = [each for each in self.directives if not self.is_skipped(each.span[0])]
+        self.macros = Macros(text, self.tokens, in_force, (each.place.span for each in self._unit.macro_uses))
+        self.aliases: dict[str, Type] = {}  # typedefs, `using`, and macros that stand for a type
+        self.constants: dict[str, Expr] = {}  # constexpr and const variables, enumerators, and macros for a value
+        self.variables: dict[str, Declare] = {}  # all file-level variables, constant or not
+        self.assertions: list[Expr] = []  # the static_asserts at file level
+        self._types = {each.name: each for each in self._unit.declarations if each.kind == "type" and each.name}
+        self._kept_macros = frozenset(self._read_macros())
+        self._read_file_level()
+
+    def is_skipped(self, position: int) -> bool:
+        at = bisect.bisect(self.skipped, (position, len(self.text)))
+        return at > 0 and position < self.skipped[at - 1][1]
+
+    def struct_fields(self, name: str) -> tuple[str, ...] | None:
+        """The names of a plain struct's data members, or None if the file defines no such struct."""
+        name = name.split("::")[-1].removeprefix("struct ").strip()
+        found = self._structs.get(name)
+        if found is None and name in self.aliases and not self.aliases[name].pointers:
+            found = self._structs.get(self.aliases[name].name)
+        return None if found is None else tuple(found)
+
+    def member_types(self, struct: str) -> dict[str, Type]:
+        return self._structs.get(struct, {})
+
+    @functools.cached_property
+    def identifiers(self) -> frozenset[str]:
+        return frozenset(re.findall(r"[A-Za-z_]\w*", " ".join(t.text for t in self.tokens if t.kind != "comment")))
+
+    @functools.cached_property
+    def _structs(self) -> dict[str, dict[str, Type]]:
+        """The members of those without bases, also by the name that a typedef round one gives it."""
+        plain = [each for each in self._unit.declarations if each.kind == "type" and each.parts and not each.has_bases]
+        plain = [each for each in plain if not self.text.startswith("union", each.place.start)]
+        aliases = [each for each in self._unit.declarations if each.kind == "alias"]
+        return {
+            name: {part.name: parse_type(part.type) for part in each.parts}
+            for each in plain
+            for name in (each.name, *(alias.name for alias in aliases if alias.place.holds(each.place)))
+        }
+
+    @functools.cached_property
+    def _targets(self) -> dict[tuple[int, str], int]:
+        """Where the function is defined that a call at a place means, if that is the same in every instantiation."""
+        meant: dict[tuple[int, str], set[int]] = {}
+        for each in self._unit.references:
+            meant.setdefault((each.place.start, each.name), set()).add(each.target.start)
+        return {call: min(targets) for call, targets in meant.items() if len(targets) == 1}
+
+    @functools.cached_property
+    def _variable_templates(self) -> set[str]:
+        variables = (each for each in self._unit.declarations if each.kind == "variable")
+        heads = {each.name: self.text[each.place.start : each.name_at] for each in variables}
+        return {name for name, head in heads.items() if head.startswith("template") and "const" in head}
+
+    def _expanded(self, tokens: list[Token]) -> list[Token]:
+        return self.macros.expand(tokens, self._kept_macros)
+
+    def _parser(self, span: Span, types: list[str], variables: list[str]) -> Parser:
+        tokens = self._expanded(between(self._statement_tokens, *span))
+        known_types, known_values = self._known(tokens)
+        parser = Parser(self.text, tokens, [*types, *known_types], [*variables, *known_values])
+        parser.targets, parser.variable_templates = self._targets, self._variable_templates
+        return parser
+
+    def _known(self, tokens: list[Token]) -> tuple[list[str], list[str]]:
+        """The file's types and values that the tokens mention."""
+        words = {token.text for token in tokens}
+        types = [word for word in words if word in self.aliases or word in self._types]
+        return types, [word for word in words if word in self.constants or word in self.variables]
+
+    def _value(self, tokens: list[Token]) -> Expr | None:
+        parser = ExpressionParser(tokens, *self._known(tokens))
+        try:
+            value = parser.type_or_expression()
+        except (ParseError, RecursionError):
+            return None
+        return value if parser.at == len(tokens) else None
+
+    def _read_macros(self) -> Iterator[str]:
+        """Those keep their names in syntax trees that stand for the same type or value wherever they are used."""
+        outer = [each for each in self._unit.declarations if not each.owner or each.kind == "enumerator"]
+        types = {each.name for each in outer if each.kind in ("alias", "type")}
+        fixed = {each.name for each in outer if each.kind == "enumerator" or self._is_constant(each)}
+        own = {each.name for each in outer} | self.macros.definitions.keys()
+        bodies = sorted(each.body for each in outer if each.body)
+
+        def is_known(word: str) -> bool:
+            is_library = is_builtin_type(word) or is_library_constant(word) or is_library_function(word)
+            return word in fixed or word in types or (is_library and word not in own)
+
+        single = [history[0] for history in self.macros.definitions.values() if len(history) == 1]
+        for macro in sorted(single, key=lambda macro: macro.start):
+            around = bisect.bisect(bodies, (macro.start, 0))
+            is_local = around > 0 and macro.start < bodies[around - 1][1]
+            words = (token.text for token in macro.body if token.kind == "name")
+            if macro.parameters is None and macro.body and not is_local and all(map(is_known, words)):
+                value = self._macro_value(macro, types)
+                if isinstance(value, TypeName):
+                    self.aliases[macro.name] = value.type
+                    types.add(macro.name)
+                elif value:
+                    self.constants[macro.name] = value
+                    fixed.add(macro.name)
+                yield from [macro.name] if value else []
+
+    def _macro_value(self, macro: Macro, types: set[str]) -> Expr | None:
+        """None if what stands beside a use could split it."""
+        body = list(macro.body)
+        value = TypeName(Type(body[0].text)) if len(body) == 1 and body[0].text in types else self._value(body)
+        if isinstance(value, TypeName):
+            return None if value.type.pointers else value
+        is_enclosed = body[0].text == "(" and closing(body, 0) == len(body) - 1
+        return value if is_enclosed or len(body) <= 2 or isinstance(value, Call) else None
+
+    def _is_constant(self, found: Declaration) -> bool:
+        head = {token.text for token in between(self._code, found.place.start, found.name_at)}
+        after = between(self._code, found.name_at, found.place.end)[1:2]
+        has_value = found.kind == "variable" and [token.text for token in after] == ["="]
+        return has_value and "*" not in head and not head.isdisjoint(("const", "constexpr"))
+
+    def _read_file_level(self) -> None:
+        statements: dict[int, Span] = {}
+        previous: Expr | None = None
+        for each in self._unit.declarations:
+            if each.kind == "enumerator":
+                written = self._expanded(between(self._code, *each.place.span))[2:]
+                value = (
+                    self._value(written)
+                    if written
+                    else Binary("+", previous, Literal("1"))
+                    if previous
+                    else Literal("0")
+                )
+                self.constants |= {each.name: value} if value else {}
+            elif each.kind in ("variable", "alias", "assertion") and not each.owner:
+                statements[each.place.start] = each.place.span  # the last of `int a, b;` covers both
+            previous = Name(each.name) if each.kind == "enumerator" else None
+        for span in statements.values():
+            for statement in self._parser(span, [], []).statements():
+                if isinstance(statement, Alias | Declare):
+                    self._read_declaration(statement)
+                elif isinstance(statement, Evaluate) and isinstance(statement.expr, Call):
+                    self.assertions.append(statement.expr)
+        named = (each for each in self._unit.declarations if each.kind in ("variable", "alias", "enumerator"))
+        scopes = Counter(name for name, _ in {(each.name, each.qualified_name) for each in named})
+        for name in [name for name, count in scopes.items() if count > 1]:
+            self.constants.pop(name, None)
+            self.aliases.pop(name, None)
+        self.constants = dict(sorted(self.constants.items(), key=lambda item: self._defined_at[item[0]]))
+
+    @functools.cached_property
+    def _defined_at(self) -> Counter[str]:
+        places = Counter({each.name: each.name_at for each in self._unit.declarations})
+        return Counter(dict(places) | {name: self.macros.definitions[name][0].start for name in self._kept_macros})
+
+    def _read_declaration(self, statement: Alias | Declare) -> None:
+        if isinstance(statement, Alias):
+            if statement.name != statement.type.name:
+                self.aliases[statement.name] = statement.type
+        else:
+            self.variables[statement.name] = statement
+            fixed = {"const", "constexpr"} & set(statement.type.qualifiers) and not statement.type.pointers
+            if fixed and statement.value and not statement.dims:
+                self.constants[statement.name] = statement.value
