@@ -15,7 +15,7 @@ HERE = Path(__file__).parent
 FRAGMENTS = tomllib.loads((HERE / "fragments.toml").read_text())
 SHORTEST_CHAIN, LONGEST_CHAIN = 2, 4
 _WEIGHTS = {"algorithm": 3, "constants": 0.4}  # by the size of a move
-_TIMED_SHAPES = ((4096, 4096), (65536, 48), (24, 200), (96, 2048), (300, 24))
+_TIMED_SHAPES = ((4096, 4096), (65536, 48), (24, 200), (96, 2048), (300, 24), (2, 1 << 20), (1 << 20, 8))
 _PARAMETERS = (
     "const REAL* a, const REAL* b, const int* ids, REAL* out, REAL* sums, int rows, int cols, PITCH ld, int k, "
     "int mode, REAL alpha"

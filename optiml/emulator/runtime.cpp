@@ -206,6 +206,7 @@ API cudaMemcpyFromSymbolAsync(void* to, const void* symbol, size_t bytes, size_t
 API cudaGetSymbolAddress(void** address, const void* symbol) { return forward("find_symbol", symbol, address, 0); }
 API cudaGetSymbolSize(size_t* bytes, const void* symbol) { return forward("find_symbol", symbol, 0, bytes); }
 API cudaDeviceGetDefaultMemPool(cudaMemPool_t* pool, int) { return answer(pool, ++handles); }
+API cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode*) { return cudaSuccess; }
 API cudaMemPoolSetAttribute(cudaMemPool_t, cudaMemPoolAttr, void*) { return cudaSuccess; }
 ALIAS(cudaMallocAsync, _ptsz);
 ALIAS(cudaFreeAsync, _ptsz);

@@ -65,7 +65,9 @@ def apply(program: Program, move: Move, terms: Terms) -> Edit:
             if k.may_be_timed and unit.text[slice(*k.function.body_span)] not in old
         ]
         second = _named(str(follower))
-        best = max(_offered(second, unit, next(iter(written), "")), key=lambda each: each.prior)
+        if not written:
+            raise Declined(f"it wrote no kernel for {second.name}", "settings")
+        best = max(_offered(second, unit, written[0]), key=lambda each: each.prior)
         unit = _contained(functools.partial(_after, unit, second, best))
     details = move.label.removeprefix(move.rewrite)
     title = rewrite.title if details == "()" else f"{rewrite.title} {details}"

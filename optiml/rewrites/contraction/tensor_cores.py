@@ -135,7 +135,7 @@ def transform(kernel: Kernel, settings: Settings) -> str:
         suffix="tensor",
         launch_bounds=f"$THREADS, {blocks}",
         preamble=constants,
-        before="cudaFuncSetAttribute(KERNEL, cudaFuncAttributeMaxDynamicSharedMemorySize, $SHARED_BYTES);",
+        around="cudaFuncSetAttribute(KERNEL, cudaFuncAttributeMaxDynamicSharedMemorySize, $SHARED_BYTES); LAUNCH();",
     )
     return tile_code.install_named(contraction.domain, version)
 

@@ -60,7 +60,7 @@ def install_named(domain: Domain, version: Version) -> str:
             return tuple(map(named, value))
         return _PLACEHOLDER.sub(name_for, value) if isinstance(value, str) else value
 
-    fields = ("body", "note", "grid", "block", "shared_bytes", "launch_bounds", "preamble", "before")
+    fields = ("body", "note", "grid", "block", "shared_bytes", "launch_bounds", "preamble", "around")
     texts: dict = {name: named(getattr(version, name)) for name in fields}
     return install(kernel, replace(version, **texts))
 

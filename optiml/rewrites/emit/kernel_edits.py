@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from optiml.rewrites.emit.guards import Guards, guards_of, instance_tests
 from optiml.rewrites.emit.launch_edits import at_site, replace_statement, without_dead_variables
-from optiml.source import Source, read
+from optiml.source import Source
 from optiml.source.ctype import INT, is_unsigned
 from optiml.source.declined import Declined
 from optiml.source.edits import Splice, line_start, margin, splice
@@ -25,6 +25,7 @@ from optiml.source.syntax import (
     Call,
     Cast,
     Declare,
+    Evaluate,
     Expr,
     If,
     Launch,
@@ -34,7 +35,7 @@ from optiml.source.syntax import (
     TypeName,
     number,
 )
-from optiml.source.trees import T, chain, find, names, operands, substitute, transform
+from optiml.source.trees import T, chain, find, names, operands, replace_where, substitute, transform
 
 _TUNED_FOR = "it was tuned for these template arguments"
 
@@ -58,7 +59,9 @@ class Version:
     extra: Mapping[str, Quantity] = field(default_factory=dict)  # declaration to argument: {"int chunk": "n / 8"}
     fixed: Mapping[str, float] = field(default_factory=dict)  # parameters that it has as constants instead
     preamble: str = ""  # file-level text to go ahead of the kernels: constants, helpers, more kernels
-    before: str = ""  # host statements ahead of the launch, in which KERNEL is this kernel and STREAM its stream
+    # Host statements in place of the launch, in which `LAUNCH();` is that, `ORIGINAL();` the old one,
+    # KERNEL this kernel and STREAM its stream.
+    around: str = "LAUNCH();"
 
 
 def aligned(*pointers: str, to: int = 16) -> str:
@@ -78,7 +81,7 @@ def install(kernel: Kernel, *versions: Version) -> str:
     source, function = kernel.source, kernel.function
     guards = guards_of(kernel)
     completed = [_completed(kernel, version) for version in versions]
-    stays = bool(guards.tests) or kernel.is_one_of_several
+    stays = bool(guards.tests) or kernel.is_one_of_several or any("ORIGINAL" in v.around for v in versions)
     named = [
         (kernel.name if v.when is None and not stays else kernel.unit.fresh(f"{kernel.name}_{v.suffix}"), v)
         for v in completed
@@ -230,11 +233,13 @@ def _for_host(kernel: Kernel, site: LaunchSite, version: Version, tree: T) -> T:
     """At the launch, which may stand outside of the kernel's namespace."""
     scope = site.statement.kernel.removesuffix(kernel.name)
     own = {declare.name for declare in parse_statements(version.preamble) if isinstance(declare, Declare)}
-    own |= {function.name for function in read(version.preamble).functions} if scope else set()
+    own |= {*re.findall(r"(?m)^(?:struct|static void) (\w+)", version.preamble)}
 
     def qualify(node: Node) -> Node | None:
-        if isinstance(node, Launch) and node.kernel in own:
-            return replace(node, kernel=scope + node.kernel)
+        if isinstance(node, Call) and node.function in own:
+            return replace(node, function=scope + node.function)
+        if isinstance(node, Declare) and node.type.name in own:
+            return replace(node, type=replace(node.type, name=scope + node.type.name))
         return Name(scope + node.name) if isinstance(node, Name) and node.name in own else None
 
     return at_site(kernel, site, transform(tree, qualify) if scope else tree)
@@ -282,8 +287,10 @@ def launch_at(kernel: Kernel, site: LaunchSite, name: str, version: Version) -> 
         values = kernel.facts.over_samples(size, empty=True)
         if any(chosen != 0 and value is not None and value <= 0 for value, chosen in zip(values, applies, strict=True)):
             tests.append(host(_is_above(kernel, as_expr(size))))
-    body = (If(chain("&&", tests), body),) if tests else body
     itself = Call(f"&{called}", (), old.template) if old.template else Name(called)
-    before = substitute(_for_host(kernel, site, version, parse_statements(version.before)), {"KERNEL": itself})
-    whole = (*before, *body)
-    return (Block(whole),) if version.when is None and any(isinstance(s, Declare) for s in whole) else whole
+    around = substitute(_for_host(kernel, site, version, parse_statements(version.around)), {"KERNEL": itself})
+    holes = {Evaluate(Call("LAUNCH")): body, Evaluate(Call("ORIGINAL")): (replace(old, comments=(), remark=""),)}
+    body = replace_where(around, lambda node: holes.get(node) if isinstance(node, Evaluate) else None)
+    if tests:
+        return (If(chain("&&", tests), body),)
+    return (Block(body),) if version.when is None and any(isinstance(s, Declare) for s in body) else body

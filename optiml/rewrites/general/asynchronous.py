@@ -1,10 +1,8 @@
 """Drop the waits between launches, and take per-call workspace from the stream-ordered pool."""
 
-from pathlib import Path
-
 from optiml.rewrites.emit.kernel_edits import above_comments, noted
 from optiml.rewrites.emit.launch_edits import is_governed
-from optiml.rewrites.emit.skeleton import render
+from optiml.rewrites.emit.skeleton import KEEP_POOL, render
 from optiml.rewrites.general.host_code import (
     WAITS,
     allocated_by,
@@ -24,7 +22,6 @@ from optiml.source.syntax import Body, Call, Declare, Evaluate, Expr, Jump, Laun
 from optiml.source.tokens import closing
 from optiml.source.trees import find, has_loads, with_bodies
 
-_POOL = Path(__file__).with_name("pool.cu.j2")
 # Calls that are ordered with the launches of the default stream, with the place of the stream in those that take one.
 _ORDERED = ("cudaMalloc", "cudaFree", "cudaMemset", "cudaMemcpy", "cudaMemcpyToSymbol")
 _ORDERED_ON = {
@@ -119,7 +116,7 @@ def _pool_edits(unit: Unit, function: Function, stream: Expr) -> list[Splice]:
         return []
     start = first.span[0]
     edits.append(Splice((start, start), f"{name}();\n{margin(source.text, start)}"))
-    return [Splice((top, top), reindent(render(_POOL, name=name), source.indent) + "\n\n"), *edits]
+    return [Splice((top, top), reindent(render(KEEP_POOL, name=name), source.indent) + "\n\n"), *edits]
 
 
 def check_needless_stalls(unit: Unit) -> tuple[list[Splice], list[Splice]]:

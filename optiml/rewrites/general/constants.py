@@ -18,7 +18,7 @@ from optiml.source.edits import Span, Splice, splice
 from optiml.source.evaluate import Number, Values, evaluate, evaluator
 from optiml.source.kernel import Kernel, Unit
 from optiml.source.kernel.facts import STATIC_SHARED_BYTES
-from optiml.source.syntax import Binary, Call, Declare, Expr, For, Launch, Literal, Name, Node, Type
+from optiml.source.syntax import Assign, Binary, Call, Declare, Expr, For, Launch, Literal, Name, Node, Type
 from optiml.source.trees import Tree, assigned, find, names, walk
 
 _MOST_KNOBS = 6
@@ -78,7 +78,9 @@ class _Roles:
         divisors = [node.right for node in hosts if isinstance(node, Binary) and node.op == "/"]
         divisors += [call.arguments[1] for call in calls if len(call.arguments) == 2 and "div" in call.function.lower()]
         # A step that the loop's body knows nothing of skips elements, and is part of what is computed.
-        steps = [Name(name) for loop in loops for name in self.reach(loop.step) & self.reach((*loop.init, *loop.body))]
+        steps = [
+            Name(name) for loop in loops for name in self.reach(_amounts(loop)) & self.reach((*loop.init, *loop.body))
+        ]
         strides = [loop for kernel in kernels for loop in find(kernel.written, For) if _strides_the_grid(kernel, loop)]
         self.tuning = self.reach((*divisors, *steps, *(launch.config[1] for launch in launches)))
         # Under a stride loop any grid will do, but what the host divides to get one is the size of the problem.
@@ -107,6 +109,10 @@ class _Roles:
             found.add(name := pending.pop())
             pending |= self.flows.get(name, set()) - found
         return found
+
+
+def _amounts(loop: For) -> tuple[Expr, ...]:
+    return tuple(step.value for step in loop.step if isinstance(step, Assign))
 
 
 def _strides_the_grid(kernel: Kernel, loop: For) -> bool:

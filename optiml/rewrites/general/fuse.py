@@ -97,7 +97,8 @@ def _merged(pair: Pair, producer: Dense, consumer: Dense) -> tuple[Parameters, B
         twins = [
             n
             for n, (t, _) in parameters.items()
-            if early.arguments.get(n) == late.arguments[name] and t.bare == type.bare
+            if early.arguments.get(n) == late.arguments[name]
+            and pair.first.typer.standard(t) == pair.second.typer.standard(type)
         ]
         twin = next(
             (

@@ -100,7 +100,7 @@ def check_functions_to_approximate(kernel: Kernel, level: str) -> list[Splice]:
 
 
 def _text(helper: str) -> str:
-    return Path(__file__).with_name(f"{helper}.cu.j2").read_text().strip("\n")
+    return Path(__file__).with_name(f"{helper}.cu.jinja").read_text().strip("\n")
 
 
 def _definition(helper: str) -> str:

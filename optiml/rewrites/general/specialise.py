@@ -10,8 +10,8 @@ from optiml.source.ctype import DOUBLE, FLOAT, is_integer
 from optiml.source.declined import Declined
 from optiml.source.evaluate import evaluate
 from optiml.source.kernel import Kernel, Unit, counted
-from optiml.source.syntax import Binary, Expr, For, Literal, Name, Node, number
-from optiml.source.trees import chain, find, names
+from optiml.source.syntax import Binary, Conditional, Expr, For, If, Literal, Name, Node, number
+from optiml.source.trees import chain, find, names, walk
 
 _SMALL = 32  # windows, strides, paddings and channel counts
 _SHORT = 64  # trips of a loop that gains from being unrolled in full
@@ -22,7 +22,7 @@ def _steady_scalars(kernel: Kernel) -> dict[str, float]:
     found = {}
     for name in kernel.parameters:
         is_float = kernel.typer.of(Name(name)) in (FLOAT, DOUBLE)
-        if (is_float or name in kernel.facts.scalars) and name not in kernel.scope.mutable:
+        if (is_float or name in kernel.facts.scalars) and name not in kernel.written_scope.mutable:
             values = {evaluate(site.arguments[name], given) for site, given in kernel.facts.timed_launches}
             if len(values) == 1 and (value := values.pop()) is not None and abs(value) < 2**31:
                 found[name] = float(value) if is_float else value
@@ -63,6 +63,16 @@ def _short_bounds(kernel: Kernel) -> dict[str, int]:
     return {name: value for name, value in steady_sizes(kernel).items() if name in wanted and abs(value) <= _SHORT}
 
 
+def _modes(kernel: Kernel, steady: Mapping[str, float]) -> dict[str, float]:
+    """The parameters that alone decide a branch inside a loop."""
+    branches = [
+        node for loop in find(kernel.body, For) for node in walk(loop.body) if isinstance(node, If | Conditional)
+    ]
+    tested = [names(kernel.scope.inline(branch.test)) - kernel.constants.keys() for branch in branches]
+    small = {name: value for name, value in steady.items() if abs(value) <= _SMALL and value * 16 % 1 == 0}
+    return {name: small[name] for each in tested if each <= small.keys() for name in sorted(each)}
+
+
 def with_sizes(kernel: Kernel, version: Version, sizes: Mapping[str, float], *conditions: Expr) -> Version:
     """The version with the sizes as constants, for the launches that have them and meet the conditions."""
     tests: list[Expr] = [
@@ -85,11 +95,15 @@ def specialised(kernel: Kernel, sizes: Mapping[str, float]) -> Kernel:
 
 def check_sizes_to_fix(kernel: Kernel) -> list[tuple[Mapping[str, float], float]]:
     kernel.check_launches_are_known()
-    exponents = small_exponents(kernel, _steady_scalars(kernel))
-    small, costly = {**small_sizes(kernel), **exponents}, divisor_sizes(kernel) | _short_bounds(kernel)
+    exponents, modes = (pick(kernel, _steady_scalars(kernel)) for pick in (small_exponents, _modes))
+    small, costly = {**small_sizes(kernel), **exponents, **modes}, divisor_sizes(kernel) | _short_bounds(kernel)
     if not small and not costly:
-        raise Declined("no divisor, exponent, short loop's bound or small factor is a parameter with one timed value")
-    found: list[tuple[Mapping[str, float], float]] = [(small, 0.95 if exponents else 0.5)] if small else []
+        raise Declined(
+            "no divisor, exponent, mode, short loop's bound or small factor is a parameter with one timed value"
+        )
+    found: list[tuple[Mapping[str, float], float]] = (
+        [(small, 0.95 if exponents else 0.7 if modes else 0.5)] if small else []
+    )
     return [*found, ({**small, **costly}, 0.3)] if costly.keys() - small.keys() else found
 
 

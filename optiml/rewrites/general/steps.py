@@ -81,7 +81,9 @@ def _step_inputs(function: Function, scope: Scope) -> Iterator[Node]:
     extremes |= {n.test for n in find(scope.body, Conditional) if as_update(Evaluate(Assign("=", n.then, n)))}
     for node in walk(scope.body):
         match node:
-            case Binary(op, left, right) if op in COMPARISONS and node not in extremes:
+            case Binary(op, left, right) if (
+                op in COMPARISONS and node not in extremes and not _is_untouched_test(node, scope)
+            ):
                 yield from filter(is_float, (left, right))
             case Cast(operand=value) | Assign(value=value) if is_integer(scope.type_of(node)) and is_float(value):
                 yield value
@@ -94,3 +96,11 @@ def _step_inputs(function: Function, scope: Scope) -> Iterator[Node]:
             case Call(called, arguments) if callee := scope.source.function(called):
                 formal = map(scope.typer.standard, scope.source.parameter_types(callee).values())
                 yield from (v for type, v in zip(formal, arguments, strict=False) if is_integer(type) and is_float(v))
+
+
+def _is_untouched_test(test: Binary, scope: Scope) -> bool:
+    """Whether it asks if an accumulator is still zero or at the end of the floats, or is a NaN."""
+    is_accumulator = test.op in ("==", "!=") and isinstance(test.left, Name) and test.left.name in scope.mutable
+    value = scope.constant(test.right)
+    is_far = "INFINITY" in names(test.right) if value is None else value == 0 or abs(value) > 1e38
+    return is_accumulator and (is_far or test.left == test.right)

@@ -104,7 +104,8 @@ class Group:
         first = Name(self.helpers.local(f"first_{running.top}", ("first", id(running))))
         masked = Call(running.exp, (Binary("-", Unary("-", Name("INFINITY")), first),))
         adding = If(Binary("<", loop.start, loop.stop), (Evaluate(Assign("+=", total, masked)),))
-        is_unmoved = Binary("&&", Binary("==", top, lowest), Unary("!", Binary(">", total, number(0))))
+        has_no_term = Binary("||", Binary("==", total, number(0)), Binary("!=", total, total))
+        is_unmoved = Binary("&&", Binary("==", top, lowest), has_no_term)
         restoring = If(is_unmoved, (assign(top, first), adding), comments=("// No value was above minus infinity.",))
         return (constant(running.type, first.name, top), assign(top, Call("max", (top, lowest)))), (restoring,)
 

@@ -92,6 +92,10 @@ class _Block:
         own, loop = Pass.of(sweep, self.group, self.shape), sweep.loop.loop
         carried = replace(sweep.carried, folds=tuple(f for f in sweep.carried.folds if f not in self.deferred))
         before, body, after, last = self.group.around(sweep.loop, sweep.scope, carried, self.known)
+        if self.workspace:  # launches order its accesses
+            staged = self.workspace.staged(sweep, self.group, before, own.streaming(body), after)
+            self.done += under(loop.comments, (*before, *staged, *(last if staged[-len(after) :] == after else ())))
+            return
         if own.is_resident:
             self.in_registers(own, before, body)
         else:
@@ -99,8 +103,7 @@ class _Block:
             self.emit(under(loop.comments, before + own.streaming(body)), touches_of(own, sweep.accesses))
         if loop.remark:
             self.done[-1] = replace(self.done[-1], remark=loop.remark)
-        self.done += self.workspace.joined(self.group, carried, before, after) if self.workspace else after
-        self.done += last
+        self.done += (*after, *last)
 
     def in_registers(self, own: Pass, before: Body, body: Body) -> None:
         streams, tile, sweep = own.streams, own.tile, own.sweep

@@ -98,11 +98,8 @@ def transform(kernel: Kernel, settings: Settings) -> str:
         *digits,
     )
     grid, constants = blocks_for(domain, axis.upper, width), skeleton("column_constants", settings=settings, **names)
-    group, blocks = (
-        Group(helpers, lane, lanes, width, live),
-        -(-(timed_count(domain, domain.axes) or 1) // settings["width"]),
-    )
-    layout = Layout(group, head, grid, (width, lanes), names["packs"], 1, blocks, constants, "column")
+    group = Group(helpers, lane, lanes, width, live)
+    layout = Layout(group, head, grid, (width, lanes), names["packs"], 1, constants, "column")
     return installed(plan, layout, settings)
 
 

@@ -122,7 +122,7 @@ def _streaming_shapes(plan: Plan, count: int, width: int) -> list[tuple[int, int
     base = min(most, max(base, filling))
     tried = ((base, 0.9), (base * 2, 0.7), (base // 4, 0.55), (base // 2, 0.6), (base * 4, 0.35))
     shapes = [(lanes, min(depth, -(-count // lanes)), 0, prior) for lanes, prior in tried if 2 <= lanes <= most]
-    return shapes + [(base, 2 * depth, 0, 0.45)] * (count >= 2 * depth * base)
+    return [*shapes, (base, 2 * depth, 0, 0.45)] if count >= 2 * depth * base else shapes
 
 
 def transform(kernel: Kernel, settings: Settings) -> str:
@@ -139,8 +139,8 @@ def transform(kernel: Kernel, settings: Settings) -> str:
         *digits,
     )
     grid, constants = blocks_for(domain, axis.upper, per_block), skeleton("row_constants", settings=settings, **names)
-    group, points = Group(helpers, lane, lanes), timed_count(domain, domain.axes) or 1
-    layout = Layout(group, head, grid, (names["threads"],), names["packs"], width, points, constants, "row")
+    group = Group(helpers, lane, lanes)
+    layout = Layout(group, head, grid, (names["threads"],), names["packs"], width, constants, "row")
     return installed(plan, layout, settings)
 
 

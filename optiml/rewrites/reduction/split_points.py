@@ -1,52 +1,40 @@
 """Several blocks to a point, where points are too few to fill the card.
 
-Each block leaves its result in a static workspace, and the last to finish joins them in a fixed order. That keeps
-determinism, but two calls may no longer run at once.
+The kernel is launched once for each of its sweeps, and once more for what follows the last. In a sweep's own stage each
+block leaves its result in a workspace. Later stages skip the sweep, and join those results in a fixed order.
 """
 
 from dataclasses import dataclass, field
 
+from optiml.rewrites.emit.skeleton import KEEP_POOL, render
 from optiml.rewrites.reduction.folds import Carried
 from optiml.rewrites.reduction.fuse_softmax import fused
 from optiml.rewrites.reduction.groups import Group
 from optiml.rewrites.reduction.helpers import Helpers, skeleton
-from optiml.rewrites.reduction.sweeps import Plan
-from optiml.source.kernel import accesses
+from optiml.rewrites.reduction.sweeps import Plan, Sweep
+from optiml.source.kernel import accesses, may_share_buffer
 from optiml.source.kernel.operators import IDEMPOTENT, exchanged, identity
-from optiml.source.kernel.statements import THREAD, assign, plus, power_of_two_above, times, under
-from optiml.source.syntax import (
-    Binary,
-    Block,
-    Body,
-    Call,
-    Declare,
-    Expr,
-    If,
-    Index,
-    Jump,
-    Literal,
-    Name,
-    Type,
-    Unary,
-    number,
-)
-from optiml.source.trees import find
+from optiml.source.kernel.statements import THREAD, assign, plus, times
+from optiml.source.kernel.tidy import own_jumps
+from optiml.source.syntax import Binary, Body, Declare, Expr, If, Index, Jump, Member, Name, Type, number
+from optiml.source.trees import with_bodies
 
-SLICE = Name("blockIdx.y")
+SLICE, _RETURN = Name("blockIdx.y"), Jump("return")
+MOST_BLOCKS = 4096  # with more, the card is full anyway
 
 
 def can_slice(plan: Plan) -> bool:
-    """Whether a workspace is allowed, and the point is one reduction that only reads, followed by anything."""
-    plan, kernel = fused(plan), plan.domain.kernel
-    sweep, body = plan.longest, plan.domain.body
-    at = next((at for at, statement in enumerate(body) if statement is sweep.loop.loop), None)
-    streams = {site.stream for site in kernel.launches}
-    is_serial = len(streams) == 1 and all(isinstance(stream, Literal | Name) for stream in streams)
-    if "capture" in kernel.terms.keep or not is_serial or any(site.in_loop for site in kernel.launches):
+    """Whether every stage can repeat the code ahead of its sweep: that only reads, and what nothing changes."""
+    plan, scope = fused(plan), plan.domain.scope
+    body = plan.domain.body
+    places = [at for at, statement in enumerate(body) if plan.sweep_of(statement)]
+    if len(places) < len(plan.sweeps) or any(sweep.carried.scans for sweep in plan.sweeps):
         return False
-    if at is None or len(plan.sweeps) > 1 or sweep.carried.scans or sweep.carried == Carried():
-        return False
-    return all(access.kind == "read" for access in accesses(plan.domain.scope, body[: at + 1]))
+    ahead = tuple(with_bodies(s, lambda _: ()) if plan.sweep_of(s) else s for s in body[: places[-1] + 1])
+    repeated = [access for access in accesses(scope, ahead) if access.space != "local"]
+    changes = [access for access in accesses(scope, body) if access.kind != "read" and access.space != "local"]
+    is_read_only = all(access.kind == "read" for access in repeated) and not own_jumps(ahead)
+    return is_read_only and not any(may_share_buffer(a, b, plan.domain.kernel.facts) for a in repeated for b in changes)
 
 
 def slices_for(plan: Plan, blocks: int, lanes: int, tile: int, per_sm: int) -> int:
@@ -59,6 +47,7 @@ def slices_for(plan: Plan, blocks: int, lanes: int, tile: int, per_sm: int) -> i
 @dataclass
 class Workspace:
     helpers: Helpers
+    plan: Plan
     parts: dict[str, Type] = field(default_factory=dict)
 
     @property
@@ -66,46 +55,71 @@ class Workspace:
         return self.helpers.constant("SLICES")
 
     @property
-    def most(self) -> Name:
-        return self.helpers.constant("MOST_SLICED_BLOCKS")
+    def stage(self) -> Name:
+        return self.helpers.constant("stage")
 
-    def _named(self, hint: str) -> str:
-        return self.helpers.kernel.unit.fresh(f"{self.helpers.kernel.name}_{hint}")
+    @property
+    def pointer(self) -> Name:
+        return self.helpers.constant("workspace")
 
-    def definitions(self, group: Group, count: int, blocks: int) -> str:
-        names = {"slices": self.slices, "most": self.most, "arrivals": self._named("arrivals"), "parts": self.parts}
-        sizes = {"count": count, "capacity": 2 * power_of_two_above(blocks), "lanes": group.lanes, "width": group.width}
-        return skeleton("slice_constants", **names, **sizes)
+    @property
+    def type(self) -> str:
+        return self.helpers.constant(f"{self.helpers.kernel.name}_parts").name
 
-    def joined(self, group: Group, carried: Carried, before: Body, after: Body) -> Body:
-        """Each lane of the last block takes over one block's variables, and the lanes join theirs once more."""
-        folds = [*carried.folds, *(choice.best for choice in carried.choices)]
-        types = {fold.variable: fold.type for fold in folds}
-        types |= {name: type for choice in carried.choices for name, type in choice.payloads}
-        types |= {
-            declare.name: declare.type
-            for declare in before
-            if isinstance(declare, Declare) and not declare.type.qualifiers
-        }
-        resets = [assign(Name(f.variable), identity(f.op, f.type)) for f in folds if f.op not in IDEMPOTENT]
-        if running := carried.running:
-            types |= {running.top: running.type, running.total: running.total_type}
-            resets.append(assign(Name(running.total), number(0)))
-        parts = {name: self._named(f"{name}_parts") for name in types}
-        self.parts |= {parts[name]: exchanged(type) for name, type in types.items()}
+    @property
+    def sweeps(self) -> list[Sweep]:
+        return [sweep for statement in self.plan.domain.body if (sweep := self.plan.sweep_of(statement))]
+
+    @property
+    def stage_count(self) -> int:
+        return len(self.sweeps) + (self.plan.domain.body[-1] is not self.sweeps[-1].loop.loop)
+
+    def parameters(self) -> dict[str, Expr]:
+        own = {f"{self.type}* {self.pointer.name}": self.pointer} if self.parts else {}
+        return {**own, **({f"int {self.stage.name}": self.stage} if self.stage_count > 1 else {})}
+
+    def definitions(self, group: Group, count: int) -> str:
+        sizes = {"count": count, "lanes": group.lanes, "width": group.width}
+        text = skeleton("slice_constants", slices=self.slices, type=self.type, parts=self.parts, **sizes)
+        return f"{text}\n\n{render(KEEP_POOL, name=self._keep_pool)}" if self.parts else text
+
+    @property
+    def _keep_pool(self) -> str:
+        return self.helpers.constant("keep_pool_memory").name
+
+    def launches(self, blocks: Expr) -> str:
+        names = {"type": self.type, "parts": self.pointer, "stage": self.stage.name, "keep_pool": self._keep_pool}
+        return skeleton("stages", count=self.stage_count, has_parts=bool(self.parts), blocks=blocks, **names)
+
+    def staged(self, sweep: Sweep, group: Group, before: Body, work: Body, after: Body) -> Body:
+        """The sweep in its own stage. In a later one, each lane takes over one block's variables, and lanes join."""
+        at = self.sweeps.index(sweep)
+        if at == self.stage_count - 1:
+            return work
+        types, resets = _exchanged(sweep.carried, before)
+        fields = {name: self.helpers.local(f"{name}_parts", (name, at)) for name in types}
+        self.parts |= {fields[name]: exchanged(type) for name, type in types.items()}
 
         def part(name: str, slice: Expr) -> Expr:
-            place = plus(times(Name("blockIdx.x"), self.slices), slice)
-            return Index(Name(parts[name]), plus(times(place, group.width), THREAD) if group.width else place)
+            place = plus(times(slice, group.width), THREAD) if group.width else slice
+            return Index(Member(Index(self.pointer, Name("blockIdx.x")), fields[name]), place)
 
         stores = tuple(assign(part(name, SLICE), Name(name)) for name in types)
-        loads = tuple(assign(Name(name), Call("__ldcg", (Unary("&", part(name, group.lane)),))) for name in types)
-        arrivals = Unary("&", Index(Name(self._named("arrivals")), Name("blockIdx.x")))
-        is_last = Call(self.helpers.function("arrives_last"), (arrivals,))
-        exchange = (
-            If(Binary("==", group.lane, number(0)), stores),
-            If(Unary("!", is_last), (Jump("return"),)),
-            If(Binary("<", group.lane, self.slices), loads, tuple(resets)),
-        )
-        first = (Block(after),) if find(after, Declare) else after
-        return (*first, *under(("// The last block to finish joins the results of all.",), exchange), *after)
+        loads = tuple(assign(Name(name), part(name, group.lane)) for name in types)
+        leaving = (If(Binary("==", group.lane, number(0)), stores),) if types else ()
+        own = If(Binary("==", self.stage, number(at)), (*work, *after, *leaving, _RETURN))
+        rest = (If(Binary("!=", SLICE, number(0)), (_RETURN,)),) if sweep is self.sweeps[-1] else ()
+        return (own, *rest, *((If(Binary("<", group.lane, self.slices), loads, resets),) if types else ()), *after)
+
+
+def _exchanged(carried: Carried, before: Body) -> tuple[dict[str, Type], Body]:
+    """The variables that a block hands on, and what a lane does that has none to take over."""
+    folds = [*carried.folds, *(choice.best for choice in carried.choices)]
+    types = {fold.variable: fold.type for fold in folds}
+    types |= {name: type for choice in carried.choices for name, type in choice.payloads}
+    types |= {each.name: each.type for each in before if isinstance(each, Declare) and not each.type.qualifiers}
+    resets = [assign(Name(f.variable), identity(f.op, f.type)) for f in folds if f.op not in IDEMPOTENT]
+    if running := carried.running:
+        types |= {running.top: running.type, running.total: running.total_type}
+        resets.append(assign(Name(running.total), number(0)))
+    return types, tuple(resets)

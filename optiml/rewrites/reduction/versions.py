@@ -11,7 +11,7 @@ from optiml.rewrites.reduction.groups import Group
 from optiml.rewrites.reduction.lane_code import lowered
 from optiml.rewrites.reduction.passes import Shape, in_packs, starts_near_zero
 from optiml.rewrites.reduction.points import no_shared_bytes
-from optiml.rewrites.reduction.split_points import Workspace, can_slice
+from optiml.rewrites.reduction.split_points import MOST_BLOCKS, Workspace, can_slice
 from optiml.rewrites.reduction.streams import divisible, pack_width
 from optiml.rewrites.reduction.sweeps import Plan
 from optiml.rewrites.rewrite import Option, Settings
@@ -36,7 +36,7 @@ class Layout:
     block: tuple[Expr, ...]
     packs: Expr
     width: int  # elements in a pack
-    timed_blocks: int
+
     constants: str
     noun: str  # for a point: "row" or "column"
 
@@ -87,24 +87,36 @@ def installed(plan: Plan, layout: Layout, settings: Settings) -> str:
     elif is_resident:
         more += f". The {layout.noun} stays in registers between passes"
     shape, constants = Shape(layout.packs, width, stop if is_resident else None, frozenset(bounded)), layout.constants
+    when = chain("&&", tests) if tests else None
     if is_sliced:
-        workspace = Workspace(group.helpers)
-        body = lowered(fast, replace(group, slices=workspace.slices), shape, workspace)
-        first = _version(plan, layout, body, f"In each of {show(workspace.slices)} blocks, {note}{more}.")
-        first = replace(first, grid=(layout.blocks, workspace.slices))
-        if layout.blocks != number(1):
-            tests.append(Binary("<=", layout.blocks, workspace.most))
-        constants += "\n" + workspace.definitions(group, settings["slices"], layout.timed_blocks)
+        workspace, note = Workspace(group.helpers, fast), f"In each of several blocks, {note}"
+        versions = [_sliced(workspace, layout, shape, f"{note}{more}.", tests)]
+        if tests:
+            versions.append(replace(_sliced(workspace, layout, Shape(layout.packs), f"{note}.", []), suffix="general"))
+        constants += "\n" + workspace.definitions(group, settings["slices"])
     else:
-        first = _version(plan, layout, lowered(fast, group, shape), f"{note}{more}.")
-    if is_resident and has_many_rows(plan):  # else ptxas saves registers for more blocks by delaying the loads
-        first = replace(first, launch_bounds=f"{first.launch_bounds}, 1")
-    versions = [first]
-    if tests:
-        general = _version(plan, layout, lowered(plan, group, Shape()), f"{note}.")
-        versions = [replace(first, when=chain("&&", tests)), replace(general, suffix="general")]
+        versions = [replace(_version(plan, layout, lowered(fast, group, shape), f"{note}{more}."), when=when)]
+        if is_resident and has_many_rows(plan):  # else ptxas saves registers for more blocks by delaying the loads
+            versions[0] = replace(versions[0], launch_bounds=f"{versions[0].launch_bounds}, 1")
+        if tests:
+            versions.append(
+                replace(_version(plan, layout, lowered(plan, group, Shape()), f"{note}."), suffix="general")
+            )
     preamble = group.helpers.preamble(constants)
     return restored(install(kernel, *(replace(version, preamble=preamble) for version in versions)))
+
+
+def _sliced(workspace: Workspace, layout: Layout, shape: Shape, note: str, tests: list[Expr]) -> Version:
+    body = lowered(workspace.plan, replace(layout.group, slices=workspace.slices), shape, workspace)
+    if layout.blocks != number(1):
+        tests = [*tests, Binary("<=", layout.blocks, number(MOST_BLOCKS))]
+    return replace(
+        _version(workspace.plan, layout, body, note),
+        grid=(layout.blocks, workspace.slices),
+        when=chain("&&", tests) if tests else None,
+        extra=workspace.parameters(),
+        around=workspace.launches(layout.blocks),
+    )
 
 
 def _version(plan: Plan, layout: Layout, body: Body, note: str) -> Version:

@@ -14,7 +14,7 @@ from optiml.source.kernel.poly import LONG, ZERO, Poly
 from optiml.source.kernel.scope import Scope
 from optiml.source.kernel.tidy import without_unused
 from optiml.source.syntax import Binary, Body, Cast, Declare, Expr, If, Name, Node, Type
-from optiml.source.trees import chain, find, names, operands, replace_where, substitute
+from optiml.source.trees import chain, find, names, operands, replace_where, substitute, transform
 
 
 @dataclass(frozen=True)
@@ -257,4 +257,10 @@ def _with_named_digits(domain: Domain, invented: set[str]) -> Domain:
         else replace(axis, name=own.name if own else axis.name)
         for axis in domain.axes
     )
-    return Domain(domain.kernel, axes, domain.prelude, without_unused(body))
+    named = Domain(domain.kernel, axes, domain.prelude, without_unused(body))
+
+    def uncast(node: Node) -> Expr | None:
+        is_idle = isinstance(node, Cast) and named.scope.type_of(node) == named.scope.type_of(node.operand)
+        return node.operand if isinstance(node, Cast) and is_idle and is_integer(named.scope.type_of(node)) else None
+
+    return replace(named, body=transform(named.body, uncast))

@@ -129,6 +129,8 @@ class Facts:
                 pointers = [root for name in given for root in _roots(site.arguments[name]) or () if root in roots]
                 values = {root: 4096 * (at + 1) for at, root in enumerate(sorted(pointers))}  # aligned, and apart
                 values |= {name: 1 for name in names(site.conditions) if AS_TUNED in name}
+                checks = [each for each in find(site.conditions, Binary) if each.right == Name("cudaSuccess")]
+                values |= dict.fromkeys(names(tuple(checks)), 0)
                 tests = (evaluate(condition, values | scalars) for condition in site.conditions)
                 if site.root == self.entry and all(test != 0 for test in tests):
                     found.append((site, {**values, **scalars}))

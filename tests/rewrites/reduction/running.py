@@ -12,7 +12,6 @@ from optiml.toolchain.cards import card_named
 from tests.rewrites.support import program_of
 
 KERNELS = Path(__file__).with_name("kernels")
-WITH_WORKSPACE = ("alignment", "aliasing", "determinism")
 
 
 def kernel(name):

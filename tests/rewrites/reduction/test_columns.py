@@ -1,6 +1,6 @@
 import numpy as np
 
-from tests.rewrites.reduction.running import WITH_WORKSPACE, assert_agree, blank, kernel, normal
+from tests.rewrites.reduction.running import assert_agree, blank, kernel, normal
 from tests.rewrites.support import assert_golden, refusal, rewritten
 
 COLUMNS = "lanes_per_column"
@@ -16,8 +16,8 @@ def test_threads_along_y_share_a_column_and_update_it_in_place():
 
 def test_few_tall_columns_are_split_across_blocks():
     source, settings = kernel("tall_columns"), {"width": 32, "lanes": 4, "packs": 2, "slices": 3}
-    new = rewritten(source, COLUMNS, {"rows": 1 << 18, "cols": 32}, settings, keep=WITH_WORKSPACE)
-    assert "arrives_last(&" in new
+    new = rewritten(source, COLUMNS, {"rows": 1 << 18, "cols": 32}, settings)
+    assert "cudaMallocAsync(&workspace" in new
     assert_agree(source, new, *([normal(r * c), blank(c), r, c] for r, c in SHAPES))
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.rewrites.reduction.running import WITH_WORKSPACE, assert_agree, blank, kernel, normal
+from tests.rewrites.reduction.running import assert_agree, blank, kernel, normal
 from tests.rewrites.support import assert_golden, offered, refusal, rewritten
 from tests.support import assert_same
 
@@ -89,11 +89,10 @@ def test_atomics_that_gather_along_a_row_become_a_loop_and_pass_the_checker():
     assert_same(source, new, rows=64, cols=512)
 
 
-def test_one_long_loop_is_split_across_blocks_only_if_a_workspace_is_allowed():
+def test_one_long_loop_is_split_across_blocks():
     source, sizes = kernel("one_thread"), {"n": 1 << 24}
-    assert not any("slices" in move.settings for move in offered(source, ROWS, sizes))
-    new = rewritten(source, ROWS, sizes, {"lanes": 64, "packs": 1, "slices": 5}, keep=WITH_WORKSPACE)
-    assert "arrives_last(&" in new
+    new = rewritten(source, ROWS, sizes, {"lanes": 64, "packs": 1, "slices": 5})
+    assert "cudaMallocAsync(&workspace" in new
     assert_agree(source, new, *([normal(n), blank(1), blank(1, np.int32), n] for n in (1, 8, 3000, 3000, 1001)))
 
 
@@ -200,3 +199,18 @@ def test_a_step_that_reads_the_counter_stays_in_the_loop_s_header():
         void solve(const float* x, float* y, int m, int n) { k<<<(m + 63) / 64, 64>>>(x, y, m, n); }
     """
     assert "cannot be counted" in refusal(text, "lanes_per_row", {"m": 4096, "n": 4096})
+
+
+def test_several_passes_over_one_long_row_take_a_launch_each_and_keep_every_property():
+    source = """
+        __global__ void softmax(const float* x, float* y, int n) {
+            float top = -INFINITY, sum = 0;
+            for (int j = 0; j < n; j++) top = fmaxf(top, x[j]);
+            for (int j = 0; j < n; j++) { y[j] = expf(x[j] - top); sum += y[j]; }
+            for (int j = 0; j < n; j++) y[j] /= sum;
+        }
+        extern "C" void solve(const float* x, float* y, int n) { softmax<<<1, 1>>>(x, y, n); }
+    """
+    new = rewritten(source, ROWS, {"n": 1 << 24}, {"lanes": 64, "packs": 1, "slices": 3})
+    assert "stage < 3" in new
+    assert_same(source, new, n=1024)
