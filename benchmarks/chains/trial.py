@@ -11,6 +11,7 @@ from optiml.emulator import Machine
 from optiml.toolchain.cards import card_named
 
 _RECONFIGURED_SHARE = 0.3
+_NEW_SETTINGS = (("#define SPAN 3", "#define SPAN 2"), ("#define MAX(x, y) ((x) >", "#define MAX(x, y) ((x) <"))
 
 
 @dataclass(frozen=True)
@@ -23,10 +24,12 @@ class Outcome:
 
 
 def _reconfigured(chain: Chain) -> Chain:
-    """Now and then, the user changes a constant after the rewrite."""
+    """Now and then, the user changes a constant or a macro after the rewrite."""
     if random.Random(chain.seed).random() >= _RECONFIGURED_SHARE:
         return chain
-    before, after = (text.replace("#define SPAN 3", "#define SPAN 2") for text in (chain.kernel.text, chain.rewritten))
+    before, after = chain.kernel.text, chain.rewritten
+    for old, new in _NEW_SETTINGS:
+        before, after = before.replace(old, new), after.replace(old, new)
     return replace(chain, kernel=replace(chain.kernel, text=before), rewritten=after)
 
 

@@ -88,8 +88,17 @@ HELPER = """__device__ float first_positive(const float* row, int count) {
 }"""
 
 
+def with_another_macro():
+    """Its user changes a macro after the rewrite."""
+    before = program(POINT + "out[r * cols + c] = GAIN(a[r * cols + c]);", above="#define GAIN(v) \\\n    (2 * (v))")
+    texts = [
+        text.replace("\n    (2 * (v))", "\n    (3 * (v))") for text in (before, rewritten(before, "vectorize", SIZES))
+    ]
+    return Chain(len(CASES), Kernel(texts[0], True, False, False, False, False), texts[1], ("a macro",), ())
+
+
 def test_the_hard_cases_keep_their_results():
-    chains = []
+    chains = [with_another_macro()]
     for seed, (name, (body, geometry, rewrite)) in enumerate(CASES.items()):
         text, in_place = program(body, geometry, HELPER), "in place" in name
         kernel = Kernel(text, True, False, "64-bit" in name, in_place, is_ordered="minus infinity" in name)
@@ -217,3 +226,33 @@ def test_each_instance_of_a_template_is_rewritten_for_its_own_arguments():
     assert twice.count("if constexpr") == 2
     (outcome,) = judged([Chain(0, Kernel(text, True, False, False, False, False), twice, (), ())])
     assert not (outcome.wrong or outcome.broken)
+
+
+def test_a_mode_that_is_fixed_leaves_no_branch_in_the_way():
+    loop = "for (int j = 0; j < cols; j++) if (mode == 1) s += a[r * cols + j] * b[j * cols + c]; else s = sinf(s);"
+    text = program(f"{POINT} float s = 0; {loop} out[r * cols + c] = s;")
+    assert declined(text, "register_tiles", SIZES)
+    assert offered(rewritten(text, "specialise", SIZES), "register_tiles", SIZES)
+
+
+@pytest.mark.parametrize(
+    ("body", "code"),
+    [
+        ("if (threadIdx.x < 9) __syncthreads();", "divergent_barrier"),
+        ("if (threadIdx.x > k) return; __syncthreads();", "divergent_barrier"),
+        ("for (int j = threadIdx.x; j < cols; j += 256) __syncthreads();", "divergent_barrier"),
+        ("out[0] = __syncthreads_count(a[threadIdx.x] > 0);", "unknown_call"),
+        ('__syncthreads(); asm volatile("bar.sync 1;");', "unknown_statement"),
+    ],
+)
+def test_warps_merge_only_between_barriers_that_all_reach(body, code):
+    assert [each.code for each in declined(program(body, "rows, 256"), "merge_warps", SIZES)] == [code]
+
+
+def test_a_helper_that_knows_its_thread_or_changes_a_variable_unseen_is_no_private_call():
+    for helper in (
+        "void f(float& v) { while (true) if (++v > 3) return; }",
+        "void f(float v) { while (v < threadIdx.x) return; }",
+    ):
+        text = program(POINT + "float v = a[c]; f(v); out[r * cols + c] = v;", above=f"__device__ {helper}")
+        assert [each.code for each in declined(text, "vectorize", SIZES)] == ["unknown_call"]

@@ -8,8 +8,8 @@ import contextlib
 from dataclasses import dataclass
 from pathlib import Path
 
-from optiml.rewrites.emit.conditionals import ARCH, conditions
 from optiml.rewrites.emit.launch_edits import at_site, tests_around
+from optiml.rewrites.emit.preprocessor import ARCH, conditions, expansions
 from optiml.rewrites.emit.skeleton import render
 from optiml.source.ctype import DOUBLE, FLOAT, is_integer, size_of
 from optiml.source.declined import Declined
@@ -66,10 +66,19 @@ def _definition(kernel: Kernel, name: str, tests: list[Expr]) -> str:
     on_arch = " && ".join(f"({each.replace(ARCH, 'ARCH')})" for each in decided if ARCH in each)
     on_macros = " && ".join(f"({each})" for each in decided if ARCH not in each)
     parts = [*map(show, tests), *([f"{name}_for<__CUDA_ARCH_LIST__>"] if on_arch else [])]
+    macros, spelled = expansions(kernel), name.upper() + "_TEXT"
+    parts += [f"!__builtin_strcmp({spelled}({use}), {spelled}({meaning}))" for use, meaning in macros]
     if not parts and not on_macros:
         return ""
-    value, skeleton = " && ".join(parts) or "true", Path(__file__).with_name("as_tuned.cu.jinja")
-    return render(skeleton, kernel=kernel.name, name=name, value=value, on_arch=on_arch, on_macros=on_macros)
+    return render(
+        Path(__file__).with_name("as_tuned.cu.jinja"),
+        kernel=kernel.name,
+        name=name,
+        value=("\n    && " if macros else " && ").join(parts) or "true",
+        on_arch=on_arch,
+        on_macros=on_macros,
+        spelled=spelled if macros else "",
+    )
 
 
 def _settings_tests(kernel: Kernel) -> tuple[list[Expr], list[Expr]]:

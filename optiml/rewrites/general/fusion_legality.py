@@ -50,6 +50,8 @@ def consecutive(unit: Unit) -> Iterator[Pair]:
         once = all(sum(other.statement is site.statement for other in unit.launches) == 1 for site in (early, late))
         if not once or not kernels[0] or not kernels[1] or stream_of(early.statement) != stream_of(late.statement):
             continue
+        if not kernels[0].may_be_timed:
+            continue
         for block in blocks_of(unit.source.body(early.host)):
             places = {id(statement): at for at, statement in enumerate(block) if id(statement) in by_statement}
             if id(early.statement) in places and id(late.statement) in places:

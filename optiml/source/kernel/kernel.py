@@ -11,7 +11,7 @@ from optiml.core.records import Terms
 from optiml.source import Function, read
 from optiml.source.ctype import INT, is_integer, is_unsigned, size_of
 from optiml.source.declined import Declined
-from optiml.source.host import LaunchSite, bound_types, trace_host
+from optiml.source.host import LaunchSite, all_launches, bound_types
 from optiml.source.kernel.accesses import Access, accesses
 from optiml.source.kernel.facts import Facts, are_apart
 from optiml.source.kernel.fresh_names import fresh
@@ -36,12 +36,7 @@ class Unit:
     @functools.cached_property
     def launches(self) -> list[LaunchSite]:
         """Those that the entry reaches, in order, and then those of the file's other host functions."""
-        hosts = [function for function in self.source.functions if function.kind == "host"]
-        called = {name for function in hosts for name in function.calls if name != function.name}
-        roots = [function for function in hosts if function.qualified_name == self.entry or function.name == self.entry]
-        roots += [function for function in hosts if function.name not in called and function not in roots]
-        own = self.entry.rpartition("::")[2]
-        return [site for root in roots for site in trace_host(self.source, root, skip=own).launches]
+        return all_launches(self.source, self.entry)
 
     @functools.cached_property
     def kernels(self) -> dict[str, "Kernel"]:

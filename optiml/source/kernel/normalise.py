@@ -58,14 +58,14 @@ def in_normal_form(
     """A body of the function, in normal form. New names are added to `taken`."""
     if find(body, Opaque):  # its text would not follow a renaming
         return body
-    typer = replace(typer, variables=dict(typer.variables))
+    outer, typer = typer, replace(typer, variables=dict(typer.variables))
     typer.aliases = {**typer.aliases, **{alias.name: alias.type for alias in find(body, Alias)}}
     parameters = source.parameter_types(function)
     own = set(parameters) | {declare.name for declare in find(body, Declare)}
     body = Inliner(source, typer, taken, own, function.qualified_name).inline(body)
     visible = {*parameters, *source.constants, *source.variables}
     body = _unshadowed(body, visible, taken)
-    if (decided := _decided(body, source, typer, constants)) is not body:
+    if (decided := _decided(body, source, outer, constants)) is not body:
         body = _unshadowed(decided, visible, taken)
     body = distinct(body, typer, taken, by_value=False)
     body = transform(body, _compound)

@@ -1,4 +1,4 @@
-"""The #if conditions that decide what a kernel's text means."""
+"""What the preprocessor decides of a kernel's text: the #if branches that are taken, and the macros that expand."""
 
 import re
 
@@ -11,14 +11,14 @@ from optiml.source.kernel.calls import helpers_of
 from optiml.source.tokens import between, spell
 
 ARCH = "__CUDA_ARCH__"
+_QUALIFIERS = {"__global__", "__device__", "__host__", "__forceinline__", "__restrict__", "inline", "static", "const"}
 _IS_DEVICE_CODE = re.compile(rf"defined\s*(\(\s*{ARCH}\s*\)|{ARCH}\b)")
 
 
 def conditions(kernel: Kernel) -> list[str]:
     """Each as it holds now. Those that set only constants and type names are left out: their values are tested."""
     source, own = kernel.source, kernel.function.span
-    spans = [own, *(helper.span for helper in helpers_of(kernel.written, source))]
-    macros = _macros_used(source, spans)
+    spans, macros = _spans(kernel), _macros_used(kernel)
     found: list[str] = []
     for group in dict.fromkeys(each.group for each in source.directives if each.group and not each.is_guard):
         branches = [each for each in source.directives if each.group == group and each.command != "endif"]
@@ -39,11 +39,32 @@ def conditions(kernel: Kernel) -> list[str]:
     return [each for each in dict.fromkeys(found) if each != "1"]
 
 
+def expansions(kernel: Kernel) -> list[tuple[str, str]]:
+    """A use of each macro that a rewritten kernel has expanded, and what its definition now says."""
+    source, found = kernel.source, []
+    arch_groups = [each for each in source.directives if each.group and ARCH in each.mentions]
+    for name in sorted(_macros_used(kernel) - source.constants.keys() - source.aliases.keys()):
+        own = [each for each in source.directives if each.macro == name and not source.is_skipped(each.span[0])]
+        if len(own) != 1 or own[0].span[0] > kernel.function.span[0] or any(g.holds(own[0]) for g in arch_groups):
+            continue
+        body, parameters = own[0].body, own[0].parameters
+        words = {token.text for token in body}
+        if body and words.isdisjoint(("#", "##", "_Pragma", "__VA_ARGS__", "__LINE__")) and not words <= _QUALIFIERS:
+            text = re.sub(r"\\\r?\n", "", source.text[body[0].start : body[-1].end])
+            found.append((name if parameters is None else f"{name}({', '.join(parameters)})", " ".join(text.split())))
+    return found
+
+
 def _holds(outer: Span, inner: Span) -> bool:
     return outer[0] <= inner[0] and inner[1] <= outer[1]
 
 
-def _macros_used(source: Source, spans: list[Span]) -> set[str]:
+def _spans(kernel: Kernel) -> list[Span]:
+    return [kernel.function.span, *(helper.span for helper in helpers_of(kernel.written, kernel.source))]
+
+
+def _macros_used(kernel: Kernel) -> set[str]:
+    source, spans = kernel.source, _spans(kernel)
     words = [token.text for span in spans for token in between(source.tokens, *span) if token.kind == "name"]
     words = list(dict.fromkeys(words))
     for word in words:
