@@ -13,10 +13,11 @@ from optiml.core.errors import UnsupportedError
 from optiml.toolchain.driver import cuda_release
 
 NO_CXX = "No C++ compiler was found, and nvcc needs one. Install g++ (`apt install g++`), or set CXX."
-GET_CUDA_13 = "run `pip install 'cuda-toolkit[nvcc,cudart,cccl,crt,nvvm]=={}.*'`"
+GET_CUDA_13 = "run `pip install 'cuda-toolkit[nvcc,cudart,cccl,crt,nvvm,cupti]=={}.*'`"
 # PyPI's nvcc wheel for CUDA 12 holds nothing but ptxas.
 GET_CUDA_12 = (
-    "run `conda create -p ~/cuda-12 -c conda-forge cuda-nvcc cuda-version={}` and `export CUDA_HOME=~/cuda-12`"
+    "run `conda create -p ~/cuda-12 -c conda-forge cuda-nvcc cuda-cupti-dev cuda-version={}` "
+    "and `export CUDA_HOME=~/cuda-12`"
 )
 _OLDEST = (12, 0)
 _FIRST_DRIVERS = {12: 525, 13: 580}  # by CUDA's major version

@@ -52,7 +52,7 @@ def test_the_first_toolkit_that_suits_the_driver_and_the_card_is_used(machine, r
 @pytest.mark.parametrize(
     ("releases", "driver", "card", "words"),
     [
-        (["13.0"], (12, 4), "80", r"needs driver 580.*conda-forge cuda-nvcc cuda-version=12"),
+        (["13.0"], (12, 4), "80", r"needs driver 580.*conda-forge cuda-nvcc cuda-cupti-dev cuda-version=12"),
         (["13.0"], (13, 0), "70", r"does not know sm_70.*conda-forge"),
         (["12.4"], (13, 0), "100a", r"does not know sm_100a.*pip install 'cuda-toolkit"),
         (["12.4"], (11, 4), "80", r"Update the driver to 525"),
