@@ -22,7 +22,7 @@ from optiml.search.budget import progress
 from optiml.search.state import Search
 
 Tool = Callable[..., dict[str, Any]]
-Scalars = dict[str, int | float | None] | None
+Scalars = dict[str, int | float | str | None] | None
 Task = dict[str, Any] | None
 _PROGRESS_SECONDS = 1.0
 _INSTRUCTIONS = (

@@ -6,8 +6,10 @@ import sys
 import numpy as np
 import pytest
 from rich.console import Console
+from typer.testing import CliRunner
 
-from optiml.cli.options import numbers
+from optiml.cli import app
+from optiml.cli.options import TaskOptions, numbers
 from optiml.core.records import Verdict
 from optiml.report.terminal import show_verdict
 from tests.support import SUITE
@@ -60,6 +62,15 @@ def test_an_error_is_one_message_without_a_traceback(tmp_path, words, status, me
 )
 def test_a_number_is_read_as_in_c(text, values):
     assert numbers("--arg", text) == values
+
+
+def test_an_error_that_names_keywords_gives_their_flags_too():
+    done = CliRunner().invoke(app, ["optimize", str(RELU), "--block", "x"])
+    assert (done.exit_code, done.stderr.splitlines()[-1].startswith("On the command line: --")) == (2, True)
+
+
+def test_an_index_range_reaches_the_library_as_it_was_typed():
+    assert TaskOptions({"arg": ["ids=randint(0, n / 2)", "n=8"]}).args() == {"ids": "randint(0, n / 2)", "n": 8}
 
 
 def test_the_users_file_is_never_the_one_written(tmp_path):

@@ -36,8 +36,9 @@ def prepare(problem: Problem, machine: Machine) -> Examiner:
     original = build(task.subject.program, task.subject.card.arch, task.subject.epilogue)
     probe = prober(workers.cpu, task.subject, original)
     planner = Planner(task, probe, machine.threads.map, on_gpu=workers.place.is_gpu)
-    tests, races = planner.tests()
-    warnings = [f"The original has a race of its own: {message}" for _, message in races[:1]]
+    with entry.owning_up():
+        tests, races = planner.tests()
+    warnings = [f"{entry.guess}The original has a race of its own: {message}" for _, message in races[:1]]
     warnings += [_toy_warning(task, probe)] if task.origin.is_toy else []
     for warning in warnings:  # now, since the search may not be worth its time
         _log.warning(warning)
@@ -47,7 +48,8 @@ def prepare(problem: Problem, machine: Machine) -> Examiner:
     undefined = frozenset(kind for seen in planner.seen for kind, _ in seen.undefined)
     exam = replace(exam, notes=notes, covered=covered, undefined=undefined)
     examiner = Examiner(exam, workers)
-    examiner.calibrate()
+    with entry.owning_up():
+        examiner.calibrate()
     return examiner
 
 

@@ -1,6 +1,7 @@
 """Finding the entry point, and writing one for a bare kernel."""
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from optiml.core.errors import InputError
@@ -22,6 +23,13 @@ class Entry:
     notes: tuple[str, ...] = ()
     fixed_launch: bool = False  # the grid does not follow the sizes
     guess: str = ""  # owns up to a launch that OptiML chose, ahead of a fault that the launch may have caused
+
+    @contextlib.contextmanager
+    def owning_up(self) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            raise InputError(f"{self.guess}{error}") from None
 
 
 def find_entry(given: Program, whole: str, options: Options, scalars: Mapping[str, object]) -> Entry:

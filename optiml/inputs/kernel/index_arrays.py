@@ -52,7 +52,7 @@ def index_arrays(observer: Observer, samples: Sequence[Sample], formulas: Mappin
             found.limits[array.name] = limit
         else:
             found.pinned.add(array.name)
-            found.unbounded |= {array.name} if tables else set()
+            found.unbounded |= {array.name} if tables and [lane.width for lane in array.element.lanes] == [1] else set()
             found.dependent |= {
                 name for seen in (wild, modest) for name, n in seen.extents.items() if n > zeros.extents[name]
             }

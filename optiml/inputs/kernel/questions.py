@@ -40,6 +40,12 @@ def ask_if_needed(first: Workload, given: Workload, found: Findings, shapes: Sha
         )
     if tied := [size for size in sizes if any(size in names_in(shapes.extents.get(name, size)) for name in supplied)]:
         raise InputError(f"Give {quoted(tied)} in args too: the arrays that were given must match.")
+    # A power of two is what remains when no multiple will do, and may only stand for some relation between sizes.
+    if any("&" in need and names_in(need).intersection(sizes) for need in found.needs):
+        raise InputError(
+            f"{guess}The original's buffers fit only some sizes, such as those where {' and '.join(found.needs)}. "
+            f"Say what its callers guarantee, as in assume={list(found.needs)!r}."
+        )
 
 
 def require_preconditions(first: Workload, found: Findings, shapes: Shapes, probe: Probe, guess: str) -> None:

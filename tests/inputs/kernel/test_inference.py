@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import numpy as np
@@ -108,6 +109,13 @@ def test_one_rounded_size_among_several_gives_its_precondition_and_the_true_leng
     assert shapes.extents == dict.fromkeys(["src", "dst"], "sheets * rows * width")
 
 
+def test_a_power_of_two_is_taken_only_from_the_user():
+    source = launched("float* y, int n", "if (i < n) y[i ^ (n / 2)] = 1;", "n")
+    with pytest.raises(InputError, match=re.escape("assume=['n & (n - 1) == 0']")):
+        inferred(source)
+    assert inferred(source, {"n": 4096}).shapes.conditions == ("n & (n - 1) == 0",)
+
+
 def test_a_flat_kernel_without_a_guard_needs_only_the_product_of_its_sizes_to_be_round():
     shapes = inferred(launched("float* y, int rows, int cols", "y[i] = 1;", "rows * cols")).shapes
     assert (shapes.conditions, shapes.extents) == (("rows * cols % 128 == 0",), {"y": "rows * cols"})
@@ -174,6 +182,12 @@ def test_a_fault_under_a_guessed_launch_is_laid_at_the_guess():
     source = f"__global__ void k(float* x, int n) {{ {INDEX} if (blockDim.x != 96) __trap(); if (i < n) x[i] = 1; }}"
     with pytest.raises(InputError, match=r"^OptiML guessed .* block \(256, 1, 1\).*pass block="):
         inferred(source)
+
+
+def test_a_race_under_a_guessed_launch_is_laid_at_the_guess(caplog):
+    source = "__global__ void k(float* x, int n) { if (blockIdx.x < n) x[blockIdx.x] = threadIdx.x; }"
+    prepare(problem_of(source, {"n": 100}), shared_machine())
+    assert re.search(r"OptiML guessed .*pass block=.* has a race", caplog.text)
 
 
 def test_a_compile_error_comes_before_any_question_and_names_the_macro_to_define():
