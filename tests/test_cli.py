@@ -28,6 +28,7 @@ def test_optimize_prints_one_object_and_writes_the_winner(tmp_path):
     assert (done.returncode, result["evidence"], result["workloads"][0]["workload"]) == (0, "predicted", "n=262144")
     assert result["speedup"] > 5
     assert (tmp_path / "run" / "best.cu").read_text() == result["source"]
+    assert done.stderr.startswith("Studying the original\n")
     assert "best so far" in done.stderr
 
 
