@@ -156,8 +156,8 @@ class EmulatedDevice:
             call = functools.partial(module.library.optiml_call, arguments.pointers)
             if mode in _TRACE_SECONDS:
                 execution = self.machine.trace(module, call, regions, built.resources, seconds=_TRACE_SECONDS[mode])
-            elif mode == "sampled":
-                execution = self.machine.run(module, call, regions, races=False, sampled=True, seconds=1)
+            elif mode in ("sampled", "sampled races"):
+                execution = self.machine.run(module, call, regions, races=mode != "sampled", sampled=True, seconds=1)
             else:
                 execution = self.machine.run(module, call, regions, races=mode == "races", seconds=10)
             return execution, _outcome(execution, take_calls(module.library))

@@ -20,6 +20,7 @@ def run_grid(run: Run, launch: Launch) -> None:
     cluster_ids = corners_and_middle(launch.clusters) if is_sampled else _all_clusters(launch)
     block_ids = launch.blocks_of(run.shuffler.permutation(cluster_ids) if run.shuffler else cluster_ids)
     run.start_work()
+    races, undefined = dict(run.findings.races), dict(run.findings.undefined)
     try:
         _run_blocks(run, launch, block_ids)
     except FaultError as error:
@@ -29,6 +30,9 @@ def run_grid(run: Run, launch: Launch) -> None:
                 f"so this may not happen in a full run: {error}"
             ) from None
         raise
+    finally:
+        if run.completeness.unfinished_inputs(run.footprint):  # it may have taken its indices from garbage
+            run.findings.races, run.findings.undefined = races, undefined
     run.finish_work(launch.kernel.name, partial=len(block_ids) < launch.blocks)
 
 

@@ -16,6 +16,7 @@ from optiml.emulator.ptx import Instruction, Site
 from optiml.emulator.state import Batch, Group
 
 ENDLESS_TRIPS = 200_000  # beyond what the arguments and the data could explain
+_TRIPS_PER_CLOCK_READING = 4  # a system call, which costs as much as a short trip
 _TRIPS_PER_TURN = 1024  # of a loop that might be waiting, before other groups get a turn
 _MBARRIER_TRIPS_PER_TURN = 4  # cuda::barrier counts its tries, so no trip of its loop is like the last
 
@@ -214,7 +215,8 @@ class Scheduler:
         batch, memory = self.batch, self.batch.memory
         visit = self.visits.get((group.path, loop)) or self.visits.setdefault((group.path, loop), _Visit())
         visit.trips += 1
-        batch.run.check_time()
+        if visit.trips % _TRIPS_PER_CLOCK_READING == 1:
+            batch.run.check_time()
         if visit.seen:
             seen, visit.seen, memory.watching = visit.seen, None, False
             if seen[:2] == (group.lanes.count, memory.changes) and _unchanged(group, loop, seen[2]):

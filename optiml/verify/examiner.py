@@ -100,6 +100,7 @@ class Examiner:
             return Verdict(report.status, report.reason)
         with ThreadPoolExecutor(len(self.workers.cpu.workers) + 2) as threads:
             sanitizing = threads.submit(self._sanitize, built, report)
+            racing = threads.submit(self._late_hazard, built)
             crossings = Crossings(
                 self.exam.task, self._original, threads.map, self.exam.ordinary, self.exam.overwritten
             )
@@ -107,6 +108,7 @@ class Examiner:
             examination = Examination(self.exam, program, built, traces, run, on_gpu=on_gpu)
             verdict = examination.verdict(report, first, threads)
             found, unchecked = sanitizing.result()
+            found = found or racing.result()
         if verdict.status != "passed" or found:
             return Verdict("failed", found) if verdict.status == "passed" else verdict
         losses = self._losses_in_code(built, examination.calls.values())
@@ -188,6 +190,14 @@ class Examiner:
             return failure(lost.step.test, lost.cause)
 
     # Memory errors and races that left the outputs right
+
+    def _late_hazard(self, built: Build) -> str:
+        """A ring of shared buffers wraps, and a block takes its second tile, only at sizes that no branch shows."""
+        for workload in self.exam.task.workloads if ".shared" in built.ptx else ():
+            found = self.exam.new_hazard(self._probe(built)(workload, "sampled races"))
+            if found and not self.exam.new_hazard(self._original(workload, "sampled races")):
+                return failure(workload.label, found)
+        return ""
 
     def _sanitize(self, built: Build, report: Report) -> tuple[str, list[str]]:
         """What was found, and what went unchecked."""

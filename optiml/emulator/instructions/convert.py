@@ -56,9 +56,9 @@ def _move(instruction: Instruction) -> Step:
     read, writers = reader(source, whole), [writer(item, part) for item in items(target)]
 
     def unpack(group: Group) -> None:
-        value = read(group)
-        for at, write in enumerate(writers):
-            write(group, (value >> at * bits).astype(part))
+        parts = np.ascontiguousarray(read(group)).view(part).reshape(-1, len(writers)).T.copy()
+        for write, each in zip(writers, parts, strict=True):
+            write(group, each)
 
     return unpack
 
