@@ -95,6 +95,7 @@ class Origin:
     frozen: dict[str, str] = field(default_factory=dict)  # the definitions that the rest of the program relies on
     groups: tuple[frozenset[str], ...] = ()  # buffers of different groups never meet in one call
     is_toy: bool = False
+    keeps_values: bool = False  # no test may put other values in its buffers
 
 
 @dataclass(frozen=True)

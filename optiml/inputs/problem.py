@@ -50,6 +50,7 @@ class Problem:
     origin: Origin = field(default_factory=Origin)  # set with `form`
     is_whole: bool = False  # what the entry does not reach is kept, unless it is in the way
     is_target: bool = False  # of an application, to which all files but the main one belong
+    keeps_values: bool = False  # for a target whose original has failed on values that were made up
     setting: str = ""  # for a model: a target's share of its application, and the launches around it
 
     @property

@@ -47,7 +47,7 @@ def summarize_application(application: Application) -> Summary:
         "Search": [tally(application.searches.values(), run.seconds, run.stop_reason)],
     }
     return Summary(
-        f"GPU time of {Path(run.project.folder).name}",
+        f"GPU time of {Path(next(iter(run.project.files), run.project.folder)).name}",
         _headline(application),
         provenance(run.evidence, run.card),
         has_gain,

@@ -15,6 +15,7 @@ from optiml.source.kernel.fresh_names import claim
 from optiml.workers.capture.records import Launched
 
 _SHORT_FLOATS = {"__half": "float16", "__nv_bfloat16": "bfloat16", "c10::Half": "float16", "c10::BFloat16": "bfloat16"}
+_MEMBER = re.compile(r"(?:\.|->)\s*([A-Za-z_]\w*)")
 _MOST_ITEMS = 16  # of an array in a struct that is taken apart
 
 
@@ -74,13 +75,17 @@ def used_leaves(kernel: Kernel) -> list[Leaf]:
     """Without most of those that no code which it reaches ever names. An integer may still size the grid."""
     parsed = kernel.unit.parsed
     functions = [each for each in kernel.reach.declarations if each.body]
+    macros = " ".join(parsed.text(each.place) for each in parsed.macros if each.name in kernel.reach.words)
+    text = " ".join([macros, *(parsed.files[each.place.file][slice(*each.body)] for each in functions if each.body)])
     is_whole = all(any(each.name == name for each in functions) for name in _called(kernel))
-    texts = [parsed.files[each.place.file][slice(*each.body)] for each in functions if each.body]
-    texts += [parsed.text(each.place) for each in parsed.macros if each.name in kernel.reach.words]
-    words = {word for text in texts for word in re.findall(r"\w+", text)}
+    is_whole = is_whole and not re.search(r"##|\bauto\W*\[", text)  # these reach members without naming them
+    words = set(re.findall(r"\w+", text))
+    is_plain = not any(each.owner for each in functions) and not _MEMBER.search(macros)
+    members = set(_MEMBER.findall(text)) if is_plain else words
 
     def is_idle(leaf: Leaf) -> bool:
-        is_named = re.findall(r"[A-Za-z_]\w*", leaf.path)[-1] in words
+        *outer, last = re.findall(r"[A-Za-z_]\w*", leaf.path)
+        is_named = last in words and members.issuperset(outer[1:])
         is_member = "." in leaf.path
         return not is_named and (is_whole and not leaf.is_integer if is_member else leaf.is_pointer)
 

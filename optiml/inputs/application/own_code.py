@@ -34,7 +34,7 @@ def own_code(kernel: Kernel, units: Units, name: str, *, lean: bool) -> OwnCode:
     parsed, definition = kernel.unit.parsed, kernel.definition
     _require_plain(kernel)
     foreign, needed = _foreign(kernel, units)
-    roots = [*kernel.reach.declarations, *needed]
+    roots = [*_compiled(kernel.reach.declarations, parsed), *needed]
     cut = excerpt(parsed, roots, lean=lean)
     functions = [each for each in cut.reach.declarations if each.kind == "function" and not each.owner]
     idle = [each for each in functions if each.space != "device" and "constexpr" not in parsed.text(each.place)]
@@ -58,6 +58,12 @@ def own_code(kernel: Kernel, units: Units, name: str, *, lean: bool) -> OwnCode:
         _copy(kernel, name),
         name,
     )
+
+
+def _compiled(declarations: Iterable[Declaration], parsed: TranslationUnit) -> list[Declaration]:
+    """Without those in the branches of an #if that were not taken."""
+    known = set(map(id, parsed.declarations))
+    return [each for each in declarations if id(each) in known]
 
 
 def _require_plain(kernel: Kernel) -> None:
@@ -110,27 +116,29 @@ def _movable(
 
 
 def _foreign(kernel: Kernel, units: Units) -> tuple[dict[str, str], list[Declaration]]:
-    """Separate compilation: the texts to copy, each with its function's name, and what they need of this unit."""
+    """Separate compilation: the texts to copy, callees first, each with its function's name; and what they need."""
     parsed = kernel.unit.parsed
     here = {(kernel.unit.path(each.place.file), each.place.span): each for each in parsed.declarations}
     paths = {kernel.unit.path(file) for file in parsed.files}
-    copies, needed = dict[str, str](), list[Declaration]()
+    groups, needed = list[dict[str, str]](), list[Declaration]()
     pending = _undefined(kernel.reach.declarations)
     for name in pending:
         other, definition = _definition_of(name, units)
         found = reach(other.parsed, [definition])
+        later = _undefined(found.declarations)
         macros = (each for each in other.parsed.macros if each.name in found.words)
-        copies |= {f"#define {other.parsed.text(m.place)}": "" for m in macros if other.path(m.place.file) not in paths}
-        for each in found.declarations:
+        copies = {f"#define {other.parsed.text(m.place)}": "" for m in macros if other.path(m.place.file) not in paths}
+        for each in _compiled(found.declarations, other.parsed):
             if (twin := here.get((other.path(each.place.file), each.place.span))) is not None:
                 needed.append(twin)
             elif each.kind == "variable" and not re.search(r"\bconst(expr)?\b", other.parsed.text(each.place)):
                 raise LeftAlone(f"it calls `{name}`, which uses another file's variable `{each.name}`")
-            elif not each.owner:
-                copies.setdefault(other.parsed.text(each.place), each.name if each.kind == "function" else "")
-        if later := [each for each in _undefined(found.declarations) if each not in pending]:
-            raise LeftAlone(f"it calls `{name}` in a second file, which calls `{later[0]}` in a third")
-    return copies, needed
+            elif not each.owner and each.name not in later:
+                text = re.sub(r'^\s*extern\s*"C"', "", other.parsed.text(each.place))
+                copies.setdefault(text, each.name if each.kind == "function" else "")
+        pending += [each for each in later if each not in pending]
+        groups.append(copies)
+    return {text: name for copies in reversed(groups) for text, name in copies.items()}, needed
 
 
 def _undefined(declarations: Iterable[Declaration]) -> list[str]:

@@ -81,7 +81,8 @@ def with_origin(problem: Problem) -> Problem:
     opening = program.with_source(program.source.partition("\n")[0])
     frozen = {name: text for name, text in freeze(opening, words).items() if text}
     buffers = frozenset(name for name, value in problem.workloads[0].items() if isinstance(value, np.ndarray))
-    return replace(problem, origin=replace(problem.origin, frozen=frozen, groups=(buffers,)))
+    origin = replace(problem.origin, frozen=frozen, groups=(buffers,), keeps_values=problem.keeps_values)
+    return replace(problem, origin=origin)
 
 
 def target_for(kernel: Kernel, launches: Sequence[Launched], units: Units, name: str, arch: str) -> Target:

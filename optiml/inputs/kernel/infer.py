@@ -67,8 +67,8 @@ def infer(
         found = replace(found, limits={}, pinned=found.pinned | set(found.limits))  # the program's may all differ
     shapes = _shapes(first, given[0], found, options, resizable=not (has_views or entry.fixed_launch))
     shapes = replace(shapes, windows=frozenset(windows))
-    if is_captured and not shapes.resizable and _needs_its_values(first, shapes, probe):
-        shapes = replace(shapes, pinned=frozenset(each.name for each in first.allocations))
+    if is_captured and (origin.keeps_values or (not shapes.resizable and _needs_its_values(first, shapes, probe))):
+        shapes = replace(shapes, pinned=frozenset(each.name for each in first.allocations), resizable=False)
     ask_if_needed(first, given[0], found, shapes, entry.guess)
     require_preconditions(first, found, shapes, probe, entry.guess)
 

@@ -51,7 +51,9 @@ def _part(workload: Workload, seen: Sighting, names: dict[str, int], probe: Prob
             return replace(workload, allocations=trimmed) if trimmed else None
         step = max(1.5, excess ** (1 / len(names)))
         workload = workload.with_arguments({name: max(1, int(workload.scalars[name] / step)) for name in names})
-        seen = probe(workload, "counters")
+        before, seen = seen, probe(workload, "counters")
+        if seen.emulated_seconds >= before.emulated_seconds > _PART_SECONDS:  # its work does not follow these sizes
+            break
     return None
 
 

@@ -2,14 +2,16 @@
 
 import math
 import threading
+import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from optiml.core.application import TARGETS
-from optiml.core.errors import OptimlError
+from optiml.core.errors import InputError, OptimlError
 from optiml.core.events import Limits, Steered
+from optiml.core.journal import FILE, has_begun
 from optiml.runner.application.capture import StoredTarget
 from optiml.runner.application.targets import own_fault
 from optiml.runner.run import search_in
@@ -90,7 +92,7 @@ def search_all(
         running.append(name)
         try:
             call = replace(calls.get(name) or load_call(folder), cores=math.ceil(1.5 * cores() / lanes))
-            return search_in(folder, call, legs[name].limits, legs[name].steering, watcher(name))
+            return _searched(folder, call, legs[name], watcher(name))
         except OptimlError as error:
             return error
         except Exception as error:
@@ -106,3 +108,17 @@ def search_all(
             except KeyboardInterrupt:
                 interrupts[0] += 1
     return {name: job.result() for name, job in jobs.items()}
+
+
+def _searched(folder: Path, call: Call, leg: Leg, watch: Watch) -> Search:
+    """Values that are made up may break a rule which the program's keep, such as the room in a list."""
+    start, is_first = time.monotonic(), not has_begun(folder)
+    try:
+        return search_in(folder, call, leg.limits, leg.steering, watch)
+    except InputError:
+        if not is_first or call.problem.keeps_values or call.problem.options.tests:
+            raise
+    (folder / FILE).unlink(missing_ok=True)
+    seconds = leg.limits.seconds and max(leg.limits.seconds - (time.monotonic() - start), 0.0)
+    call = replace(call, problem=replace(call.problem, keeps_values=True))
+    return search_in(folder, call, replace(leg.limits, seconds=seconds), leg.steering, watch)

@@ -24,8 +24,13 @@ from optiml.workers.machine import place_for
 
 KERNELS = """#pragma once
 struct Cell { int count; long start; int unused[3]; };
-struct Table { const Cell* cells; int n; };
-__constant__ float bias;
+struct Table { const Cell* cells; int n; struct { const Cell* cells; } spare; };
+#ifdef WIDE
+typedef double real;
+#else
+typedef float real;
+#endif
+__constant__ real bias;
 
 template <typename T> __global__ void smooth(const T* x, T* y, int n, int width) {
     int i = blockIdx.x * blockDim.x + threadIdx.x;
@@ -54,7 +59,7 @@ int main(int argc, char** argv) {
     for (int i = 0; i < 32; i++) cells[i].count = i, cells[i].unused[0] = (long)&i + clock();
     rows[0] = x;
     for (int width : {1, 8, 16, 32, 64}) LAUNCH(smooth<float>, n, x, x + n, n, width);
-    tally<<<1, 32>>>(Table{cells, 32}, total);
+    tally<<<1, 32>>>(Table{cells, 32, {(Cell*)argv}}, total);
     gather<<<1, 32>>>(rows);
     cudaDeviceSynchronize();
     for (const char* name : {"near.txt", FAR}) fprintf(fopen(name, "w"), "%g", x[n]);

@@ -50,3 +50,9 @@ def test_a_program_reads_its_file_and_goes_on_after_a_reply_without_a_second_cap
     assert not (tmp_path / "src" / "ranks.txt").exists()
     with pytest.raises(InputError, match="another source"):
         optiml.optimize(source, **keywords | {"argv": "links.txt 4"})
+
+
+def test_a_kernel_that_other_values_lead_astray_is_tested_on_a_part_of_the_programs_own():
+    result = optiml.optimize(Path(__file__).with_name("capped_list.cu"), device="cpu", candidates=1)
+    assert result.trials.status.tolist() == ["valid", "valid"]
+    assert "Smaller values of `n` were tested" in " ".join(result._search.started.assumptions)
