@@ -1,4 +1,4 @@
-"""Rewrites that let threads share data through tiles: see docs/rewrites-contraction.md."""
+"""Rewrites that let threads share data through tiles: see docs/rewrites.md."""
 
 from optiml.rewrites.contraction import matmul_tile, pad_shared, staged_scan, tensor_cores, tiled_transpose
 from optiml.rewrites.rewrite import Rewrite

@@ -1,4 +1,4 @@
-"""Rewrites of reductions: see docs/rewrites-reduction.md."""
+"""Rewrites of reductions: see docs/rewrites.md."""
 
 from optiml.rewrites.reduction import (
     aggregate_atomics,

@@ -1,4 +1,14 @@
-"""The normalised view of a kernel: see docs/rewrites.md. Syntax trees come from optiml.source.syntax and .trees."""
+"""The analyses of a kernel. Syntax trees come from optiml.source.syntax and .trees.
+
+`Unit(text, entry, terms).kernels[name]` is a Kernel: its body as written and in normal form, and its launches.
+
+- `kernel.scope` says what names mean. `scope.form(e)` is an index as a Poly, in which spellings compare equal.
+- `kernel.facts` speaks of every valid launch, by evaluating the host's arithmetic at many sizes; `facts.timed` of one.
+- `accesses` lists loads, stores and atomics; `may_overlap` and `carried` relate them; `counted` reads a loop.
+- `domain_of(kernel)` gives the points that independent threads compute. Its `split` takes flat indices apart. A bound
+  that only the launch knows is an implied size: use its name like a parameter's, and `install` adds the parameter.
+- `phases_of(kernel)`, in `phases`, is the domain of a kernel whose threads cooperate.
+"""
 
 from optiml.source.kernel.accesses import Access, accesses, address
 from optiml.source.kernel.dependences import carried, carried_variables, distance, may_overlap, may_share_buffer
