@@ -137,7 +137,8 @@ def options(kernel: Kernel) -> list[Option]:
 
 def transform(kernel: Kernel, settings: Settings) -> str:
     body, note = check_accumulators(kernel), "Accumulates in registers, and stores each result once."
-    return install(kernel, Version(body, note)) if guards_of(kernel).tests else with_body(kernel, body, note)
+    is_guarded = guards_of(kernel).tests or kernel.template  # else its launches need not even be known
+    return install(kernel, Version(body, note)) if is_guarded else with_body(kernel, body, note)
 
 
 REWRITE = KernelRewrite(
