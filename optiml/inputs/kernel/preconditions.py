@@ -25,7 +25,9 @@ def with_preconditions(observer: Observer, samples: Sequence[Sample], found: Fin
         return found
     observer = replace(observer, limits=found.limits)
     sizes = [name for name in observer.sizes if _moves_in_steps(observer, name)]
-    return next(filter(None, (_aligned(observer, sizes, tile, sound) for tile in _LARGEST_TILES if sizes)), found)
+    rough = {name for name in sound if not is_exact(found.unpadded[name], name, samples)}
+    trials = (_aligned(observer, sizes, tile, sound, rough) for tile in _LARGEST_TILES if sizes)
+    return next(filter(None, trials), found)
 
 
 def _is_suspect(name: str, samples: Sequence[Sample], found: Findings) -> bool:
@@ -48,8 +50,13 @@ def _moves_in_steps(observer: Observer, size: str) -> bool:
     return any(a + t * (b - a) + t * (t - 1) / 2 * (c - 2 * b + a) != beside for a, b, c, beside in extents)
 
 
-def _aligned(observer: Observer, sizes: Sequence[str], tile: int, sound: Mapping[str, str]) -> Findings | None:
-    """The extents that are not `sound` are fitted at powers of two, and then tried at ever rounder other sizes."""
+def _aligned(
+    observer: Observer, sizes: Sequence[str], tile: int, sound: Mapping[str, str], rough: set[str]
+) -> Findings | None:
+    """The extents that are not `sound` are fitted at powers of two, and then tried at ever rounder other sizes.
+
+    So are the `rough` ones among them, which are only bounds, if they turn out to have an exact formula there.
+    """
     strict = replace(observer, conditions=(*observer.conditions, *map(_power_of_two, sizes)))
     shifted = [{name: tile // 2 << (i + turn) * turn % 3 for i, name in enumerate(sizes)} for turn in range(3)]
     wishes = [observer.wish(turn) | wish for turn, wish in enumerate(shifted)]
@@ -59,6 +66,8 @@ def _aligned(observer: Observer, sizes: Sequence[str], tile: int, sound: Mapping
         return None
     found = fit(strict, samples)
     trial, lengths = replace(observer, limits=found.limits), found.unpadded
+    exact = {name for name in rough if name in lengths and is_exact(lengths[name], name, samples)}
+    sound = {name: formula for name, formula in sound.items() if name not in exact}
     touched = set(samples[0].seen.read) - found.untouched - set(sound)
 
     def holds(wish: dict[str, Number]) -> bool:

@@ -125,6 +125,7 @@ def test_an_extension_with_such_a_precondition_is_not_restricted_against_itself(
     problem = reduce(read_problem(CASES / "idle_search.cu", None, {}, 0, tmp_path), shared_machine())
     examiner = prepare(problem, shared_machine())
     assert "rows % 32 == 0" in examiner.exam.task.shapes.conditions
+    assert counts(examiner.exam.task, rows=32, width=3, books=5, sheets=7) == {"src": 3360, "dst": 3360}
     verdict, _ = examiner.screen(examiner.exam.original)
     assert (verdict.status, verdict.losses, examiner.exam.races) == ("passed", {}, frozenset())
 
