@@ -28,6 +28,12 @@ def scalars(folder: Path) -> dict[str, dict]:
     return json.loads((folder / "scalars.json").read_text())
 
 
+def tuned_file(folder: Path, name: str) -> Path:
+    """The one-shot file, or where the checker refuses that, its mended copy."""
+    mended = folder / "mended" / f"{name}.cu"
+    return mended if mended.exists() else folder / "oneshot" / f"{name}.cu"
+
+
 def arguments(folder: Path, name: str, *, small: bool = False) -> dict:
     """Scalars alone, except for the one kernel whose index arrays cannot be inferred."""
     given = scalars(folder)[name]

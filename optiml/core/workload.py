@@ -29,6 +29,8 @@ Special = Literal[
     "zeros",  # of both signs, and subnormals
     "huge",  # their squares or cubes overflow
     "minute",  # their squares or cubes underflow
+    "deep",  # all negative, and below any finite stand-in for -inf such as -1e30
+    "high",  # the same, positive
     "largest",  # the top two binades, whose reciprocals are subnormal
 ]
 

@@ -35,7 +35,8 @@ _EXPONENTS = {"float16": (-14, 16), "bfloat16": (-126, 128), "float32": (-126, 1
 # As shares of that range. A product of two or three of these is well inside it or well beyond, so that the order of
 # a sum does not decide whether it overflows.
 _HUGE_EXPONENTS = np.array([12, 17, 22, 48, 96]) / 128
-_VARIED = ("huge", "minute", "largest")
+_FAR_EXPONENT = 102 / 128
+_VARIED = ("huge", "minute", "deep", "high", "largest")
 
 
 def write_contents(arrays: Arrays, address: int, allocation: Allocation) -> None:
@@ -88,9 +89,10 @@ def _planted_values(lane: View, planted: Planted) -> np.ndarray:
         "minute": 1 / huge,
         "largest": [2.0 ** (most - 1), 2.0 ** (most - 2)],
     }
-    nonfinite = {"nan": [np.nan], "-inf": [-np.inf], "+inf": [np.inf], "nonfinite": [np.nan, np.inf, -np.inf]}
-    if planted.values in nonfinite:
-        return np.array(nonfinite[planted.values])
+    signed = {"nan": [np.nan], "-inf": [-np.inf], "+inf": [np.inf], "nonfinite": [np.nan, np.inf, -np.inf]}
+    signed |= {"deep": [-(2.0 ** round(_FAR_EXPONENT * most))], "high": [2.0 ** round(_FAR_EXPONENT * most)]}
+    if planted.values in signed:
+        return np.array(signed[planted.values])
     return np.outer([1.0, -1.0], np.array(magnitudes[planted.values])).ravel()
 
 

@@ -24,7 +24,7 @@ Buffers = Mapping[str, Buffer]
 Sample = Mapping[str, np.ndarray] | None  # the elements that a sampled run is to keep
 _SAMPLES = 1 << 15
 _NUDGES = (0, 0, 2, 8)  # runs of the original on inputs moved by a last bit, by the end of each level
-_OVERFLOWING = {"large", "shifted", "wide", "huge", "largest"}
+_OVERFLOWING = {"large", "shifted", "wide", "huge", "deep", "high", "largest"}
 
 
 class RunOriginal(Protocol):

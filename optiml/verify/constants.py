@@ -5,7 +5,7 @@ import functools
 import math
 import re
 import struct
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 from optiml.core.errors import UnsupportedError
 from optiml.emulator.flow import graph_of
@@ -15,6 +15,7 @@ from optiml.toolchain.native import run_tool
 from optiml.verify import inspection
 
 _COMPARING = ("setp", "set", "min", "max")
+_TO_WHOLE = frozenset({"rni", "rzi", "rmi", "rpi"})
 _LARGE = 1 << 12  # from here on, a constant that host code merely loads is more likely a bound than a block's size
 _HOST_IMMEDIATE = re.compile(r"(?m)\t(cmp|test|tst|and|mov)\w*\s.*?[$#](0x[0-9a-f]+|\d+)")
 _FLOAT_BYTES = {"0f": ">f", "0d": ">d"}  # by PTX's prefixes
@@ -25,9 +26,11 @@ class Constants:
     scalars: frozenset[int] = frozenset()  # compared with what the launcher's arguments alone decide
     integers: frozenset[int] = frozenset()  # compared with anything else
     floats: frozenset[float] = frozenset()
+    divisors: frozenset[float] = frozenset()
+    rounds: bool = False  # floats to whole numbers
 
     def __or__(self, other: "Constants") -> "Constants":
-        return Constants(self.scalars | other.scalars, self.integers | other.integers, self.floats | other.floats)
+        return Constants(*(getattr(self, each.name) | getattr(other, each.name) for each in fields(self)))
 
 
 @functools.lru_cache(maxsize=8)
@@ -58,21 +61,23 @@ def _host_floats(built: Build) -> frozenset[float]:
 
 
 def _of_function(function: Function) -> Constants:
-    graph = graph_of(function)
+    graph, code = graph_of(function), function.body.instructions
     by_parameters = {graph.definitions[slot][0] for slots in graph.choices.values() for slot in slots}
     # `flags & 8` and `mode - 3 < 2` keep their constants one step before the comparison.
     before = {each for test in by_parameters for slot in test.reads for each in graph.definitions[slot]}
     scalars = {value for each in by_parameters for value in _immediates(each)}
     scalars |= {abs(value) for each in before if each.opcode in ("and", "add") for value in _immediates(each)}
-    comparisons = (each for each in function.body.instructions if each.opcode in _COMPARING)
+    comparisons = (each for each in code if each.opcode in _COMPARING)
     others = [value for each in comparisons for value in _immediates(each)]
     # A clamp of a parameter is no choice, so the integers of `min` and `max` count for both.
-    clamps = (each for each in function.body.instructions if each.opcode in ("min", "max"))
+    clamps = (each for each in code if each.opcode in ("min", "max"))
     scalars |= {value for each in clamps for value in _immediates(each)}
     return Constants(
         frozenset(value for value in scalars if isinstance(value, int)),
         frozenset(value for value in others if isinstance(value, int)),
         frozenset(value for value in others if isinstance(value, float) and math.isfinite(value)),
+        frozenset(value for each in code if each.opcode == "div" for value in _immediates(each)),
+        any(each.opcode == "cvt" and not _TO_WHOLE.isdisjoint(each.modifiers) for each in code),
     )
 
 

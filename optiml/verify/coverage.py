@@ -73,10 +73,15 @@ class Coverage:
         original = branches_of(self.exam.original).missing(self.reached.original)
         return Reach(branches_of(self.built).missing(self.reached.blocks), original)
 
+    @property
+    def modes(self) -> list[Mode]:
+        """Those that run other code."""
+        return self._modes[:_MOST_MODES]
+
     def take_tests(self) -> list[Test]:
         """The tests of what was found since this was last asked, crossings included."""
         found, self._tests = self._tests, []
-        return [*found, *self._paths.crossings(self._modes[:_MOST_MODES])]
+        return [*found, *self._paths.crossings(self.modes)]
 
     def _cover_timed(self, timed: Test) -> Verdict | None:
         workload = timed.workload

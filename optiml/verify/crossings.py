@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import cycle
 
+import numpy as np
+
 from optiml.core.formulas import names_in
 from optiml.core.probe import Map, Probe, Sighting
 from optiml.core.task import Task, seed_for
@@ -32,11 +34,14 @@ _SPECIAL_WORDS: dict[Special, str] = {
     "zeros": "zeros of both signs and subnormals",
     "huge": "huge values",
     "minute": "minute values",
+    "deep": "hugely negative values",
+    "high": "hugely positive values",
     "largest": "values near the largest finite one",
 }
 _SPREAD_WORDS = {"few": "a few", "sparse": "some", "rising": "more and more", "falling": "fewer and fewer"}
 _NONFINITE = ("nan", "-inf", "+inf", "nonfinite")
 _MODERATE, _OVERFLOWING = 2.0**10, 2.0**101  # a sum absorbs its other terms from the first on, and overflows beyond
+_HALF_VECTOR = 8  # bytes
 _MOST_INPUTS = 4  # that get special values one at a time
 
 
@@ -84,8 +89,10 @@ class Crossings:
         moderate = tuple(sorted({sign * abs(c) for c in constants.floats if abs(c) <= _MODERATE for sign in (1, -1)}))
         large = tuple(sorted({abs(each) for each in constants.floats if _MODERATE < abs(each) < _OVERFLOWING}))
         plants = [Planted("zeros", "rising"), Planted(moderate, "rising"), Planted("huge", "rising")]
+        plants += [Planted(self._multiples(base, constants), "rising")] if constants.rounds else []
         plants += [Planted("-inf", "falling"), Planted("nan", "rising"), Planted("+inf", "rising")]
         plants += [Planted("minute", "rising"), Planted(large, "sparse"), Planted(tuple(-c for c in large), "sparse")]
+        plants += [Planted("deep", "rising"), Planted("high", "rising")]
         plants += [Planted("largest", "rising")] if to_the_limit else []
         tests = [self.planted(base, Planted("nonfinite", "few"), [name]) for name in floats[:_MOST_INPUTS]]
         tests += [self.planted(base, each) for each in plants if floats and any(each.values)]
@@ -121,8 +128,8 @@ class Crossings:
         return [self.offset(base, [name]) for name in names if len(names) > 1]
 
     def offsets(self, base: Test) -> list[Test]:
-        """All buffers together, and each alone."""
-        return self._survived(base, [self.offset(base), *self.offsets_alone(base)])
+        """All buffers together, each alone, and all at half of a vector's alignment."""
+        return self._survived(base, [self.offset(base), *self.offsets_alone(base), self._half_aligned(base)])
 
     def in_place(self, base: Test, pair: tuple[str, str]) -> Test | None:
         """With an input and an output as one buffer, at sizes that make their lengths the same."""
@@ -144,6 +151,20 @@ class Crossings:
     def pointers(self, workload: Workload) -> list[str]:
         names = (each.name for each in self.task.subject.signature if each.kind == "pointer")
         return [name for name in names if workload.home(name) and name not in self.task.options.scratch]
+
+    def _half_aligned(self, base: Test) -> Test:
+        test, names = self._ordinary(base, f"pointers offset by {_HALF_VECTOR} bytes"), self._movable(base)
+        moved = (
+            replace(a, skew=_HALF_VECTOR) if a.name in names and _HALF_VECTOR % a.element.size == 0 else a
+            for a in test.workload.allocations
+        )
+        return replace(test, workload=replace(test.workload, allocations=tuple(moved)), purpose="alignment")
+
+    def _multiples(self, base: Test, constants: Constants) -> tuple[float, ...]:
+        """Whole and half multiples of each divisor: an approximate quotient rounds the other way at some of them."""
+        scalars = [float(np.float32(each)) for each in base.workload.scalars.values() if isinstance(each, float)]
+        divisors = [each for each in (*scalars, *sorted(constants.divisors)) if 1e-6 < abs(each) < 1e6]
+        return tuple(half * abs(each) / 2 for each in divisors[:_MOST_INPUTS] for half in range(2, 500, 7))
 
     def _buffers(self, base: Test) -> list[str]:
         scratch = {base.workload.home(name) for name in self.task.options.scratch}

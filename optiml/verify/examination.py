@@ -83,7 +83,8 @@ class Examination:
         coverage, is_generated = self.coverage, not callable(self.exam.task.options.tests)
         if verdict := coverage.explore(self.calls):
             raise _Ended(verdict)
-        found, tests = self.large.findings() if is_generated else ("", [])
+        offsets = "alignment" in self.exam.required_properties and "alignment" not in self._losses
+        found, tests = self.large.findings(coverage.modes, offsets=offsets) if is_generated else ("", [])
         if found:
             raise _Ended(Verdict("failed", found))
         untested = (timed for timed, _ in self.exam.timed if timed.label not in self.calls and not self.on_gpu)

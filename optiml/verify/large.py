@@ -5,7 +5,9 @@ data left untouched. Where it is cheap, those blocks also run and their outputs 
 """
 
 import functools
-from collections.abc import Iterator
+import itertools
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -18,12 +20,14 @@ from optiml.core.task import Task
 from optiml.core.workload import Number, Workload
 from optiml.verify.checker import failure
 from optiml.verify.exam import Test
+from optiml.verify.scouts import Mode
 from optiml.verify.sizes import MOST_SECONDS, resized
 from optiml.verify.traces import Traces
 
 # Elements in the largest buffer: past 65535 rows; just under 2^31; and so far past 2^31 and 2^32 that an index which
 # wraps round leaves nearly half of the buffer untouched.
 _RUNGS = (2**23, 2**31 - 2**25, int(1.9 * 2**31), int(1.9 * 2**32))
+_FLOOR, _BISECTIONS = 2**17, 3
 _REACHED = 0.6  # of a buffer. Four traced blocks of a right kernel get at least 0.7 of the way
 _MOST_LAUNCHES = 64  # more than these grow with the size, and the launcher's own loop may overflow further up
 _MOST_WORK = 1e17  # instructions: about an hour of the largest GPU, for one call
@@ -50,20 +54,26 @@ class LargeSizes:
         """Without the lowest rung where there is a higher one."""
         return [workload for ladder in self.ladders for workload in ladder[1:] or ladder]
 
-    def findings(self) -> tuple[str, list[Test]]:
+    def findings(self, modes: Sequence[Mode], *, offsets: bool) -> tuple[str, list[Test]]:
         """How the candidate fails there, or else the tests that would show it."""
-        tests, candidate = list[Test](), self.traces.candidate
-        for test in self.traces.prefetch(map(self._test, self.workloads), candidate):
-            if fault := candidate(test.workload, "glance").fault:
-                return failure(test.workload.label, fault), []
-        for workload in list(filter(self._is_suspicious, self.workloads))[:_MOST_SUSPICIONS]:
-            small = self.traces.shrunk(self._test(workload), self._is_suspicious)
+        traces, tests = self.traces, list[Test]()
+        variants = [test for ladder in self.ladders for test in self._variants(ladder, modes, offsets=offsets)]
+        calls = traces.prefetch([*map(self._test, self.workloads), *variants], traces.candidate)
+        for test in calls:
+            seen = traces.candidate(test.workload, "glance")
+            confirmed = traces.candidate(test.workload, "trace") if seen.suspect else seen
+            if confirmed.fault and test.purpose == "required":
+                return failure(test.workload.label, confirmed.fault), []
+        for test in [each for each in calls if self._is_suspicious(each.workload)][:_MOST_SUSPICIONS]:
+            small = traces.shrunk(test, self._is_suspicious)
             if small.seconds <= MOST_SECONDS:  # a trace only suggests, and this can be run
-                tests.append(small)
-            elif found := candidate(workload, "trace").fault or self._shortfall(workload):
-                return failure(workload.label, found), []
-        tops = (self.sampled(self._test(ladder[-1]), _SAMPLED_SECONDS) for ladder in self.ladders)
-        return "", [*tests, *filter(None, tops)]
+                tests.append(replace(small, purpose=test.purpose, values=test.values))
+            elif found := traces.candidate(test.workload, "trace").fault or self._shortfall(test.workload):
+                return failure(test.label, found), []
+        tops = [self._test(ladder[-1]) for ladder in self.ladders]
+        known = [traces.reach(test.workload) for test in tops]
+        tops += [test for test in variants if test.purpose == "required" and traces.reach(test.workload) not in known]
+        return "", [*tests, *filter(None, (self.sampled(test, _SAMPLED_SECONDS) for test in tops))]
 
     def sampled(self, test: Test, most_seconds: float = _TIMED_SECONDS) -> Test | None:
         """The same call on a few blocks, unless even those cost too much."""
@@ -79,20 +89,41 @@ class LargeSizes:
     def _test(self, workload: Workload) -> Test:
         return self.traces.crossings.values(Test(workload, "", unusual=True), "normal")
 
+    def _variants(self, ladder: list[Workload], modes: Sequence[Mode], *, offsets: bool) -> list[Test]:
+        """The highest rung on the other paths: with odd sizes, with offset pointers, and in each mode."""
+        top, shapes = ladder[-1], self._task.shapes
+        sizes = {name: size - 1 for name, size in top.scalars.items() if name in shapes.sizes and size > SMALL}
+        changed = [resized(self._task, sizes, top), *(top.with_arguments({**mode}) for mode in modes)]
+        tests = [self._test(each) for each in changed if each and shapes.admits(each.scalars)]
+        tests += [self.traces.crossings.offset(self._test(top))] if offsets else []
+        return [test for test in tests if self._is_handled(test.workload, ladder)]
+
+    def _is_handled(self, workload: Workload, ladder: list[Workload]) -> bool:
+        """By the original, which must get as far into its buffers as on the ladder's first rung."""
+        seen = self.traces.original(workload, "glance")
+        if not self.traces.is_defined(workload) or not any(seen.written.values()) or seen.instructions > _MOST_WORK:
+            return False
+        return not ladder or not _untouched(workload, seen, self._usual_shares(ladder[0]))
+
     def _climbed(self, direction: tuple[dict[str, Number], list[str]]) -> list[Workload]:
         ladder: list[Workload] = []
-        for elements in _RUNGS:
+
+        def reaches(elements: float) -> bool:
             grown = _grown(self._task, *direction, elements)
-            if grown is None:
-                continue
-            workload = self._test(grown).workload
-            seen = self.traces.original(workload, "glance")
-            if not self.traces.is_defined(workload) or not any(seen.written.values()) or seen.instructions > _MOST_WORK:
-                break
-            if ladder and _untouched(workload, seen, self._usual_shares(ladder[0])):
-                break
-            ladder.append(workload)
-            if len(launches(seen.calls)) > _MOST_LAUNCHES:
+            if grown and self._is_handled(workload := self._test(grown).workload, ladder):
+                ladder.append(workload)
+                return True
+            return False
+
+        for below, elements in itertools.pairwise((_FLOOR, *_RUNGS)):
+            if not reaches(elements):
+                # A grid's limit or a workspace stops it short of 2^31, and the candidate must get as far.
+                low, high = float(below), float(elements)
+                for _ in range(_BISECTIONS if elements < 2**31 else 0):
+                    middle = math.sqrt(low * high)
+                    low, high = (middle, high) if reaches(middle) else (low, middle)
+                return ladder if elements > 2**31 else ladder[:1] + ladder[1:][-1:]
+            if len(launches(self.traces.original(ladder[-1], "glance").calls)) > _MOST_LAUNCHES:
                 break
         return ladder
 
@@ -134,17 +165,16 @@ def _directions(task: Task) -> Iterator[tuple[dict[str, Number], list[str]]]:
         yield {other: min(timed[other], short) for other in long} | {name: short}, [name]
 
 
-def _grown(task: Task, start: dict[str, Number], growing: list[str], elements: int) -> Workload | None:
+def _grown(task: Task, start: dict[str, Number], growing: list[str], elements: float) -> Workload | None:
     """The workload whose largest buffer has nearly so many elements, if its scalars' types and the card allow it."""
     timed = task.workloads[0].scalars
-    leading = [name for name in timed if is_leading_dimension(name) and name not in start]
 
     def scaled(factor: float) -> dict[str, Number]:
         grown = {name: max(1, int(start[name] * factor)) for name in growing}
         return start | {name: size // 256 * 256 if size > 4096 else size for name, size in grown.items()}
 
     def longest(sizes: dict[str, Number]) -> int:
-        workload = resized(task, sizes) if leading else None
+        workload = resized(task, sizes) if task.shapes.conditions else None
         scalars = workload.scalars if workload else timed | sizes
         return int(max(evaluate(extent, scalars) or 0 for extent in task.shapes.extents.values()))
 

@@ -11,11 +11,13 @@ from optiml.verify import inspection
 from optiml.verify.branches import Work, branches_of
 from optiml.verify.exam import Exam, Test
 from optiml.verify.scouts import Mode, Scouts
-from optiml.verify.traces import Reach, Traces
+from optiml.verify.sizes import resized
+from optiml.verify.traces import Reach, Shapes, Traces, block_shapes
 
 Feature = tuple[str, Work | Dim3 | int]  # a kernel with work that it does or its block's shape, or a choice's outcome
 
 _VALUES: tuple[Distribution, ...] = ("shifted", "integers", "large", "negative", "sparse", "tiny")
+_STEPS = (1, 2, 3, 4, 5, 7, 8, 16, 32, 63, 64)
 _MOST_PATHS = 8
 _PATH_SECONDS = 1.5  # of the emulator, for the crossings of one path beyond those that every path gets
 _ENOUGH_ELEMENTS = 512  # for special values to fall into all their patterns
@@ -89,10 +91,25 @@ class Paths:
     def _further_values(self, base: Test) -> Iterator[Test]:
         """Those that find most come first."""
         crossings, constants = self.traces.crossings, self.scouts.known | self.scouts.edited
+        yield from self._past_guards(base)
         yield from (crossings.values(base, each) for each in _VALUES[:2])
         yield from crossings.specials(base, constants, to_the_limit=self._divides_roughly)
         yield from crossings.empty(base)
         yield from (crossings.values(base, each) for each in _VALUES[2:])
+
+    def _past_guards(self, base: Test) -> Iterator[Test]:
+        """For each size, the next larger one that the launcher's guards, such as `n % 4 == 0`, send the same way."""
+        task, shapes = self.exam.task, self.traces.reach(base.workload).shapes
+        for name in sorted(task.shapes.sizes):
+            nearby = (resized(task, {name: base.workload.scalars[name] + step}, base.workload) for step in _STEPS)
+            tests = (self.traces.crossings.values(replace(base, workload=each), "normal") for each in nearby if each)
+            admitted = (
+                test for test in tests if self._shapes_at(test) == shapes and self.traces.is_defined(test.workload)
+            )
+            yield from itertools.islice(admitted, 1)
+
+    def _shapes_at(self, test: Test) -> Shapes:
+        return block_shapes(self.traces.candidate(test.workload, "glance").calls)
 
     def _differs(self, test: Test) -> bool:
         """A costly call with a null or an offset is run only if its trace strays, or leaves the crossed paths."""
