@@ -1,6 +1,7 @@
 """Letting the two programs choose the tests. Traces scout, and what they find is shrunk until it can be run."""
 
 import itertools
+import threading
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 
@@ -35,13 +36,16 @@ class Coverage:
         self._paths = Paths(exam, built, traces, self.scouts, on_gpu=on_gpu)
         self._tests: list[Test] = []
         self._modes: list[Mode] = []
+        self._noting = threading.Lock()  # a GPU and the emulator report side by side
         self._grids: Shapes = frozenset()
 
     def note(self, report: Report, tests: Iterable[Test] = ()) -> None:
         """What the report's tests reached. Each size among `tests` is also a path that may be crossed."""
         shapes = frozenset().union(*map(block_shapes, report.calls.values()))
-        self.reached |= Reach(frozenset().union(*report.covered.values()), frozenset(report.original_covered), shapes)
-        self._grids = self._grids.union(*map(grid_shapes, report.calls.values()))
+        blocks = frozenset().union(*report.covered.values())
+        with self._noting:
+            self.reached |= Reach(blocks, frozenset(report.original_covered), shapes)
+            self._grids = self._grids.union(*map(grid_shapes, report.calls.values()))
         for test in first_at_each_size([test for test in tests if test.label in report.calls]).values():
             blocks = report.covered.get(test.label, frozenset())
             self._paths.add(test, Reach(blocks, shapes=block_shapes(report.calls[test.label])))

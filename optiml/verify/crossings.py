@@ -207,5 +207,5 @@ class Crossings:
 
 
 def _listed(numbers: Sequence[float]) -> str:
-    shown = [f"{each:g}" for each in sorted(numbers, key=math.fabs)[-6:]]
+    shown = [f"{each:.10g}" for each in sorted(numbers, key=math.fabs)[-4:]]
     return ", ".join([*shown, "others"] if len(numbers) > len(shown) else shown)

@@ -65,12 +65,14 @@ class Examination:
         self._taken, self.calls = {test.label: test for test in first}, dict(report.calls)
         planned = [test for test in self.exam.tests if test.label not in self.exam.dropped]
         try:
-            running = threads.submit(self._take, planned)
-            if self.on_gpu:
-                report = replace(report, covered=self._watch(first_at_each_size(first).values(), "races"))
+            climbing, running = threads.submit(lambda: self.large.ladders), threads.submit(self._take, planned)
+            covered = self._watch(first_at_each_size(first).values(), "races") if self.on_gpu else report.covered
             running.result()
-            self.coverage.note(report, first)
-            self._find_and_take_tests()
+            self.coverage.note(replace(report, covered=covered), first)
+            if verdict := self.coverage.explore(self.calls):
+                return verdict
+            climbing.result()
+            self._take_what_was_found(threads)
         except _Ended as ended:
             return ended.verdict
         if not self.calls or any(test.label not in self.calls for test in self.coverage.needed):
@@ -79,28 +81,40 @@ class Examination:
             return Verdict("unsupported", reason)
         return Verdict("passed", losses=self._losses, notes=tuple(self.coverage.notes), tests=len(self.calls))
 
-    def _find_and_take_tests(self) -> None:
+    def _take_what_was_found(self, threads: Executor) -> None:
         coverage, is_generated = self.coverage, not callable(self.exam.task.options.tests)
-        if verdict := coverage.explore(self.calls):
-            raise _Ended(verdict)
-        offsets = "alignment" in self.exam.required_properties and "alignment" not in self._losses
-        found, tests = self.large.findings(coverage.modes, offsets=offsets) if is_generated else ("", [])
-        if found:
-            raise _Ended(Verdict("failed", found))
-        untested = (timed for timed, _ in self.exam.timed if timed.label not in self.calls and not self.on_gpu)
-        tests += filter(None, map(self.large.sampled, untested))
-        self._take([*coverage.take_tests(), *tests], watched=True)
-        if not any(test.sampled and test.label in self.calls for test in tests):
-            self._take(coverage.costly)
-        if self.on_gpu and coverage.missing():
-            self._watch(self._taken.values(), "run")
+        at_large_sizes = threads.submit(self._at_large_sizes, is_generated=is_generated)
+        tests = coverage.take_tests()
+        if self.on_gpu:
+            threads.submit(self._sightings, self._to_watch([*tests, *self._taken.values()]), "races")
+            self._take(tests)
+        sampled, suspected = at_large_sizes.result()
+        self.calls |= sampled.calls
+        self._take([*tests, *suspected, *([] if sampled.calls else coverage.costly)])
+        if self.on_gpu:
+            self._watch(self._to_watch(self._taken.values()), "races")
+            self._watch(self._taken.values() if coverage.missing() else (), "glance")
+            self._watch([test for test in self._taken.values() if test.unusual] if coverage.missing() else (), "run")
         if is_generated and coverage.missing():
             coverage.search(self.large.workloads)
-            self._take(coverage.take_tests(), watched=True)
+            self._take(tests := coverage.take_tests())
+            self._watch(self._to_watch(tests) if self.on_gpu else (), "races")
+
+    def _at_large_sizes(self, *, is_generated: bool) -> tuple[Report, list[Test]]:
+        """The report on the sampled tests, and whole ones that a trace has called for."""
+        offsets = "alignment" in self.exam.required_properties and "alignment" not in self._losses
+        found, tests = self.large.findings(self.coverage.modes, offsets=offsets) if is_generated else ("", [])
+        untested = (timed for timed, _ in self.exam.timed if timed.label not in self.calls and not self.on_gpu)
+        sampled = [*filter(None, map(self.large.sampled, untested)), *(test for test in tests if test.sampled)]
+        reports = [] if found else list(self.map(lambda test: self.run([test], emulated=True), sampled))
+        if found := found or next((each.reason for each in reports if each.status == "failed"), ""):
+            raise _Ended(Verdict("failed", found))
+        calls = {label: calls for each in reports for label, calls in each.calls.items()}
+        return Report(calls=calls), [test for test in tests if not test.sampled]
 
     # Running tests
 
-    def _take(self, tests: Iterable[Test], *, watched: bool = False) -> None:
+    def _take(self, tests: Iterable[Test]) -> None:
         new = {test.label: test for test in tests if test.label not in self._taken}
         self._taken |= new
         required = sorted((test for test in new.values() if test.purpose == "required"), key=lambda test: test.seconds)
@@ -111,9 +125,6 @@ class Examination:
         for name in (name for name in TESTED if name in self.exam.holds and name not in self._losses):
             if reason := self._run([test for test in new.values() if test.purpose == name]).reason:
                 self._losses[name] = reason
-        if watched and self.on_gpu:
-            sizes = first_at_each_size([test for test in required if not test.sampled]).values()
-            self._watch([*sizes, *(test for test in self._taken.values() if test.alias)], "races")
 
     def _run(self, tests: list[Test]) -> Report:
         """Past any test on which the original turns out to race."""
@@ -131,16 +142,25 @@ class Examination:
         seen = self.original(test.workload, "races")
         return seen.strays or bool(self.exam.new_hazard(seen))
 
+    @staticmethod
+    def _to_watch(tests: Iterable[Test]) -> list[Test]:
+        """One at each size, and those in place."""
+        tests = [test for test in tests if not test.sampled]
+        sizes = first_at_each_size([test for test in tests if test.purpose == "required"])
+        return [*sizes.values(), *(test for test in tests if test.alias)]
+
+    def _sightings(self, tests: list[Test], mode: Mode) -> dict[str, Sighting]:
+        def watched(test: Test) -> tuple[str, Sighting]:
+            seen = self.candidate(test.workload, "glance")
+            is_small = mode != "glance" and not seen.problem and seen.emulated_seconds <= _WATCHED_SECONDS
+            return test.label, self.candidate(test.workload, mode) if is_small else replace(seen, fault="")
+
+        return dict(self.map(watched, tests))
+
     def _watch(self, tests: Iterable[Test], mode: Mode) -> dict[str, frozenset[tuple[str, int]]]:
         """A GPU shows neither which code ran nor what is undefined, so the emulator repeats its small tests."""
-
-        def watched(test: Test) -> Sighting:
-            seen = self.candidate(test.workload, "glance")
-            is_small = not seen.problem and seen.emulated_seconds <= _WATCHED_SECONDS
-            return self.candidate(test.workload, mode) if is_small else replace(seen, fault="")
-
-        passed = [test for test in tests if test.label in self.calls]
-        sightings = dict(zip((test.label for test in passed), self.map(watched, passed), strict=True))
+        passed = list({test.label: test for test in tests if test.label in self.calls}.values())
+        sightings = self._sightings(passed, mode)
         for test, seen in zip(passed, sightings.values(), strict=True):
             self._obstacle = self._obstacle or seen.unsupported
             found = self.exam.new_hazard(seen) or ("" if seen.refused else seen.fault)

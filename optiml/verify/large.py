@@ -57,20 +57,22 @@ class LargeSizes:
     def findings(self, modes: Sequence[Mode], *, offsets: bool) -> tuple[str, list[Test]]:
         """How the candidate fails there, or else the tests that would show it."""
         traces, tests = self.traces, list[Test]()
-        variants = [test for ladder in self.ladders for test in self._variants(ladder, modes, offsets=offsets)]
-        calls = traces.prefetch([*map(self._test, self.workloads), *variants], traces.candidate)
-        for test in calls:
+        tops = traces.prefetch((self._test(ladder[-1]) for ladder in self.ladders), traces.candidate)
+        # A loop that cannot be skipped through takes all the time of each trace, and tells no more in the others.
+        ladders = [each for each in self.ladders if not traces.candidate(each[-1], "glance").cut_short]
+        varied = traces.crossings.map(functools.partial(self._variants, modes=modes, offsets=offsets), ladders)
+        variants = [test for some in varied for test in some]
+        lower = [self._test(workload) for ladder in ladders for workload in ladder[1:-1]]
+        calls = traces.prefetch([*lower, *tops, *variants], traces.candidate)
+        for test in (each for each in calls if each.purpose == "required"):
             seen = traces.candidate(test.workload, "glance")
-            confirmed = traces.candidate(test.workload, "trace") if seen.suspect else seen
-            if confirmed.fault and test.purpose == "required":
-                return failure(test.workload.label, confirmed.fault), []
-        for test in [each for each in calls if self._is_suspicious(each.workload)][:_MOST_SUSPICIONS]:
-            small = traces.shrunk(test, self._is_suspicious)
-            if small.seconds <= MOST_SECONDS:  # a trace only suggests, and this can be run
-                tests.append(replace(small, purpose=test.purpose, values=test.values))
-            elif found := traces.candidate(test.workload, "trace").fault or self._shortfall(test.workload):
-                return failure(test.label, found), []
-        tops = [self._test(ladder[-1]) for ladder in self.ladders]
+            if fault := (traces.candidate(test.workload, "sampled") if seen.suspect else seen).fault:
+                return failure(test.workload.label, fault), []
+        for test in [each for each in calls if self._suspicion(each.workload)][:_MOST_SUSPICIONS]:
+            small = traces.shrunk(test, lambda workload: bool(self._suspicion(workload)))
+            if small.seconds > MOST_SECONDS:
+                return failure(test.label, self._suspicion(test.workload)), []
+            tests.append(replace(small, purpose=test.purpose, values=test.values))  # a trace only suggests
         known = [traces.reach(test.workload) for test in tops]
         tops += [test for test in variants if test.purpose == "required" and traces.reach(test.workload) not in known]
         return "", [*tests, *filter(None, (self.sampled(test, _SAMPLED_SECONDS) for test in tops))]
@@ -127,14 +129,13 @@ class LargeSizes:
                 break
         return ladder
 
-    def _is_suspicious(self, workload: Workload) -> bool:
+    def _suspicion(self, workload: Workload) -> str:
         seen = self.traces.candidate(workload, "glance")
-        return self.traces.is_defined(workload) and (seen.suspect or bool(self._shortfall(workload)))
-
-    def _shortfall(self, workload: Workload) -> str:
-        seen = self.traces.candidate(workload, "glance")
-        is_followed = seen.profile is not None and seen.profile.complete
-        return _untouched(workload, seen, self._usual_shares(workload)) if is_followed else ""
+        if seen.profile is None or not self.traces.is_defined(workload):
+            return ""
+        if seen.suspect and not seen.profile.total("steered_by_data"):  # or the trace's own garbage may be to blame
+            return "it leaves its buffers, or a loop cannot end; look for an index or a counter that overflows"
+        return _untouched(workload, seen, self._usual_shares(workload)) if seen.profile.complete else ""
 
     def _usual_shares(self, workload: Workload) -> dict[tuple[str, str], float]:
         scratch = {workload.home(name) for name in self._task.options.scratch}

@@ -18,6 +18,7 @@ Feature = tuple[str, Work | Dim3 | int]  # a kernel with work that it does or it
 
 _VALUES: tuple[Distribution, ...] = ("shifted", "integers", "large", "negative", "sparse", "tiny")
 _STEPS = (1, 2, 3, 4, 5, 7, 8, 16, 32, 63, 64)
+_SMALL_ON_A_GPU = 1 << 22  # bytes
 _MOST_PATHS = 8
 _PATH_SECONDS = 1.5  # of the emulator, for the crossings of one path beyond those that every path gets
 _ENOUGH_ELEMENTS = 512  # for special values to fall into all their patterns
@@ -42,38 +43,42 @@ class Paths:
 
     def crossings(self, modes: Sequence[Mode]) -> list[Test]:
         """For the paths that were added since this was last asked."""
-        tests = [test for base in list(self._distinct()) for test in self._crossings_of(base, modes)]
-        in_modes = filter(None, (self.scouts.with_mode(self.scouts.tiny, mode) for mode in modes))
-        return tests + [test for base in in_modes for test in self._crossings_of(self.traces.costed(base), ())]
+        spread, tiny = self.traces.crossings.map, self.scouts.tiny
+        paths = list(self._distinct())
+        shrunk = zip(spread(self._shrunk, paths), paths, strict=True)
+        bases = [(test, modes) for test, (_, gained) in shrunk if self._is_worth_crossing(test, gained)]
+        bases += [(self.traces.costed(test), ()) for mode in modes if (test := self.scouts.with_mode(tiny, mode))]
+        return [test for tests in spread(lambda base: list(self._crossings_of(*base)), bases) for test in tests]
 
     def _features(self, reach: Reach) -> set[Feature]:
         return {*self._branches.work(reach.blocks), *reach.shapes, *(reach.blocks & self._choices)}
 
-    def _distinct(self) -> Iterator[Test]:
-        """The fewest calls that between them have every feature, each as cheap as it can be."""
+    def _distinct(self) -> Iterator[tuple[Test, set[Feature]]]:
+        """The fewest calls that between them have every feature, each with those that it is there for."""
         for _ in range(_MOST_PATHS):
             left = [(test, new) for test, features in self._found if (new := features - self._crossed)]
             if not left:
                 return
             best, gained = max(left, key=lambda path: (_is_roomy(path[0].workload), len(path[1]), -path[0].seconds))
             self._crossed |= gained
-            wanted = gained & self._features(self.traces.reach(best.workload))
+            yield best, gained
 
-            def holds(smaller: Workload, wanted: set[Feature] = wanted) -> bool:
-                return _is_roomy(smaller) and wanted <= self._features(self.traces.reach(smaller))
+    def _shrunk(self, path: tuple[Test, set[Feature]]) -> Test:
+        test, gained = path
+        if self.on_gpu and test.workload.nbytes < _SMALL_ON_A_GPU:
+            return test
+        wanted = gained & self._features(self.traces.reach(test.workload))
 
-            is_followed = not self.traces.candidate(best.workload, "glance").problem
-            small = self.traces.shrunk(best, holds) if is_followed else best
-            # Of a template's instances, the costly ones are left to the others unless they have code of their own.
-            sources = {work for _, work in gained & self._branches.work(self._branches.blocks)}
-            if (
-                small.seconds <= _PATH_SECONDS
-                or self.on_gpu
-                or gained & self._choices
-                or sources - self._crossed_sources
-            ):
-                self._crossed_sources |= sources
-                yield small
+        def holds(smaller: Workload) -> bool:
+            return _is_roomy(smaller) and wanted <= self._features(self.traces.reach(smaller))
+
+        return test if self.traces.candidate(test.workload, "glance").problem else self.traces.shrunk(test, holds)
+
+    def _is_worth_crossing(self, base: Test, gained: set[Feature]) -> bool:
+        """Of a template's instances, the costly ones are left to the others unless they have code of their own."""
+        sources = {work for _, work in gained & self._branches.work(self._branches.blocks)} - self._crossed_sources
+        self._crossed_sources |= sources
+        return bool(base.seconds <= _PATH_SECONDS or self.on_gpu or gained & self._choices or sources)
 
     def _crossings_of(self, base: Test, modes: Sequence[Mode]) -> Iterator[Test]:
         crossings, is_generated = self.traces.crossings, not callable(self.exam.task.options.tests)
