@@ -42,6 +42,7 @@ Mode = Literal[
     "run",  # every block
     "races",  # the same, looking for races
     "sampled races",  # the same, on a few blocks, for as long as a moment allows
+    "sampled",  # the same, without looking for races
     "counters",  # a few blocks, fast-forwarded
     "glance",  # the same, given up after a moment
     "trace",  # the same, and then run properly if they seemed to fault

@@ -32,6 +32,7 @@ from optiml.workers.steps import Step
 from optiml.workers.worker import Pool, WorkerLost
 
 T = TypeVar("T")
+_THREADS = 96  # they only wait for workers, or for each other
 _HANG_SECONDS, _HANG_FACTOR = 2.0, 20  # a call that takes this long, plus so many times the original's, has hung
 
 
@@ -98,7 +99,7 @@ class Examiner:
         report = self._run(built, first)
         if report.status != "passed":
             return Verdict(report.status, report.reason)
-        with ThreadPoolExecutor(len(self.workers.cpu.workers) + 2) as threads:
+        with ThreadPoolExecutor(_THREADS) as threads:
             sanitizing = threads.submit(self._sanitize, built, report)
             racing = threads.submit(self._late_hazard, built)
             crossings = Crossings(

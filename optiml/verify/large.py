@@ -31,7 +31,7 @@ _FLOOR, _BISECTIONS = 2**17, 3
 _REACHED = 0.6  # of a buffer. Four traced blocks of a right kernel get at least 0.7 of the way
 _MOST_LAUNCHES = 64  # more than these grow with the size, and the launcher's own loop may overflow further up
 _MOST_WORK = 1e17  # instructions: about an hour of the largest GPU, for one call
-_BEYOND_GRIDS = 1 << 24
+_BEYOND_GRIDS, _PAST_A_SHORT = 1 << 24, 60000
 _SHORT = 64
 _SECONDS_PER_STEP = 1.5e-5
 _SAMPLED_SECONDS, _TIMED_SECONDS = 0.3, 0.6  # the most that comparing a few blocks may cost
@@ -47,7 +47,14 @@ class LargeSizes:
     @functools.cached_property
     def ladders(self) -> list[list[Workload]]:
         """For each way of growing, the sizes that the original handles, in rising order."""
-        return [ladder for ladder in self.traces.crossings.map(self._climbed, _directions(self._task)) if ladder]
+        ladders = [ladder for ladder in self.traces.crossings.map(self._climbed, _directions(self._task)) if ladder]
+        # Where work or a workspace grows with a size's square, that size gets past 16 bits only beside tiny ones.
+        for start, growing in _directions(self._task):
+            if all(ladder[-1].scalars[growing[0]] < _PAST_A_SHORT for ladder in ladders) and len(growing) == 1:
+                lone = resized(self._task, dict.fromkeys(start, 2) | {growing[0]: _PAST_A_SHORT})
+                if lone and self._is_handled(workload := self._test(lone).workload, []):
+                    ladders.append([workload])
+        return ladders
 
     @property
     def workloads(self) -> list[Workload]:

@@ -1,0 +1,9 @@
+__global__ void k(const float* logits, const int* labels, float* loss, int rows, int classes) {
+    int r = blockIdx.x * blockDim.x + threadIdx.x;
+    if (r >= rows) return;
+    if (labels[r] == -100) { loss[r] = 0; return; }
+    loss[r] = -logits[r * classes + labels[r]];
+}
+void run(const float* logits, const int* labels, float* loss, int rows, int classes) {
+    k<<<(rows + 63) / 64, 64>>>(logits, labels, loss, rows, classes);
+}
