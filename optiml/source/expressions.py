@@ -18,6 +18,7 @@ from optiml.source.syntax import (
     Expr,
     Index,
     Literal,
+    MacroForm,
     Member,
     Name,
     Node,
@@ -57,6 +58,7 @@ class ExpressionParser:
         self.types, self.variables = set(types), set(variables)
         self.targets: Mapping[tuple[int, str], int] = {}  # by the place and the name of a call: see Call.target
         self.variable_templates: Container[str] = ()  # those that are constant
+        self.forms: Mapping[int, MacroForm] = {}  # by where the macro is used
         self._heights: dict[int, tuple[Node, int]] = {}
 
     def peek(self, ahead: int = 0) -> Token:
@@ -92,6 +94,19 @@ class ExpressionParser:
             raise ParseError("the expression is too deep for code that walks it by recursion")
         # The node is new and not yet shared, and copying each one would double the time of parsing.
         object.__setattr__(node, "span", (head.start, tail.end) if head.opens and tail.closes else None)
+        return self.marked(node, first)
+
+    def marked(self, node: N, first: int) -> N:
+        """With its macro, if it is all that one use of that gave."""
+        head, tail = self.tokens[first], self.tokens[self.at - 1]
+        if (
+            head.start in self.forms
+            and head.opens
+            and tail.closes
+            and head.start == tail.start
+            and isinstance(node, Expr)
+        ):
+            object.__setattr__(node, "macro", self.forms[head.start])
         return node
 
     def _height(self, node: Node) -> int:
@@ -281,7 +296,7 @@ class ExpressionParser:
         if self.accept("("):
             inner = self.expression()
             self.expect(")")
-            return inner
+            return self.marked(inner, first)
         if self.accept("{"):
             return self.placed(Braces(self.listed("}")), first)
         return self.placed(self.named(), first)

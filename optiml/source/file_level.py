@@ -20,7 +20,9 @@ from optiml.source.syntax import (
     Declare,
     Evaluate,
     Expr,
+    Index,
     Literal,
+    MacroForm,
     Name,
     Type,
     TypeName,
@@ -96,6 +98,22 @@ class FileLevel:
         heads = {each.name: self.text[each.place.start : each.name_at] for each in variables}
         return {name for name, head in heads.items() if head.startswith("template") and "const" in head}
 
+    @functools.cached_property
+    def _forms(self) -> dict[int, MacroForm]:
+        """For each use of a macro whose text is one expression over its parameters, wherever it stands."""
+        forms = {}
+        bodies = [each.body for each in self._unit.declarations if each.body]
+        meanings = Counter(each.macro for each in self.directives)  # a rewrite holds for one branch of an #if only
+        for name, macro in ((name, each[0]) for name, each in self.macros.definitions.items() if each):
+            body, is_local = list(macro.body), any(start < macro.start < end for start, end in bodies)
+            if meanings[name] > 1 or is_local or not macro.parameters or not (value := self._value(body)):
+                continue
+            if isinstance(value, Call | Index) or (body[0].text == "(" and closing(body, 0) == len(body) - 1):
+                triples = zip(body, body[1:], body[2:], strict=False)
+                bare = {body[0].text, *(b.text for a, b, c in triples if a.text not in "([," or c.text not in ")],")}
+                forms[name] = MacroForm(name, macro.parameters, value, frozenset(bare))
+        return {each.place.start: forms[each.name] for each in self._unit.macro_uses if each.name in forms}
+
     def _expanded(self, tokens: list[Token]) -> list[Token]:
         return self.macros.expand(tokens, self._kept_macros)
 
@@ -104,6 +122,7 @@ class FileLevel:
         known_types, known_values = self._known(tokens)
         parser = Parser(self.text, tokens, [*types, *known_types], [*variables, *known_values])
         parser.targets, parser.variable_templates = self._targets, self._variable_templates
+        parser.forms = self._forms
         return parser
 
     def _known(self, tokens: list[Token]) -> tuple[list[str], list[str]]:

@@ -25,6 +25,7 @@ from optiml.source.syntax import (
     Literal,
     Member,
     Name,
+    Node,
     Opaque,
     Stmt,
     Type,
@@ -32,6 +33,7 @@ from optiml.source.syntax import (
     Unary,
     While,
 )
+from optiml.source.trees import children, replace_where, substitute
 
 WIDTH = 116
 _ASSIGNMENT, _CHOICE, _PREFIX, _POSTFIX = 2, 3, 14, 15
@@ -115,10 +117,27 @@ def _side(expr: Expr, op: str, at_least: int) -> str:
 
 def show_body(body: Body, indent: str = "    ", depth: int = 0) -> str:
     """Statements as lines of C, each indented by `depth` times `indent`."""
-    lines = _lines(body)
+    lines = _lines(replace_where(body, _as_macro))
     while lines and not lines[0]:
         lines.pop(0)
     return reindent("\n".join(part for line in lines for part in _wrapped(line, WIDTH - 4 * depth)), indent, depth)
+
+
+def _as_macro(node: Node) -> Call | None:
+    """The use of a macro that gives just this expression."""
+    if not isinstance(node, Expr) or (form := node.macro) is None:
+        return None
+    arguments: dict[str, Expr] = {}
+    for written, actual in (pairs := [(form.value, node)]):
+        if isinstance(written, Name) and written.name in form.parameters:
+            arguments[written.name] = actual
+        else:
+            pairs += zip(children(written), children(actual), strict=False)  # type: ignore[arg-type]
+    is_safe = all(_shown(value)[1] == _POSTFIX for name, value in arguments.items() if name in form.bare)
+    if is_safe and len(arguments) == len(form.parameters) and substitute(form.value, arguments) == node:
+        has_commas = any(", " in show(value) and "<" in show(value) for value in arguments.values())  # of a template
+        return None if has_commas else Call(form.name, tuple(arguments[name] for name in form.parameters))
+    return None
 
 
 def reindent(text: str, indent: str, depth: int = 0) -> str:

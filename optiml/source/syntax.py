@@ -34,7 +34,16 @@ class Node:
 
 @dataclass(frozen=True)
 class Expr(Node):
-    pass
+    # the macro that wrote it, by which it is printed for as long as it keeps that form
+    macro: "MacroForm | None" = field(default=None, compare=False, repr=False, kw_only=True)
+
+
+@dataclass(frozen=True)
+class MacroForm:
+    name: str
+    parameters: tuple[str, ...]
+    value: Expr
+    bare: frozenset[str]  # the parameters that stand beside an operator without parentheses
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,10 @@ import pytest
 from optiml.core.records import Program
 from optiml.source import read
 from optiml.source.joined_files import joined, separated
+from optiml.source.parser import parse_expression
 from optiml.source.printer import show_body
 from optiml.source.syntax import Call, Launch, Opaque
-from optiml.source.trees import find
+from optiml.source.trees import find, substitute
 
 ABOVE = """
 struct View {
@@ -23,6 +24,7 @@ template <class T> constexpr T one = 1;
 #define VECTOR(n) PASTE(float, n)
 #define SCALE sqrtf(2.0f / M_PI)
 #define AT(i) p[(i) * N]
+#define CELL(i, j) (i * x + (j))
 """
 
 
@@ -44,7 +46,7 @@ def body_of(text):
         ("v(x, y) = v[x] + v.width();", "v.data[(int)x * v.cols + (int)y] = v.data[2 * (int)x] + (int)v.cols;"),
         ("y = s.size();", "y = s.size();"),
         ("if (not x or y) p[0] = one<float>;", "if (!x || y) p[0] = one<float>;"),
-        ("VECTOR(N) u; AT(x) = SCALE;", "float4 u; p[x * N] = SCALE;"),
+        ("VECTOR(N) u; AT(x) = SCALE;", "float4 u; AT(x) = SCALE;"),
         ("#if __CUDA_ARCH__ >= 800\ny = 1;\n#else\ny = 2;\n#endif", "y = 1;"),
         ("#define ROW (x * N)\np[ROW] = 0;\n#undef ROW", "#define ROW (x * N) p[x * N] = 0; #undef ROW"),
         ("namespace n = std; enum { A, B }; y = B;", "namespace n = std; enum { A, B }; y = B;"),
@@ -70,6 +72,19 @@ def test_it_is_read_as_plain_statements(written, read_as):
 )
 def test_what_would_change_its_meaning_stays_as_it_is_written(written):
     assert find(body_of(written), Opaque)
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "printed"),
+    [
+        ("z", "y + 1", "p[CELL(y, y + 1)] = AT(y + 1) + p[y * N];"),
+        ("y", "z + 1", "p[(z + 1) * x + z] = AT(z) + p[(z + 1) * N];"),
+        ("x", "8", "p[y * 8 + z] = AT(z) + p[y * N];"),
+    ],
+)
+def test_a_macro_is_printed_for_as_long_as_it_gives_the_same(name, value, printed):
+    body = body_of("p[CELL(y, z)] = AT(z) + p[y * N];")
+    assert show_body(substitute(body, {name: parse_expression(value)})) == printed
 
 
 def test_a_call_means_the_overload_that_the_compiler_chose():
