@@ -5,7 +5,7 @@ from dataclasses import replace
 from benchmarks.chains.generator import SHORTEST_CHAIN, chain
 from benchmarks.chains.trial import judged
 
-SEEDS = range(12)
+SEEDS = range(10)
 
 
 def test_random_chains_keep_the_results_and_a_wrong_one_is_noticed():

@@ -9,8 +9,9 @@ from optiml.rewrites.contraction.tile_axes import Tiling, check_can_move, fixed,
 from optiml.source.ctype import is_floating, is_integer, size_of
 from optiml.source.declined import Declined
 from optiml.source.kernel import Access, Counted, Domain, Kernel, Scope, accesses, as_update, counted, domain_of
+from optiml.source.kernel.loops import as_selection
 from optiml.source.kernel.tidy import own_jumps
-from optiml.source.syntax import Assign, Binary, Body, Declare, Evaluate, Expr, If, Index, Name, Node, Type, Unary
+from optiml.source.syntax import Binary, Body, Declare, Evaluate, Expr, If, Index, Name, Node, Type, Unary
 from optiml.source.trees import assigned, find, names, operands, replace_where
 
 _MOST_VALUES = 128  # of one load, over the trips of the loops around it
@@ -164,9 +165,10 @@ def _merges(body: Body, prologue: Body, scope: Scope) -> tuple[Merge, ...] | Non
             )
             subscripts = [index.index for index in find(update.target, Index)]
             return tuple(map(Evaluate, (update.value, *subscripts)))
-        if isinstance(node, If) and (selection := _as_selection(node, scope)) and selection[0].variable in carried:
-            found.append(selection[0])
-            return tuple(map(Evaluate, selection[1]))
+        chosen = as_selection(node, scope) if isinstance(node, If) else None
+        if chosen and chosen.best in carried and chosen.op in ("<", ">") and not chosen.other_tests:
+            found.append(Merge(chosen.best, chosen.op, tuple(name for name in chosen.values if name != chosen.best)))
+            return tuple(map(Evaluate, chosen.values.values()))
         return None
 
     rest, merges = replace_where(body, take), tuple(dict.fromkeys(found))
@@ -190,21 +192,3 @@ def _root(target: Expr) -> str:
     while isinstance(target, Index):
         target = target.base
     return target.name if isinstance(target, Name) else ""
-
-
-def _as_selection(branch: If, scope: Scope) -> tuple[Merge, list[Expr]] | None:
-    """`if (value < best) { best = value; place = j; }`, with the values that it assigns. The first best one stays."""
-    values = {}
-    for statement in branch.then:
-        match statement:
-            case Evaluate(Assign("=", Name(name), value)):
-                values[name] = value
-            case _:
-                return None
-    match branch:
-        case If(Binary("<" | ">" as op, left, right), _, ()) if scope.type_of(left) == scope.type_of(right):
-            for value, best, order in ((left, right, op), (right, left, "<" if op == ">" else ">")):
-                if isinstance(best, Name) and values.get(best.name) == value:
-                    others = tuple(name for name in values if name != best.name)
-                    return Merge(best.name, order, others), list(values.values())
-    return None

@@ -133,7 +133,7 @@ def _copies(name: str) -> Expr:
 def _stored_type(scan: Scan, declare: Declare) -> Type:
     if declare.type.name == "auto":
         type = scan.scope.type_of(Name(declare.name)) or INT
-        return replace(type, qualifiers=("const",) * bool(type.pointers))
+        return replace(type, qualifiers=("const",) if type.pointers else ())
     return Type(declare.type.name, declare.type.pointers, declare.type.qualifiers if declare.type.pointers else ())
 
 
@@ -210,7 +210,8 @@ def _places(scan: Scan) -> tuple[dict[Field, Expr], Body]:
     state = [Declare(_stored_type(scan, d), f"${d.name}_all", empty, (Name("$POINTS"), *d.dims)) for d in _state(scan)]
     for at, field in enumerate(scan.own):
         name = "$" + re.sub(r"\W", "_", field.buffer) + f"_own{at}"
-        state.append(Declare(field.type, name, empty, (Name("$POINTS"), *[number(field.count)] * bool(field.loops))))
+        dims = (Name("$POINTS"), number(field.count)) if field.loops else (Name("$POINTS"),)
+        state.append(Declare(field.type, name, empty, dims))
         places[field] = Index(Index(Name(name), _POINT), _slot(field)) if field.loops else Index(Name(name), _POINT)
     for name, type, _ in _tiles(scan):
         first = 0

@@ -153,13 +153,12 @@ def _fused(unit: Unit, pair: Pair) -> tuple[str, str]:
     name = unit.fresh(f"{pair.first.name.removesuffix('_kernel')}_{pair.second.name}")
     listed = ", ".join(f"{show_type(replace(type, suffix=()))} {own}" for own, (type, _) in used.items())
     template = ", ".join(
-        f"{kind} {own}" + f" = {default}" * bool(default)
+        f"{kind} {own} = {default}" if default else f"{kind} {own}"
         for kind, own, default in pair.first.function.template_parameters
     )
-    head = f"{'static ' * pair.first.function.is_static}__global__ void {name}"
-    definition = comment(
-        f"{pair.first.name} and then {pair.second.name}, in one pass over memory."
-    ) + f"template <{template}>\n" * bool(template)
+    head = f"{'static ' if pair.first.function.is_static else ''}__global__ void {name}"
+    definition = comment(f"{pair.first.name} and then {pair.second.name}, in one pass over memory.")
+    definition += f"template <{template}>\n" if template else ""
     definition += f"{head}{wrapped_list(f'({listed})', len(head) + 1)} {braced(pair.first, threads.body)}"
     launch = launch_at(pair.first, pair.early, name, Version(None, "", threads.grid, threads.block))
     arguments = tuple(value for _, value in used.values())

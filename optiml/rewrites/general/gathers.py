@@ -55,7 +55,7 @@ def _index_loads(statement: Stmt, scope: Scope) -> list[Index]:
         case Evaluate(Assign(_, target, value)):
             parts, addresses = (target, value), []
         case Declare(_, name, Expr() as value):
-            parts, addresses = (value, value), [value] * is_pointer(scope.type_of(Name(name)))
+            parts, addresses = (value, value), [value] if is_pointer(scope.type_of(Name(name))) else []
         case _:
             return []
     branches = find(parts, Conditional) or any(node.op in ("&&", "||") for node in find(parts, Binary))

@@ -112,7 +112,7 @@ class Registers:
         size = self.width * (size_of(self.window.type) or 0)
         written = self.plan.domain.kernel.parameters.get(self.window.buffer)
         name = written.name if written and written.pointers else self.window.type.name
-        type = Type(name, 0, (f"alignas({size})",) * (self.width > 1))
+        type = Type(name, 0, (f"alignas({size})",) if self.width > 1 else ())
         array = Declare(type, self.name, None, tuple(number(self.shape[at]) for at in self.kept))
         base = Declare(Type("auto", 0, ("const",)), self.base_name, self.start.expr(self.wide))
         return [base, array] if self.base_name else [array]

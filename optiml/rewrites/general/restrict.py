@@ -26,7 +26,8 @@ def check_distinct_pointers(kernel: Kernel) -> list[Splice]:
         found = re.search(rf"\*\s*(?:const\s+)?({re.escape(name)})$", parameter.text)
         if found and not any(kernel.facts.may_alias(name, other) for other in pointers if other != name):
             at = parameter.span[0] + found.start(1)
-            edits.append(Splice((at, at), " " * (parameter.text[found.start(1) - 1] == "*") + "__restrict__ "))
+            space = " " if parameter.text[found.start(1) - 1] == "*" else ""
+            edits.append(Splice((at, at), f"{space}__restrict__ "))
     if not edits or len(pointers) < 2:
         raise Declined("every pointer is marked already, or may be passed in place", "dependence")
     return edits

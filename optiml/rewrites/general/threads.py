@@ -47,10 +47,11 @@ def thread_per_point(domain: Domain, axes: Sequence[Axis], block: Sequence[int],
         start = start if first == ZERO else Binary("+", start, domain.spell(first))
         blocks = ceil_div((axis.upper - first).widened(size > 1), size)
         below = Binary("<", Name(axis.name), domain.spell(axis.upper))
-        tests += [Binary(">=", Name(axis.name), domain.spell(axis.lower))] * (first != axis.lower)
+        if first != axis.lower:
+            tests.append(Binary(">=", Name(axis.name), domain.spell(axis.lower)))
         if d == "x" or facts.at_most(blocks, limit):
             heads.append(axis.declare(start))
-            tests += [below] * (size > 1)
+            tests += [below] if size > 1 else []
             grid.append(blocks)
         else:
             step = parse_expression(f"gridDim.{d} * blockDim.{d}" if size > 1 else f"gridDim.{d}")

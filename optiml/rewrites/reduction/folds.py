@@ -6,10 +6,10 @@ from optiml.rewrites.reduction.online_softmax import Running, as_running
 from optiml.source.ctype import common_type, is_floating, is_integer
 from optiml.source.declined import Declined
 from optiml.source.kernel import Counted, Kernel, Scope, accesses, as_update, carried_variables, may_share_buffer
-from optiml.source.kernel.loops import MIRRORED
+from optiml.source.kernel.loops import as_selection
 from optiml.source.kernel.operators import ROUNDING, WORDS, exchanged
-from optiml.source.syntax import Assign, Binary, Body, Declare, Evaluate, Expr, For, If, Name, Node, Stmt, Type, While
-from optiml.source.trees import assigned, bodies, find, has_stores, names, operands, replace_where, with_bodies
+from optiml.source.syntax import Body, Declare, Evaluate, For, If, Name, Node, Stmt, Type, While
+from optiml.source.trees import assigned, bodies, find, names, replace_where, with_bodies
 
 
 @dataclass(frozen=True)
@@ -103,27 +103,18 @@ def _keeps_order(op: str, type: Type, value: Type | None) -> bool:
 
 
 def _as_choice(statement: If, body: Body, carried: set[str], scope: Scope) -> Choice | None:
-    sets: dict[str, Expr] = {}
-    for inner in statement.then:
-        match inner:
-            case Evaluate(Assign("=", Name(name), value)) if name in carried and not has_stores(value):
-                sets[name] = value
-            case _:
-                return None
-    tests = [test for test in operands(statement.test, "&&") if names(test) & carried]
-    if statement.otherwise or len(sets) < 2 or len(tests) != 1 or names(tuple(sets.values())) & carried:
+    chosen = as_selection(statement, scope)
+    if chosen is None or len(chosen.values) < 2 or not chosen.values.keys() <= carried:
         return None
-    if names(replace_where(body, lambda node: () if node is statement else None)) & sets.keys():
+    rest = replace_where(body, lambda node: () if node is statement else None)
+    if names((*chosen.values.values(), *chosen.other_tests)) & carried or names(rest) & chosen.values.keys():
         return None
-    test, types = tests[0], {name: scope.type_of(Name(name)) for name in sets}
+    types = {name: scope.type_of(Name(name)) for name in chosen.values}
     known = {name: type for name, type in types.items() if type and (is_integer(type) or is_floating(type))}
-    if not isinstance(test, Binary) or test.op not in ("<", "<=", ">", ">=") or len(known) < len(sets):
+    if len(known) < len(types):
         return None
-    for op, value, best in ((test.op, test.left, test.right), (MIRRORED[test.op], test.right, test.left)):
-        if isinstance(best, Name) and sets.get(best.name) == value and scope.type_of(value) == known[best.name]:
-            fold = Fold(best.name, "max" if op[0] == ">" else "min", known.pop(best.name))
-            return Choice(fold, tuple(known.items()), len(op) == 1, statement)
-    return None
+    fold = Fold(chosen.best, "max" if chosen.op[0] == ">" else "min", known.pop(chosen.best))
+    return Choice(fold, tuple(known.items()), len(chosen.op) == 1, statement)
 
 
 def _as_scan(fold: Fold, loop: Counted, carried: set[str], scope: Scope, kernel: Kernel) -> Scan:
@@ -153,7 +144,8 @@ def _slice(body: Body, needed: set[str]) -> Body:
     for statement in body:
         if isinstance(statement, If | For | While):
             inner = with_bodies(statement, lambda nested: _slice(nested, needed))
-            kept += [inner] * (any(bodies(inner).values()) or bool(assigned(inner) & needed))
+            if any(bodies(inner).values()) or assigned(inner) & needed:
+                kept.append(inner)
         elif assigned(statement) & needed or (isinstance(statement, Declare) and statement.name in needed):
             kept.append(statement)
     return tuple(replace(statement, comments=(), remark="") for statement in kept)

@@ -109,7 +109,8 @@ def _all_points(domain: Domain, axis: Axis, helpers: Helpers, packs: Name) -> tu
         return tiles, tile.trips
     tests = [parse_expression(aligned(*dict.fromkeys(stream.buffer for stream in streams)))]
     tests += divisible([size for sizes in needs.values() for size in sizes], width)
-    tests += [Binary(">", count, number(0))] * (axis.upper.offset < 0)
+    if axis.upper.offset < 0:
+        tests.append(Binary(">", count, number(0)))
     rounded = Binary("*", Binary("/", count, number(width)), number(width))
     rest = Name(helpers.local("rest"))
     first = Binary("+", Binary("+", packed, Binary("*", BLOCK, threads)), THREAD)

@@ -71,7 +71,8 @@ def check_tables_are_small(kernel: Kernel) -> tuple[list[Table], list[tuple[Atom
     for (base, buffer), keys in by_base.items():
         entries = _entries(domain, buffer, [key for _, key in keys])
         table = Table(base, buffer.rpartition(".")[2], tuple(keys), entries or GUESSED_ENTRIES, entries is None)
-        tables += [table] * (sum(each.bytes for each in (*tables, table)) <= SHARED_BYTES)
+        if sum(each.bytes for each in (*tables, table)) <= SHARED_BYTES:
+            tables.append(table)
     if not tables:
         raise Declined("its table does not fit in shared memory", "resources")
     return tables, atomics

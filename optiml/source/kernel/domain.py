@@ -114,7 +114,8 @@ class Domain:
         """The test that the axes are within their bounds. Lower bounds of zero are left out."""
         tests = []
         for axis in self.axes:
-            tests += [Binary(">=", Name(axis.name), self.spell(axis.lower))] * (axis.lower != ZERO)
+            if axis.lower != ZERO:
+                tests.append(Binary(">=", Name(axis.name), self.spell(axis.lower)))
             tests.append(Binary("<", Name(axis.name), self.spell(axis.upper)))
         return chain("&&", tests)
 

@@ -25,7 +25,7 @@ from optiml.source.syntax import (
     Unary,
     number,
 )
-from optiml.source.trees import assigned, chain, names, operands, walk
+from optiml.source.trees import assigned, chain, has_stores, names, operands, walk
 
 MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "!=": "!=", "==": "=="}
 _EXTREMA = {name: name.strip("_hf") for name in ("max", "min", "fmax", "fmin", "fmaxf", "fminf", "__hmax", "__hmin")}
@@ -140,3 +140,34 @@ def _chosen(target: Expr, test: Expr, then: Expr, otherwise: Expr) -> Update | N
     takes_larger = (test.op[0] == ">") == (test.left == then)
     op = "max" if takes_larger else "min"
     return Update(target, op, then, "target") if otherwise == target else Update(target, op, otherwise, "value")
+
+
+@dataclass(frozen=True)
+class Selection:
+    """`if (value op best) { best = value; place = j; }`, among other tests."""
+
+    best: str
+    op: str
+    values: dict[str, Expr]  # that each variable gets, `best` included
+    other_tests: tuple[Expr, ...]
+
+
+def as_selection(branch: If, scope: Scope) -> Selection | None:
+    values: dict[str, Expr] = {}
+    for statement in branch.then:
+        match statement:
+            case Evaluate(Assign("=", Name(name), value)) if not has_stores(value):
+                values[name] = value
+            case _:
+                return None
+    tests = operands(branch.test, "&&")
+    for test in tests if not branch.otherwise else ():
+        if isinstance(test, Binary) and test.op in ("<", "<=", ">", ">="):
+            for op, value, best in ((test.op, test.left, test.right), (MIRRORED[test.op], test.right, test.left)):
+                if (
+                    isinstance(best, Name)
+                    and values.get(best.name) == value
+                    and scope.type_of(value) == scope.type_of(best)
+                ):
+                    return Selection(best.name, op, values, tuple(other for other in tests if other is not test))
+    return None

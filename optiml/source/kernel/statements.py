@@ -28,7 +28,7 @@ def constant(type: Type, name: str, value: Expr) -> Declare:
 
 
 def loop(type: Type, counter: str, start: Expr, stop: Expr, step: Expr, body: Body, pragma: str = "") -> For:
-    advance = Assign("+=", Name(counter), step, spelling="++" * (step == number(1)))
+    advance = Assign("+=", Name(counter), step, spelling="++" if step == number(1) else "")
     return For((Declare(Type(type.name), counter, start),), Binary("<", Name(counter), stop), (advance,), body, pragma)
 
 
