@@ -4,6 +4,7 @@ from optiml.rewrites.reduction import (
     aggregate_atomics,
     lanes_per_column,
     lanes_per_row,
+    look_ahead,
     privatise_atomics,
     shuffle_trees,
 )
@@ -14,5 +15,6 @@ REWRITES: list[Rewrite] = [
     privatise_atomics.REWRITE,
     lanes_per_row.REWRITE,
     lanes_per_column.REWRITE,
+    look_ahead.REWRITE,
     shuffle_trees.REWRITE,
 ]
