@@ -64,12 +64,10 @@ class Build:
         return {line[19:]: line[17] for line in listing.splitlines() if len(line) > 19}
 
     @property
-    def facts(self) -> dict[int, tuple[int, str]]:
-        """The number and the type of each `optiml_fact` (see entry.cuh), by its key."""
-        matches = (
-            re.fullmatch(r"optiml_entry::optiml_fact<(\d+), (\d+)ul, (.*?) ?>::symbol", name) for name in self.symbols
-        )
-        return {int(match[1]): (int(match[2]), match[3]) for match in matches if match}
+    def entry_type(self) -> str:
+        """As nvcc spells it (see entry.cuh)."""
+        matches = (re.fullmatch(r"optiml_entry::optiml_type<(.*?) ?>::symbol", name) for name in self.symbols)
+        return next(match[1] for match in matches if match)
 
 
 def build(program: Program, arch: str, epilogue: str = "") -> Build:

@@ -1,5 +1,5 @@
 // Surrounds the user's code. It lets OptiML call any entry point with an array of pointers to its
-// arguments, and has the compiler write facts about types into symbol names, where `nm` reads them.
+// arguments, and puts its type into a symbol's name, so that two builds can be seen to have the same.
 #include <stddef.h>
 
 namespace optiml_entry {
@@ -21,15 +21,15 @@ void optiml_invoke(Result (*entry)(Parameters...), void** arguments) {
     call(entry, arguments, Count<sizeof...(Parameters)>());
 }
 
-template <int Key, size_t Number, class Type> struct optiml_fact { static char symbol; };
-template <int Key, size_t Number, class Type> char optiml_fact<Key, Number, Type>::symbol;
+template <class Type> struct optiml_type { static char symbol; };
+template <class Type> char optiml_type<Type>::symbol;
 
 }  // namespace optiml_entry
 
 // From here on the user's macros are in force, so every name starts with "optiml".
 #include OPTIML_SOURCE
 
-template struct optiml_entry::optiml_fact<0, 0, decltype(&OPTIML_ENTRY)>;
+template struct optiml_entry::optiml_type<decltype(&OPTIML_ENTRY)>;
 
 extern "C" __attribute__((__visibility__("default"))) void optiml_call(void** optiml_arguments) {
     optiml_entry::optiml_invoke(&OPTIML_ENTRY, optiml_arguments);

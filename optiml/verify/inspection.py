@@ -27,8 +27,8 @@ def interface_change(original: Build, candidate: Build) -> str:
         return f"it adds access to files, the network or processes (`{reaching[0]}`), so it was not run"
     if added := sorted(libraries_of(candidate).keys() - libraries_of(original).keys()):
         return f"it calls {added[0]}, which the original is not linked against"
-    if candidate.facts[0] != original.facts[0]:
-        return f"it changes the entry point's type from `{original.facts[0][1]}` to `{candidate.facts[0][1]}`"
+    if candidate.entry_type != original.entry_type:
+        return f"it changes the entry point's type from `{original.entry_type}` to `{candidate.entry_type}`"
     return ""
 
 

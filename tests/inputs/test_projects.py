@@ -35,7 +35,7 @@ def test_a_kernel_in_a_header_is_rewritten_there_and_the_diff_applies(tmp_path, 
     move = next(move for move in rewrites.moves(program, terms) if move.rewrite == "lanes_per_row")
     winner = rewrites.apply(program, move, terms).program
     assert "__shfl_xor_sync" in winner.files["include/blas/rowsum.cuh"]
-    assert build(winner, "90a").facts[0][1] == "void (*)(double const*, double*, int, int)"
+    assert build(winner, "90a").entry_type == "void (*)(double const*, double*, int, int)"
 
     write_winner(winner.files, problem, tmp_path / "run")
     subprocess.run(["git", "apply", tmp_path / "run" / "best.diff"], check=True, capture_output=True)

@@ -82,7 +82,7 @@ def test_tensors_give_the_pointers_the_sizes_and_the_dispatched_type():
     assert (args["x_outer"], args["x_size_back1"], args["b"]) == (6, 5, None)
 
     program = cut(EXAMPLES / "scale_norm.cu", {"input": np.zeros((4, 8), np.float16)}, entry="forward").entry().program
-    assert "c10::Half const*, c10::Half*, long, long, double" in build(program, "90a").facts[0][1]
+    assert "c10::Half const*, c10::Half*, long, long, double" in build(program, "90a").entry_type
 
 
 def test_an_edit_of_a_kernel_alone_leaves_the_wrapper_as_it_was():
