@@ -36,5 +36,9 @@ class Recorder:
         self.executed.append(Executed(graph, block, lanes))
         self._phase += bool(block.enters and block.enters.outermost and graph.function.is_kernel)
 
+    def keep_first(self, blocks: int) -> None:
+        del self.executed[blocks:]
+        self.accessed = [each for each in self.accessed if each.event < blocks]
+
     def access(self, access: Access, buffer: Buffer, lanes: np.ndarray, offsets: np.ndarray) -> None:
         self.accessed.append(Accessed(len(self.executed) - 1, self._phase, access, buffer, lanes, offsets))

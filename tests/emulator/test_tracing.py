@@ -120,3 +120,10 @@ def test_indices_that_an_earlier_sample_left_unwritten_prove_nothing(program):
     assert sampled.fault is None
     assert "left unfinished" in sampled.unsupported
     assert not program.trace("gather", **arguments).profile.complete
+
+
+@pytest.mark.parametrize("bits", [31, 32, 63])
+def test_a_counter_that_wraps_before_its_bound_is_suspect(program, bits):
+    for millions in (2000, 4000, 8000):
+        execution = program.trace("stride", y=zeros(32), millions=millions, bits=bits)
+        assert execution.suspect == execution.cut_short == (millions * 10**6 >= 2**bits), millions

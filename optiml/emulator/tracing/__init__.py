@@ -14,7 +14,7 @@ from optiml.emulator.kernel import Launch
 from optiml.emulator.memory import Buffer
 from optiml.emulator.ptx import Address, registers_in
 from optiml.emulator.recorder import Recorder
-from optiml.emulator.results import FaultError
+from optiml.emulator.results import FaultError, OutOfTimeError
 from optiml.emulator.scheduler import Scheduler
 from optiml.emulator.state import Batch, Run
 from optiml.emulator.tracing.counters import Tally
@@ -23,6 +23,7 @@ from optiml.emulator.tracing.weights import Weights
 
 _TRACED_BLOCKS = 4
 _VARIANTS = 3  # of one kernel and geometry with other arguments; after these, only ever rarer ones are traced
+_BLOCKS_COUNTED_WHEN_LATE = 2000  # executed basic blocks
 _EDGES_MATTER = 100  # blocks; in a larger grid the first and the last are run but not counted
 
 
@@ -74,6 +75,9 @@ class Tracer:
             self.cut_short |= not Scheduler(batch, skipper.after_block).run()
         except FaultError:  # memory holds garbage and loops are cut short, so it proves nothing
             self.cut_short = self.met_fault = True
+        except OutOfTimeError:  # counting it all would take several times as long again
+            recorder.keep_first(_BLOCKS_COUNTED_WHEN_LATE)
+            raise
         finally:
             self.met_fault |= recorder.strayed
             variants[arguments] = _summarise(batch, skipper, shares, self._visited)

@@ -103,7 +103,9 @@ class Watch:
         lanes, (window, tail) = group.lanes, _trips_to_run(self.loop)
         steps = self._steps(lanes)
         limits = [self._trips_left(condition, lanes, steps) for condition in self.history[-1].sides]
-        left = np.maximum(np.min(np.broadcast_arrays(_NEVER, *limits), axis=0) - tail, 0)
+        left = np.min(np.broadcast_arrays(_NEVER, *limits), axis=0)
+        self._refuse_overflow(group, left + (len(limits) == 1))  # a lone condition is also tested when it fails
+        left = np.maximum(left - tail, 0)
         left = np.where(lanes.mask, left, 0).reshape(-1, 32)
         longest = left.max(axis=1)
         if not window + 2 <= longest.max() < _NEVER - tail:
@@ -118,6 +120,16 @@ class Watch:
         self.advances.append(Stretch(self.history[-2].end, position, 1 + skipped.max(axis=1), density))
         self.jump = _Jump(steps, (skipped - first).reshape(-1), sample, window)
         _advance(group, steps, first.reshape(-1))
+
+    def _refuse_overflow(self, group: Group, trips: np.ndarray) -> None:
+        """A 32-bit counter never reaches a 64-bit bound that lies beyond its type."""
+        for conversion in (each for condition in self.history[-1].sides for each in condition.widened):
+            before, now = (trip.registers[conversion.writes[0]].view(S64) for trip in self.history[-2:])
+            last, limits = now + (now - before) * trips.astype(float), np.iinfo(dtype_of(conversion.types[1]))
+            wraps = group.lanes.mask & (trips < _NEVER) & ((last < limits.min) | (last > limits.max))
+            if wraps.any():
+                text = f"{group.batch.who(wraps.argmax())} has a 32-bit counter that wraps before this loop can end"
+                raise group.batch.stop("endless_loop", conversion.site, text)
 
     def _steps(self, lanes: Lanes) -> dict[int, np.ndarray]:
         """The counters that moved by the same amount in both of the last two trips."""

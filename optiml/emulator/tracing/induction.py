@@ -21,6 +21,7 @@ class Condition:
     relation: str
     inputs: frozenset[int]  # the carried registers that it depends on
     loaded: tuple[bool, ...]  # whether each side depends on memory
+    widened: tuple[Instruction, ...]  # the conversions that make its sides from narrower integers
 
 
 class Induction:
@@ -101,7 +102,10 @@ class Induction:
         if self._blocks[source].loop is not self._loop or not moves or not inputs.issubset(self.counters):
             return None
         relation = _SYNONYMS.get(source.modifiers[0], source.modifiers[0])
-        return Condition(source, relation if holds else _OPPOSITES[relation], inputs, loaded)
+        compared = (side.slot for side in source.operands[1:] if isinstance(side, Register))
+        widened = (each for slot in compared for each in self._definitions[slot] if each.opcode == "cvt")
+        widened = (each for each in widened if each.types[0] in ("s64", "u64") and each.types[1] in ("s32", "u32"))
+        return Condition(source, relation if holds else _OPPOSITES[relation], inputs, loaded, tuple(widened))
 
 
 @functools.lru_cache(maxsize=1024)

@@ -77,3 +77,12 @@ extern "C" void gather(const float* x, float* y, int blocks) {
     gather_kernel<<<blocks, 32>>>(order, x, y);
     cudaFree(order);
 }
+
+template <class Counter>
+__global__ void stride_kernel(float* y, long long n) {
+    for (Counter i = blockIdx.x * blockDim.x + threadIdx.x; i < n; i += gridDim.x * blockDim.x) y[i % 32] = 1;
+}
+extern "C" void stride(float* y, int millions, int bits) {
+    const auto kernel = bits == 31 ? stride_kernel<int> : bits == 32 ? stride_kernel<unsigned> : stride_kernel<long long>;
+    kernel<<<2048, 256>>>(y, millions * 1000000ll);
+}
