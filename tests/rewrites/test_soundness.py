@@ -256,3 +256,11 @@ def test_a_helper_that_knows_its_thread_or_changes_a_variable_unseen_is_no_priva
     ):
         text = program(POINT + "float v = a[c]; f(v); out[r * cols + c] = v;", above=f"__device__ {helper}")
         assert [each.code for each in declined(text, "vectorize", SIZES)] == ["unknown_call"]
+
+
+@pytest.mark.parametrize(
+    ("index", "is_guarded"), [("blockIdx.x * SET + threadIdx.x", False), (f"{THREAD} + SET", True)]
+)
+def test_a_constant_is_tested_only_if_the_new_kernel_rests_on_it(index, is_guarded):
+    text = program(f"int i = {index}; if (i < rows) out[i] = a[i];", "(rows + SET - 1) / SET, SET", "#define SET 64")
+    assert ("SET == 64" in rewritten(text, "block_shape", SIZES)) == is_guarded

@@ -20,8 +20,22 @@ from optiml.source.kernel.calls import with_helpers
 from optiml.source.kernel.facts import AS_TUNED
 from optiml.source.kernel.scope import THREAD_INDICES
 from optiml.source.printer import show
-from optiml.source.syntax import Binary, Body, Call, Cast, Conditional, Declare, Expr, If, Literal, Name, Type, TypeName
-from optiml.source.trees import find, has_loads, names, replace_where, walk
+from optiml.source.syntax import (
+    Binary,
+    Body,
+    Call,
+    Cast,
+    Conditional,
+    Declare,
+    Expr,
+    If,
+    Literal,
+    Name,
+    Node,
+    Type,
+    TypeName,
+)
+from optiml.source.trees import find, names, replace_where, walk
 
 
 @dataclass(frozen=True)
@@ -84,7 +98,7 @@ def _definition(kernel: Kernel, name: str, tests: list[Expr]) -> str:
 def _settings_tests(kernel: Kernel) -> tuple[list[Expr], list[Expr]]:
     """Over the names that the kernel sees, and over those that only its launches do."""
     is_free = _is_free_of_its_launch(kernel)
-    code = with_helpers(_without_point_indices(kernel.written) if is_free else kernel.written, kernel.source)
+    code = with_helpers(_without_block_sizes(kernel.written) if is_free else kernel.written, kernel.source)
     types = [
         *kernel.parameters.values(),
         *(node.type for node in walk(code) if isinstance(node, Declare | Cast | TypeName)),
@@ -112,11 +126,16 @@ def _is_free_of_its_launch(kernel: Kernel) -> bool:
     return False
 
 
-def _without_point_indices(body: Body) -> Body:
-    def is_index(node: object) -> bool:
-        return isinstance(node, Declare) and len(names(node) & THREAD_INDICES) > 1 and not has_loads(node)
+def _without_block_sizes(body: Body) -> Body:
+    """`blockIdx.x * BLOCK + threadIdx.x` names the same points whatever BLOCK is."""
 
-    return replace_where(body, lambda node: () if is_index(node) else None)
+    def change(node: Node) -> Expr | None:
+        match node:
+            case Binary("+", Binary("*") as first, Name() as own) | Binary("+", Name() as own, Binary("*") as first):
+                return own if own.name in THREAD_INDICES and names(first) & THREAD_INDICES else None
+        return None
+
+    return replace_where(body, change)
 
 
 def _settings(code: Body, kernel: Kernel) -> set[str]:

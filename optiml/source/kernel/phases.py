@@ -16,6 +16,7 @@ from optiml.source.kernel.normalise import in_normal_form
 from optiml.source.kernel.scope import MEMORY, Scope
 from optiml.source.kernel.statements import BARRIER
 from optiml.source.kernel.tidy import own_jumps, without_returns
+from optiml.source.parser import parse_type
 from optiml.source.syntax import Alias, Block, Body, Call, Declare, Evaluate, If, Jump, Name, Node, Opaque, Stmt
 from optiml.source.trees import assigned, bodies, find, names, transform, walk, with_bodies
 
@@ -128,6 +129,9 @@ class _CooperationInliner(Inliner):
         body = self.source.body(callee)
         if any(isinstance(node, Opaque | Alias) for node in walk(body)):
             return None
+        storage = {word for declare in find(body, Declare) for word in declare.type.qualifiers}
+        if parse_type(callee.return_type).pointers and storage & {"static", "__shared__"} and "extern" not in storage:
+            return None  # all calls must see one array
         if self.only_barriers:
             return callee if BARRIER.expr in find(body, Call) else None
         return None if is_private(call, self.source, in_warps=True) else callee
