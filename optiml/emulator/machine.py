@@ -93,18 +93,6 @@ class Machine:
             profile=Profile("trace", tracer.kernels, tracer.complete and not stopped),
         )
 
-    def serving(
-        self,
-        module: Module,
-        execute: Callable[[Run, Launch], None],
-        when_stopped: Callable[[BaseException], None],
-        seconds: float,
-    ) -> contextlib.AbstractContextManager[None]:
-        """For a program that may never return: `execute` gets each launch, and `when_stopped` a fault at once."""
-        runtime = Runtime(module, Run(self.card, _memory(module, []), seconds, error_seed=0), execute, tracing=False)
-        runtime.when_stopped = when_stopped
-        return runtime.serving()
-
     def trace_launch(self, run: Run, launch: Launch, *, seconds: float = 10.0) -> Execution:
         """The trace of one launch of a run under way, whose memory is put back as it was."""
         saved = [(each.data, each.data.copy()) for each in run.memory.buffers if each.space == "global"]

@@ -73,7 +73,6 @@ class Runtime:
         self.tracing = tracing
         self.stopped: BaseException | None = None
         self.refusal: Fault | None = None  # the first launch that CUDA would refuse; the program goes on, as on a GPU
-        self.when_stopped: Callable[[BaseException], None] = lambda reason: None
         self.ignored = 0
         self.fence = Fence(run.memory)
         self.cooperative = self.overlapping = False  # of the next launch
@@ -104,9 +103,6 @@ class Runtime:
         except BaseException as error:  # ctypes would print it and carry on
             self.stopped = self.stopped or error
             return 0
-        finally:
-            if self.stopped:
-                self.when_stopped(self.stopped)
 
     def on_register(self, host_address: int, name: int) -> None:
         self.module.registered[host_address] = self.host.text(name)
@@ -180,7 +176,6 @@ class Runtime:
         if objection:
             text = f"The launch of {kernel.name} with grid {launch.grid} and block {launch.block} fails: {objection}."
             self.refusal = self.refusal or Fault("invalid_launch", text)
-            self.when_stopped(FaultError(self.refusal))
             self.run.check_time()
             return INVALID_VALUE if dynamic_bytes > kernel.dynamic_shared_limit else INVALID_CONFIGURATION
         for buffer in temporary:

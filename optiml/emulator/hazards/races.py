@@ -96,8 +96,10 @@ class RaceCheck:
             self.ordering.release(place.lanes)
             return
         # For plain stores, `other` is an earlier or simultaneous store of the same value.
-        all_new = np.count_nonzero(changed) == changed.size
-        writers.other[cells] = 0 if all_new else self._same_value(writers, cells, changed)
+        if np.count_nonzero(changed) < changed.size:
+            writers.other[cells], writers.has_others = self._same_value(writers, cells, changed), True
+        elif writers.has_others:
+            writers.other[cells] = 0
         writers.last[cells] = stamps
         if writers.add_twins(cells, stamps) and overwritten and (lost := overwritten()).any():
             at = lost.nonzero()[0]
@@ -196,7 +198,8 @@ class RaceCheck:
             return
         kind, strong = earlier
         ticketed = strong and access.kind == "write" and shadow is not self.shared
-        for slot in (accessors.last,) if earlier == ("write", False) else (accessors.last, accessors.other):
+        has_others = accessors.has_others and earlier != ("write", False)
+        for slot in (accessors.last, accessors.other) if has_others else (accessors.last,):
             stamps = slot.take(cells)
             at = self.ordering.unordered(stamps, lanes, shadow.since, ticketed)
             if at.size and changed is not None and earlier != ("write", True):

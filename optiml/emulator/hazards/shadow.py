@@ -8,7 +8,7 @@ import numpy as np
 from optiml.emulator.hazards.ordering import THREAD
 
 _PAGE_SHIFT = 12
-_DENSE_BYTES = 1 << 20  # a larger global buffer is shadowed only in the pages that are used
+_DENSE_BYTES = 1 << 22  # a larger global buffer is shadowed only in the pages that are used
 _BACKLOG_LANES = 1 << 23
 
 
@@ -30,6 +30,7 @@ class Accessors:
     def __init__(self, cells: int) -> None:
         self.last = np.zeros(cells, np.int64)
         self.other = np.zeros(cells, np.int64)
+        self.has_others = False  # most cells are one thread's alone, and then `other` need not be read
 
     def add(self, cells: np.ndarray, stamps: np.ndarray) -> None:
         old = self.last.take(cells)
@@ -37,6 +38,7 @@ class Accessors:
         if np.count_nonzero(old):
             kept = ((old != 0) & ((old ^ stamps) & THREAD != 0)).nonzero()[0]
             self.other[cells[kept]] = old[kept]
+            self.has_others |= bool(kept.size)
         self.add_twins(cells, stamps)
 
     def add_twins(self, cells: np.ndarray, stamps: np.ndarray) -> bool:
@@ -45,6 +47,7 @@ class Accessors:
         twins = (self.last.take(cells) != stamps).nonzero()[0][::-1]
         if twins.size:
             self.other[cells[twins]] = stamps[twins]
+            self.has_others = True
         return bool(twins.size)
 
 
@@ -131,3 +134,4 @@ class Shadow:
         for key, old in self.accessors.items():
             new = self.accessors[key] = Accessors(nbytes >> self.shift)
             new.last[: old.last.size], new.other[: old.other.size] = old.last, old.other
+            new.has_others = old.has_others
