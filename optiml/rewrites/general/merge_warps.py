@@ -35,6 +35,7 @@ WARP, _FEWEST_THREADS, _MOST_REGISTERS = 32, 64, 96
 def check_warps_can_merge(kernel: Kernel) -> tuple[Phases, tuple[int, int, int]]:
     if not kernel.scope.obstacle:
         raise Declined("its threads do not cooperate, so other rewrites can regroup them more freely", "no_gain")
+    kernel.check_nothing_is_volatile()
     phases = phases_of(kernel.analysed(with_timed_block))
     if phases.kernel.block is None:
         raise Declined("the size of its blocks is not known", "geometry")

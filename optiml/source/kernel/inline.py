@@ -111,6 +111,7 @@ class Inliner:
         body = self.source.body(callee)
         own = {p.name for p in callee.parameters} | {declare.name for declare in find(body, Declare)}
         is_plain = call.receiver is None and len(callee.parameters) == len(call.arguments)
+        is_plain &= not any("(" in type.name for type in self.source.parameter_types(callee).values())  # `T (&a)[N]`
         return is_plain and not (names(body) - own) & self.locals and self.scope.startswith(_namespace(callee))
 
     def _expansion(self, call: Call, by_name: bool = False) -> tuple[Body, Expr | None] | None:
