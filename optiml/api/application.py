@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from optiml.runner.application.searches import Leg
     from optiml.runner.stored import Call
 
+_MOST_WAVES = 3  # of searches that follow one another, on a machine with few cores and no limit given
 _FOR_ONE_SOURCE = ("entry", "grid", "block", "shared_bytes", "tests", "reference")
 
 
@@ -172,6 +173,12 @@ class ApplicationResult(Result):
         return Application(self._run, self._searches)
 
     @property
+    def _begun_by(self) -> "Call":
+        from optiml.runner.stored import load_call
+
+        return self._call or load_call(self._home.path)
+
+    @property
     def _heaviest(self) -> Search:
         return next(iter(self._searches.values()))
 
@@ -199,7 +206,7 @@ class ApplicationResult(Result):
 
         def legs(captured: "Captured") -> dict[str, Leg]:
             searched = [each for each in captured.targets if each.name in self._searches]
-            shares, found = shared_out(Limits(**wishes.more), searched), {}  # type: ignore[arg-type]
+            shares, found = shared_out(Limits(**wishes.more), searched, self._begun_by.device), {}  # type: ignore[arg-type]
             for name, search in self._searches.items():
                 more = {unit: getattr(shares[name], unit) for unit in wishes.more} if name in shares else {}
                 own = wishes if search is self._heaviest else Wishes({}, wishes.model, hint=wishes.hint)
@@ -210,10 +217,8 @@ class ApplicationResult(Result):
         return self._go_on_with(legs, watch)
 
     def _go_on_with(self, legs: "Legs", watch: Watch | None) -> Result:
-        from optiml.runner.stored import load_call
-
         self._read()
-        leg = functools.partial(_leg, self._home, self._run.project, self._call or load_call(self._home.path), legs)
+        leg = functools.partial(_leg, self._home, self._run.project, self._begun_by, legs)
         _ = leg(watch) if watch else watched(leg, has_one_tree=False)
         self._read()
         self._hold(self._heaviest)
@@ -254,20 +259,20 @@ def begin_application(
     if checked.model == ASK:
         folder.require_lasting(PROMPTS_WAIT)
     Panel(checked, call.price, learn=False)  # so that a model which cannot be used is refused before the build
-    return _leg(folder, project, call, functools.partial(_first_legs, checked, limits.seconds is not None), watch, vet)
+    legs = functools.partial(_first_legs, checked, limits.seconds is not None, call.device)
+    return _leg(folder, project, call, legs, watch, vet)
 
 
-def _first_legs(limits: Limits, has_own_seconds: bool, captured: "Captured") -> dict[str, "Leg"]:
+def _first_legs(limits: Limits, has_own_seconds: bool, device: str, captured: "Captured") -> dict[str, "Leg"]:
     """The user's seconds cover the whole run. By default each target gets as many as one source would."""
     from optiml.runner.application.searches import Leg, shared_out, waves_for
 
     if limits.seconds is not None:
         left = max(limits.seconds - captured.seconds, 0.0)
         given = left - min(captured.confirming_seconds, left / 2)
-        limits = replace(
-            limits, seconds=given if has_own_seconds else DEFAULT_SECONDS * waves_for(len(captured.targets))
-        )
-    return {name: Leg(share) for name, share in shared_out(limits, captured.targets).items()}
+        waves = min(waves_for(len(captured.targets), device), _MOST_WAVES)
+        limits = replace(limits, seconds=given if has_own_seconds else DEFAULT_SECONDS * waves)
+    return {name: Leg(share) for name, share in shared_out(limits, captured.targets, device).items()}
 
 
 def _leg(

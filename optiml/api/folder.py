@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import functools
+import itertools
 import os
 import shutil
 import tempfile
@@ -17,7 +18,7 @@ from optiml.api.result import Result
 from optiml.core.application import is_application
 from optiml.core.errors import InputError, UnsupportedError
 from optiml.core.events import ASK, Drafted, Limits, Steered
-from optiml.core.journal import has_begun
+from optiml.core.journal import FILE, has_begun
 from optiml.core.options import Args
 from optiml.inputs.kernel.sources import SourceInput
 from optiml.search.state import Watch
@@ -75,11 +76,10 @@ class Folder:
         if is_application(self.path):
             raise InputError(f"{self.path} holds the run of an application, so it cannot be resumed. Use a new folder.")
         call = call or load_call(self.path)
-        if has_begun(self.path) and not call.problem.is_target and _is_only_a_program(call):
-            raise InputError(
-                f"{self.path} holds the run of another source, or of a whole program that an earlier release began, "
-                "so it cannot be resumed. Use a new folder."
-            )
+        if _holds_slices(self.path):
+            from optiml.api.program import go_on_from_slices
+
+            return go_on_from_slices(self, call, limits, watch)
         limits = checked_limits(limits)
         if limits.model == ASK:
             self.require_lasting(PROMPTS_WAIT)
@@ -112,11 +112,12 @@ class Folder:
                 raise
 
 
-def _is_only_a_program(call: "Call") -> bool:
-    from optiml.inputs.application.program import whole_program
-
-    whole = whole_program(call.problem)
-    return whole is not None and (whole.takes_host_memory or not whole.launcher)
+def _holds_slices(run_dir: Path) -> bool:
+    """Of a whole program, by a note that version 0.1.0 put in the first record of each such run."""
+    if not has_begun(run_dir):
+        return False
+    with (run_dir / FILE).open("rb") as journal:
+        return any(b"The speedup is that of the optimized launches" in line for line in itertools.islice(journal, 2))
 
 
 @contextlib.contextmanager

@@ -1,6 +1,7 @@
 """One source, which is searched as a launcher, or run as a small application if it is a whole program."""
 
 import functools
+import shutil
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -9,15 +10,17 @@ from optiml.api.folder import Folder
 from optiml.api.progress import watched
 from optiml.api.result import Result
 from optiml.core.application import is_application, read_application
-from optiml.core.errors import OptimlError
-from optiml.core.events import Limits
-from optiml.core.journal import has_begun
+from optiml.core.errors import InputError, OptimlError
+from optiml.core.events import Limits, Started
+from optiml.core.journal import FILE, has_begun, read_journal
 from optiml.search.state import Watch
 
 if TYPE_CHECKING:
     from optiml.inputs.application.program import Whole
     from optiml.runner.application.baseline import Baseline
     from optiml.runner.stored import Call
+
+_EARLIER = "earlier"
 
 
 class _PassedOver(Exception):
@@ -29,7 +32,7 @@ def optimize_source(folder: Folder, call: "Call", limits: Limits, watch: Watch |
     from optiml.inputs.application.program import Whole, whole_program
     from optiml.inputs.application.project import DRIVER
 
-    whole = None if has_begun(folder.path) else whole_program(call.problem, prefers_launcher=call.device == "ray")
+    whole = None if has_begun(folder.path) else whole_program(call.problem)
     if whole is None:
         return folder.search(call, limits, watch=watch)
     if whole.launcher and is_application(folder.path):  # the choice was made when the run began
@@ -49,6 +52,23 @@ def optimize_source(folder: Folder, call: "Call", limits: Limits, watch: Watch |
     return folder.search(call, limits, watch=watch)
 
 
+def go_on_from_slices(folder: Folder, call: "Call", limits: Limits, watch: Watch | None) -> Result:
+    """Version 0.1.0 searched slices of a whole program. That run moves to a folder of its own, and a new one begins."""
+    started = read_journal(folder.path)[0][1]
+    if not isinstance(started, Started) or started.given != call.problem.given:
+        raise InputError(f"{folder.path} holds a run with another source, so it cannot be resumed. Use a new folder.")
+    earlier = folder.path / _EARLIER
+    shutil.copytree(folder.path, earlier, ignore=shutil.ignore_patterns(_EARLIER, "capture*"), dirs_exist_ok=True)
+    (folder.path / FILE).unlink()
+    note = f"An earlier release began this run. Its candidates and its winner are kept in {earlier}."
+    call = replace(call, problem=replace(call.problem, notes=(*call.problem.notes, note)))
+    try:
+        return optimize_source(folder, call, limits, watch)
+    finally:
+        if not (is_application(folder.path) or has_begun(folder.path)):
+            shutil.copy2(earlier / FILE, folder.path / FILE)
+
+
 def _as_application(folder: Folder, call: "Call", whole: "Whole", limits: Limits, watch: Watch | None) -> Result:
     from optiml.inputs.application.program import as_project
 
@@ -57,7 +77,7 @@ def _as_application(folder: Folder, call: "Call", whole: "Whole", limits: Limits
         if whole.launcher and (baseline.is_toy or is_too_large) and _stands_alone(call):
             raise _PassedOver("whose size is a toy" if baseline.is_toy else "which is too large to emulate")
 
-    project, problem = as_project(call.problem, whole, call.device)
+    project, problem = as_project(call.problem, whole, call.local_device)
     leg = functools.partial(begin_application, folder, project, replace(call, problem=problem), limits, vet=vet)
     return leg(watch) if watch else watched(leg, has_one_tree=False)
 
@@ -68,7 +88,7 @@ def _stands_alone(call: "Call") -> bool:
     from optiml.workers.machine import open_machine
 
     try:
-        with open_machine(call.device, call.problem.options.gpu, with_spare=False) as machine:
+        with open_machine(call.local_device, call.problem.options.gpu, with_spare=False) as machine:
             infer_task(reduce(call.problem, machine), machine)
     except OptimlError:
         return False

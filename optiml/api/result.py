@@ -163,6 +163,8 @@ class Result(Outcome):
             later = self._go_on(*plan(self._search, wishes), watch)
         finally:
             self._searching.release()
+        if type(later) is not type(self):  # an earlier release's run of a whole program, which began anew
+            return later
         self._hold(later._search)
         self._update_summaries()
         explorers, self._explorers = self._explorers + later._explorers, []

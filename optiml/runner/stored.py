@@ -35,6 +35,11 @@ class Call:
     bench: kernelbench.Bench | None = None  # the problem file that `generate` was given
     cores: int | None = None  # its share of the machine's, where several searches run side by side
 
+    @property
+    def local_device(self) -> str:
+        """For what a cluster cannot do: building and running an application."""
+        return "auto" if self.device == "ray" else self.device
+
 
 class _Unstorable(Exception):
     pass

@@ -7,6 +7,8 @@ from dataclasses import replace
 
 from optiml.inputs.application.buffers import nudged, regions_of
 from optiml.inputs.application.comparison import Region, compared
+from optiml.inputs.application.host_names import meanings
+from optiml.inputs.application.leaves import Leaf
 from optiml.inputs.application.units import Kernel, LeftAlone, Units, demangled
 from optiml.inputs.application.workspace import Workspace
 from optiml.workers.capture.records import EMULATED_SECONDS, Launched, Observation, Plan, Total
@@ -50,6 +52,14 @@ class Baseline:
     def regions(self) -> list[list[Region]]:
         """For each command."""
         return [regions_of(run, self.kernels) for run in self.runs]
+
+    @functools.cached_property
+    def _meanings(self) -> dict[str, list[Leaf]]:
+        return meanings(self.kernels.values())
+
+    def meant(self, name: str) -> list[Leaf]:
+        """The kernels' parameters that the user means by this name."""
+        return self._meanings.get(name, [])
 
     def launches(self, symbol: str) -> list[Launched]:
         """Those that were looked at."""

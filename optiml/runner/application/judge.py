@@ -40,7 +40,10 @@ class Judge:
         if before.skipped or after.skipped:
             note = f"The patched program builds, but `{text}` is too large to compare on the CPU. Run it on a GPU."
             return Verdict("passed", notes=(note,))
-        ignored, noisy = {*self.options.scratch, *self.options.compare}, functools.partial(self.noise, at)
+        ignored = {
+            leaf.path for name in (*self.options.scratch, *self.options.compare) for leaf in self.baseline.meant(name)
+        }
+        noisy = functools.partial(self.noise, at)
         regions = [each for each in self.baseline.regions[at] if each.name not in ignored]
         wrong, unsteady = buffer_difference(regions, self.options.precision, before, after, noisy)
         if wrong:

@@ -52,7 +52,7 @@ def run_application(
     run_dir: Path, project: Project, call: Call, legs: Legs, watch: Watch, vet: Vet | None = None
 ) -> ApplicationRun:
     """`call` has the options for every target, `legs` says what each is to do, and `vet` may raise to end a new run."""
-    start, place = time.monotonic(), place_for(call.device, call.problem.options.gpu)
+    start, place = time.monotonic(), place_for(call.local_device, call.problem.options.gpu)
     with _held(run_dir), contextlib.ExitStack() as stack:
         baseline = functools.cache(lambda: Baseline(stack.enter_context(open_workspace(project, place))))
         if is_application(run_dir):
@@ -63,7 +63,7 @@ def run_application(
             captured, calls = capture(baseline(), call, run_dir)
             captured = replace(captured, seconds=time.monotonic() - start)
             run = _begun(run_dir, project, call, captured, place)
-        searches = search_all(run_dir, legs(captured), calls, watch)
+        searches = search_all(run_dir, legs(captured), calls, call.device, watch)
         kernels, winners = _outcomes(captured, searches)
         finished = {name: each for name, each in searches.items() if isinstance(each, Search)}
         if not finished:

@@ -20,7 +20,7 @@ from optiml.search.state import Search, Watch
 from optiml.workers.machine import cores
 
 _CORES_EACH = 2
-_LEAST_SECONDS = 15.0  # in which a target can be prepared and a few candidates checked
+_LEAST_SECONDS = 30.0  # in which a target can be prepared and a few candidates checked
 
 
 @dataclass(frozen=True)
@@ -29,19 +29,20 @@ class Leg:
     steering: Sequence[Steered] = ()
 
 
-def lanes_for(count: int) -> int:
-    return max(1, min(count, cores() // _CORES_EACH))
+def lanes_for(count: int, device: str) -> int:
+    """A search takes all of a cluster."""
+    return 1 if device == "ray" else max(1, min(count, cores() // _CORES_EACH))
 
 
-def waves_for(count: int) -> int:
+def waves_for(count: int, device: str) -> int:
     """How many searches of equal length follow one another."""
-    return math.ceil(count / lanes_for(count))
+    return math.ceil(count / lanes_for(count, device))
 
 
-def shared_out(limits: Limits, targets: Sequence[StoredTarget]) -> dict[str, Limits]:
+def shared_out(limits: Limits, targets: Sequence[StoredTarget], device: str) -> dict[str, Limits]:
     """By the square root of their time, since a small kernel may hold a large gain. The lightest may get nothing."""
     roots = {target.name: math.sqrt(target.ms) or 1e-9 for target in targets}
-    shares, lanes = {name: root / sum(roots.values()) for name, root in roots.items()}, lanes_for(len(targets))
+    shares, lanes = {name: root / sum(roots.values()) for name, root in roots.items()}, lanes_for(len(targets), device)
 
     def part(share: float) -> Limits:
         seconds = limits.seconds if lanes == len(targets) else limits.seconds and limits.seconds * min(1, lanes * share)
@@ -61,14 +62,14 @@ def shared_out(limits: Limits, targets: Sequence[StoredTarget]) -> dict[str, Lim
         or last.gpu_runs == 0
         or (lanes < len(targets) and (last.seconds or math.inf) < _LEAST_SECONDS)
     )
-    return shared_out(limits, targets[:-1]) if is_starved and len(targets) > 1 else parts
+    return shared_out(limits, targets[:-1], device) if is_starved and len(targets) > 1 else parts
 
 
 def search_all(
-    run_dir: Path, legs: Mapping[str, Leg], calls: Mapping[str, Call], watch: Watch
+    run_dir: Path, legs: Mapping[str, Leg], calls: Mapping[str, Call], device: str, watch: Watch
 ) -> dict[str, Search | OptimlError]:
     """A target with no call among `calls` goes on from its folder. Ctrl-C makes each confirm its best so far."""
-    lanes, interrupts, running = lanes_for(len(legs)), [0], list[str]()
+    lanes, interrupts, running = lanes_for(len(legs), device), [0], list[str]()
     showing = threading.Lock()
 
     def watcher(name: str) -> Callable[[Search, float], None]:

@@ -17,6 +17,7 @@ from optiml.core.options import Args, Options, listed, require_known
 from optiml.core.task import Origin
 from optiml.inputs.application import samples
 from optiml.inputs.application.buffers import cuts_of
+from optiml.inputs.application.own_code import renamed
 from optiml.inputs.application.target import MAIN, Target, target_for
 from optiml.inputs.application.units import LeftAlone, demangled
 from optiml.inputs.problem import Problem
@@ -37,7 +38,7 @@ T = TypeVar("T")
 
 def problems_of(baseline: Baseline, given: Problem, folder: Path) -> dict[str, tuple[Target, Problem]]:
     """By a name for each, the heaviest first. `given` has the user's options. The baseline gets the others' reasons."""
-    targets = _targets(baseline)
+    targets, given = _targets(baseline), _in_kernels_names(given, baseline)
     snapshots = _snapshots(baseline, targets)
 
     def problem(name: str) -> Problem:
@@ -58,6 +59,26 @@ def problems_of(baseline: Baseline, given: Problem, folder: Path) -> dict[str, t
     elif baseline.is_toy:  # the heaviest offers a size
         problems |= {name: replace(problems[name], origin=Origin(is_toy=True)) for name in list(problems)[:1]}
     return {name: (targets[name], each) for name, each in problems.items()}
+
+
+def _in_kernels_names(given: Problem, baseline: Baseline) -> Problem:
+    def names(name: str) -> list[str]:
+        return list(dict.fromkeys(leaf.name for leaf in baseline.meant(name))) or [name]
+
+    def keys(mapping: Mapping[str, T]) -> dict[str, T]:
+        return {own: value for name, value in mapping.items() for own in names(name)}
+
+    def formula(text: str) -> str:
+        return renamed(text, {name: names(name)[0] for name in names_in(text)})
+
+    options = replace(
+        given.options,
+        assume=tuple(map(formula, given.options.assume)),
+        extents={name: formula(text) for name, text in keys(given.options.extents).items()},
+        scratch=tuple(keys(dict.fromkeys(given.options.scratch))),
+        compare=keys(given.options.compare),
+    )
+    return replace(given, args=list(map(keys, given.workloads)) if given.args else None, options=options)
 
 
 def own_fault(error: Exception) -> str:

@@ -49,21 +49,21 @@ __global__ void tally(Table table, int* total) { atomicAdd(total, table.cells[th
 __global__ void gather(float** rows) { rows[0][threadIdx.x] += 1; }
 
 int main(int argc, char** argv) {
-    int n = atoi(argv[1]), *total;
+    int n = atoi(argv[1]), *sum;
     float *x, **rows, one = 1;
     Cell* cells;
     cudaMallocManaged(&x, 2 * n * sizeof(float)), cudaMallocManaged(&rows, 8);
-    cudaMallocManaged(&cells, 32 * sizeof(Cell)), cudaMallocManaged(&total, 4);
+    cudaMallocManaged(&cells, 32 * sizeof(Cell)), cudaMallocManaged(&sum, 4);
     cudaMemcpyToSymbol(bias, &one, 4);
     for (int i = 0; i < n; i++) x[i] = i % 7;
     for (int i = 0; i < 32; i++) cells[i].count = i, cells[i].unused[0] = (long)&i + clock();
     rows[0] = x;
     for (int width : {1, 8, 16, 32, 64}) LAUNCH(smooth<float>, n, x, x + n, n, width);
-    tally<<<1, 32>>>(Table{cells, 32, {(Cell*)argv}}, total);
+    tally<<<1, 32>>>(Table{cells, 32, {(Cell*)argv}}, sum);
     gather<<<1, 32>>>(rows);
     cudaDeviceSynchronize();
     for (const char* name : {"near.txt", FAR}) fprintf(fopen(name, "w"), "%g", x[n]);
-    puts(*total == 496 ? "PASSED" : "FAILED");
+    puts(*sum == 496 ? "PASSED" : "FAILED");
 }
 """
 
@@ -97,6 +97,11 @@ def test_every_launch_counts_and_several_are_captured(app):
     assert len({each["width"] for each in workloads}) > 1
     assert workloads[0]["bias"].view(np.float32).tolist() == [1]
     assert workloads[0]["x"].view(np.float32)[:256].tolist() == [i % 7 for i in range(256)]
+
+
+def test_the_hosts_name_for_a_parameter_will_do_unless_a_kernel_has_it(app):
+    assert [leaf.path for leaf in app.baseline.meant("sum")] == ["total"]
+    assert [leaf.path for leaf in app.baseline.meant("table_n")] == ["table.n"]
 
 
 def test_a_winner_that_fails_only_in_the_program_is_left_out_and_the_other_is_kept(app, tmp_path):

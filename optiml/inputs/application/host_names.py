@@ -1,0 +1,44 @@
+"""The names by which host code knows a kernel's parameters, which the user may give in their place."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from optiml.inputs.application.leaves import Leaf, all_leaves
+from optiml.inputs.application.units import Kernel, LeftAlone
+from optiml.source.tokens import closing, code_only, tokenize
+
+
+def meanings(kernels: Iterable[Kernel]) -> dict[str, list[Leaf]]:
+    """By every name that they have. A kernel's own name for a parameter hides the host's for another."""
+    own, passed = defaultdict[str, list[Leaf]](list), defaultdict[str, list[Leaf]](list)
+    for kernel in kernels:
+        try:
+            leaves = all_leaves(kernel)
+        except LeftAlone:
+            continue
+        calls = [each for each in _arguments(kernel) if len(each) == len(kernel.instance.parameters)]
+        for leaf in leaves:
+            for name in {leaf.path, leaf.name}:
+                own[name].append(leaf)
+            paths = {call[leaf.argument] + re.sub(r"^\w+", "", leaf.path) for call in calls}
+            flat = {re.sub(r"\W+", "_", path).rstrip("_") for path in paths}
+            for name in paths | flat | {each.lower() for each in flat}:
+                passed[name].append(leaf)
+    return {**passed, **own}
+
+
+def _arguments(kernel: Kernel) -> Iterator[list[str]]:
+    """Of each launch in its own unit, without casts."""
+    parsed = kernel.unit.parsed
+    for site in (each for each in parsed.launches if each.symbol == kernel.instance.symbol):
+        tokens, texts, at = code_only(tokenize(parsed.text(site.place).rpartition(">>>")[2])), [""], 1
+        while at < len(tokens) - 1:
+            if tokens[at].text == ",":
+                texts.append("")
+            elif tokens[at].text == "(" and not texts[-1]:
+                at = closing(tokens, at)
+            else:
+                texts[-1] += tokens[at].text
+            at += 1
+        yield texts
