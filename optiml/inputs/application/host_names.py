@@ -22,6 +22,7 @@ def meanings(kernels: Iterable[Kernel]) -> dict[str, list[Leaf]]:
             for name in {leaf.path, leaf.name}:
                 own[name].append(leaf)
             paths = {call[leaf.argument] + re.sub(r"^\w+", "", leaf.path) for call in calls}
+            paths = {path for path in paths if re.fullmatch(r"[A-Za-z_][\w.\[\]]*", path.replace("->", "."))}
             flat = {re.sub(r"\W+", "_", path).rstrip("_") for path in paths}
             for name in paths | flat | {each.lower() for each in flat}:
                 passed[name].append(leaf)
@@ -36,7 +37,8 @@ def _arguments(kernel: Kernel) -> Iterator[list[str]]:
         while at < len(tokens) - 1:
             if tokens[at].text == ",":
                 texts.append("")
-            elif tokens[at].text == "(" and not texts[-1]:
+            elif tokens[at].text in ("(", "[", "{"):
+                texts[-1] += "(...)" if texts[-1] else ""
                 at = closing(tokens, at)
             else:
                 texts[-1] += tokens[at].text
