@@ -1,9 +1,11 @@
 """Compute a contraction in tiles: operands pass through shared memory, and a thread keeps many outputs in registers."""
 
+import re
 from dataclasses import asdict, dataclass
 
 from optiml.rewrites.contraction import tile_code
 from optiml.rewrites.contraction.analysis import Contraction, check_contraction
+from optiml.rewrites.contraction.modes import modes_of
 from optiml.rewrites.contraction.panels import panel_of
 from optiml.rewrites.contraction.tile_code import skeleton
 from optiml.rewrites.emit.kernel_edits import Version
@@ -12,10 +14,11 @@ from optiml.source.ctype import size_of
 from optiml.source.declined import Declined
 from optiml.source.kernel import Kernel
 from optiml.source.kernel.facts import STATIC_SHARED_BYTES
-from optiml.source.syntax import Name
-from optiml.source.trees import rename
+from optiml.source.syntax import Binary, Call, Name
+from optiml.source.trees import chain, find, rename
 
 MOST_REGISTERS = 255
+_ONE_INSTRUCTION = re.compile(r"(std::)?f?(abs|min|max|ma)f?|__\w+")
 _PRIORS = (0.9, 0.7, 0.6, 0.5, 0.4, 0.3)
 
 
@@ -59,6 +62,13 @@ _SHAPES = {
 def _width(contraction: Contraction) -> int:
     """The elements in one access to shared memory."""
     return min(4, *(16 // (size_of(operand.type) or 4) for operand in contraction.operands))
+
+
+def _is_heavy(contraction: Contraction) -> bool:
+    """Whether a term is a long routine, of which a copy for each output and each step would not fit in the cache."""
+    terms = tuple(term for accumulator in contraction.accumulators for term in accumulator.terms)
+    calls = [call for call in find(terms, Call) if not _ONE_INSTRUCTION.fullmatch(call.function)]
+    return bool(calls) or any(node.op in ("/", "%") for node in find(terms, Binary))
 
 
 def _registers(contraction: Contraction, shape: Shape) -> int:
@@ -120,11 +130,13 @@ def transform(kernel: Kernel, settings: Settings) -> str:
     panels = [panel_of(contraction, operand, width) for operand in contraction.operands]
     tiles = [(accumulator, f"${accumulator.variable}_all") for accumulator in contraction.accumulators]
     values = {panel.name: f"{panel.name}_value" for panel in panels}
-    updates = tuple(
-        tile_code.folded(accumulator, Name(f"{tile}[$y][$x]"), rename(term, values))
-        for accumulator, tile in tiles
-        for term in accumulator.terms
-    )
+    modes = [
+        (
+            mode.tests and chain("&&", mode.tests),
+            tuple(tile_code.folded(a, Name(f"${a.variable}_all[$y][$x]"), rename(t, values)) for a, t in mode.terms),
+        )
+        for mode in modes_of(contraction)
+    ]
     ending = tile_code.ending(
         contraction, tile_code.after_loop(contraction, lambda a: f"${a.variable}_all[$y][$x + $v]"), width
     )
@@ -135,7 +147,8 @@ def transform(kernel: Kernel, settings: Settings) -> str:
         width=width,
         panels=panels,
         tiles=tiles,
-        updates=updates,
+        modes=modes,
+        is_heavy=_is_heavy(contraction),
         ending=ending,
         fallback=tile_code.fallback(contraction, lambda a: f"${a.variable}_all[$y][$x]"),
     )

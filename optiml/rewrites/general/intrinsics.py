@@ -6,6 +6,7 @@ from pathlib import Path
 from optiml.rewrites.emit.kernel_edits import above_comments, noted
 from optiml.rewrites.general.expression_edits import approximations, check_bits_may_change, device_code
 from optiml.rewrites.general.ranges import least
+from optiml.rewrites.general.single_precision import as_product
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
 from optiml.source import Function
 from optiml.source.ctype import FLOAT, is_integer
@@ -35,7 +36,8 @@ _LEVELS = {
     "exp": ("exp", "exp10"),
     "all": ("exp", "exp10", "log", "log2", "log10", "sin", "cos"),
 }
-_DIVIDE, _NORMAL_RSQRT = _HELPERS = ("fast_divide", "rsqrt_of_normal")  # each is defined in a file of its name
+# Each is defined in a file of its name.
+_DIVIDE, _NORMAL_RSQRT, _POWER = _HELPERS = ("fast_divide", "rsqrt_of_normal", "fast_power")
 _PERIODIC, _PI, _SMALLEST_NORMAL = ("sin", "cos"), Literal("3.1415927f"), 1e-37
 
 
@@ -80,6 +82,8 @@ def _approximated(node: Node, _: Function, scope: Scope, level: str) -> Expr | N
             return (quotient := _quotient(target, value, scope)) and Assign("=", target, quotient)
         case Call(_, (value,)) if name == "rsqrt":
             return root if (root := _inverse_root(value, scope)) != Call("rsqrtf", (value,)) else None
+        case Call(_, (base, exponent)) if name == "pow" and level != "division" and not as_product(node, scope):
+            return Call(_POWER, (base, exponent))
         case Call(_, (value,)) if name in _LEVELS[level]:
             fast = Call(f"__{name}f", (value,))
             if name not in _PERIODIC:
@@ -125,7 +129,8 @@ def options(kernel: Kernel) -> list[Option]:
         edits = check_functions_to_approximate(kernel, level)
         # A reciprocal square root replaces two long routines by one instruction.
         bonus = 0.35 if not found and any("rsqrt" in edit.text for edit in edits) else 0.0
-        is_hot |= level == "division" and _is_in_a_loop(kernel, edits)
+        costly = edits if level == "division" else [edit for edit in edits if _POWER in edit.text]
+        is_hot |= _is_in_a_loop(kernel, costly)
         if edits != previous:
             found.append(Option({"level": level}, min(prior + bonus + (0.35 if is_hot else 0.0), 1.0)))
         previous = edits
