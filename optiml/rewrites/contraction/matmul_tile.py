@@ -1,5 +1,6 @@
 """Compute a contraction in tiles: operands pass through shared memory, and a thread keeps many outputs in registers."""
 
+import contextlib
 import re
 from dataclasses import asdict, dataclass
 
@@ -9,16 +10,18 @@ from optiml.rewrites.contraction.modes import modes_of
 from optiml.rewrites.contraction.panels import panel_of
 from optiml.rewrites.contraction.tile_code import skeleton
 from optiml.rewrites.emit.kernel_edits import Version
+from optiml.rewrites.general import intrinsics
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
 from optiml.source.ctype import size_of
 from optiml.source.declined import Declined
-from optiml.source.kernel import Kernel
+from optiml.source.kernel import Kernel, Unit
 from optiml.source.kernel.facts import STATIC_SHARED_BYTES
 from optiml.source.syntax import Binary, Call, Name
 from optiml.source.trees import chain, find, rename
 
 MOST_REGISTERS = 255
 _ONE_INSTRUCTION = re.compile(r"(std::)?f?(abs|min|max|ma)f?|__\w+")
+_APPROXIMATE = "intrinsics"  # a setting: their level. They come first, as they cannot reach the terms of a tile
 _PRIORS = (0.9, 0.7, 0.6, 0.5, 0.4, 0.3)
 
 
@@ -121,11 +124,20 @@ def options(kernel: Kernel) -> list[Option]:
         (vector := panel_of(contraction, operand, 8).vector) and vector.bytes == 16 for operand in contraction.operands
     )  # half-precision operands, which tensor cores multiply far faster
     promise = 0.3 if least < 8 else 0.5 if is_narrow else 1.0
-    return [Option(asdict(shape), prior * promise) for shape, prior in zip(shapes, _PRIORS, strict=False)]
+    found = [Option(asdict(shape), prior * promise) for shape, prior in zip(shapes, _PRIORS, strict=False)]
+    if _is_heavy(contraction) and kernel is kernel.unit.kernels[kernel.name]:
+        with contextlib.suppress(Declined):
+            if intrinsics.check_functions_to_approximate(kernel, "exp"):
+                found += [Option({**each.settings, _APPROXIMATE: "exp"}, each.prior + 0.05) for each in found[:2]]
+    return found
 
 
 def transform(kernel: Kernel, settings: Settings) -> str:
-    contraction, shape = check_contraction(kernel), Shape(**settings)
+    if level := settings.get(_APPROXIMATE):
+        text = intrinsics.transform_text(kernel, {"level": level})
+        kernel = Unit(text, kernel.unit.entry, kernel.terms).kernels[kernel.name]
+    contraction = check_contraction(kernel)
+    shape = Shape(**{name: value for name, value in settings.items() if name != _APPROXIMATE})
     width = _width(contraction)
     panels = [panel_of(contraction, operand, width) for operand in contraction.operands]
     tiles = [(accumulator, f"${accumulator.variable}_all") for accumulator in contraction.accumulators]

@@ -62,6 +62,8 @@ def _check_loop(statement: For, domain: Domain) -> _Plan:
         raise Declined("the bounds of a loop are loaded from memory that it changes", "dependence")
     if trips.probe in ((), (ACTS,)):
         raise Declined(f"which trips of the loop over `{loop.counter}` act cannot be told ahead", "dependence")
+    if timed_trips(statement, scope, domain) is None and not trips.asks_state:
+        raise Declined(f"nothing suggests that the loop over `{loop.counter}` is long and mostly idle", "no_gain")
     try:
         check_sweep(statement, scope, domain)
     except Declined:

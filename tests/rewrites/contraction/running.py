@@ -30,9 +30,9 @@ def _run(text, arguments):
     return arrays, {kernel.name: kernel.symbol in ran for kernel in built.resources}
 
 
-def assert_runs_alike(before, after, *arguments):
+def assert_runs_alike(before, after, *arguments, rtol=2e-7):
     """Without faults or races, every added kernel runs, and all arrays end up equal but for a last bit."""
     (expected, old), (found, new) = _run(before, arguments), _run(after, arguments)
     assert all(has_run for name, has_run in new.items() if name not in old)
     for a, b in zip(found, expected, strict=True):
-        np.testing.assert_allclose(a.astype(np.float64), b.astype(np.float64), rtol=2e-7)
+        np.testing.assert_allclose(a.astype(np.float64), b.astype(np.float64), rtol=rtol)

@@ -1,0 +1,54 @@
+"""Powers whose exponent is only known at run time, alone and in a tile with modes."""
+
+import numpy as np
+
+from tests.rewrites.contraction.running import assert_runs_alike, integers
+from tests.rewrites.support import offered, rewritten
+
+POWERS = """
+__global__ void power(const float* x, const float* p, float* y, int n) {
+    int i = blockIdx.x * blockDim.x + threadIdx.x;
+    if (i < n) y[i] = powf(x[i], p[i]);
+}
+extern "C" void solve(const float* x, const float* p, float* y, int n) {
+    power<<<(n + 255) / 256, 256>>>(x, p, y, n);
+}
+"""
+DISTANCES = """
+__global__ void distance(const float* a, const float* b, float* d, int m, int n, int k, float p) {
+    int j = blockIdx.x * blockDim.x + threadIdx.x, i = blockIdx.y;
+    if (j >= n) return;
+    float sum = 0;
+    for (int s = 0; s < k; s++) {
+        float gap = fabsf(a[i * k + s] - b[j * k + s]);
+        if (p == 1) sum += gap;
+        else if (p > 0) sum += p == 2 ? gap * gap : powf(gap, p);
+    }
+    d[i * n + j] = sum;
+}
+extern "C" void solve(const float* a, const float* b, float* d, int m, int n, int k) {
+    for (int mode = 0; mode < 4; mode++)
+        distance<<<dim3((n + 63) / 64, m), 64>>>(a, b, d + mode * m * n, m, n, k, mode == 3 ? 1.5f : mode);
+}
+"""
+
+
+def test_a_fast_power_is_close_for_every_magnitude_and_special_value():
+    edges = [0.0, -0.0, 1.0, -1.0, -2.0, 0.5, 1e-41, 3e38, np.inf, -np.inf, np.nan]
+    bases = [*edges, *10 ** np.random.default_rng(0).uniform(-40, 38, 300), *np.linspace(0.6, 1.5, 50)]
+    x, p = (each.ravel().astype(np.float32) for each in np.meshgrid(bases, [*edges, 2, 3, 1.5, -2.7, 0.01, 3.9]))
+    after = rewritten(POWERS, "intrinsics", settings={"level": "exp"})
+    assert "fast_power(x[i], p[i])" in after
+    assert_runs_alike(POWERS, after, x, p, np.zeros_like(x), len(x), rtol=6e-7)
+
+
+def test_a_small_whole_exponent_is_left_to_become_a_product():
+    assert not offered(POWERS.replace("p[i])", "2.0f)"), "intrinsics")
+
+
+def test_a_tile_tests_each_mode_once_a_step():
+    shape = {"tile_m": 32, "tile_n": 32, "tile_k": 8, "thread_m": 4, "thread_n": 4}
+    after = rewritten(DISTANCES, "register_tiles", {"m": 512, "n": 512, "k": 64}, shape)
+    assert "} else if (p > 0 && p == 2) {" in after and "#pragma unroll 2" in after and "fast_power(fabsf(" in after
+    m, n, k = 5, 36, 12
+    assert_runs_alike(DISTANCES, after, integers(m * k), integers(n * k), integers(4 * m * n), m, n, k, rtol=6e-7)
