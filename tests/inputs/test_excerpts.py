@@ -6,10 +6,13 @@ from pathlib import Path
 import pytest
 
 import optiml
+from optiml import rewrites
 from optiml.core.errors import InputError
+from optiml.core.records import Terms
 from optiml.inputs.excerpt import cut_to_entry
 from optiml.inputs.kernel.absent_headers import with_absent_headers
 from optiml.inputs.problem import read_problem
+from optiml.toolchain.cards import card_named
 from optiml.verify.frozen import breach
 
 CASES = Path(__file__).with_name("cases")
@@ -146,7 +149,7 @@ def test_a_missing_header_is_asked_for_if_a_macro_that_it_may_define_is_tested()
 
 def test_a_kernel_is_optimized_although_main_needs_a_missing_library(tmp_path):
     source = CASES / "host_library.cu"
-    result = optiml.optimize(source, entry="brighten", device="cpu", candidates=2, run_dir=tmp_path)
+    result = optiml.optimize(source, entry="brighten", device="cpu", candidates=1, run_dir=tmp_path)
     assert result.speedup > 1
     assert all(line in result.source for line in source.read_text().splitlines())
     assert "launch_brighten" in result.source
@@ -157,3 +160,21 @@ def test_code_that_cannot_link_blocks_no_check_and_may_not_change():
     task = dict(entry="scale", device="cpu", assume="n % 128 == 0", args={"n": 1024})
     assert optiml.check(source, source.replace("threads = 32", "threads = 16"), **task).status == "passed"
     assert "blocks_to_fill_the_card" in optiml.check(source, source.replace("8 * ", "4 * "), **task).reason
+
+
+def test_a_template_that_a_headers_macro_launches_comes_back_a_template_and_right_for_each_instance(tmp_path):
+    source, sizes = CASES / "macro_in_header" / "main.cu", {"rows": 4096, "cols": 1024}
+    problem, terms = cut(source, entry="both"), Terms(card_named("H100"), (sizes,))
+    program = problem.entry().program
+    for _ in range(2):  # each instance has its own move
+        moves = (each for each in rewrites.moves(program, terms) if each.rewrite == "lanes_per_row")
+        program = rewrites.apply(program, next(each for each in moves if each.kernel == "row_sums"), terms).program
+    files = problem.form.patch_back(program)
+    assert problem.form.confirm(files).status == "passed"
+    assert all(line in files["sums.cuh"] for line in problem.given["sums.cuh"].splitlines())
+    assert "<int, 2><<<" in files["main.cu"] and "LAUNCH_ROW_SUMS(double, 4, x, y)" in files["main.cu"]
+    assert "row_sums<" not in files["main.cu"]
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    verdict = optiml.check(source, tmp_path / "main.cu", {"rows": 64, "cols": 256}, entry="both", device="cpu")
+    assert verdict.status == "passed", verdict.reason
