@@ -21,6 +21,7 @@ from optiml.verify.traces import Reach, Shapes, Traces, block_shapes, grid_shape
 _MOST_MODES, _MOST_PAIRS = 8, 24
 _BOUNDARY_SECONDS = 0.6  # for all sizes at the edit's new constants that show no new code
 _RARE_BOUNDARY = 1 << 16  # a constant from here on is seldom a tile's, so it is worth a costly test
+_CROWDED_SECONDS = 1.0
 _MOST_SCOUTS, _BATCH = 192, 16
 
 
@@ -63,6 +64,7 @@ class Coverage:
 
     def search(self, large: Iterable[Workload]) -> None:
         """Look further afield, for as long as a branch of either program is unreached."""
+        self._try_values()
         traces, bases = self.traces, [self.scouts.at(self.exam.task.workloads[0]), self.scouts.tiny]
         scouts = itertools.islice(itertools.chain(map(self.scouts.at, large), self.scouts.far(bases)), _MOST_SCOUTS)
         while (missing := self.missing()) and (batch := list(itertools.islice(scouts, _BATCH))):
@@ -71,6 +73,16 @@ class Coverage:
                     if blocks & probe(test.workload, "glance").covered and traces.is_defined(test.workload):
                         found, left = traces.reach(test.workload), self.missing()
                         self._add_path(test, Reach(found.blocks & left.blocks, found.original & left.original))
+
+    def _try_values(self) -> None:
+        """A trace's values mean little, so the candidate is run whole."""
+        for test in map(self.traces.costed, self.scouts.crowded()):
+            is_cheap = self.traces.candidate(test.workload, "glance").emulated_seconds <= _CROWDED_SECONDS
+            if self.missing().blocks and is_cheap and test.seconds <= MOST_SECONDS:
+                covered = self.traces.candidate(test.workload, "run").covered
+                if covered & self.missing().blocks and not self.traces.original(test.workload, "glance").problem:
+                    self._add(test)
+                    self.reached |= Reach(covered)
 
     def missing(self) -> Reach:
         """The blocks of the kernels that were never launched, and of the branches that never ran."""

@@ -38,7 +38,13 @@ _SPECIAL_WORDS: dict[Special, str] = {
     "high": "hugely positive values",
     "largest": "values near the largest finite one",
 }
-_SPREAD_WORDS = {"few": "a few", "sparse": "some", "rising": "more and more", "falling": "fewer and fewer"}
+_SPREAD_WORDS = {
+    "few": "a few",
+    "sparse": "some",
+    "rising": "more and more",
+    "falling": "fewer and fewer",
+    "stripes": "stripes of",
+}
 _NONFINITE = ("nan", "-inf", "+inf", "nonfinite")
 _MODERATE, _OVERFLOWING = 2.0**10, 2.0**101  # a sum absorbs its other terms from the first on, and overflows beyond
 _HALF_VECTOR = 8  # bytes
@@ -161,10 +167,11 @@ class Crossings:
         return replace(test, workload=replace(test.workload, allocations=tuple(moved)), purpose="alignment")
 
     def _multiples(self, base: Test, constants: Constants) -> tuple[float, ...]:
-        """Whole and half multiples of each divisor: an approximate quotient rounds the other way at some of them."""
+        """Whole and half multiples of 1, of each divisor and of each factor's reciprocal, where roundings differ."""
         scalars = [float(np.float32(each)) for each in base.workload.scalars.values() if isinstance(each, float)]
-        divisors = [each for each in (*scalars, *sorted(constants.divisors)) if 1e-6 < abs(each) < 1e6]
-        return tuple(half * abs(each) / 2 for each in divisors[:_MOST_INPUTS] for half in range(2, 500, 7))
+        units = [abs(each) for each in (*scalars, *sorted(constants.divisors)) if 1e-6 < abs(each) < 1e6]
+        units = [1.0, *units[:_MOST_INPUTS], *(1 / each for each in units[:2])]
+        return tuple(sign * half * unit / 2 for unit in units for half in range(1, 500, 11) for sign in (1, -1))
 
     def _buffers(self, base: Test) -> list[str]:
         scratch = {base.workload.home(name) for name in self.task.options.scratch}

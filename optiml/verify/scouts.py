@@ -21,6 +21,7 @@ Mode = dict[str, Number]  # values for scalars that are no sizes
 _TINY = {1: 600, 2: 24, 3: 12}  # by the number of sizes; with more, each is 8
 _DENSE_MODES = 32  # a switch over values up to this becomes a table, and shows only its largest
 _MOST_CONSTANTS = 12  # for one scalar
+_CROWDED, _LONGEST_WINDOW = 1 << 15, 64
 _LADDER = [1 << bits for bits in range(1, 21)]
 
 
@@ -79,6 +80,16 @@ class Scouts:
         for values in (_LADDER[::2], constants, _LADDER[1::2], [each + 1 for each in (*constants, *_LADDER[::3])]):
             for base in bases:
                 yield from self._resized(base, values)
+
+    def crowded(self) -> Iterator[Test]:
+        """Long inputs whose order or clusters overflow a buffer that random values never fill."""
+        timed, shapes = self._task.workloads[0].scalars, self._task.shapes
+        for name in (name for name in self._sizes if timed[name] > SMALL and name not in shapes.windows):
+            others = {other: 2 for other in self._sizes if other != name and timed[other] > _LONGEST_WINDOW}
+            if workload := resized(self._task, others | {name: _CROWDED}):
+                base = self.at(workload)
+                yield self.crossings.planted(base, Planted("high", "stripes"))
+                yield from (self.crossings.values(base, each) for each in ("rising", "integers", "sparse"))
 
     def outside(self, planned: Sequence[Test]) -> Iterator[Test]:
         """Calls that the original need not handle: offset, in place, or against its preconditions."""
