@@ -14,6 +14,7 @@ from optiml.verify.checker import Report, failure
 from optiml.verify.coverage import Coverage
 from optiml.verify.exam import Exam, Test, first_at_each_size
 from optiml.verify.large import LargeSizes
+from optiml.verify.plan import LEFTOVERS
 from optiml.verify.sizes import MOST_SECONDS
 from optiml.verify.traces import Reach, Traces
 
@@ -170,7 +171,8 @@ class Examination:
                 self._losses.setdefault(test.purpose, failure(test.label, found))
         # What a GPU leaves in an absent lane or in shared memory is often harmless. The emulator's poison is not.
         doubtful = [test for test in passed if test.purpose == "required" and sightings[test.label].reads_uninitialised]
-        if mode == "races" and (report := self.run(doubtful[:2], emulated=True)).status == "failed":
+        again = [replace(test, leftovers=byte) for test in doubtful[:1] for byte in (None, *LEFTOVERS)]
+        if mode == "races" and (report := self.run(again, emulated=True)).status == "failed":
             raise _Ended(Verdict("failed", report.reason))
         covered = {label: seen.covered for label, seen in sightings.items()}
         self.coverage.note(Report(covered=covered))

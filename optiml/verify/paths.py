@@ -104,14 +104,15 @@ class Paths:
 
     def _past_guards(self, base: Test) -> Iterator[Test]:
         """For each size, the next larger one that the launcher's guards, such as `n % 4 == 0`, send the same way."""
-        task, shapes = self.exam.task, self.traces.reach(base.workload).shapes
-        for name in sorted(task.shapes.sizes):
+        task, crossings, shapes = self.exam.task, self.traces.crossings, self._shapes_at(base)
+
+        def admitted(name: str) -> Test | None:
             nearby = (resized(task, {name: base.workload.scalars[name] + step}, base.workload) for step in _STEPS)
-            tests = (self.traces.crossings.values(replace(base, workload=each), "normal") for each in nearby if each)
-            admitted = (
-                test for test in tests if self._shapes_at(test) == shapes and self.traces.is_defined(test.workload)
-            )
-            yield from itertools.islice(admitted, 1)
+            tests = (crossings.values(replace(base, workload=each), "normal") for each in nearby if each)
+            alike = (test for test in tests if self._shapes_at(test) == shapes)
+            return next((test for test in alike if self.traces.is_defined(test.workload)), None)
+
+        return filter(None, crossings.map(admitted, sorted(task.shapes.sizes)))
 
     def _shapes_at(self, test: Test) -> Shapes:
         return block_shapes(self.traces.candidate(test.workload, "glance").calls)

@@ -25,7 +25,7 @@ _SECOND_LOOK: dict[str, tuple[Distribution, ...]] = {
     "large odd": ("integers",),
     "large aligned": ("large", "shifted", "rising", "sparse"),
 }
-_LEFTOVERS = (0x7B, 0xFB, 0x00)  # large and large negative in every type of number, and the least unsigned one
+LEFTOVERS = (0x7B, 0xFB, 0x00)  # large and large negative in every type of number, and the least unsigned one
 
 
 class Planner:
@@ -135,7 +135,7 @@ class Planner:
         sizes = [*small[:1], *(size for size in small if size.name == "aligned")]
         labels = [size.workload.label for size in sizes] + ([self.task.workloads[0].label] if self.on_gpu else [])
         first_at_size = first_at_each_size([test for test in tests if test.purpose == "required"])
-        leftovers = _LEFTOVERS[: 2 + any(each.element.has_integers for each in self.task.workloads[0].allocations)]
+        leftovers = LEFTOVERS[: 2 + any(each.element.has_integers for each in self.task.workloads[0].allocations)]
         chosen = [first_at_size[label] for label in dict.fromkeys(labels) if label in first_at_size]
         return [replace(test, quick=False, leftovers=byte) for test in chosen for byte in leftovers]
 

@@ -14,7 +14,7 @@ from optiml.verify.case import Case
 from optiml.verify.exam import Test
 
 _KINDS: tuple[Special, ...] = ("nan", "-inf", "+inf")
-_CLOSE = 0.02  # of the largest result: rounding stays far below this, even in sixteen bits
+_CLOSE, _CLOSE_IN_16_BITS = 2e-4, 0.02  # of the largest result: rounding stays far below this
 
 
 def depends_on_order(test: Test, case_of: Callable[[Test], Case]) -> bool:
@@ -43,8 +43,9 @@ def _kept_by_reversal(case: Case) -> set[tuple[str, int]]:
         for index, lanes in enumerate(zip(buffer.lanes, stage.buffers[name].lanes, strict=True)):
             forward, backward = (np.sort(arrays.sample(lane, lane.count)) for lane in lanes)
             if lanes[0].is_float:
-                margin = _CLOSE * np.abs(forward[np.isfinite(forward)]).max(initial=0)
-                is_kept = np.allclose(forward, backward, rtol=_CLOSE, atol=margin, equal_nan=True)
+                close = _CLOSE if lanes[0].size > 2 else _CLOSE_IN_16_BITS
+                margin = close * np.abs(forward[np.isfinite(forward)]).max(initial=0)
+                is_kept = np.allclose(forward, backward, rtol=close, atol=margin, equal_nan=True)
             else:  # a position, such as that of a maximum, is mirrored
                 is_kept = np.array_equal(forward, backward) or np.unique(forward + backward[::-1]).size == 1
             if is_kept:

@@ -21,7 +21,7 @@ Mode = dict[str, Number]  # values for scalars that are no sizes
 _TINY = {1: 600, 2: 24, 3: 12}  # by the number of sizes; with more, each is 8
 _DENSE_MODES = 32  # a switch over values up to this becomes a table, and shows only its largest
 _MOST_CONSTANTS = 12  # for one scalar
-_CROWDED, _LONGEST_WINDOW = 1 << 15, 64
+_CROWDED, _LONGEST_WINDOW = 20480, 64
 _LADDER = [1 << bits for bits in range(1, 21)]
 
 

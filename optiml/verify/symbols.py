@@ -76,7 +76,8 @@ def symbols_of(program: Program, arch: str) -> Symbols:
 
 
 def _compiled(program: Program, arch: str, *options: str) -> Path:
-    unit = f'#include "{program.main}"\nauto {_ROOT} = &{program.entry};\n'
+    # Newer versions of glibc's assert ask the compiler for the line.
+    unit = f'#define __builtin_LINE() 0\n#include "{program.main}"\nauto {_ROOT} = &{program.entry};\n'
     command = [*nvcc_for(program.flags), "-c", f"-arch=compute_{target_for(arch, program.flags)}", "--keep"]
     command += [*for_compiling(program.flags), "-Xcompiler=-fPIC,-O0,-g0,-S", *options]
 
