@@ -6,7 +6,7 @@ from dataclasses import replace
 from optiml.rewrites.emit.guards import guards_of
 from optiml.rewrites.emit.kernel_edits import Version, install, with_body
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
-from optiml.source.ctype import size_of
+from optiml.source.ctype import is_integer, size_of
 from optiml.source.declined import Declined
 from optiml.source.kernel import Access, Kernel, Scope, accesses, counted, distance, may_overlap
 from optiml.source.kernel.facts import Facts
@@ -30,17 +30,41 @@ def promoted(scope: Scope, body: Body, facts: Facts, taken: set[str], only_in_lo
         repeats = store.kind == "write" and store.space == "global"
         again = everything[at + 1 :] if not only_in_loops else []
         repeats = repeats and bool(store.loops or any(_is_same(later, store, scope, facts) for later in again))
-        if repeats and (region := _region(store, body, by_statement, scope, facts)):
-            new = _with_register(store, body, region, scope, facts, taken)
-            return promoted(scope.within(new), new, facts, taken, only_in_loops)
+        members = [part for part in _as_member(store, scope) if not is_integer(part.type)]  # those may be bit fields
+        for held in (store, *members) if repeats else ():
+            seen = [_seen_as(held, found, scope) for found in by_statement]
+            if region := _region(held, body, seen, scope, facts):
+                new = _with_register(held, body, region, scope, facts, taken)
+                return promoted(scope.within(new), new, facts, taken, only_in_loops)
     return tuple(
         with_bodies(statement, lambda inner: promoted(scope, inner, facts, taken, only_in_loops)) for statement in body
     )
 
 
+def _as_member(access: Access, scope: Scope) -> tuple[Access, ...]:
+    """It as an access of one member, if no other member can share its bytes."""
+    member, type = access.member, scope.type_of(access.member) if access.member else None
+    if member is None or type is None or access.type is None or access.index is None:
+        return ()
+    is_vector = re.fullmatch(r"(float|double)[234]", access.type.name)
+    is_field = is_vector or member.name in (scope.source.struct_fields(access.type.name) or ())
+    return (replace(access, node=member, type=type),) if is_field and access.width == 1 else ()
+
+
+def _seen_as(held: Access, found: list[Access], scope: Scope) -> list[Access]:
+    """Where one member is held, the accesses of that member stand for themselves, and those of others drop out."""
+    if not isinstance(held.node, Member):
+        return found
+    struct, seen = scope.type_of(held.node.base), []
+    for access in found:
+        parts = _as_member(access, scope) if (access.buffer, access.type) == (held.buffer, struct) else ()
+        seen += [part for part in parts if part.member and part.member.name == held.node.name] if parts else [access]
+    return seen
+
+
 def _is_same(access: Access, store: Access, scope: Scope, facts: Facts) -> bool:
     apart = distance(access, store, scope, facts) if access.buffer == store.buffer else None
-    plain = isinstance(access.node, Index | Unary) and access.type == store.type
+    plain = isinstance(access.node, Index | Unary | Member) and access.type == store.type
     return plain and apart is not None and apart.constant == 0
 
 
@@ -76,11 +100,13 @@ def _always_happens(access: Access, scope: Scope, facts: Facts) -> bool:
 def _with_register(store: Access, body: Body, region: range, scope: Scope, facts: Facts, taken: set[str]) -> Body:
     assert store.index is not None and store.type is not None
     statements = body[region.start : region.stop]
-    own = [access for access in accesses(scope, statements) if _is_same(access, store, scope, facts)]
+    own = [a for a in _seen_as(store, accesses(scope, statements), scope) if _is_same(a, store, scope, facts)]
     inner = {declare.name for declare in find(statements, Declare)}
     element = next((access.node for access in own if not names(access.node) & inner), None)
-    element = element or Index(parse_expression(store.buffer), store.index.expr(wide=True))
-    name = Name(claim(re.sub(r"\W", "_", store.buffer).lower() + ("_acc" if store.loops else "_value"), taken))
+    whole = Index(parse_expression(store.buffer), store.index.expr(wide=True))
+    element = element or (Member(whole, store.node.name) if isinstance(store.node, Member) else whole)
+    hint = element.name if isinstance(element, Member) else re.sub(r"\W", "_", store.buffer).lower()
+    name = Name(claim(hint + ("_acc" if store.loops else "_value"), taken))
     type = _written_type(store, scope)
     nodes = {id(access.node) for access in own}
 
@@ -93,17 +119,16 @@ def _with_register(store: Access, body: Body, region: range, scope: Scope, facts
             new[0] = Declare(type, name.name, value, comments=new[0].comments, remark=new[0].remark)
         case _:
             new[:1] = [Declare(type, name.name, element, comments=new[0].comments), replace(new[0], comments=())]
-    parts = [(Member(element, part), Member(name, part)) for part in _some_members(own, statements, scope)]
+    parts = [(Member(element, part), Member(name, part)) for part in _some_members(own, scope)]
     stores = [assign(target, value) for target, value in parts] or [assign(element, name)]
     return (*body[: region.start], *new, *stores, *body[region.stop :])
 
 
-def _some_members(own: list[Access], statements: Body, scope: Scope) -> list[str]:
+def _some_members(own: list[Access], scope: Scope) -> list[str]:
     """The members of a struct that are written, unless that is all of it. The others may be another thread's."""
-    members = {id(member.base): member for member in find(statements, Member)}
-    writes = [members.get(id(access.node)) for access in own if access.kind == "write"]
+    writes = [access.member for access in own if access.kind == "write"]
     written, type = {member.name: member for member in writes if member}, own[0].type
-    if None in writes or type is None:
+    if None in writes or type is None or isinstance(own[0].node, Member):
         return []
     fields = scope.source.struct_fields(type.name)
     size = sum(size_of(scope.type_of(member)) or 0 for member in written.values())
@@ -112,6 +137,8 @@ def _some_members(own: list[Access], statements: Body, scope: Scope) -> list[str
 
 def _written_type(store: Access, scope: Scope) -> Type:
     assert store.type is not None
+    if isinstance(store.node, Member):
+        return store.type
     kernels = [function for function in scope.source.functions if function.kind == "global"]
     written = [scope.source.parameter_types(function).get(store.buffer) for function in kernels]
     return next(

@@ -51,6 +51,7 @@ class Access:
     loops: tuple[For | While, ...]  # around it, outermost first
     conditions: tuple[Expr, ...]  # all true when it happens; the tests of loops are not among them
     width: int = 1  # in elements of the buffer: 4 for a float4 that is read from floats
+    member: Member | None = None  # of the element, if it touches only that
 
 
 def accesses(scope: Scope, body: Body | None = None) -> list[Access]:
@@ -194,7 +195,9 @@ class _Collector:
             case Unary(op, target) if op in STEPS or op == "&":
                 self.visit(target, place, () if op == "&" else ("read", "write"))
             case Member(base):
+                first = len(self.found)
                 self.visit(base, place, kinds)
+                self.found[first:] = [replace(a, member=node) if a.node is base else a for a in self.found[first:]]
             case Index(base) | Unary("*", base):
                 for child in children(node):
                     self.visit(child, place)
