@@ -1,6 +1,6 @@
 """Does the checker refuse the wrong kernels, pass the tuned ones, and infer workloads from source alone?
 
-    python benchmarks/checker.py [--device cuda] [--jobs 4] [--out DIR] [wrong] [tuned] [inference] [NAME ...]
+    python benchmarks/checker.py [--device cuda] [--jobs 4] [--out DIR] [wrong] [tuned] [mended] [inference] [NAME ...]
 
 Each outcome is stored as it comes, so a second call goes on where the first one stopped.
 """
@@ -16,7 +16,7 @@ from workloads import HARD, KEYWORDS, RESULTS, SUITE, arguments, scalars
 
 import optiml
 
-PARTS = ("wrong", "tuned", "inference")
+PARTS = ("wrong", "tuned", "mended", "inference")
 
 
 def trials(part: str, device: str) -> dict[str, tuple]:
@@ -25,6 +25,8 @@ def trials(part: str, device: str) -> dict[str, tuple]:
         pairs = [(SUITE, path.name.split(".")[0], path) for path in sorted((SUITE / "wrong").glob("*.cu"))]
     elif part == "tuned":
         pairs = [(folder, n, folder / "oneshot" / f"{n}.cu") for folder in (SUITE, HARD) for n in scalars(folder)]
+    elif part == "mended":
+        pairs = [(folder, path.stem, path) for folder in (SUITE, HARD) for path in sorted(folder.glob("mended/*.cu"))]
     else:
         return {name: (SUITE / f"{name}.cu", SUITE / f"{name}.cu", None, {}) for name in scalars(SUITE)}
     return {

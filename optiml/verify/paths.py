@@ -11,7 +11,7 @@ from optiml.verify import inspection
 from optiml.verify.branches import Work, branches_of
 from optiml.verify.exam import Exam, Test
 from optiml.verify.scouts import Mode, Scouts
-from optiml.verify.sizes import resized
+from optiml.verify.sizes import TEST_SECONDS, resized
 from optiml.verify.traces import Reach, Shapes, Traces, block_shapes
 
 Feature = tuple[str, Work | Dim3 | int]  # a kernel with work that it does or its block's shape, or a choice's outcome
@@ -19,6 +19,7 @@ Feature = tuple[str, Work | Dim3 | int]  # a kernel with work that it does or it
 _VALUES: tuple[Distribution, ...] = ("shifted", "integers", "large", "negative", "sparse", "tiny")
 _STEPS = (1, 2, 3, 4, 5, 7, 8, 16, 32, 63, 64)
 _SMALL_ON_A_GPU = 1 << 22  # bytes
+_LONGER = 20
 _MOST_PATHS = 8
 _PATH_SECONDS = 1.5  # of the emulator, for the crossings of one path beyond those that every path gets
 _ENOUGH_ELEMENTS = 512  # for special values to fall into all their patterns
@@ -97,6 +98,7 @@ class Paths:
         """Those that find most come first."""
         crossings, constants = self.traces.crossings, self.scouts.known | self.scouts.edited
         yield from self._past_guards(base)
+        yield from self._longer_and_offset(base)
         yield from (crossings.values(base, each) for each in _VALUES[:2])
         yield from crossings.specials(base, constants, to_the_limit=self._divides_roughly)
         yield from crossings.empty(base)
@@ -113,6 +115,15 @@ class Paths:
             return next((test for test in alike if self.traces.is_defined(test.workload)), None)
 
         return filter(None, crossings.map(admitted, sorted(task.shapes.sizes)))
+
+    def _longer_and_offset(self, base: Test) -> Iterator[Test]:
+        """The path for offset pointers is found by no size, so it too must be given several blocks."""
+        task, traces = self.exam.task, self.traces
+        for name in sorted(task.shapes.sizes, key=base.workload.scalars.__getitem__)[-1:]:
+            longer = resized(task, {name: _LONGER * base.workload.scalars[name]}, base.workload)
+            test = longer and traces.costed(traces.crossings.offset(replace(base, workload=longer)))
+            if test and test.seconds <= TEST_SECONDS and traces.is_defined(test.workload):
+                yield test
 
     def _shapes_at(self, test: Test) -> Shapes:
         return block_shapes(self.traces.candidate(test.workload, "glance").calls)
