@@ -7,6 +7,7 @@ from pathlib import Path
 
 from optiml.api.application import ApplicationResult
 from optiml.api.folder import Folder
+from optiml.api.program import resume_stored
 from optiml.api.result import Result
 from optiml.core.application import is_application
 from optiml.core.errors import InputError
@@ -53,7 +54,7 @@ def go_on(run_dir: Path, watch: Watch | None) -> Result:
         return ApplicationResult(folder)._take_replies(watch)
     if store := _drafting(run_dir):
         return from_drafts(folder, store, load_call(folder.path), watch)
-    return folder.search(None, _search(run_dir).limits, watch=watch)
+    return resume_stored(folder, _search(run_dir).limits, (), watch)
 
 
 def has_news(run_dir: Path) -> bool:

@@ -3,7 +3,6 @@
 import contextlib
 import errno
 import functools
-import itertools
 import os
 import shutil
 import tempfile
@@ -18,7 +17,6 @@ from optiml.api.result import Result
 from optiml.core.application import is_application
 from optiml.core.errors import InputError, UnsupportedError
 from optiml.core.events import ASK, Drafted, Limits, Steered
-from optiml.core.journal import FILE, has_begun
 from optiml.core.options import Args
 from optiml.inputs.kernel.sources import SourceInput
 from optiml.search.state import Watch
@@ -63,23 +61,17 @@ class Folder:
 
     def search(
         self,
-        call: "Call | None",
+        call: "Call",
         limits: Limits,
         steering: Sequence[Steered | Drafted] = (),
         watch: Watch | None = None,
     ) -> Result:
-        """One leg. With no call, the one that the folder holds."""
+        """One leg."""
         from optiml.runner.prompt_files import write_prompts
         from optiml.runner.run import search_in
-        from optiml.runner.stored import load_call
 
         if is_application(self.path):
             raise InputError(f"{self.path} holds the run of an application, so it cannot be resumed. Use a new folder.")
-        call = call or load_call(self.path)
-        if _holds_slices(self.path):
-            from optiml.api.program import go_on_from_slices
-
-            return go_on_from_slices(self, call, limits, watch)
         limits = checked_limits(limits)
         if limits.model == ASK:
             self.require_lasting(PROMPTS_WAIT)
@@ -110,14 +102,6 @@ class Folder:
                 if not self.is_lasting:  # the error points to the winner in it
                     self._removal.detach()
                 raise
-
-
-def _holds_slices(run_dir: Path) -> bool:
-    """Of a whole program, by a note that version 0.1.0 put in the first record of each such run."""
-    if not has_begun(run_dir):
-        return False
-    with (run_dir / FILE).open("rb") as journal:
-        return any(b"The speedup is that of the optimized launches" in line for line in itertools.islice(journal, 2))
 
 
 @contextlib.contextmanager

@@ -9,7 +9,7 @@ from typing import Any, Unpack, cast
 from optiml.api.application import ApplicationResult, Commands, Settings, optimize_application
 from optiml.api.folder import Folder
 from optiml.api.limits import with_request
-from optiml.api.program import optimize_source
+from optiml.api.program import optimize_source, resume_stored
 from optiml.api.progress import watched
 from optiml.api.result import Result
 from optiml.core.application import is_application
@@ -77,5 +77,5 @@ def load(run_dir: str | os.PathLike[str]) -> Result:
         raise InputError(f"The run in {run_dir} ended before its search began, so it has no result.")
     folder = Folder(run_dir)
     return Result(
-        fold.replay(entries), Path(run_dir), functools.partial(folder.search, None), folder.path, is_loaded=True
+        fold.replay(entries), Path(run_dir), functools.partial(resume_stored, folder), folder.path, is_loaded=True
     )

@@ -1,8 +1,11 @@
 """One source, which is searched as a launcher, or run as a small application if it is a whole program."""
 
 import functools
+import itertools
 import shutil
+from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from optiml.api.application import begin_application
@@ -11,7 +14,7 @@ from optiml.api.progress import watched
 from optiml.api.result import Result
 from optiml.core.application import is_application, read_application
 from optiml.core.errors import InputError, OptimlError
-from optiml.core.events import Limits, Started
+from optiml.core.events import Limits, Started, Steered
 from optiml.core.journal import FILE, has_begun, read_journal
 from optiml.search.state import Watch
 
@@ -32,6 +35,8 @@ def optimize_source(folder: Folder, call: "Call", limits: Limits, watch: Watch |
     from optiml.inputs.application.program import Whole, whole_program
     from optiml.inputs.application.project import DRIVER
 
+    if _holds_slices(folder.path):
+        return _go_on_from_slices(folder, call, limits, watch)
     whole = None if has_begun(folder.path) else whole_program(call.problem)
     if whole is None:
         return folder.search(call, limits, watch=watch)
@@ -52,7 +57,17 @@ def optimize_source(folder: Folder, call: "Call", limits: Limits, watch: Watch |
     return folder.search(call, limits, watch=watch)
 
 
-def go_on_from_slices(folder: Folder, call: "Call", limits: Limits, watch: Watch | None) -> Result:
+def resume_stored(folder: Folder, limits: Limits, steering: Sequence[Steered], watch: Watch | None) -> Result:
+    """One more leg of the call that the folder holds."""
+    from optiml.runner.stored import load_call
+
+    call = load_call(folder.path)
+    if _holds_slices(folder.path):
+        return _go_on_from_slices(folder, call, limits, watch)
+    return folder.search(call, limits, steering, watch)
+
+
+def _go_on_from_slices(folder: Folder, call: "Call", limits: Limits, watch: Watch | None) -> Result:
     """Version 0.1.0 searched slices of a whole program. That run moves to a folder of its own, and a new one begins."""
     started = read_journal(folder.path)[0][1]
     if not isinstance(started, Started) or started.given != call.problem.given:
@@ -67,6 +82,14 @@ def go_on_from_slices(folder: Folder, call: "Call", limits: Limits, watch: Watch
     finally:
         if not (is_application(folder.path) or has_begun(folder.path)):
             shutil.copy2(earlier / FILE, folder.path / FILE)
+
+
+def _holds_slices(run_dir: Path) -> bool:
+    """Of a whole program, by a note that version 0.1.0 put in the first record of each such run."""
+    if not has_begun(run_dir):
+        return False
+    with (run_dir / FILE).open("rb") as journal:
+        return any(b"The speedup is that of the optimized launches" in line for line in itertools.islice(journal, 2))
 
 
 def _as_application(folder: Folder, call: "Call", whole: "Whole", limits: Limits, watch: Watch | None) -> Result:

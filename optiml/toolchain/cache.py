@@ -13,6 +13,8 @@ from pathlib import Path
 
 FORMAT = 1
 KEEP_SECONDS = 14 * 24 * 3600
+MOST_BYTES = 4 << 30
+_IN_USE_SECONDS = 6 * 3600  # what was used since may belong to a run that is still going
 _making: weakref.WeakValueDictionary[Path, threading.Lock] = weakref.WeakValueDictionary()
 
 
@@ -46,9 +48,14 @@ def _make(folder: Path, make: Callable[[Path], None]) -> None:
         shutil.rmtree(draft, ignore_errors=True)
 
 
-def prune() -> None:
-    """Remove what has not been used for two weeks."""
+def prune(most_bytes: int = MOST_BYTES) -> None:
+    """Remove what has not been used for two weeks, and the least recently used beyond `most_bytes`."""
+    ages = {}
     for folder in cache_root().glob("*"):
         with contextlib.suppress(OSError):
-            if time.time() - folder.stat().st_mtime > KEEP_SECONDS:
+            ages[folder] = time.time() - folder.stat().st_mtime
+    for folder in sorted(ages, key=ages.__getitem__):
+        with contextlib.suppress(OSError):
+            most_bytes -= sum(each.stat().st_size for each in os.scandir(folder))
+            if ages[folder] > (KEEP_SECONDS if most_bytes >= 0 else _IN_USE_SECONDS):
                 shutil.rmtree(folder)
