@@ -35,7 +35,7 @@ _BEYOND_GRIDS, _PAST_A_SHORT = 1 << 24, 60000
 _SHORT = 64
 _SECONDS_PER_STEP = 1.5e-5
 _SAMPLED_SECONDS, _TIMED_SECONDS = 0.3, 0.6  # the most that comparing a few blocks may cost
-_MOST_SUSPICIONS = 2
+_MOST_SUSPICIONS, _DOUBT_SECONDS = 2, 1.0
 
 
 @dataclass(frozen=True)
@@ -80,6 +80,10 @@ class LargeSizes:
             if small.seconds > MOST_SECONDS:
                 return failure(test.label, self._suspicion(test.workload)), []
             tests.append(replace(small, purpose=test.purpose, values=test.values))  # a trace only suggests
+        # Right code does this too, if another block writes the end. So it only calls for a test, if that is cheap.
+        for test in [each for each in tops if self._ends_early(each.workload)][:1]:
+            small = traces.shrunk(test, self._ends_early)
+            tests += [small] if small.seconds <= _DOUBT_SECONDS else []
         known = [traces.reach(test.workload) for test in tops]
         tops += [test for test in variants if test.purpose == "required" and traces.reach(test.workload) not in known]
         return "", [*tests, *filter(None, (self.sampled(test, _SAMPLED_SECONDS) for test in tops))]
@@ -143,6 +147,11 @@ class LargeSizes:
         if seen.suspect and not seen.profile.total("steered_by_data"):  # or the trace's own garbage may be to blame
             return "it leaves its buffers, or a loop cannot end; look for an index or a counter that overflows"
         return _untouched(workload, seen, self._usual_shares(workload)) if seen.profile.complete else ""
+
+    def _ends_early(self, workload: Workload) -> bool:
+        seen, usual = (probe(workload, "glance") for probe in (self.traces.candidate, self.traces.original))
+        is_followed = seen.profile is not None and seen.profile.complete
+        return is_followed and any(seen.written[name] < end for name, end in usual.written.items())
 
     def _usual_shares(self, workload: Workload) -> dict[tuple[str, str], float]:
         scratch = {workload.home(name) for name in self._task.options.scratch}

@@ -22,6 +22,7 @@ _TINY = {1: 600, 2: 24, 3: 12}  # by the number of sizes; with more, each is 8
 _DENSE_MODES = 32  # a switch over values up to this becomes a table, and shows only its largest
 _MOST_CONSTANTS = 12  # for one scalar
 _CROWDED, _LONGEST_WINDOW = 20480, 64
+_SMALL_WINDOWS = 9
 _LADDER = [1 << bits for bits in range(1, 21)]
 
 
@@ -60,7 +61,10 @@ class Scouts:
         return replace(self.crossings.values(replace(base, workload=workload), "normal"), dirty=True, unusual=True)
 
     def boundaries(self, base: Test) -> Iterator[tuple[Test, bool]]:
-        """Each size at and just past each constant, and whether the edit brought that constant in."""
+        """Each size at and just past each constant, and whether it is worth a test even if it shows no new code."""
+        # A launcher chooses among a few windows by constants that the compiler folds beyond recognition.
+        windows = [name for name in self._sizes if self._task.workloads[0].scalars[name] <= SMALL]
+        yield from ((test, True) for test in self._resized(base, range(1, _SMALL_WINDOWS + 1), windows))
         for constant in self._ranked(self.known.scalars, self.edited.scalars, least=2):
             is_new = constant not in self.known.scalars
             values = [constant, constant + 1, *([2 * constant + 2] if is_new and constant > SMALL else [])]
@@ -112,8 +116,8 @@ class Scouts:
     def _sizes(self) -> list[str]:
         return [each.name for each in self._task.subject.signature if each.name in self._task.shapes.sizes]
 
-    def _resized(self, base: Test, values: Iterable[int]) -> Iterator[Test]:
-        for value, name in itertools.product(dict.fromkeys(values), self._sizes):
+    def _resized(self, base: Test, values: Iterable[int], names: list[str] | None = None) -> Iterator[Test]:
+        for value, name in itertools.product(dict.fromkeys(values), self._sizes if names is None else names):
             workload = resized(self._task, {name: value}, base.workload)
             if workload and workload.scalars[name] == value and workload.nbytes < self._task.subject.card.memory_bytes:
                 yield self.at(workload)
