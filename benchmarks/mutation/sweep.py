@@ -84,9 +84,10 @@ class Sweep:
             if each.kind != "host" and "__host__" not in parent.source[slice(*each.span)]
         ]
         verdict = examiner.examine(self.program, self.built) if parent.is_tuned else Verdict("passed")
-        print(parent.name, verdict.status, verdict.reason, verdict.losses, flush=True)
         self.is_right = verdict.status == "passed" and "nonfinite" not in verdict.losses
         self.losses = set(verdict.losses)
+        if not self.is_right:
+            print(f"left out: {parent.name} itself is refused: {verdict.reason or verdict.losses}", flush=True)
 
     def build(self, mutant: Mutant) -> tuple[Program, Build] | None:
         """None unless it compiles, and to something new."""

@@ -174,6 +174,9 @@ class Coverage:
         fits_the_gpu = self.on_gpu and test.workload.nbytes <= max(each.nbytes for each in self.exam.task.workloads)
         if test.seconds > MOST_SECONDS and not fits_the_gpu:
             test = replace(test, sampled=True, seconds=MOST_SECONDS)
+            if self.traces.sampled_seconds(test.workload) > 2 * MOST_SECONDS:
+                self.notes.append(f"The code that runs only from {test.workload.label} on was traced, but not run.")
+                return test
             self.notes.append(f"Of the code that runs only from {test.workload.label} on, only a few blocks were run.")
         self._tests.append(test)
         return test

@@ -33,7 +33,6 @@ _MOST_LAUNCHES = 64  # more than these grow with the size, and the launcher's ow
 _MOST_WORK = 1e17  # instructions: about an hour of the largest GPU, for one call
 _BEYOND_GRIDS, _PAST_A_SHORT = 1 << 24, 60000
 _SHORT = 64
-_SECONDS_PER_STEP = 1.5e-5
 _SAMPLED_SECONDS, _TIMED_SECONDS = 0.3, 0.6  # the most that comparing a few blocks may cost
 _MOST_SUSPICIONS, _DOUBT_SECONDS = 2, 1.0
 
@@ -90,8 +89,7 @@ class LargeSizes:
 
     def sampled(self, test: Test, most_seconds: float = _TIMED_SECONDS) -> Test | None:
         """The same call on a few blocks, unless even those cost too much."""
-        probes = self.traces.original, self.traces.candidate
-        seconds = sum(_sampled_seconds(probe(test.workload, "glance")) for probe in probes)
+        seconds = self.traces.sampled_seconds(test.workload)
         test = replace(test, values="its first, middle and last blocks", sampled=True, seconds=seconds)
         return test if seconds <= most_seconds else None
 
@@ -224,8 +222,3 @@ def _untouched(workload: Workload, seen: Sighting, usual: dict[tuple[str, str], 
                 "look for an index or a size that overflows, or a grid that is capped"
             )
     return ""
-
-
-def _sampled_seconds(seen: Sighting) -> float:
-    steps = seen.profile.total("warp_instructions_max") if seen.profile and seen.profile.complete else None
-    return float("inf") if steps is None else steps * _SECONDS_PER_STEP

@@ -1,6 +1,7 @@
 """What traces of both programs say about a call: what it reaches, what it would cost, and how small it can be."""
 
 import itertools
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
@@ -11,6 +12,7 @@ from optiml.verify.crossings import Crossings
 from optiml.verify.exam import Test
 from optiml.verify.sizes import smallest
 
+_SECONDS_PER_STEP = 1.5e-5
 Blocks = frozenset[tuple[str, int]]  # basic blocks, and the outcomes of tests on parameters
 Shapes = frozenset[tuple[str, Dim3]]  # kernels, each with a block or a grid
 
@@ -63,6 +65,12 @@ class Traces:
     def seconds(self, workload: Workload) -> float:
         """What the emulator would take to run both programs whole."""
         return sum(probe(workload, "glance").emulated_seconds for probe in (self.original, self.candidate))
+
+    def sampled_seconds(self, workload: Workload) -> float:
+        """The same for a few blocks of each launch."""
+        profiles = (probe(workload, "glance").profile for probe in (self.original, self.candidate))
+        steps = (each.total("warp_instructions_max") if each and each.complete else None for each in profiles)
+        return sum(math.inf if each is None else each * _SECONDS_PER_STEP for each in steps)
 
     def costed(self, test: Test) -> Test:
         return replace(test, seconds=self.seconds(test.workload))
