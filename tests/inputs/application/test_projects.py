@@ -74,7 +74,9 @@ def app(request, tmp_path_factory):
     far.write_text("real")
     (folder / "kernels.cuh").write_bytes(KERNELS.encode())
     (folder / "main.cu").write_text(MAIN_FILE.replace("FAR", f'"{far}"'))
-    project, place = Project(str(folder), "nvcc -O1 main.cu -o app", ("./app 256",)), place_for(request.param, None)
+    # On a GPU the first kernel's page faults take nearly all the time, so the others must be asked for.
+    project = Project(str(folder), "nvcc -O1 main.cu -o app", ("./app 256",), kernels=("*",))
+    place = place_for(request.param, None)
     with open_workspace(project, place) as workspace:
         baseline, run_dir = Baseline(workspace), tmp_path_factory.mktemp("run")
         captured, calls = capture(baseline, Call(Problem({}, "", None, Options(), 0, run_dir), request.param), run_dir)
