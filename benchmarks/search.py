@@ -2,8 +2,8 @@
 
     python benchmarks/search.py suite|unseen|oneshot [--seconds 15] [--out DIR] [NAME ...]
 
-`oneshot` starts from the tuned files instead of the plain ones. Finished kernels are not searched again. No search learns
-from another. The shipped surrogate was trained on these kernels, so its skipping is surer here than on new code.
+`oneshot` starts from the tuned files instead of the plain ones. Finished kernels are not searched again. No search
+learns from another. The shipped surrogate was trained on these kernels, so it skips more surely here than on new code.
 """
 
 import argparse

@@ -50,7 +50,9 @@ def why_no_gain(search: Search) -> NoGain:
     if node := search.runner_up:
         return NoGain("uncertain", _uncertain(search, node))
     if best:
-        return NoGain("not_faster", f"No candidate was confirmed to be faster. {_closest(search, best)}")
+        left = sum(node.status == "pending" for node in search.nodes)
+        cut_off = f" The search ended before {left:,} more were checked: raise its limit." if left else ""
+        return NoGain("not_faster", f"No candidate was confirmed to be faster. {_closest(search, best)}{cut_off}")
     return _none_passed(search)
 
 

@@ -6,6 +6,7 @@ from optiml.search.state import Search
 _CONFIRMING_CALLS = 15  # about how often the confirmation calls the original at the timed sizes
 _CANDIDATES_PER_RUN = 10  # when skipping, and nothing but GPU runs is limited
 DRAINING_SECONDS = 1.0  # for the candidates that are under way when the time is over
+JOINING_SECONDS = 4.0  # in which a last combination may begin, after an earlier one has ended
 CLOSING_SECONDS = 1.0  # kept back to time the skipped programs that could still matter
 
 

@@ -66,7 +66,7 @@ def _drain(search: Search, moment: Moment) -> Request | Stopped | None:
             return None
     plan = search.leader.plan
     if not plan.in_flight[COMBINE, ""]:
-        may_join = overtime < 2 * budget.DRAINING_SECONDS and not _limit_reached(search)
+        may_join = overtime < budget.JOINING_SECONDS and not _limit_reached(search)
         return (may_join and _combination(search)) or Stopped("seconds")
     steps: tuple[RequestKind, ...] = ("build", "trace", "measure")
     for kind in steps:

@@ -10,8 +10,6 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from optiml.core.formulas import evaluate
 from optiml.core.probe import Probe, Sighting
 from optiml.core.records import launches
@@ -200,10 +198,8 @@ def _grown(task: Task, start: dict[str, Number], growing: list[str], elements: f
     workload = resized(task, scaled(2**low))
     if workload is None or not elements / 2 < max(each.count for each in workload.allocations) <= elements:
         return None
-    integers = (each for each in task.subject.signature if each.is_integer and each.name in workload.scalars)
-    fits = all(workload.scalars[each.name] <= np.iinfo(each.element.name).max for each in integers)
     # What goes wrong on the top rungs begins at half their size, so that is what must fit.
-    return workload if fits and workload.nbytes < 2 * task.subject.card.memory_bytes else None
+    return workload if workload.nbytes < 2 * task.subject.card.memory_bytes else None
 
 
 def _shares(workload: Workload, seen: Sighting) -> dict[tuple[str, str], float]:

@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 
+import numpy as np
+
 from optiml.core.probe import Probe, Sighting
 from optiml.core.scalars import SMALL, is_leading_dimension, satisfying
 from optiml.core.task import Task
@@ -118,7 +120,7 @@ def granted(task: Task, wish: Wish, probe: Probe) -> Size | None:
 
 
 def resized(task: Task, changes: Mapping[str, Number], workload: Workload | None = None) -> Workload | None:
-    """A timed workload at about these scalars."""
+    """A timed workload at about these scalars, if their parameters' types can hold them."""
     workload, shapes = workload or task.workloads[0], task.shapes
     integers = [each.name for each in task.subject.signature if each.is_integer]
     rows = (condition.partition(" >= ")[::2] for condition in shapes.conditions)
@@ -126,7 +128,10 @@ def resized(task: Task, changes: Mapping[str, Number], workload: Workload | None
     met = satisfying(
         workload.scalars | leading | dict(changes), shapes.conditions + shapes.caps, integers, workload.scalars
     )
-    return None if met is None else shapes.resized(workload, met, task.seed)
+    types = {each.name: each.element.name for each in task.subject.signature if each.is_integer}
+    if met is None or any(met.get(name, 0) > np.iinfo(types[name]).max for name in shapes.sizes & types.keys()):
+        return None
+    return shapes.resized(workload, met, task.seed)
 
 
 def smallest(

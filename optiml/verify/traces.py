@@ -12,6 +12,7 @@ from optiml.verify.crossings import Crossings
 from optiml.verify.exam import Test
 from optiml.verify.sizes import smallest
 
+_FREE_BYTES, _SECONDS_PER_BYTE = 1 << 28, 1e-8  # a call with a huge stride does little, in buffers that fit nowhere
 _SECONDS_PER_STEP = 1.5e-5
 Blocks = frozenset[tuple[str, int]]  # basic blocks, and the outcomes of tests on parameters
 Shapes = frozenset[tuple[str, Dim3]]  # kernels, each with a block or a grid
@@ -64,7 +65,8 @@ class Traces:
 
     def seconds(self, workload: Workload) -> float:
         """What the emulator would take to run both programs whole."""
-        return sum(probe(workload, "glance").emulated_seconds for probe in (self.original, self.candidate))
+        filling = max(0, workload.nbytes - _FREE_BYTES) * _SECONDS_PER_BYTE
+        return filling + sum(probe(workload, "glance").emulated_seconds for probe in (self.original, self.candidate))
 
     def sampled_seconds(self, workload: Workload) -> float:
         """The same for a few blocks of each launch."""
