@@ -123,8 +123,9 @@ def _offered(tool: Tool) -> Callable[..., Awaitable[dict[str, Any]]]:
             return tool(**arguments)
 
         running = asyncio.ensure_future(asyncio.to_thread(work))
-        while not (await asyncio.wait([running], timeout=_PROGRESS_SECONDS))[0]:
+        while not running.done():
             await context.report_progress(time.monotonic() - begun, message=message)
+            await asyncio.wait([running], timeout=_PROGRESS_SECONDS)
         try:
             return running.result()
         except optiml.OptimlError as error:  # the SDK hides the message of any other exception
