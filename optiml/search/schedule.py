@@ -64,18 +64,24 @@ def _drain(search: Search, moment: Moment) -> Request | Stopped | None:
             return request
         if any(request.kind in ("build", "trace", "measure") for request in search.pending.values()):
             return None
-    plan = search.leader.plan
-    if not plan.in_flight[COMBINE, ""]:
-        may_join = overtime < budget.JOINING_SECONDS and not _limit_reached(search)
-        return (may_join and _combination(search)) or Stopped("seconds")
+    if search.leader.plan.in_flight[COMBINE, ""]:
+        request = _next_step_of_combination(search, moment)
+        return request if request or _is_busy(search) else Stopped("seconds")
+    may_join = overtime < budget.JOINING_SECONDS and not _limit_reached(search)
+    return (may_join and _combination(search)) or Stopped("seconds")
+
+
+def _next_step_of_combination(search: Search, moment: Moment) -> Request | None:
+    if budget.gpu_runs_left(search) <= 0:
+        return None
     steps: tuple[RequestKind, ...] = ("build", "trace", "measure")
-    for kind in steps:
-        for node in search.queues[kind].values():
-            request = _request(search, kind, node)
-            is_free = resource_of(search, request) in moment.free and budget.gpu_runs_left(search) > 0
-            if node.move is not None and node.move.rewrite == COMBINE and is_free:
-                return request
-    return None if _is_busy(search) else Stopped("seconds")
+    waiting = (
+        _request(search, kind, node)
+        for kind in steps
+        for node in search.queues[kind].values()
+        if node.move is not None and node.move.rewrite == COMBINE
+    )
+    return next((request for request in waiting if resource_of(search, request) in moment.free), None)
 
 
 def _combination(search: Search) -> Request | None:

@@ -122,13 +122,12 @@ def granted(task: Task, wish: Wish, probe: Probe) -> Size | None:
 def resized(task: Task, changes: Mapping[str, Number], workload: Workload | None = None) -> Workload | None:
     """A timed workload at about these scalars, if their parameters' types can hold them."""
     workload, shapes = workload or task.workloads[0], task.shapes
-    integers = [each.name for each in task.subject.signature if each.is_integer]
+    types = {each.name: each.element.name for each in task.subject.signature if each.is_integer}
     rows = (condition.partition(" >= ")[::2] for condition in shapes.conditions)
     leading = {name: changes[row] for name, row in rows if is_leading_dimension(name) and row in changes}
     met = satisfying(
-        workload.scalars | leading | dict(changes), shapes.conditions + shapes.caps, integers, workload.scalars
+        workload.scalars | leading | dict(changes), shapes.conditions + shapes.caps, list(types), workload.scalars
     )
-    types = {each.name: each.element.name for each in task.subject.signature if each.is_integer}
     if met is None or any(met.get(name, 0) > np.iinfo(types[name]).max for name in shapes.sizes & types.keys()):
         return None
     return shapes.resized(workload, met, task.seed)
