@@ -13,7 +13,7 @@ from optiml.api.progress import watched
 from optiml.api.result import Result
 from optiml.core.application import DATABASE, TARGETS, ApplicationRun, Project, read_application
 from optiml.core.errors import InputError
-from optiml.core.events import ASK, Limits
+from optiml.core.events import ASK, Abandoned, Limits
 from optiml.core.journal import has_begun, read_journal
 from optiml.core.options import Args
 from optiml.core.records import Speedup
@@ -194,27 +194,39 @@ class ApplicationResult(Result):
         if not self._searches:
             raise InputError(f"The run in {self._home.path} ended before any search began, so it has no result.")
 
-    def _take_replies(self, watch: Watch | None) -> Result:
-        """Each search goes on under the limits that it had."""
-        from optiml.runner.application.searches import Leg
+    def _take_replies(self, watch: Watch | None, wishes: Wishes) -> Result:
+        """Only the searches with news go on, if there are any. They drop the prompts that were not on offer."""
+        from optiml.runner.application.prompts import is_due, number_of, searches_in, waiting_prompts
 
-        return self._go_on_with(lambda _: {name: Leg(each.limits) for name, each in self._searches.items()}, watch)
+        offered = waiting_prompts(self._home.path)
+        digits = {folder.name: digit for digit, folder in searches_in(self._home.path).items()}
+        due = [name for name in self._searches if is_due(self._home.path / TARGETS / name)]
+        searches = {name: self._searches[name] for name in due} or self._searches
+
+        def with_news(captured: "Captured") -> dict[str, "Leg"]:
+            legs = self._legs(searches, wishes, captured)
+            for name, leg in legs.items():
+                unseen = [id for id in searches[name].waiting_prompts if number_of(id, digits[name]) not in offered]
+                legs[name] = replace(leg, steering=[Abandoned(id, is_free=True) for id in unseen])
+            return legs
+
+        return self._go_on_with(with_news, watch)
 
     def _resume(self, watch: Watch | None, wishes: Wishes) -> Result:
+        return self._go_on_with(lambda captured: self._legs(self._searches, wishes, captured), watch)
+
+    def _legs(self, searches: Mapping[str, Search], wishes: Wishes, captured: "Captured") -> dict[str, "Leg"]:
         """Further amounts are shared out among the targets, and a hint goes to each. Nodes are the heaviest's."""
         from optiml.runner.application.searches import Leg, shared_out
 
-        def legs(captured: "Captured") -> dict[str, Leg]:
-            searched = [each for each in captured.targets if each.name in self._searches]
-            shares, found = shared_out(Limits(**wishes.more), searched, self._begun_by.device), {}  # type: ignore[arg-type]
-            for name, search in self._searches.items():
-                more = {unit: getattr(shares[name], unit) for unit in wishes.more} if name in shares else {}
-                own = wishes if search is self._heaviest else Wishes({}, wishes.model, hint=wishes.hint)
-                limits, steering = plan(search, replace(own, more=more))
-                found[name] = Leg(checked_limits(limits), steering)
-            return found
-
-        return self._go_on_with(legs, watch)
+        searched = [each for each in captured.targets if each.name in searches]
+        shares, legs = shared_out(Limits(**wishes.more), searched, self._begun_by.device), {}  # type: ignore[arg-type]
+        for name, search in searches.items():
+            more = {unit: getattr(shares[name], unit) for unit in wishes.more} if name in shares else {}
+            own = wishes if search.started == self._heaviest.started else Wishes({}, wishes.model, hint=wishes.hint)
+            limits, steering = plan(search, replace(own, more=more))
+            legs[name] = Leg(checked_limits(limits), steering)
+        return legs
 
     def _go_on_with(self, legs: "Legs", watch: Watch | None) -> Result:
         self._read()
@@ -259,11 +271,11 @@ def begin_application(
     if checked.model == ASK:
         folder.require_lasting(PROMPTS_WAIT)
     Panel(checked, call.price, learn=False)  # so that a model which cannot be used is refused before the build
-    legs = functools.partial(_first_legs, checked, limits.seconds is not None, call.device)
+    legs = functools.partial(_first_legs, checked, limits, call.device)
     return _leg(folder, project, call, legs, watch, vet)
 
 
-def _first_legs(limits: Limits, has_own_seconds: bool, device: str, captured: "Captured") -> dict[str, "Leg"]:
+def _first_legs(limits: Limits, asked: Limits, device: str, captured: "Captured") -> dict[str, "Leg"]:
     """The user's seconds cover the whole run. By default each target gets as many as one source would."""
     from optiml.runner.application.searches import Leg, shared_out, waves_for
 
@@ -271,7 +283,9 @@ def _first_legs(limits: Limits, has_own_seconds: bool, device: str, captured: "C
         left = max(limits.seconds - captured.seconds, 0.0)
         given = left - min(captured.confirming_seconds, left / 2)
         waves = min(waves_for(len(captured.targets), device), _MOST_WAVES)
-        limits = replace(limits, seconds=given if has_own_seconds else DEFAULT_SECONDS * waves)
+        limits = replace(limits, seconds=DEFAULT_SECONDS * waves if asked.seconds is None else given)
+    if limits.model == ASK and limits.candidates and asked.candidates is None:  # more of them cost no more calls
+        limits = replace(limits, candidates=limits.candidates * len(captured.targets))
     return {name: Leg(share) for name, share in shared_out(limits, captured.targets, device).items()}
 
 

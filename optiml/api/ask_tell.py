@@ -3,17 +3,20 @@
 import contextlib
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from optiml.api.application import ApplicationResult
 from optiml.api.folder import Folder
+from optiml.api.limits import checked_limits
 from optiml.api.program import resume_stored
 from optiml.api.result import Result
 from optiml.core.application import is_application
 from optiml.core.errors import InputError
-from optiml.core.events import Request
+from optiml.core.events import Limits, Request
 from optiml.core.journal import Journal, has_begun, read_journal
-from optiml.runner.application.prompts import number_of, searches_in, waiting_prompts
+from optiml.report.steering import Wishes, plan
+from optiml.runner.application.prompts import is_due, number_of, searches_in, waiting_prompts
 from optiml.runner.drafts.draft_store import DraftStore, read_drafts
 from optiml.search import fold
 from optiml.search.state import Search, Watch
@@ -28,12 +31,21 @@ def ask(run_dir: str | os.PathLike[str]) -> dict[int, str]:
     return store.open_prompts if store else _search(folder).waiting_prompts
 
 
-def tell(run_dir: str | os.PathLike[str], replies: Mapping[int, str], *, resume: bool = True) -> Result | None:
+def tell(
+    run_dir: str | os.PathLike[str],
+    replies: Mapping[int, str],
+    *,
+    resume: bool = True,
+    candidates: int | None = None,
+    gpu_runs: int | None = None,
+    seconds: float | None = None,
+) -> Result | None:
     """Store replies by their prompts' numbers, and go on with the search until it needs more.
 
-    With `resume=False` they are only stored, which needs no compiler and no GPU, and nothing is returned.
+    Limits come on top of what the run has used, as in `Result.resume`. Without any, those that it had still hold.
+    With `resume=False` the replies are only stored, which needs no compiler and no GPU, and nothing is returned.
     """
-    folder = Path(run_dir).expanduser()
+    folder, more = Path(run_dir).expanduser(), budget_for(candidates, gpu_runs, seconds, resume=resume)
     if store := _drafting(folder):
         told = {id: draft.reply for id, draft in enumerate(store.drafts) if draft.reply is not None}
         for id, text in _new_replies(replies, store.open_prompts, told).items():
@@ -41,29 +53,38 @@ def tell(run_dir: str | os.PathLike[str], replies: Mapping[int, str], *, resume:
         store.save(folder)
     else:
         _record(folder, replies)
-    return go_on(folder, None) if resume else None
+    return go_on(folder, None, more) if resume else None
 
 
-def go_on(run_dir: Path, watch: Watch | None) -> Result:
+def budget_for(candidates: int | None, gpu_runs: int | None, seconds: float | None, *, resume: bool) -> Wishes:
+    """Checked before any reply is stored."""
+    amounts = {"candidates": candidates, "gpu_runs": gpu_runs, "seconds": seconds}
+    checked_limits(Limits(candidates, gpu_runs, seconds))
+    more: dict[str, float | None] = {name: amount for name, amount in amounts.items() if amount is not None}
+    if more and not resume:
+        raise InputError(f"{next(iter(more))}= limits the search that follows, and with resume=False there is none.")
+    return Wishes(more)
+
+
+def go_on(run_dir: Path, watch: Watch | None, more: Wishes) -> Result:
     """From the folder alone."""
     from optiml.api.generate import from_drafts
     from optiml.runner.stored import load_call
 
     folder = Folder(run_dir)
     if is_application(run_dir):
-        return ApplicationResult(folder)._take_replies(watch)
+        return ApplicationResult(folder)._take_replies(watch, more)
     if store := _drafting(run_dir):
-        return from_drafts(folder, store, load_call(folder.path), watch)
-    return resume_stored(folder, _search(run_dir).limits, (), watch)
+        limits = replace(store.limits, **more.more)  # type: ignore[arg-type]
+        return from_drafts(folder, replace(store, limits=limits), load_call(folder.path), watch)
+    return resume_stored(folder, *plan(_search(run_dir), more), watch)
 
 
 def has_news(run_dir: Path) -> bool:
     """Whether going on would do more than wait for the same prompts again."""
     if store := _drafting(run_dir):
         return not store.open_prompts
-    searches = [_search(folder) for folder in _search_folders(run_dir).values()]
-    waiting = [each for each in searches if each.open_prompts or each.stop_reason == "waiting"]
-    return not waiting or any(not each.is_finished or len(each.open_prompts) < each.limits.prompts for each in waiting)
+    return not ask(run_dir) or any(map(is_due, _search_folders(run_dir).values()))
 
 
 def _search_folders(run_dir: Path) -> Mapping[int | None, Path]:
@@ -86,17 +107,14 @@ def _record(run_dir: Path, replies: Mapping[int, str]) -> None:
     """All of them, or none."""
     from optiml.runner.conversation import answer_from, subject_of
 
-    prompts, told, homes = dict[int, str](), dict[int, str](), dict[int, tuple[Journal, Search, Request]]()
+    offered, told, homes = ask(run_dir), dict[int, str](), dict[int, tuple[Journal, Search, Request]]()
     with contextlib.ExitStack() as stack:
         for digit, folder in _search_folders(run_dir).items():
-            if not has_begun(folder):
-                _search(folder)  # raises, so that a mistyped folder is reported, not made
             journal = stack.enter_context(Journal(folder))
             search = fold.replay(journal.entries)
             told |= {number_of(request.id, digit): reply for request, reply, _ in search.model.replies}
-            prompts |= {number_of(id, digit): text for id, text in search.waiting_prompts.items()}
             homes |= {number_of(id, digit): (journal, search, request) for id, request in search.pending.items()}
-        for number, text in _new_replies(replies, prompts, told).items():
+        for number, text in _new_replies(replies, offered, told).items():
             journal, search, request = homes[number]
             journal.append(search.seconds, answer_from(request, subject_of(search, request), text))
 

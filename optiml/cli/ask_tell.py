@@ -8,6 +8,7 @@ import typer
 
 from optiml.api import ask_tell
 from optiml.api.optimize import load
+from optiml.cli.options import option
 from optiml.cli.output import Json, clear_errors, live_progress, out, print_result
 from optiml.core.errors import InputError, UnsupportedError
 from optiml.report.terminal import plain
@@ -33,17 +34,21 @@ def tell(
         list[Path] | None, typer.Argument(help="Files named for their prompts, as in 12.md. By default, RUN/replies/.")
     ] = None,
     resume: Annotated[bool, typer.Option(help="Go on searching. Without it, no compiler or GPU is needed.")] = True,
+    candidates: Annotated[int | None, option("Further programs to try.", panel="Limits")] = None,
+    gpu_runs: Annotated[int | None, option("Further timings and profiles.", panel="Limits")] = None,
+    seconds: Annotated[float | None, option("Further wall time.", panel="Limits")] = None,
     as_json: Json = False,
 ) -> None:
     """Store replies to RUN's prompts, and go on with the search until it needs more."""
     with clear_errors(as_json):
+        more = ask_tell.budget_for(candidates, gpu_runs, seconds, resume=resume)
         told = read_replies(replies) if replies else waiting_replies(run, ask_tell.ask(run))
-        if not told and not ask_tell.has_news(run):
+        if not (told or more.more or ask_tell.has_news(run)):
             raise InputError(f"No replies were found. {how_to_answer(run)}")
         ask_tell.tell(run, told, resume=False)
         try:
             with live_progress() as watch:
-                result = ask_tell.go_on(run, watch) if resume else None
+                result = ask_tell.go_on(run, watch, more) if resume else None
         except (InputError, UnsupportedError) as error:
             raise type(error)(f"The replies are stored, but the search cannot go on. {error}") from None
     if result is not None:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from optiml.core.errors import InputError, UnsupportedError
-from optiml.core.events import Abandoned, Drafted, Event, Limits, Recalled, Started, Steered
+from optiml.core.events import Abandoned, Event, Limits, Recalled, Started
 from optiml.core.files import mode_for
 from optiml.core.journal import FILE, Journal
 from optiml.runner import experience
@@ -23,7 +23,7 @@ from optiml.search.state import Search, Watch
 _RESERVE_SECONDS = {"measured": 3.0, "predicted": 25.0}
 
 
-def search_in(run_dir: Path, call: Call, limits: Limits, steering: Sequence[Steered | Drafted], watch: Watch) -> Search:
+def search_in(run_dir: Path, call: Call, limits: Limits, steering: Sequence[Event], watch: Watch) -> Search:
     """One leg of the run in this folder, which it begins if there is none."""
     panel = Panel(limits, call.price, learn=call.learn)
     with Journal(run_dir, mode_for(run_dir / FILE, call.problem.paths)) as journal:
@@ -71,7 +71,7 @@ def _devices(call: Call) -> AbstractContextManager[Sequence[PreparedDevice]]:
     return ray_devices(call)
 
 
-def _first_events(search: Search, call: Call, limits: Limits, steering: Sequence[Steered | Drafted]) -> Iterator[Event]:
+def _first_events(search: Search, call: Call, limits: Limits, steering: Sequence[Event]) -> Iterator[Event]:
     """What a leg begins with. A finished run that is asked for nothing new stays as it is."""
     if call.learn and not search.asked and (lessons := experience.recall(search.started.terms.card)):
         yield Recalled(lessons)

@@ -17,7 +17,7 @@ from optiml.verify.exam import Exam
 
 def started_for(problem: Problem, exam: Exam, is_gpu: bool) -> Started:
     task, keywords = exam.task, problem.options.described()
-    workloads = repr(list(map(_identity, task.workloads)))
+    workloads = repr([_identity(each, has_contents=not problem.is_target) for each in task.workloads])
     fingerprint = {
         "source": task.subject.program.digest,
         "workload": hashlib.sha256(workloads.encode()).hexdigest()[:16],
@@ -43,12 +43,16 @@ def started_for(problem: Problem, exam: Exam, is_gpu: bool) -> Started:
     )
 
 
-def _identity(workload: Workload) -> list[object]:
-    """The same in any folder and any release. Stored arrays are named for their content."""
+def _identity(workload: Workload, *, has_contents: bool) -> list[object]:
+    """The same in any folder and any release. Stored arrays are named for their content.
+
+    That does not count for an application's, which may be captured again, and differ by the order of its atomics.
+    """
     files = [Path(each.contents.path).name for each in workload.allocations if isinstance(each.contents, Stored)]
     homes = [(name, workload.home(name)) for name in sorted(workload.arguments)]
     given = [workload.arguments[name] for name, home in homes if home is None]
-    return [given, homes, [(each.name, each.nbytes, each.skew) for each in workload.allocations], files]
+    sizes = [(each.name, each.nbytes, each.skew) for each in workload.allocations]
+    return [given, homes, sizes, files if has_contents else []]
 
 
 def version() -> str:

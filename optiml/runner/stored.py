@@ -82,6 +82,11 @@ def load_call(run_dir: Path) -> Call:
     return Call(problem, stored["device"], tuple(stored["price"]) if stored["price"] else None, stored["learn"], bench)
 
 
+def stored_problem(run_dir: Path) -> Problem:
+    """Without its arguments and options."""
+    return _problem(_read(run_dir), run_dir)
+
+
 def obstacle_to_resuming(run_dir: Path, started: Started) -> str:
     """Why this run cannot go on from its folder alone, as far as that shows before any device is opened."""
     try:
@@ -96,14 +101,14 @@ def obstacle_to_resuming(run_dir: Path, started: Started) -> str:
 def with_encodings(started: Started, run_dir: Path) -> Started:
     """The first release kept them with the call, and not in the journal."""
     with contextlib.suppress(InputError):
-        return replace(started, encodings=started.encodings or _problem(_read(run_dir), run_dir).encodings)
+        return replace(started, encodings=started.encodings or stored_problem(run_dir).encodings)
     return started
 
 
 def as_first_read(problem: Problem, run_dir: Path) -> Problem:
     """The same bytes stay the same source, though the release that began the run decoded or mended them otherwise."""
     with contextlib.suppress(InputError):
-        first = _problem(_read(run_dir), run_dir) if has_begun(run_dir) else problem
+        first = stored_problem(run_dir) if has_begun(run_dir) else problem
         then, now = (saved_bytes(each.given, each.given, each.encodings) for each in (first, problem))
         if then == now:
             return replace(problem, files=first.files, saved=first.saved, encodings=first.encodings)
@@ -124,7 +129,6 @@ def _read(run_dir: Path) -> dict[str, Any]:
 
 
 def _problem(stored: dict[str, Any], run_dir: Path) -> Problem:
-    """Without its arguments and options."""
     types = {f.name: f.type for f in fields(Problem)}
     plain = {name: msgspec.convert(each, types[name], dec_hook=_path) for name, each in stored["problem"].items()}
     return Problem(**plain, args=None, options=Options(), arrays_dir=run_dir / ARRAYS)

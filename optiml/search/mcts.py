@@ -96,14 +96,17 @@ def _outgrown(search: Search) -> set[int]:
 
 
 def select_prompt(search: Search) -> tuple[Node, Move]:
-    """The node to show the model, and the size of edit to ask for: plans at the root, and by turns a patch below."""
+    """The node to show the model, and the size of edit to ask for.
+
+    Plans come first: from the original, and the last from the rewrites' best. A model's program gets a patch by turns.
+    """
     node = search.focus
     while node.value - (node.reward or 0.0) > _NOISE and (children := _by_promise(node, by_model=True)):
-        plans = max(search.limits.prompts, math.sqrt(node.model_visits)) if node is search.root else 0
+        plans = max(1, search.limits.prompts - 1, math.isqrt(node.model_visits)) if node is search.root else 0
         if node.model_calls < plans:
             break
         node = children[0]
-    is_bold = node is search.root or node.model_calls % 2 == 1
+    is_bold = node.plan is search.root or node.model_calls % 3 > 0
     return node, Move(MODEL, "", size="algorithm" if is_bold else "patch")
 
 

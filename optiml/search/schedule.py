@@ -10,13 +10,13 @@ from optiml.core.records import Move
 from optiml.search import budget, skip_policy
 from optiml.search.finalists import FINALISTS, finalists_of
 from optiml.search.mcts import Policy, select_prompt, select_rewrite, select_union
+from optiml.search.prompting import is_rewrites_turn, is_worth_counters, worth_repairing
 from optiml.search.state import Search
 from optiml.search.tree import Node
 
 Resource = Literal["cpu", "gpu", "model"]
 _CONFIRMATIONS = 4  # rounds, while finalists keep failing the full check
 _PROFILE_SHARE, _PROFILE_SECONDS = 0.25, 3.5
-_REWRITES_PER_REPLY = 12
 
 
 @dataclass(frozen=True)
@@ -189,7 +189,7 @@ def _expansion(search: Search, moment: Moment) -> tuple[Request | None, str]:
     room = moment.backlog if skip_policy.is_skipping(search) else min(moment.backlog, budget.gpu_runs_left(search))
     may_start = "cpu" in moment.free and in_progress < room
     is_alone = reason == "dollars" and not search.open_prompts  # rewrites are free, and go on when the money is spent
-    if may_start and search.limits.rewrites and (is_alone or _is_rewrites_turn(search)):
+    if may_start and search.limits.rewrites and (is_alone or is_rewrites_turn(search)):
         if request := _combination(search):
             return request, ""
         if choice := moment.policy(search):
@@ -219,7 +219,7 @@ def _next_prompt(search: Search, moment: Moment) -> Request | None:
         return _request(search, "judge", node)
     if search.model.waiting >= search.limits.prompts:  # so that each prompt builds on what the last ones showed
         return None
-    if (broken := _worth_repairing(search)) and broken.parent is not None:
+    if (broken := worth_repairing(search)) and broken.parent is not None:
         return replace(_request(search, "propose", broken.parent), move=broken.move, repairs=broken.id)
     if (search.limits.candidates or math.inf) - budget.candidates_used(search) <= 2 * search.model.waiting:
         return None  # what is left is kept for the repair of each call that is under way
@@ -229,33 +229,11 @@ def _next_prompt(search: Search, moment: Moment) -> Request | None:
         return None
     if _needs_examining(search, node):  # a fault that the quick check missed would spoil every edit below
         step = "examine"
-    elif _can_profile(search, node, moment):
+    elif is_worth_counters(node) and _can_profile(search, node, moment):
         step = "profile"
     else:
         return replace(_request(search, "propose", node), move=move)
     return _request(search, step, node) if _device(search) in moment.free else None
-
-
-def _worth_repairing(search: Search) -> Node | None:
-    """Unless it is already known to be far slower than the best."""
-    bar = (search.speedup(search.best) or 1) / 1.5
-    waiting = search.queues["repair"].values()
-    return next((node for node in waiting if ((node.milliseconds and search.speedup(node)) or bar) >= bar), None)
-
-
-def _is_rewrites_turn(search: Search) -> bool:
-    """Rewrites answer in milliseconds, and would use up a limit before the model has said a word."""
-    limit = min(search.limits.candidates or math.inf, search.limits.gpu_runs or math.inf)
-    if not search.model.is_available or (limit == math.inf and not search.is_asking):
-        return True
-    asked, waiting = search.root.model_visits, search.model.waiting
-    if asked == 0 or (search.is_asking and waiting > len(search.open_prompts)):
-        return False
-    if any(request.kind == "survey" and search.nodes[request.node].by_model for request in search.pending.values()):
-        return False  # or older programs would use up the tuning that a new reply has earned
-    has_room = (search.limits.candidates or math.inf) - budget.candidates_used(search) > waiting
-    head_start = 0 if search.is_asking else limit / 8
-    return has_room and search.root.visits - asked < _REWRITES_PER_REPLY * (asked - waiting) + head_start
 
 
 def _conclude(search: Search, moment: Moment) -> Request | Abandoned | Finished | None:

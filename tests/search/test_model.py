@@ -14,22 +14,28 @@ def told(landscape, search, entries, *texts):
     return [*entries, *((0.0, landscape.answer(search, request)) for request in search.open_prompts[: len(texts)])]
 
 
-def test_asking_pauses_with_its_prompts_and_builds_on_the_best_reply():
+def test_asking_starts_from_the_original_and_the_rewrites_best_and_then_builds_on_the_best_reply():
     landscape, limits = Landscape(0), {"model": ASK, "prompts": 2, "candidates": 100}
+    landscape.factors["plan"] = 0.01
     search, entries = explore(landscape, **limits)
-    assert (search.stop_reason, len(search.nodes)) == ("waiting", 1)
-    assert [(r.node, r.move.size, r.prompt) for r in search.open_prompts] == [(0, "algorithm", "about candidate 0")] * 2
+    assert search.stop_reason == "waiting" and search.winner.by_rewrite
+    assert [(r.node, r.move.size) for r in search.open_prompts] == [(0, "algorithm"), (search.best.id, "algorithm")]
 
-    after = told(landscape, search, entries, f"plan {landscape.good[3]}", f"plan {landscape.good[0]}")
+    after = told(landscape, search, entries, f"plan {landscape.good[0]}", f"plan {landscape.good[3]}")
     search, entries = explore(landscape, after=after, **limits)
     assert search.stop_reason == "waiting"
-    assert search.speedup(search.winner) > 2 * search.speedup(search.nodes[2])  # tuned without another reply
+    assert search.speedup(search.winner) > 1.5 * search.speedup(search.winner.plan)  # tuned without another reply
     assert [(r.node, r.move.size) for r in search.open_prompts] == [
         (search.winner.id, "patch"),
         (search.winner.id, "algorithm"),
     ]
-    assert search.winner.is_examined
+    assert search.winner.is_examined and search.winner.profile_asked
     assert shape(fold.replay(entries)) == shape(search)
+
+
+def test_the_rewrites_leave_a_short_round_the_time_to_write_its_prompts():
+    search, _ = explore(Landscape(0), model=ASK, seconds=1.0)
+    assert (search.stop_reason, len(search.open_prompts)) == ("waiting", 3) and len(search.nodes) > 2
 
 
 def test_a_prompt_that_is_not_answered_stays_open():

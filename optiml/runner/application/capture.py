@@ -14,9 +14,9 @@ from optiml.inputs.application.stubs import Patch
 from optiml.inputs.application.units import demangled
 from optiml.inputs.application.workspace import failure, last_words
 from optiml.runner.application.baseline import Baseline
-from optiml.runner.application.targets import MOST_TARGETS, problems_of
-from optiml.runner.stored import Call, store_call
-from optiml.workers.capture.records import MEMSET, Plan
+from optiml.runner.application.targets import MOST_TARGETS, problems_of, samples_of
+from optiml.runner.stored import Call, store_call, stored_problem
+from optiml.workers.capture.records import MEMSET, Launched, Plan
 
 _CONFIRMING_RUNS, _START_SECONDS = 4, 1.0
 _log = logging.getLogger("optiml")
@@ -29,6 +29,7 @@ class StoredTarget:
     launches: int
     ms: float
     patch: Patch
+    samples: tuple[Launched, ...] = ()  # the launches whose memory it is searched on
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,8 @@ def capture(baseline: Baseline, call: Call, run_dir: Path) -> tuple[Captured, di
         list(threads.map(lambda name: store_call(calls[name], run_dir / TARGETS / name), calls))
     for name, (target, _) in found.items():
         unit, total = target.kernel.unit, baseline.totals[target.kernel.symbol]
-        stored.append(StoredTarget(name, signatures[target.kernel.symbol], total.launches, total.ms, target.patch))
+        signature, samples = signatures[target.kernel.symbol], tuple(samples_of(target, baseline))
+        stored.append(StoredTarget(name, signature, total.launches, total.ms, target.patch, samples))
         read.update(map(unit.path, unit.sources.files))
     changed = {change.file for each in stored for change in (each.patch.place, *each.patch.changes)}
     read.update(Path(workspace.project.folder, name) for name in changed)
@@ -76,6 +78,16 @@ def capture(baseline: Baseline, call: Call, run_dir: Path) -> tuple[Captured, di
         workspace.build_seconds + _CONFIRMING_RUNS * sum(run.seconds + _START_SECONDS for run in baseline.runs),
     )
     return captured, calls
+
+
+def capture_again(baseline: Baseline, call: Call, run_dir: Path, targets: Sequence[StoredTarget]) -> dict[str, Call]:
+    """For a run that was copied without its arrays, which are far larger than the rest."""
+    found = problems_of(baseline, call.problem, run_dir / TARGETS, {each.name: each.samples for each in targets})
+    calls = {}
+    for name, (_, anew) in found.items():
+        problem = replace(stored_problem(run_dir / TARGETS / name), args=anew.args, options=anew.options)
+        calls[name] = replace(call, problem=problem)
+    return calls
 
 
 def keywords_of(call: Call) -> dict[str, str]:

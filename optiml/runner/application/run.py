@@ -13,6 +13,7 @@ from pathlib import Path
 import msgspec
 
 from optiml.core.application import (
+    TARGETS,
     ApplicationRun,
     KernelReport,
     Project,
@@ -22,7 +23,7 @@ from optiml.core.application import (
 )
 from optiml.core.errors import InputError, OptimlError, UnsupportedError
 from optiml.core.events import MODEL, USER, Evidence
-from optiml.core.journal import has_begun
+from optiml.core.journal import has_begun, read_journal
 from optiml.core.records import Speedup
 from optiml.core.run_files import write_run_file
 from optiml.inputs.application.stubs import changes_for, restored_includes
@@ -31,11 +32,20 @@ from optiml.inputs.application.workspace import open_workspace
 from optiml.report.no_gain import gist, why_no_gain
 from optiml.report.outcome import Outcome
 from optiml.runner.application.baseline import Baseline
-from optiml.runner.application.capture import Captured, StoredTarget, capture, digest_of, keywords_of, nothing_to_search
+from optiml.runner.application.capture import (
+    Captured,
+    StoredTarget,
+    capture,
+    capture_again,
+    digest_of,
+    keywords_of,
+    nothing_to_search,
+)
 from optiml.runner.application.confirm import Confirmation, Winner
 from optiml.runner.application.judge import Judge
 from optiml.runner.application.searches import Leg, search_all
-from optiml.runner.stored import Call, store_call
+from optiml.runner.stored import ARRAYS, Call, store_call
+from optiml.search import fold
 from optiml.search.confirmed import confirmed_speedup
 from optiml.search.state import Search, Watch
 from optiml.workers.detect import Place
@@ -63,7 +73,11 @@ def run_application(
             captured, calls = capture(baseline(), call, run_dir)
             captured = replace(captured, seconds=time.monotonic() - start)
             run = _begun(run_dir, project, call, captured, place)
-        searches = search_all(run_dir, legs(captured), calls, call.device, watch)
+        going = legs(captured)
+        bare = [each for each in captured.targets if each.name in going and _lacks_arrays(run_dir, each)]
+        if bare and not calls:
+            calls = capture_again(baseline(), call, run_dir, bare)
+        searches = _with_resting(search_all(run_dir, going, calls, call.device, watch), run_dir, captured)
         kernels, winners = _outcomes(captured, searches)
         finished = {name: each for name, each in searches.items() if isinstance(each, Search)}
         if not finished:
@@ -86,6 +100,22 @@ def run_application(
         run = replace(run, tried=tried, stop_reason=_stop_reason([*finished.values()]), seconds=seconds)
         write_application(run, run_dir)
     return run
+
+
+def _lacks_arrays(run_dir: Path, target: StoredTarget) -> bool:
+    return not (run_dir / TARGETS / target.name / ARRAYS).is_dir()
+
+
+def _with_resting(
+    searches: Mapping[str, Search | OptimlError], run_dir: Path, captured: Captured
+) -> dict[str, Search | OptimlError]:
+    """A search that had no part in this leg stands as it was."""
+    folders = {each.name: run_dir / TARGETS / each.name for each in captured.targets}
+    return {
+        name: searches.get(name) or fold.replay(read_journal(folder))
+        for name, folder in folders.items()
+        if name in searches or has_begun(folder)
+    }
 
 
 def read_capture(run_dir: Path) -> Captured:
@@ -135,10 +165,14 @@ def _resumed(run_dir: Path, project: Project, call: Call, place: Place) -> tuple
         "source" if project.files else "folder or command": run.project == project,
         "card": (run.card, run.evidence) == (place.card.name, _evidence(place)),
         "set of keywords": captured.keywords == keywords_of(call),
-        "file": all(digest_of(Path(path)) == digest for path, digest in captured.digests.items()),
     }
     if other := next((what for what, is_same in sameness.items() if not is_same), None):
         raise InputError(f"{run_dir} holds a run with another {other}, so it cannot be resumed. Use a new folder.")
+    if changed := next((path for path, digest in captured.digests.items() if digest_of(Path(path)) != digest), None):
+        raise InputError(
+            f"{run_dir} holds a run with another file: {changed} has changed, or is missing. "
+            "To resume it, put the project back as it was, at the same path. Or use a new folder."
+        )
     return run, captured
 
 

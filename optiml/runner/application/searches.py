@@ -10,7 +10,7 @@ from pathlib import Path
 
 from optiml.core.application import TARGETS
 from optiml.core.errors import InputError, OptimlError
-from optiml.core.events import Limits, Steered
+from optiml.core.events import ASK, Abandoned, Limits, Steered
 from optiml.core.journal import FILE, has_begun
 from optiml.runner.application.capture import StoredTarget
 from optiml.runner.application.targets import own_fault
@@ -26,7 +26,7 @@ _LEAST_SECONDS = 30.0  # in which a target can be prepared and a few candidates 
 @dataclass(frozen=True)
 class Leg:
     limits: Limits
-    steering: Sequence[Steered] = ()
+    steering: Sequence[Steered | Abandoned] = ()
 
 
 def lanes_for(count: int, device: str) -> int:
@@ -52,7 +52,7 @@ def shared_out(limits: Limits, targets: Sequence[StoredTarget], device: str) -> 
             gpu_runs=limits.gpu_runs and math.floor(limits.gpu_runs * share),
             seconds=seconds and round(seconds, 1),
             dollars=limits.dollars and limits.dollars * share,
-            prompts=max(1, round(limits.prompts * share)),
+            prompts=limits.prompts if limits.model == ASK else max(1, round(limits.prompts * share)),
         )
 
     parts = {name: part(share) for name, share in shares.items()}

@@ -3,7 +3,7 @@
 import fnmatch
 import logging
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
@@ -22,6 +22,7 @@ from optiml.inputs.application.target import MAIN, Target, target_for
 from optiml.inputs.application.units import LeftAlone, demangled
 from optiml.inputs.problem import Problem
 from optiml.runner.application.baseline import Baseline
+from optiml.runner.application.setting import setting_of
 from optiml.runner.stored import ARRAYS
 from optiml.source.kernel.fresh_names import claim
 from optiml.workers.capture.records import Launched, LaunchKey, Plan, Snapshot
@@ -36,10 +37,17 @@ _log = logging.getLogger("optiml")
 T = TypeVar("T")
 
 
-def problems_of(baseline: Baseline, given: Problem, folder: Path) -> dict[str, tuple[Target, Problem]]:
-    """By a name for each, the heaviest first. `given` has the user's options. The baseline gets the others' reasons."""
+def problems_of(
+    baseline: Baseline, given: Problem, folder: Path, earlier: Mapping[str, Sequence[Launched]] | None = None
+) -> dict[str, tuple[Target, Problem]]:
+    """By a name for each, the heaviest first. `given` has the user's options. The baseline gets the others' reasons.
+
+    With `earlier`, only its targets are made, and from the same launches as then.
+    """
     targets, given = _targets(baseline), _in_kernels_names(given, baseline)
-    snapshots = _snapshots(baseline, targets)
+    chosen = earlier or {name: samples_of(target, baseline) for name, target in targets.items()}
+    targets = {name: target for name, target in targets.items() if name in chosen}
+    snapshots = _snapshots(baseline, targets, chosen)
 
     def problem(name: str) -> Problem:
         target, whole = targets[name], [each for each in snapshots[name] if not each.problem]
@@ -47,7 +55,7 @@ def problems_of(baseline: Baseline, given: Problem, folder: Path) -> dict[str, t
             raise LeftAlone(snapshots[name][0].problem if snapshots[name] else "a second run did not launch it again")
         args, options = list(map(target.args, whole)), _options(target, whole[0], given.options, baseline)
         found = Problem(target.program.files, MAIN, args, options, given.seed, folder / name / ARRAYS, is_target=True)
-        return replace(found, setting=_setting(target, baseline))
+        return replace(found, setting=setting_of(target, baseline))
 
     problems = _each(problem, {name: target.kernel.symbol for name, target in targets.items()}, baseline)
     names = {name for key in problems for name in (*problems[key].workloads[0], *_names(targets[key]))}
@@ -136,9 +144,11 @@ def _worth_searching(baseline: Baseline, names: dict[str, str]) -> list[str]:
     return asked
 
 
-def _snapshots(baseline: Baseline, targets: dict[str, Target]) -> dict[str, list[Snapshot]]:
+def _snapshots(
+    baseline: Baseline, targets: dict[str, Target], launches: Mapping[str, Sequence[Launched]]
+) -> dict[str, list[Snapshot]]:
     """Each command runs again, as far as the last launch that is wanted of it."""
-    chosen = [(launch, name) for name, target in targets.items() for launch in _samples(target, baseline)]
+    chosen = [(launch, name) for name in targets for launch in launches[name]]
     saved: dict[tuple[int, LaunchKey], Snapshot] = {}
     for at, run in enumerate(baseline.timed):
         if wanted := {launch.key: targets[name].wanted for launch, name in chosen if launch.command == at}:
@@ -149,7 +159,7 @@ def _snapshots(baseline: Baseline, targets: dict[str, Target]) -> dict[str, list
     return {name: [each for owner, each in found if each and owner == name] for name in targets}
 
 
-def _samples(target: Target, baseline: Baseline) -> list[Launched]:
+def samples_of(target: Target, baseline: Baseline) -> list[Launched]:
     heaviest = max(target.launches, key=lambda launch: launch.ms)
     run = baseline.runs[heaviest.command]
     places = [heaviest.places.get(leaf.address(heaviest)) for leaf in target.leaves if leaf.is_pointer]
@@ -157,14 +167,6 @@ def _samples(target: Target, baseline: Baseline) -> list[Launched]:
     nbytes = sum(min(cut for cut in cuts[place[0]] if cut > place[1]) - place[1] for place in places if place)
     count = max(1, min(samples.MOST_SAMPLES, _SAMPLE_BYTES // max(nbytes, 1)))
     return samples.spread(target.launches, target.leaves, count, earliest=bool(run.skipped))
-
-
-def _setting(target: Target, baseline: Baseline) -> str:
-    total, whole = baseline.totals[target.kernel.symbol], sum(each.ms for each in baseline.totals.values())
-    return (
-        f"An application launches this kernel {total.launches} times, which takes {total.ms / (whole or 1):.0%} of its "
-        "GPU time. Its other kernels and its host code stay as they are."
-    )
 
 
 def _names(target: Target) -> dict[str, str]:

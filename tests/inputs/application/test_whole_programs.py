@@ -36,16 +36,21 @@ def test_a_program_that_cannot_run_is_explained(main, words):
         optiml.optimize(LAUNCHER + main, entry="main", device="cpu")
 
 
-def test_a_program_reads_its_file_and_goes_on_after_a_reply_without_a_second_capture(tmp_path, monkeypatch):
+def test_a_program_reads_its_file_and_goes_on_after_replies_with_its_arrays_or_without(tmp_path, monkeypatch):
     shutil.copytree(EXAMPLES, tmp_path / "src")
     source, run_dir = tmp_path / "src" / "pagerank.cu", tmp_path / "run"
-    keywords = {"argv": "links.txt 3", "device": "cpu", "run_dir": run_dir, "candidates": 1}
+    keywords = {"argv": "links.txt 3", "device": "cpu", "run_dir": run_dir, "candidates": 2}
     waiting = optiml.optimize(source, model="ask", prompts=1, rewrites=False, **keywords)
     [(number, prompt)] = optiml.ask(run_dir).items()
     assert waiting.stop_reason == "waiting" and (run_dir / "prompts" / f"{number}.md").read_text() == prompt
     assert "launches this kernel 3 times" in prompt and any("is a toy" in note for note in waiting.assumptions)
-    monkeypatch.setattr(run, "capture", None)
-    result = optiml.tell(run_dir, {number: "No idea."})
+    assert "`Pull` runs after it, and also takes" in prompt
+    with monkeypatch.context() as patch:
+        patch.setattr(run, "Baseline", None)
+        optiml.tell(run_dir, {number: "No idea."})
+    run_dir = keywords["run_dir"] = shutil.copytree(run_dir, tmp_path / "far", ignore=shutil.ignore_patterns("arrays"))
+    result = optiml.tell(run_dir, dict.fromkeys(optiml.ask(run_dir), "None."), candidates=1)
+    assert list(result.trials.status) == ["valid", "failed", "failed"] and result.stop_reason == "waiting"
     assert result.source == source.read_text() and result.kernels.kernel.tolist() == ["Pull"]
     assert not (tmp_path / "src" / "ranks.txt").exists()
     with pytest.raises(InputError, match="another source"):

@@ -1,0 +1,29 @@
+"""A target's part in its application, in words for a model."""
+
+from collections.abc import Iterator
+
+from optiml.inputs.application.target import Target
+from optiml.runner.application.baseline import Baseline
+
+
+def setting_of(target: Target, baseline: Baseline) -> str:
+    total, whole = baseline.totals[target.kernel.symbol], sum(each.ms for each in baseline.totals.values())
+    share = (
+        f"An application launches this kernel {total.launches} times, which takes {total.ms / (whole or 1):.0%} of its "
+        "GPU time."
+    )
+    rest = "Its other kernels and its host code stay as they are, and it will also be run on other inputs and sizes."
+    return " ".join([share, *_neighbours(target, baseline), rest])
+
+
+def _neighbours(target: Target, baseline: Baseline) -> Iterator[str]:
+    """Of its first launch, since only a kernel's early launches are all looked at."""
+    first = target.launches[0]
+    launches = baseline.timed[first.command].launches
+    at = next(at for at, each in enumerate(launches) if each.key == first.key)
+    places = {leaf.name: first.places.get(leaf.address(first)) for leaf in target.leaves if leaf.is_pointer}
+    for when, others in (("before", launches[:at][-1:]), ("after", launches[at + 1 : at + 2])):
+        for other in (each for each in others if each.symbol in baseline.kernels):
+            shared = ", ".join(f"`{name}`" for name, place in places.items() if place in other.places.values())
+            name = baseline.kernels[other.symbol].instance.name
+            yield f"`{name}` runs {when} it" + (f", and also takes {shared}." if shared else ".")

@@ -1,0 +1,52 @@
+"""How a search spends its calls to a model, and shares its limits with the rewrites."""
+
+import math
+
+from optiml.search import budget
+from optiml.search.calibration import is_foreseeable
+from optiml.search.state import Search
+from optiml.search.tree import Node
+
+_REWRITES_PER_REPLY = 12
+_REWRITES_BEFORE_ASKING = 24
+_TUNING_GAIN = 1.1  # about the most that a repaired program, once tuned, is faster than the broken one
+
+
+def is_worth_counters(node: Node) -> bool:
+    """A program that no model wrote is shown to be replaced, and for that the trace's counts serve."""
+    return node.plan.by_model or not is_foreseeable(node)
+
+
+def worth_repairing(search: Search) -> Node | None:
+    """Unless it is already known to be slower than the best."""
+    bar = (search.speedup(search.best) or 1) / _TUNING_GAIN
+    waiting = search.queues["repair"].values()
+    return next((node for node in waiting if ((node.milliseconds and search.speedup(node)) or bar) >= bar), None)
+
+
+def is_rewrites_turn(search: Search) -> bool:
+    """Rewrites answer in milliseconds, and would use up a limit before the model has said a word."""
+    limit = min(search.limits.candidates or math.inf, search.limits.gpu_runs or math.inf)
+    if not search.model.is_available or (limit == math.inf and not search.is_asking):
+        return True
+    asked, waiting = search.root.model_visits, search.model.waiting
+    untried = waiting - len(search.open_prompts)  # replies that have no outcome yet
+    if (untried or _is_half_over(search)) if search.is_asking else asked == 0:
+        return False
+    if any(request.kind == "survey" and search.nodes[request.node].by_model for request in search.pending.values()):
+        return False  # or older programs would use up the tuning that a new reply has earned
+    has_room = (search.limits.candidates or math.inf) - budget.candidates_used(search) > waiting
+    earned = _REWRITES_PER_REPLY * (len(search.model.replies) - untried)
+    return has_room and search.root.visits - asked < earned + _head_start(search, limit)
+
+
+def _head_start(search: Search, limit: float) -> float:
+    """The rewrites that need no reply. By hand they come first, so that the prompts can start from their best."""
+    if not search.is_asking:
+        return limit / 8
+    return math.floor(min(_REWRITES_BEFORE_ASKING, (limit - 2 * search.limits.prompts) / 3))
+
+
+def _is_half_over(search: Search) -> bool:
+    """Of this leg's seconds. The rest is for the checks and profiles that its prompts need."""
+    return budget.seconds_left(search, search.seconds) < search.seconds - search.prepared_at
