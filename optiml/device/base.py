@@ -9,6 +9,7 @@ import numpy as np
 from optiml.core.records import Calls, launches
 from optiml.device.arrays import Arrays
 from optiml.device.buffers import Arguments, Stage
+from optiml.device.python_build import RAISED, PythonLibrary
 from optiml.toolchain.build import Build, source_name
 
 
@@ -46,7 +47,7 @@ class Manner:
 
 class Loaded(Protocol):
     @property
-    def library(self) -> ctypes.CDLL: ...
+    def library(self) -> ctypes.CDLL | PythonLibrary: ...
 
     def close(self) -> None: ...
 
@@ -69,16 +70,17 @@ class Device(Protocol):
 
 def copy_globals(program: Loaded, arguments: Arguments, *, to_device: bool) -> None:
     """Move the workload's device globals between their buffers and the program's variables."""
-    if len(arguments.globals):
+    if len(arguments.globals) and isinstance(program.library, ctypes.CDLL):
         program.library.optiml_copy_globals(arguments.globals, to_device)
         program.library.optiml_take_calls()
 
 
 def refused_launch(calls: Calls) -> str:
+    """By CUDA, or by Python host code that raised."""
     for launch in launches(calls):
         if launch.error:
             return (
                 f"the launch of `{source_name(launch.name)}` with grid {launch.grid}, block {launch.block} and "
                 f"{launch.shared_bytes} bytes of dynamic shared memory was refused (CUDA error {launch.error})"
             )
-    return ""
+    return next((call.name for call in calls if call.kind == RAISED), "")

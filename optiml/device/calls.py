@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 from optiml.core.records import Call, Calls, Launch
+from optiml.device.python_build import PythonLibrary
 from optiml.toolchain.build import Build, link
 from optiml.toolchain.native import host_binary, run_tool
 
@@ -28,8 +29,10 @@ def link_recorded(built: Build, runtime: Path, *options: str) -> Path:
     return link(built, runtime, *recorder(), *options)
 
 
-def take_calls(library: ctypes.CDLL) -> Calls:
+def take_calls(library: ctypes.CDLL | PythonLibrary) -> Calls:
     """The calls since this was last asked."""
+    if isinstance(library, PythonLibrary):
+        return library.take_calls()
     library.optiml_take_calls.restype = ctypes.c_char_p
     return tuple(_read(*line.split()) for line in library.optiml_take_calls().decode().splitlines())
 

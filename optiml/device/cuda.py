@@ -2,6 +2,7 @@
 
 import _ctypes
 import ctypes
+import math
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,12 +12,14 @@ from optiml.device.arrays import Arrays, DeviceError
 from optiml.device.base import Loaded, Manner, Outcome, copy_globals, refused_launch
 from optiml.device.buffers import Arguments, Stage
 from optiml.device.calls import link_recorded, take_calls
+from optiml.device.python_build import PythonBuild, PythonLibrary
 from optiml.toolchain.build import Build
 from optiml.toolchain.find import toolchain
 from optiml.toolchain.libraries import library_options
 from optiml.toolchain.native import device_library
 
 TIMING = Path(__file__).with_name("timing.cu")
+_HEAD_START, _LONGEST_HEAD_START_MS = 2.0, 30.0  # times what Python host code last took, and at most
 _IN_USE = "In exclusive-process mode it admits one process: end the one that nvidia-smi lists"
 
 
@@ -30,10 +33,17 @@ def gpu_library(built: Build) -> Path:
 
 @dataclass(frozen=True)
 class Library:
-    library: ctypes.CDLL
+    library: ctypes.CDLL | PythonLibrary
 
     def close(self) -> None:
-        _ctypes.dlclose(self.library._handle)
+        if isinstance(self.library, PythonLibrary):
+            self.library.close()
+        else:
+            _ctypes.dlclose(self.library._handle)
+
+
+def _poison_of(library: ctypes.CDLL | PythonLibrary) -> ctypes.c_int:
+    return library.poison if isinstance(library, PythonLibrary) else ctypes.c_int.in_dll(library, "optiml_poison")
 
 
 class CudaDevice:
@@ -48,9 +58,11 @@ class CudaDevice:
             advice = _IN_USE if "busy or unavailable" in text else "Run `optiml doctor`"
             raise UnsupportedError(f"The GPU cannot be used: {text}. {advice}, or pass device='cpu'.")
         self.stream = int(stream.value or 0)
-        self.card, self.arrays = card, Arrays(card.arch)
+        self.card, self.ordinal, self.arrays = card, ordinal, Arrays(card.arch)
 
     def load(self, built: Build) -> Loaded:
+        if isinstance(built, PythonBuild):
+            return Library(built.on_gpu(self.card, self.ordinal))
         try:
             return Library(ctypes.CDLL(str(gpu_library(built))))
         except OSError as error:
@@ -61,7 +73,7 @@ class CudaDevice:
         byte = 0xFF if manner.leftovers is None else manner.leftovers
         self.native.poison_shared_memory(2 * self.card.sm_count, self.card.shared_bytes_per_block, byte)
         self._begin(program, arguments)
-        for_allocations = ctypes.c_int.in_dll(program.library, "optiml_poison")
+        for_allocations = _poison_of(program.library)
         for_allocations.value = byte
         program.library.optiml_call(arguments.pointers)
         for_allocations.value = -1
@@ -74,8 +86,11 @@ class CudaDevice:
             self.native.warm_cache(ctypes.c_void_p(buffer.block.address), ctypes.c_size_t(buffer.block.nbytes))
         milliseconds = ctypes.c_float()
         stream, call = ctypes.c_void_p(arguments.stream), program.library.optiml_call
-        self.native.time_call(call, arguments.pointers, stream, warm is None, ctypes.byref(milliseconds))
-        return self._end(program, arguments), milliseconds.value
+        python = program.library if isinstance(program.library, PythonLibrary) else None
+        wait_ms = ctypes.c_float(min(_HEAD_START * python.host_ms, _LONGEST_HEAD_START_MS) if python else 0)
+        self.native.time_call(call, arguments.pointers, stream, warm is None, wait_ms, ctypes.byref(milliseconds))
+        # A first call, which compiles, has no time: it would make the program look hopeless.
+        return self._end(program, arguments), math.nan if python and not python.is_warm else milliseconds.value
 
     def profiled_call(self, program: Loaded, arguments: Arguments) -> Outcome:
         self._begin(program, arguments)

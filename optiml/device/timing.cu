@@ -109,10 +109,12 @@ extern "C" void warm_cache(const uint4* data, size_t bytes) {
     load_all<<<2048, 512>>>(data, bytes / sizeof(uint4), ballast);
 }
 
-extern "C" void time_call(void (*call)(void**), void** arguments, cudaStream_t stream, bool cold, float* milliseconds) {
+extern "C" void time_call(void (*call)(void**), void** arguments, cudaStream_t stream, bool cold, float wait_ms,
+                          float* milliseconds) {
     cudaDeviceSynchronize();
     if (cold) cudaCtxResetPersistingL2Cache();  // persisting lines would survive the eviction
     cudaGetLastError();
+    if (wait_ms > 0) count_cycles<<<1, 1, 0, stream>>>(1e6 * wait_ms);  // for host code that is slower than a launch
     // The call is queued while the eviction runs, so the latency of its first launch is not counted.
     if (cold) load_all<<<2048, 512, 0, stream>>>(ballast, ballast_count, ballast);
     else linger<<<1, 1, 0, stream>>>();

@@ -65,6 +65,7 @@ class Runtime:
     """Serves one call of a program. A method `on_x` answers runtime.cpp's `forward("x", ...)` with an error code."""
 
     host: Host = _ThisProcess()
+    current: "Runtime | None" = None  # the one that is serving, for host code that is Python and calls it directly
 
     def __init__(self, module: Module, run: Run, execute: Callable[[Run, Launch], None], tracing: bool) -> None:
         self.module = module
@@ -83,11 +84,13 @@ class Runtime:
     def serving(self) -> Iterator[None]:
         handler = _HANDLER(self._handle)
         _stand_in().optiml_set_handler(handler)
+        Runtime.current = self
         try:
             with np.errstate(all="ignore"):
                 yield
         finally:
             _stand_in().optiml_set_handler(None)
+            Runtime.current = None
         if self.stopped and not isinstance(self.stopped, FaultError | CannotRunError):
             raise self.stopped
 
