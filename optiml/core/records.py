@@ -24,6 +24,7 @@ BottleneckKind = Literal[
     "fp64",
     "launch",  # launch overhead, synchronisation and allocation on the host
 ]
+CLIFF = "Cliff:"  # begins a verdict's note on an ordinary input at which the program is much slower than usual
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class Program:
     main: str  # the file that nvcc compiles
     entry: str
     flags: tuple[str, ...] = ()
+    language: Literal["cuda", "triton"] = "cuda"
 
     @property
     def source(self) -> str:
@@ -165,6 +167,7 @@ class HotLine:
     line: int
     cost: Literal["stalls", "excess_sectors", "bank_conflicts", "atomics", "instructions"]
     share: float  # of the kernel's total of that cost
+    sass: tuple[str, ...] = field(default=(), compare=False)  # its costliest machine instructions, from ncu
 
 
 @dataclass(frozen=True)
@@ -253,6 +256,10 @@ class Verdict:
     @property
     def caveats(self) -> list[Property]:
         return list(self.losses)
+
+    @property
+    def cliffs(self) -> list[str]:
+        return [note for note in self.notes if note.startswith(CLIFF)]
 
 
 @dataclass(frozen=True)
@@ -353,3 +360,9 @@ class Brief:
     cousins: tuple[Attempt, ...] = ()  # the model's edits of other programs in this run
     lessons: tuple[Lesson, ...] = ()
     hints: tuple[str, ...] = ()  # from the user
+    is_warm: bool = False  # the cache, when it is timed
+    is_models: bool = False  # a model wrote the program, or the one that it was tuned from
+    cliffs: tuple[str, ...] = ()
+    knobs: tuple[Attempt, ...] = ()  # the values that were tried on its design, and what each brought
+    best: Attempt | None = None  # the fastest program so far, if it is another
+    partner: tuple[Program, Attempt] | None = None  # another fast design, which is to be joined with it

@@ -9,13 +9,15 @@ import jinja2
 
 from optiml.core.records import Brief, Program
 
-MAX_ERROR_CHARACTERS = 4000  # a compiler's first errors cause the rest
+MAX_ERROR_CHARACTERS = 2000  # a compiler's first errors cause the rest
 _CONTEXT_LINES = 3
+_FENCES = {"cuda": "cuda", "triton": "python"}  # the tag of each language's code blocks
 
 
 def prompt(brief: Brief) -> str:
     return render(
         "edit",
+        brief.program.language,
         **vars(brief) | {"error": brief.error[:MAX_ERROR_CHARACTERS].strip()},
         card=brief.terms.card,
         quote=lambda hot: _quote(brief.program, hot.file, hot.line),
@@ -25,7 +27,9 @@ def prompt(brief: Brief) -> str:
     )
 
 
-def render(template: str, **values: object) -> str:
+def render(template: str, language: str = "cuda", **values: object) -> str:
+    """The card, the rules and the knobs are worded in the language's own folder of prompts/."""
+    values |= {"language": language, "fence": _FENCES[language]}
     return _templates().get_template(f"{template}.md.jinja").render(values).replace("\r\n", "\n")
 
 

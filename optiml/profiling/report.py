@@ -120,11 +120,12 @@ def _instructions(action: Action) -> list[sass.Instruction]:
     for address in sorted(columns["executed"] or columns["stall_samples"]):
         # Code inlined from CUDA's headers, such as atomicAdd, goes to the user's line before it.
         place = _place(action.source_info(address)) or place
-        mnemonic = re.match(r"\s*(?:@\S+\s+)?([\w.]+)", action.sass_by_pc(address))
+        text = " ".join(action.sass_by_pc(address).split())
+        mnemonic = re.match(r"(?:@\S+ )?([\w.]+)", text)
         if mnemonic is None:
             return []  # without the machine code, every class would count as zero
         totals = {field: column.get(address, 0) for field, column in columns.items()}
-        instructions.append(sass.Instruction(mnemonic[1], place, **totals))
+        instructions.append(sass.Instruction(mnemonic[1], place, text=text, **totals))
     return instructions
 
 

@@ -40,7 +40,7 @@ COUNTERS = [
     *("shared_requests", "shared_wavefronts", "bank_conflicts", "shared_atomic_requests"),
 ]
 HOT_SHARE = 0.1
-HOT_LINES_PER_COST = 3
+HOT_LINES_PER_COST = INSTRUCTIONS_PER_LINE = 3
 
 
 @dataclass(frozen=True)
@@ -57,6 +57,7 @@ class Instruction:
     wavefronts: float = 0
     ideal_wavefronts: float = 0
     stall_samples: float = 0
+    text: str = ""  # with its operands
 
     @property
     def opcode(self) -> str:
@@ -90,8 +91,10 @@ def hot_lines(instructions: Sequence[Instruction]) -> tuple[HotLine, ...]:
         for instruction, amount in zip(instructions, amounts, strict=True):
             if instruction.place and amount:
                 by_place[instruction.place] += round(amount)
-        hottest = by_place.most_common(HOT_LINES_PER_COST)
-        found += [HotLine(*place, cost, amount / total) for place, amount in hottest if amount >= HOT_SHARE * total]
+        costliest = sorted(zip(amounts, instructions, strict=True), key=lambda pair: -pair[0])
+        for place, amount in by_place.most_common(HOT_LINES_PER_COST):
+            texts = [each.text for own, each in costliest if own and each.place == place][:INSTRUCTIONS_PER_LINE]
+            found += [HotLine(*place, cost, amount / total, tuple(texts))] if amount >= HOT_SHARE * total else []
     return tuple(found)
 
 

@@ -11,6 +11,7 @@ from optiml.source.joined_files import joined
 from optiml.toolchain.build import Build, build
 from optiml.toolchain.native import BuildError
 from optiml.verify import inspection
+from optiml.verify.cliffs import with_cliffs
 from optiml.verify.exam import Exam
 from optiml.verify.examiner import Examiner
 from optiml.verify.frozen import breach
@@ -56,6 +57,17 @@ def _is_private(program: Program, arch: str, symbol: str) -> bool:
 
 
 def full_check(examiner: Examiner, neighbours: Neighbours, program: Program, built: Build) -> Verdict:
+    """All that a winner must pass. On a GPU, that includes its speed on other inputs."""
+    verdict = equivalence(examiner, neighbours, program, built)
+    is_timed = examiner.workers.place.is_gpu and may_win(examiner, verdict)
+    return with_cliffs(verdict, examiner, built) if is_timed else verdict
+
+
+def may_win(examiner: Examiner, verdict: Verdict) -> bool:
+    return verdict.status == "passed" and not examiner.exam.required_properties & set(verdict.losses)
+
+
+def equivalence(examiner: Examiner, neighbours: Neighbours, program: Program, built: Build) -> Verdict:
     verdict = neighbours.extend(examiner.examine(program, built), program)
     if verdict.status != "passed":
         return verdict

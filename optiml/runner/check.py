@@ -8,7 +8,7 @@ from optiml.inputs.excerpt import Excerpted
 from optiml.inputs.problem import Problem
 from optiml.inputs.pytorch import extension
 from optiml.inputs.reduce import reduce
-from optiml.runner.candidates import Refused, build_candidate, full_check
+from optiml.runner.candidates import Refused, build_candidate, equivalence
 from optiml.runner.other_entries import Neighbours
 from optiml.runner.prepare import prepare
 from optiml.source import read
@@ -44,7 +44,7 @@ def verdict_on_files(given: Problem, files: dict[str, str], main: str, machine: 
     problem = replace(problem, form=None, origin=replace(problem.origin, frozen={}, is_toy=False))
     examiner = prepare(problem, machine)
     built = build_candidate(examiner.exam, program)
-    verdict = full_check(examiner, Neighbours(problem, examiner.exam, machine), program, built)
+    verdict = equivalence(examiner, Neighbours(problem, examiner.exam, machine), program, built)
     if (
         "nonfinite" in verdict.losses.keys() & examiner.exam.required_properties
     ):  # a wrong result, not a lost convenience

@@ -7,14 +7,13 @@ from optiml import surrogate
 from optiml.core.events import Finalist
 from optiml.core.records import Speedup, Verdict
 from optiml.inputs.kernel.absent_headers import with_absent_headers
-from optiml.runner.candidates import full_check
+from optiml.runner.candidates import full_check, may_win
 from optiml.runner.other_entries import Neighbours
 from optiml.search.confirmed import confirmed_speedup, is_gain
 from optiml.search.reward import merit
 from optiml.search.state import MARGIN
 from optiml.search.tree import Node
 from optiml.toolchain.build import Build
-from optiml.verify.cliffs import with_cliffs
 from optiml.verify.examiner import Examiner
 from optiml.verify.timing import StoppingRule
 from optiml.workers import disturbance
@@ -38,8 +37,11 @@ def confirm(
     for index, finalist in enumerate(finalists):
         # One that only seems faster is checked too, since it is handed over as the runner-up.
         if finalist.verdict is None and (is_gain(finalist) or confirmed_speedup(finalist)[0] > MARGIN):
-            finalists[index] = _checked(examiner, neighbours, finalist, by_id[finalist.node], builds[finalist.node])
-            if _may_win(examiner, finalists[index].verdict):
+            node = by_id[finalist.node]
+            finalists[index] = _checked(examiner, neighbours, finalist, node, builds[node.id])
+            verdict = finalists[index].verdict
+            # Another of a model's designs may have no cliff.
+            if verdict and may_win(examiner, verdict) and not (verdict.cliffs and node.plan.by_model):
                 break
     return tuple(finalists), note
 
@@ -74,14 +76,7 @@ def _forecast_of(examiner: Examiner, root: Node, node: Node) -> Finalist:
 def _checked(examiner: Examiner, neighbours: Neighbours, finalist: Finalist, node: Node, built: Build) -> Finalist:
     program, form = node.edit.program, neighbours.problem.form
     verdict = (node.is_examined and node.verdict) or full_check(examiner, neighbours, program, built)
-    if _may_win(examiner, verdict) and examiner.workers.place.is_gpu:
-        verdict = with_cliffs(verdict, examiner, built, finalist.speedups)
     if verdict.status != "passed":
         return replace(finalist, verdict=verdict)
     files = with_absent_headers(form.patch_back(program) if form else program.files)
     return replace(finalist, verdict=verdict, files=None if files == program.files else files)
-
-
-def _may_win(examiner: Examiner, verdict: Verdict | None) -> bool:
-    required = examiner.exam.required_properties
-    return verdict is not None and verdict.status == "passed" and not required & set(verdict.losses)

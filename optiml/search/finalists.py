@@ -15,11 +15,9 @@ def finalists_of(search: Search) -> list[Node]:
     if winner is not None and search.closing.confirmations:
         return []
     # A finalist that was right but gained nothing sets the bar as much as a winner does.
-    bar = max([1.0, *(search.speedup(node) or 1 for node in confirmed)])
-    hopeful = [
-        n for n in search.nodes[1:] if n.is_eligible and n.confirmation is None and (search.speedup(n) or 0) > bar
-    ]
-    hopeful = [node for node in hopeful if not search.setback(node)]
+    bar = max((merit(node, search.speedup(node) or 1) for node in confirmed), default=0.0)
+    hopeful = [n for n in search.nodes[1:] if n.is_eligible and n.confirmation is None and (search.speedup(n) or 0) > 1]
+    hopeful = [node for node in hopeful if merit(node, search.speedup(node) or 0) > bar and not search.setback(node)]
     hopeful.sort(key=lambda node: (_is_too_unsure(search, node), -merit(node, search.speedup(node) or 0)))
     chosen = hopeful[: FINALISTS - 1]
     branches = {_branch(node) for node in chosen}

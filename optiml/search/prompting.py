@@ -4,17 +4,36 @@ import math
 
 from optiml.search import budget
 from optiml.search.calibration import is_foreseeable
-from optiml.search.state import Search
+from optiml.search.state import MARGIN, Search
 from optiml.search.tree import Node
 
 _REWRITES_PER_REPLY = 12
 _REWRITES_BEFORE_ASKING = 24
+_JOINABLE = 1.3  # how much slower a design may be, and still have something to add
 _TUNING_GAIN = 1.1  # about the most that a repaired program, once tuned, is faster than the broken one
 
 
 def is_worth_counters(node: Node) -> bool:
     """A program that no model wrote is shown to be replaced, and for that the trace's counts serve."""
     return node.plan.by_model or not is_foreseeable(node)
+
+
+def partner_of(search: Search, node: Node) -> Node | None:
+    """The program that the second request for a model's program asks to join with it.
+
+    It is the fastest of another design that gained by edits of its own, and one with another bottleneck if possible.
+    """
+    if not node.plan.by_model or node.model_calls != 1:
+        return None
+    lineage, least = {each.id for each in node.lineage()}, (search.speedup(node) or 1) / _JOINABLE
+
+    def gains_apart(other: Node) -> bool:
+        fork = next(each for each in other.lineage() if each.id in lineage)
+        return (search.speedup(other) or 0) > max(least, MARGIN * (search.speedup(fork) or 1))
+
+    others = [each for each in search.nodes if each.is_eligible and each.plan.id not in lineage and gains_apart(each)]
+    designs = {each.plan.id: each for each in sorted(others, key=lambda each: search.speedup(each) or 0)}.values()
+    return max(designs, key=lambda each: (each.bottleneck != node.bottleneck, search.speedup(each) or 0), default=None)
 
 
 def worth_repairing(search: Search) -> Node | None:

@@ -19,6 +19,7 @@ class Weights:
 
 
 WEIGHTS = Weights()
+_CLIFF_PRICE = 1.05  # how much faster a program with a cliff must be, to win over one without
 
 # The counter whose fall relieves each bottleneck. For occupancy it is a rise.
 PROXIES: dict[BottleneckKind, str] = {
@@ -58,8 +59,15 @@ def reward_terms(node: Node, speedup: float, weights: Weights = WEIGHTS) -> dict
 
 
 def merit(node: Node, speedup: float) -> float:
-    """What finalists are ranked by: each further rewrite must earn its place."""
-    return speedup / (1 + WEIGHTS.length) ** node.length
+    """What finalists are ranked by: each further rewrite must earn its place, and so must a cliff."""
+    return speedup / (1 + WEIGHTS.length) ** node.length / (_CLIFF_PRICE if cliffs_of(node) else 1)
+
+
+def cliffs_of(node: Node) -> list[str]:
+    """Until it is checked itself, a tuned program is taken to have those of the one that it was made from."""
+    if node.is_examined and node.verdict is not None:
+        return node.verdict.cliffs
+    return cliffs_of(node.parent) if node.by_rewrite and node.parent is not None else []
 
 
 def _guardrails(parent: Node, node: Node) -> dict[str, float]:

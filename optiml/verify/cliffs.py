@@ -1,53 +1,75 @@
 """Timing a winner on other values and sizes than it was chosen on, to find where its speed falls off."""
 
 import statistics
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 
 from optiml.core.errors import InputError
-from optiml.core.records import Speedup, Verdict
+from optiml.core.records import CLIFF, Verdict
 from optiml.core.task import Task
 from optiml.core.workload import Distribution
 from optiml.toolchain.build import Build
 from optiml.verify.crossings import WORDS
 from optiml.verify.exam import Test
 from optiml.verify.examiner import Examiner
-from optiml.verify.timing import StoppingRule
+from optiml.verify.timing import StoppingRule, Times
 
-CLIFF = 1.5  # times the winner's confirmed time, on a workload that is no larger
+FALL = 1.5  # times its time on the timed workload, on one that is no larger
 SLOWER = 1.1  # times the original's time on the same workload
+_LAUNCH_MS = 0.003  # a loss as small as one launch is no cliff, whatever the ratio
 _DISTRIBUTIONS: tuple[Distribution, ...] = ("integers", "rising", "shifted")  # ties, order, and a narrow range
 _BRIEFLY = StoppingRule(fewest=1, most=5, milliseconds=2)
+_CAREFULLY = StoppingRule(fewest=5, most=21, milliseconds=20)
 
 
-def with_cliffs(verdict: Verdict, examiner: Examiner, built: Build, confirmed: Sequence[Speedup]) -> Verdict:
-    """The verdict with a note for each cliff. These calls are checked like any other, so it may also fail."""
+def with_cliffs(verdict: Verdict, examiner: Examiner, built: Build) -> Verdict:
+    """The verdict with a note for each cliff. It fails a program that is slower than the original, or wrong, there."""
     exam, notes, timed = examiner.exam, [], 0
+    (usual,) = Examiner(replace(exam, timed=exam.timed[:1]), examiner.workers).time([built], [_BRIEFLY])
+    if usual.failure:
+        return Verdict("failed", usual.failure)
     for test in variations(exam.task):
-        try:
-            one = Examiner(replace(exam, timed=((test, test),)), examiner.workers)
-            original, winner = one.time([exam.original, built], [_BRIEFLY])
-        except InputError:  # the original cannot take this input
+        if not (times := _times(Examiner(replace(exam, timed=((test, test),)), examiner.workers), built)):
             continue
-        if winner.failure and not original.failure:
-            return Verdict("failed", winner.failure)
-        if not original.failure:
-            timed += 1
-            before, after = (statistics.median(each.samples[0]) for each in (original, winner))
-            notes += cliff(test.label, before, after, confirmed[0].milliseconds)
+        original, own = times
+        if own.failure:
+            return Verdict("failed", own.failure)
+        before, after, timed = _median(original), _median(own), timed + 1
+        if _is_slower(after, before, SLOWER):
+            return Verdict(
+                "failed",
+                f"it is right, but slower than the original on {test.label}: {after:.3g} ms against {before:.3g} ms, "
+                "measured. Make that case fast too, or run the original's code for it.",
+            )
+        if _is_slower(after, _median(usual), FALL):
+            notes.append(
+                f"{CLIFF} on {test.label} it takes {after:.3g} ms, measured, against {_median(usual):.3g} ms on the "
+                f"timed workload. The original takes {before:.3g} ms there."
+            )
     none = [f"It was also timed on {timed} other inputs and sizes, and showed no cliff."] if timed else []
     return replace(verdict, notes=(*verdict.notes, *(notes or none)))
 
 
-def cliff(label: str, original_ms: float, milliseconds: float, usual_ms: float) -> list[str]:
-    if milliseconds < CLIFF * usual_ms and milliseconds < SLOWER * original_ms:
-        return []
-    ratio = original_ms / milliseconds
-    against = f"still {ratio:.3g}x faster than" if ratio >= 1 else f"{1 / ratio:.3g}x slower than"
-    return [
-        f"Cliff: on {label} it takes {milliseconds:.3g} ms, measured, against {usual_ms:.3g} ms on the timed workload. "
-        f"That is {against} the original."
-    ]
+def _times(examiner: Examiner, built: Build) -> list[Times]:
+    """The original's and the program's, or none if the original cannot take the input. A loss is timed twice."""
+    for rule in (_BRIEFLY, _CAREFULLY):
+        try:
+            original, own = examiner.time([examiner.exam.original, built], [rule])
+        except InputError:
+            return []
+        if original.failure:
+            return []
+        if own.failure or not _is_slower(_median(own), _median(original), SLOWER):
+            break
+    return [original, own]
+
+
+def _median(times: Times) -> float:
+    return statistics.median(times.samples[0])
+
+
+def _is_slower(milliseconds: float, other_ms: float, factor: float) -> bool:
+    return milliseconds > factor * other_ms + _LAUNCH_MS
 
 
 def variations(task: Task) -> Iterator[Test]:

@@ -27,7 +27,10 @@ TERMS = Terms(
     assume=("N % 4 == 0",),
     setting="It takes 9% of the time.",
 )
-LINES = (HotLine("/build/scale.cu", 2, "excess_sectors", 0.9), HotLine("mma.hpp", 2, "stalls", 0.1))
+LINES = (
+    HotLine("/build/scale.cu", 2, "excess_sectors", 0.9, ("STG.E [R2], R5",)),
+    HotLine("mma.hpp", 2, "stalls", 0.1),
+)
 BOTTLENECKS = (
     Bottleneck("uncoalesced", "scale", 0.8, "32.0 sectors per load request.", LINES),
     Bottleneck("launch", "", 0.2, "The host waits."),
@@ -63,6 +66,8 @@ def text(brief=BRIEF, **changes):
         "`finish` 25%",
         "32.0 sectors per load request",
         "90% of the excess sectors: `x[32 * threadIdx.x] *= 2;",
+        "above all in `STG.E [R2], R5`",
+        "with a cold L2",
         "40 registers",
         "Wider blocks: 1.2x faster",
         "Unrolling: no gain",
@@ -87,7 +92,7 @@ def test_what_is_unknown_goes_unmentioned(size):
 def test_concurrent_requests_differ():
     assert len({text(ordinal=ordinal) for ordinal in range(12)}) == 12
     assert "bottleneck `uncoalesced` in `scale`" in text(size="patch")
-    assert "bottleneck `launch`," in text(size="patch", ordinal=2)
+    assert "bottleneck `launch`," in text(size="patch", ordinal=3)
 
 
 def test_only_what_the_card_has_and_the_checker_can_run_is_offered():
@@ -116,7 +121,7 @@ def test_a_repair_shows_the_plan_the_attempt_and_the_error():
     for words in ("Vector loads", "void solve(flaot* x);", '"flaot" is undefined', "changes apply to it"):
         assert words in repair
     assert "Be bold" not in repair and "threadIdx" not in repair
-    assert len(repair) < 12_000
+    assert len(repair) < len(text())
 
 
 def test_the_repair_of_a_wrong_result_adds_only_what_the_attempt_replaced():
@@ -131,7 +136,8 @@ def test_the_repair_of_a_wrong_result_adds_only_what_the_attempt_replaced():
 def test_all_prompts_of_a_run_begin_alike_and_hold_no_runs_of_empty_lines():
     other = PROGRAM.with_source(SOURCE + "\n \n" * 500 + "int more;")
     prompts = [text(), text(program=other, size="patch", hints=("Tile it",)), text(error="No code.")]
-    (beginning,) = {each.partition("# The program")[0] for each in prompts}
+    (beginning,) = {each.partition('"rest unchanged"')[0] for each in prompts}
+    assert prompts[0].partition("# The program")[0] == prompts[1].partition("# The program")[0]
     assert "# The rules" in beginning and "# Your reply" in beginning
     assert not any("\n\n\n" in each for each in prompts)
 

@@ -37,6 +37,8 @@ def test_times_are_milliseconds_and_shares_are_fractions(recorded):
 
 def test_an_inlined_atomic_is_charged_to_the_users_line(recorded):
     assert HotLine("kernels.cu", 19, "atomics", 1.0) in read_report(recorded("atomics")).kernels[0].hot_lines
+    (atomic,) = (each for each in read_report(recorded("atomics")).kernels[0].hot_lines if each.cost == "atomics")
+    assert "RED" in atomic.sass[0] and "[" in atomic.sass[0]
 
 
 def test_counters_that_were_not_collected_are_absent_rather_than_zero(recorded):

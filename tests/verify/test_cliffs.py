@@ -1,8 +1,14 @@
 import pytest
 
 import optiml
-from optiml.verify.cliffs import cliff
+from optiml.core.records import Verdict
+from optiml.runner.prepare import prepare
+from optiml.verify.cliffs import with_cliffs
+from optiml.verify.examiner import Examiner
+from optiml.verify.timing import Times
+from optiml.workers.machine import open_machine
 from tests.llm.server import serve
+from tests.support import problem_of
 
 SOURCE = """__global__ void k(const float* x, float* y, int n) {
     for (int i = blockIdx.x; i < n; i += gridDim.x) if (threadIdx.x == 0) y[i] = 2 * x[i];
@@ -16,10 +22,24 @@ void run(const float* x, float* y, int n) { if (n > 0 && n % 256 == 0) whole<<<n
 )
 
 
-def test_a_cliff_is_a_fall_from_the_usual_time_or_below_the_original():
-    assert cliff("ties", 10, 1.4, 1) == []
-    assert "still 5x faster than the original" in cliff("ties", 10, 2, 1)[0]
-    assert "2x slower than the original" in cliff("n=8", 0.1, 0.2, 1)[0]
+def test_a_fall_is_noted_and_a_lasting_loss_to_the_original_fails(monkeypatch):
+    """Only a GPU has a clock, so the times are given."""
+    with open_machine("cpu", None, with_spare=False) as machine:
+        examiner = prepare(problem_of(SOURCE, {"n": 4096}), machine)
+
+    def verdict(at_odd_size, on_a_second_look=None):
+        def time(self, builds, rules):
+            is_odd = self.exam.timed[0][0].workload.scalars["n"] == 4095
+            own = 1.0 if not is_odd else at_odd_size if rules[0].fewest == 1 else on_a_second_look or at_odd_size
+            return [Times([[own if built == "candidate" else 10.0]]) for built in builds]
+
+        monkeypatch.setattr(Examiner, "time", time)
+        return with_cliffs(Verdict("passed"), examiner, "candidate")
+
+    assert verdict(1.4).cliffs == [] and "5 other inputs" in verdict(1.4).notes[0]
+    assert verdict(10.5).status == "passed" and "n=4095" in verdict(10.5).cliffs[0]
+    assert verdict(12).status == "failed" and "slower than the original on n=4095" in verdict(12).reason
+    assert verdict(12, on_a_second_look=10).status == "passed"
 
 
 @pytest.mark.gpu
