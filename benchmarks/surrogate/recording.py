@@ -16,6 +16,7 @@ from benchmarks.surrogate.operations import Operation, other_sizes
 from benchmarks.surrogate.stopwatch import Stopwatch
 from optiml.core import events
 from optiml.core.errors import OptimlError
+from optiml.core.events import Request
 from optiml.core.records import Program, Terms, Verdict
 from optiml.core.workload import Workload
 from optiml.device.cuda import gpu_library
@@ -81,7 +82,7 @@ class Recorder:
         with self.cores:
             moves = list(cpu.run(rewrite_proposer.survey, 0, program, terms).moves)
         for move in random.Random(0).sample(moves, min(neighbours, len(moves))):
-            if edit := cpu.run(rewrite_proposer.propose, 0, program, move, terms).edit:
+            if edit := cpu.run(rewrite_proposer.propose, Request(0, "propose", 0, move), program, terms).edit:
                 self._later(self._keep, edit.program, "model")
 
     def finish(self) -> None:

@@ -117,6 +117,8 @@ class Replay:
                 return events.Measured(id, Verdict("passed"), (record.milliseconds,), seconds)
             case "measure":
                 return events.Measured(id, Verdict("passed"))
+            case "examine":
+                return events.Examined(id, Verdict("passed"), self.costs.confirm)
             case "profile":  # ncu's counters were not recorded, so the trace's diagnosis stands
                 return events.Profiled(id, gpu_seconds=self.costs.profile + 4 * record.milliseconds / 1000)
         nodes = [search.nodes[each] for each in request.finalists]

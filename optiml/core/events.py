@@ -28,6 +28,7 @@ MODEL = "model"  # the `rewrite` of a Move that asks the language model
 USER = "user"  # the `rewrite` of a Move that stands for the user's own edit
 DRAFT = "draft"  # the `rewrite` of a Move that stands for one of generate's first kernels
 COMBINE = "combine"  # the `rewrite` of a Move that makes the best steps for several kernels at once
+RETUNE = "retune"  # the `rewrite` of a Move that makes a program's steps again, with one changed or left out
 ASK = "ask"  # the model whose prompts wait in the run's folder until someone tells the replies
 
 
@@ -108,7 +109,7 @@ class Request:
     finalists: tuple[int, ...] = ()  # confirm
     prompt: str = ""  # propose and judge: what the model is asked
     audit: bool = False  # measure: only to test that the node was rightly skipped
-    steps: tuple[Move, ...] = ()  # propose: the moves that a combination makes, in order
+    steps: tuple[Move, ...] = ()  # propose: the moves of a combination or a retuning, in order
     model: str = ""  # propose and judge: which of the run's is asked
     max_tokens: int | None = None  # of its reply
 

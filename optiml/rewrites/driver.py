@@ -74,6 +74,14 @@ def apply(program: Program, move: Move, terms: Terms) -> Edit:
     return Edit(separated(program, unit.text), title, rewrite.rationale)
 
 
+def require_offered(program: Program, move: Move, terms: Terms) -> None:
+    """Declined unless a survey of the program would find the move."""
+    rewrite, unit = _named(move.rewrite), Unit(joined(program), program.entry, terms)
+    offered = _offered(rewrite, unit, move.kernel if isinstance(rewrite, KernelRewrite) else "")
+    if all(each.settings != move.settings for each in offered):
+        raise Declined(f"{move.label} is not offered here", "settings")
+
+
 def _named(name: str) -> Rewrite:
     rewrite = next((rewrite for rewrite in REWRITES if rewrite.name == name), None)
     if rewrite is None:

@@ -18,6 +18,7 @@ from optiml.runner.confirm import confirm
 from optiml.runner.forecaster import Forecaster
 from optiml.runner.lookout import Lookout
 from optiml.runner.other_entries import Neighbours
+from optiml.search.skip_policy import is_skipping
 from optiml.search.state import Search
 from optiml.search.tree import Node
 from optiml.surrogate.data import Origin
@@ -56,10 +57,9 @@ class Evaluator:
             case "survey":
                 return functools.partial(cpu.run, rewrite_proposer.survey, request.id, program, terms)
             case "propose" if request.move is not None:
-                steps = request.steps or (request.move,)
-                return functools.partial(cpu.run, rewrite_proposer.propose, request.id, program, steps, terms)
+                return functools.partial(cpu.run, rewrite_proposer.propose, request, program, terms)
             case "build":
-                return functools.partial(self._build, request.id, program)
+                return functools.partial(self._build, request.id, program, will_be_timed=not is_skipping(search))
             case "trace":
                 return functools.partial(self._trace, request.id, program)
             case "measure":
@@ -77,12 +77,12 @@ class Evaluator:
             self._folders[program.digest] = build_candidate(self.examiner.exam, program).folder
         return Build(self._folders[program.digest])
 
-    def _build(self, id: int, program: Program) -> events.Built:
+    def _build(self, id: int, program: Program, *, will_be_timed: bool) -> events.Built:
         try:
             built = self._built(program)
         except Refused as reason:
             return events.Built(id, str(reason))
-        if self.machine.workers.place.is_gpu:
+        if will_be_timed and self.machine.workers.place.is_gpu:
             gpu_library(built)  # linked now, so that the GPU does not wait for it
         return events.Built(id, identity=built.identity, resources=built.resources)
 

@@ -3,11 +3,11 @@
 import math
 from collections.abc import Iterable
 
-from optiml.core.events import COMBINE, MODEL, Judged, Measured
+from optiml.core.events import COMBINE, MODEL, RETUNE, Judged, Measured
 from optiml.core.records import Move, Verdict
 from optiml.search.reward import reward_terms
 from optiml.search.state import MARGIN, Search
-from optiml.search.tree import Node, Status
+from optiml.search.tree import SURVEY, Node, Status
 
 REPAIRS = 3
 _PROGRESS = 1.01  # a timing that gains less over the best was fruitless
@@ -26,13 +26,13 @@ def count_waiting(search: Search, parent: Node, move: Move, change: int) -> None
 def settle(search: Search, node: Node, status: Status, reason: str) -> None:
     if node.status == "pending" and node.move is not None and node.parent is not None:
         count_waiting(search, node.parent, node.move, -1)
+        search.queues["pending"].pop(node.id, None)
     if status in ("valid", "skipped") and (flaw := _inherited_flaw(node)):
         status, reason = "unsupported", flaw
     node.status, node.reason, node.seconds, node.reward_terms = status, reason, search.seconds, {}
     _note_gain(search, node)
     if status in ("valid", "skipped") and (speedup := search.expected_speedup(node)):
-        if node.by_rewrite and node.parent is not None and node.move is not None and node.move.rewrite != COMBINE:
-            search.recipes.note(node, 1 / (search.expected_speedup(node.parent) or 1) - 1 / speedup)
+        _note_recipe(search, node, speedup)
         node.reward_terms = reward_terms(node, speedup, search.weights)
         if speedup > MARGIN:
             search.gained_at = min(search.gained_at, search.seconds)
@@ -42,7 +42,7 @@ def settle(search: Search, node: Node, status: Status, reason: str) -> None:
             search.best = max(search.best, node, key=lambda each: search.speedup(each) or 0)
         # A model is shown only what was checked, so in its runs nothing is built on a skipped node.
         if node is not search.root and not node.survey_asked and (status == "valid" or not search.model.is_available):
-            search.queues["survey"][node.id] = node
+            _offer_survey(search, node)
         if node.by_model and search.limits.judge and node.parent is not None and node.parent.diagnosis:
             search.queues["judge"][node.id] = node
     elif status != "duplicate":
@@ -94,6 +94,7 @@ def examined(search: Search, node: Node, verdict: Verdict) -> None:
     node.is_examined, node.verdict = True, verdict
     node.status, node.reason = _standing(search, verdict)
     if node.status != "valid":
+        _note_gain(search, node)
         _rejected(search, node)
     if node.status != "valid" or not was_valid:
         revalue(search, node)
@@ -113,6 +114,28 @@ def revalue(search: Search, node: Node) -> None:
     eligible = (each for each in search.nodes if each.is_eligible and not search.setback(each))
     search.best = max(eligible, key=lambda each: search.speedup(each) or 0, default=search.root)
     search.queues["hopeful"] = _hopeful(search, search.queues["skipped"].values())
+
+
+def _note_recipe(search: Search, node: Node, speedup: float) -> None:
+    def saved_over(other: Node) -> float:
+        return 1 / (search.expected_speedup(other) or 1) - 1 / speedup
+
+    if not node.by_rewrite or node.parent is None or node.move is None:
+        return
+    if node.move.rewrite == RETUNE:
+        of = search.nodes[int(node.move.settings["of"])]
+        search.recipes.note_retuned(node, of, saved_over(of))
+    elif node.move.rewrite != COMBINE:
+        search.recipes.note(node, saved_over(node.parent))
+
+
+def _offer_survey(search: Search, node: Node) -> None:
+    """Most of the rewrites' programs are never built on, so their moves are found only when they are chosen."""
+    if node.by_rewrite:
+        node.untried = [SURVEY]
+        node.find_untried()
+    else:
+        search.queues["survey"][node.id] = node
 
 
 def _standing(search: Search, verdict: Verdict) -> tuple[Status, str]:

@@ -4,6 +4,8 @@ from optiml.core.records import Progress
 from optiml.search.state import Search
 
 _CONFIRMING_CALLS = 15  # about how often the confirmation calls the original at the timed sizes
+_CHECKING_MARGIN = 1.3  # a faster program has more branches to test
+_TIMING_SECONDS = 1.5  # of a confirmation, beside its full check and its calls
 _CANDIDATES_PER_RUN = 10  # when skipping, and nothing but GPU runs is limited
 DRAINING_SECONDS = 1.0  # for the candidates that are under way when the time is over
 JOINING_SECONDS = 4.0  # in which a last combination may begin, after an earlier one has ended
@@ -45,7 +47,9 @@ def seconds_left(search: Search, now: float) -> float:
     limit = search.limits.seconds
     if limit is None:
         return float("inf")
-    reserve = search.limits.reserve_seconds + _CONFIRMING_CALLS * sum(search.root.milliseconds) / 1000
+    checking = search.examinations.longest
+    reserve = search.limits.reserve_seconds if checking is None else _CHECKING_MARGIN * checking + _TIMING_SECONDS
+    reserve += _CONFIRMING_CALLS * sum(search.root.milliseconds) / 1000
     if search.limits.skip and search.is_measured:
         reserve += CLOSING_SECONDS
     deadline = limit - min(reserve, max(0.0, limit - search.prepared_at) / 2)

@@ -59,6 +59,21 @@ class Profiling:
 
 
 @dataclass
+class Examinations:
+    """The full checks during the search."""
+
+    asked_at: dict[int, float] = field(default_factory=dict)  # by request, until it is answered
+    seconds: float = 0.0
+    longest: float | None = None  # of those that passed, since one that fails ends early
+
+    def answered(self, request: int, at: float, *, has_passed: bool) -> None:
+        seconds = at - self.asked_at.pop(request)
+        self.seconds += seconds
+        if has_passed:
+            self.longest = max(self.longest or 0.0, seconds)
+
+
+@dataclass
 class Closing:
     """Since the search stopped."""
 

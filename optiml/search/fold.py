@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from optiml.core import events
-from optiml.core.events import DRAFT, MODEL, USER, Event, Limits, Request, Started
+from optiml.core.events import DRAFT, MODEL, RETUNE, USER, Event, Limits, Request, Started
 from optiml.core.records import Edit, Move
 from optiml.search import backup
 from optiml.search.state import Search
@@ -80,7 +80,10 @@ def _requested(search: Search, request: Request) -> None:
         node.profile_asked = True
         search.profiler.nodes.append(node)
     elif request.kind == "survey":
-        node.survey_asked = True
+        node.survey_asked, node.untried = True, []
+        node.find_untried()
+    elif request.kind == "examine":
+        search.examinations.asked_at[request.id] = search.seconds
     elif request.kind == "measure":
         for name in ("skipped", "hopeful", "suspect"):
             search.queues[name].pop(node.id, None)
@@ -93,6 +96,8 @@ def _requested(search: Search, request: Request) -> None:
         del search.queues["repair"][request.repairs]
     elif request.move.rewrite == MODEL:
         node.model_calls += 1
+    elif request.move.rewrite == RETUNE:
+        search.recipes.vary(node, request.steps)
     elif request.steps:
         search.recipes.begin(request.steps, search.union)
     else:
@@ -111,6 +116,7 @@ def _answered(search: Search, request: Request, answer: events.Answer) -> None:
     match answer:
         case events.Surveyed():
             node.untried = list(answer.moves)
+            search.recipes.offer(answer.moves)
             node.find_untried()
         case events.Proposed():
             _proposed(search, node, request, answer)
@@ -131,6 +137,7 @@ def _answered(search: Search, request: Request, answer: events.Answer) -> None:
             search.is_disturbed |= answer.is_disturbed
             backup.measured(search, node, answer)
         case events.Examined():
+            search.examinations.answered(request.id, search.seconds, has_passed=answer.verdict.status == "passed")
             backup.examined(search, node, answer.verdict)
         case events.Profiled():
             node.profile, node.diagnosis = answer.profile, answer.diagnosis or node.diagnosis
@@ -153,6 +160,7 @@ def _proposed(search: Search, parent: Node, request: Request, answer: events.Pro
     edit = answer.edit or Edit(parent.edit.program, answer.title or "an unusable reply")
     attempt = 0 if request.repairs is None else search.nodes[request.repairs].attempt + 1
     node = Node(len(search.nodes), parent, edit, request.move, attempt=attempt, usage=answer.usage)
+    node.steps = request.steps or ((request.move,) if node.by_rewrite else ())
     node.recipes = search.recipes.begun(request.steps) or {}
     if answer.reply is not None:
         search.model.replies.append((request, answer.reply, node))
@@ -185,7 +193,7 @@ def _add_unasked(search: Search, parent: Node, edit: Edit, move: Move) -> None:
 
 def _add(search: Search, node: Node, error: str = "") -> None:
     assert node.parent is not None
-    node.is_pruned = node.parent.is_pruned
+    node.is_pruned, node.proposed_at = node.parent.is_pruned, search.seconds
     search.nodes.append(node)
     node.parent.children.append(node)
     if error:
@@ -194,7 +202,7 @@ def _add(search: Search, node: Node, error: str = "") -> None:
         backup.settle(search, node, "duplicate", "this program was tried before")
     else:
         search.seen.digests.add(node.edit.program.digest)
-        search.queues["build"][node.id] = node
+        search.queues["build"][node.id] = search.queues["pending"][node.id] = node
 
 
 def _built(search: Search, node: Node, answer: events.Built) -> None:

@@ -25,6 +25,7 @@ _SMALLEST_SPREAD = 0.02  # in log time. Siblings closer than this are not told a
 _CONTENDING = math.log(1.5)  # how far behind the best a program may be and still be worth as dear an edit as a model's
 _TUNABLE = math.log(1.2)  # the same, for the tuning of a model's program
 _NOISE = 0.005
+_PATIENCE_SECONDS = 3.0  # for a candidate to be built and timed
 
 
 def select_rewrite(search: Search) -> Choice | None:
@@ -72,6 +73,18 @@ def expandable(search: Search) -> list[Node]:
 def at_random(search: Search) -> Choice | None:
     draw, nodes = _draw(search, "move"), expandable(search)
     return (node := draw.choice(nodes), draw.choice(node.untried)) if nodes else None
+
+
+def is_premature(search: Search, node: Node, now: float) -> bool:
+    """A likelier design than the node's is about to be timed. Its edits would only fill the cores until then."""
+    taken = {each.parent.id: each.move for each in node.lineage() if each.parent and each.move and each.by_rewrite}
+    for rival in search.queues["pending"].values():
+        ours, theirs = taken.get(rival.parent.id) if rival.parent else None, rival.move
+        if ours is None or theirs is None or now >= rival.proposed_at + _PATIENCE_SECONDS:
+            continue
+        if theirs.size == "algorithm" and ours.kernel in ("", theirs.kernel) and theirs.prior > ours.prior:
+            return True
+    return False
 
 
 def _draw(search: Search, purpose: str = "") -> random.Random:

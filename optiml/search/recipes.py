@@ -1,7 +1,9 @@
-"""The best rewrites for each kernel, so that wins on different kernels can be joined by one build."""
+"""The steps for each kernel, so that wins on different kernels can be joined by one build, and steps be retuned."""
 
 import bisect
 from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import replace
 
 from optiml.core.records import Move
 from optiml.search.tree import Node, Recipe
@@ -14,6 +16,8 @@ class Recipes:
     def __init__(self) -> None:
         self._best: dict[int, dict[str, list[Node]]] = defaultdict(lambda: defaultdict(list))  # by plan and kernel
         self._unions: dict[str, dict[str, Recipe]] = {}
+        self._offered: dict[tuple[str, str], dict[str, Move]] = defaultdict(dict)  # by rewrite and kernel, and label
+        self._varied: set[tuple[int, str]] = set()
 
     def note(self, node: Node, saved: float) -> None:
         """After a single rewrite has saved this share of the original's time."""
@@ -24,6 +28,19 @@ class Recipes:
         made = {each.name for each in node.resources} - {each.name for each in node.parent.resources}
         recipe = Recipe(before.kernels | made, (*before.steps, node.move), before.saved + saved)
         node.recipes = node.parent.recipes | {target: recipe}
+        self._rank(node, target)
+
+    def note_retuned(self, node: Node, of: Node, saved: float) -> None:
+        """After a variation of the program `of` has saved this much more than that one."""
+        assert node.parent is not None and node.move is not None
+        target, known = node.move.kernel, steps_of(of.recipes)
+        kept, new = (*steps_of(node.parent.recipes), *node.steps), [step for step in node.steps if step not in known]
+        if before := of.recipes.get(target):
+            steps = tuple(each for step in before.steps for each in ([step] if step in kept else new))
+            node.recipes = of.recipes | {target: replace(before, steps=steps, saved=before.saved + saved)}
+            self._rank(node, target)
+
+    def _rank(self, node: Node, target: str) -> None:
         best = self._best[node.plan.id][target]
         best[:] = [each for each in best if each is not node and each.is_open]
         bisect.insort(best, node, key=lambda each: -each.recipes[target].saved)
@@ -43,6 +60,24 @@ class Recipes:
 
     def begun(self, steps: Steps) -> dict[str, Recipe] | None:
         return self._unions.get(repr(steps))
+
+    def offer(self, moves: Iterable[Move]) -> None:
+        for move in moves:
+            self._offered[move.rewrite, move.kernel].setdefault(move.label, move)
+
+    def alternatives(self, step: Move) -> Iterable[Move]:
+        """The settings that its rewrite has offered for its kernel, in any program."""
+        return self._offered[step.rewrite, step.kernel].values()
+
+    def vary(self, start: Node, steps: Steps) -> None:
+        self._varied.add((start.id, _spelled(steps)))
+
+    def is_varied(self, start: Node, steps: Steps) -> bool:
+        return (start.id, _spelled(steps)) in self._varied
+
+
+def _spelled(steps: Steps) -> str:
+    return " ".join(step.label for step in steps)
 
 
 def steps_of(recipes: dict[str, Recipe]) -> Steps:

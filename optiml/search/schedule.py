@@ -9,14 +9,16 @@ from optiml.core.events import COMBINE, Abandoned, Finished, Request, RequestKin
 from optiml.core.records import Move
 from optiml.search import budget, skip_policy
 from optiml.search.finalists import FINALISTS, finalists_of
-from optiml.search.mcts import Policy, select_prompt, select_rewrite, select_union
+from optiml.search.mcts import Policy, is_premature, select_prompt, select_rewrite, select_union
 from optiml.search.prompting import is_rewrites_turn, is_worth_counters, worth_repairing
-from optiml.search.state import Search
-from optiml.search.tree import Node
+from optiml.search.state import MARGIN, Search
+from optiml.search.tree import SURVEY, Node
+from optiml.search.tuning import select_variation
 
 Resource = Literal["cpu", "gpu", "model"]
 _CONFIRMATIONS = 4  # rounds, while finalists keep failing the full check
 _PROFILE_SHARE, _PROFILE_SECONDS = 0.25, 3.5
+_EXAMINING_SHARE, _EXAMINING_SECONDS = 0.25, 3.0  # for full checks of the rewrites' best program
 
 
 @dataclass(frozen=True)
@@ -116,7 +118,7 @@ def _continuation(search: Search, moment: Moment) -> Request | None:
         if root.id in queues["measure"]:
             return _request(search, "measure", root)
         if root.status == "valid" and budget.gpu_runs_left(search) > 0:
-            if search.best.by_model and not queues["measure"] and _needs_examining(search, search.best):
+            if _worth_examining(search, moment):
                 return _request(search, "examine", search.best)
             if node := _worth_profiling(search, moment):
                 return _request(search, "profile", node)
@@ -170,6 +172,43 @@ def _worth_profiling(search: Search, moment: Moment) -> Node | None:
     return best if (search.speedup(best) or 1) > 1.05 * last else None
 
 
+def _worth_examining(search: Search, moment: Moment) -> bool:
+    """A fault that the quick check missed would spoil all that is built on the best program.
+
+    The check also shows how much time must be kept back for the last one.
+    """
+    best, limits = search.best, search.limits
+    if search.queues["measure"] or not _needs_examining(search, best):
+        return False
+    if best.by_model:
+        return True
+    if limits.seconds is None or limits.gpu_runs is not None or search.examinations.asked_at:
+        return False
+    affordable = _EXAMINING_SHARE * (moment.now - search.prepared_at) - search.examinations.seconds
+    if min(affordable, budget.seconds_left(search, moment.now)) < (search.examinations.longest or _EXAMINING_SECONDS):
+        return False
+    sure = max((search.speedup(node) or 1 for node in search.nodes if node.is_examined and node.is_eligible), default=1)
+    return (search.speedup(best) or 1) > MARGIN * sure
+
+
+def _rewrite(search: Search, moment: Moment) -> Request | None:
+    """The leader's own moves come first, then its variations, and then the rest of the tree."""
+    if not search.leader.untried and (variation := select_variation(search)):
+        return replace(_request(search, "propose", variation[0]), move=variation[1], steps=variation[2])
+    if (choice := moment.policy(search)) is None:
+        return None
+    node, move = choice
+    if move is SURVEY:
+        return _request(search, "survey", node)
+    return None if is_premature(search, node, moment.now) else replace(_request(search, "propose", node), move=move)
+
+
+def _worth_surveying_ahead(search: Search) -> Node | None:
+    """A core that would idle finds the moves of a new design, which is then ready to be built on when it is timed."""
+    designs = (node for node in search.queues["pending"].values() if node.by_rewrite and not node.survey_asked)
+    return next((node for node in designs if any(step.size == "algorithm" for step in node.steps)), None)
+
+
 def _limit_reached(search: Search) -> str:
     if budget.candidates_used(search) >= budget.candidate_limit(search):
         return "gpu_runs" if search.limits.candidates is None else "candidates"
@@ -189,11 +228,11 @@ def _expansion(search: Search, moment: Moment) -> tuple[Request | None, str]:
     room = moment.backlog if skip_policy.is_skipping(search) else min(moment.backlog, budget.gpu_runs_left(search))
     may_start = "cpu" in moment.free and in_progress < room
     is_alone = reason == "dollars" and not search.open_prompts  # rewrites are free, and go on when the money is spent
-    if may_start and search.limits.rewrites and (is_alone or is_rewrites_turn(search)):
-        if request := _combination(search):
-            return request, ""
-        if choice := moment.policy(search):
-            return replace(_request(search, "propose", choice[0]), move=choice[1]), ""
+    has_turn = may_start and search.limits.rewrites and (is_alone or is_rewrites_turn(search))
+    if has_turn and (request := _combination(search) or _rewrite(search, moment)):
+        return request, ""
+    if "cpu" in moment.free and search.limits.rewrites and (node := _worth_surveying_ahead(search)):
+        return _request(search, "survey", node), ""
     # A round trip by hand is dear, so its prompts are written last, when all that this leg can learn is known.
     return _for_model(search, moment) if search.is_asking and not _is_busy(search) else (None, reason)
 

@@ -8,7 +8,7 @@ from optiml.core.events import ASK, Limits, Request, Started
 from optiml.core.records import Edit
 from optiml.search.calibration import Calibration
 from optiml.search.confirmed import confirmed_speedup, has_won
-from optiml.search.counters import Audits, Closing, Conversation, Profiling, Spending
+from optiml.search.counters import Audits, Closing, Conversation, Examinations, Profiling, Spending
 from optiml.search.gains import Gains
 from optiml.search.recipes import Recipes
 from optiml.search.reward import WEIGHTS, Weights
@@ -33,12 +33,14 @@ class Search:
 
         self.pending: dict[int, Request] = {}
         # The nodes that await each kind of request, by id. "repair" awaits a proposal, and "skipped" perhaps a timing.
+        # A "pending" one is somewhere between its proposal and its status.
         # Of the skipped, a "hopeful" one could still beat the best, and a "suspect" one has a faulty child.
         self.queues: dict[str, dict[int, Node]] = defaultdict(dict, {"build": {0: self.root}})
         self.asked: Counter[str] = Counter()
 
         self.gains, self.recipes, self.calibration, self.audits = Gains(), Recipes(), Calibration(), Audits()
         self.model, self.profiler, self.closing, self.spent = Conversation(), Profiling(), Closing(), Spending()
+        self.examinations = Examinations()
 
     @property
     def is_measured(self) -> bool:

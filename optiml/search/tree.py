@@ -30,6 +30,9 @@ Status = Literal[
 ]
 
 
+SURVEY = Move("survey", "", prior=1.0)  # stands for a program's moves until it is chosen: finding them takes time
+
+
 class Estimate(NamedTuple):
     """A forecast as this run's measurements correct it, with a 90% interval: geometric means over the workloads."""
 
@@ -53,10 +56,12 @@ class Node:
     parent: "Node | None" = field(repr=False)
     edit: Edit
     move: Move | None = None
+    steps: tuple[Move, ...] = ()  # the built-in rewrites that made it from its parent
     status: Status = "pending"
     reason: str = ""
     attempt: int = 0  # how many repairs of its plan came before it
     usage: Usage | None = None
+    proposed_at: float = 0.0
     seconds: float = 0.0  # when it got its status
 
     resources: tuple[KernelResources, ...] = ()

@@ -1,6 +1,8 @@
-from optiml.core.events import Request
+from optiml.core.events import Limits, Request, Surveyed
+from optiml.core.records import Move
 from optiml.search import fold
-from tests.search.landscape import Landscape, explore
+from optiml.search.schedule import Moment, next_event
+from tests.search.landscape import Landscape, explore, requests
 
 
 def test_the_best_programs_own_moves_are_tried_before_any_others():
@@ -12,3 +14,28 @@ def test_the_best_programs_own_moves_are_tried_before_any_others():
             chances += 1
         fold.apply(search, at, event)
     assert chances > 40
+
+
+def test_nothing_is_built_on_a_program_while_a_likelier_design_is_about_to_be_timed():
+    landscape = Landscape(0)
+    design, patch = Move(landscape.good[0], "", size="algorithm", prior=0.9), Move(landscape.good[2], "", prior=0.2)
+    search = fold.replay([(0.0, landscape.started()), (0.0, Limits(seconds=60))])
+    while event := next_event(search, Moment(0.0, ["cpu", "gpu"], 99)) or _answer_but_for(design, landscape, search):
+        if isinstance(event, Surveyed) and search.pending[event.id].node == 0:
+            event = Surveyed(event.id, (design, patch))
+        fold.apply(search, 0.0, event)
+    assert [(node.move, node.status) for node in search.nodes[1:]] == [(design, "pending"), (patch, "valid")]
+    assert next_event(search, Moment(10.0, ["cpu", "gpu"], 99)).node == 2  # a slow build holds nothing up for long
+
+
+def _answer_but_for(move, landscape, search):
+    waiting = (each for each in search.pending.values() if search.nodes[each.node].move != move)
+    return next((landscape.answer(search, each) for each in waiting), None)
+
+
+def test_a_long_search_finds_out_early_that_its_best_program_is_wrong():
+    landscape = Landscape(0, edits=30)
+    landscape.wrong = {landscape.good[2]}
+    search, entries = explore(landscape, seconds=40)
+    assert len(requests(entries, "confirm")) == 1
+    assert search.winner.edit.program.source.split() == sorted({*landscape.good} - landscape.wrong)

@@ -1,5 +1,6 @@
-from optiml.core.events import Limits, Request, Stopped
-from optiml.search import fold
+from optiml.core.events import Examined, Limits, Request, Stopped
+from optiml.core.records import Verdict
+from optiml.search import budget, fold
 from optiml.search.schedule import Moment, next_event
 from tests.search.landscape import Landscape, explore
 
@@ -44,3 +45,15 @@ def test_candidates_that_are_being_built_when_the_time_is_over_are_still_timed()
         fold.apply(search, 8.1, event or landscape.answer(search, next(iter(search.pending.values()))))
     assert all(node.status != "pending" for node in building)
     assert search.asked["propose"] == proposals
+
+
+def test_the_time_that_is_kept_back_follows_how_long_a_full_check_took():
+    def stops_at(checking_seconds):
+        _, search = until(lambda search: search.best is not search.root)
+        fold.apply(search, PREPARED, Limits(seconds=100, reserve_seconds=25))
+        fold.apply(search, 20.0, Request(9999, "examine", search.best.id))
+        fold.apply(search, 20.0 + checking_seconds, Examined(9999, Verdict("passed")))
+        return budget.seconds_left(search, 0.0)
+
+    assert 90 < stops_at(2) < 98
+    assert 53 < stops_at(30) < 70
