@@ -15,6 +15,7 @@ FORMAT = 1
 KEEP_SECONDS = 14 * 24 * 3600
 MOST_BYTES = 4 << 30
 _IN_USE_SECONDS = 6 * 3600  # what was used since may belong to a run that is still going
+_PRUNING_SECONDS = 3600
 _making: weakref.WeakValueDictionary[Path, threading.Lock] = weakref.WeakValueDictionary()
 
 
@@ -46,6 +47,11 @@ def _make(folder: Path, make: Callable[[Path], None]) -> None:
                 raise
     finally:
         shutil.rmtree(draft, ignore_errors=True)
+
+
+def prune_now_and_then() -> None:
+    """Sizing a large cache takes a while, so most runs leave it to an earlier one."""
+    cached_folder(("pruned", time.time() // _PRUNING_SECONDS), lambda _: prune())
 
 
 def prune(most_bytes: int = MOST_BYTES) -> None:

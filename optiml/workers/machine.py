@@ -86,7 +86,7 @@ def open_machine(
         devices: list[Pool] = [first, *(opened(GpuPool(place)) for place in places[1:])] if places[0].is_gpu else [cpu]
         machines = list(map(machine, places, devices))
         machines[0].others = machines[1:]
-        threads.submit(cache.prune)
+        threads.submit(cache.prune_now_and_then)
         threads.submit(_warm_up, machines, with_spare, preload)
         yield machines[0]
 
