@@ -27,6 +27,7 @@ SIZE = Type("unsigned long long")
 INTEGER_BYTES = {"bool": 1, "char": 1, "unsigned char": 1, "short": 2, "unsigned short": 2, "int": 4, "unsigned": 4}
 INTEGER_BYTES |= {"long long": 8, "unsigned long long": 8}
 FLOAT_BYTES = {"half": 2, "__nv_bfloat16": 2, "float": 4, "double": 8}
+MERGED = ("char", "long long", SIZE.name)  # standard names that each stand for two types of C++
 _SYNONYMS = {"__half": "half", "nv_bfloat16": "__nv_bfloat16", "__half2": "half2", "nv_bfloat162": "__nv_bfloat162"}
 _SYNONYMS |= {"uint": "unsigned", "uchar": "unsigned char", "ushort": "unsigned short", "longlong": "long long"}
 _SYNONYMS |= dict.fromkeys(("size_t", "uint64_t", "uintptr_t", "ulong", "ulonglong"), SIZE.name)
@@ -49,7 +50,7 @@ _RESULTS = [
     (r"__\w+2bfloat16(_r[nzud])?", "__nv_bfloat16"),
     (r"__\w+2int_r[nzud]|__\w+_as_int|__(popc|clz|ffs)(ll)?|__mul24|__mulhi|__dp4a", "int"),
     (r"__\w+2uint_r[nzud]|__\w+_as_uint|__brev|__umul24|__umulhi|__byte_perm|__funnelshift_\w+", "unsigned"),
-    (r"isnan|isinf|isfinite|signbit|__h(eq|ne|lt|le|gt|ge|isnan)", "bool"),
+    (r"__is_same|isnan|isinf|isfinite|signbit|__h(eq|ne|lt|le|gt|ge|isnan)", "bool"),
     (r"l?lr(int|ound)f?", "long long"),
     (r"sizeof|alignof|UINT64_C", SIZE.name),
     (r"__\w+2bfloat162(_rn)?", "__nv_bfloat162"),
@@ -150,7 +151,8 @@ def literal_type(text: str) -> Type | None:
     may_be_unsigned = "u" in suffix or text[0] == "0"  # a decimal number without the suffix never is
     bits = 64 if "l" in suffix or value >= (2**32 if may_be_unsigned else 2**31) else 32
     unsigned = "u" in suffix or value >= 2 ** (bits - 1)
-    return Type(standard_name("unsigned " * unsigned + ("long" if bits == 64 else "int")))
+    name = "long" if bits == 64 else "int"
+    return Type(standard_name(f"unsigned {name}" if unsigned else name))
 
 
 def integer_value(text: str) -> int | None:

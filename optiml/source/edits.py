@@ -1,5 +1,6 @@
 """Changing a text by replacing spans of it, so that all else stays as its author wrote it."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -33,6 +34,17 @@ def margin(text: str, position: int) -> str:
     """The white space that starts the line of `position`."""
     line = text[line_start(text, position) : position]
     return line[: len(line) - len(line.lstrip())]
+
+
+def above_comments(text: str, position: int) -> int:
+    """The start of the comment lines that stand directly above `position`."""
+    start = line_start(text, position)
+    if text[start:position].strip():
+        return position
+    block = re.search(
+        r"(?:^[ \t]*(?://[^\n]*|/\*(?:(?!\*/).)*\*/[ \t\r]*)\n)+\Z", text[:start], re.MULTILINE | re.DOTALL
+    )
+    return block.start() if block else start
 
 
 def deletion(text: str, span: Span) -> Splice:

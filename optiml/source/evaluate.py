@@ -4,11 +4,13 @@ import contextlib
 import math
 import operator
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from optiml.source.ctype import (
     FLOAT_BYTES,
     INTEGER_BYTES,
+    MERGED,
     integer_value,
     is_integer,
     literal_type,
@@ -114,6 +116,10 @@ def _compile(expr: Expr) -> Callable[[Values], Any]:
         case Call("sizeof", (TypeName(type),)):
             size = size_of(Type(standard_name(type.name), type.pointers))
             return _unknown if size is None else lambda values: size
+        case Call("__is_same", (TypeName(one), TypeName(other))):
+            first, second = (replace(each, name=standard_name(each.name)) for each in (one, other))
+            is_known = size_of(first) and size_of(second) and (first != second or first.name not in MERGED)
+            return (lambda values: first == second) if is_known and not first.pointers else _unknown
         case Call(called, arguments):
             name = called.rpartition("::")[2]
             if known := _FUNCTIONS.get(name) or _FUNCTIONS.get(name.removesuffix("f")):

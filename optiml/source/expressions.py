@@ -1,6 +1,6 @@
 """Parsing types and expressions from tokens whose macros are already expanded."""
 
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import replace
 from typing import TypeVar
 
@@ -59,6 +59,7 @@ class ExpressionParser:
         self.targets: Mapping[tuple[int, str], int] = {}  # by the place and the name of a call: see Call.target
         self.variable_templates: Container[str] = ()  # those that are constant
         self.forms: Mapping[int, MacroForm] = {}  # by where the macro is used
+        self.with_effects: Container[int] = ()  # where an operator is used that does more than compute a value
         self._heights: dict[int, tuple[Node, int]] = {}
 
     def peek(self, ahead: int = 0) -> Token:
@@ -67,6 +68,8 @@ class ExpressionParser:
     def take(self) -> Token:
         if self.at >= len(self.tokens):
             raise ParseError("the text ends too early")
+        if self.tokens[self.at].start in self.with_effects:
+            raise ParseError("the trees would show it as arithmetic")
         self.at += 1
         return self.tokens[self.at - 1]
 
@@ -154,7 +157,7 @@ class ExpressionParser:
 
     def scoped_name(self, in_type: bool = False) -> tuple[str, str]:
         """A name with its scopes. In a type, also the text of its template arguments."""
-        name = "::" * self.accept("::") + self.identifier()
+        name = f"::{self.identifier()}" if self.accept("::") else self.identifier()
         while True:
             end = self.template_end(name)
             after = self.tokens[end + 1].text if end is not None and end + 1 < len(self.tokens) else ""
@@ -187,7 +190,9 @@ class ExpressionParser:
         end = self.template_end(name)
         if end is None or end + 1 >= len(self.tokens) or self.tokens[end + 1].text not in ("(", "<<<", ",", ")"):
             return ()
-        inside = self.tokens[self.at + 1 : end] + [self.tokens[end]._replace(text=">")] * (self.tokens[end][1] == ">>")
+        inside = self.tokens[self.at + 1 : end]
+        if self.tokens[end].text == ">>":
+            inside.append(self.tokens[end]._replace(text=">"))
         inner, self.at = ExpressionParser(inside, self.types, self.variables), end + 1
         arguments = []
         while inner.peek() is not _END:
@@ -246,10 +251,10 @@ class ExpressionParser:
         self.at = first
         return None
 
-    def listed(self, closer: str) -> tuple[Expr, ...]:
+    def listed(self, closer: str, item: Callable[[], Expr] | None = None) -> tuple[Expr, ...]:
         items = []
         while not self.accept(closer):
-            items.append(self.assignment())
+            items.append((item or self.assignment)())
             if self.peek().text != closer:
                 self.expect(",")
         return tuple(items)
@@ -313,11 +318,9 @@ class ExpressionParser:
             return Cast(type, operand, style=style)
         name, _ = self.scoped_name()
         target = self.target(name.rpartition("::")[2])
-        if name == "sizeof":
+        if name in ("sizeof", "__is_same"):
             self.expect("(")
-            operand = self.type_or_expression()
-            self.expect(")")
-            return Call(name, (operand,))
+            return Call(name, self.listed(")", self.type_or_expression))
         if (name in self.variable_templates or name.endswith("_v")) and (end := self.template_end(name)):
             first, self.at = self.at, end + 1
             return Name(name + spell(self.tokens[first : self.at]))

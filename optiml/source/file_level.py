@@ -12,6 +12,7 @@ from optiml.source.directives import directives
 from optiml.source.edits import Span
 from optiml.source.expressions import ExpressionParser, ParseError
 from optiml.source.macros import Macro, Macros
+from optiml.source.overloads import uses_with_effects
 from optiml.source.parser import Parser, parse_type
 from optiml.source.syntax import (
     Alias,
@@ -124,6 +125,12 @@ class FileLevel:
         parser.targets, parser.variable_templates = self._targets, self._variable_templates
         parser.forms = self._forms
         return parser
+
+    @functools.cached_property
+    def _with_effects(self) -> set[int]:
+        return uses_with_effects(
+            self._unit, lambda span: self.macros.expand(between(self._code, *span)), {*self.constants}
+        )
 
     def _known(self, tokens: list[Token]) -> tuple[list[str], list[str]]:
         """The file's types and values that the tokens mention."""

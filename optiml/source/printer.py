@@ -40,7 +40,7 @@ _ASSIGNMENT, _CHOICE, _PREFIX, _POSTFIX = 2, 3, 14, 15
 
 
 def show_type(type: Type) -> str:
-    stars = "*" * type.pointers + "&" * type.is_reference
+    stars = "*" * type.pointers + ("&" if type.is_reference else "")
     return " ".join([*type.qualifiers, type.name + stars, *(word for word in type.suffix if word != "&")])
 
 
@@ -156,7 +156,8 @@ def _lines(body: Body) -> list[str]:
         if _continues(previous, statement) and isinstance(statement, Declare) and len(lines[-1]) < WIDTH // 2:
             lines[-1] = f"{lines[-1][:-1]}, {_declarator(statement)};"
         else:
-            lines += [" " * line.startswith("*") + line for line in statement.comments] + _statement(statement)
+            lines += [f" {line}" if line.startswith("*") else line for line in statement.comments]
+            lines += _statement(statement)
         if statement.remark:
             lines[-1] += f"  {statement.remark}"
         previous = statement
@@ -205,14 +206,16 @@ def _statement(statement: Stmt) -> list[str]:
         case Block(body):
             return _nested("", body, braces=True)
         case If(test, then, otherwise, constexpr):
-            lines = _nested(f"if {'constexpr ' * constexpr}({show(test)})", then, statement.braces or bool(otherwise))
+            head = f"if constexpr ({show(test)})" if constexpr else f"if ({show(test)})"
+            lines = _nested(head, then, statement.braces or bool(otherwise))
             if len(otherwise) == 1 and isinstance(otherwise[0], If) and not otherwise[0].comments:
                 chained = _statement(replace(otherwise[0], braces=True))
                 return [*lines[:-1], f"}} else {chained[0]}", *chained[1:]]
             return [*lines[:-1], *_nested("} else", otherwise, braces=True)] if otherwise else lines
         case For(init, test, step, body, pragma):
             head = f"for ({_init(init)}; {show(test) if test else ''}; {_listed(step)})"
-            return [f"#pragma {pragma}"] * bool(pragma) + _nested(head, body, statement.braces)
+            lines = _nested(head, body, statement.braces)
+            return [f"#pragma {pragma}", *lines] if pragma else lines
         case While(test, body, False):
             return _nested(f"while ({show(test)})", body, braces=True)
         case While(test, body):
@@ -233,6 +236,11 @@ def _init(init: Body) -> str:
 def _wrapped(line: str, width: int) -> tuple[str, ...]:
     """Break a long line of code after a comma or before an operator, as far out of brackets as it can."""
     margin = " " * (len(line) - len(line.lstrip()) + 4)
+    head, chevrons, arguments = line.partition(">>>(")
+    if chevrons and len(line) > width and "//" not in line and '"' not in line:
+        *first, last = _wrapped(f"{head}>>>", width - 1)
+        whole = f"{last}({arguments}"
+        return (*first, whole) if len(whole) <= width else (*first, f"{last}(", *_wrapped(margin + arguments, width))
     parts: list[str] = []
     while len(line) > width and not any(mark in line for mark in ("//", "/*", '"', "#")):
         depth, breaks = 0, []

@@ -66,11 +66,15 @@ class Source(FileLevel):
             types = [name for kind, name, _ in function.template_parameters if kind in ("typename", "class")]
             values = [name for _, name, _ in function.template_parameters if name not in types]
             values += [parameter.name for parameter in function.parameters]
-            parser = self._parser((start + 1, end - 1), types, values)
-            lambdas = parser.lambdas = {}
-            body = parser.statements()
+
+            def statements(lambdas: dict[str, Callable] | None) -> Body:
+                parser = self._parser((start + 1, end - 1), types, values)
+                parser.lambdas, parser.with_effects = lambdas, self._with_effects if function.kind != "host" else ()
+                return parser.statements()
+
+            body = statements(lambdas := dict[str, Callable]())
             inlined = with_lambdas_inlined(body, lambdas) if lambdas else body
-            body = self._parser((start + 1, end - 1), types, values).statements() if inlined is None else inlined
+            body = statements(None) if inlined is None else inlined
             # In a template, another instantiation may mean another class's method.
             self._bodies[function.span] = transform(body, self._method_value) if self._methods and not types else body
         return self._bodies[function.span]

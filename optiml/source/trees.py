@@ -26,6 +26,7 @@ T = TypeVar("T", bound=Tree)
 N = TypeVar("N", bound=Node)
 R = TypeVar("R")
 STEPS = ("++", "--", "post++", "post--")
+_ADDRESSED = (Stmt, Index, Unary, Member, Call)
 _SLOTS = {
     kind: tuple(f.name for f in dataclasses.fields(kind) if "Expr" in str(f.type) or "Stmt" in str(f.type))
     for kind in (*Expr.__subclasses__(), *Stmt.__subclasses__())
@@ -123,6 +124,22 @@ def replace_where(tree: T, change: Callable[[Any], Any]) -> T:
 
 def _apply(tree: Any, visit: Callable[[Any], Any]) -> Any:
     return _each(tree, visit) if isinstance(tree, tuple) else tree and visit(tree)
+
+
+def unshared(tree: T) -> T:
+    """With a node of its own for each occurrence of a statement, a load or a call.
+
+    Substitution puts one node in several places, and rewrites address an occurrence by its node's identity.
+    """
+    seen: dict[int, Node] = {}
+
+    def visit(node: Node) -> Node:
+        is_again = id(node) in seen
+        seen[id(node)] = node
+        new = rebuild(node, visit)
+        return _with(node, {}) if is_again and new is node and isinstance(node, _ADDRESSED) else new
+
+    return _apply(tree, visit)
 
 
 def map_bodies(body: Body, change: Callable[[Body], Body]) -> Body:

@@ -40,6 +40,7 @@ def test_a_fast_power_is_close_for_every_magnitude_and_special_value():
     after = rewritten(POWERS, "intrinsics", settings={"level": "exp"})
     assert "fast_power(x[i], p[i])" in after
     assert_runs_alike(POWERS, after, x, p, np.zeros_like(x), len(x), rtol=6e-7)
+    assert_runs_alike(POWERS, after, x, np.zeros_like(p), np.zeros_like(x), len(x), rtol=0)
 
 
 def test_a_small_whole_exponent_is_left_to_become_a_product():

@@ -154,7 +154,7 @@ def test_an_approximation_leaves_a_type_name_free_to_mean_double():
     text = program(POINT + "real v = a[c]; v = exp(v); out[r * cols + c] = v;", above="typedef float real;")
     after = rewritten(text, "intrinsics")
     assert "sizeof(real) == 4 ? __expf(v) : exp(v)" in after
-    assert "work_as_tuned = sizeof(real) == 4" in rewritten(after, "vectorize", SIZES)
+    assert "work_as_tuned = __is_same(real, float)" in rewritten(after, "vectorize", SIZES)
 
 
 @pytest.mark.parametrize(("card", "test", "weight"), [("H100", "(ARCH>=800)", "w["), ("T4", "!(ARCH>=800)", "0.5f")])
@@ -264,3 +264,20 @@ def test_a_helper_that_knows_its_thread_or_changes_a_variable_unseen_is_no_priva
 def test_a_constant_is_tested_only_if_the_new_kernel_rests_on_it(index, is_guarded):
     text = program(f"int i = {index}; if (i < rows) out[i] = a[i];", "(rows + SET - 1) / SET, SET", "#define SET 64")
     assert ("SET == 64" in rewritten(text, "block_shape", SIZES)) == is_guarded
+
+
+@pytest.mark.parametrize(
+    ("meaning", "test"),
+    [("__half", "__is_same(item, half)"), ("int", "__is_same(item, int)"), ("size_t", "(item)0xffffffffffffffff > 0")],
+)
+def test_a_type_name_is_told_from_others_of_its_size(meaning, test):
+    above = f"#include <cuda_fp16.h>\ntypedef {meaning} item;"
+    after = rewritten(program(POINT + "out[r * cols + c] = (item)a[r * cols + c];", above=above), "vectorize", SIZES)
+    assert test in after
+    assert {move.kernel for move in rewrites.moves(program_of(after), terms_of(SIZES))} <= {"", "work_fast"}
+
+
+def test_a_load_that_a_helper_repeats_is_two_nodes():
+    above = "__device__ float scaled(const float* p, float v) { return p[0] * v + v; }"
+    found = view(program(POINT + "out[c] = scaled(b, a[c]);", above=above)).accesses
+    assert len({id(each.node) for each in found}) == len(found) == 4

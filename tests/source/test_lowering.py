@@ -128,3 +128,38 @@ void go(int n) { CHECKED(a<<<n, 32>>>(n)); CHECKED(cudaDeviceSynchronize()); }
     [launch] = find(source.body(source.function("go")), Launch)
     assert source.text[slice(*launch.span)] == "a<<<n, 32>>>(n);" and "CHECKED(cuda" in source.text
     assert separated(program, source.text) == program
+
+
+@pytest.mark.parametrize(
+    ("member", "free", "is_read"),
+    [
+        ("", "V operator+(V a, V b) { a.x += twice(b.x); return a; }", True),
+        ("V operator+(const V& b) { V sum; sum.x = x + b.x; return sum; }", "", True),
+        ("", "void operator+=(V& a, V b) { a.x += b.x; } __device__ V operator+(V a, V b) { a += b; return a; }", True),
+        ("", "V operator+(V a, V b) { calls++; return a; }", False),
+        ("", "V operator+(V a, V b) { a.x = counted(b.x); return a; }", False),
+        ("", "V operator+(V a, V b) { a.x += threadIdx.x; return a; }", False),
+        ("", "V operator+(V a, V b) { a.x = __shfl_xor_sync(~0u, b.x, 1); return a; }", False),
+        ("", "V operator+(V a, V& b) { b.x *= 2; return a; }", False),
+        ("V operator+(V b) { ++x; return b; }", "", False),
+        ("V operator+(V b) const { b.x = *far; return b; } float* far;", "", False),
+    ],
+)
+def test_an_operator_is_arithmetic_only_if_it_just_computes_a_value(member, free, is_read):
+    source = read(f"""
+        __device__ int calls;
+        __device__ float twice(float x) {{ return 2 * fabsf(x); }}
+        __device__ float counted(float x) {{ return x + atomicAdd(&calls, 1); }}
+        struct V {{ float x; {member and "__device__"} {member} }};
+        {free and "__device__"} {free}
+        __global__ void k(V* p, V a, V b) {{ int i = 1; p[i] = a + b; }}""")
+    assert [isinstance(each, Opaque) for each in source.body(source.function("k"))] == [False, not is_read]
+
+
+def test_a_conversion_or_a_constructor_with_an_effect_is_not_read():
+    source = read("""
+        __device__ int calls;
+        struct Draw { __device__ operator float() const { return calls++; } };
+        struct Scope { __device__ Scope(int) {} __device__ ~Scope() { __syncthreads(); } };
+        __global__ void k(float* p, Draw draw) { p[0] = 2 * draw; Scope scope(1); p[1] = 0; }""")
+    assert [isinstance(each, Opaque) for each in source.body(source.function("k"))] == [True, True, False]

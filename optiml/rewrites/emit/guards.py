@@ -5,13 +5,13 @@ shows. Where any of that no longer holds, the original runs.
 """
 
 import contextlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from optiml.rewrites.emit.launch_edits import at_site, tests_around
 from optiml.rewrites.emit.preprocessor import ARCH, conditions, expansions
 from optiml.rewrites.emit.skeleton import render
-from optiml.source.ctype import DOUBLE, FLOAT, is_integer, size_of
+from optiml.source.ctype import MERGED, is_integer, is_unsigned, size_of
 from optiml.source.declined import Declined
 from optiml.source.edits import Span
 from optiml.source.evaluate import evaluate
@@ -34,6 +34,7 @@ from optiml.source.syntax import (
     Node,
     Type,
     TypeName,
+    number,
 )
 from optiml.source.trees import find, names, replace_where, walk
 
@@ -68,7 +69,7 @@ def instance_tests(kernel: Kernel) -> list[Expr]:
     tests: list[Expr] = []
     for name, value in kernel.template.items():
         if isinstance(value, TypeName):
-            tests += _is_still(name, value.type)
+            tests += _is_still(Type(name), value.type)
         elif (known := evaluate(value)) is not None:
             tests.append(Binary("==", Name(name), Literal(str(known))))
     return tests
@@ -163,15 +164,21 @@ def _spelled(value: float, type: Type | None) -> Expr:
 
 
 def _type_tests(written: list[Type], scope: Scope) -> list[Expr]:
-    """That each type name among them still stands for the kind of number that it does now."""
-    named = dict.fromkeys(type.name for type in written if type.name in scope.source.aliases)
-    return [test for name in named for test in _is_still(name, scope.typer.standard(Type(name)))]
+    """That each type name among them still stands for the number or vector that it does now."""
+    aliases = scope.source.aliases
+    named = dict.fromkeys(type.name for type in written if type.name in aliases)
+    meanings = {name: replace(scope.typer.standard(Type(name)), qualifiers=aliases[name].qualifiers) for name in named}
+    return [test for name, meaning in meanings.items() for test in _is_still(Type(name), meaning)]
 
 
-def _is_still(name: str, meaning: Type) -> list[Expr]:
-    if meaning.pointers or not size_of(meaning):
+def _is_still(named: Type, meaning: Type) -> list[Expr]:
+    if meaning.pointers or not (size := size_of(meaning)):
         return []
-    size = Binary("==", Call("sizeof", (TypeName(Type(name)),)), Literal(str(size_of(meaning))))
-    if not is_integer(meaning) and meaning not in (FLOAT, DOUBLE):
-        return [size]
-    return [size, Binary("==" if is_integer(meaning) else "!=", Cast(Type(name), Literal("0.5")), Literal("0"))]
+    if meaning.name not in MERGED:
+        return [Call("__is_same", (TypeName(named), TypeName(meaning)))]
+    all_ones, sign = (Literal(hex(2 ** (8 * size) - 1)), ">") if is_unsigned(meaning) else (number(-1), "<")
+    return [
+        Binary("==", Call("sizeof", (TypeName(named),)), number(size)),
+        Binary("==", Cast(named, Literal("0.5")), number(0)),
+        Binary(sign, Cast(named, all_ones), number(0)),
+    ]

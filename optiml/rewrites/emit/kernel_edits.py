@@ -10,7 +10,7 @@ from optiml.rewrites.emit.launch_edits import at_site, replace_statement, withou
 from optiml.source import Source
 from optiml.source.ctype import INT, is_unsigned
 from optiml.source.declined import Declined
-from optiml.source.edits import Splice, line_start, margin, splice
+from optiml.source.edits import Splice, above_comments, margin, splice
 from optiml.source.evaluate import evaluate
 from optiml.source.host import LaunchSite
 from optiml.source.kernel.facts import GRID_LIMITS, Quantity, as_expr
@@ -82,10 +82,7 @@ def install(kernel: Kernel, *versions: Version) -> str:
     guards = guards_of(kernel)
     completed = [_completed(kernel, version) for version in versions]
     stays = bool(guards.tests) or kernel.is_one_of_several or any("ORIGINAL" in v.around for v in versions)
-    named = [
-        (kernel.name if v.when is None and not stays else kernel.unit.fresh(f"{kernel.name}_{v.suffix}"), v)
-        for v in completed
-    ]
+    named = [(kernel.name if v.when is None and not stays else name_of(kernel, v), v) for v in completed]
     assert len(dict(named)) == len(named), "each version with a condition needs a suffix of its own"
     prototypes = [span for span in source.prototypes(kernel.name) if span[0] < function.span[0]]
     edits: list[Splice] = []
@@ -95,17 +92,22 @@ def install(kernel: Kernel, *versions: Version) -> str:
     for name, version in named:
         header = _header(kernel, name, version)
         body = _body_text(kernel, version, [] if guards.tests else instance_tests(kernel))
-        definition = f"{comment(version.note)}{header}{body}"
         declaration = f"{header.rstrip()};"
         if name == kernel.name:
-            edits.append(Splice(function.span, definition))
+            edits += [noted(source, function.span[0], version.note), Splice(function.span, header + body)]
             edits += [Splice(span, declaration) for span in prototypes]
         else:
-            edits.append(Splice((function.span[1],) * 2, f"\n\n{definition}"))
+            edits.append(Splice((function.span[1],) * 2, f"\n\n{comment(version.note)}{header}{body}"))
             edits += [Splice((end, end), f"\n{declaration}") for _, end in prototypes]
     for site in {site.statement.span: site for site in kernel.launches}.values():
         edits.append(replace_statement(source, site.statement, _dispatch(kernel, site, named, guards)))
     return without_dead_variables(source, splice(source.text, edits))
+
+
+def name_of(kernel: Kernel, version: Version) -> str:
+    """If it stands beside the kernel."""
+    suffix = "tuned" if version.suffix in kernel.name.split("_") else version.suffix
+    return kernel.unit.fresh(f"{kernel.name}_{suffix}")
 
 
 def comment(note: str) -> str:
@@ -113,8 +115,11 @@ def comment(note: str) -> str:
 
 
 def noted(source: Source, position: int, note: str) -> Splice:
-    """A comment line above the function or statement that starts at `position`."""
-    return Splice((position, position), comment(note).replace("\n", "\n" + margin(source.text, position)))
+    """A comment above the function or statement that starts at `position`, in place of one that it outdates."""
+    text = comment(note).replace("\n", "\n" + margin(source.text, position))
+    any_numbers = r"[\dx]+".join(map(re.escape, re.split(r"\d[\dx]*", text)))
+    outdated = re.compile(rf"{any_numbers}\Z").search(source.text, above_comments(source.text, position), position)
+    return Splice(outdated.span() if outdated else (position, position), text)
 
 
 def with_body(kernel: Kernel, body: Body | str, note: str) -> str:
@@ -122,17 +127,6 @@ def with_body(kernel: Kernel, body: Body | str, note: str) -> str:
     start, end = kernel.function.body_span
     edits = [noted(kernel.source, kernel.function.span[0], note), Splice((start, end), braced(kernel, body))]
     return splice(kernel.source.text, edits)
-
-
-def above_comments(text: str, position: int) -> int:
-    """The start of the comment lines that stand directly above `position`."""
-    start = line_start(text, position)
-    if text[start:position].strip():
-        return position
-    block = re.search(
-        r"(?:^[ \t]*(?://[^\n]*|/\*(?:(?!\*/).)*\*/[ \t\r]*)\n)+\Z", text[:start], re.MULTILINE | re.DOTALL
-    )
-    return block.start() if block else start
 
 
 def _completed(kernel: Kernel, version: Version) -> Version:
@@ -164,13 +158,17 @@ def _header(kernel: Kernel, name: str, version: Version) -> str:
     if version.block is not None or version.launch_bounds:
         head = re.sub(r"__launch_bounds__\s*\((?:[^()]|\([^()]*\))*\)\s*", "", head)
     head += f"__launch_bounds__({version.launch_bounds}) " if version.launch_bounds else ""
-    if version.extra or version.fixed:
-        own = parameters[1:-1].rstrip() if function.parameters else ""
-        own = ", ".join(p.text for p in function.parameters if p.name not in version.fixed) if version.fixed else own
-        own += "\n" if "//" in own.rpartition("\n")[2] else ""
-        parameters = f"({', '.join(filter(None, [own, *version.extra]))})"
-        if len(line := f"{head}{name}{parameters}".rpartition("\n")[2]) > WIDTH and "\n" not in parameters:
-            parameters = wrapped_list(parameters, len(line) - len(parameters) + 1)
+    has_moved = head + name != text[function.span[0] : function.name_span[1]]
+    if version.fixed or ((has_moved or version.extra) and not re.search(r"//|/\*|#", parameters)):
+        own = [" ".join(each.text.split()) for each in function.parameters if each.name not in version.fixed]
+        listed, column = f"({', '.join([*own, *version.extra])})", len(f"{head}{name}(".rpartition("\n")[2])
+        if column > WIDTH // 2 and column + len(listed) > WIDTH:
+            head, column = f"{head.rstrip()}\n", len(name) + 1
+        parameters = wrapped_list(listed, column)
+    elif version.extra:
+        written = parameters[1:-1].rstrip()
+        written += "\n" if "//" in written.rpartition("\n")[2] else ""
+        parameters = f"({', '.join([written, *version.extra] if function.parameters else version.extra)})"
     return f"{head}{name}{parameters}{text[function.parameters_span[1] : function.body_span[0]]}"
 
 

@@ -1,5 +1,6 @@
 """Writing host code at a launch."""
 
+import re
 import textwrap
 from collections import Counter
 from dataclasses import replace
@@ -7,7 +8,7 @@ from dataclasses import replace
 from optiml.source import Function, Source, read
 from optiml.source.ctype import is_integer, size_of
 from optiml.source.declined import Declined
-from optiml.source.edits import Splice, deletion, margin, splice
+from optiml.source.edits import Splice, above_comments, deletion, margin, splice
 from optiml.source.host import LaunchSite
 from optiml.source.kernel.calls import is_pure, with_helpers
 from optiml.source.kernel.kernel import Kernel
@@ -110,28 +111,43 @@ def is_governed(source: Source, position: int) -> bool:
 def replace_statement(source: Source, old: Stmt, new: Body) -> Splice:
     """In braces, if the old one is all that an `if` or a loop governs."""
     assert old.span is not None
-    start = old.span[0]
-    if is_governed(source, start) and (len(new) != 1 or isinstance(new[0], If | Declare)):
-        new = (Block(new),)
+    (start, end), gap = old.span, ""
     outer = margin(source.text, start)
+    if is_governed(source, start) and (len(new) != 1 or isinstance(new[0], If | Declare)):
+        new, previous = (Block(new),), between(source.tokens, 0, start)[-1]
+        if previous.kind not in ("comment", "directive"):  # the brace goes on the line of what governs it
+            start, gap, outer = previous.end, " ", margin(source.text, previous.start)
     depth = len(outer) // len(source.indent)
     text = show_body(new, source.indent, depth)
-    return Splice(old.span, textwrap.indent(text, outer[depth * len(source.indent) :]).lstrip())
+    return Splice((start, end), gap + textwrap.indent(text, outer[depth * len(source.indent) :]).lstrip())
 
 
 def without_dead_variables(before: Source, text: str) -> str:
-    """Remove the host variables that were read before an edit and are no longer."""
+    """Remove the host variables and static helpers that were used before an edit and are no longer."""
     for _ in range(6):
         after = read(text, before.arch)
         edits = []
         for function in after.functions:
             old = before.function(function.qualified_name)
-            if function.kind == "host" and old:
+            is_helper = function.kind == "host" and function.is_static and not function.owner
+            if is_helper and _mentions(after, function.name) == 1 < _mentions(before, function.name):
+                edits.append(_function_deletion(text, function))
+            elif function.kind == "host" and old:
                 edits += _dead_statements(after, function, _reads(before.body(old)))
         if not edits:
             break
         text = splice(text, edits)
     return text
+
+
+def _mentions(source: Source, name: str) -> int:
+    return len(re.findall(rf"\b{name}\b", source.text))
+
+
+def _function_deletion(text: str, function: Function) -> Splice:
+    """With its comments and the blank line below."""
+    start, end = deletion(text, (above_comments(text, function.span[0]), function.span[1])).span
+    return Splice((start, end + 1 if text[end : end + 1] == "\n" and text[:start].endswith("\n\n") else end), "")
 
 
 def _reads(body: Body) -> Counter[str]:

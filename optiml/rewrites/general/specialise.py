@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from optiml.rewrites.emit.kernel_edits import Version, install
+from optiml.rewrites.emit.kernel_edits import Version, install, name_of
 from optiml.rewrites.general.exponents import small_exponents, with_products
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
 from optiml.source.ctype import DOUBLE, FLOAT, is_integer
@@ -90,7 +90,7 @@ def specialised(kernel: Kernel, sizes: Mapping[str, float]) -> Kernel:
     """The kernel that has the sizes as constants, in the new text."""
     version = with_sizes(kernel, Version(None, ""), sizes)
     unit = Unit(install(kernel, version), kernel.unit.entry, kernel.terms)
-    return unit.kernels.get(kernel.unit.fresh(f"{kernel.name}_fixed")) or unit.kernels[kernel.name]
+    return unit.kernels.get(name_of(kernel, version)) or unit.kernels[kernel.name]
 
 
 def check_sizes_to_fix(kernel: Kernel) -> list[tuple[Mapping[str, float], float]]:

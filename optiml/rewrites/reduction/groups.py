@@ -82,7 +82,7 @@ class Group:
         body, after = loop.body, [self.join(fold) for fold in carried.folds]
         for choice in carried.choices:
             type = INT if scope.typer.standard(loop.type) == INT else Type("long long")
-            trip = Name(self.helpers.local(f"{choice.best.variable}_at", id(choice)))
+            trip = Name(self.helpers.owned(f"{choice.best.variable}_at", choice))
             before.append(Declare(type, trip.name, identity("max", type)))
             body = _noting(body, choice.statement, assign(trip, Name(loop.counter)))
             after += self._choose(choice, trip, type)
@@ -92,7 +92,7 @@ class Group:
             total = Fold(running.total, "+", running.total_type)
             before += [*first, *self.split(total, known)]
             raised = (self.join(Fold(running.top, "max", running.type)),)
-            after += [*rescaling(running, self.helpers.local("lane_top", id(running)), raised), self.join(total)]
+            after += [*rescaling(running, self.helpers.owned("lane_top", running), raised), self.join(total)]
         return tuple(before), body, tuple(after), last
 
     def _from_finite_top(self, running: Running, loop: Counted, known: Mapping[str, Expr]) -> tuple[Body, Body]:
@@ -101,7 +101,7 @@ class Group:
         if known.get(running.top) == Unary("-", Name("FLT_MAX")):
             return (), ()
         lowest = parse_expression("-3.402823466e+38f" if running.type == FLOAT else "-1.7976931348623157e+308")
-        first = Name(self.helpers.local(f"first_{running.top}", ("first", id(running))))
+        first = Name(self.helpers.owned(f"first_{running.top}", running))
         masked = Call(running.exp, (Binary("-", Unary("-", Name("INFINITY")), first),))
         adding = If(Binary("<", loop.start, loop.stop), (Evaluate(Assign("+=", total, masked)),))
         has_no_term = Binary("||", Binary("==", total, number(0)), Binary("!=", total, total))
@@ -112,7 +112,7 @@ class Group:
     def _choose(self, choice: Choice, trip: Name, type: Type) -> Body:
         best = choice.best
         own, holds, winner = (
-            Name(self.helpers.local(hint, (hint, id(choice)))) for hint in (f"lane_{best.variable}", "holds", "winner")
+            Name(self.helpers.owned(hint, choice)) for hint in (f"lane_{best.variable}", "holds", "winner")
         )
         is_beaten = Binary("<" if best.op == "max" else ">", own, Name(best.variable))
         order = "min" if choice.first_wins else "max"

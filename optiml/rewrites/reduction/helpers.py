@@ -26,6 +26,7 @@ class Helpers:
     kernel: Kernel
     taken: set[str] = field(default_factory=set)
     names: dict[object, str] = field(default_factory=dict)
+    owners: list[object] = field(default_factory=list)
     definitions: dict[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -41,6 +42,11 @@ class Helpers:
         if meaning not in self.names:
             self.names[meaning] = claim(hint, self.taken)
         return self.names[meaning]
+
+    def owned(self, hint: str, owner: object, *details: object) -> str:
+        """A variable's name for this very statement or fold, and for no other that is equal to it."""
+        self.owners.append(owner)  # or a later one could get its identity
+        return self.local(hint, (hint, id(owner), *details))
 
     def constant(self, hint: str) -> Name:
         return Name(self.kernel.unit.fresh(hint))

@@ -98,7 +98,7 @@ def _with_best_value(own: Counted, scope: Scope, helpers: Helpers) -> Body | Non
                 if not type or not plain or names(plain) & carried_variables(own):
                     continue
                 if held == substitute(plain, {own.counter: Name(best)}) and scope.is_pure(plain, loads=True):
-                    name = Name(helpers.local(f"{best}_value", id(statement)))
+                    name = Name(helpers.owned(f"{best}_value", statement))
                     test = replace(test, left=name) if held is left else replace(test, right=name)
                     new = replace(statement, test=test, then=(*statement.then, assign(name, value)))
                     first = Conditional(Binary("<", own.start, own.stop), held, Cast(type, number(0)))
@@ -125,7 +125,7 @@ def _with_previous_element(own: Counted, scope: Scope, helpers: Helpers) -> Body
         return None
     if (element := outside(earlier[0].node, local, scope)) is None or store.index.names & local:
         return None
-    name = Name(helpers.local("previous", id(own.loop)))
+    name = Name(helpers.owned("previous", own.loop))
 
     def use_variable(node: Node) -> Name | None:
         return name if node is earlier[0].node else None

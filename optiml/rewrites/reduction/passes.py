@@ -71,7 +71,7 @@ class Pass:
         start, stop = number(0) if packed or fits else own.start, own.stop
         bounds: Body = ()
         if has_loads(stop):
-            stop = Name(helpers.local(f"{own.counter}_end", id(own)))
+            stop = Name(helpers.owned(f"{own.counter}_end", own))
             bounds = (constant(sweep.scope.type_of(own.stop) or own.type, stop.name, own.stop),)
         stop = Conditional(group.live, stop, start) if group.live else stop
         origin = number(0) if fits else Name(helpers.local("tile"))
@@ -107,7 +107,7 @@ class Pass:
         tile, carried, split = self.tile, self.sweep.carried, self.sweep.second_phase
         if split and carried.running:
             raising = tile.each_pack(tile.loads(loaded) + self._elements(body[:split]))
-            old = tile.helpers.local(f"old_{carried.running.top}", id(self.sweep))
+            old = tile.helpers.owned(f"old_{carried.running.top}", self.sweep)
             return rescaling(carried.running, old, raising) + tile.each_pack(self._elements(body[split:]))
         if not carried.scans:
             addends, body, adding = tile.gathering(body, in_vectors(self.sweep, tile.width, tile.helpers.kernel))

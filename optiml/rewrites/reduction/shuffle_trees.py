@@ -40,7 +40,7 @@ def transform(kernel: Kernel, settings: Settings) -> str:
     def shuffles(tree: Tree) -> Body:
         totals, stores = [], []
         for (buffer, base), (op, type) in tree.arrays.items():
-            name = helpers.local(f"block_{WORDS[op]}", (id(tree), buffer, base))
+            name = helpers.owned(f"block_{WORDS[op]}", tree, buffer, base)
             own = widened(Index(Name(buffer), plus(number(base), THREAD)), type)
             total = Call(helpers.function("group_reduce", op), (own,), (number(len(block)),))
             totals.append(constant(exchanged(type), name, total))

@@ -164,7 +164,7 @@ class _Survey:
                 names.add(node.spelling)
             elif (target := node.referenced) is None or not _is_shared(target):
                 continue
-            elif kind == Kind.CALL_EXPR and target.kind != Kind.CONSTRUCTOR:
+            elif kind == Kind.CALL_EXPR and target.kind not in (Kind.CONSTRUCTOR, Kind.CONVERSION_FUNCTION):
                 launched |= {self._launch(node, target, cursor)} if self._is_kernel(target) else set()
             elif (defined := self.files.point((target.get_definition() or target).location)) is not None:
                 self._reference(node, target, defined)

@@ -142,7 +142,7 @@ class Inliner:
             else:
                 copy = claim(name, self.taken)
                 values[name] = Name(copy)
-                copies.append(Declare(replace(type, suffix=("&",) * by_reference), copy, argument))
+                copies.append(Declare(replace(type, suffix=("&",) if by_reference else ()), copy, argument))
         returned = _bound(parse_type(callee.return_type), types)
         if returned.is_reference:
             return None

@@ -14,14 +14,14 @@ from optiml.source.declined import Declined
 from optiml.source.host import LaunchSite, all_launches, bound_types
 from optiml.source.kernel.accesses import Access, accesses
 from optiml.source.kernel.facts import Facts, are_apart
-from optiml.source.kernel.fresh_names import fresh
+from optiml.source.kernel.fresh_names import FILE_LEVEL, fresh
 from optiml.source.kernel.normalise import in_normal_form
 from optiml.source.kernel.poly import LONG
 from optiml.source.kernel.scope import Scope
 from optiml.source.parser import parse_expression
 from optiml.source.printer import show
 from optiml.source.syntax import Binary, Body, Conditional, Declare, Expr, Member, Name, Type, TypeName, number
-from optiml.source.trees import dotted, find, names
+from optiml.source.trees import dotted, find, names, unshared
 
 T = TypeVar("T")
 _RESERVED = {"min", "max", "abs", "exp", "log", "pow", "half", "y0", "y1", "j0", "j1", "warpSize", "index", "round"}
@@ -67,7 +67,7 @@ class Unit:
 
     def fresh(self, hint: str) -> str:
         """A name that the file does not use anywhere: for kernels, constants and host variables."""
-        return fresh(hint, self.source.identifiers)
+        return fresh(hint, self.source.identifiers, FILE_LEVEL)
 
 
 class Kernel:
@@ -225,7 +225,7 @@ def with_normal_body(kernel: Kernel, body: Body, *needs: Expr, block: tuple[int,
     x, y, z = map(number, block or (0, 0, 0))
     launches = [replace(site, block=(x, y, z)) for site in kernel.launches] if block else kernel.launches
     other = Kernel(kernel.unit, kernel.function, launches)
-    other.body, other.taken = body, kernel.taken | {declare.name for declare in find(body, Declare)}
+    other.body, other.taken = unshared(body), kernel.taken | {declare.name for declare in find(body, Declare)}
     other.needs = [*kernel.needs, *needs]
     return other
 

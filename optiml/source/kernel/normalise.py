@@ -7,7 +7,7 @@ from functools import partial
 from optiml.source import Function, Source
 from optiml.source.ctype import Typer, is_builtin_type, is_integer, is_pointer
 from optiml.source.kernel.calls import is_pure
-from optiml.source.kernel.fresh_names import claim
+from optiml.source.kernel.fresh_names import NEW_VALUE, claim
 from optiml.source.kernel.inline import Inliner
 from optiml.source.kernel.scope import Scope
 from optiml.source.kernel.tidy import own_jumps, without_jumps
@@ -47,6 +47,7 @@ from optiml.source.trees import (
     rename,
     substitute,
     transform,
+    unshared,
     walk,
     with_bodies,
 )
@@ -57,7 +58,7 @@ def in_normal_form(
 ) -> Body:
     """A body of the function, in normal form. New names are added to `taken`."""
     if find(body, Opaque):  # its text would not follow a renaming
-        return body
+        return unshared(body)
     outer, typer = typer, replace(typer, variables=dict(typer.variables))
     typer.aliases = {**typer.aliases, **{alias.name: alias.type for alias in find(body, Alias)}}
     parameters = source.parameter_types(function)
@@ -77,7 +78,7 @@ def in_normal_form(
         if typer.standard(parameters[name]).pointers or is_builtin_type(typer.standard(parameters[name]).name):
             copy = claim(name, taken)
             body = (Declare(replace(parameters[name], suffix=()), copy, Name(name)), *rename(body, {name: copy}))
-    return distinct(body, typer, taken, by_value=True)
+    return unshared(distinct(body, typer, taken, by_value=True))
 
 
 def _decided(body: Body, source: Source, typer: Typer, constants: Mapping[str, Expr]) -> Body:
@@ -296,7 +297,7 @@ def _single_assignments(body: Body, declared: dict[str, Type], live: set[str], t
                 # A choice that rests on floats is a result, such as an arg-max, and no index arithmetic.
                 is_index &= all(is_integer(typer.of(Name(n))) or is_pointer(typer.of(Name(n))) for n in names(value))
                 if is_index and name not in nested and not (aliased or has_loads(value) or has_stores(value)):
-                    new = claim(name, taken)
+                    new = claim(name, taken, NEW_VALUE)
                     declared[new], typer.variables[new] = replace(declared[name], suffix=()), typer.of(target)
                     value = value if op == "=" else Binary(op[:-1], target, value)
                     definition = Declare(

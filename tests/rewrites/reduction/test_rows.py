@@ -123,7 +123,7 @@ def test_a_second_kernel_reuses_the_helpers_of_the_first():
     host = host.replace("k<<<", "other<<<rows, 1>>>(x, y, rows, cols);\n        k<<<")
     new = rewritten(rewritten(first + second.split('extern "C"')[0] + 'extern "C"' + host, ROWS, SIZES), ROWS, SIZES)
     assert new.count("T group_sum") == 1
-    assert "group_sum<ROW_LANES_2>" in new
+    assert "group_sum<ROW_LANES_TUNED>" in new
 
 
 def test_moving_pointers_welford_and_ternary_choices_are_reductions_too():
