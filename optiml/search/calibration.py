@@ -14,11 +14,13 @@ _MOST_ANCHORS = 80  # the fastest, since it is among them that the choice is mad
 class Calibration:
     def __init__(self) -> None:
         self.measured: list[Node] = []
+        self.designs: set[tuple[str, str]] = set()  # of which a program has been timed
         self._fastest: list[Node] = []
         self._anchors: list[Anchors] = []  # one for each workload, made when first needed
 
     def add(self, node: Node) -> bool:
         """Whether it became an anchor, which changes every estimate."""
+        self.designs |= designs_of(node)
         if not (node.milliseconds and is_foreseeable(node)):
             return False
         self.measured.append(node)
@@ -42,6 +44,11 @@ class Calibration:
         times = [self._anchors[i].correct([node.forecasts[i] for node in nodes]) for i in workloads]
         for node, row in zip(nodes, np.exp(np.log(times).mean(axis=0)).tolist(), strict=True):
             node.estimate = Estimate(*row)
+
+
+def designs_of(node: Node) -> set[tuple[str, str]]:
+    """The changes of algorithm that made it from its parent, by rewrite and kernel."""
+    return {(step.rewrite, step.kernel) for step in node.steps if step.size == "algorithm"}
 
 
 def is_foreseeable(node: Node) -> bool:

@@ -10,7 +10,7 @@ import zlib
 
 from optiml.core.records import Savings
 from optiml.search import budget
-from optiml.search.calibration import is_foreseeable
+from optiml.search.calibration import designs_of, is_foreseeable
 from optiml.search.state import Search
 from optiml.search.tree import Estimate, Node
 
@@ -20,6 +20,7 @@ CALIBRATING_RUNS = 8  # before anything is skipped on an unknown card
 PATIENCE = 4  # closing timings in a row that may find nothing better
 _EARLY_RUNS = 0.55  # the share of a `gpu_runs` limit that is spent before the search closes
 _PUZZLING = 2.0
+_BLIND_SPOT = 3.0  # how far off the forecast of a new design may be
 
 
 def is_skipping(search: Search) -> bool:
@@ -83,7 +84,18 @@ def _may_wait(search: Search, node: Node) -> bool:
     """A person's or a model's program is dearer than its timing, and they need to hear how it did."""
     if not node.by_rewrite or not is_foreseeable(node):
         return False
+    if search.stop_reason:  # only the most promising will still be timed
+        return True
+    if _is_new_design(search, node):
+        return False
     return len(search.calibration.measured) >= CALIBRATING_RUNS or not any(each.doubt for each in node.forecasts)
+
+
+def _is_new_design(search: Search, node: Node) -> bool:
+    """Forecasts are worst between unlike programs, so one of each design is timed unless it seems far behind."""
+    if search.limits.gpu_runs is not None or designs_of(node) <= search.calibration.designs:
+        return False
+    return (node.predicted_ms or 0.0) < _BLIND_SPOT * (search.best.predicted_ms or math.inf)
 
 
 def _allowance(search: Search) -> float:

@@ -1,6 +1,7 @@
 import math
 import random
 import statistics
+from dataclasses import replace
 
 import pytest
 
@@ -150,3 +151,25 @@ def test_programs_that_all_might_be_faster_and_none_is_are_not_all_timed():
     closing = requests(entries[log.index(events.Stopped("candidates")) :], "measure")
     assert 0 < sum(not request.audit for request in closing) <= PATIENCE
     assert search.queues["hopeful"]
+
+
+class BlindSpot(Foreseen):
+    """The best edit is a new algorithm, which is forecast to double the time."""
+
+    def forecast_ms(self, program):
+        return super().forecast_ms(program) * (10 if self.good[0] in program.source.split() else 1)
+
+    def answer(self, search, request):
+        answer = super().answer(search, request)
+        if request.kind != "survey":
+            return answer
+        moves = (replace(each, size="algorithm") if each.rewrite == self.good[0] else each for each in answer.moves)
+        return events.Surveyed(request.id, tuple(moves))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_new_algorithm_is_timed_although_its_forecast_rules_it_out(seed):
+    landscape = BlindSpot(seed)
+    search, _ = explore(landscape, 4, candidates=30, skip=True)
+    assert landscape.good[0] in search.winner.edit.program.source.split()
+    assert savings(search).skipped > 10
