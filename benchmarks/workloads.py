@@ -14,7 +14,7 @@ from optiml.workers.machine import Machine
 
 HERE = Path(__file__).parent
 SUITE, HARD, UNSEEN = HERE / "suite", HERE / "suite" / "hard", HERE / "unseen"
-RESULTS = HERE / "results"
+BLIND, RESULTS = HERE / "blind", HERE / "results"
 KEYWORDS = {
     "causal_attention": {"assume": "dim <= 128"},
     "int4_gemm": {"assume": "K % 128 == 0"},
