@@ -3,7 +3,7 @@
 The kernels are those that nvcc compiles from each .cu file under the folder, with the -I, -D and -std of the Makefile
 beside it. A template counts once. One is read if it is found and no statement of it is opaque, but for inline PTX.
 A rewrite is structural if it changes which thread does what, where data is kept, or how often a value is computed.
-`--share` takes a seeded sample of the folder's programs, and `--compile` builds one drawn structural offer of each file.
+`--share` takes a seeded sample of the folder's programs, and `--compile` builds one structural offer of each file.
 FILE gets a line for each source, and a later call goes on from there: `--seconds` ends a call early.
 """
 
