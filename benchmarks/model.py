@@ -1,33 +1,85 @@
-"""The hard tier with a model that answers through ask and tell. Needs a GPU.
+"""The applications and the hard tier with a model that answers through ask and tell, nine times for each.
 
-    python benchmarks/model.py round [NAME ...]   # takes the replies in each run's replies/, and writes new prompts
-    python benchmarks/model.py blind NAME ...     # writes eight first prompts, for replies with no feedback
-    python benchmarks/model.py referee            # times every round's winners beside the one-shot files
+    python benchmarks/model.py round [TASK ...]  # tells OUT/replies/TASK-N.md, searches, writes OUT/prompts/TASK-N.md
+    python benchmarks/model.py referee           # checks and times every round's winners beside the one-shot files
+    python benchmarks/model.py table             # what each search has found, by its own figures
+    python benchmarks/model.py keep              # puts the winners and the journals in benchmarks/recorded/
+    python benchmarks/model.py example TASK      # makes an application's run examples/recorded_run
 
-Run `round` once for the first prompts, and once more after each round of replies.
+Run `round` once for the first prompts, and again after each round of replies. It can be killed and repeated, and it
+does nothing for a task with no new reply. Between rounds, OUT may move to another machine with the same model of GPU:
+`--pack` writes all that is needed. Only `round` and `referee` need a GPU.
+
+A task is a name, such as sort or knn. sort.blind gets all nine prompts at once, and so no feedback, but the same
+checker and tuning. sort.unprofiled is the search, with prompts that do not say how the program runs.
 """
 
 import argparse
-import hashlib
+import io
 import json
-import math
 import os
+import re
 import runpy
+import shutil
 import statistics
+import subprocess
 import sys
+import tarfile
+import tempfile
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from workloads import HARD, KEYWORDS, RESULTS, SUITE, scalars
+from workloads import HARD, HERE, KEYWORDS, RESULTS, SUITE, scalars
 
 import optiml
-from optiml.core.journal import read_journal
-from optiml.runner.prompt_files import waiting_replies
+from optiml.core import application, journal
 from optiml.search import fold
+from optiml.search.state import Search
 
-PROMPTS, BLIND = 2, 8
+CALLS = 9
+ARMS = ("", "blind", "unprofiled")
+APPS = json.loads((HERE / "apps" / "apps.json").read_text())
+PROJECTS = Path(tempfile.gettempdir(), "optiml-apps")  # a run needs its project at the same path on every machine
+PROFILE = re.compile(r"(?ms)^# How it runs\n.*?(?=^# )|^Start from the bottleneck[^\n]*\n")
+FOLDERS = re.compile(r"(?<![\w./])/(?:tmp|home|root|work|usr|opt|var|mnt)(?:/[\w.+@-]+)*/")  # of an absolute path
+
+
+def searches(run: Path) -> list[Search]:
+    folders = (path.parent for path in sorted(run.rglob(journal.FILE)))
+    return [fold.replay(journal.read_journal(folder)) for folder in folders if journal.has_begun(folder)]
+
+
+def replies_in(run: Path) -> int:
+    return sum(len(search.model.replies) for search in searches(run))
+
+
+def stamp(run: Path) -> Path:
+    """Marks a leg that went to its end with all the replies so far."""
+    return run / f"searched-{replies_in(run)}"
+
+
+def leg(task: str, options: argparse.Namespace) -> None:
+    (name, _, arm), run = task.partition("."), options.out / "runs" / task
+    replies = replies_in(run)
+    keywords = {"model": "ask", "prompts": options.prompts, "device": options.device, "learn": False, "run_dir": run}
+    if arm == "blind":
+        keywords |= {"prompts": 1} if replies else {"prompts": CALLS, "rewrites": False}
+    keywords |= {"candidates": options.candidates} if options.candidates else {}
+    if name not in APPS:
+        result = optiml.optimize(HARD / f"{name}.cu", arguments(name), **keywords, **KEYWORDS.get(name, {}))
+    elif replies and arm != "blind":
+        result = optiml.tell(run, {})  # which leaves the kernels with no new reply alone
+    else:
+        result = optiml.optimize(PROJECTS / name, build=APPS[name]["build"], run=APPS[name]["run"], **keywords)
+    folder = options.out / "winners" / (arm or f"after-{replies}")
+    folder.mkdir(parents=True, exist_ok=True)
+    ending, text = (".patch", result.diff) if name in APPS else (".cu", result.source)
+    (folder / name).with_suffix(ending).write_text(text)
+    stamp(run).touch()
+    print(f"{task}: {replies} replies, {result}", flush=True)
 
 
 def arguments(name: str) -> dict:
@@ -38,110 +90,161 @@ def arguments(name: str) -> dict:
     return given
 
 
-def leg(name: str, run: Path, winners: Path, **options) -> None:
-    if (run / "journal.jsonl").exists():
-        optiml.tell(run, waiting_replies(run, optiml.ask(run)), resume=False)
-    options |= {"model": "ask", "device": "cuda", "skip": False, "learn": False, "run_dir": run}
-    try:
-        result = optiml.optimize(HARD / f"{name}.cu", arguments(name), **options, **KEYWORDS.get(name, {}))
-    except optiml.OptimlError as error:
-        return print(f"{name}: {error}", flush=True)
-    replies = result.export(run / "exchanges.jsonl")
-    if replies:
-        folder = winners / f"after-{replies}"
-        folder.mkdir(parents=True, exist_ok=True)
-        (folder / f"{name}.cu").write_text(result.source)
-    print(f"{name}: {replies} replies, {result}, {result.workloads[0].milliseconds:.4f} ms", flush=True)
+def one_round(tasks: list[str], options: argparse.Namespace) -> None:
+    """Each leg has a process of its own, so that one can be killed, and none waits for another's interpreter."""
+    out, deadline = options.out, time.monotonic() + options.seconds
+    shutil.copytree(HERE / "apps", PROJECTS, dirs_exist_ok=True)
+    for folder in ("prompts", "replies"):
+        (out / folder).mkdir(parents=True, exist_ok=True)
+
+    def go_on(task: str) -> None:
+        run, start = out / "runs" / task, time.monotonic()
+        try:
+            if files := {
+                id: path for id in open_prompts(run) if (path := out / "replies" / f"{task}-{id}.md").exists()
+            }:
+                optiml.tell(run, {id: path.read_text() for id, path in files.items()}, resume=False)
+            if not stamp(run).exists() and start < deadline:
+                words = [f"--{name}={getattr(options, name)}" for name in ("out", "prompts", "device", "candidates")]
+                subprocess.run([sys.executable, __file__, "leg", task, *words], timeout=deadline - start, check=False)
+        except (optiml.OptimlError, subprocess.TimeoutExpired) as error:
+            print(f"{task}: {error}", flush=True)
+        write_prompts(task, out)
+        print(
+            f"{task}: {'done' if stamp(run).exists() else 'NOT DONE'} in {time.monotonic() - start:.0f} s", flush=True
+        )
+
+    with ThreadPoolExecutor(options.jobs) as pool:
+        list(pool.map(go_on, tasks))
+    if options.pack:
+        with tarfile.open(options.pack, "w:xz", preset=1) as archive:
+            archive.add(out, ".", filter=lambda entry: None if Path(entry.name).name == "arrays" else entry)
 
 
-def versions(out: Path, name: str) -> dict[str, str]:
-    """The first round's replies and the blind ones, as they were written, and each round's winner."""
-    found = {"one-shot": (HARD / "oneshot" / f"{name}.cu").read_text()}
-    for kind, label, count in (("runs", "reply", PROMPTS), ("blind", "blind", BLIND)):
-        if (run := out / kind / name).exists():
-            if kind == "blind":
-                optiml.tell(run, waiting_replies(run, optiml.ask(run)), resume=False)
-            replies = sorted(fold.replay(read_journal(run)).model.replies, key=lambda each: each[0].id)[:count]
-            found |= {f"{label} {n + 1}": node.edit.program.source for n, (_, _, node) in enumerate(replies)}
-    winners = sorted(out.glob(f"winners/*/{name}.cu"), key=lambda path: int(path.parent.name.removeprefix("after-")))
-    return found | {f"round {n + 1}": path.read_text() for n, path in enumerate(winners)}
+def open_prompts(run: Path) -> dict[int, str]:
+    return optiml.ask(run) if searches(run) else {}
 
 
-def libraries(out: Path, judge: dict) -> dict[str, dict[str, Path | None]]:
-    """Every version of every kernel, built by the referee. Builds are kept."""
-    (out / "builds").mkdir(exist_ok=True)
+def write_prompts(task: str, out: Path) -> None:
+    run = out / "runs" / task
+    for old in (out / "prompts").glob(f"{task}-*.md"):
+        old.unlink()
+    prompts = list(open_prompts(run).items()) if stamp(run).exists() else []
+    for id, text in prompts[: max(0, CALLS - replies_in(run))]:
+        (out / "prompts" / f"{task}-{id}.md").write_text(PROFILE.sub("", text) if "unprofiled" in task else text)
 
-    def build(text: str) -> Path | None:
-        source = out / "builds" / f"{hashlib.sha256(text.encode()).hexdigest()[:16]}.cu"
-        if source.with_suffix(".so").exists():
-            return source.with_suffix(".so")
-        source.write_text(text)
-        return judge["build"](source, source.with_suffix(".so"))
 
-    texts = {name: versions(out, name) for name in scalars(HARD)}
-    distinct = list({text for group in texts.values() for text in group.values()})
-    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        built = dict(zip(distinct, pool.map(build, distinct), strict=True))
-    return {name: {label: built[text] for label, text in group.items()} for name, group in texts.items()}
+def table(out: Path) -> None:
+    rows = {}
+    for run in (each for each in sorted((out / "runs").iterdir()) if searches(each)):
+        result, exchanges = optiml.load(run), [each for search in searches(run) for each in search.model.replies]
+        rows[run.name] = {
+            "Replies": len(exchanges),
+            "Passed": sum(node.status == "valid" for _, _, node in exchanges),
+            "Prompts, kB": sum(len(request.prompt) for request, _, _ in exchanges) // 1000,
+            "Replies, kB": sum(len(reply) for _, reply, _ in exchanges) // 1000,
+            "Speedup": f"{result.speedup:.4g}x {result.evidence}",
+            "Cliffs": sum(note.startswith("Cliff:") for note in result.assumptions),
+        }
+    print(pd.DataFrame(rows).T.to_string())
 
 
 def referee(out: Path) -> None:
-    """The referee's own build, check and clock, on all versions in one process."""
+    """The referees' own builds, checks and clocks. Times are in milliseconds, and a wrong version has none."""
+    folders = sorted((out / "winners").iterdir())
+    if names := [name for name in APPS if any((folder / f"{name}.patch").exists() for folder in folders)]:
+        patches = ["--patches", HERE / "apps" / "oneshot", *folders, "--json", out / "referee-apps.json"]
+        subprocess.run([sys.executable, HERE / "apps" / "referee.py", *names, *patches], check=True)
+    if names := [name for name in scalars(HARD) if any((folder / f"{name}.cu").exists() for folder in folders)]:
+        (out / "referee-hard.json").write_text(json.dumps(hard_tier(names, [HARD / "oneshot", *folders]), indent=1))
+    for path in sorted(out.glob("referee-*.json")):
+        compare(json.loads(path.read_text()))
+
+
+def hard_tier(names: list[str], folders: list[Path]) -> dict:
     sys.path.insert(0, str(SUITE))
     judge, cases = runpy.run_path(str(SUITE / "referee.py")), runpy.run_path(str(HARD / "cases.py"))["CASES"]
     judge["torch"].backends.cudnn.allow_tf32 = False
-    built, rows = libraries(out, judge), {}
-    rates, card = judge["ceilings"](), judge["torch"].cuda.get_device_name()
-    for name, case in cases.items():
-        rows[name] = judge["measure"](case, built[name], rates, False)
-        (out / "referee.json").write_text(json.dumps({"gpu": card, "rows": rows}, indent=1))
-    table(card, {name: columns(row) for name, row in rows.items()})
+    sources = [path for name in names for folder in folders if (path := folder / f"{name}.cu").exists()]
+    with tempfile.TemporaryDirectory() as work, ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        built = list(pool.map(judge["build"], sources, (Path(work, f"{at}.so") for at in range(len(sources)))))
+        rates, rows = judge["ceilings"](), {}
+        for name in names:
+            libraries = {path.parent.name: each for path, each in zip(sources, built, strict=True) if path.stem == name}
+            rows[name] = judge["measure"](cases[name], libraries, rates, False)
+    return {"gpu": judge["torch"].cuda.get_device_name(), "rows": rows}
 
 
-def columns(row: dict) -> dict[str, float]:
-    """A version that the referee finds wrong has no time, and a winner without one is an error."""
-
-    def best(label: str, count: int) -> float:
-        return min((row[f"{label} {n + 1}"] for n in range(count) if f"{label} {n + 1}" in row), default=math.nan)
-
-    rounds = sum(key.startswith("round") and key.endswith("_error") for key in row)
-    return {
-        "Rounds": rounds,
-        "One-shot": row["one-shot"],
-        "First replies": best("reply", PROMPTS),
-        "First round": row["round 1"],
-        "Final": row[f"round {rounds}"],
-        "As many blind": best("blind", rounds * PROMPTS),
-        f"{BLIND} blind": best("blind", BLIND),
-    }
+def compare(measured: dict) -> None:
+    times = {}
+    for name, row in measured["rows"].items():
+        labels = [key.removesuffix("_error") for key in row if key.endswith("_error")]
+        last = max((int(label.removeprefix("after-")) for label in labels if label.startswith("after-")), default=0)
+        times[name] = {label: row.get(label, np.nan) for label in labels} | {"final": row.get(f"after-{last}", np.nan)}
+    frame = pd.DataFrame(times).T
+    print(f"{measured['gpu']}, ms by the referee\n{frame.to_string(float_format='%.4g', na_rep='')}")
+    for column in frame.columns.intersection(["oneshot", *ARMS]):
+        ratios = (frame[column] / frame.final).dropna()
+        mean = statistics.geometric_mean(ratios) if len(ratios) else np.nan
+        print(f"Final against {column}: {mean:.3f}x over {len(ratios)} of {len(frame)}: {ratios.round(2).to_dict()}")
 
 
-def table(card: str, rows: dict[str, dict[str, float]]) -> None:
-    frame = pd.DataFrame(rows).T
-    print(f"{card}, ms by the referee\n{frame.to_string(float_format='%.4g', na_rep='')}")
-    for column in ("One-shot", "First replies", "First round"):
-        print(f"Final against {column.lower()}: {statistics.geometric_mean(frame[column] / frame.Final):.3f}x")
+def readable_files(run: Path) -> dict[Path, bytes]:
+    """All that `optiml.load` reads, with absolute paths cut to their last part."""
+    paths = [*run.glob(application.FILE), *run.rglob(journal.FILE)]
+    return {path.relative_to(run): FOLDERS.sub("", path.read_text()).encode() for path in sorted(paths)}
+
+
+def keep(out: Path, to: Path) -> None:
+    shutil.copytree(out / "winners", to / "winners", dirs_exist_ok=True)
+    for path in out.glob("referee-*.json"):
+        shutil.copy(path, to)
+    with tarfile.open(to / "runs.tar.xz", "w:xz") as archive:
+        for run in sorted((out / "runs").iterdir()):
+            for name, data in readable_files(run).items():
+                entry = tarfile.TarInfo(str(run.name / name))
+                entry.size = len(data)
+                archive.addfile(entry, io.BytesIO(data))
+
+
+def example(run: Path, to: Path) -> None:
+    statuses = pd.Series([node.status for search in searches(run) for node in search.nodes[1:]])
+    files = readable_files(run)
+    if Path(application.FILE) not in files:
+        sys.exit(f"{run} is not the run of an application.")
+    shutil.rmtree(to, ignore_errors=True)
+    for name, data in files.items():
+        (to / name).parent.mkdir(parents=True, exist_ok=True)
+        (to / name).write_bytes(data)
+    print(optiml.load(to), statuses.value_counts().to_dict(), f"{sum(map(len, files.values())) / 1e6:.1f} MB")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("step", choices=["round", "blind", "referee"])
-    parser.add_argument("names", nargs="*")
-    parser.add_argument("--jobs", type=int, default=1, help="searches at once; they take turns on the GPU")
+    parser.add_argument("step", choices=["round", "leg", "referee", "table", "keep", "example"])
+    parser.add_argument("tasks", nargs="*", help="by default those that have begun, or else all")
     parser.add_argument("--out", type=Path, default=RESULTS / "model")
+    parser.add_argument("--to", type=Path, help="another folder for `keep` or `example` to write")
+    parser.add_argument("--prompts", type=int, default=3, help="in a round; the same in every round")
+    parser.add_argument("--jobs", type=int, default=6, help="tasks at once; they take turns on the GPU")
+    parser.add_argument("--seconds", type=float, default=86400, help="after which a round's legs are killed")
+    parser.add_argument("--pack", type=Path, help="a .tar.xz file of OUT to write after the round")
+    parser.add_argument("--device", default="cuda", help="cpu rehearses a round")
+    parser.add_argument("--candidates", type=int, default=0, help="a limit for each task, to rehearse with")
     options = parser.parse_intermixed_args()
-    out = options.out
-
-    def step(name: str) -> None:
-        if options.step == "round":
-            leg(name, out / "runs" / name, out / "winners", prompts=PROMPTS, candidates=400)
-        else:
-            leg(name, out / "blind" / name, out / "blind-winners", prompts=BLIND, rewrites=False)
-
-    if options.step == "referee":
-        return referee(out)
-    with ThreadPoolExecutor(options.jobs) as pool:
-        list(pool.map(step, options.names or scalars(HARD)))
+    out, names = options.out, [*APPS, *scalars(HARD)]
+    tasks = options.tasks or [run.name for run in sorted(out.glob("runs/*"))] or names
+    if unknown := set(tasks) - {f"{name}.{arm}".rstrip(".") for name in names for arm in ARMS}:
+        parser.error(f"no such task: {', '.join(sorted(unknown))}")
+    steps = {
+        "round": lambda: one_round(sorted(tasks, key=lambda task: task.partition(".")[0] not in APPS), options),
+        "leg": lambda: leg(tasks[0], options),
+        "referee": lambda: referee(out),
+        "table": lambda: table(out),
+        "keep": lambda: keep(out, options.to or HERE / "recorded"),
+        "example": lambda: example(out / "runs" / tasks[0], options.to or HERE.parent / "examples" / "recorded_run"),
+    }
+    steps[options.step]()
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
     python benchmarks/views.py [FOLDER]
 
-The runs are made up: the recorded example's candidates with their counters, over and over, in a random tree. Every
+The runs are made up: a recorded run's candidates with their counters, over and over, in a random tree. Every
 fifth program has 60 lines that no other has, as a model's rewrite would. One run is a single search. The other is an
 application of 20 kernels in five files of 1,000 lines, each kernel with its own search and edit.
 """
@@ -25,7 +25,7 @@ from optiml.report.application import Application
 from optiml.report.application_pages import report_html
 
 CANDIDATES, KERNELS, KERNELS_PER_FILE, LINES_PER_KERNEL = 5000, 20, 4, 250
-RECORDED = Path(__file__).parents[1] / "examples" / "recorded_run"
+RECORDED = Path(__file__).parents[1] / "tests" / "report" / "rms_norm_run"
 CHROMIUM_FLAGS = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 PAINTED = "new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(() => setTimeout(done))))"
 

@@ -13,6 +13,7 @@ from mcp.server.mcpserver import Context
 from mcp.server.mcpserver.exceptions import ToolError
 
 import optiml
+from optiml.api.application import ApplicationResult
 from optiml.api.progress import WATCH
 from optiml.api.result import Result
 from optiml.core.events import ASK
@@ -23,11 +24,14 @@ from optiml.search.state import Search
 
 Tool = Callable[..., dict[str, Any]]
 Scalars = dict[str, int | float | str | None] | None
+Source = str | list[str]
+Commands = str | list[str] | None
 Task = dict[str, Any] | None
 _PROGRESS_SECONDS = 1.0
 _INSTRUCTIONS = (
     "OptiML tests and times CUDA kernels. A source is CUDA text or a path. `args` gives scalar arguments by name, such "
     "as sizes; buffers are inferred. `task` takes OptiML's task keywords, such as entry, flags, assume and allow. "
+    "For profile and optimize, a source may be an application: its folder, with the commands `build` and `run`. "
     "Times are measured on a GPU and predicted without one, as `evidence` says. To search, call optimize, answer each "
     "prompt that it returns, and pass the replies to tell, round after round."
 )
@@ -41,12 +45,92 @@ def check(
     return asdict(verdict) | {"caveats": verdict.caveats}
 
 
-def profile(source: str, args: Scalars = None, device: str = "auto", task: Task = None) -> dict[str, Any]:
-    """A program's time and bottlenecks, with their source lines, its roofline, and each launch's counters."""
+def profile(
+    source: Source,
+    args: Scalars = None,
+    build: str | None = None,
+    run: Commands = None,
+    kernels: Commands = None,
+    device: str = "auto",
+    task: Task = None,
+) -> dict[str, Any]:
+    """A program's time and bottlenecks, with their source lines, its roofline, and each launch's counters.
+
+    For an application, `kernels` in the answer has each one's share of the time, and the profile of the heavy ones.
+    """
+    options: dict[str, Any] = {"build": build, "run": run, "kernels": kernels, "device": device, **(task or {})}
     with tempfile.TemporaryDirectory(prefix="optiml-") as folder:
         # A search that waits for its first reply has done just this much.
-        optiml.optimize(source, args, model=ASK, prompts=1, rewrites=False, device=device, run_dir=folder, **task or {})
-        search = optiml.load(folder)._search  # of a whole program, that of its heaviest kernel
+        result = optiml.optimize(
+            source, args, model=ASK, prompts=1, rewrites=False, skip=False, run_dir=folder, **options
+        )
+    if not isinstance(result, ApplicationResult):
+        return _profile(result._search)
+    profiles = {target: _profile(search) for target, search in result._searches.items()}
+    figures = ("kernel", "file", "line", "launches", "ms", "share")
+    rows = [
+        {name: row[name] for name in figures} | {"profile": profiles.get(row["target"])}
+        for row in result._application.rows
+    ]
+    return _profile(result._search) | {"kernels": rows}
+
+
+def predict(original: str, candidates: list[str], args: Scalars = None, task: Task = None) -> dict[str, Any]:
+    """Forecast each candidate's speedup, with a 90% interval and no GPU. It does not check that they are right."""
+    forecasts = optiml.predict(original, candidates, args, **task or {})
+    return {"evidence": "predicted", "predictions": [asdict(each) for each in forecasts]}
+
+
+def optimize(
+    source: Source,
+    run_dir: str,
+    args: Scalars = None,
+    build: str | None = None,
+    run: Commands = None,
+    test: str | None = None,
+    kernels: Commands = None,
+    prompts: int = 1,
+    candidates: int | None = None,
+    seconds: float | None = None,
+    device: str = "auto",
+    task: Task = None,
+) -> dict[str, Any]:
+    """Begin a search in the folder run_dir, with you as its model. Returns the rewrites' best and some prompts."""
+    commands: dict[str, Any] = {"build": build, "run": run, "test": test, "kernels": kernels}
+    options: dict[str, Any] = {"prompts": prompts, "candidates": candidates, "seconds": seconds, **(task or {})}
+    return _state(
+        optiml.optimize(source, args, model=ASK, run_dir=run_dir, device=device, **commands, **options), run_dir
+    )
+
+
+def ask(run_dir: str) -> dict[str, Any]:
+    """The prompts that a run is waiting on, by number."""
+    return {"prompts": optiml.ask(run_dir)}
+
+
+def tell(
+    run_dir: str, replies: dict[int, str], candidates: int | None = None, seconds: float | None = None
+) -> dict[str, Any]:
+    """Give replies by prompt number, to be built, tested, timed and tuned, with further candidates or seconds if given.
+
+    Returns what became of each reply, the best so far, and new prompts.
+    """
+    result = optiml.tell(run_dir, replies, candidates=candidates, seconds=seconds)
+    assert result is not None
+    columns = ("verdict", "reason", "speedup")
+    rows = {row["reply"]: {name: row[name] for name in columns} for row in result._exchanges()}
+    return {"replies": {number: rows.get(text) for number, text in replies.items()}} | _state(result, run_dir)
+
+
+def server() -> MCPServer:
+    offered = MCPServer("optiml", instructions=_INSTRUCTIONS, log_level="WARNING")
+    tools: list[Tool] = [check, profile, predict, optimize, ask, tell]
+    for tool in tools:
+        offered.tool()(_offered(tool))
+    return offered
+
+
+def _profile(search: Search) -> dict[str, Any]:
     root = search.root
     counters = root.profile or root.trace
     return {
@@ -60,50 +144,13 @@ def profile(source: str, args: Scalars = None, device: str = "auto", task: Task 
     }
 
 
-def predict(original: str, candidates: list[str], args: Scalars = None, task: Task = None) -> dict[str, Any]:
-    """Forecast each candidate's speedup, with a 90% interval and no GPU. It does not check that they are right."""
-    forecasts = optiml.predict(original, candidates, args, **task or {})
-    return {"evidence": "predicted", "predictions": [asdict(each) for each in forecasts]}
-
-
-def optimize(
-    source: str,
-    run_dir: str,
-    args: Scalars = None,
-    prompts: int = 1,
-    candidates: int | None = None,
-    device: str = "auto",
-    task: Task = None,
-) -> dict[str, Any]:
-    """Begin a search in the folder run_dir, with you as its model. Returns the first prompts."""
-    options: dict[str, Any] = {"prompts": prompts, "candidates": candidates, "device": device, **(task or {})}
-    result = optiml.optimize(source, args, model=ASK, run_dir=run_dir, **options)
-    return _state(result, run_dir)
-
-
-def ask(run_dir: str) -> dict[str, Any]:
-    """The prompts that a run is waiting on, by number."""
-    return {"prompts": optiml.ask(run_dir)}
-
-
-def tell(run_dir: str, replies: dict[int, str]) -> dict[str, Any]:
-    """Give replies by prompt number, to be built, tested, timed and tuned. Returns the best, and new prompts."""
-    result = optiml.tell(run_dir, replies)
-    assert result is not None
-    return _state(result, run_dir)
-
-
-def server() -> MCPServer:
-    offered = MCPServer("optiml", instructions=_INSTRUCTIONS, log_level="WARNING")
-    tools: list[Tool] = [check, profile, predict, optimize, ask, tell]
-    for tool in tools:
-        offered.tool()(_offered(tool))
-    return offered
-
-
 def _state(result: Result, run_dir: str) -> dict[str, Any]:
-    names = ("speedup", "interval", "evidence", "edits", "source", "assumptions", "stop_reason", "no_gain")
-    return {name: getattr(result, name) for name in names} | ask(run_dir)
+    names = ("speedup", "interval", "evidence", "edits", "assumptions", "stop_reason", "no_gain")
+    state = {name: getattr(result, name) for name in names} | ask(run_dir)
+    if not isinstance(result, ApplicationResult):
+        return state | {"source": result.source}
+    one_file = {"source": result.source} if result._run.project.files else {}
+    return state | one_file | {"diff": result.diff, "kernels": result._application.rows}
 
 
 def _offered(tool: Tool) -> Callable[..., Awaitable[dict[str, Any]]]:

@@ -90,6 +90,15 @@ def test_asking_needs_a_folder_and_telling_makes_none(tmp_path):
     assert not (tmp_path / "mistyped").exists()
 
 
+def test_a_budget_that_cannot_apply_is_pointed_out(tmp_path, caplog):
+    for budget, words in [({"seconds": -1}, "no limit"), ({"candidates": 5, "resume": False}, "there is none")]:
+        with pytest.raises(optiml.InputError, match=words):
+            optiml.tell(tmp_path, {1: REPLY}, **budget)
+    with pytest.raises(optiml.InputError, match="Pass run_dir="):
+        optiml.optimize(SOURCE, model="ask", dollars=2)
+    assert "this run names none" in caplog.text
+
+
 def test_reply_files_must_name_their_prompt_once(tmp_path):
     for name in ("reply.md", "7.md", "7.md.txt"):
         (tmp_path / name).write_text("a reply")

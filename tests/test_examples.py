@@ -1,6 +1,8 @@
 import runpy
 from pathlib import Path
 
+import optiml
+
 
 def test_recorded_replies_replay_with_no_key(monkeypatch):
     for name in ("OPENAI_API_KEY", "OPENAI_BASE_URL"):
@@ -10,3 +12,9 @@ def test_recorded_replies_replay_with_no_key(monkeypatch):
     assert list(result.trials.query("proposer == 'model'").status) == ["unsupported", "valid"]
     assert "threshold filter" in result.edits[0]
     assert result.interval[0] > 50
+
+
+def test_the_recorded_run_is_measured_and_has_a_report(tmp_path):
+    result = optiml.load(Path(__file__).parents[1] / "examples" / "recorded_run")
+    assert result.evidence == "measured" and result.interval[0] > 1
+    assert "faster" in result.report(tmp_path / "report.md").read_text()

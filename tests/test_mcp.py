@@ -3,10 +3,18 @@
 import asyncio
 import os
 import sys
+from pathlib import Path
 
 from mcp import Client, StdioServerParameters
 
 from tests.test_asking import REPLY, SOURCE
+
+MAIN = """int main() {
+    float *x, *y;
+    cudaMalloc(&x, 1 << 16), cudaMalloc(&y, 1 << 16), cudaMemset(x, 1, 1 << 16);
+    run(x, y, 128, 128);
+}
+"""
 
 
 async def converse(run_dir):
@@ -39,7 +47,16 @@ async def converse(run_dir):
         (id,) = begun["prompts"]
         again = await call("tell", run_dir=run_dir, replies={id: "Strategy: Nothing\nI see no way."})
         assert (again["stop_reason"], again["source"]) == ("candidates", SOURCE)
-        assert again["prompts"] == {}
+        assert (again["prompts"], again["replies"][id]["verdict"]) == ({}, "failed")
+
+        project = Path(run_dir).with_name("project")
+        project.mkdir()
+        (project / "main.cu").write_text(SOURCE + MAIN)
+        application = {"source": str(project), "build": "nvcc main.cu -o app", "run": "./app", "device": "cpu"}
+        begun = await call("optimize", run_dir=f"{run_dir}-2", candidates=1, **application)
+        assert (begun["kernels"][0]["kernel"], begun["diff"], len(begun["prompts"])) == ("scale", "", 1)
+        (kernel,) = (await call("profile", **application))["kernels"]
+        assert (kernel["share"], kernel["profile"]["launches"][0]["block"]) == (1, [64, 1, 1])
 
         assert "Did you mean `entry`" in await call("profile", source=SOURCE, task={"entri": "run"})
         assert "is not open" in await call("tell", run_dir=run_dir, replies={"999": "Hello"})

@@ -51,7 +51,8 @@ def generate(
     with `Model` and `get_inputs`, which supplies both and serves as the reference. Without a `reference`, agreement
     between the drafts is the only evidence. Several models take turns with the drafts, and share the search.
     """
-    limits = Limits(candidates, gpu_runs, seconds, dollars, skip=True)
+    models: Any = model  # checked with the commission
+    limits = Limits(candidates, gpu_runs, seconds, dollars, models, skip=True)
     limits = with_request(limits, max_tokens, reasoning_effort, request_fields)
     return commission(Folder(run_dir), description, signature, model, args, drafts, limits, price, device, seed, task)
 

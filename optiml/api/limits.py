@@ -1,6 +1,7 @@
 """Checking the limits that a user gave."""
 
 import json
+import logging
 import math
 from dataclasses import replace
 from typing import Any
@@ -10,6 +11,7 @@ from optiml.core.events import ASK, Limits
 
 DEFAULT_SECONDS = 60.0  # when no limit is given and there is no model
 DEFAULT_CANDIDATES = 200  # when a model is used and nothing but dollars is limited
+_LOG = logging.getLogger("optiml")
 
 
 def checked_limits(limits: Limits) -> Limits:
@@ -44,6 +46,8 @@ def with_request(limits: Limits, max_tokens: Any, reasoning_effort: Any, request
     """The limits, with what the user wants of each request to a server."""
     from optiml.llm.wire import OWN_FIELDS
 
+    if limits.dollars is not None and limits.model in (None, ASK):
+        _LOG.warning("dollars= caps the calls to a model's server, and this run names none. Pass model=NAME.")
     if max_tokens is not None and (type(max_tokens) is not int or max_tokens < 1):
         raise InputError(f"max_tokens={max_tokens!r} must be a whole number, one or more.")
     if reasoning_effort is not None and not isinstance(reasoning_effort, str):

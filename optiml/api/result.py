@@ -98,7 +98,7 @@ class Result(Outcome):
 
     def export(self, path: str | os.PathLike[str]) -> int:
         """Write each of the model's replies with its prompt, verdict and reward as JSON Lines. Returns how many."""
-        lines = [json.dumps(row) + "\n" for row in exchanges(self._search)]
+        lines = [json.dumps(row) + "\n" for row in self._exchanges()]
         write_output(self._folder, Path(path).expanduser(), "".join(lines).encode())
         return len(lines)
 
@@ -121,6 +121,9 @@ class Result(Outcome):
         from IPython.display import display
 
         self._summaries.append(display(self._bundle(), raw=True, display_id=True))
+
+    def _exchanges(self) -> Iterable[dict[str, Any]]:
+        return exchanges(self._search)
 
     def _bundle(self) -> dict[str, str]:
         return {"text/plain": repr(self), "text/html": self._repr_html_()}

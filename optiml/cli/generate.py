@@ -36,7 +36,7 @@ def generate(
 ) -> None:
     """Have a model write a kernel from DESCRIPTION, and search on from the drafts that pass."""
     with clear_errors(as_json), live_progress() as watch:
-        limits = Limits(candidates, gpu_runs, seconds, dollars, skip=True)
+        limits = Limits(candidates, gpu_runs, seconds, dollars, tuple(model), skip=True)
         limits = with_request(limits, max_tokens, reasoning_effort, read_fields(request_field))
         rates: Any = numbers("--price", price) if price else None
         folder, args, keywords = Folder(run_dir or new_folder("generated")), task.args(), task.keywords()

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     import networkx
 
 UNCONFIRMED = "unconfirmed.diff"  # the file of a patch from which an edit was left out
+_NOT_IN_PLACE = "The new code needs buffers that do not overlap. A launch that is given one twice runs the original."
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ class Application:
         holders = defaultdict[str, list[KernelReport]](list)
         for target, kernels in self.edited.items():
             for note in dict.fromkeys(Outcome(self.searches[target], None).assumptions):
-                holders[note] += kernels
+                holders[_NOT_IN_PLACE if note.startswith("It gives up aliasing") else note] += kernels
         everyone = sum(map(len, self.edited.values()))
         notes = {note: kernels for note, kernels in holders.items() if note not in own}
         return own + [note if len(each) == everyone else f"{note} ({names(each)})" for note, each in notes.items()]

@@ -2,20 +2,20 @@
 
 import math
 
-from optiml.search import budget
-from optiml.search.calibration import is_foreseeable
+from optiml.search import budget, skip_policy
 from optiml.search.state import MARGIN, Search
 from optiml.search.tree import Node
 
 _REWRITES_PER_REPLY = 12
 _REWRITES_BEFORE_ASKING = 24
+_CANDIDATES_PER_PROMPT = 3
 _JOINABLE = 1.3  # how much slower a design may be, and still have something to add
 _TUNING_GAIN = 1.1  # about the most that a repaired program, once tuned, is faster than the broken one
 
 
-def is_worth_counters(node: Node) -> bool:
-    """A program that no model wrote is shown to be replaced, and for that the trace's counts serve."""
-    return node.plan.by_model or not is_foreseeable(node)
+def is_worth_counters(search: Search, node: Node) -> bool:
+    """A program that no model wrote is shown to be replaced, and for that the trace's counts mostly serve."""
+    return node.plan.by_model or skip_policy.needs_profile(search, node)
 
 
 def partner_of(search: Search, node: Node) -> Node | None:
@@ -54,7 +54,7 @@ def is_rewrites_turn(search: Search) -> bool:
         return False
     if any(request.kind == "survey" and search.nodes[request.node].by_model for request in search.pending.values()):
         return False  # or older programs would use up the tuning that a new reply has earned
-    has_room = (search.limits.candidates or math.inf) - budget.candidates_used(search) > waiting
+    has_room = (search.limits.candidates or math.inf) - budget.candidates_used(search) > max(waiting, _kept(search))
     earned = _REWRITES_PER_REPLY * (len(search.model.replies) - untried)
     return has_room and search.root.visits - asked < earned + _head_start(search, limit)
 
@@ -64,6 +64,12 @@ def _head_start(search: Search, limit: float) -> float:
     if not search.is_asking:
         return limit / 8
     return math.floor(min(_REWRITES_BEFORE_ASKING, (limit - 2 * search.limits.prompts) / 3))
+
+
+def _kept(search: Search) -> int:
+    """The candidates that a round by hand leaves for its prompts and their repairs, unless the limit is tiny."""
+    kept = _CANDIDATES_PER_PROMPT * search.limits.prompts
+    return kept if search.is_asking and 2 * kept < (search.limits.candidates or 0) else 0
 
 
 def _is_half_over(search: Search) -> bool:

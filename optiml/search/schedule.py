@@ -268,7 +268,7 @@ def _next_prompt(search: Search, moment: Moment) -> Request | None:
         return None
     if _needs_examining(search, node):  # a fault that the quick check missed would spoil every edit below
         step = "examine"
-    elif is_worth_counters(node) and _can_profile(search, node, moment):
+    elif is_worth_counters(search, node) and _can_profile(search, node, moment):
         step = "profile"
     else:
         return replace(_request(search, "propose", node), move=move)

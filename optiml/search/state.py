@@ -11,7 +11,7 @@ from optiml.search.confirmed import confirmed_speedup, has_won
 from optiml.search.counters import Audits, Closing, Conversation, Examinations, Profiling, Spending
 from optiml.search.gains import Gains
 from optiml.search.recipes import Recipes
-from optiml.search.reward import WEIGHTS, Weights
+from optiml.search.reward import WEIGHTS, Weights, merit
 from optiml.search.tree import Node, Recipe, Seen
 
 MARGIN = 1.03  # a program that cannot beat the best by this much does not matter
@@ -62,9 +62,9 @@ class Search:
 
     @property
     def winner(self) -> Node | None:
-        """The finalist with the best confirmed time, among those that passed and are surely faster."""
+        """The finalist with the most merit by its confirmed time, among those that passed and are surely faster."""
         winners = [node for node in self.nodes if node.is_eligible and has_won(node.confirmation)]
-        return max(winners, key=lambda node: confirmed_speedup(node.confirmation)[0], default=None)
+        return max(winners, key=lambda node: merit(node, confirmed_speedup(node.confirmation)[0]), default=None)
 
     @property
     def runner_up(self) -> Node | None:

@@ -20,6 +20,7 @@ from optiml.source.saved_text import plain
 from tests.search.landscape import Landscape, explore
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
+RECORDED = Path(__file__).with_name("rms_norm_run")  # one source, measured on an H200
 APPLICATION_SOURCE = "// Gr\u00f6\u00dfe\r\nstep = 1;\r\nblur = 1;\r\n".encode("cp1252")
 AWKWARD = '=1+1 </script><img src=x onerror="window.ran=1"> ``` | *a* $x$ [a](b) ]]> \x1b[31m & <!-- é'
 
@@ -106,7 +107,7 @@ def awkward():
 
 
 def recorded():
-    return optiml.load(EXAMPLES / "recorded_run")
+    return optiml.load(RECORDED)
 
 
 def application(folder, evidence="measured"):

@@ -15,7 +15,7 @@ from optiml.cli import app
 from optiml.cli.output import print_result
 from optiml.core.application import write_application
 from tests.report.pages import code_lines, downloaded, press, statements, unlabelled
-from tests.report.runs import APPLICATION_SOURCE, AWKWARD, EXAMPLES, application
+from tests.report.runs import APPLICATION_SOURCE, AWKWARD, RECORDED, application
 
 
 @pytest.fixture(scope="module")
@@ -70,7 +70,7 @@ def test_the_command_leaves_an_edit_out(result, tmp_path):
     for refused, words in [
         (report(result.run_dir, "scan"), "Choose from: step<float>, step<double>, blur"),
         (report(result.run_dir, "blur", "step<double>"), "every edit"),
-        (report(EXAMPLES / "recorded_run", "blur"), "one source"),
+        (report(RECORDED, "blur"), "one source"),
     ]:
         assert (refused.exit_code, words in refused.output) == (2, True)
 

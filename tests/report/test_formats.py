@@ -20,7 +20,7 @@ from optiml.report.counters import compare
 from optiml.report.summary import summarize
 from optiml.report.terminal import show_result
 from tests.report.pages import unlabelled
-from tests.report.runs import AWKWARD, EXAMPLES, AllFail, NoGain, Programs, awkward, made_up, recorded
+from tests.report.runs import AWKWARD, RECORDED, AllFail, NoGain, Programs, awkward, made_up, recorded
 
 ENDINGS = (".html", ".md", ".json", ".csv", ".graphml")
 
@@ -103,7 +103,7 @@ def test_graphml_reads_back_as_the_tree(tmp_path):
 
 @pytest.mark.parametrize("lines", [2, 4, 12, 60])
 def test_a_run_that_was_cut_off_anywhere_has_reports(tmp_path, lines):
-    journal = (EXAMPLES / "recorded_run" / "journal.jsonl").read_text().split("\n")
+    journal = (RECORDED / "journal.jsonl").read_text().split("\n")
     (tmp_path / "journal.jsonl").write_text("\n".join(journal[:lines]) + "\n")
     result = optiml.load(tmp_path)
     assert all(result.report(tmp_path / f"r{ending}").stat().st_size for ending in ENDINGS)
@@ -111,7 +111,7 @@ def test_a_run_that_was_cut_off_anywhere_has_reports(tmp_path, lines):
 
 
 def test_an_original_that_awaits_its_measurement_has_no_time(tmp_path):
-    journal = (EXAMPLES / "recorded_run" / "journal.jsonl").read_text().split("\n")
+    journal = (RECORDED / "journal.jsonl").read_text().split("\n")
     (tmp_path / "journal.jsonl").write_text("\n".join(journal[:9]) + "\n")
     result = optiml.load(tmp_path)
     assert result._search.root.forecasts and not result._search.root.milliseconds
@@ -175,7 +175,7 @@ def test_the_command_to_check_again_names_no_entry_that_optiml_wrote(source, ent
 
 
 def test_the_command_writes_each_format_and_refuses_others(tmp_path):
-    run = ["report", str(EXAMPLES / "recorded_run")]
+    run = ["report", str(RECORDED)]
     paths = [str(tmp_path / "new" / f"r{ending}") for ending in ENDINGS]
     done = CliRunner().invoke(app, [*run, "--json", *(word for path in paths for word in ("-o", path))])
     assert json.loads(done.stdout) == {"reports": paths}

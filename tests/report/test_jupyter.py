@@ -18,7 +18,7 @@ from playwright.sync_api import expect
 
 import optiml
 from tests.report.pages import code_lines, node, press, statements, unlabelled
-from tests.report.runs import EXAMPLES, InHeader, recorded
+from tests.report.runs import EXAMPLES, RECORDED, InHeader, recorded
 
 expect.set_options(timeout=120_000)
 OFFLINE = [
@@ -80,7 +80,8 @@ class Lab:
 @pytest.fixture(scope="module")
 def lab(tab, tmp_path_factory):
     folder, home, token = tmp_path_factory.mktemp("notebooks"), tmp_path_factory.mktemp("jupyter"), secrets.token_hex()
-    shutil.copytree(EXAMPLES, folder, dirs_exist_ok=True)
+    shutil.copytree(EXAMPLES, folder, dirs_exist_ok=True, ignore=shutil.ignore_patterns("recorded_run"))
+    shutil.copytree(RECORDED, folder / "recorded_run")
     for name, values in SETTINGS.items():
         path = home / "@jupyterlab" / f"{name}.jupyterlab-settings"
         path.parent.mkdir(parents=True, exist_ok=True)

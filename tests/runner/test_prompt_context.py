@@ -57,7 +57,7 @@ def test_a_prompt_tells_the_time_to_beat_and_what_each_value_brought():
     assert f"{landscape.good[0]}=4: 5.00x" in last and "The time to beat" not in last
 
 
-def test_a_cliff_goes_back_for_repair():
+def test_a_cliff_goes_back_for_repair_and_a_program_as_fast_without_one_wins():
     class Steep(Landscape):
         def finalist(self, node):
             notes = ("Cliff: on n=7 it takes 90 ms.",) if "steep" in node.edit.program.source else ()
@@ -68,3 +68,4 @@ def test_a_cliff_goes_back_for_repair():
     search = prompts_after(landscape, "steep", prompts=1, rewrites=False)
     prompt = worded(search, search.open_prompts[0]).prompt
     assert "on n=7 it takes 90 ms" in prompt and "Remove the cliffs" in prompt
+    assert prompts_after(landscape, "steep", "even", prompts=2, rewrites=False).winner.edit.title == "even"

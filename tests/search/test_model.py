@@ -38,6 +38,13 @@ def test_the_rewrites_leave_a_short_round_the_time_to_write_its_prompts():
     assert (search.stop_reason, len(search.open_prompts)) == ("waiting", 3) and len(search.nodes) > 2
 
 
+def test_tuning_leaves_the_last_candidates_to_the_next_prompts():
+    landscape, limits = Landscape(0), {"model": ASK, "prompts": 2, "candidates": 20}
+    search, entries = explore(landscape, **limits)
+    search, _ = explore(landscape, after=told(landscape, search, entries, "one", "two"), **limits)
+    assert (search.stop_reason, len(search.open_prompts)) == ("waiting", 2)
+
+
 def test_a_prompt_that_is_not_answered_stays_open():
     landscape, limits = Landscape(0), {"model": ASK, "prompts": 2, "candidates": 100, "rewrites": False}
     search, entries = explore(landscape, **limits)
