@@ -8,6 +8,7 @@ _CHECKING_MARGIN = 1.3  # a faster program has more branches to test
 _TIMING_SECONDS = 1.5  # of a confirmation, beside its full check and its calls
 _CANDIDATES_PER_RUN = 10  # when skipping, and nothing but GPU runs is limited
 DRAINING_SECONDS = 1.0  # for the candidates that are under way when the time is over
+HOPING_SECONDS = 3.0  # the same, while one of them is a likelier design than the best so far
 JOINING_SECONDS = 4.0  # in which a last combination may begin, after an earlier one has ended
 CLOSING_SECONDS = 1.0  # kept back to time the skipped programs that could still matter
 

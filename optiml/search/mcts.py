@@ -3,7 +3,7 @@
 import math
 import random
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from optiml.core.events import COMBINE, MODEL
 from optiml.core.records import Move
@@ -77,14 +77,18 @@ def at_random(search: Search) -> Choice | None:
 
 def is_premature(search: Search, node: Node, now: float) -> bool:
     """A likelier design than the node's is about to be timed. Its edits would only fill the cores until then."""
-    taken = {each.parent.id: each.move for each in node.lineage() if each.parent and each.move and each.by_rewrite}
+    return any(now < rival.proposed_at + _PATIENCE_SECONDS for rival in likelier_designs(search, node))
+
+
+def likelier_designs(search: Search, node: Node) -> Iterator[Node]:
+    """The pending programs that take another algorithm where the node took a step of less promise."""
+    taken = {each.parent.id: each.move for each in node.lineage() if each.parent and each.by_rewrite}
     for rival in search.queues["pending"].values():
         ours, theirs = taken.get(rival.parent.id) if rival.parent else None, rival.move
-        if ours is None or theirs is None or now >= rival.proposed_at + _PATIENCE_SECONDS:
+        if ours is None or theirs is None or theirs.size != "algorithm":
             continue
-        if theirs.size == "algorithm" and ours.kernel in ("", theirs.kernel) and theirs.prior > ours.prior:
-            return True
-    return False
+        if ours.kernel in ("", theirs.kernel) and theirs.prior > ours.prior:
+            yield rival
 
 
 def _draw(search: Search, purpose: str = "") -> random.Random:

@@ -9,7 +9,7 @@ from optiml.core.events import COMBINE, Abandoned, Finished, Request, RequestKin
 from optiml.core.records import Move
 from optiml.search import budget, skip_policy
 from optiml.search.finalists import FINALISTS, finalists_of
-from optiml.search.mcts import Policy, is_premature, select_prompt, select_rewrite, select_union
+from optiml.search.mcts import Policy, is_premature, likelier_designs, select_prompt, select_rewrite, select_union
 from optiml.search.prompting import is_rewrites_turn, is_worth_counters, worth_repairing
 from optiml.search.state import MARGIN, Search
 from optiml.search.tree import SURVEY, Node
@@ -59,7 +59,8 @@ def next_event(search: Search, moment: Moment) -> Request | Skipped | Stopped | 
 def _drain(search: Search, moment: Moment) -> Request | Stopped | None:
     """The time is over, but candidates that are nearly built get a moment, and the wins are joined once more."""
     overtime = -budget.seconds_left(search, moment.now)
-    if overtime < budget.DRAINING_SECONDS:
+    is_hopeful = any(likelier_designs(search, search.leader))
+    if overtime < (budget.HOPING_SECONDS if is_hopeful else budget.DRAINING_SECONDS):
         if search.queues["trace"] and "cpu" in moment.free:
             return _request(search, "trace", next(iter(search.queues["trace"].values())))
         if request := _first_timing(search, moment):

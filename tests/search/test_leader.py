@@ -1,6 +1,6 @@
-from optiml.core.events import Limits, Request, Surveyed
+from optiml.core.events import Limits, Request, Stopped, Surveyed
 from optiml.core.records import Move
-from optiml.search import fold
+from optiml.search import budget, fold
 from optiml.search.schedule import Moment, next_event
 from tests.search.landscape import Landscape, explore, requests
 
@@ -26,6 +26,9 @@ def test_nothing_is_built_on_a_program_while_a_likelier_design_is_about_to_be_ti
         fold.apply(search, 0.0, event)
     assert [(node.move, node.status) for node in search.nodes[1:]] == [(design, "pending"), (patch, "valid")]
     assert next_event(search, Moment(10.0, ["cpu", "gpu"], 99)).node == 2  # a slow build holds nothing up for long
+    deadline = budget.seconds_left(search, 0.0)
+    assert next_event(search, Moment(deadline + 2.5, ["cpu", "gpu"], 99)) is None  # but it is awaited at the end
+    assert next_event(search, Moment(deadline + 3.5, ["cpu", "gpu"], 99)) == Stopped("seconds")
 
 
 def _answer_but_for(move, landscape, search):
