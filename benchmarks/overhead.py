@@ -20,7 +20,8 @@ from optiml.core.events import Limits, Request
 from optiml.core.journal import Journal
 from optiml.runner.dispatch import excerpt
 from optiml.search import fold
-from optiml.search.schedule import Moment, next_event, resource_of
+from optiml.search.requests import Moment, resource_of
+from optiml.search.schedule import next_event
 from optiml.search.state import Search
 
 CORES = 16

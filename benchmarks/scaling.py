@@ -22,7 +22,8 @@ from optiml.core.events import Answer, Limits, Request, Started
 from optiml.runner.dispatch import Dispatcher
 from optiml.runner.panel import Panel
 from optiml.search import fold
-from optiml.search.schedule import Moment, next_event, resource_of
+from optiml.search.requests import Moment, resource_of
+from optiml.search.schedule import next_event
 from optiml.search.state import Search
 from optiml.search.tree import Node
 from optiml.surrogate import Surrogate

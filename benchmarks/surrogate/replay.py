@@ -18,8 +18,9 @@ from optiml.runner.confirm import CONFIRMING
 from optiml.runner.evaluator import SCREENING
 from optiml.search import fold
 from optiml.search.mcts import Policy, select_rewrite
+from optiml.search.requests import Moment, resource_of
 from optiml.search.reward import WEIGHTS, Weights
-from optiml.search.schedule import Moment, next_event, resource_of
+from optiml.search.schedule import next_event
 from optiml.search.state import Search
 from optiml.search.tree import Node
 from optiml.surrogate import Surrogate, speedup

@@ -11,7 +11,7 @@ from optiml.core.events import Answer, Request
 from optiml.runner import conversation
 from optiml.runner.devices import LOG, DeviceLost, PreparedDevice
 from optiml.runner.panel import Panel
-from optiml.search.schedule import Resource
+from optiml.search.requests import Resource
 from optiml.search.state import Search
 from optiml.search.tree import Node
 

@@ -13,7 +13,8 @@ from typing import Protocol
 from optiml.core.events import Abandoned, Answer, Event, Request, Stopped
 from optiml.core.journal import Journal
 from optiml.search import fold
-from optiml.search.schedule import Moment, Resource, next_event, resource_of
+from optiml.search.requests import Moment, Resource, resource_of
+from optiml.search.schedule import next_event
 from optiml.search.state import Search, Watch
 
 _TICK_SECONDS = 0.1

@@ -1,41 +1,29 @@
 """What to ask for next. These functions read the search and never change it."""
 
 import math
-from collections.abc import Callable, Collection
-from dataclasses import dataclass, replace
-from typing import Literal
+from dataclasses import replace
 
-from optiml.core.events import COMBINE, Abandoned, Finished, Request, RequestKind, Skipped, Stopped
-from optiml.core.records import Move
+from optiml.core.events import Abandoned, Finished, Request, RequestKind, Skipped, Stopped
 from optiml.search import budget, skip_policy
-from optiml.search.finalists import FINALISTS, finalists_of
-from optiml.search.mcts import Policy, is_premature, likelier_designs, select_prompt, select_rewrite, select_union
+from optiml.search.closing import conclude, drain
+from optiml.search.mcts import is_premature, select_prompt
 from optiml.search.prompting import is_rewrites_turn, is_worth_counters, worth_repairing
+from optiml.search.requests import (
+    Moment,
+    combination,
+    device_of,
+    first_timing,
+    is_busy,
+    limit_reached,
+    request_for,
+    second_look,
+)
 from optiml.search.state import MARGIN, Search
 from optiml.search.tree import SURVEY, Node
 from optiml.search.tuning import select_variation
 
-Resource = Literal["cpu", "gpu", "model"]
-_CONFIRMATIONS = 4  # rounds, while finalists keep failing the full check
 _PROFILE_SHARE, _PROFILE_SECONDS = 0.25, 3.5
 _EXAMINING_SHARE, _EXAMINING_SECONDS = 0.25, 3.0  # for full checks of the rewrites' best program
-
-
-@dataclass(frozen=True)
-class Moment:
-    """What the driver knows and the journal does not."""
-
-    now: float
-    free: Collection[Resource]
-    backlog: int = 1  # how many candidates may be on their way at once
-    worded: Callable[[Request], Request] = lambda request: request  # adds the prompt, and the most that it can cost
-    policy: Policy = select_rewrite
-
-
-def resource_of(search: Search, request: Request) -> Resource:
-    if request.is_for_model:
-        return "model"
-    return "gpu" if search.is_measured and request.kind in ("measure", "examine", "profile", "confirm") else "cpu"
 
 
 def next_event(search: Search, moment: Moment) -> Request | Skipped | Stopped | Abandoned | Finished | None:
@@ -43,102 +31,38 @@ def next_event(search: Search, moment: Moment) -> Request | Skipped | Stopped | 
     if node := skip_policy.next_to_skip(search):
         return Skipped(node.id)
     if search.stop_reason:
-        return _conclude(search, moment)
+        return conclude(search, moment)
     if search.root.status in ("failed", "unsupported"):
         return Stopped(f"the original cannot be run: {search.root.reason}")
     if search.root.status == "valid" and budget.seconds_left(search, moment.now) <= 0:
-        return _drain(search, moment)
+        return drain(search, moment)
     request, reason = _continuation(search, moment), ""
     if request is None:
         request, reason = _expansion(search, moment)
-    if request is not None or _is_busy(search):
+    if request is not None or is_busy(search):
         return request
     return Stopped("waiting" if search.pending else reason)
-
-
-def _drain(search: Search, moment: Moment) -> Request | Stopped | None:
-    """The time is over, but candidates that are nearly built get a moment, and the wins are joined once more."""
-    overtime = -budget.seconds_left(search, moment.now)
-    is_hopeful = any(likelier_designs(search, search.leader))
-    if overtime < (budget.HOPING_SECONDS if is_hopeful else budget.DRAINING_SECONDS):
-        if search.queues["trace"] and "cpu" in moment.free:
-            return _request(search, "trace", next(iter(search.queues["trace"].values())))
-        if request := _first_timing(search, moment):
-            return request
-        if any(request.kind in ("build", "trace", "measure") for request in search.pending.values()):
-            return None
-    if search.leader.plan.in_flight[COMBINE, ""]:
-        request = _next_step_of_combination(search, moment)
-        return request if request or _is_busy(search) else Stopped("seconds")
-    may_join = overtime < budget.JOINING_SECONDS and not _limit_reached(search)
-    return (may_join and _combination(search)) or Stopped("seconds")
-
-
-def _next_step_of_combination(search: Search, moment: Moment) -> Request | None:
-    if budget.gpu_runs_left(search) <= 0:
-        return None
-    steps: tuple[RequestKind, ...] = ("build", "trace", "measure")
-    waiting = (
-        _request(search, kind, node)
-        for kind in steps
-        for node in search.queues[kind].values()
-        if node.move is not None and node.move.rewrite == COMBINE
-    )
-    return next((request for request in waiting if resource_of(search, request) in moment.free), None)
-
-
-def _combination(search: Search) -> Request | None:
-    union = select_union(search) if search.limits.rewrites else None
-    return union and replace(_request(search, "propose", union[0]), move=Move(COMBINE, ""), steps=union[1])
-
-
-def _first_timing(search: Search, moment: Moment) -> Request | None:
-    waiting = search.queues["measure"].values()
-    if not waiting or _device(search) not in moment.free or budget.gpu_runs_left(search) <= 0:
-        return None
-    return _request(search, "measure", min(waiting, key=lambda node: node.predicted_ms or 0.0))
-
-
-def _is_busy(search: Search) -> bool:
-    """Some answer will come in this leg."""
-    return len(search.pending) > search.is_asking * len(search.open_prompts)
-
-
-def _device(search: Search) -> Resource:
-    return "gpu" if search.is_measured else "cpu"
-
-
-def _request(search: Search, kind: RequestKind, node: Node) -> Request:
-    return Request(search.asked.total(), kind, node.id)
 
 
 def _continuation(search: Search, moment: Moment) -> Request | None:
     """The next step for a program that already exists. Later steps go first, so that results come early."""
     root, queues = search.root, search.queues
-    if _device(search) in moment.free:
+    if device_of(search) in moment.free:
         if root.id in queues["measure"]:
-            return _request(search, "measure", root)
+            return request_for(search, "measure", root)
         if root.status == "valid" and budget.gpu_runs_left(search) > 0:
             if _worth_examining(search, moment):
-                return _request(search, "examine", search.best)
+                return request_for(search, "examine", search.best)
             if node := _worth_profiling(search, moment):
-                return _request(search, "profile", node)
-            if request := _first_timing(search, moment) or _second_look(search):
+                return request_for(search, "profile", node)
+            if request := first_timing(search, moment) or second_look(search):
                 return request
     if "cpu" in moment.free:
         kinds: tuple[RequestKind, ...] = ("trace", "survey", "build")
         for kind in kinds:
-            if queues[kind] and (kind != "survey" or (search.limits.rewrites and not _limit_reached(search))):
-                return _request(search, kind, max(queues[kind].values(), key=lambda node: (node.value, -node.id)))
+            if queues[kind] and (kind != "survey" or (search.limits.rewrites and not limit_reached(search))):
+                return request_for(search, kind, max(queues[kind].values(), key=lambda node: (node.value, -node.id)))
     return None
-
-
-def _second_look(search: Search) -> Request | None:
-    """The timing of a node that was skipped."""
-    if node := skip_policy.next_to_time(search):
-        return _request(search, "measure", node)
-    node = skip_policy.next_to_audit(search)
-    return replace(_request(search, "measure", node), audit=True) if node else None
 
 
 def _needs_examining(search: Search, node: Node) -> bool:
@@ -150,7 +74,7 @@ def _is_awaiting(search: Search, node: Node) -> bool:
 
 
 def _can_profile(search: Search, node: Node, moment: Moment) -> bool:
-    if not search.profiler.is_available or node.profile_asked or _limit_reached(search):
+    if not search.profiler.is_available or node.profile_asked or limit_reached(search):
         return False
     if budget.seconds_left(search, moment.now) < _PROFILE_SECONDS / _PROFILE_SHARE:
         return False
@@ -195,13 +119,13 @@ def _worth_examining(search: Search, moment: Moment) -> bool:
 def _rewrite(search: Search, moment: Moment) -> Request | None:
     """The leader's own moves come first, then its variations, and then the rest of the tree."""
     if not search.leader.untried and (variation := select_variation(search)):
-        return replace(_request(search, "propose", variation[0]), move=variation[1], steps=variation[2])
+        return replace(request_for(search, "propose", variation[0]), move=variation[1], steps=variation[2])
     if (choice := moment.policy(search)) is None:
         return None
     node, move = choice
     if move is SURVEY:
-        return _request(search, "survey", node)
-    return None if is_premature(search, node, moment.now) else replace(_request(search, "propose", node), move=move)
+        return request_for(search, "survey", node)
+    return None if is_premature(search, node, moment.now) else replace(request_for(search, "propose", node), move=move)
 
 
 def _worth_surveying_ahead(search: Search) -> Node | None:
@@ -210,15 +134,9 @@ def _worth_surveying_ahead(search: Search) -> Node | None:
     return next((node for node in designs if any(step.size == "algorithm" for step in node.steps)), None)
 
 
-def _limit_reached(search: Search) -> str:
-    if budget.candidates_used(search) >= budget.candidate_limit(search):
-        return "gpu_runs" if search.limits.candidates is None else "candidates"
-    return "gpu_runs" if budget.gpu_runs_left(search) <= 0 else ""
-
-
 def _expansion(search: Search, moment: Moment) -> tuple[Request | None, str]:
     """A new proposal, or the reason to stop if nothing else is under way."""
-    if reason := _limit_reached(search):  # a judgement makes no candidate, and needs no GPU
+    if reason := limit_reached(search):  # a judgement makes no candidate, and needs no GPU
         return (_for_model(search, moment)[0] if search.queues["judge"] else None), reason
     reason = "exhausted"
     if not search.is_asking:
@@ -230,12 +148,12 @@ def _expansion(search: Search, moment: Moment) -> tuple[Request | None, str]:
     may_start = "cpu" in moment.free and in_progress < room
     is_alone = reason == "dollars" and not search.open_prompts  # rewrites are free, and go on when the money is spent
     has_turn = may_start and search.limits.rewrites and (is_alone or is_rewrites_turn(search))
-    if has_turn and (request := _combination(search) or _rewrite(search, moment)):
+    if has_turn and (request := combination(search) or _rewrite(search, moment)):
         return request, ""
     if "cpu" in moment.free and search.limits.rewrites and (node := _worth_surveying_ahead(search)):
-        return _request(search, "survey", node), ""
+        return request_for(search, "survey", node), ""
     # A round trip by hand is dear, so its prompts are written last, when all that this leg can learn is known.
-    return _for_model(search, moment) if search.is_asking and not _is_busy(search) else (None, reason)
+    return _for_model(search, moment) if search.is_asking and not is_busy(search) else (None, reason)
 
 
 def _for_model(search: Search, moment: Moment) -> tuple[Request | None, str]:
@@ -256,11 +174,11 @@ def _for_model(search: Search, moment: Moment) -> tuple[Request | None, str]:
 
 def _next_prompt(search: Search, moment: Moment) -> Request | None:
     for node in search.queues["judge"].values():
-        return _request(search, "judge", node)
+        return request_for(search, "judge", node)
     if search.model.waiting >= search.limits.prompts:  # so that each prompt builds on what the last ones showed
         return None
     if (broken := worth_repairing(search)) and broken.parent is not None:
-        return replace(_request(search, "propose", broken.parent), move=broken.move, repairs=broken.id)
+        return replace(request_for(search, "propose", broken.parent), move=broken.move, repairs=broken.id)
     if (search.limits.candidates or math.inf) - budget.candidates_used(search) <= 2 * search.model.waiting:
         return None  # what is left is kept for the repair of each call that is under way
     node, move = select_prompt(search)
@@ -272,28 +190,5 @@ def _next_prompt(search: Search, moment: Moment) -> Request | None:
     elif is_worth_counters(search, node) and _can_profile(search, node, moment):
         step = "profile"
     else:
-        return replace(_request(search, "propose", node), move=move)
-    return _request(search, step, node) if _device(search) in moment.free else None
-
-
-def _conclude(search: Search, moment: Moment) -> Request | Abandoned | Finished | None:
-    # A candidate that is being measured holds the device anyway, and may be the best of all.
-    if any(request.kind in ("measure", "examine", "confirm") for request in search.pending.values()):
-        return None
-    if _has_room_to_close(search, moment) and (request := _second_look(search)):
-        return request
-    finalists = finalists_of(search) if search.closing.confirmations < _CONFIRMATIONS else []
-    if finalists:
-        return replace(_request(search, "confirm", search.root), finalists=tuple(node.id for node in finalists))
-    return Abandoned(search.open_prompts[0].id) if search.open_prompts and not search.is_asking else Finished()
-
-
-def _has_room_to_close(search: Search, moment: Moment) -> bool:
-    """To time skipped nodes after the search has stopped. The first few are worth overstaying for."""
-    if budget.gpu_runs_left(search) <= 0 or search.closing.confirmations >= _CONFIRMATIONS:
-        return False
-    if search.closing.confirmations and search.winner is not None:
-        return False
-    overstay = -budget.seconds_left(search, moment.now)
-    has_time = search.stop_reason != "interrupted" and overstay < budget.DRAINING_SECONDS + budget.CLOSING_SECONDS
-    return has_time or search.closing.runs < FINALISTS
+        return replace(request_for(search, "propose", node), move=move)
+    return request_for(search, step, node) if device_of(search) in moment.free else None

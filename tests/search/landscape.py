@@ -9,7 +9,8 @@ from optiml.core.events import Finalist, Limits, Request, Started
 from optiml.core.records import Bottleneck, Diagnosis, Edit, Forecast, Move, Program, Speedup, Terms, Usage, Verdict
 from optiml.search import fold
 from optiml.search.mcts import select_rewrite
-from optiml.search.schedule import Moment, next_event, resource_of
+from optiml.search.requests import Moment, resource_of
+from optiml.search.schedule import next_event
 from optiml.toolchain.cards import CARDS
 
 

@@ -1,7 +1,8 @@
 from optiml.core.events import Limits, Request, Stopped, Surveyed
 from optiml.core.records import Move
 from optiml.search import budget, fold
-from optiml.search.schedule import Moment, next_event
+from optiml.search.requests import Moment
+from optiml.search.schedule import next_event
 from tests.search.landscape import Landscape, explore, requests
 
 

@@ -4,7 +4,8 @@ from optiml.core import events
 from optiml.core.records import Diagnosis, Move
 from optiml.search import fold
 from optiml.search.mcts import DEPTH
-from optiml.search.schedule import Moment, next_event
+from optiml.search.requests import Moment
+from optiml.search.schedule import next_event
 from tests.search.landscape import Landscape, explore, requests, shape
 
 KERNELS = [f"k{index}" for index in range(DEPTH + 2)]

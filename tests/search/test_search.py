@@ -6,7 +6,8 @@ from optiml.runner.loop import drive
 from optiml.search import fold
 from optiml.search.backup import REPAIRS
 from optiml.search.budget import gpu_runs_used
-from optiml.search.schedule import Moment, next_event
+from optiml.search.requests import Moment
+from optiml.search.schedule import next_event
 from tests.search.landscape import Landscape, explore, requests, shape
 
 

@@ -1,7 +1,8 @@
 from optiml.core.events import Examined, Limits, Request, Stopped
 from optiml.core.records import Verdict
 from optiml.search import budget, fold
-from optiml.search.schedule import Moment, next_event
+from optiml.search.requests import Moment
+from optiml.search.schedule import next_event
 from tests.search.landscape import Landscape, explore
 
 LIMITS = Limits(seconds=10, reserve_seconds=4)
