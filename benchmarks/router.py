@@ -23,7 +23,7 @@ from tests.runner.served import reply_with, served_search
 from tests.search.landscape import Landscape
 
 IDEAS, CHANCE_TO_SEE, REPLY_TOKENS = 8, 0.35, 4000
-FIRST_SEED = 100  # the router's constants were chosen on the seeds below 20
+FIRST_SEED = 100  # the router's constants were chosen on the seeds below 100
 BUDGETS = (9, 18, 36)  # calls
 
 

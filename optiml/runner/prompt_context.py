@@ -4,7 +4,7 @@ from optiml.core.events import DRAFT, MODEL, Request
 from optiml.core.records import Attempt, Brief
 from optiml.search.prompting import partner_of
 from optiml.search.reward import cliffs_of
-from optiml.search.state import Search
+from optiml.search.state import MARGIN, Search
 from optiml.search.tree import Node
 
 _SIBLINGS, _COUSINS, _LESSONS, _KNOBS = 8, 8, 5, 16
@@ -48,7 +48,7 @@ def brief_for(search: Search, request: Request) -> Brief:
         is_models=node.plan.by_model,
         cliffs=tuple(cliffs_of(node)),
         knobs=tuple(_knob(search, each) for each in knobs if each.status != "pending")[-_KNOBS:],
-        best=_design(search, best) if best is not node and best is not search.root else None,
+        best=_design(search, best) if best is not node and (search.speedup(best) or 1) > MARGIN else None,
         partner=(partner.edit.program, _design(search, partner)) if partner else None,
     )
 

@@ -1,4 +1,4 @@
-"""Which of several models gets a prompt: the one that is expected to gain most for each dollar."""
+"""Which of several models gets a prompt: the most promising that keeps the run at half the dearest one's cost."""
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
@@ -9,10 +9,9 @@ from optiml.search.state import Search
 
 _FULL_GAIN = math.log(1.25)  # a reply that beats the best so far by this much has the whole reward
 _PRIOR_CALLS, _PRIOR_REWARD = 2, 0.5  # what an unknown model is taken to have shown
-_HIT = 0.1  # the reward from which a reply counts as a gain
-# A call also uses up time and a candidate, which are worth this share of the dearest model's call. Without it, a free
-# model would never give way.
-_OVERHEAD = 0.75
+_PACE = 0.5  # of what the dearest model alone would cost
+_PRICE_AS_SKILL = 0.25  # a model is expected to gain by this power of its price, which its record then corrects
+_LEAST_PRICE = 0.02  # of the dearest's, so that a free model has some skill too
 
 
 @dataclass(frozen=True)
@@ -27,24 +26,22 @@ class Outcome:
 def choose(search: Search, request: Request, dollars: Mapping[str, float], earlier: Iterable[Outcome]) -> str:
     """`dollars` has each model's usual cost for this prompt, and `earlier` what other runs have shown.
 
-    A model's mean reward is divided by its misses since its last gain in this run, so that a cheap one takes the easy
-    gains, and gives way once it stalls.
+    The pace may be one call ahead, so the best model makes the first plan. Repairs are left to cheaper ones.
     """
     if request.kind == "judge":
         return min(dollars, key=dollars.__getitem__)
-    now = [outcome for _, outcome in outcomes(search)]
-    alike = [each for each in (*earlier, *now) if each.kind == kind_of(request)]
-    overhead = _OVERHEAD * max(dollars.values()) or 1.0
+    alike = [each for each in (*earlier, *(each for _, each in outcomes(search))) if each.kind == kind_of(request)]
+    dearest = max(dollars.values()) or 1.0
+    asked = [*(each for each, _, _ in search.model.replies), *search.open_prompts]
+    allowed = _PACE * dearest * (len(asked) + 2) - sum(dollars.get(each.model, dearest) for each in asked)
+    allowed = allowed if request.repairs is None else min(allowed, _PACE * dearest)
 
-    def worth(model: str) -> float:
+    def promise(model: str) -> float:
         rewards = [each.reward for each in alike if each.model == model]
         mean = (_PRIOR_CALLS * _PRIOR_REWARD + sum(rewards)) / (_PRIOR_CALLS + len(rewards))
-        own = [each.reward for each in reversed(now) if each.model == model]
-        misses = next((index for index, reward in enumerate(own) if reward >= _HIT), len(own))
-        misses += sum(each.model == model for each in search.open_prompts)
-        return mean / (1 + misses) / (dollars[model] + overhead)
+        return float(mean * max(dollars[model] / dearest, _LEAST_PRICE) ** _PRICE_AS_SKILL)
 
-    return max(dollars, key=worth)
+    return max([model for model in dollars if dollars[model] <= allowed] or dollars, key=promise)
 
 
 def outcomes(search: Search) -> Iterator[tuple[int, Outcome]]:

@@ -69,22 +69,23 @@ def test_a_call_that_still_waits_at_the_end_has_cost_nothing(monkeypatch):
     assert (search.is_finished, search.spent.dollars) == (True, 0)
 
 
-def test_a_cheap_model_goes_first_until_it_stalls_or_earlier_runs_have_shown_it_useless(home):
+def test_the_dear_model_goes_first_and_keeps_to_its_pace_unless_earlier_runs_have_shown_it_useless(home):
     landscape, idle = Landscape(0), idle_replies()
-    models = ("dear price=3,15", "cheap price=0.1,0.5")
+    models = ("dear price=3,15", "cheap price=0.6,3")
 
     def asked():
-        limits = Limits(candidates=4, model=models, prompts=1, rewrites=False)
-        with serve(lambda request: reply_with(landscape.optimum) if request["model"] == "dear" else idle(request)) as s:
+        limits = Limits(candidates=6, model=models, prompts=1, rewrites=False)
+        with serve(lambda request: idle(request) if request["model"] == "dear" else reply_with(landscape.optimum)) as s:
             assert served_search(landscape, limits, learn=True).winner.edit.program.source.strip() == landscape.optimum
         return [request["model"] for request in s.requests]
 
-    assert asked()[:2] == ["cheap", "dear"]
+    first = asked()
+    assert first[:2] == ["dear", "cheap"] and first.count("dear") <= 3
     recalled = model_records.recall(models)
-    assert recalled[:2] == [Outcome(models[1], "algorithm", 0), Outcome(models[0], "algorithm", 1)]
+    assert recalled[:2] == [Outcome(models[0], "algorithm", 0), Outcome(models[1], "algorithm", 1)]
     assert not any(name in (home / "models.jsonl").read_text() for name in ("dear", "cheap"))
     model_records.remember(recalled * 5)
-    assert asked()[0] == "dear"
+    assert asked()[0] == "cheap"
 
 
 def test_one_lost_model_leaves_the_others():
