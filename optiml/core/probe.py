@@ -41,10 +41,10 @@ class Sighting:
 Mode = Literal[
     "run",  # every block
     "races",  # the same, looking for races
-    "sampled races",  # the same, on a few blocks, for as long as a moment allows
+    "sampled races",  # the same, on a few blocks, up to a small limit of work
     "sampled",  # the same, without looking for races
     "counters",  # a few blocks, fast-forwarded
-    "glance",  # the same, given up after a moment
+    "glance",  # the same without the counters, up to a small limit of work
     "trace",  # the same, and then run properly if they seemed to fault
 ]
 Probe = Callable[[Workload, Mode], Sighting]

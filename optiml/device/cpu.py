@@ -21,15 +21,16 @@ from optiml.device.calls import link_recorded, take_calls
 from optiml.device.tiled_buffers import TiledBuffer
 from optiml.emulator import Execution, Machine, Module, Region, runtime_library
 from optiml.emulator.memory import host_bytes
+from optiml.emulator.results import seconds_for
 from optiml.toolchain.build import Build
 from optiml.toolchain.native import BuildError
 
-_SECONDS_PER_STEP, _SECONDS_PER_INSTRUCTION = 1e-5, 6e-9
-_TRACE_SECONDS = {"trace": 10, "counters": 10, "glance": 1}
+_TRACE_SECONDS = {"trace": 20, "counters": 20, "glance": 2}
+_SAMPLED_SECONDS, _RUN_SECONDS = 2, 20
 
 
 def emulated_seconds(execution: Execution) -> float:
-    return execution.steps * _SECONDS_PER_STEP + execution.instructions * _SECONDS_PER_INSTRUCTION
+    return seconds_for(execution.steps, execution.instructions)
 
 
 @contextlib.contextmanager
@@ -155,11 +156,12 @@ class EmulatedDevice:
             self._copy_globals(module, arguments, regions, to_device=True)
             call = functools.partial(module.library.optiml_call, arguments.pointers)
             if mode in _TRACE_SECONDS:
-                execution = self.machine.trace(module, call, regions, built.resources, seconds=_TRACE_SECONDS[mode])
-            elif mode in ("sampled", "sampled races"):
-                execution = self.machine.run(module, call, regions, races=mode != "sampled", sampled=True, seconds=1)
+                seconds, counters = _TRACE_SECONDS[mode], mode != "glance"
+                execution = self.machine.trace(module, call, regions, built.resources, seconds=seconds, counters=counters)
             else:
-                execution = self.machine.run(module, call, regions, races=mode == "races", seconds=10)
+                races, sampled = mode.endswith("races"), mode.startswith("sampled")
+                seconds = _SAMPLED_SECONDS if sampled else _RUN_SECONDS
+                execution = self.machine.run(module, call, regions, races=races, sampled=sampled, seconds=seconds)
             return execution, _outcome(execution, take_calls(module.library))
 
     def _copy_globals(

@@ -75,10 +75,14 @@ class Machine:
         resources: tuple[KernelResources, ...],
         *,
         seconds: float = 5.0,
+        counters: bool = True,
     ) -> Execution:
-        """Counts what a few blocks of each launch do, skipping through loops. It leaves garbage in memory."""
+        """Counts what a few blocks of each launch do, skipping through loops. It leaves garbage in memory.
+
+        Without `counters`, which are half of its cost, the profile says little more than what was launched.
+        """
         module.learn(resources)
-        tracer = Tracer()
+        tracer = Tracer(counters=counters)
         runtime = Runtime(module, Run(self.card, _memory(module, regions), seconds), tracer.launch, tracing=True)
         with runtime.serving():
             call()

@@ -13,6 +13,12 @@ Fatal = Literal[
 ]
 Undefined = Literal["member_mask", "divergent_barrier", "lockstep", "overrun", "asynchronous"]
 FaultKind = Fatal | Undefined
+_SECONDS_PER_STEP, _SECONDS_PER_INSTRUCTION = 1e-5, 6e-9
+
+
+def seconds_for(steps: float, instructions: float) -> float:
+    """About what a slow core takes. All limits are in these counted seconds, so that no verdict depends on a clock."""
+    return steps * _SECONDS_PER_STEP + instructions * _SECONDS_PER_INSTRUCTION
 
 
 @dataclass(frozen=True)

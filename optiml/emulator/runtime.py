@@ -179,7 +179,7 @@ class Runtime:
         if objection:
             text = f"The launch of {kernel.name} with grid {launch.grid} and block {launch.block} fails: {objection}."
             self.refusal = self.refusal or Fault("invalid_launch", text)
-            self.run.check_time()
+            self.run.start_work()
             return INVALID_VALUE if dynamic_bytes > kernel.dynamic_shared_limit else INVALID_CONFIGURATION
         for buffer in temporary:
             memory.add(buffer)

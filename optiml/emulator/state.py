@@ -5,7 +5,6 @@ uniform. Values are never changed in place, and those of lanes outside the group
 its own list of registers, a branch copies only the list, and arithmetic needs no mask.
 """
 
-import time
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -24,9 +23,11 @@ from optiml.emulator.lanes import Lanes, select
 from optiml.emulator.memory import POISON, SHARED_POISON, WINDOWS, Buffer, Memory
 from optiml.emulator.ptx import align
 from optiml.emulator.recorder import Recorder
-from optiml.emulator.results import FaultError, Findings, OutOfTimeError
+from optiml.emulator.results import FaultError, Findings, OutOfTimeError, seconds_for
 from optiml.emulator.sampling import Completeness
 from optiml.emulator.threads import Threads
+
+_STEPS_PER_OPERATION = 30
 
 
 @dataclass
@@ -41,7 +42,6 @@ class Run:
     shuffler: np.random.Generator | None = None
     leftovers: int | None = None  # the byte that undefined memory and registers hold, in place of their marks
     error_seed: int | None = None  # for the errors of approximate instructions; None leaves them out
-    started: float = field(default_factory=time.process_time)  # CPU time, so that load changes no verdict
     findings: Findings = field(default_factory=Findings)
     chosen: set[tuple[Graph, int, bool]] = field(default_factory=set)  # how each of the graphs' choices came out
     covered: set[tuple[Graph, Block]] = field(default_factory=set)
@@ -51,12 +51,14 @@ class Run:
     shadows: dict[Buffer, Shadow] = field(default_factory=dict)  # of global memory, for the latest launch
     instructions: int = 0
     steps: int = 0
+    operations: int = 0  # launches, memsets and copies
 
     def undefined(self, mark: int = POISON) -> int:
         return mark if self.leftovers is None else 0x01010101 * self.leftovers
 
     def start_work(self) -> None:
         """Before each launch, memset and copy."""
+        self.operations += 1
         self.check_time()
         self.footprint = Footprint(exact=self.sampled or (self.check_races and self.streams.several))
 
@@ -66,8 +68,8 @@ class Run:
             self.findings.races.setdefault((race.space, race.buffer, name), race)
 
     def check_time(self) -> None:
-        if time.process_time() - self.started > self.seconds:
-            raise OutOfTimeError(f"The emulator did not finish in {self.seconds:g} s.")
+        if seconds_for(self.steps + _STEPS_PER_OPERATION * self.operations, self.instructions) > self.seconds:
+            raise OutOfTimeError(f"The emulator did not finish in {self.seconds:g} s of counted work.")
 
 
 class Caller(NamedTuple):

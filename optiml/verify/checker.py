@@ -26,7 +26,7 @@ from optiml.workers.worker_state import announce
 if TYPE_CHECKING:
     from optiml.device.cpu import EmulatedDevice
 
-_SAMPLED_SECONDS = 2  # beyond those expected
+_SAMPLED_SECONDS, _WHOLE_SECONDS = 4, 30  # beyond those expected
 _CPU_CACHE_BYTES = 200 << 20
 _REPEATS = 3
 
@@ -41,6 +41,10 @@ class Report:
     calls: dict[str, Calls] = field(default_factory=dict)  # by the label of each test that it passed
     covered: dict[str, frozenset[tuple[str, int]]] = field(default_factory=dict)  # on the CPU, by the same labels
     original_covered: set[tuple[str, int]] = field(default_factory=set)
+
+    def followed_by(self, later: "Report") -> "Report":
+        calls, covered = self.calls | later.calls, self.covered | later.covered
+        return replace(later, calls=calls, covered=covered, original_covered=self.original_covered | later.original_covered)
 
 
 class Spoiled(Exception):
@@ -98,7 +102,7 @@ class Checker:
 
     def call(self, exam: Exam, test: Test, program: Loaded, stage: Stage, shuffle: int = 0) -> Outcome:
         seconds, sample = self._seconds(exam, test), self.case(exam, test).outcome.sample if test.sampled else None
-        announce(Step("candidate", test.label, seconds if self.device.is_gpu else 3 * seconds))  # wall, not CPU, time
+        announce(Step("candidate", test.label, seconds if self.device.is_gpu else 3 * seconds))  # by the clock
         manner = Manner(seconds, not (shuffle or test.sampled), shuffle, test.leftovers)
         outcome = self._call(test, program, exam.task.subject.signature, test.workload, stage, manner, sample)
         announce(Step())
@@ -173,7 +177,7 @@ class Checker:
     def _seconds(self, exam: Exam, test: Test) -> float:
         if self.device.is_gpu:
             return exam.call_seconds
-        return _SAMPLED_SECONDS + 5 * test.seconds if test.sampled else 15 + 20 * test.seconds
+        return _SAMPLED_SECONDS + 5 * test.seconds if test.sampled else _WHOLE_SECONDS + 20 * test.seconds
 
     def _call(
         self,

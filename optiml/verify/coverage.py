@@ -116,8 +116,8 @@ class Coverage:
                 "incomplete data. Check it on a GPU as well."
             )
         small = self._shrunk(timed, goal, capped) if capped else None
-        if small and small.seconds > MOST_SECONDS and _traffic(seen) > 1.5 * _traffic(self._at_half(workload)):
-            small = None  # the loop's code is tested, its traffic keeps pace, and the large sizes follow its addresses
+        if small and small.seconds > MOST_SECONDS and seen.instructions > 1.5 * self._at_half(workload).instructions:
+            small = None  # the loop's code is tested, its work keeps pace, and the large sizes follow its addresses
         if small := small or (self._shrunk(timed, goal) if goal else None):
             self.needed.append(self._add(small))
             self._paths.add(self.needed[-1], self.traces.reach(small.workload), goal)
@@ -199,7 +199,3 @@ class Coverage:
         halves = {name: size // 2 for name, size in workload.scalars.items() if name in task.shapes.sizes and size > 16}
         half = resized(task, halves, workload) if halves else None
         return Sighting() if half is None or half.scalars == workload.scalars else self.traces.candidate(half, "glance")
-
-
-def _traffic(seen: Sighting) -> float:
-    return (seen.profile and seen.profile.total("global_ideal_sectors")) or 0.0

@@ -33,6 +33,7 @@ from optiml.workers.worker import Pool, WorkerLost
 
 T = TypeVar("T")
 _THREADS = 96  # they only wait for workers, or for each other
+_SHARE_SECONDS = 2.0  # of the emulator, for the tests that go to one worker at a time
 _HANG_SECONDS, _HANG_FACTOR = 2.0, 20  # a call that takes this long, plus so many times the original's, has hung
 
 
@@ -56,6 +57,17 @@ def _remembering(probe: Probe) -> Probe:
         return seen[key]
 
     return remembered
+
+
+def _shares(tests: list[Test]) -> list[list[Test]]:
+    """Each begins with the cheapest test, so that a launcher which keeps state meets a small call and then larger."""
+    shares: list[list[Test]] = [[]]
+    for test in tests:
+        if shares[-1] and sum(each.seconds for each in (*shares[-1], test)) > _SHARE_SECONDS:
+            cheapest = min(tests, key=lambda each: each.seconds)
+            shares.append([cheapest] if cheapest.seconds < _SHARE_SECONDS / 20 else [])
+        shares[-1].append(test)
+    return shares
 
 
 class Examiner:
@@ -96,7 +108,7 @@ class Examiner:
         # One test at each size shows which kernels each launches, so that the sanitizer can start beside the rest.
         by_size = first_at_each_size(tests)
         first = [test for test in tests if not on_gpu or test.quick or test is by_size[test.workload.label]]
-        report = self._run(built, first)
+        report = self._spread(built, first)
         if report.status != "passed":
             return Verdict(report.status, report.reason)
         with ThreadPoolExecutor(_THREADS) as threads:
@@ -105,7 +117,7 @@ class Examiner:
             crossings = Crossings(
                 self.exam.task, self._original, threads.map, self.exam.ordinary, self.exam.overwritten
             )
-            traces, run = Traces(crossings, _remembering(self._probe(built))), functools.partial(self._run, built)
+            traces, run = Traces(crossings, _remembering(self._probe(built))), functools.partial(self._spread, built)
             examination = Examination(self.exam, program, built, traces, run, on_gpu=on_gpu)
             verdict = examination.verdict(report, first, threads)
             found, unchecked = sanitizing.result()
@@ -153,6 +165,19 @@ class Examiner:
                     ) from None
                 else:
                     self.exam = replace(exam, dropped=exam.dropped | {label})
+
+    def _spread(self, built: Build, tests: list[Test], *, emulated: bool = False) -> Report:
+        """On the CPU, idle workers share the tests. The first failure in their order counts, whichever comes sooner."""
+        if self.workers.place.is_gpu:
+            return self._run(built, tests, emulated=emulated)
+        report, threads = Report(), ThreadPoolExecutor(len(self.workers.cpu.workers))
+        try:
+            for part in threads.map(lambda share: self._run(built, share, emulated=emulated), _shares(tests)):
+                if (report := report.followed_by(part)).status != "passed":
+                    break
+        finally:
+            threads.shutdown(cancel_futures=True)
+        return report
 
     def _run(self, built: Build, tests: list[Test], *, emulated: bool = False) -> Report:
         """`emulated` tests run on the CPU even beside a GPU, and cost no verdict by being slow."""

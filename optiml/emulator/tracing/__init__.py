@@ -36,7 +36,8 @@ class _Traced:
 
 
 class Tracer:
-    def __init__(self) -> None:
+    def __init__(self, *, counters: bool = True) -> None:
+        self._counters = counters
         self.cut_short = self.met_fault = False
         self._steered = False  # by results that an earlier launch left unfinished
         self._traced: list[_Traced] = []
@@ -80,7 +81,7 @@ class Tracer:
             raise
         finally:
             self.met_fault |= recorder.strayed
-            variants[arguments] = _summarise(batch, skipper, shares, self._visited)
+            variants[arguments] = _summarise(batch, skipper, shares, self._visited, counters=self._counters)
             self._visited.update(each.buffer for each in recorder.accessed)
             self._traced.append(variants[arguments])
         if run.completeness.unfinished_inputs(run.footprint) and _is_steered_by_data(graph_of(launch.kernel.function)):
@@ -126,11 +127,15 @@ def _is_steered_by_data(graph: Graph) -> bool:
     return False
 
 
-def _summarise(batch: Batch, skipper: Skipper, shares: np.ndarray, visited: set[Buffer]) -> _Traced:
+def _summarise(batch: Batch, skipper: Skipper, shares: np.ndarray, visited: set[Buffer], *, counters: bool) -> _Traced:
     recorder, weights = skipper.recorder, Weights(batch, skipper, shares)
     lengths = np.array([each.block.work for each in recorder.executed])
     batches = -(-batch.launch.blocks // blocks_per_batch(batch.launch))
     steps = batches * (lengths @ weights.repeats.max(axis=1))
-    profile = Tally(batch, recorder, weights).profile(visited)
+    if counters:
+        profile = Tally(batch, recorder, weights).profile(visited)
+    else:
+        launch, longest = batch.launch, float((lengths @ weights.repeats).max())
+        profile = KernelProfile(launch.kernel.name, launch.grid, launch.block, 1, {"warp_instructions_max": longest})
     profile.counters["steered_by_data"] = float(_is_steered_by_data(graph_of(batch.launch.kernel.function)))
     return _Traced(profile, float(lengths @ weights.threads), float(steps))

@@ -15,6 +15,7 @@ from optiml.inputs.kernel.extent_formulas import Observation, best_formula
 ROOM_BYTES = 1 << 29
 PATIENCE_SECONDS = 40  # for all of it; most kernels need one or two
 _RUN_SECONDS = 2.0  # a call that is forecast to take longer than this in full is only traced
+_ENDLESS_SECONDS = 3 * _RUN_SECONDS
 _SPANS = {1: (300, 1100), 2: (21, 70), 3: (9, 30), 4: (6, 15)}  # by the number of sizes, to keep the work small
 _BLOCK_SIZES = (128, 64, 256, 32)
 _LONG = 4099
@@ -118,8 +119,14 @@ class Observer:
         )
         if (key := repr((workload, mode))) not in self._seen:
             self._require_time()
-            self._seen[key] = self.probe(workload, mode)
+            self._seen[key] = self._unless_endless(workload, mode) if contents else self.probe(workload, mode)
         return self._seen[key]
+
+    def _unless_endless(self, workload: Workload, mode: Mode) -> Sighting:
+        """Made-up integers may be counts of trips."""
+        seen = self.probe(workload, "glance")
+        is_endless = seen.emulated_seconds > _ENDLESS_SECONDS
+        return replace(seen, unsupported="It takes too long") if is_endless else self.probe(workload, mode)
 
     def formulas(self, samples: Sequence[Sample]) -> dict[str, str]:
         """The length of each buffer that is touched and fits a formula."""
