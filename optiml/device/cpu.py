@@ -18,6 +18,7 @@ from optiml.device.arrays import Arrays
 from optiml.device.base import Loaded, Manner, Outcome, copy_globals, refused_launch
 from optiml.device.buffers import GUARD_BYTES, Arguments, Stage
 from optiml.device.calls import link_recorded, take_calls
+from optiml.device.python_build import PythonBuild
 from optiml.device.tiled_buffers import TiledBuffer
 from optiml.emulator import Execution, Machine, Module, Region, runtime_library
 from optiml.emulator.memory import host_bytes
@@ -55,6 +56,8 @@ class EmulatedDevice:
 
     @_contained()
     def load(self, built: Build) -> Module:
+        if isinstance(built, PythonBuild):
+            return built.on_emulator(self.machine.card)
         return self.machine.load(link_recorded(built, runtime_library()), built.ptx, built.resources)
 
     @_contained()
@@ -157,7 +160,9 @@ class EmulatedDevice:
             call = functools.partial(module.library.optiml_call, arguments.pointers)
             if mode in _TRACE_SECONDS:
                 seconds, counters = _TRACE_SECONDS[mode], mode != "glance"
-                execution = self.machine.trace(module, call, regions, built.resources, seconds=seconds, counters=counters)
+                execution = self.machine.trace(
+                    module, call, regions, built.resources, seconds=seconds, counters=counters
+                )
             else:
                 races, sampled = mode.endswith("races"), mode.startswith("sampled")
                 seconds = _SAMPLED_SECONDS if sampled else _RUN_SECONDS

@@ -133,7 +133,8 @@ def _execution(runtime: Runtime) -> Execution:
             if buffer.is_region
         },
         covered=frozenset((graph.function.name, block.number) for graph, block in run.covered if block.code)
-        | {(f"{graph.function.name} predicate {slot}", outcome) for graph, slot, outcome in run.chosen},
+        | {(f"{graph.function.name} predicate {slot}", outcome) for graph, slot, outcome in run.chosen}
+        | run.taken,
         instructions=run.instructions,
         steps=run.steps,
         partial=run.completeness.partial,

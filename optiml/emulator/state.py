@@ -45,6 +45,7 @@ class Run:
     findings: Findings = field(default_factory=Findings)
     chosen: set[tuple[Graph, int, bool]] = field(default_factory=set)  # how each of the graphs' choices came out
     covered: set[tuple[Graph, Block]] = field(default_factory=set)
+    taken: set[tuple[str, int]] = field(default_factory=set)  # branches of Python source, by file and line
     completeness: Completeness = field(default_factory=Completeness)
     streams: Streams = field(default_factory=Streams)
     footprint: Footprint = field(default_factory=Footprint)  # of the present launch or copy

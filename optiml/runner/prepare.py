@@ -16,8 +16,9 @@ from optiml.inputs.kernel.subject import describe
 from optiml.inputs.problem import Problem
 from optiml.toolchain.build import Build, build
 from optiml.toolchain.native import BuildError
+from optiml.verify.checker import load_ahead
 from optiml.verify.exam import Exam
-from optiml.verify.examiner import Examiner, prober
+from optiml.verify.examiner import Examiner, prober, remembering
 from optiml.verify.plan import Planner
 from optiml.verify.widen import corresponds, widened
 from optiml.workers.machine import Machine
@@ -34,7 +35,9 @@ def prepare(problem: Problem, machine: Machine) -> Examiner:
     wide = machine.threads.submit(_wide, entry, problem, machine)
     task = infer_task(problem, machine)
     original = build(task.subject.program, task.subject.card.arch, task.subject.epilogue)
-    probe = prober(workers.cpu, task.subject, original)
+    if workers.place.is_gpu and not workers.place.is_exclusive:  # it is linked while the emulator plans the tests
+        machine.threads.submit(workers.device.run, load_ahead, workers.place, original)
+    probe = remembering(prober(workers.cpu, task.subject, original))
     planner = Planner(task, probe, machine.threads.map, on_gpu=workers.place.is_gpu)
     with entry.owning_up():
         tests, races = planner.tests()

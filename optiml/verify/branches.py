@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from optiml.core.errors import UnsupportedError
 from optiml.core.records import Program
+from optiml.device.python_build import PythonBuild
 from optiml.emulator.flow import Block, graph_of
 from optiml.emulator.ptx import Function, Immediate, Instruction, Unit, parse
 from optiml.toolchain.build import Build, source_name
@@ -59,6 +60,8 @@ class Branches:
 
 @functools.lru_cache(maxsize=8)
 def branches_of(built: Build) -> Branches:
+    if isinstance(built, PythonBuild):
+        return Branches({each: frozenset({(Place(*each, ""), "branch")}) for each in built.new_branches})
     found, launchable = Branches({}), inspection.names_reached(built)
     with contextlib.suppress(UnsupportedError):  # a GPU runs code that the emulator cannot read
         unit = parse(built.ptx)

@@ -143,7 +143,8 @@ def _test_the_checker(checker: Checker, exam: Exam) -> None:
             for lane in decoy.lanes if value is not None else ():
                 arrays.fill(lane, "integers", value or 0, 0, 0)
         lanes = (pair for n, out in case.original.items() for pair in zip(out.lanes, decoys[n].lanes, strict=True))
-        return bool(case.difference(decoys)) if any(arrays.count_different(a, b).count for a, b in lanes) else None
+        is_wrong = any(arrays.count_different(a, b).count for a, b in lanes)
+        return bool(case.difference(decoys, roughly=True)) if is_wrong else None
 
     for words, value in (("all zeros", 0.0), ("a constant", 1.37), ("the answer to other inputs", None)):
         cases = (case for test in tests[:4] if not (case := checker.case(exam, test)).out_of_scope)

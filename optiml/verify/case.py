@@ -106,8 +106,10 @@ class Case:
                 return f"it changes {count} values of `{name}`, which the original leaves alone (see scratch=)"
         return self.difference(stage.buffers)
 
-    def difference(self, outputs: Buffers) -> str:
-        while (found := self._first_difference(outputs)) and self.refine():
+    def difference(self, outputs: Buffers, *, roughly: bool = False) -> str:
+        """`roughly` leaves out the last level, which has most of the cost."""
+        last = len(_NUDGES) - 1 - roughly
+        while (found := self._first_difference(outputs)) and self._level < last and self.refine():
             pass
         return found
 

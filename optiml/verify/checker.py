@@ -44,7 +44,9 @@ class Report:
 
     def followed_by(self, later: "Report") -> "Report":
         calls, covered = self.calls | later.calls, self.covered | later.covered
-        return replace(later, calls=calls, covered=covered, original_covered=self.original_covered | later.original_covered)
+        return replace(
+            later, calls=calls, covered=covered, original_covered=self.original_covered | later.original_covered
+        )
 
 
 class Spoiled(Exception):
@@ -96,6 +98,12 @@ class Checker:
         finally:
             announce(Step("candidate", "unloading", 60))
             program.close()
+
+    def trusted(self, built: Build) -> Loaded:
+        """The original or its oracle, which stay loaded."""
+        if built not in self._trusted:
+            self._trusted[built] = self.device.load(built)
+        return self._trusted[built]
 
     def arguments(self, exam: Exam, test: Test, stage: Stage) -> Arguments:
         return Arguments(exam.task.subject.signature, test.workload, stage.addresses, self.device.stream)
@@ -211,12 +219,11 @@ class Checker:
         step = Step("oracle" if wide else "original", test.label, 60 + 20 * self._seconds(exam, test))
         announce(step)
         try:
-            if built not in self._trusted:
-                self._trusted[built] = self.device.load(built)
+            program = self.trusted(built)
         except UnsupportedError as error:
             return Outcome(unsupported=str(error))
         manner = Manner(self._seconds(exam, test), races=False, leftovers=leftovers)
-        outcome = self._call(test, self._trusted[built], signature, workload, stage, manner, sample)
+        outcome = self._call(test, program, signature, workload, stage, manner, sample)
         if self.device.is_broken:
             raise Spoiled(outcome.fault, step)
         announce(Step())
@@ -249,6 +256,10 @@ def failure(label: str, complaint: str) -> str:
 @functools.cache
 def checker_at(place: Place) -> Checker:
     return Checker(device_at(place), place.card.memory_bytes // 5 if place.is_gpu else _CPU_CACHE_BYTES)
+
+
+def load_ahead(place: Place, built: Build) -> None:
+    checker_at(place).trusted(built)
 
 
 def run_tests(place: Place, exam: Exam, built: Build, tests: Sequence[Test]) -> Report:

@@ -8,6 +8,7 @@ import struct
 from dataclasses import dataclass, fields
 
 from optiml.core.errors import UnsupportedError
+from optiml.device.python_build import PythonBuild
 from optiml.emulator.flow import graph_of
 from optiml.emulator.ptx import Function, Immediate, Instruction, parse
 from optiml.toolchain.build import Build
@@ -44,6 +45,9 @@ def constants_of(built: Build) -> Constants:
 
 
 def _of_host(built: Build) -> Constants:
+    if isinstance(built, PythonBuild):
+        integers, floats = built.host_constants
+        return Constants(integers, floats=floats)
     listing = inspection.host_listing(built)
     operands = [(opcode, _signed(int(text, 0))) for opcode, text in _HOST_IMMEDIATE.findall(listing)]
     scalars = frozenset(value for opcode, value in operands if opcode != "mov" or _LARGE <= value < 1 << 30)

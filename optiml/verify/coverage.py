@@ -19,6 +19,7 @@ from optiml.verify.sizes import MOST_SECONDS, TEST_SECONDS, resized
 from optiml.verify.traces import Reach, Shapes, Traces, block_shapes, grid_shapes
 
 _MOST_MODES, _MOST_PAIRS = 8, 24
+_PLAIN_MODES_SECONDS = 4.0  # for values that run no other code, and that the edit gives no cause to doubt
 _BOUNDARY_SECONDS = 0.6  # for all sizes at the edit's new constants that show no new code
 _RARE_BOUNDARY = 1 << 16  # a constant from here on is seldom a tile's, so it is worth a costly test
 _CROWDED_SECONDS = 1.0
@@ -128,14 +129,21 @@ class Coverage:
         traces, tiny = self.traces, self.scouts.tiny
         known, most_seconds = {traces.reach(tiny.workload)}, 2 * max(TEST_SECONDS, traces.seconds(tiny.workload))
 
+        spent = 0.0
+
         def try_each(modes: Iterable[Mode]) -> None:
+            nonlocal spent
             trials = [(mode, test) for mode in modes if (test := self.scouts.with_mode(tiny, mode))]
             traces.prefetch(test for _, test in trials)
             for mode, test in trials:
                 reach = traces.reach(test.workload)
                 # The original may take a count of -1, or a divisor of 0, only by accident.
                 is_meant = reach not in known or all(each > 0 or isinstance(each, float) for each in mode.values())
-                if is_meant and traces.is_defined(test.workload) and traces.seconds(test.workload) <= most_seconds:
+                seconds = traces.seconds(test.workload)
+                if reach in known and not self.on_gpu and not self.scouts.is_pointed(mode):
+                    spent += seconds
+                    is_meant &= spent <= _PLAIN_MODES_SECONDS
+                if is_meant and traces.is_defined(test.workload) and seconds <= most_seconds:
                     self._add(traces.costed(test))
                     self._modes += [] if reach in known else [mode]
                     known.add(reach)

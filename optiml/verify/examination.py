@@ -8,6 +8,7 @@ from typing import Protocol
 
 from optiml.core.probe import Mode, Sighting
 from optiml.core.records import Calls, Program, Property, Verdict
+from optiml.device.buffers import Stage
 from optiml.toolchain.build import Build
 from optiml.verify.branches import Place, branches_of, new_unreached
 from optiml.verify.checker import Report, failure
@@ -20,6 +21,7 @@ from optiml.verify.traces import Reach, Traces
 
 TESTED: tuple[Property, ...] = ("nonfinite", "aliasing", "alignment")  # the last may cost the worker, on a GPU
 _WATCHED_SECONDS = 0.4  # the most that the emulator spends on one call beside a GPU
+_WATCHED_TOGETHER = 32
 # A launcher that asks these may keep a kernel for other cards, or for when memory runs out.
 _QUESTIONS = (
     "cudaDeviceGetAttribute",
@@ -41,6 +43,10 @@ class _Ended(Exception):
         self.verdict = verdict
 
 
+def _shape(test: Test) -> str:
+    return repr((Stage.layout(test.workload), test.workload.arguments))
+
+
 class Examination:
     def __init__(
         self,
@@ -58,6 +64,7 @@ class Examination:
         self.large = LargeSizes(traces)
         self.calls: dict[str, Calls] = {}  # of the tests that it passed
         self._taken: dict[str, Test] = {}
+        self._alike: dict[str, Test] = {}  # a trace's values mean little, so one serves all tests of a shape
         self._losses: dict[Property, str] = {}
         self._obstacle = ""  # why the emulator cannot follow what the GPU runs
 
@@ -94,8 +101,8 @@ class Examination:
         self._take([*tests, *suspected, *([] if sampled.calls else coverage.costly)])
         if self.on_gpu:
             self._watch(self._to_watch(self._taken.values()), "races")
-            self._watch(self._taken.values() if coverage.missing() else (), "glance")
-            self._watch([test for test in self._taken.values() if test.unusual] if coverage.missing() else (), "run")
+            self._watch_while_unreached(list({_shape(test): test for test in self._taken.values()}.values()), "glance")
+            self._watch_while_unreached(sorted(self._taken.values(), key=lambda test: not test.unusual), "run")
         if is_generated and coverage.missing():
             coverage.search(self.large.workloads)
             self._take(tests := coverage.take_tests())
@@ -152,11 +159,16 @@ class Examination:
 
     def _sightings(self, tests: list[Test], mode: Mode) -> dict[str, Sighting]:
         def watched(test: Test) -> tuple[str, Sighting]:
-            seen = self.candidate(test.workload, "glance")
+            seen = self.candidate(self._alike.setdefault(_shape(test), test).workload, "glance")
             is_small = mode != "glance" and not seen.problem and seen.emulated_seconds <= _WATCHED_SECONDS
             return test.label, self.candidate(test.workload, mode) if is_small else replace(seen, fault="")
 
         return dict(self.map(watched, tests))
+
+    def _watch_while_unreached(self, tests: list[Test], mode: Mode) -> None:
+        for first in range(0, len(tests), _WATCHED_TOGETHER):
+            if self.coverage.missing():
+                self._watch(tests[first : first + _WATCHED_TOGETHER], mode)
 
     def _watch(self, tests: Iterable[Test], mode: Mode) -> dict[str, frozenset[tuple[str, int]]]:
         """A GPU shows neither which code ran nor what is undefined, so the emulator repeats its small tests."""

@@ -2,6 +2,7 @@
 
 import functools
 import statistics
+import threading
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -47,13 +48,15 @@ def prober(cpu: Pool, subject: Subject, built: Build) -> Probe:
     return probe
 
 
-def _remembering(probe: Probe) -> Probe:
+def remembering(probe: Probe) -> Probe:
     seen: dict[tuple[str, Mode], Sighting] = {}
+    asking: dict[tuple[str, Mode], threading.Lock] = {}
 
     def remembered(workload: Workload, mode: Mode) -> Sighting:
         key = repr(workload), mode
-        if key not in seen:
-            seen[key] = probe(workload, mode)
+        with asking.setdefault(key, threading.Lock()):
+            if key not in seen:
+                seen[key] = probe(workload, mode)
         return seen[key]
 
     return remembered
@@ -108,16 +111,16 @@ class Examiner:
         # One test at each size shows which kernels each launches, so that the sanitizer can start beside the rest.
         by_size = first_at_each_size(tests)
         first = [test for test in tests if not on_gpu or test.quick or test is by_size[test.workload.label]]
-        report = self._spread(built, first)
-        if report.status != "passed":
-            return Verdict(report.status, report.reason)
         with ThreadPoolExecutor(_THREADS) as threads:
-            sanitizing = threads.submit(self._sanitize, built, report)
             racing = threads.submit(self._late_hazard, built)
+            report = self._spread(built, first)
+            if report.status != "passed":
+                return Verdict(report.status, report.reason)
+            sanitizing = threads.submit(self._sanitize, built, report)
             crossings = Crossings(
                 self.exam.task, self._original, threads.map, self.exam.ordinary, self.exam.overwritten
             )
-            traces, run = Traces(crossings, _remembering(self._probe(built))), functools.partial(self._spread, built)
+            traces, run = Traces(crossings, remembering(self._probe(built))), functools.partial(self._spread, built)
             examination = Examination(self.exam, program, built, traces, run, on_gpu=on_gpu)
             verdict = examination.verdict(report, first, threads)
             found, unchecked = sanitizing.result()
@@ -197,7 +200,7 @@ class Examiner:
 
     @functools.cached_property
     def _original(self) -> Probe:
-        return _remembering(self._probe(self.exam.original))
+        return remembering(self._probe(self.exam.original))
 
     def _losses_in_code(self, built: Build, calls: Iterable[Calls]) -> dict[Property, str]:
         added = inspection.device_variables(built, "global") - inspection.device_variables(self.exam.original, "global")

@@ -3,6 +3,7 @@
 import functools
 import re
 
+from optiml.device.python_build import PythonBuild
 from optiml.toolchain.build import Build, source_name
 from optiml.toolchain.libraries import libraries_of
 from optiml.toolchain.native import run_tool
@@ -59,6 +60,8 @@ def plain_name(symbol: str) -> str:
 @functools.lru_cache(maxsize=8)
 def host_listing(built: Build) -> str:
     """The host's machine code, with the symbols that it refers to."""
+    if isinstance(built, PythonBuild):
+        return ""
     return run_tool(["objdump", "-dr", "--no-show-raw-insn", built.object_file.name], built.object_file.parent)
 
 

@@ -156,10 +156,13 @@ class Planner:
             value = size.workload.scalars[each.name]
             others = [1 - value] if each.element.name == "bool" else [0.37 * value + 0.11, 0.0, 1.0, -1.25 * abs(value)]
             changes += [{each.name: other} for other in others if other != value]
-        for index, change in enumerate(changes):
-            changed = test.workload.with_arguments(change)
-            if self.task.shapes.admits(changed.scalars) and not self.probe(changed, "run").fault:
-                yield replace(test, workload=changed, quick=index == 0, dirty=True)
+
+        def is_accepted(changed: Workload) -> bool:
+            return self.task.shapes.admits(changed.scalars) and not self.probe(changed, "run").fault
+
+        workloads = list(map(test.workload.with_arguments, changes))
+        for changed in itertools.compress(workloads, self.map(is_accepted, workloads)):
+            yield replace(test, workload=changed, quick=changed is workloads[0], dirty=True)
 
     def _properties(self, sizes: list[Size], timed: Size) -> list[Test]:
         odd, aligned = sizes[0], next((size for size in sizes if size.name == "aligned"), sizes[0])

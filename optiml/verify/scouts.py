@@ -53,6 +53,11 @@ class Scouts:
             if each.name in self.tiny.workload.scalars:
                 yield from ({each.name: value} for value in self._values_for(each))
 
+    def is_pointed(self, mode: Mode) -> bool:
+        """Whether it may select something, or has a constant that only one of the programs knows."""
+        changed = self.known.floats ^ self.edited.floats
+        return any(isinstance(each, int) or {each, each / 2} & changed for each in mode.values())
+
     def with_mode(self, base: Test, mode: Mode) -> Test | None:
         workload = base.workload.with_arguments({**mode})
         if not self._task.shapes.admits(workload.scalars):

@@ -101,7 +101,7 @@ def granted(task: Task, wish: Wish, probe: Probe) -> Size | None:
         if workload is None:
             return None
         if last is None or last.workload != workload:
-            last = Size(wish.name, workload, probe(workload, "trace"))
+            last = Size(wish.name, workload, _estimated(workload, probe))
         if last.seen.fault:
             return None
         if wish.large or last.seen.unsupported:
@@ -117,6 +117,11 @@ def granted(task: Task, wish: Wish, probe: Probe) -> Size | None:
         return None
     seen = probe(last.workload, "races")
     return None if seen.fault else replace(last, seen=seen)
+
+
+def _estimated(workload: Workload, probe: Probe) -> Sighting:
+    seen = probe(workload, "glance")
+    return probe(workload, "trace") if seen.suspect or seen.cut_short else seen
 
 
 def resized(task: Task, changes: Mapping[str, Number], workload: Workload | None = None) -> Workload | None:
