@@ -169,7 +169,7 @@ class Typer:
 
     aliases: Mapping[str, Type]
     members: Callable[[str], Mapping[str, Type]]
-    result_of: Callable[[Call], Type | None]  # for the file's own functions
+    result_of: Callable[[Call, "Typer"], Type | None]  # for the file's own functions
     variables: dict[str, Type | None] = field(default_factory=dict)
 
     def standard(self, type: Type) -> Type:
@@ -232,7 +232,7 @@ class Typer:
         return member and self.standard(member)
 
     def _call(self, call: Call) -> Type | None:
-        if own := self.result_of(call):
+        if own := self.result_of(call, self):
             return self.standard(own)
         name = call.function.removeprefix("std::").removeprefix("::")
         if name[:-1] in MATH_FUNCTIONS and name.endswith("f"):

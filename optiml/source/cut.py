@@ -119,7 +119,8 @@ class Cut:
         """For what is shared and changed, what is shared and uses that, and new names that the other code has too."""
         whole, copied = definitions(self.unit), self.shared - self.frozen
         old, new = definitions(self.parsed(self.excerpt.files)), definitions(self.parsed(files))
-        words, shown, used = (words_in(each.values()) for each in (self.whole.files, self.excerpt.files, files))
+        own = {name: text for name, text in files.items() if name in self.unit.files or name not in self.whole.files}
+        words, shown, used = (words_in(each.values()) for each in (self.whole.files, self.excerpt.files, own))
         names = {name for name in copied if new.get(name) != old.get(name)}
         names |= {name for name in used - shown if name in whole or (name in new and name in words)}
         while users := {name for name in copied - names if names & set(re.findall(r"\w+", new.get(name, "")))}:

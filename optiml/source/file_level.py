@@ -30,13 +30,14 @@ from optiml.source.syntax import (
 )
 from optiml.source.tokens import Token, between, closing, code_only, tokenize
 
-_FILE = "unit.cu"
+_FILE, _PRELUDE = "unit.cu", "prelude.cuh"
 
 
 class FileLevel:
-    def __init__(self, text: str, arch: str) -> None:
+    def __init__(self, text: str, arch: str, prelude: str) -> None:
         self.text, self.arch = text, arch
-        self._unit = parse({_FILE: text}, _FILE, (), arch)
+        files, flags = ({_PRELUDE: prelude}, ("-include", _PRELUDE)) if prelude else ({}, ())
+        self._unit = parse({_FILE: text, **files}, _FILE, flags, arch)
         self.skipped: list[Span] = sorted(each.span for each in self._unit.skipped)  # what conditionals leave out
         written = tokenize(text)
         self.directives = directives(written)  # in force or not

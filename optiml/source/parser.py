@@ -63,7 +63,8 @@ class Parser(ExpressionParser):
         first, head = self.at, self.peek()
         above = self.comments_before(head.start)
         gap = self.text[self.tokens[first - 1].end : (above[0] if above else head).start] if blank_lines else ""
-        lines = [""] * (gap.count("\n") > 1) + [line.strip() for token in above for line in token.text.splitlines()]
+        lines = [""] if gap.count("\n") > 1 else []
+        lines += [line.strip() for token in above for line in token.text.splitlines()]
         state = self.next_comment
         self.depth += 1
         try:
@@ -158,6 +159,13 @@ class Parser(ExpressionParser):
         return token.text == "namespace" or (token.text == "using" and self.peek(2).text != "=")
 
     def switch(self) -> Body:
+        value, cases = self.cases()
+        branches = as_branches(value, cases) if all(case.labels for case in cases) else None
+        if branches is None:
+            raise ParseError("the switch is no chain of branches")
+        return branches
+
+    def cases(self) -> tuple[Expr, list[Case]]:
         value, cases = self.condition(), list[Case]()
         self.expect("{")
         while not self.accept("}"):
@@ -169,10 +177,7 @@ class Parser(ExpressionParser):
             while self.peek().text not in ("case", "default", "}"):
                 body += self.commented(blank_lines=False)
             cases.append(Case(tuple(labels), tuple(body)))
-        branches = as_branches(value, cases) if all(case.labels for case in cases) else None
-        if branches is None:
-            raise ParseError("the switch is no chain of branches")
-        return branches
+        return value, cases
 
     def lambda_definition(self, lambdas: dict[str, Callable]) -> None:
         """From the name in `auto name = [&](int i) { ... }`."""

@@ -33,8 +33,8 @@ _FIRST_LINE = re.compile(r"\{[^\n]*\n(?:[ \t\r]*\n)*([ \t]+)\S")
 class Source(FileLevel):
     """Reading fails only past the limits: what cannot be understood is left out, or is an Opaque statement."""
 
-    def __init__(self, text: str, arch: str = DEFAULT_ARCH) -> None:
-        super().__init__(text, arch)
+    def __init__(self, text: str, arch: str, prelude: str) -> None:
+        super().__init__(text, arch, prelude)
         self.functions: tuple[Function, ...] = tuple(self._read_functions())
         self._named: dict[str, list[Function]] = {}
         for function in self.functions:
@@ -89,29 +89,28 @@ class Source(FileLevel):
             }
         return dict(self._parameters[function.span])
 
-    def typer(self, function: Function, bound_types: Mapping[str, Type] | None = None) -> Typer:
+    def typer(self, function: Function | None = None, bound_types: Mapping[str, Type] | None = None) -> Typer:
         """The types at the start of the function. `bound_types` gives its template's type parameters."""
-        typer = Typer({**self.aliases, **(bound_types or {})}, self.member_types, lambda call: result_of(call))
-
-        def result_of(call: Call) -> Type | None:
-            callee = self.callee(call)
-            if callee is None or not callee.return_type:
-                return None
-            result = parse_type(callee.return_type)
-            if result.name not in [name for _, name, _ in callee.template_parameters]:
-                return result
-            deduced = self.template_values(callee, call.template, [typer.of(value) for value in call.arguments])
-            return found.type if isinstance(found := deduced.get(result.name), TypeName) else None
-
+        typer = Typer({**self.aliases, **(bound_types or {})}, self.member_types, self._result_of)
         for name, value in self.constants.items():
             typer.variables[name] = typer.of(value)
         for variable in self.variables.values():
             typer.declare(variable.name, variable.type, variable.value, len(variable.dims))
-        for kind, name, _ in function.template_parameters:
+        for kind, name, _ in function.template_parameters if function else ():
             typer.declare(name, parse_type(kind))
-        for name, type in self.parameter_types(function).items():
+        for name, type in self.parameter_types(function).items() if function else ():
             typer.declare(name, type)
         return typer
+
+    def _result_of(self, call: Call, typer: Typer) -> Type | None:
+        callee = self.callee(call)
+        if callee is None or not callee.return_type:
+            return None
+        result = parse_type(callee.return_type)
+        if result.name not in [name for _, name, _ in callee.template_parameters]:
+            return result
+        deduced = self.template_values(callee, call.template, [typer.of(value) for value in call.arguments])
+        return found.type if isinstance(found := deduced.get(result.name), TypeName) else None
 
     def template_values(
         self, function: Function, given: tuple[Expr, ...], argument_types: list[Type | None]
@@ -184,10 +183,11 @@ class Source(FileLevel):
             is_named = each.kind == "function" and each.name.isidentifier()
             if is_named and (function := function_of(each, self.text, self._code, self._expanded)):
                 is_within = each.owner in self._types and self._types[each.owner].place.holds(each.place)
-                yield from [function] if function.launches or not is_within else []
+                if function.launches or not is_within:
+                    yield function
 
 
 @functools.lru_cache(maxsize=256)
-def read(text: str, arch: str = DEFAULT_ARCH) -> Source:
-    """`arch` decides `__CUDA_ARCH__`."""
-    return Source(text, arch)
+def read(text: str, arch: str = DEFAULT_ARCH, prelude: str = "") -> Source:
+    """`arch` decides `__CUDA_ARCH__`. The `prelude` is a system header that stands in for missing ones."""
+    return Source(text, arch, prelude)

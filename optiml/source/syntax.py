@@ -140,6 +140,14 @@ Body = tuple[Stmt, ...]
 
 
 @dataclass(frozen=True)
+class Lambda(Expr):
+    """Only in the host code of extensions. In other code it is inlined, or its statement is Opaque."""
+
+    parameters: Body
+    body: Body
+
+
+@dataclass(frozen=True)
 class Declare(Stmt):
     """One variable. `int a, b;` gives two, with the same span, and the second is `joined`."""
 

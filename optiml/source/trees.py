@@ -76,6 +76,14 @@ def find(tree: Tree, kind: type[N]) -> list[N]:
     return [node for node in _listed(tree) if isinstance(node, kind)]
 
 
+def outermost(tree: Tree, read: Callable[[Node], R | None]) -> list[R]:
+    """What `read` makes of the nodes that it accepts, which are not entered."""
+    found: list[R] = []
+    for node in _roots(tree):
+        found += outermost(tuple(children(node)), read) if (own := read(node)) is None else [own]
+    return found
+
+
 def rebuild(node: N, change: Callable[[Any], Any]) -> N:
     """The node with `change` applied to each child. In a body, a statement may become a tuple of statements."""
     changed: dict[str, Any] = {}

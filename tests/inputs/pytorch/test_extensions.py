@@ -40,7 +40,7 @@ def test_a_load_inline_file_comes_back_as_python_with_a_faster_kernel(tmp_path, 
 @pytest.mark.parametrize(
     ("entry", "signature", "keywords"),
     [
-        ("biased", "const float* x, const float * b, float* y, int64_t x_size_back1, int64_t x_outer", {}),
+        ("biased", "const float* x, const float* b, float* y, int64_t x_size_back1, int64_t x_outer", {}),
         ("pooled", "float* x, float* y, int64_t h, int64_t w, int k", {"assume": ("w % 2 == 0",), "allow": ()}),
         ("total", "const float* x, float* partial, float* sum, int n, cudaStream_t s", {"scratch": ("partial",)}),
         ("halve_", "half* x, int64_t x_size0, int64_t x_size1", {"allow": ()}),
@@ -148,6 +148,11 @@ void reshaped(torch::Tensor x) {
 void by_case(torch::Tensor x, int d) {
   switch (d) { case 1: k<<<1, 1>>>(x.data_ptr<float>(), 0, 1); break; default: AT_ERROR("d"); }
 }
+void optional(torch::Tensor x, c10::optional<torch::Tensor> y, int n) {
+  std::cout << x.numel() << std::endl;
+  k<<<1, 1>>>(x.template data_ptr<float>(), n, 0);
+}
+void by_lambda(torch::Tensor x, int n) { auto go = [&](int n) { x.zero_(); k<<<1, n>>>(x.data<float>(), 0, 0); }; }
 void carried(torch::Tensor x, int n) {
   for (int i = 0; i < 9; i++) { x.zero_(); k<<<1, 1>>>(x.data_ptr<float>(), n++, 0); }
 }
@@ -161,6 +166,8 @@ void carried(torch::Tensor x, int n) {
         ("by_sizes", "(float* x, int64_t x_size1, int64_t rows) { k<<<rows, 1>>>(x, 0, x_size1); }"),
         ("by_axis", "(float* x, int outer) { dim3 grid; grid.x = outer; k<<<grid, 1>>>(x, outer, 0); }"),
         ("reshaped", "(float* x, int before, int after) { k<<<1, 1>>>(x, before, after); }"),
+        ("optional", "(float* x, int n) { k<<<1, 1>>>(x, n, 0); }"),
+        ("by_lambda", "(float* x, int n) { k<<<1, n>>>(x, 0, 0); }"),
         ("by_case", "(float* x) { k<<<1, 1>>>(x, 0, 1); }"),
     ],
 )

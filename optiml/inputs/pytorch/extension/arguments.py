@@ -9,6 +9,7 @@ import numpy as np
 from optiml.core.errors import InputError
 from optiml.core.options import Args
 from optiml.inputs.pytorch.extension.values import Input, Values
+from optiml.inputs.pytorch.extension.wrapper import words
 
 _TYPES = {"float16": "at::Half", "bfloat16": "at::BFloat16", "float32": "float", "float64": "double"}
 _TYPES |= {"int32": "int", "int64": "int64_t", "uint8": "uint8_t", "int8": "int8_t", "int16": "int16_t"}
@@ -16,8 +17,8 @@ _TYPES |= {"int32": "int", "int64": "int64_t", "uint8": "uint8_t", "int8": "int8
 
 def dispatched_type(values: Values, args: Any) -> str | None:
     """The element type of the tensor that a dispatch macro looks at, if that tensor was given."""
-    for statement in (each for each in values.site.around if "DISPATCH" in each.keyword):
-        names = (name for name in values.wrapper.names(statement.span) if name in values.wrapper.owners)
+    for dispatch in values.site.dispatches:
+        names = (name for name in words(dispatch) if name in values.wrapper.owners)
         tensor = _given(values, next(names, ""), args) if isinstance(args, Mapping) else None
         if tensor is not None:
             return _TYPES.get(str(tensor.dtype).removeprefix("torch."))

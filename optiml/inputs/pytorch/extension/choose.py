@@ -12,7 +12,6 @@ from optiml.inputs.pytorch.extension.packed import TWIN, with_plain_twin
 from optiml.inputs.pytorch.extension.sites import Site, sites
 from optiml.inputs.pytorch.extension.unit import Unit
 from optiml.inputs.pytorch.extension.wrapper import Wrapper, with_macros_expanded
-from optiml.source import read
 from optiml.source.joined_files import concatenated
 from optiml.source.saved_text import is_python
 
@@ -63,10 +62,12 @@ def _units(problem: Problem) -> list[Unit]:
 def _sites(unit: Unit) -> tuple[list[Site], dict[str, str]]:
     """The launch sites of the wrappers, and the file of each plain function that launches."""
     hosts = [(file, each) for file, each in unit.functions if each.kind == "host"]
-    whole = read(concatenated(Program(unit.sources, unit.main, "", unit.flags)))
+    whole = unit.read(concatenated(Program(unit.sources, unit.main, "", unit.flags)))
     wrappers = [Wrapper(file, each, unit, whole) for file, each in hosts if unit.foreign(unit.code(file, each))]
     plain = {each.name: file for file, each in hosts if not unit.foreign(unit.code(file, each))}
-    return [site for each in wrappers for site in sites(each)], {n: f for n, f in plain.items() if n in unit.launching}
+    return [site for each in wrappers for site in sites(each, each.body)], {
+        n: f for n, f in plain.items() if n in unit.launching
+    }
 
 
 def _chosen(units: list[Unit], entry: str | None) -> tuple[Unit, Site | tuple[str, str], tuple[str, ...]]:
@@ -84,7 +85,7 @@ def _chosen(units: list[Unit], entry: str | None) -> tuple[Unit, Site | tuple[st
         inner = {
             callee
             for unit, file in plain.values()
-            for f in read(unit.sources[file]).functions
+            for f in unit.read(unit.sources[file]).functions
             if f.name in plain
             for callee in f.calls
         }
@@ -103,4 +104,4 @@ def _chosen(units: list[Unit], entry: str | None) -> tuple[Unit, Site | tuple[st
         )
     unit, site = every[0]
     others = f"`{wrappers[0]}` launches in {len(every)} places. Only the first was optimized; the others run as before."
-    return unit, site, (others,) * (len(every) > 1)
+    return unit, site, (others,) if len(every) > 1 else ()

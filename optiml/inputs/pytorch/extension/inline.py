@@ -107,7 +107,7 @@ class _Reader:
         given = dict(zip(_PARAMETERS, call.args, strict=False)) | {each.arg or "": each.value for each in call.keywords}
         sources, is_shared = self._resolved(given.get("cuda_sources", ast.Constant(None)))
         is_absent = isinstance(sources, ast.Constant) and not sources.value
-        strings = sources.elts if isinstance(sources, ast.List | ast.Tuple) else [sources] * (not is_absent)
+        strings = sources.elts if isinstance(sources, ast.List | ast.Tuple) else [] if is_absent else [sources]
         groups = [self._pieces(each, is_shared) for each in strings]
         separators = [after for group in groups for after in [*[""] * (len(group) - 1), "\n"]]
         flags, unread = self._strings(given.get("extra_cuda_cflags"))

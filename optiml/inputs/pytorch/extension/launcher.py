@@ -2,19 +2,22 @@
 
 import re
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from itertools import groupby
 
 from optiml.core.errors import InputError
-from optiml.inputs.pytorch.extension.sites import Site
-from optiml.inputs.pytorch.extension.statements import Statement, every
-from optiml.inputs.pytorch.extension.tensors import LAUNCH_CHECK
+from optiml.inputs.pytorch.extension.sites import Site, is_allocation
+from optiml.inputs.pytorch.extension.tensors import is_launch_check
 from optiml.inputs.pytorch.extension.terms import checked_conditions, is_only_read
 from optiml.inputs.pytorch.extension.values import Input, Values
-from optiml.source import read
-from optiml.source.edits import Splice, deletion, margin, splice
-from optiml.source.printer import WIDTH
+from optiml.inputs.pytorch.extension.wrapper import span_of, words
+from optiml.rewrites.emit.launch_edits import is_governed
+from optiml.source.edits import Span, Splice, deletion, margin, splice
+from optiml.source.printer import WIDTH, show
 from optiml.source.restore import renamed
+from optiml.source.syntax import Block, Body, Declare, Launch, Node, Stmt
+from optiml.source.trees import find, replace_where, transform
 
 
 @dataclass(frozen=True)
@@ -34,7 +37,7 @@ def generic_names(site: Site) -> dict[str, str]:
         name: default or ("float" if kind in ("typename", "class") else "")
         for kind, name, default in site.wrapper.function.template_parameters
     }
-    for macro in (statement.keyword for statement in site.around if "DISPATCH" in statement.keyword):
+    for macro in (each.function for each in site.dispatches if "DISPATCH" in each.function):
         usual = {"INTEGRAL": "int", "REDUCED": "at::Half"}
         type = next((type for word, type in usual.items() if word in macro), "float")
         found |= {"index_t": "int64_t"} if "INDEX_TYPES" in macro else {"scalar_t": type}
@@ -42,12 +45,16 @@ def generic_names(site: Site) -> dict[str, str]:
 
 
 def write_launcher(values: Values, name: str, bindings: Mapping[str, str]) -> Launcher:
-    site, text = values.site, values.text
-    indent = read(text).indent
-    lifted = [_lifted(values, each) for each in site.statements if not _stays(site, each)]
+    site, text = values.site, values.wrapper.text
+    indent = values.wrapper.source.indent
+    moved = tuple(
+        each for each in site.statements if not is_allocation(site.wrapper, each) and not is_launch_check(each)
+    )
+    lifted = [values.plain_text(each) for each in _whole(moved)]
     _refuse_side_effects(values)
-    body = [*(_dedented(values.copies[at], margin(text, at)) for at in sorted(values.copies)), *lifted]
-    order = [*re.findall(r"\w+", re.sub(r"(?s)<<\s*<.*?>>\s*>", "", " ".join(lifted))), *values.inputs]  # as launched
+    body = [*(values.copies[at] for at in sorted(values.copies)), *lifted]
+    as_launched = transform(values.plain(moved), lambda n: replace(n, config=()) if isinstance(n, Launch) else None)
+    order = [*words(as_launched), *values.inputs]
     inputs = sorted(values.inputs.values(), key=lambda each: order.index(each.name))
     inputs.sort(key=lambda each: ("*" not in each.type, each.type == "cudaStream_t"))
     inputs = [replace(each, type=f"const {each.type}") if is_only_read(values, each) else each for each in inputs]
@@ -57,12 +64,12 @@ def write_launcher(values: Values, name: str, bindings: Mapping[str, str]) -> La
     if unknown := [generic for generic, value in bound.items() if not value]:
         example = f"{site.wrapper.function.name}<{', '.join(bindings)}>"
         raise InputError(f"The launch depends on `{unknown[0]}`. Pass entry={example!r}, with values filled in.")
-    known = {"".join(each.split()) for each in checked_conditions(values).values()}
+    known = set(map(show, checked_conditions(values)))
     guards = [
         f"std::is_same_v<{generic}, {value}>" if not re.fullmatch(r"\d+|true|false", value) else f"{generic} == {value}"
         for generic, value in bound.items()
     ]
-    guards += [guard for guard in values.guards if "".join(guard.split()) not in known]
+    guards += [guard for guard in values.guards if guard not in known]
     arguments = [_argument(each, bound) for each in inputs]
     inputs = [replace(each, type=renamed(each.type, bound)) for each in inputs]
     patched, unguarded = (_patched(values, name, arguments, each, indent) for each in (guards, []))
@@ -71,16 +78,10 @@ def write_launcher(values: Values, name: str, bindings: Mapping[str, str]) -> La
     return Launcher(name, renamed(definition, bound), tuple(inputs), tuple(guards), patched, unguarded, wrapper)
 
 
-def _stays(site: Site, statement: Statement) -> bool:
-    return site.is_allocation(statement) or bool(LAUNCH_CHECK.fullmatch(site.wrapper.mask, *statement.span))
-
-
-def _lifted(values: Values, statement: Statement) -> str:
-    return _dedented(values.translated(statement.span), margin(values.text, statement.span[0]))
-
-
-def _dedented(code: str, outer: str) -> str:
-    return code.replace(f"\n{outer}", "\n")
+def _whole(statements: Iterable[Stmt]) -> list[Stmt]:
+    """One for each piece of text. `int a, b;` is two statements with one span, and becomes a block of both."""
+    groups = ([*group] for _, group in groupby(statements, span_of))
+    return [Block(tuple(each), span=each[0].span) if each[1:] else each[0] for each in groups]
 
 
 def wrapped(head: str, items: list[str], outer: str, separator: str = ",") -> str:
@@ -103,18 +104,16 @@ def _argument(input: Input, bound: dict[str, str]) -> str:
 def _refuse_side_effects(values: Values) -> None:
     """The launcher works on copies, so what the site assigns must not be read outside of it."""
     site, wrapper = values.site, values.wrapper
-    start, end = site.span
-    later = set(wrapper.names((end, wrapper.function.span[1])))
-    later |= {name for each in site.statements if site.is_allocation(each) for name in wrapper.names(each.span)}
+    later = words(tuple(each for each in find(wrapper.body, Stmt) if each.span and each.span[0] >= site.span[1]))
+    later += words(tuple(each for each in site.statements if is_allocation(wrapper, each)))
     for name, variable in values.variables.items():
-        home = values.homes.get(variable)
-        is_set = any(start <= position < end for position in wrapper.changes(name))
-        is_computed = home in site.statements and name not in wrapper.owners
-        if is_computed and variable.declarator and not values.is_repeatable(variable.declarator, frozenset([name])):
-            is_set = True
-        is_carried = any(not home or home.span[0] <= loop.span[0] for loop in site.loops)  # into the next trip
-        outlives = home not in site.statements and re.search(r"&|\bstatic\b", variable.type)
-        if is_set and (name in later or is_carried or (outlives and name not in wrapper.owners)):
+        is_own, is_plain = values.is_inside(variable), name not in wrapper.owners
+        is_set = any(map(site.holds, wrapper.changes[name])) or (
+            is_own and is_plain and not _is_constant(values, variable)
+        )
+        is_carried = any((variable.span or (0, 0)) <= span_of(loop) for loop in site.loops)  # into the next trip
+        outlives = is_plain and not is_own and (variable.type.is_reference or "static" in variable.type.qualifiers)
+        if is_set and (name in later or is_carried or outlives):
             raise InputError(
                 f"`{name}` is set among the launches of `{wrapper.function.name}` and read after them. "
                 "Move those launches into a function that takes device pointers, and call that."
@@ -122,50 +121,55 @@ def _refuse_side_effects(values: Values) -> None:
 
 
 def _patched(values: Values, name: str, arguments: list[str], guards: list[str], indent: str) -> str:
-    site, text, mask = values.site, values.text, values.mask
-    outer = margin(text, site.span[0])
-    own = {each: _dedented(text[slice(*each.span)], margin(text, each.span[0])) for each in site.statements}
-    declarations = [each for each in site.statements if site.is_allocation(each) or _is_constant(values, each)]
-    lines = [wrapped(f"{name}(", arguments, outer + indent if guards else outer) + ");"]
-    if checks := LAUNCH_CHECK.findall(mask, *site.span):
-        lines.append(checks[0])
+    site, wrapper, text = values.site, values.wrapper, values.wrapper.text
+
+    def written(statements: Iterable[Stmt]) -> list[str]:
+        return [wrapper.written(each).replace(f"\n{margin(text, span_of(each)[0])}", "\n") for each in statements]
+
+    outer, statements = margin(text, site.span[0]), _whole(site.statements)
+    stays = {
+        each.span for each in site.statements if not is_allocation(wrapper, each) and not _is_constant(values, each)
+    }
+    hoisted = [each for each in statements if each.span not in stays]
+    checks = [each for each in find(site.statements, Stmt) if is_launch_check(each)]
+    lines = [wrapped(f"{name}(", arguments, outer + indent if guards else outer) + ");", *written(checks[:1])]
     if guards:
-        before = [own[each] for each in site.statements if each not in declarations]
+        before = written(each for each in statements if each.span in stays)
         branches = (textwrap.indent("\n".join(branch), indent) for branch in (lines, before))
         lines = ["if ({}) {{\n{}\n}} else {{\n{}\n}}".format(" && ".join(guards), *branches)]
-    dead = _dead(values, declarations, " ".join(lines))
-    new = "\n".join([*(own[each] for each in declarations if each not in dead), *lines])
-    if site.statements[0].is_governed and (checks or guards):
+    dead = _dead(values, hoisted, " ".join(lines))
+    new = "\n".join([*written(each for each in hoisted if each.span not in dead), *lines])
+    if is_governed(wrapper.source, site.span[0]) and (checks or guards):
         new = f"{{\n{textwrap.indent(new, indent)}\n}}"
-    edits = [deletion(text, each.span) for each in dead if each not in declarations]
+    edits = [deletion(text, span) for span in dead if not site.holds(span[0])]
     return splice(text, [*edits, Splice(site.span, textwrap.indent(new, outer).lstrip())])
 
 
-def _is_constant(values: Values, statement: Statement) -> bool:
+def _is_constant(values: Values, statement: Stmt) -> bool:
     """A declaration that means the same if it is moved ahead of the launches."""
-    return statement.is_declaration and all(
-        each.declarator
-        and values.is_settled(each.name)
-        and values.is_repeatable(each.declarator, frozenset([each.name]))
-        for each in statement.variables
+    is_settled = isinstance(statement, Declare) and values.is_settled(statement.name)
+    return (
+        isinstance(statement, Declare) and is_settled and values.is_repeatable(statement, frozenset([statement.name]))
     )
 
 
-def _dead(values: Values, hoisted: list[Statement], new_code: str) -> list[Statement]:
+def _dead(values: Values, hoisted: list[Stmt], new_code: str) -> list[Span]:
     """The declarations that only the launches needed."""
     site, wrapper = values.site, values.wrapper
-    moved = [each for each in site.earlier if each.is_declaration and {v.name for v in each.variables} <= values.copied]
-    candidates = [*moved, *(each for each in hoisted if not site.is_allocation(each))]
-    outside = [each for each in every(wrapper.body) if each in candidates and each not in hoisted]
-    cuts = sorted([site.span, *(each.span for each in outside)])
-    start, end = wrapper.function.body_span
-    gaps = zip([start, *(cut[1] for cut in cuts)], [*(cut[0] for cut in cuts), end], strict=True)
-    live = {*re.findall(r"\w+", new_code), *(name for gap in gaps for name in wrapper.names(gap))}
-    live |= {name for each in hoisted if site.is_allocation(each) for name in wrapper.names(each.span)}
-    dead = []
+    earlier = _whole(each for each in site.earlier if isinstance(each, Declare) and each.span)
+    candidates = [each for each in earlier if {own.name for own in find(each, Declare)} <= values.copied]
+    candidates += [each for each in hoisted if not wrapper.obstacle(each)]
+    spans = {each.span for each in candidates}
+
+    def cut(node: Node) -> Body | None:
+        is_gone = isinstance(node, Stmt) and node.span and (node.span in spans or site.holds(node.span[0]))
+        return () if is_gone else None
+
+    kept = (*replace_where(wrapper.body, cut), *(each for each in hoisted if each.span not in spans))
+    live, dead = {*re.findall(r"\w+", new_code), *words(kept)}, []
     for statement in reversed(candidates):
-        if live & {each.name for each in statement.variables}:
-            live |= set(wrapper.names(statement.span))
+        if live.isdisjoint(each.name for each in find(statement, Declare)):
+            dead.append(span_of(statement))
         else:
-            dead.append(statement)
+            live.update(words(statement))
     return dead

@@ -4,21 +4,19 @@ import re
 from dataclasses import dataclass, replace
 
 from optiml.inputs.pytorch.extension.launcher import wrapped
+from optiml.inputs.pytorch.extension.setting import Setting
 from optiml.inputs.pytorch.extension.sites import Site
 from optiml.inputs.pytorch.extension.unit import Unit
-from optiml.source import Function, Source, read
+from optiml.inputs.pytorch.extension.wrapper import span_of
+from optiml.source import Function, Source
 from optiml.source.edits import Span, Splice, margin, splice
 from optiml.source.evaluate import evaluate
-from optiml.source.printer import show
-from optiml.source.syntax import Binary, Call, Expr, Index, Name, Node, Opaque
-from optiml.source.tokens import closing, code_only, listed
+from optiml.source.printer import show, show_body
+from optiml.source.syntax import Binary, Call, Expr, Index, Launch, Name, Node, Opaque
 from optiml.source.trees import chain, children, find, rebuild
 
 TWIN = "{}_contiguous"
 _TYPE = re.compile(r"(?:\w+::)*(?:Generic)?PackedTensorAccessor(32|64)?<([^<>,]+), (\d+)\b[^<>]*>")
-_TAKEN = re.compile(
-    r"(\w+)\s*\.\s*(?:template\s+)?(?:generic_)?packed_accessor(?:32|64)?\s*<([^<>,]+),[^<>]*>\s*\(\s*\)"
-)
 
 
 @dataclass(frozen=True)
@@ -58,30 +56,29 @@ def with_plain_twin(unit: Unit, site: Site) -> Unit | None:
     """The sources with the site's launch going to the twin where it can. None unless it passes packed accessors."""
     wrapper, homes = site.wrapper, [(file, f) for file, f in unit.functions if [f.name] == site.launched]
     homes = [(file, each) for file, each in homes if each.kind == "global"]
-    tokens = code_only(wrapper.tokens(site.span))
-    ends = [at for at, token in enumerate(tokens) if token.text == ">>>"]
-    if len(homes) != 1 or len(ends) != 1 or closing(tokens, ends[0] + 1) != len(tokens) - 2:
+    launch = site.statements[0]
+    if len(homes) != 1 or not isinstance(launch, Launch):
         return None
-    (file, kernel), source = homes[0], read(unit.sources[homes[0][0]])
+    (file, kernel), source = homes[0], unit.read(unit.sources[homes[0][0]])
     packed = _packed_parameters(source, kernel)
-    written = [wrapper.text[each[0].start : each[-1].end] for each in listed(tokens[ends[0] + 2 : -2], angles=True)]
     twin = _twin(source, kernel, packed)
-    if twin is None or len(written) != len(kernel.parameters) or TWIN.format(kernel.name) in unit.definitions:
+    if twin is None or len(launch.arguments) != len(kernel.parameters) or TWIN.format(kernel.name) in unit.definitions:
         return None
-    values = {each.name: wrapper.text[slice(*each.value)] for each in wrapper.variables if each.value}
-    arguments, guards = list[str](), dict[str, None]()
-    for parameter, argument in zip(kernel.parameters, written, strict=True):
+    setting, arguments, guards = Setting(site, {}), list[str](), dict[str, None]()
+    for parameter, argument in zip(kernel.parameters, launch.arguments, strict=True):
         if not (own := packed.get(parameter.name)):
-            arguments.append(argument)
+            arguments.append(show(argument))
             continue
-        taken = _TAKEN.fullmatch(values.get(argument, argument))
-        if taken is None or (argument in values and (wrapper.changes(argument) or wrapper.changes(taken[1]))):
-            return None
-        tensor = taken[1]
-        arguments += [f"{tensor}.data_ptr<{taken[2].strip()}>()", *(f"{tensor}.size({n})" for n in range(own.rank))]
+        match setting.value_of(argument.name) if isinstance(argument, Name) else argument:
+            case Call(method, (), (element, *_), Name(tensor)) as taken if "packed_accessor" in method:
+                if not setting.is_settled(tensor, span_of(taken)[0]):
+                    return None
+            case _:
+                return None
+        arguments += [f"{tensor}.data_ptr<{show(element)}>()", *(f"{tensor}.size({n})" for n in range(own.rank))]
         tests = [f"{tensor}.dim() == {own.rank}", f"{tensor}.is_contiguous()"]
         guards |= dict.fromkeys([*tests, f"{tensor}.numel() <= INT32_MAX"] if own.index_type == "int" else tests)
-    head = wrapper.text[site.span[0] : tokens[ends[0]].end].replace(kernel.name, TWIN.format(kernel.name), 1)
+    head = show_body((replace(launch, kernel=TWIN.format(launch.kernel), arguments=(), comments=(), remark=""),))[:-3]
     outer = margin(wrapper.text, site.span[0])
     inner, old = outer + source.indent, wrapper.text[slice(*site.span)].replace("\n", f"\n{source.indent}")
     new = f"{head}(\n{wrapped(source.indent, arguments, inner)});".replace("\n", f"\n{inner}")

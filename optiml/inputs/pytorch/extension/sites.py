@@ -4,101 +4,97 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from optiml.inputs.pytorch.extension.statements import Statement
-from optiml.inputs.pytorch.extension.tensors import FACTORY, METADATA
-from optiml.inputs.pytorch.extension.wrapper import Wrapper
+from optiml.inputs.pytorch.extension.tensors import called, factory_of, is_metadata
+from optiml.inputs.pytorch.extension.wrapper import Wrapper, span_of, words
 from optiml.source.edits import Span
+from optiml.source.syntax import Block, Body, Call, Declare, Evaluate, For, If, Jump, Lambda, Opaque, Stmt
+from optiml.source.trees import bodies, find, outermost, with_bodies
 
-_DEVICE_WORK = re.compile(r"\bcuda(Memset\w*|MemcpyToSymbol\w*|Malloc(Async)?|Free(Async)?|FuncSetAttribute)\s*\(")
-_CONDITIONAL = re.compile(r"(?m)^[ \t]*#[ \t]*(if|el|endif)")
+_DEVICE_WORK = re.compile(r"cuda(Memset\w*|MemcpyToSymbol\w*|Malloc(Async)?|Free(Async)?|FuncSetAttribute)")
+_CONDITIONAL = re.compile(r"#\s*(if|el|endif)")
 
 
 @dataclass(frozen=True)
 class Site:
     wrapper: Wrapper
-    statements: tuple[Statement, ...]
-    earlier: tuple[Statement, ...]  # those before it, in its own block and in the blocks around that
-    around: tuple[Statement, ...]  # those that hold it, the outermost first
+    statements: Body
+    earlier: Body  # those before it in its own block and in the blocks around that, with their headers' variables
+    around: Body  # those that hold it, the outermost first
     obstacle: str = ""
 
     @property
     def span(self) -> Span:
-        return self.statements[0].span[0], self.statements[-1].span[1]
+        return span_of(self.statements[0])[0], span_of(self.statements[-1])[1]
+
+    def holds(self, position: int) -> bool:
+        return self.span[0] <= position < self.span[1]
 
     @property
-    def loops(self) -> list[Statement]:
-        """The loops and lambdas that may run it more than once, the outermost first."""
-        return [each for each in self.around if each.may_repeat]
+    def dispatches(self) -> list[Call]:
+        """The macros around it that choose a type or a constant, and then call their lambda once."""
+        return [call for each in self.around if (call := _dispatch(each))]
 
-    def always_follows(self, statement: Statement) -> bool:
+    @property
+    def loops(self) -> list[Stmt]:
+        """The loops and lambdas that may run it more than once, the outermost first."""
+        return [each for each in self.around if not isinstance(each, If | Block) and not _dispatch(each)]
+
+    def always_follows(self, statement: Stmt) -> bool:
         """False if an #if may leave that earlier statement out, and keep the site."""
-        depth = 0
-        for word in _CONDITIONAL.findall(self.wrapper.mask, statement.span[1], self.span[0]):
-            if word != "if" and not depth:
-                return False
-            depth += (word == "if") - (word == "endif")
-        return True
+        start, turns = span_of(statement)[0], self.wrapper.source.directives
+        return not any(each.group and each.group[0] < start < each.span[0] < self.span[0] for each in turns)
 
     @property
     def launched(self) -> list[str]:
-        """The kernels and plain launchers that it names."""
-        code = self.wrapper.mask[slice(*self.span)]
-        kernels = re.findall(r"(\w+)\s*(?:<[^;(){}]*?>\s*)?<<\s*<", code)
-        called = [name for name in self.wrapper.names(self.span) if name in self.wrapper.launching]
-        return list(dict.fromkeys([*kernels, *called]))
-
-    def is_allocation(self, statement: Statement) -> bool:
-        return _is_allocation(self.wrapper, statement)
+        """The kernels and then the plain launchers that it names."""
+        extension, named = self.wrapper.extension, [each.rpartition("::")[2] for each in words(self.statements)]
+        kernels = {each.name for _, each in extension.functions if each.kind == "global"}
+        return list(dict.fromkeys(each for own in (kernels, extension.launching) for each in named if each in own))
 
 
-def sites(wrapper: Wrapper) -> list[Site]:
-    return list(_sites(wrapper, wrapper.body, (), ()))
-
-
-def _sites(
-    wrapper: Wrapper, body: tuple[Statement, ...], earlier: tuple[Statement, ...], around: tuple[Statement, ...]
-) -> Iterator[Site]:
+def sites(wrapper: Wrapper, body: Body, earlier: Body = (), around: Body = ()) -> Iterator[Site]:
     run: list[int] = []  # the statements of the site so far that give the device work
 
-    def leading_to(at: int) -> tuple[Statement, ...]:
-        """A switch jumps over what stands before a label."""
-        return *earlier, *body[max((place for place in range(at) if body[place].is_label), default=0) : at]
-
     def finished() -> Iterator[Site]:
-        if any(wrapper.launches(body[at].span) for at in run):
-            yield Site(wrapper, body[run[0] : run[-1] + 1], leading_to(run[0]), around)
+        if any(wrapper.launches(body[at]) for at in run):
+            yield Site(wrapper, body[run[0] : run[-1] + 1], earlier + body[: run[0]], around)
         run.clear()
 
     for at, statement in enumerate(body):
-        obstacle, launches = wrapper.obstacle(statement.span), wrapper.launches(statement.span)
-        if _CONDITIONAL.match(statement.keyword):  # what it leaves out would be lost with the site
+        obstacle, launches = wrapper.obstacle(statement), wrapper.launches(statement)
+        if isinstance(statement, Opaque) and _CONDITIONAL.match(statement.text):  # what it leaves out would be lost
             yield from finished()
         elif not obstacle:
-            run += [at] * bool(launches or _DEVICE_WORK.search(wrapper.mask, *statement.span))
-        elif not _is_allocation(wrapper, statement):
+            if launches or any(_DEVICE_WORK.fullmatch(called(each)) for each in find(statement, Call)):
+                run.append(at)
+        elif not is_allocation(wrapper, statement):
             yield from finished()
-            before = leading_to(at)
-            if launches and not any(wrapper.launches(each.span) for inner in statement.blocks for each in inner):
-                yield Site(wrapper, (statement,), before, around, obstacle)
-            for inner in statement.blocks if launches else ():
-                yield from _sites(wrapper, inner, before, (*around, statement))
+            blocks = [(header, inner) for header, inner in _blocks(statement) if wrapper.launches(inner)]
+            if launches and not blocks:
+                yield Site(wrapper, (statement,), earlier + body[:at], around, obstacle)
+            for header, inner in blocks:
+                yield from sites(wrapper, inner, earlier + body[:at] + header, (*around, statement))
     yield from finished()
 
 
-def _is_allocation(wrapper: Wrapper, statement: Statement) -> bool:
+def _dispatch(statement: Stmt) -> Call | None:
+    match statement:
+        case Evaluate(Call() as call) | Jump(_, Call() as call) if re.search("DISPATCH|SWITCH", call.function):
+            return call
+    return None
+
+
+def _blocks(statement: Stmt) -> Iterator[tuple[Body, Body]]:
+    """The bodies of its branches, loops and lambdas, each after what its header declares."""
+    yield from ((statement.init if isinstance(statement, For) else (), each) for each in bodies(statement).values())
+    for each in outermost(with_bodies(statement, lambda _: ()), lambda n: n if isinstance(n, Lambda) else None):
+        yield each.parameters, each.body
+
+
+def is_allocation(wrapper: Wrapper, statement: Stmt) -> bool:
     """A new tensor that reads nothing which earlier launches wrote may as well be made before them."""
-
-    def is_new(value: Span) -> bool:
-        factory = FACTORY.match(wrapper.mask, value[0])
-        if not factory:
-            return False
-        rest = (factory.end() - 1, value[1])
-        chain = wrapper.mask[slice(*rest)]
-        while (shorter := re.sub(r"\([^()]*\)", "@", chain)) != chain:
-            chain = shorter
-        calls = {re.split(r"\W", name)[-1] for name in wrapper.impure_calls(value)}
-        calls.discard(re.findall(r"\w+", factory[0])[-1])
-        is_alone = re.fullmatch(r"@(\s*\.\w+@)*", chain)
-        return bool(is_alone) and all(map(METADATA.fullmatch, calls))
-
-    return statement.is_declaration and all(each.value and is_new(each.value) for each in statement.variables)
+    made = statement.value if isinstance(statement, Declare) else None
+    while isinstance(made, Call) and not factory_of(made):
+        made = made.receiver
+    others = (each for each in wrapper.impure_calls(statement) if isinstance(each, Opaque) or not factory_of(each))
+    return bool(factory_of(made)) and all(isinstance(each, Call) and is_metadata(each) for each in others)

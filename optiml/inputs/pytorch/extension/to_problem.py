@@ -20,6 +20,7 @@ from optiml.inputs.pytorch.extension.unit import Unit
 from optiml.inputs.pytorch.extension.values import Values
 from optiml.source.cut import Cut
 from optiml.source.definitions import definitions
+from optiml.source.kernel.fresh_names import FILE_LEVEL, fresh
 from optiml.verify.frozen import freeze
 from optiml.workers.machine import Machine
 
@@ -77,9 +78,7 @@ def _launcher(values: Values, unit: Unit, problem: Problem) -> Launcher:
     if listed := (problem.options.entry or "").partition("<")[2].rpartition(">")[0]:
         bindings |= dict(zip(bindings, map(str.strip, listed.split(",")), strict=False))
     taken = {word for text in unit.sources.values() for word in re.findall(r"\w+", text)}
-    stem = f"launch_{function.name.removeprefix('launch_')}"
-    name = next(name for count in range(1, 999) if (name := stem + str(count) * (count > 1)) not in taken)
-    return write_launcher(values, name, bindings)
+    return write_launcher(values, fresh(f"launch_{function.name.removeprefix('launch_')}", taken, FILE_LEVEL), bindings)
 
 
 def _with_launcher(site: Site, launcher: Launcher) -> str:
@@ -116,7 +115,7 @@ def _notes(site: Site, launcher: Launcher, options: Options, given: Options) -> 
     )
     notes = [
         f"The launches of `{site.wrapper.function.name}` were optimized as `{launcher.name}`, without the PyTorch code "
-        f"around them{f' ({taken})' * bool(taken)}. The times are for those launches."
+        f"around them{taken and f' ({taken})'}. The times are for those launches."
     ]
     if launcher.guards:
         notes.append(f"Only calls where {' and '.join(launcher.guards)} were checked, so only they get an edit.")

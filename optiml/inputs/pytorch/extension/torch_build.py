@@ -17,6 +17,12 @@ FLAGS = (
     "--expt-relaxed-constexpr",
 )
 _PREAMBLE = "#include <torch/types.h>\n#include <cuda.h>\n#include <cuda_runtime.h>\n"  # load_inline adds it
+# clang takes a function for a variable if it knows none of its parameters' types.
+_OPENING = """#pragma clang system_header
+namespace c10 { template <class T> class optional {}; class IntArrayRef {}; }
+namespace at { using namespace c10; class Tensor {}; }
+namespace torch { using namespace at; }
+"""
 # What code gets from PyTorch's headers without asking for it.
 _IMPLIED = {
     "cfloat": r"(FLT|DBL)_(MAX|MIN|EPSILON)",
@@ -27,6 +33,7 @@ _IMPLIED = {
     "limits": r"numeric_limits",
     "algorithm": r"std::(min|max|swap|clamp)",
     "type_traits": r"std::(is_\w+|conditional\w*|enable_if\w*)",
+    "optional": r"std::optional",
     "vector": r"std::vector",
     "cuda_fp16.h": r"(__)?half2?|__float2half\w*",
     "cuda_bf16.h": r"(__)?nv_bfloat162?",
@@ -45,9 +52,7 @@ def implied_includes(texts: Iterable[str]) -> dict[str, str]:
 def prelude(texts: Iterable[str]) -> str:
     """The same for clang, as one header that it takes for a library's."""
     lines = implied_includes(texts)
-    return "#pragma clang system_header\n" + "".join(
-        stand_ins() if n == STAND_INS else line for n, line in lines.items()
-    )
+    return _OPENING + "".join(stand_ins() if name == STAND_INS else line for name, line in lines.items())
 
 
 def without_torch(flags: Iterable[str]) -> list[str]:
@@ -74,4 +79,4 @@ def build_with_torch(
     own += ["-DTORCH_API_INCLUDE_EXTENSION_H", "-std=c++20"]
     if not (headers / "c10/cuda/impl/cuda_cmake_macros.h").exists():  # a build of PyTorch for the CPU
         own += ["-DC10_CUDA_NO_CMAKE_CONFIGURE_FILE"]
-    check_syntax(files, f'{_PREAMBLE * is_inline}#include "{main}"\n', arch, (*own, *flags))
+    check_syntax(files, f'{_PREAMBLE if is_inline else ""}#include "{main}"\n', arch, (*own, *flags))

@@ -8,7 +8,7 @@ from optiml.core.records import Program
 from optiml.inputs.pytorch.extension import torch_build
 from optiml.inputs.pytorch.extension.inline import Inline
 from optiml.inputs.pytorch.extension.tensors import torch_name
-from optiml.source import Function, read
+from optiml.source import Function, Source, read
 from optiml.source.clang import parse
 from optiml.source.definitions import definitions
 from optiml.source.tokens import between, code_only
@@ -27,8 +27,16 @@ class Unit:
         """With what its kernels get from PyTorch's headers, and without those."""
         own = (*torch_build.FLAGS, *(self.inline.flags if self.inline else ()), *self.flags)
         flags = (*torch_build.without_torch(own), "-include", torch_build.PRELUDE)
-        files = self.sources | {torch_build.PRELUDE: torch_build.prelude(self.sources.values())}
+        files = self.sources | {torch_build.PRELUDE: self.prelude}
         return Program(files, self.main, entry, flags)
+
+    @functools.cached_property
+    def prelude(self) -> str:
+        return torch_build.prelude(self.sources.values())
+
+    def read(self, text: str) -> Source:
+        """One of its files, or all of them joined."""
+        return read(text, prelude=self.prelude)
 
     @functools.cached_property
     def definitions(self) -> dict[str, str]:
@@ -39,7 +47,9 @@ class Unit:
     @functools.cached_property
     def functions(self) -> list[tuple[str, Function]]:
         """Each with its file."""
-        return [(name, each) for name, text in self.sources.items() for each in read(text).functions if not each.owner]
+        return [
+            (name, each) for name, text in self.sources.items() for each in self.read(text).functions if not each.owner
+        ]
 
     @functools.cached_property
     def tainted(self) -> frozenset[str]:
@@ -63,7 +73,7 @@ class Unit:
         return frozenset(found)
 
     def code(self, file: str, function: Function) -> str:
-        tokens = code_only(between(read(self.sources[file]).tokens, *function.span))
+        tokens = code_only(between(self.read(self.sources[file]).tokens, *function.span))
         return " ".join(token.text for token in tokens if token.kind != "string")
 
     def foreign(self, code: str) -> str:
