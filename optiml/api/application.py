@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from optiml.api.folder import PROMPTS_WAIT, Folder, explaining_a_full_disk
-from optiml.api.limits import DEFAULT_SECONDS, checked_limits
+from optiml.api.limits import checked_limits
 from optiml.api.progress import watched
 from optiml.api.result import Result
 from optiml.core.application import DATABASE, TARGETS, ApplicationRun, Project, read_application
@@ -30,10 +30,9 @@ if TYPE_CHECKING:
     from optiml.report.widget import ApplicationExplorer
     from optiml.runner.application.capture import Captured
     from optiml.runner.application.run import Legs, Vet
-    from optiml.runner.application.searches import Leg
+    from optiml.runner.application.shares import Leg
     from optiml.runner.stored import Call
 
-_MOST_WAVES = 3  # of searches that follow one another, on a machine with few cores and no limit given
 _FOR_ONE_SOURCE = ("entry", "grid", "block", "shared_bytes", "tests", "reference")
 
 
@@ -189,7 +188,7 @@ class ApplicationResult(Result):
 
     def _read(self) -> None:
         self._run: ApplicationRun = read_application(self._home.path)
-        folders = {each.target: self._home.path / TARGETS / each.target for each in self._run.kernels if each.target}
+        folders = {name: self._home.path / TARGETS / name for name in self._run.targets}
         self._searches = {name: fold.replay(read_journal(each)) for name, each in folders.items() if has_begun(each)}
         if not self._searches:
             raise InputError(f"The run in {self._home.path} ended before any search began, so it has no result.")
@@ -217,7 +216,7 @@ class ApplicationResult(Result):
 
     def _legs(self, searches: Mapping[str, Search], wishes: Wishes, captured: "Captured") -> dict[str, "Leg"]:
         """Further amounts are shared out among the targets, and a hint goes to each. Nodes are the heaviest's."""
-        from optiml.runner.application.searches import Leg, shared_out
+        from optiml.runner.application.shares import Leg, shared_out
 
         searched = [each for each in captured.targets if each.name in searches]
         shares, legs = shared_out(Limits(**wishes.more), searched, self._begun_by.device), {}  # type: ignore[arg-type]
@@ -265,28 +264,15 @@ def begin_application(
     folder: Folder, project: Project, call: "Call", limits: Limits, watch: Watch, vet: "Vet | None" = None
 ) -> ApplicationResult:
     """Or go on with it, if the folder holds its run."""
+    from optiml.runner.application.shares import first_legs
     from optiml.runner.panel import Panel
 
     checked = checked_limits(limits)
     if checked.model == ASK:
         folder.require_lasting(PROMPTS_WAIT)
     Panel(checked, call.price, learn=False)  # so that a model which cannot be used is refused before the build
-    legs = functools.partial(_first_legs, checked, limits, call.device)
+    legs = functools.partial(first_legs, checked, limits, call.device)
     return _leg(folder, project, call, legs, watch, vet)
-
-
-def _first_legs(limits: Limits, asked: Limits, device: str, captured: "Captured") -> dict[str, "Leg"]:
-    """The user's seconds cover the whole run. By default each target gets as many as one source would."""
-    from optiml.runner.application.searches import Leg, shared_out, waves_for
-
-    if limits.seconds is not None:
-        left = max(limits.seconds - captured.seconds, 0.0)
-        given = left - min(captured.confirming_seconds, left / 2)
-        waves = min(waves_for(len(captured.targets), device), _MOST_WAVES)
-        limits = replace(limits, seconds=DEFAULT_SECONDS * waves if asked.seconds is None else given)
-    if limits.model == ASK and limits.candidates and asked.candidates is None:  # more of them cost no more calls
-        limits = replace(limits, candidates=limits.candidates * len(captured.targets))
-    return {name: Leg(share) for name, share in shared_out(limits, captured.targets, device).items()}
 
 
 def _leg(

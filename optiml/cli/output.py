@@ -60,7 +60,8 @@ def described(result: Result) -> dict[str, object]:
 
 
 def is_unchecked(result: Result) -> bool:
-    return bool(result.no_gain) and why_no_gain(result._search).is_unchecked
+    searches = result._searches.values() if isinstance(result, ApplicationResult) else [result._search]
+    return bool(result.no_gain) and all(not each.winner and why_no_gain(each).is_unchecked for each in searches)
 
 
 def exit_with(result: Result, as_json: bool) -> None:

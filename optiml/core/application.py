@@ -44,6 +44,7 @@ class Change:
     end: int
     text: str
     order: int = 0  # among insertions at one place
+    gives_way: bool = False  # to another insertion of the same order at its place
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,12 @@ class ApplicationRun:
     originals: dict[str, str] = field(default_factory=dict)  # the user's own texts, where `given` holds mended ones
     format: int = FORMAT
 
+    @property
+    def targets(self) -> dict[str, float]:
+        """The original milliseconds of each one's kernels, by its name."""
+        names = dict.fromkeys(each.target for each in self.kernels if each.target)
+        return {name: sum(each.ms for each in self.kernels if each.target == name) for name in names}
+
 
 def is_application(run_dir: Path) -> bool:
     return (run_dir / FILE).is_file()
@@ -98,8 +105,9 @@ def write_application(run: ApplicationRun, run_dir: Path) -> None:
 
 def patched(given: dict[str, str], changes: list[Change]) -> dict[str, str]:
     """The files with the changes of any set of kernels."""
-    files = dict(given)
-    for change in sorted(set(changes), key=lambda each: (each.start, each.end, each.order, each.text), reverse=True):
+    files, firm = dict(given), {(each.file, each.start, each.order) for each in changes if not each.gives_way}
+    kept = {each for each in changes if not (each.gives_way and (each.file, each.start, each.order) in firm)}
+    for change in sorted(kept, key=lambda each: (each.start, each.end, each.order, each.text), reverse=True):
         text = files[change.file]
         files[change.file] = text[: change.start] + change.text + text[change.end :]
     return files

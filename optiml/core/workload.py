@@ -53,7 +53,7 @@ class Generated:
 
 @dataclass(frozen=True)
 class Stored:
-    """The user's own bytes, in a .npy file named for its content."""
+    """The user's own bytes, in a .npy file named for its content. Whole pages of them repeat in a longer buffer."""
 
     path: str
     scale: float = 1.0  # applied to floating-point values, to get new values with the same character

@@ -11,11 +11,13 @@ from typing import IO
 
 import numpy as np
 
+from optiml.core.task import seed_for
 from optiml.core.workload import Allocation, Generated, Stored, Workload
 from optiml.device.arrays import Arrays
 from optiml.device.values import write_contents
 
 _TILE_BYTES = 1 << 20
+_OWN_VALUES_BYTES = 1 << 16  # longer buffers of ordinary values share a tile, since drawing one costs more than a trace
 _GAP_BYTES = 1 << 35
 _FIRST_TILES, _LAST_TILES = 256, 16  # between these, the buffer holds zeros
 _FOLDED_COUNT = 5 * mmap.PAGESIZE  # no power of two, so that an index that wraps round meets other values
@@ -32,8 +34,9 @@ class TiledBuffer:
     def __init__(self, arrays: Arrays, allocation: Allocation, tile: np.ndarray | None = None) -> None:
         if isinstance(allocation.contents, Stored):
             self._memory = np.load(allocation.contents.path, mmap_mode="c" if allocation.count else None)
-            self.address = int(self._memory.ctypes.data)
-            return
+            self.address, tile = int(self._memory.ctypes.data), self._memory
+            if tile.nbytes >= allocation.nbytes:
+                return
         file = _generated_file(arrays, _first_tile(allocation)) if tile is None else _file_of(tile)
         tile_bytes = file.tell()
         tiles = (allocation.nbytes + allocation.skew) // tile_bytes + 1
@@ -56,7 +59,11 @@ def folded(workload: Workload) -> Workload:
 
 def _first_tile(allocation: Allocation) -> Allocation:
     pages = -(-_TILE_BYTES // (mmap.PAGESIZE * allocation.element.size))
-    return replace(allocation, name="", count=min(allocation.count, pages * mmap.PAGESIZE), skew=0)
+    tile, contents = replace(allocation, name="", count=pages * mmap.PAGESIZE, skew=0), allocation.contents
+    is_ordinary = isinstance(contents, Generated) and contents == Generated("normal", contents.seed)
+    if is_ordinary and allocation.nbytes > _OWN_VALUES_BYTES:
+        return replace(tile, contents=Generated("normal", seed_for(allocation.name, 0)))
+    return replace(tile, count=min(allocation.count, tile.count))
 
 
 def _map(address: int | None, nbytes: int, access: int = mmap.PROT_READ | mmap.PROT_WRITE, file: int = -1) -> int:

@@ -43,7 +43,12 @@ def write_contents(arrays: Arrays, address: int, allocation: Allocation) -> None
     contents = allocation.contents
     lanes = views(address, allocation.element, allocation.count)
     if isinstance(contents, Stored):
-        arrays.write(address, np.load(contents.path, mmap_mode="r"))
+        data = np.load(contents.path, mmap_mode="r")
+        arrays.write(address, data)
+        done = data.nbytes
+        while 0 < done < allocation.nbytes:
+            arrays.copy(address + done, address, min(done, allocation.nbytes - done))
+            done *= 2
         for lane in lanes:
             if lane.is_float and contents.scale != 1:
                 arrays.convert(lane, lane, contents.scale)

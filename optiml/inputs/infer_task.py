@@ -1,14 +1,14 @@
 """From a problem with one entry point to a task: its signature, its workloads and what was inferred."""
 
-import functools
 from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
 
 from optiml.core.errors import InputError
-from optiml.core.options import require_known
+from optiml.core.options import Args, require_known
 from optiml.core.task import Subject, Task
+from optiml.core.workload import Allocation, Workload
 from optiml.inputs.kernel.arguments import given_workload, index_ranges
 from optiml.inputs.kernel.compile_errors import does_not_compile
 from optiml.inputs.kernel.entry import Entry
@@ -48,9 +48,11 @@ def infer_task(problem: Problem, machine: Machine) -> Task:
         random = np.random.default_rng(problem.seed)
         drawn = [own(random) for _ in range(_GENERATED_TESTS)]
         own = [args for each in drawn for args in ([each] if isinstance(each, Mapping) else each)]
-    read_args = functools.partial(
-        given_workload, signature=subject.signature, folder=problem.arrays_dir, card=subject.card
-    )
+
+    def read_args(args: Args) -> Workload:
+        workload = given_workload(args, subject.signature, problem.arrays_dir, subject.card)
+        return replace(workload, allocations=tuple(_repeated(each, problem) for each in workload.allocations))
+
     expressions = size_expressions(read(joined(subject.program)), subject.program.entry.split("<")[0])
     probe = prober(machine.workers.cpu, subject, original)
     given, tests = list(map(read_args, problem.workloads)), list(map(read_args, own))
@@ -60,11 +62,16 @@ def infer_task(problem: Problem, machine: Machine) -> Task:
     return with_parts(replace(task, seed=problem.seed, assumptions=notes), probe)
 
 
+def _repeated(allocation: Allocation, problem: Problem) -> Allocation:
+    part, whole = problem.repeats.get(allocation.name, (None, 0))
+    return replace(allocation, count=whole // allocation.element.size) if allocation.nbytes == part else allocation
+
+
 def subject_of(entry: Entry, problem: Problem, machine: Machine) -> Subject:
     """A device variable belongs to the workload if args name it, or if it carries data into or out of the call."""
     card, source = machine.workers.place.card, read(joined(entry.program))
     function = source.function(entry.program.entry.split("<")[0])
-    for parameter in function.parameters if function else ():
+    for parameter in function.parameters if function and not problem.is_target else ():  # a target's are captured
         if handle := handle_in(parameter.type_text):
             raise InputError(
                 f"`{parameter.name}` is {handle}, which cannot be supplied. Pass as entry= a launcher that takes "

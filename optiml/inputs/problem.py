@@ -51,6 +51,7 @@ class Problem:
     is_whole: bool = False  # what the entry does not reach is kept, unless it is in the way
     is_target: bool = False  # of an application, to which all files but the main one belong
     keeps_values: bool = False  # for a target whose original has failed on values that were made up
+    repeats: dict[str, tuple[int, int]] = field(default_factory=dict)  # an array of so many bytes stands for so many
     setting: str = ""  # for a model: a target's share of its application, and the launches around it
 
     @property

@@ -11,6 +11,7 @@ from optiml.core.errors import InputError
 from optiml.core.options import require_known
 from optiml.report.outcome import Outcome, forecast_note
 from optiml.search.state import Search
+from optiml.search.tree import Node
 from optiml.source import saved_text
 
 if TYPE_CHECKING:
@@ -69,7 +70,7 @@ class Application:
         own = [*self.run.notes, *([] if self.run.evidence == "measured" else [forecast_note(self.run.card)])]
         holders = defaultdict[str, list[KernelReport]](list)
         for target, kernels in self.edited.items():
-            for note in dict.fromkeys(Outcome(self.searches[target], None).assumptions):
+            for note in dict.fromkeys(self._outcome(target).assumptions):
                 holders[_NOT_IN_PLACE if note.startswith("It gives up aliasing") else note] += kernels
         everyone = sum(map(len, self.edited.values()))
         notes = {note: kernels for note, kernels in holders.items() if note not in own}
@@ -113,7 +114,7 @@ class Application:
         return graph
 
     def titles(self, target: str) -> list[str]:
-        return Outcome(self.searches[target], None).edits
+        return self._outcome(target).edits
 
     def files_without(self, targets: Collection[str]) -> dict[str, str]:
         kept = (kernel for target, kernels in self.edited.items() if target not in targets for kernel in kernels)
@@ -133,14 +134,22 @@ class Application:
         label = f"Not confirmed: the patch without the edit of {without}. Build and test it yourself.\n\n"
         return label + saved_text.diff(self.originals, self.files_without(left_out))
 
+    def _outcome(self, target: str) -> Outcome:
+        return Outcome(self.searches[target], None, entrant(self.searches[target]))
+
     def _headroom(self, kernel: KernelReport) -> float | None:
         """How many times faster the roofline would let it be, as it now stands, on its first captured launch."""
         if (search := self.searches.get(kernel.target)) is None:
             return None
-        node = (search.winner if kernel.changes else None) or search.root
+        node = (entrant(search) if kernel.changes else None) or search.root
         times = node.milliseconds if search.is_measured else [each.milliseconds for each in node.forecasts]
         floor = node.diagnosis.floor_ms if node.diagnosis else None
         return max(1.0, times[0] / floor) if times and floor else None
+
+
+def entrant(search: Search) -> Node | None:
+    """What is tried in the program. An edit that only seems faster, or is so at some sizes, may gain there."""
+    return search.winner or (search.runner_up if search.is_measured else None)
 
 
 def names(kernels: Collection[KernelReport]) -> str:

@@ -26,9 +26,10 @@ def forecast_note(card: str) -> str:
 class Outcome:
     """Every figure is measured or predicted, as `evidence` says."""
 
-    def __init__(self, search: Search, run_dir: Path | None) -> None:
+    def __init__(self, search: Search, run_dir: Path | None, winner: Node | None = None) -> None:
+        """`winner` stands in for the search's own."""
         self.run_dir = run_dir
-        self._hold(search)
+        self._hold(search, winner)
 
     @property
     def files(self) -> dict[str, str]:
@@ -136,8 +137,8 @@ class Outcome:
                 graph.add_edge(node.parent.id, node.id)
         return graph
 
-    def _hold(self, search: Search) -> None:
-        self._search, self._winner = search, search.winner
+    def _hold(self, search: Search, winner: Node | None = None) -> None:
+        self._search, self._winner = search, winner or search.winner
         self._confirmation = self._winner.confirmation if self._winner else None
 
     def _files_of(self, finalist: Node) -> dict[str, str]:

@@ -83,6 +83,8 @@ def local_devices(call: Call, cores: int | None = None, *, is_alone: bool = True
         workers=cores or call.cores,
         preload=[rewrite_proposer.__name__],
     ) as first:
+        if call.opened:
+            call.opened(first)
         problem, machines = reduce(call.problem, first), [first, *first.others]
         _warm_up_rewrites(problem, first)
         share = max(1, len(first.workers.cpu.workers) // len(machines))

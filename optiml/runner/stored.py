@@ -1,7 +1,7 @@
 """The call that began a run, kept in its folder so that the run can go on without the user's script."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, fields, replace
 from itertools import combinations
 from pathlib import Path
@@ -20,6 +20,7 @@ from optiml.inputs.problem import Problem
 from optiml.inputs.pytorch import kernelbench
 from optiml.source.saved_text import saved_bytes
 from optiml.workers.detect import has_driver
+from optiml.workers.machine import Machine
 
 FORMAT = 1
 ARRAYS = "arrays"
@@ -34,6 +35,7 @@ class Call:
     learn: bool = True
     bench: kernelbench.Bench | None = None  # the problem file that `generate` was given
     cores: int | None = None  # its share of the machine's, where several searches run side by side
+    opened: Callable[[Machine], None] | None = None  # is given its machine, by closing which it can end a preparation
 
     @property
     def local_device(self) -> str:

@@ -48,6 +48,12 @@ class Machine:
             used, self.workers.device = self.workers.device, self.spare
             used.close()
 
+    def close(self) -> None:
+        """From another thread. All that uses its workers then fails."""
+        for machine in (self, *self.others):
+            for pool in (machine.workers.cpu, machine.workers.device, machine.spare):
+                pool.close()
+
 
 def cores() -> int:
     return min(len(os.sched_getaffinity(0)), _MOST_WORKERS)

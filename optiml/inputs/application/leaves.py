@@ -40,6 +40,14 @@ class Leaf:
     def may_be_written(self) -> bool:
         return self.layout.element is not None and self.is_pointer and not self.layout.element.const
 
+    @property
+    def pointee(self) -> str:
+        return self.layout.element.spelling if self.is_pointer and self.layout.element else ""
+
+    @property
+    def element_bytes(self) -> int:
+        return (self.layout.element and self.layout.element.size) or 1
+
     def address(self, launch: Launched) -> int:
         return launch.address(self.argument, self.offset)
 

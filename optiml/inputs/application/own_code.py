@@ -1,7 +1,7 @@
 """A kernel's own code, which a search may change, apart from the context that it shares with the application."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from optiml.inputs.application.units import Kernel, LeftAlone, Unit, Units
@@ -14,6 +14,13 @@ from optiml.source.tokens import code_only, tokenize
 
 
 @dataclass(frozen=True)
+class Copy:
+    name: str
+    text: str
+    original: str  # the kernel's name, with its template arguments
+
+
+@dataclass(frozen=True)
 class OwnCode:
     context: dict[str, str]  # the unit's files, with only what the rest needs
     opening: str  # includes the context, and opens the kernel's namespaces
@@ -22,20 +29,21 @@ class OwnCode:
     helpers: tuple[str, ...]  # the device functions that only the kernel's own code calls
     helper_names: tuple[str, ...]
     foreign_names: tuple[str, ...]
-    kernel: str
-    name: str  # of the kernel's copy
+    kernels: tuple[Copy, ...]
 
-    def text(self, kernel: str) -> str:
-        """With this in place of the kernel."""
-        return "\n\n".join(filter(None, [self.opening, "\n".join(self.bindings), *self.foreign, *self.helpers, kernel]))
+    def text(self, *rest: str) -> str:
+        """With these in place of the kernels."""
+        return "\n\n".join(filter(None, [self.opening, "\n".join(self.bindings), *self.foreign, *self.helpers, *rest]))
 
 
-def own_code(kernel: Kernel, units: Units, name: str, *, lean: bool) -> OwnCode:
+def own_code(kernels: Mapping[str, Kernel], units: Units, *, lean: bool) -> OwnCode:
+    """Of kernels from one unit and one namespace, by the names for their copies."""
+    kernel = next(iter(kernels.values()))
     parsed, definition = kernel.unit.parsed, kernel.definition
-    _require_plain(kernel)
-    foreign, needed = _foreign(kernel, units)
-    roots = [*_compiled(kernel.reach.declarations, parsed), *needed]
-    cut = excerpt(parsed, roots, lean=lean)
+    reached = list(dict.fromkeys(each for own in kernels.values() for each in own.reach.declarations))
+    copies = tuple(Copy(name, _copy(each, name), each.spelled) for name, each in kernels.items())
+    foreign, needed = _foreign(kernel.unit, reached, units)
+    cut = excerpt(parsed, [*_compiled(reached, parsed), *needed], lean=lean)
     functions = [each for each in cut.reach.declarations if each.kind == "function" and not each.owner]
     idle = [each for each in functions if each.space != "device" and "constexpr" not in parsed.text(each.place)]
     staying = [(each, parsed.text(each.place)) for each in cut.reach.declarations if each not in idle]
@@ -50,13 +58,12 @@ def own_code(kernel: Kernel, units: Units, name: str, *, lean: bool) -> OwnCode:
     return OwnCode(
         context,
         "\n".join([f'#include "{kernel.unit.sources.main}"', *usings]),
-        tuple(_bindings(kernel)),
+        tuple(dict.fromkeys(binding for each in kernels.values() for binding in _bindings(each))),
         tuple(map(saved_text.plain, foreign)),
         tuple(saved_text.plain(parsed.text(each.place)) for each in helpers if each.name in defined),
         tuple(sorted(defined)),
         tuple(filter(None, foreign.values())),
-        _copy(kernel, name),
-        name,
+        copies,
     )
 
 
@@ -72,12 +79,12 @@ def _require_plain(kernel: Kernel) -> None:
         raise LeftAlone(f"it is defined in {kernel.file}, which is outside the folder or made by the build")
     if not kernel.unit.parsed.files[place.file].startswith(definition.name, definition.name_at):
         raise LeftAlone("a macro defines it")
-    if definition.owner or len(definition.template) != len(kernel.instance.template_arguments):
-        raise LeftAlone("it is a class's member, or a template's specialization")
+    if definition.owner:
+        raise LeftAlone("it is a class's member")
 
 
 def _bindings(kernel: Kernel) -> Iterator[str]:
-    for part, argument in zip(kernel.definition.template, kernel.instance.template_arguments, strict=True):
+    for part, argument in zip(kernel.definition.template, kernel.instance.template_arguments, strict=False):
         value = argument.replace("(anonymous namespace)::", "")
         if re.search(r"\((lambda|unnamed)", value):
             raise LeftAlone("it is instantiated for a lambda, which no other code can name")
@@ -87,11 +94,13 @@ def _bindings(kernel: Kernel) -> Iterator[str]:
 
 
 def _copy(kernel: Kernel, name: str) -> str:
-    """Without its template's head and its linkage."""
+    """Without its linkage, its template's head, and a specialization's arguments."""
+    _require_plain(kernel)
     definition, text = kernel.definition, kernel.unit.parsed.files[kernel.definition.place.file]
     start = text.index(">", definition.template[-1].place.end) + 1 if definition.template else definition.place.start
-    head = re.sub(r'extern\s*"C"|(\w+::)+$', "", text[start : definition.name_at]).lstrip()
-    return saved_text.plain(head + name + text[definition.name_at + len(definition.name) : definition.place.end])
+    head = re.sub(r'extern\s*"C"|template\s*<\s*>|(\w+::)+$', "", text[start : definition.name_at]).lstrip()
+    rest = text[definition.name_at + len(definition.name) : definition.place.end]
+    return saved_text.plain(head + name + re.sub(r"^\s*<[^(]*>", "", rest))
 
 
 def _movable(
@@ -115,13 +124,13 @@ def _movable(
         own -= named
 
 
-def _foreign(kernel: Kernel, units: Units) -> tuple[dict[str, str], list[Declaration]]:
+def _foreign(unit: Unit, reached: list[Declaration], units: Units) -> tuple[dict[str, str], list[Declaration]]:
     """Separate compilation: the texts to copy, callees first, each with its function's name; and what they need."""
-    parsed = kernel.unit.parsed
-    here = {(kernel.unit.path(each.place.file), each.place.span): each for each in parsed.declarations}
-    paths = {kernel.unit.path(file) for file in parsed.files}
+    parsed = unit.parsed
+    here = {(unit.path(each.place.file), each.place.span): each for each in parsed.declarations}
+    paths = {unit.path(file) for file in parsed.files}
     groups, needed = list[dict[str, str]](), list[Declaration]()
-    pending = _undefined(kernel.reach.declarations)
+    pending = _undefined(reached)
     for name in pending:
         other, definition = _definition_of(name, units)
         found = reach(other.parsed, [definition])
@@ -166,14 +175,14 @@ def _without(
     return "\n".join("" if at in hidden else line for at, line in enumerate(lines)).rstrip() + "\n"
 
 
-def flat_kernel(code: OwnCode, kernel: Kernel, parameters: dict[str, str], paths: dict[str, str]) -> str:
+def flat_kernel(name: str, kernel: Kernel, parameters: dict[str, str], paths: dict[str, str]) -> str:
     """Only to be read: the kernel with these parameters, which stand for the members at these paths."""
     body = saved_text.plain(
         kernel.unit.parsed.files[kernel.definition.place.file][slice(*kernel.definition.body or (0, 0))]
     )
-    for path, name in sorted(paths.items(), key=lambda each: -len(each[0])):
-        body = re.sub(rf"(?<![\w.]){re.escape(path)}(?!\w)", name, body)
-    return f"__global__ void {code.name}({', '.join(parameters.values())}) {body}"
+    for path, flat in sorted(paths.items(), key=lambda each: -len(each[0])):
+        body = re.sub(rf"(?<![\w.]){re.escape(path)}(?!\w)", flat, body)
+    return f"__global__ void {name}({', '.join(parameters.values())}) {body}"
 
 
 def renamed(text: str, names: dict[str, str]) -> str:

@@ -1,25 +1,31 @@
 """Choosing the launches that stand for a kernel: a few of one kind, spread as its time is."""
 
+import bisect
 import itertools
+import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 
+from optiml.core.scalars import SMALL
+from optiml.inputs.application.launch_sites import LATER
 from optiml.inputs.application.leaves import Leaf
 from optiml.workers.capture.records import Launched
 
 MOST_SAMPLES = 3
+_ALIKE = 1.1  # launches at one size whose times are this close do the same work, whatever their other numbers
 
 
 @dataclass(frozen=True)
-class Pointers:
-    """How a launch's pointers relate. Leaves are known by their names."""
+class Likeness:
+    """How a launch's arguments relate. Leaves are known by their names."""
 
     nulls: frozenset[str]
-    twins: tuple[tuple[str, str], ...]  # a later one that is the same as an earlier one, where either may be written
+    twins: tuple[tuple[str, str], ...]  # one that is the same as another, which stands for both
 
 
-def pointers_of(launch: Launched, leaves: Sequence[Leaf]) -> Pointers:
+def pointers_of(launch: Launched, leaves: Sequence[Leaf]) -> Likeness:
+    """Pointers that are only read need not stay the same."""
     pointers = [leaf for leaf in leaves if leaf.is_pointer]
     homes: defaultdict[int, list[Leaf]] = defaultdict(list)
     for leaf in pointers:
@@ -29,7 +35,22 @@ def pointers_of(launch: Launched, leaves: Sequence[Leaf]) -> Pointers:
     for group in homes.values():
         first, *others = sorted(group, key=lambda leaf: not leaf.may_be_written)
         twins += [(other.name, first.name) for other in others if first.may_be_written]
-    return Pointers(nulls, tuple(twins))
+    return Likeness(nulls, tuple(twins))
+
+
+def likeness_of(launches: Sequence[Launched], leaves: Sequence[Leaf]) -> Likeness:
+    """Of launches whose pointers relate alike. Kernels in a row fuse only if they are known to get the same sizes."""
+    starts = list(itertools.accumulate(len(step.arguments) for step in launches[0].steps))
+    earlier, twins = dict[Hashable, Leaf](), []
+    for leaf in (each for each in leaves if each.layout.kind == "number"):
+        values = [leaf.value(launch) for launch in launches]
+        is_telling = all(isinstance(value, int) and value > SMALL for value in values)  # small ones agree by chance
+        name = "" if is_telling else re.sub(rf"_({'|'.join(LATER)}|\d+)$", "", leaf.name)
+        first = earlier.setdefault((leaf.layout.spelling, name, repr(values)), leaf)
+        if bisect.bisect(starts, first.argument) < bisect.bisect(starts, leaf.argument):
+            twins.append((leaf.name, first.name))
+    pointers = pointers_of(launches[0], leaves)
+    return Likeness(pointers.nulls, (*pointers.twins, *twins))
 
 
 def weight(launches: Sequence[Launched]) -> float:
@@ -45,17 +66,24 @@ def spread(launches: Sequence[Launched], leaves: Sequence[Leaf], count: int, *, 
     """With different numbers, each standing for an equal share of the time. The slowest comes first.
 
     Of those with the same numbers, one from the middle of the run has data that is typical, and the `earliest` one
-    has the best chance that the emulator got that far.
+    is soonest reached.
     """
 
     def numbers(launch: Launched) -> Hashable:
         return launch.grid, repr([leaf.value(launch) for leaf in leaves if not leaf.is_pointer])
 
+    def sizes(launch: Launched) -> Hashable:
+        return launch.grid, repr([leaf.value(launch) for leaf in leaves if leaf.is_integer])
+
     groups = sorted(_grouped(launches, numbers), key=lambda group: -weight(group) / sum(e.stands_for for e in group))
     ends = list(itertools.accumulate(map(weight, groups)))
     marks = [(at + 0.5) / count * ends[-1] for at in range(count)]
     chosen = dict.fromkeys(next(at for at, end in enumerate(ends) if end >= mark) for mark in marks)
-    return [groups[at][0 if earliest else len(groups[at]) // 2] for at in chosen]
+    kept: list[Launched] = []
+    for launch in (groups[at][0 if earliest else len(groups[at]) // 2] for at in chosen):
+        if not any(sizes(each) == sizes(launch) and each.ms <= _ALIKE * launch.ms for each in kept):
+            kept.append(launch)
+    return kept
 
 
 def _grouped(launches: Sequence[Launched], kind: Callable[[Launched], Hashable]) -> list[list[Launched]]:

@@ -26,7 +26,7 @@ class LeftAlone(Exception):
 
 class Unit:
     def __init__(self, compiled: Compiled, workspace: Workspace) -> None:
-        self.compiled, self._workspace = compiled, workspace
+        self.compiled, self.card, self._workspace = compiled, workspace.place.card, workspace
 
     @functools.cached_property
     def sources(self) -> Sources:
@@ -37,7 +37,7 @@ class Unit:
     def parsed(self) -> TranslationUnit:
         """Of the files to the letter, so that its places can be patched."""
         sources = self.sources
-        return parse(sources.files | sources.saved, sources.main, sources.flags, self._workspace.place.card.arch)
+        return parse(sources.files | sources.saved, sources.main, sources.flags, self.card.arch)
 
     @property
     def flags(self) -> tuple[str, ...]:
@@ -59,6 +59,16 @@ class Unit:
     def name(self, file: str) -> str:
         """From the application's folder."""
         return os.path.relpath(self.path(file), self._workspace.project.folder)
+
+    def general(self, instance: Instance) -> Declaration | None:
+        """Its definition, or for an explicit specialization the template; None if another unit has it."""
+        declarations = [each for each in self.parsed.declarations if each.qualified_name == instance.qualified_name]
+        own = next((each for each in declarations if each.place == instance.place), None)
+        if own is None or own.template or not instance.template_arguments:
+            return own
+        shape = len(instance.template_arguments), len(own.parts)
+        templates = [each for each in declarations if (len(each.template), len(each.parts)) == shape]
+        return max(templates, key=lambda each: each.body is not None, default=None)
 
     def is_editable(self, file: str) -> bool:
         return self._workspace.given(self.name(file)) is not None
@@ -83,6 +93,16 @@ class Kernel:
         named = set(re.findall(r"\w+", " ".join(self.instance.template_arguments)))
         types = [each for each in self.unit.parsed.declarations if each.kind == "type" and each.name in named]
         return reach(self.unit.parsed, [self.definition, *types])
+
+    @property
+    def instantiation(self) -> str:
+        """Its template arguments, with their brackets."""
+        arguments = ", ".join(self.instance.template_arguments).replace("(anonymous namespace)::", "")
+        return arguments and f"<{arguments}>"
+
+    @property
+    def spelled(self) -> str:
+        return self.definition.name + self.instantiation
 
     @property
     def file(self) -> str:

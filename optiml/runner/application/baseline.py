@@ -61,10 +61,13 @@ class Baseline:
         """The kernels' parameters that the user means by this name."""
         return self._meanings.get(name, [])
 
-    def launches(self, symbol: str) -> list[Launched]:
-        """Those that were looked at."""
-        runs = enumerate(self.timed)
-        return [replace(each, command=at) for at, run in runs for each in run.launches if each.symbol == symbol]
+    @functools.cached_property
+    def launches(self) -> list[Launched]:
+        """Those that were looked at, in their order."""
+        return [replace(each, command=at) for at, run in enumerate(self.timed) for each in run.launches]
+
+    def ms_of(self, kernels: Iterable[Kernel]) -> float:
+        return sum(self.totals[each.symbol].ms for each in kernels)
 
     def plan_beside(self, at: int, *, nudges: bool = False) -> Plan:
         """For a run of one command that is to be compared with the first."""

@@ -10,26 +10,33 @@ from pathlib import Path
 from optiml.core.application import TARGETS, KernelReport
 from optiml.core.errors import InputError, UnsupportedError
 from optiml.core.records import Speedup
-from optiml.inputs.application.stubs import Patch
+from optiml.inputs.application.patches import Patch
+from optiml.inputs.application.target import Target
 from optiml.inputs.application.units import demangled
 from optiml.inputs.application.workspace import failure, last_words
 from optiml.runner.application.baseline import Baseline
-from optiml.runner.application.targets import MOST_TARGETS, problems_of, samples_of
+from optiml.runner.application.targets import MOST_TARGETS, buffer_bytes, problems_of, samples_of
 from optiml.runner.stored import Call, store_call, stored_problem
-from optiml.workers.capture.records import MEMSET, Launched, Plan
+from optiml.workers.capture.records import MEMSET, Launched, Observation, Plan
 
-_CONFIRMING_RUNS, _START_SECONDS = 4, 1.0
+SHORT_SECONDS = 3.0  # a command up to this long is timed twice
+_START_SECONDS = 0.5  # of a run, beside its own
+_COPIES, _CACHED_COPIES, _CACHE_SHARE = 6, 30, 0.25  # of a workload: for one test, and in the checker's cache
+_PROCESS_BYTES = 2 << 30
 _log = logging.getLogger("optiml")
 
 
 @dataclass(frozen=True)
 class StoredTarget:
     name: str  # of its folder
-    signature: str  # of the kernel
-    launches: int
-    ms: float
+    kernels: dict[str, float]  # the milliseconds of each, by its signature
     patch: Patch
-    samples: tuple[Launched, ...] = ()  # the launches whose memory it is searched on
+    samples: tuple[Launched, ...]  # the launches whose memory it is searched on
+    memory_share: float  # about how much of the GPU's memory its search takes
+
+    @property
+    def ms(self) -> float:
+        return sum(self.kernels.values())
 
 
 @dataclass(frozen=True)
@@ -44,6 +51,7 @@ class Captured:
     keywords: dict[str, str]
     gpu_times: tuple[Speedup, ...]  # of the original against itself
     confirming_seconds: float  # about what a build and the runs take
+    is_measured: bool
     seconds: float = 0.0
 
 
@@ -52,7 +60,8 @@ def capture(baseline: Baseline, call: Call, run_dir: Path) -> tuple[Captured, di
     workspace, notes = baseline.workspace, (*call.problem.notes, *_notes(baseline))
     found = problems_of(baseline, call.problem, run_dir / TARGETS)
     signatures = demangled(baseline.totals, with_parameters=True)
-    reports = _reports(baseline, signatures, {target.kernel.symbol: name for name, (target, _) in found.items()})
+    folders = {each.symbol: name for name, (target, _) in found.items() for each in target.kernels}
+    reports = _reports(baseline, signatures, folders)
     if not found:
         raise UnsupportedError(nothing_to_search(list(reports.values())))
     calls = {name: replace(call, problem=problem) for name, (_, problem) in found.items()}
@@ -60,9 +69,9 @@ def capture(baseline: Baseline, call: Call, run_dir: Path) -> tuple[Captured, di
     with ThreadPoolExecutor(MOST_TARGETS) as threads:
         list(threads.map(lambda name: store_call(calls[name], run_dir / TARGETS / name), calls))
     for name, (target, _) in found.items():
-        unit, total = target.kernel.unit, baseline.totals[target.kernel.symbol]
-        signature, samples = signatures[target.kernel.symbol], tuple(samples_of(target, baseline))
-        stored.append(StoredTarget(name, signature, total.launches, total.ms, target.patch, samples))
+        unit, samples = target.kernels[0].unit, tuple(samples_of(target, baseline))
+        kernels = {signatures[each.symbol]: baseline.totals[each.symbol].ms for each in target.kernels}
+        stored.append(StoredTarget(name, kernels, target.patch, samples, _memory_share(target, baseline)))
         read.update(map(unit.path, unit.sources.files))
     changed = {change.file for each in stored for change in (each.patch.place, *each.patch.changes)}
     read.update(Path(workspace.project.folder, name) for name in changed)
@@ -75,9 +84,22 @@ def capture(baseline: Baseline, call: Call, run_dir: Path) -> tuple[Captured, di
         notes,
         keywords_of(call),
         tuple(Speedup(text, run.gpu_ms, run.gpu_ms, 1.0, 1.0, 1.0) for text, run in times),
-        workspace.build_seconds + _CONFIRMING_RUNS * sum(run.seconds + _START_SECONDS for run in baseline.runs),
+        workspace.build_seconds + sum(map(_confirming_seconds, baseline.runs)),
+        workspace.place.is_gpu,
     )
     return captured, calls
+
+
+def _confirming_seconds(run: Observation) -> float:
+    """A short command is timed twice before and after, and run once with other rounding."""
+    return (4 if run.seconds <= SHORT_SECONDS else 1) * (run.seconds + _START_SECONDS)
+
+
+def _memory_share(target: Target, baseline: Baseline) -> float:
+    place = baseline.workspace.place
+    share = sum(buffer_bytes(target, baseline)) / place.card.memory_bytes
+    needed = _PROCESS_BYTES / place.card.memory_bytes + _COPIES * share + min(_CACHED_COPIES * share, _CACHE_SHARE)
+    return needed if place.is_gpu else 0.0
 
 
 def capture_again(baseline: Baseline, call: Call, run_dir: Path, targets: Sequence[StoredTarget]) -> dict[str, Call]:

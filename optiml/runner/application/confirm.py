@@ -2,7 +2,6 @@
 
 import functools
 import statistics
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -11,14 +10,13 @@ from optiml.core.records import Speedup, Verdict
 from optiml.inputs.application.workspace import failure, last_words
 from optiml.report.no_gain import gist
 from optiml.runner.application.baseline import times_by_signature
-from optiml.runner.application.capture import StoredTarget
+from optiml.runner.application.capture import SHORT_SECONDS, StoredTarget
 from optiml.runner.application.judge import Judge
 from optiml.workers.capture.records import Observation, Plan
 
 _LEAST_GAIN = 1.02  # of a kernel in the program, below which a patch is not worth its lines
 _SLOWER_GPU = 1.01
 _SLOWER_WALL, _WALL_SECONDS = 1.15, 0.15  # a whole process's time is no fine measurement
-_SHORT_SECONDS = 3.0  # a command up to this long is timed twice
 
 
 @dataclass(frozen=True)
@@ -39,19 +37,23 @@ class Trial:
 
     @functools.cached_property
     def times(self) -> dict[str, float]:
-        """By the original kernels' signatures."""
-        homes: defaultdict[str, float] = defaultdict(float)
-        for signature, ms in times_by_signature(each[0] for each in self.runs).items():
-            owners = (w.target.signature for w in self.winners if f"{w.target.patch.namespace}::" in signature)
-            homes[next(owners, signature)] += ms
-        return dict(homes)
+        """By the original kernels' signatures. Those of one target share its time as they did before."""
+        times = times_by_signature(each[0] for each in self.runs)
+        for target in (each.target for each in self.winners):
+            own = [each for each in times if each in target.kernels or f"{target.patch.namespace}::" in each]
+            ms = sum(map(times.pop, own))
+            times |= {signature: ms * before / (target.ms or 1) for signature, before in target.kernels.items()}
+        return times
+
+    def ms_of(self, target: StoredTarget) -> float:
+        return sum(self.times[each] for each in target.kernels)
 
 
 @dataclass
 class Confirmation:
     judge: Judge
     must_gain: bool  # False if the search was for other sizes than the program's
-    reasons: dict[str, str] = field(default_factory=dict)  # why each winner that is left out is, by its signature
+    reasons: dict[str, str] = field(default_factory=dict)  # why each winner that is left out is, by its target
 
     def __post_init__(self) -> None:
         """What is cheap is run now, while the original is still built."""
@@ -68,7 +70,7 @@ class Confirmation:
         for winner in trial.winners:
             attempt = self._gaining([*kept.winners, winner]) if len(trial.winners) > 1 else trial
             if attempt.problem:
-                self.reasons[winner.target.signature] = f"with its winner, {attempt.problem}"
+                self.reasons[winner.target.name] = f"with its winner, {attempt.problem}"
             else:
                 kept = attempt
         return kept
@@ -79,7 +81,7 @@ class Confirmation:
         if self._workspace.place.is_gpu:
             return speedups
         total = sum(trial.times.values())
-        own = [(trial.times.get(each.target.signature, 0.0), each.bounds) for each in trial.winners]
+        own = [(trial.ms_of(each.target), each.bounds) for each in trial.winners]
         low, high = (total / (total + sum(ms / bounds[at] - ms for ms, bounds in own)) for at in (0, 1))
         return tuple(replace(each, low=each.speedup * low, high=each.speedup * high) for each in speedups)
 
@@ -87,7 +89,7 @@ class Confirmation:
         return self._speedups(trial, lambda run: 1000 * run.seconds) if self._workspace.place.is_gpu else ()
 
     def _repeats(self, at: int) -> list[Observation]:
-        if not self._workspace.place.is_gpu or self._baseline.runs[at].seconds > _SHORT_SECONDS:
+        if not self._workspace.place.is_gpu or self._baseline.runs[at].seconds > SHORT_SECONDS:
             return []
         return [self.judge.run(at, replace(self._baseline.plan_beside(at), finals=frozenset()))]
 
@@ -98,12 +100,11 @@ class Confirmation:
             return trial
         before, gaining = times_by_signature(self._baseline.timed), []
         for winner in winners:
-            signature = winner.target.signature
-            old, new = before.get(signature, 0.0), trial.times.get(signature, 0.0)
+            old, new = sum(before.get(each, 0.0) for each in winner.target.kernels), trial.ms_of(winner.target)
             if 0 < _LEAST_GAIN * new <= old:
                 gaining.append(winner)
             else:
-                self.reasons[signature] = f"in the program its winner takes {new:.3g} ms, against {old:.3g} ms"
+                self.reasons[winner.target.name] = f"in the program its winner takes {new:.3g} ms, not {old:.3g} ms"
         return replace(trial, problem=self._slowness(trial)) if len(gaining) == len(winners) else self._gaining(gaining)
 
     def _slowness(self, trial: Trial) -> str:

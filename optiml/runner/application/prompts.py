@@ -20,7 +20,7 @@ _FAILED_REPLY = 0.25  # counts as so much of a good one
 
 def searches_in(run_dir: Path) -> dict[int, Path]:
     """The folders of those that have begun, by the last digit of their prompts' numbers."""
-    folders = (run_dir / TARGETS / each.target for each in read_application(run_dir).kernels if each.target)
+    folders = (run_dir / TARGETS / name for name in read_application(run_dir).targets)
     return {digit: folder for digit, folder in enumerate(folders) if has_begun(folder)}
 
 
@@ -37,7 +37,7 @@ def is_due(folder: Path) -> bool:
 
 def waiting_prompts(run_dir: Path) -> dict[int, str]:
     """The choice is made on the state before any reply was told, so that telling one leaves the others on offer."""
-    original_ms = [each.ms for each in read_application(run_dir).kernels if each.target]
+    original_ms = list(read_application(run_dir).targets.values())
     ranked, told, count = list[tuple[float, int, str]](), set[int](), 0
     for digit, folder in searches_in(run_dir).items():
         entries = read_journal(folder)

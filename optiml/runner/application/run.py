@@ -26,9 +26,10 @@ from optiml.core.events import MODEL, USER, Evidence
 from optiml.core.journal import has_begun, read_journal
 from optiml.core.records import Speedup
 from optiml.core.run_files import write_run_file
-from optiml.inputs.application.stubs import changes_for, restored_includes
-from optiml.inputs.application.target import MAIN
+from optiml.inputs.application.launcher import MAIN
+from optiml.inputs.application.patches import changes_for, restored_includes
 from optiml.inputs.application.workspace import open_workspace
+from optiml.report.application import entrant
 from optiml.report.no_gain import gist, why_no_gain
 from optiml.report.outcome import Outcome
 from optiml.runner.application.baseline import Baseline
@@ -43,15 +44,18 @@ from optiml.runner.application.capture import (
 )
 from optiml.runner.application.confirm import Confirmation, Winner
 from optiml.runner.application.judge import Judge
-from optiml.runner.application.searches import Leg, search_all
+from optiml.runner.application.searches import search_all
+from optiml.runner.application.shares import Leg
 from optiml.runner.stored import ARRAYS, Call, store_call
 from optiml.search import fold
 from optiml.search.confirmed import confirmed_speedup
 from optiml.search.state import Search, Watch
+from optiml.search.tree import Node
 from optiml.workers.detect import Place
 from optiml.workers.machine import place_for
 
 CAPTURE = "capture.json"
+_NOT_SURE = "its best edit passed every check, but the forecast cannot say that it is faster. A GPU would tell"
 _BY_HAND = (MODEL, USER)  # the proposers whose edits may hold at the tested sizes only
 
 Legs = Callable[[Captured], Mapping[str, Leg]]
@@ -77,7 +81,8 @@ def run_application(
         bare = [each for each in captured.targets if each.name in going and _lacks_arrays(run_dir, each)]
         if bare and not calls:
             calls = capture_again(baseline(), call, run_dir, bare)
-        searches = _with_resting(search_all(run_dir, going, calls, call.device, watch), run_dir, captured)
+        searches = search_all(run_dir, captured.targets, going, calls, call.device, watch)
+        searches = _with_resting(searches, run_dir, captured)
         kernels, winners = _outcomes(captured, searches)
         finished = {name: each for name, each in searches.items() if isinstance(each, Search)}
         if not finished:
@@ -191,22 +196,18 @@ def _outcomes(
             reason = "the budget went to the heavier kernels"
         elif isinstance(search, OptimlError):
             reason = f"it could not be searched. {gist(str(search))}"
-        elif search.winner is None:
-            reason = why_no_gain(search).text.partition(" It is kept as the runner-up")[0]
-        elif any(
-            search.winner.edit.program.files.get(n) != t for n, t in search.started.program.files.items() if n != MAIN
-        ):
+        elif (node := entrant(search)) is None:
+            reason = _NOT_SURE if search.runner_up else why_no_gain(search).text
+        elif any(node.edit.program.files.get(n) != t for n, t in search.started.program.files.items() if n != MAIN):
             reason = "its winner changes code that the rest of the program uses"
         else:
             reason = ""
-            winners.append(_winner(target, search, captured))
-        kernels[target.signature] = replace(kernels[target.signature], reason=reason.rstrip("."))
+            winners.append(_winner(target, search, node, captured))
+        kernels |= {each: replace(kernels[each], reason=reason.rstrip(".")) for each in target.kernels}
     return kernels, winners
 
 
-def _winner(target: StoredTarget, search: Search, captured: Captured) -> Winner:
-    node = search.winner
-    assert node is not None
+def _winner(target: StoredTarget, search: Search, node: Node, captured: Captured) -> Winner:
     is_by_hand = any(each.move and each.move.rewrite in _BY_HAND for each in node.lineage())
     changes = changes_for(
         target.patch, node.edit.program.source, search.started.terms, captured.given, is_by_hand=is_by_hand
@@ -223,12 +224,12 @@ def _confirmed(
     confirmation: Confirmation,
 ) -> ApplicationRun:
     trial, includes = confirmation.best(winners), restored_includes(captured.given)
-    changes = {each.target.signature: (*each.changes, *includes) for each in trial.winners}
+    changes = {name: (*each.changes, *includes) for each in trial.winners for name in each.target.kernels}
     reports = tuple(
         replace(
             report,
             patched_ms=trial.times.get(signature),
-            reason="" if signature in changes else confirmation.reasons.get(signature, report.reason),
+            reason="" if signature in changes else confirmation.reasons.get(report.target, report.reason),
             changes=changes.get(signature, ()),
         )
         for signature, report in kernels.items()
@@ -240,7 +241,7 @@ def _confirmed(
 
 def _at_other_sizes(run: ApplicationRun, searches: Mapping[str, Search]) -> ApplicationRun:
     """With `args`, the times are those of the searches, each as often as the program launches its kernel."""
-    kernels, times = [each for each in run.kernels if each.target in searches], []
+    kernels, times = list({each.target: each for each in run.kernels if each.target in searches}.values()), []
     for parts in zip(*(Outcome(searches[each.target], None).workloads for each in kernels), strict=False):
         weighed = [(k.launches * part.original_ms, part, k.changes) for k, part in zip(kernels, parts, strict=True)]
         before = sum(ms for ms, _, _ in weighed)

@@ -7,11 +7,9 @@ from optiml.runner.application.baseline import Baseline
 
 
 def setting_of(target: Target, baseline: Baseline) -> str:
-    total, whole = baseline.totals[target.kernel.symbol], sum(each.ms for each in baseline.totals.values())
-    share = (
-        f"An application launches this kernel {total.launches} times, which takes {total.ms / (whole or 1):.0%} of its "
-        "GPU time."
-    )
+    launches, whole = baseline.totals[target.kernels[0].symbol].launches, sum(e.ms for e in baseline.totals.values())
+    what, part = "these kernels" if target.kernels[1:] else "this kernel", baseline.ms_of(target.kernels) / (whole or 1)
+    share = f"An application launches {what} {launches} times, which takes {part:.0%} of its GPU time."
     rest = "Its other kernels and its host code stay as they are, and it will also be run on other inputs and sizes."
     return " ".join([share, *_neighbours(target, baseline), rest])
 
@@ -22,7 +20,7 @@ def _neighbours(target: Target, baseline: Baseline) -> Iterator[str]:
     launches = baseline.timed[first.command].launches
     at = next(at for at, each in enumerate(launches) if each.key == first.key)
     places = {leaf.name: first.places.get(leaf.address(first)) for leaf in target.leaves if leaf.is_pointer}
-    for when, others in (("before", launches[:at][-1:]), ("after", launches[at + 1 : at + 2])):
+    for when, others in (("before", launches[:at][-1:]), ("after", launches[at + len(first.steps) :][:1])):
         for other in (each for each in others if each.symbol in baseline.kernels):
             shared = ", ".join(f"`{name}`" for name, place in places.items() if place in other.places.values())
             name = baseline.kernels[other.symbol].instance.name

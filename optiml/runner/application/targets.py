@@ -1,6 +1,5 @@
-"""Choosing an application's targets, and making a problem of each from the memory that its launches met."""
+"""Making a problem of each of an application's targets, from the memory that its launches met."""
 
-import fnmatch
 import logging
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -13,24 +12,28 @@ import numpy as np
 
 from optiml.core.errors import InputError
 from optiml.core.formulas import names_in
-from optiml.core.options import Args, Options, listed, require_known
+from optiml.core.options import Args, Options, require_known
 from optiml.core.task import Origin
 from optiml.inputs.application import samples
 from optiml.inputs.application.buffers import cuts_of
+from optiml.inputs.application.launcher import MAIN
 from optiml.inputs.application.own_code import renamed
-from optiml.inputs.application.target import MAIN, Target, target_for
-from optiml.inputs.application.units import LeftAlone, demangled
+from optiml.inputs.application.rows import Row, before_all
+from optiml.inputs.application.target import Target, target_for
+from optiml.inputs.application.units import Kernel, LeftAlone, demangled
 from optiml.inputs.problem import Problem
 from optiml.runner.application.baseline import Baseline
+from optiml.runner.application.choice import rows_to_search
 from optiml.runner.application.setting import setting_of
 from optiml.runner.stored import ARRAYS
 from optiml.source.kernel.fresh_names import claim
+from optiml.workers.capture.recorder import WHOLE_BYTES
 from optiml.workers.capture.records import Launched, LaunchKey, Plan, Snapshot
 
 MOST_TARGETS = 8
-_LEAST_SHARE = 0.003  # small, since a kernel's share grows as the others get faster
-_LATENCY_MS = 0.004  # a launch this short has nothing to gain
-_SAMPLE_BYTES = 1 << 30  # of a target's samples together, unless one alone is more
+_SAMPLE_BYTES = 512 << 20  # that are saved of a target's samples together, unless one alone is more
+_SAMPLE_MS = 100.0  # likewise for their times
+_LONG_RUN_SECONDS = 4.0  # of a command whose second run should end as soon as it can
 _NAME_CHARACTERS = 40
 _log = logging.getLogger("optiml")
 
@@ -55,9 +58,9 @@ def problems_of(
             raise LeftAlone(snapshots[name][0].problem if snapshots[name] else "a second run did not launch it again")
         args, options = list(map(target.args, whole)), _options(target, whole[0], given.options, baseline)
         found = Problem(target.program.files, MAIN, args, options, given.seed, folder / name / ARRAYS, is_target=True)
-        return replace(found, setting=setting_of(target, baseline))
+        return replace(found, setting=setting_of(target, baseline), repeats=target.repeats(whole))
 
-    problems = _each(problem, {name: target.kernel.symbol for name, target in targets.items()}, baseline)
+    problems = _each(problem, {name: target.kernels for name, target in targets.items()}, baseline)
     names = {name for key in problems for name in (*problems[key].workloads[0], *_names(targets[key]))}
     for keyword in ("scratch", "compare", "extents") if problems else ():
         require_known(getattr(given.options, keyword), sorted(names), f"buffer in {keyword}=")
@@ -97,76 +100,79 @@ def own_fault(error: Exception) -> str:
     return f"OptiML failed on it ({type(error).__name__}: {str(error)[:200]})"
 
 
-def _each(make: Callable[[str], T], symbols: dict[str, str], baseline: Baseline) -> dict[str, T]:
+def _each(make: Callable[[str], T], kernels: Mapping[str, Sequence[Kernel]], baseline: Baseline) -> dict[str, T]:
     """Side by side, for each name."""
     with ThreadPoolExecutor(MOST_TARGETS) as threads:
-        jobs, made = {name: threads.submit(make, name) for name in symbols}, {}
+        jobs, made = {name: threads.submit(make, name) for name in kernels}, {}
     for name, job in jobs.items():
         try:
             made[name] = job.result()
         except (LeftAlone, InputError) as reason:
-            baseline.reasons[symbols[name]] = str(reason).rstrip(".")
+            _leave(kernels[name], str(reason).rstrip("."), baseline)
         except Exception as error:
-            baseline.reasons[symbols[name]] = own_fault(error)
+            _leave(kernels[name], own_fault(error), baseline)
     return made
 
 
+def _leave(kernels: Sequence[Kernel], reason: str, baseline: Baseline) -> None:
+    baseline.reasons |= {each.symbol: reason for each in kernels}
+
+
 def _targets(baseline: Baseline) -> dict[str, Target]:
-    names, taken, waiting = demangled(baseline.kernels, with_parameters=False), set[str](), dict[str, str]()
-    for symbol in _worth_searching(baseline, names):
-        words = re.findall(r"[^\W_]+", re.sub(r"\w+::", "", names[symbol]))
-        waiting[claim("_".join(words)[:_NAME_CHARACTERS].rstrip("_"), taken)] = symbol
+    names, taken, rows = demangled(baseline.kernels, with_parameters=False), set[str](), dict[str, Row]()
+    for row in rows_to_search(baseline):
+        words = re.findall(r"[^\W_]+", re.sub(r"\w+::", "", " ".join(names[each.symbol] for each in row.kernels)))
+        rows[claim("_".join(words)[:_NAME_CHARACTERS].rstrip("_"), taken, ())] = row
 
     def target(name: str) -> Target:
-        kernel, arch = baseline.kernels[waiting[name]], baseline.workspace.place.card.arch
-        return target_for(kernel, baseline.launches(kernel.symbol), baseline.units, f"optimized_{name}", arch)
+        return target_for(rows[name], baseline.units, f"optimized_{name}", baseline.workspace.place.card.arch)
 
-    found, left = dict[str, Target](), list(waiting)
+    found, left = dict[str, Target](), list(rows)
     while left and (room := MOST_TARGETS - len(found)):
-        found |= _each(target, {name: waiting[name] for name in left[:room]}, baseline)
+        found |= _each(target, {name: rows[name].kernels for name in left[:room]}, baseline)
         del left[:room]
     for name in left:
-        baseline.reasons[waiting[name]] = f"it is not among the {MOST_TARGETS} heaviest; name it in kernels="
+        _leave(rows[name].kernels, f"it is not among the {MOST_TARGETS} heaviest; name it in kernels=", baseline)
     return found
-
-
-def _worth_searching(baseline: Baseline, names: dict[str, str]) -> list[str]:
-    kernels, totals, patterns = baseline.kernels, baseline.totals, baseline.workspace.project.kernels
-    if not patterns:
-        least, shortest = _LEAST_SHARE * sum(each.ms for each in totals.values()), 0 if baseline.is_toy else _LATENCY_MS
-        return [s for s in kernels if totals[s].ms >= max(least, shortest * totals[s].launches)] or list(kernels)[:1]
-    spellings = {s: (names[s], each.instance.name, each.instance.qualified_name) for s, each in kernels.items()}
-    for pattern in patterns:
-        if not any(fnmatch.filter(each, pattern) for each in spellings.values()):
-            raise InputError(f"kernels={pattern!r} matches none of the kernels that ran: {listed([*names.values()])}.")
-    asked = [symbol for symbol in kernels if any(fnmatch.filter(spellings[symbol], each) for each in patterns)]
-    baseline.reasons |= dict.fromkeys(kernels.keys() - asked, "kernels= does not name it")
-    return asked
 
 
 def _snapshots(
     baseline: Baseline, targets: dict[str, Target], launches: Mapping[str, Sequence[Launched]]
 ) -> dict[str, list[Snapshot]]:
     """Each command runs again, as far as the last launch that is wanted of it."""
-    chosen = [(launch, name) for name in targets for launch in launches[name]]
     saved: dict[tuple[int, LaunchKey], Snapshot] = {}
     for at, run in enumerate(baseline.timed):
-        if wanted := {launch.key: targets[name].wanted for launch, name in chosen if launch.command == at}:
+        chosen = ((each, targets[name]) for name in targets for each in launches[name] if each.command == at)
+        steps = (pair for launch, target in chosen for pair in zip(launch.steps, target.wanted, strict=True))
+        if wanted := {step.key: memory for step, memory in steps}:
             plan = Plan(baseline.workspace.new_folder(), wanted=wanted, cuts=cuts_of(run))
             snapshots = baseline.workspace.run(baseline.commands[at], plan).snapshots
             saved |= {(at, each.launch.key): each for each in snapshots}
-    found = [(name, saved.get((launch.command, launch.key))) for launch, name in chosen]
-    return {name: [each for owner, each in found if each and owner == name] for name in targets}
+
+    def snapshot(launch: Launched) -> Snapshot | None:
+        parts = [saved[key] for step in launch.steps if (key := (launch.command, step.key)) in saved]
+        if len(parts) < len(launch.steps):
+            return None
+        whole = before_all(parts)
+        return replace(whole, launch=replace(whole.launch, ms=launch.ms))
+
+    return {name: list(filter(None, map(snapshot, launches[name]))) for name in targets}
 
 
 def samples_of(target: Target, baseline: Baseline) -> list[Launched]:
     heaviest = max(target.launches, key=lambda launch: launch.ms)
-    run = baseline.runs[heaviest.command]
+    run, nbytes = baseline.runs[heaviest.command], sum(n for n in buffer_bytes(target, baseline) if n <= WHOLE_BYTES)
+    count = min(samples.MOST_SAMPLES, _SAMPLE_BYTES // max(nbytes, 1), int(_SAMPLE_MS / (heaviest.ms or 1)))
+    is_long = run.seconds > _LONG_RUN_SECONDS and baseline.workspace.place.is_gpu
+    return samples.spread(target.launches, target.leaves, max(1, count), earliest=is_long or bool(run.skipped))
+
+
+def buffer_bytes(target: Target, baseline: Baseline) -> list[int]:
+    """Of each buffer of its slowest launch."""
+    heaviest = max(target.launches, key=lambda launch: launch.ms)
     places = [heaviest.places.get(leaf.address(heaviest)) for leaf in target.leaves if leaf.is_pointer]
-    cuts = cuts_of(run)
-    nbytes = sum(min(cut for cut in cuts[place[0]] if cut > place[1]) - place[1] for place in places if place)
-    count = max(1, min(samples.MOST_SAMPLES, _SAMPLE_BYTES // max(nbytes, 1)))
-    return samples.spread(target.launches, target.leaves, count, earliest=bool(run.skipped))
+    cuts = cuts_of(baseline.runs[heaviest.command])
+    return [min(cut for cut in cuts[place[0]] if cut > place[1]) - place[1] for place in places if place]
 
 
 def _names(target: Target) -> dict[str, str]:
@@ -175,7 +181,7 @@ def _names(target: Target) -> dict[str, str]:
 
 
 def _options(target: Target, first: Snapshot, given: Options, baseline: Baseline) -> Options:
-    names, place, arch = _names(target), baseline.workspace.place, target.kernel.unit.compiled.oldest_arch
+    names, place, arch = _names(target), baseline.workspace.place, target.kernels[0].unit.compiled.oldest_arch
     is_older = int(arch) < int(place.card.arch.rstrip("af"))
     stays_in_cache = place.is_gpu and sum(piece.nbytes for piece in first.pieces) <= place.card.l2_bytes
     return Options(

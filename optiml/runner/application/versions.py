@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 
 from optiml.core.errors import InputError, UnsupportedError
 from optiml.core.records import Prediction, Program, Verdict
+from optiml.inputs.application.launcher import MAIN
 from optiml.inputs.application.pairing import counterpart
 from optiml.inputs.application.program import Whole, as_project
-from optiml.inputs.application.target import MAIN, Target
+from optiml.inputs.application.target import Target
 from optiml.inputs.application.units import LeftAlone
 from optiml.inputs.application.workspace import open_workspace
 from optiml.inputs.problem import Problem
@@ -39,10 +40,9 @@ class _Original:
 
     def pairs(self, other: Baseline) -> Iterator[tuple[Target, Problem, Program]]:
         """For the kernels that changed. Raises LeftAlone for one that has no counterpart."""
-        arch = other.workspace.place.card.arch
-        launched = {kernel: other.launches(symbol) for symbol, kernel in other.kernels.items()}
         for target, problem in self.targets:
-            if (program := counterpart(target, launched, other.units, arch)).files != target.program.files:
+            program = counterpart(target, other.kernels.values(), other.launches, other.units)
+            if program.files != target.program.files:
                 yield target, replace(problem, origin=replace(problem.origin, is_toy=False)), program
 
 
@@ -82,7 +82,7 @@ def _predicted(original: _Original, other: Baseline) -> Prediction:
     """The speedup is over every launch that each program makes. Its bounds come from the kernels that changed."""
     before, after = (sum(times_by_signature(each.timed).values()) for each in (original.baseline, other))
     parts = [
-        (original.baseline.totals[target.kernel.symbol].ms, predict_candidates(problem, [(program.files, MAIN)])[0])
+        (original.baseline.ms_of(target.kernels), predict_candidates(problem, [(program.files, MAIN)])[0])
         for target, problem, program in original.pairs(other)
     ]
     if not parts:

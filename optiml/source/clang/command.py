@@ -23,6 +23,7 @@ def language(arch: str, flags: Sequence[str]) -> list[str]:
     standard = re.findall(r"--?std[= ](c\+\+\d\d)", " ".join(flags)) or [_DEFAULT_STANDARD]
     arguments = ["-x", "cuda", "--cuda-device-only", f"--cuda-gpu-arch=sm_{arch}", "-nocudalib", "-nocudainc"]
     arguments += ["-Xclang", f"-target-sdk-version={_NEWEST_KNOWN_TOOLKIT}", f"-std={standard[-1].replace('c', 'gnu')}"]
+    arguments.append("-fclang-abi-compat=17")  # later ones put more of a template's head into a symbol than nvcc does
     # nvcc accepts what these would make errors.
     arguments += ["-w", "-Wno-everything", "-ferror-limit=0", "-fno-spell-checking", "-nostdinc"]
     return arguments + [word for folder in _search_path() for word in ("-isystem", str(folder))]

@@ -8,12 +8,13 @@ from typing import Protocol
 
 import numpy as np
 
-from optiml.workers.capture.records import Launched, Observation, Piece, Plan, Snapshot, Total, Wanted
+from optiml.workers.capture.records import Launched, Observation, Piece, Plan, Snapshot, Total, Wanted, WantedPointer
 
 NEVER = 1 << 63
-MOST_LAUNCH_BYTES = 4 << 30
+WHOLE_BYTES = 128 << 20  # of a larger allocation, only what the launch points to is saved, and of floats a part
+_WHOLE_INTEGER_BYTES = 512 << 20
+_PART_ELEMENTS = 4096 * 3 * 3 * 5 * 7  # whole pages, and whole rows for most short lengths of row
 _MOST_SAVED_BYTES = 16 << 30  # of all launches together
-_WHOLE_BYTES = 128 << 20  # of a larger allocation, only the parts that the launch points to are saved
 _CHUNK_BYTES = 16 << 20
 _EVERY_LAUNCH = 48  # of a kernel; later ones are looked at ever more rarely
 _MOST_CLEARED, _MOST_FINALS = 4096, 256
@@ -57,6 +58,7 @@ class Recorder:
         self.plan, self.seen, self.process, self.memory = plan, seen, process, memory
         self._live: list[_Allocation] = []  # by address
         self._nudged: set[tuple[int, int]] = set()
+        self._saved_bytes = 0
 
     def allocated(self, address: int, nbytes: int) -> bool:
         """Whether it is to be cleared. A patch may add allocations, so the others are known by their sizes."""
@@ -140,14 +142,9 @@ class Recorder:
 
     def _snapshot(self, launch: Launched, wanted: Wanted) -> Snapshot:
         try:
-            pieces = self._pieces({launch.address(*place) for place in wanted.pointers} - {0})
-            earlier = sum(piece.nbytes for each in self.seen.snapshots for piece in each.pieces)
-            if sum(piece.nbytes for piece in pieces) > min(MOST_LAUNCH_BYTES, _MOST_SAVED_BYTES - earlier):
-                raise _Unsaved(
-                    f"its buffers pass the {MOST_LAUNCH_BYTES >> 30} GiB that are saved of one launch, or the "
-                    f"{_MOST_SAVED_BYTES >> 30} GiB of all. Run it on a smaller input"
-                )
-            saved = tuple(replace(piece, file=self._save(piece.address, piece.nbytes)) for piece in pieces)
+            pointers = {launch.address(each.argument, each.offset): each for each in wanted.pointers}
+            pieces = self._pieces(pointers.keys() - {0})
+            saved = tuple(replace(e, file=self._save(*_part_of(e, pointers.get(e.address)))) for e in pieces)
             places = {symbol: self.memory.variable(symbol) for symbol in wanted.variables}
             variables = {symbol: self._save(*place) for symbol, place in places.items() if all(place)}
         except _Unsaved as reason:
@@ -161,13 +158,16 @@ class Recorder:
         pieces = []
         for own in {own.address: own for own in homes.values() if own}.values():
             starts = {address - own.address for address in addresses if homes[address] is own}
-            is_whole = own.nbytes <= _WHOLE_BYTES
+            is_whole = own.nbytes <= WHOLE_BYTES
             cuts = sorted({0, own.nbytes, *starts, *(() if is_whole else self.plan.cuts.get(own.number, ()))})
             spans = [(start, end) for start, end in itertools.pairwise(cuts) if is_whole or start in starts]
             pieces += [Piece(own.address + start, end - start, own.number, "") for start, end in spans]
         return sorted(pieces, key=lambda piece: piece.address)
 
     def _save(self, address: int, nbytes: int) -> str:
+        self._saved_bytes += nbytes
+        if self._saved_bytes > _MOST_SAVED_BYTES:
+            raise _Unsaved(f"the buffers pass the {_MOST_SAVED_BYTES >> 30} GiB that are saved. Use a smaller input")
         path = self.plan.folder / f"{sum(1 for _ in self.plan.folder.iterdir())}.npy"
         with path.open("wb") as file:
             np.lib.format.write_array_header_1_0(file, {"descr": "|u1", "fortran_order": False, "shape": (nbytes,)})
@@ -175,6 +175,14 @@ class Recorder:
         if not saved or saved < nbytes:
             raise _Unsaved("its memory could not be read")
         return str(path)
+
+
+def _part_of(piece: Piece, pointer: WantedPointer | None) -> tuple[int, int]:
+    """The address and the size of what is saved of it."""
+    if pointer is None or piece.nbytes <= (_WHOLE_INTEGER_BYTES if pointer.has_integers else WHOLE_BYTES):
+        return piece.address, piece.nbytes
+    nbytes = _PART_ELEMENTS * pointer.element_bytes
+    return piece.address + piece.nbytes // nbytes // 2 * nbytes, min(nbytes, piece.nbytes)
 
 
 def _chunks(address: int, nbytes: int) -> Iterator[tuple[int, int]]:

@@ -25,6 +25,11 @@ class Launched:
     ms: float = 0.0
     stands_for: int = 1  # itself, and the launches up to the next one that was looked at
     command: int = 0  # which of the user's made it
+    parts: tuple["Launched", ...] = ()  # if it stands for several in a row, whose arguments it has one after another
+
+    @property
+    def steps(self) -> tuple["Launched", ...]:
+        return self.parts or (self,)
 
     @property
     def key(self) -> LaunchKey:
@@ -35,10 +40,18 @@ class Launched:
 
 
 @dataclass(frozen=True)
+class WantedPointer:
+    argument: int
+    offset: int  # in the argument
+    element_bytes: int
+    has_integers: bool  # in its elements. They may be indices, which a part of the buffer would not do justice to
+
+
+@dataclass(frozen=True)
 class Wanted:
     """The memory to save before a launch."""
 
-    pointers: tuple[tuple[int, int], ...]  # each as the number of an argument, and an offset in it
+    pointers: tuple[WantedPointer, ...]
     variables: tuple[str, ...]  # by symbol
 
 
@@ -47,7 +60,7 @@ class Piece:
     address: int
     nbytes: int
     allocation: int
-    file: str  # the path of a .npy file of bytes
+    file: str  # the path of a .npy file of bytes: all of them, or a part from the middle that stands for all
 
 
 @dataclass(frozen=True)

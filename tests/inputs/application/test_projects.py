@@ -10,8 +10,8 @@ from optiml.core.application import Project, patched
 from optiml.core.errors import InputError
 from optiml.core.options import Options
 from optiml.core.records import Terms
-from optiml.inputs.application.stubs import changes_for
-from optiml.inputs.application.target import MAIN
+from optiml.inputs.application.launcher import MAIN
+from optiml.inputs.application.patches import changes_for
 from optiml.inputs.application.workspace import open_workspace
 from optiml.inputs.problem import Problem
 from optiml.runner.application.baseline import Baseline
@@ -113,7 +113,7 @@ def test_a_winner_that_fails_only_in_the_program_is_left_out_and_the_other_is_ke
     right = winner(app, "tally", "atomicAdd(total, ", "atomicAdd(total + 0, ")
     confirmation = Confirmation(Judge(app.baseline, Options(), app.captured.given), must_gain=False)
     trial = confirmation.best([lazy, right])
-    assert trial.winners == (right,) and "`y` ends up different" in confirmation.reasons[lazy.target.signature]
+    assert trial.winners == (right,) and "`y` ends up different" in confirmation.reasons[lazy.target.name]
     assert not any("only as far as" in note for note in trial.notes)
     files = patched(app.captured.given, [*lazy.changes, *right.changes])
     assert files["kernels.cuh"].count("\n") == files["kernels.cuh"].count("\r\n")

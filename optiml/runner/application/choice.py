@@ -1,0 +1,77 @@
+"""Which of an application's kernels are searched, and which of them together."""
+
+import contextlib
+import fnmatch
+from collections.abc import Sequence
+
+from optiml.core.errors import InputError
+from optiml.core.options import listed
+from optiml.core.records import Terms
+from optiml.inputs.application.rows import Row, row_of
+from optiml.inputs.application.target import launcher_of
+from optiml.inputs.application.units import Kernel, LeftAlone, demangled
+from optiml.rewrites.general import fuse
+from optiml.runner.application.baseline import Baseline
+from optiml.source.declined import Declined
+from optiml.source.joined_files import joined
+from optiml.source.kernel import Unit
+
+_LEAST_SHARE = 0.003  # small, since a kernel's share grows as the others get faster
+_LATENCY_MS = 0.004  # a launch this short has nothing to gain alone
+_LONGEST_ROW = 4
+
+
+def rows_to_search(baseline: Baseline) -> list[Row]:
+    """The heaviest first. Launches that can fuse are one row, and any other kernel is a row of its own."""
+    kernels, totals, patterns = baseline.kernels, baseline.totals, baseline.workspace.project.kernels
+    asked = _named(baseline) if patterns else list(kernels.values())
+    rows = _fusing(asked, baseline)
+    alone = (each for each in asked if not any(each in row.kernels for row in rows))
+    rows += [Row((each,), [e for e in baseline.launches if e.symbol == each.symbol]) for each in alone]
+    ms = {row.kernels: baseline.ms_of(row.kernels) for row in rows}
+    rows.sort(key=lambda row: -ms[row.kernels])
+    least, shortest = _LEAST_SHARE * sum(each.ms for each in totals.values()), 0 if baseline.is_toy else _LATENCY_MS
+    worth = [row for row in rows if ms[row.kernels] >= max(least, shortest * totals[row.kernels[0].symbol].launches)]
+    return rows if patterns else worth or rows[:1]
+
+
+def _named(baseline: Baseline) -> list[Kernel]:
+    kernels, patterns = baseline.kernels, baseline.workspace.project.kernels
+    names = demangled(kernels, with_parameters=False)
+    spellings = {s: (names[s], each.instance.name, each.instance.qualified_name) for s, each in kernels.items()}
+    for pattern in patterns:
+        if not any(fnmatch.filter(each, pattern) for each in spellings.values()):
+            raise InputError(f"kernels={pattern!r} matches none of the kernels that ran: {listed([*names.values()])}.")
+    asked = [symbol for symbol in kernels if any(fnmatch.filter(spellings[symbol], each) for each in patterns)]
+    baseline.reasons |= dict.fromkeys(kernels.keys() - asked, "kernels= does not name it")
+    return [kernels[symbol] for symbol in asked]
+
+
+def _fusing(kernels: Sequence[Kernel], baseline: Baseline) -> list[Row]:
+    """Each kernel is tried with the one that followed its first launch."""
+    by_symbol, order = {each.symbol: each for each in kernels}, [each.symbol for each in baseline.launches]
+    rows: list[Row] = []
+    for symbol in dict.fromkeys(order[:-1]):
+        first, second = by_symbol.get(symbol), by_symbol.get(order[order.index(symbol) + 1])
+        if not first or not second or any(second in row.kernels for row in rows) or not _fuse(first, second, baseline):
+            continue
+        earlier = next((row for row in rows if first in row.kernels), None)
+        together = (*(earlier.kernels if earlier else [first]), second)
+        if len(together) <= _LONGEST_ROW and (longer := row_of(together, baseline.launches, baseline.units)):
+            rows = [*(row for row in rows if row is not earlier), longer]
+    return [row for row in rows if _serves_every_instance(row, rows, baseline)]
+
+
+def _fuse(first: Kernel, second: Kernel, baseline: Baseline) -> bool:
+    with contextlib.suppress(LeftAlone, Declined, InputError):
+        if row := row_of([first, second], baseline.launches, baseline.units):
+            program = launcher_of(row, baseline.units)[0].program
+            return any(fuse.options(Unit(joined(program), program.entry, Terms(first.unit.card))))
+    return False
+
+
+def _serves_every_instance(row: Row, rows: Sequence[Row], baseline: Baseline) -> bool:
+    """The launches in a template can be changed in only one way."""
+    definitions = [each.definition for each in row.kernels]
+    alike = [each for other in rows if [e.definition for e in other.kernels] == definitions for each in other.kernels]
+    return all(each in alike for each in baseline.kernels.values() if each.definition in definitions)

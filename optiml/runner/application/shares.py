@@ -1,0 +1,83 @@
+"""Sharing an application's limits and the machine out among its targets, by the time that there is to recover."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from optiml.core.events import ASK, Abandoned, Limits, Steered
+from optiml.runner.application.capture import Captured, StoredTarget
+from optiml.workers.machine import cores
+
+CORES_EACH = 2
+_LEAST_SECONDS = 30.0  # in which a target can be prepared and a few candidates checked
+_SHORTEST_LEG = 0.6  # of the heaviest's, so that the light ones are confirmed and gone before it needs the device
+_MOST_SECONDS = {True: 80.0, False: 180.0}  # of searches that follow one another, by whether there is a GPU
+_OVERRUN, _MOST_OVERRUN_SECONDS = 0.15, 12.0  # kept back for confirmations that wait for each other
+_HEAVY = 0.15  # a target with this share of the time is worth waiting for,
+_GRACE = 0.1  # and for so much longer than the user's seconds
+
+
+@dataclass(frozen=True)
+class Leg:
+    limits: Limits
+    steering: Sequence[Steered | Abandoned] = ()
+    deadline: float = math.inf  # in seconds since the searches began. It is then given up, however far it got
+
+
+def lanes_for(targets: Sequence[StoredTarget], device: str) -> int:
+    """How many searches run side by side. One takes all of a cluster."""
+    needs = itertools.accumulate(sorted((each.memory_share for each in targets), reverse=True))
+    return 1 if device == "ray" else max(1, min(sum(need < 1 for need in needs), cores() // CORES_EACH))
+
+
+def shares_of(targets: Sequence[StoredTarget]) -> dict[str, float]:
+    """By the square root of their time, since a small kernel may hold a large gain."""
+    roots = {target.name: math.sqrt(target.ms) or 1e-9 for target in targets}
+    return {name: root / sum(roots.values()) for name, root in roots.items()}
+
+
+def first_legs(limits: Limits, asked: Limits, device: str, captured: Captured) -> dict[str, Leg]:
+    """The user's seconds cover the whole run. By default each target gets about as many as one source would."""
+    targets, whole = captured.targets, sum(each.ms for each in captured.kernels.values())
+    if limits.model == ASK and limits.candidates and asked.candidates is None:  # more of them cost no more calls
+        limits = replace(limits, candidates=limits.candidates * len(targets))
+    if limits.seconds is None:
+        return {name: Leg(share) for name, share in shared_out(limits, targets, device).items()}
+    if asked.seconds is None:
+        waves = math.ceil(len(targets) / lanes_for(targets, device))
+        seconds, grace = min(limits.seconds * waves, _MOST_SECONDS[captured.is_measured]), math.inf
+        deadline = seconds + _MOST_OVERRUN_SECONDS if captured.is_measured else math.inf
+    else:
+        left = max(limits.seconds - captured.seconds, 0.0)
+        deadline, grace = left - min(captured.confirming_seconds, left / 2), _GRACE * limits.seconds
+        seconds = deadline - min(_OVERRUN * deadline, _MOST_OVERRUN_SECONDS)
+    heavy = {each.name for each in targets if each.ms >= min(_HEAVY * whole, targets[0].ms)}
+    shares = shared_out(replace(limits, seconds=seconds), targets, device)
+    return {name: Leg(share, deadline=deadline + (grace if name in heavy else 0)) for name, share in shares.items()}
+
+
+def shared_out(limits: Limits, targets: Sequence[StoredTarget], device: str) -> dict[str, Limits]:
+    """The lightest may get nothing."""
+    shares, lanes = shares_of(targets), lanes_for(targets, device)
+
+    def seconds(whole: float, share: float) -> float:
+        if lanes < len(targets):
+            return whole * min(1, lanes * share)
+        return max(whole * max(_SHORTEST_LEG, math.sqrt(share / max(shares.values()))), min(whole, _LEAST_SECONDS))
+
+    def part(share: float) -> Limits:
+        return replace(
+            limits,
+            candidates=limits.candidates and math.floor(limits.candidates * share),
+            gpu_runs=limits.gpu_runs and math.floor(limits.gpu_runs * share),
+            seconds=limits.seconds and round(seconds(limits.seconds, share), 1),
+            dollars=limits.dollars and limits.dollars * share,
+            prompts=limits.prompts if limits.model == ASK else max(1, round(limits.prompts * share)),
+        )
+
+    parts = {name: part(share) for name, share in shares.items()}
+    last = parts[targets[-1].name]
+    is_short = lanes < len(targets) and last.seconds is not None and last.seconds < _LEAST_SECONDS
+    is_starved = last.candidates == 0 or last.gpu_runs == 0 or is_short
+    return shared_out(limits, targets[:-1], device) if is_starved and len(targets) > 1 else parts
