@@ -1,7 +1,7 @@
 """The applications and the hard tier with a model that answers through ask and tell, nine times for each.
 
     python benchmarks/model.py round [TASK ...]  # tells OUT/replies/TASK-N.md, searches, writes OUT/prompts/TASK-N.md
-    python benchmarks/model.py referee           # checks and times every round's winners beside the one-shot files
+    python benchmarks/model.py referee           # checks and times the last winners beside the one-shot files
     python benchmarks/model.py table             # what each search has found, by its own figures
     python benchmarks/model.py keep              # puts the winners and the journals in benchmarks/recorded/
     python benchmarks/model.py example TASK      # makes an application's run examples/recorded_run
@@ -44,7 +44,7 @@ ARMS = ("", "blind", "unprofiled")
 APPS = json.loads((HERE / "apps" / "apps.json").read_text())
 PROJECTS = Path(tempfile.gettempdir(), "optiml-apps")  # a run needs its project at the same path on every machine
 PROFILE = re.compile(r"(?ms)^# How it runs\n.*?(?=^# )|^Start from the bottleneck[^\n]*\n")
-FOLDERS = re.compile(r"(?<![\w./])/(?:tmp|home|root|work|usr|opt|var|mnt)(?:/[\w.+@-]+)*/")  # of an absolute path
+FOLDERS = re.compile(r"(?:(?<![\w./])|(?<=\\n))/(?:tmp|home|root|work|usr|opt|var|mnt)(?:/[\w.+@-]+)*/")  # in JSON
 
 
 def searches(run: Path) -> list[Search]:
@@ -74,10 +74,10 @@ def leg(task: str, options: argparse.Namespace) -> None:
         result = optiml.tell(run, {})  # which leaves the kernels with no new reply alone
     else:
         result = optiml.optimize(PROJECTS / name, build=APPS[name]["build"], run=APPS[name]["run"], **keywords)
-    folder = options.out / "winners" / (arm or f"after-{replies}")
-    folder.mkdir(parents=True, exist_ok=True)
     ending, text = (".patch", result.diff) if name in APPS else (".cu", result.source)
-    (folder / name).with_suffix(ending).write_text(text)
+    for label in [arm] if arm else ["final", f"after-{replies}"]:
+        (folder := options.out / "winners" / label).mkdir(parents=True, exist_ok=True)
+        (folder / name).with_suffix(ending).write_text(text)
     stamp(run).touch()
     print(f"{task}: {replies} replies, {result}", flush=True)
 
@@ -151,7 +151,7 @@ def table(out: Path) -> None:
 
 def referee(out: Path) -> None:
     """The referees' own builds, checks and clocks. Times are in milliseconds, and a wrong version has none."""
-    folders = sorted((out / "winners").iterdir())
+    folders = [out / "winners" / (arm or "final") for arm in ARMS]
     if names := [name for name in APPS if any((folder / f"{name}.patch").exists() for folder in folders)]:
         patches = ["--patches", HERE / "apps" / "oneshot", *folders, "--json", out / "referee-apps.json"]
         subprocess.run([sys.executable, HERE / "apps" / "referee.py", *names, *patches], check=True)
@@ -176,14 +176,9 @@ def hard_tier(names: list[str], folders: list[Path]) -> dict:
 
 
 def compare(measured: dict) -> None:
-    times = {}
-    for name, row in measured["rows"].items():
-        labels = [key.removesuffix("_error") for key in row if key.endswith("_error")]
-        last = max((int(label.removeprefix("after-")) for label in labels if label.startswith("after-")), default=0)
-        times[name] = {label: row.get(label, np.nan) for label in labels} | {"final": row.get(f"after-{last}", np.nan)}
-    frame = pd.DataFrame(times).T
+    frame = pd.DataFrame(measured["rows"]).T.reindex(columns=["oneshot", "final", *ARMS[1:]]).astype(float)
     print(f"{measured['gpu']}, ms by the referee\n{frame.to_string(float_format='%.4g', na_rep='')}")
-    for column in frame.columns.intersection(["oneshot", *ARMS]):
+    for column in frame.columns.drop("final"):
         ratios = (frame[column] / frame.final).dropna()
         mean = statistics.geometric_mean(ratios) if len(ratios) else np.nan
         print(f"Final against {column}: {mean:.3f}x over {len(ratios)} of {len(frame)}: {ratios.round(2).to_dict()}")

@@ -13,13 +13,14 @@ _REASON_CHARACTERS = 300
 
 def brief_for(search: Search, request: Request) -> Brief:
     assert request.move is not None
-    node, best = search.nodes[request.node], search.best
+    node = search.nodes[request.node]
+    best = search.best if search.best is not node and (search.speedup(search.best) or 1) > MARGIN else None
     broken = None if request.repairs is None else search.nodes[request.repairs]
     tried = [child for child in node.children if child.status not in ("pending", "duplicate") or _is_draft(child)]
     tried = [child for child in tried if not _is_knob(child) and child is not best]
     tried.sort(key=lambda child: (child.by_rewrite, -(search.speedup(child) or 0)))
     lineage = list(node.lineage())
-    near = {each.id for each in (*lineage, *node.children, best)}
+    near = {each.id for each in (*lineage, *node.children, best or node)}
     cousins = [each for _, _, each in search.model.replies if each.id not in near and each.status != "pending"]
     lessons = [each for each in search.gains.lessons if each.bottleneck == node.bottleneck and each.gain > 1.05]
     lessons = sorted((each for each in lessons if each.proposer != MODEL), key=lambda lesson: -lesson.gain)
@@ -48,7 +49,7 @@ def brief_for(search: Search, request: Request) -> Brief:
         is_models=node.plan.by_model,
         cliffs=tuple(cliffs_of(node)),
         knobs=tuple(_knob(search, each) for each in knobs if each.status != "pending")[-_KNOBS:],
-        best=_design(search, best) if best is not node and (search.speedup(best) or 1) > MARGIN else None,
+        best=_design(search, best) if best else None,
         partner=(partner.edit.program, _design(search, partner)) if partner else None,
     )
 

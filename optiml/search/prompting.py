@@ -2,6 +2,8 @@
 
 import math
 
+from optiml.core.events import DRAFT
+from optiml.core.records import Move
 from optiml.search import budget, skip_policy
 from optiml.search.state import MARGIN, Search
 from optiml.search.tree import Node
@@ -9,6 +11,7 @@ from optiml.search.tree import Node
 _REWRITES_PER_REPLY = 12
 _REWRITES_BEFORE_ASKING = 24
 _CANDIDATES_PER_PROMPT = 3
+_LISTED, _LISTED_GAIN = "alternatives", 2.0  # the rewrite that tries listed values, and about the most that one gains
 _JOINABLE = 1.3  # how much slower a design may be, and still have something to add
 _TUNING_GAIN = 1.1  # about the most that a repaired program, once tuned, is faster than the broken one
 
@@ -16,6 +19,21 @@ _TUNING_GAIN = 1.1  # about the most that a repaired program, once tuned, is fas
 def is_worth_counters(search: Search, node: Node) -> bool:
     """A program that no model wrote is shown to be replaced, and for that the trace's counts mostly serve."""
     return node.plan.by_model or skip_policy.needs_profile(search, node)
+
+
+def must_wait(search: Search) -> bool:
+    """So that each prompt builds on what the last ones showed, and the first on the times of all drafts."""
+    drafts = (node for node in search.root.children if node.move is not None and node.move.rewrite == DRAFT)
+    return search.model.waiting >= search.limits.prompts or any(node.status == "pending" for node in drafts)
+
+
+def listed_value(search: Search) -> tuple[Node, Move] | None:
+    """While a rewrite leads, selection would pass over a slower reply's listed values, which may put it ahead."""
+    if search.best.plan.by_model or search.focus is not search.root:
+        return None
+    least = (search.speedup(search.best) or 1) / _LISTED_GAIN
+    near = (node for _, _, node in search.model.replies if node.is_eligible and (search.speedup(node) or 0) > least)
+    return next(((node, move) for node in near for move in node.untried if move.rewrite == _LISTED), None)
 
 
 def partner_of(search: Search, node: Node) -> Node | None:

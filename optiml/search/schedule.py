@@ -7,7 +7,7 @@ from optiml.core.events import Abandoned, Finished, Request, RequestKind, Skippe
 from optiml.search import budget, skip_policy
 from optiml.search.closing import conclude, drain
 from optiml.search.mcts import is_premature, select_prompt
-from optiml.search.prompting import is_rewrites_turn, is_worth_counters, worth_repairing
+from optiml.search.prompting import is_rewrites_turn, is_worth_counters, listed_value, must_wait, worth_repairing
 from optiml.search.requests import (
     Moment,
     combination,
@@ -118,6 +118,8 @@ def _worth_examining(search: Search, moment: Moment) -> bool:
 
 def _rewrite(search: Search, moment: Moment) -> Request | None:
     """The leader's own moves come first, then its variations, and then the rest of the tree."""
+    if listed := listed_value(search):
+        return replace(request_for(search, "propose", listed[0]), move=listed[1])
     if not search.leader.untried and (variation := select_variation(search)):
         return replace(request_for(search, "propose", variation[0]), move=variation[1], steps=variation[2])
     if (choice := moment.policy(search)) is None:
@@ -175,7 +177,7 @@ def _for_model(search: Search, moment: Moment) -> tuple[Request | None, str]:
 def _next_prompt(search: Search, moment: Moment) -> Request | None:
     for node in search.queues["judge"].values():
         return request_for(search, "judge", node)
-    if search.model.waiting >= search.limits.prompts:  # so that each prompt builds on what the last ones showed
+    if must_wait(search):
         return None
     if (broken := worth_repairing(search)) and broken.parent is not None:
         return replace(request_for(search, "propose", broken.parent), move=broken.move, repairs=broken.id)

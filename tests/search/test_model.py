@@ -2,7 +2,7 @@
 
 from optiml.core import events
 from optiml.core.events import ASK, Steered
-from optiml.core.records import Edit, Lesson
+from optiml.core.records import Edit, Lesson, Move, Usage
 from optiml.search import fold
 from optiml.search.exchanges import exchanges
 from optiml.search.priors import prior
@@ -43,6 +43,29 @@ def test_tuning_leaves_the_last_candidates_to_the_next_prompts():
     search, entries = explore(landscape, **limits)
     search, _ = explore(landscape, after=told(landscape, search, entries, "one", "two"), **limits)
     assert (search.stop_reason, len(search.open_prompts)) == ("waiting", 2)
+
+
+def test_the_values_that_a_reply_lists_are_tried_though_the_rewrites_are_ahead():
+    class Listing(Landscape):
+        def answer(self, search, request):
+            if request.kind == "survey" and search.nodes[request.node].by_model:
+                return events.Surveyed(request.id, (Move("alternatives", ""),))
+            return super().answer(search, request)
+
+    landscape, limits = Listing(0), {"model": ASK, "prompts": 1, "candidates": 100}
+    search, entries = explore(landscape, **limits)
+    landscape.factors |= {"plan": 1.8 / search.speedup(search.best), "alternatives": 0.1}
+    search, _ = explore(landscape, after=told(landscape, search, entries, "plan"), **limits)
+    assert search.winner.plan.by_model
+
+
+def test_the_first_prompt_waits_for_the_drafts_times():
+    landscape = Landscape(0)
+    drafts = tuple(Edit(landscape.started().program.with_source(name), name) for name in landscape.good)
+    begun = [(0.0, landscape.started()), (0.0, events.Drafted(drafts, Usage(), ()))]
+    _, entries = explore(landscape, after=begun, candidates=8, model="m", rewrites=False)
+    before = entries[: [event for _, event in entries].index(requests(entries, "propose")[0])]
+    assert [node.status for node in fold.replay(before).nodes] == ["valid"] * 5
 
 
 def test_a_prompt_that_is_not_answered_stays_open():
