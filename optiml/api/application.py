@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -21,6 +21,7 @@ from optiml.report.application import Application
 from optiml.report.outcome import Outcome
 from optiml.report.steering import Wishes, plan
 from optiml.search import fold
+from optiml.search.exchanges import exchanges
 from optiml.search.state import Search, Watch
 
 if TYPE_CHECKING:
@@ -154,6 +155,9 @@ class ApplicationResult(Result):
         from optiml.report.application_pages import summary_html
 
         return summary_html(self._application)
+
+    def _exchanges(self) -> Iterable[dict[str, Any]]:
+        return (row | {"target": name} for name, search in self._searches.items() for row in exchanges(search))
 
     def _report(self, ending: str) -> str:
         from optiml.report.reports import application_report

@@ -8,7 +8,16 @@ from optiml.core.events import Evidence
 from optiml.core.records import Speedup
 from optiml.report.application import Application
 from optiml.report.number_format import counted, duration, percent, times
-from optiml.report.summary import FORECAST, Summary, caveats, changed_lines, no_gain_headline, provenance, tally
+from optiml.report.summary import (
+    FORECAST,
+    Summary,
+    caveats,
+    changed_lines,
+    cliff_warning,
+    no_gain_headline,
+    provenance,
+    tally,
+)
 
 LEGEND = (
     "Times are summed over the run commands, and shares are of all GPU time. "
@@ -84,6 +93,7 @@ def _timing(row: Speedup, evidence: Evidence, has_gain: bool) -> str:
 def _certainty(application: Application) -> list[str]:
     run = application.run
     lines = [note for note in run.notes if note.startswith(_CONFIRMATION)]
+    lines += cliff_warning(application.assumptions)
     return lines if run.evidence == "measured" else [FORECAST, *lines]
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from optiml.core.events import Evidence
-from optiml.core.records import Speedup
+from optiml.core.records import CLIFF, Speedup
 from optiml.report.counters import compare
 from optiml.report.facts import known_speedup
 from optiml.report.no_gain import commonest_failures, why_no_gain
@@ -140,9 +140,12 @@ def _certainty(result: Outcome, search: Search, winner: Node) -> list[str]:
         how = FORECAST
     tests = winner.verdict.tests if winner.verdict else 0
     lines = [f"Between {low} and {high}{mean}. {how}", f"It passed {counted(tests, 'test')} against the original."]
-    if cliffs := sum(note.startswith("Cliff:") for note in result.assumptions):
-        lines.append(f"It is much slower on {counted(cliffs, 'other input')}: see the cliffs it reports.")
-    return lines
+    return lines + cliff_warning(result.assumptions)
+
+
+def cliff_warning(notes: Iterable[str]) -> list[str]:
+    cliffs = sum(note.startswith(CLIFF) for note in notes)
+    return [f"It is much slower on {counted(cliffs, 'other input')}: see the cliffs it reports."] if cliffs else []
 
 
 def _changes(result: Outcome) -> list[str]:

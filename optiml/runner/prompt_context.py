@@ -25,6 +25,7 @@ def brief_for(search: Search, request: Request) -> Brief:
     lessons = [each for each in search.gains.lessons if each.bottleneck == node.bottleneck and each.gain > 1.05]
     lessons = sorted((each for each in lessons if each.proposer != MODEL), key=lambda lesson: -lesson.gain)
     knobs = [each for each in node.plan.subtree() if _is_knob(each) and each.plan is node.plan]
+    knobs.sort(key=lambda each: -(_gain(search, each) or 0))
     partner = partner_of(search, node) if broken is None else None
     return Brief(
         node.edit.program,
@@ -48,7 +49,7 @@ def brief_for(search: Search, request: Request) -> Brief:
         is_warm="warm" in search.started.keywords.get("cache", ""),
         is_models=node.plan.by_model,
         cliffs=tuple(cliffs_of(node)),
-        knobs=tuple(_knob(search, each) for each in knobs if each.status != "pending")[-_KNOBS:],
+        knobs=tuple(_knob(search, each) for each in knobs if each.status != "pending")[:_KNOBS],
         best=_design(search, best) if best else None,
         partner=(partner.edit.program, _design(search, partner)) if partner else None,
     )

@@ -31,7 +31,7 @@ _PATIENCE_SECONDS = 3.0  # for a candidate to be built and timed
 def select_rewrite(search: Search) -> Choice | None:
     if _draw(search).random() < search.limits.random_share and (choice := at_random(search)):
         return choice
-    return (search.limits.model is None and _from_leader(search)) or by_uct(search)
+    return (not search.best.plan.by_model and _from_leader(search)) or by_uct(search)
 
 
 def select_union(search: Search) -> tuple[Node, Steps] | None:

@@ -86,6 +86,14 @@ def test_every_view_has_the_kernels_and_marks_their_forecasts(show, tmp_path, ca
         assert unlabelled(text.splitlines()) == []
 
 
+def test_a_kernels_cliff_stands_beside_the_headline_and_its_guarded_aliasing_is_no_loss(result):
+    later = optiml.load(result.run_dir)
+    winner = later._searches["blur"].winner
+    winner.verdict = replace(winner.verdict, losses={"aliasing": "a race"}, notes=("Cliff: on ties it takes 9 ms.",))
+    summary = later._repr_html_()
+    assert "much slower on 1 other input" in summary and "runs the original" in summary and "allow=" not in summary
+
+
 def test_exports_hold_every_kernels_candidates(result, tmp_path):
     report = json.loads(result.report(tmp_path / "r.json").read_text())
     assert [each["speedup"] for each in report["kernels"]] == list(result.kernels.speedup) == [10, 4, 20, 1, 1]

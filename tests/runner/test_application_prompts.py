@@ -30,6 +30,9 @@ def test_a_reply_leaves_the_other_prompts_on_offer_and_one_that_is_not_offered_i
     first, *others = optiml.ask(tmp_path)
     optiml.tell(tmp_path, {first: "No idea."}, resume=False)
     assert list(optiml.ask(tmp_path)) == others
+    optiml.tell(tmp_path, {next(number for number in others if number % 10 == 1): "None."}, resume=False)
+    assert optiml.load(tmp_path).export(tmp_path / "rows.jsonl") == 2
+    assert '"target": "light"' in (tmp_path / "rows.jsonl").read_text()
     unoffered = min(optiml.ask(tmp_path / TARGETS / "idle")) * 10 + 2
     with pytest.raises(optiml.InputError, match="is not open"):
         optiml.tell(tmp_path, {unoffered: "No idea."}, resume=False)
