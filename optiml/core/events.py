@@ -60,6 +60,7 @@ class Limits:
     model: str | tuple[str, ...] | None = None
     rewrites: bool = True
     reserve_seconds: float = 0.0  # kept back for the confirmation
+    gpu_share: float = 1.0  # its part of the GPU, where several searches take turns on it
     prompts: int = 3  # that may await a reply at once
     judge: bool = False
     skip: bool = False  # the surrogate may spare the GPU a measurement

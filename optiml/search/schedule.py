@@ -86,11 +86,12 @@ def _worth_profiling(search: Search, moment: Moment) -> Node | None:
     root, best = search.root, search.best
     if search.model.is_available:  # its nodes are profiled for its prompts
         return None
-    if not _can_profile(search, best, moment):
+    share = _PROFILE_SHARE * search.limits.gpu_share
+    if not _can_profile(search, best, moment) or share * budget.seconds_left(search, moment.now) < _PROFILE_SECONDS:
         return None
     if not root.profile_asked and skip_policy.needs_profile(search, root):
         return root
-    has_time = search.profiler.seconds + _PROFILE_SECONDS <= _PROFILE_SHARE * moment.now
+    has_time = search.profiler.seconds + _PROFILE_SECONDS <= share * moment.now
     if not has_time or not skip_policy.needs_profile(search, best):
         return None
     last = max((search.speedup(node) or 1 for node in search.profiler.nodes), default=1)
@@ -109,7 +110,7 @@ def _worth_examining(search: Search, moment: Moment) -> bool:
         return True
     if limits.seconds is None or limits.gpu_runs is not None or search.examinations.asked_at:
         return False
-    affordable = _EXAMINING_SHARE * (moment.now - search.prepared_at) - search.examinations.seconds
+    affordable = _EXAMINING_SHARE * limits.gpu_share * (moment.now - search.prepared_at) - search.examinations.seconds
     if min(affordable, budget.seconds_left(search, moment.now)) < (search.examinations.longest or _EXAMINING_SECONDS):
         return False
     sure = max((search.speedup(node) or 1 for node in search.nodes if node.is_examined and node.is_eligible), default=1)

@@ -5,8 +5,9 @@ import importlib
 import os
 import re
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TypeVar
 
 from optiml.core.errors import InputError, UnsupportedError
@@ -135,14 +136,20 @@ def _present(pool: Pool) -> list[Place]:
     return pool.run(present_gpus)
 
 
-def _warm_up(machines: list[Machine], with_spare: bool, preload: Sequence[str]) -> None:
-    """Build the native helpers once, and open the devices, while the original compiles."""
+def build_helpers(place: Place, threads: ThreadPoolExecutor) -> tuple[list[Future[Path]], list[Future[Path]]]:
+    """Begin to build the native libraries that the CPU's workers need, and those of the GPU's."""
     from optiml.emulator import runtime_library
 
-    threads, cpu, place = machines[0].threads, machines[0].workers.cpu, machines[0].workers.place
     threads.submit(recorder)
     on_gpu = [threads.submit(make, place.card.arch) for make in (arrays_library, timing_library) if place.is_gpu]
-    wait([threads.submit(arrays_library, None), threads.submit(runtime_library)])
+    return [threads.submit(arrays_library, None), threads.submit(runtime_library)], on_gpu
+
+
+def _warm_up(machines: list[Machine], with_spare: bool, preload: Sequence[str]) -> None:
+    """Build the native helpers once, and open the devices, while the original compiles."""
+    threads, cpu, place = machines[0].threads, machines[0].workers.cpu, machines[0].workers.place
+    on_cpu, on_gpu = build_helpers(place, threads)
+    wait(on_cpu)
     for _ in cpu.workers:
         threads.submit(cpu.run, _load_modules, place.card, preload)
     wait(on_gpu)

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 from optiml.inputs.application.units import Kernel, LeftAlone, Unit, Units
 from optiml.source import saved_text
-from optiml.source.clang import Declaration, TranslationUnit, reach
+from optiml.source.clang import Declaration, Place, TranslationUnit, reach
 from optiml.source.ctype import is_library_function
+from optiml.source.directives import directives
 from optiml.source.edits import Splice, splice
 from optiml.source.excerpt import excerpt
 from optiml.source.tokens import code_only, tokenize
@@ -52,7 +53,9 @@ def own_code(kernels: Mapping[str, Kernel], units: Units, *, lean: bool) -> OwnC
     gone = [*idle, *helpers, *(each for each in functions if each.name in foreign.values())]
     methods = [each for each in cut.reach.declarations if each.owner and each.space == "host" and each.body]
     launching = [each for each in methods if {e.name for e in idle} & set(re.findall(r"\w+", parsed.text(each.place)))]
-    context = {file: _without(parsed, file, gone, launching, cut.hidden[file]) for file in cut.files}
+    end = max(_reading_order(parsed, each.place) for each in _compiled([*reached, *needed], parsed))
+    hidden = {file: cut.hidden[file] | _late_macros(parsed, file, end) for file in cut.files}
+    context = {file: _without(parsed, file, gone, launching, hidden[file]) for file in cut.files}
     scopes = definition.qualified_name.split("::")[:-1]
     usings = [f"using namespace {'::'.join(scopes[: at + 1])};" for at in range(len(scopes))]
     return OwnCode(
@@ -71,6 +74,23 @@ def _compiled(declarations: Iterable[Declaration], parsed: TranslationUnit) -> l
     """Without those in the branches of an #if that were not taken."""
     known = set(map(id, parsed.declarations))
     return [each for each in declarations if id(each) in known]
+
+
+def _reading_order(parsed: TranslationUnit, place: Place) -> tuple[int, ...]:
+    """The positions of the #includes that first lead to it, and its own."""
+    first = next((each for each in parsed.includes if each.found == place.file), None)
+    if first is None or place.file == next(iter(parsed.files)):
+        return (place.start,)
+    return *_reading_order(parsed, first.place), place.start
+
+
+def _late_macros(parsed: TranslationUnit, file: str, end: tuple[int, ...]) -> set[int]:
+    """The lines that define or undefine one after `end`. A kernel's copy comes last, and would see them."""
+    text, lines = parsed.files[file], set[int]()
+    for start, stop in (each.span for each in directives(tokenize(text)) if each.macro):
+        if _reading_order(parsed, Place(file, start, stop)) > end:
+            lines.update(range(text.count("\n", 0, start), text.count("\n", 0, stop) + 1))
+    return lines
 
 
 def _require_plain(kernel: Kernel) -> None:

@@ -113,10 +113,17 @@ def restored_includes(given: Mapping[str, str]) -> list[Change]:
 def _in_place(patch: Patch, place: InPlace, text: str) -> list[Change]:
     """If the kernel's body is all that changed, it is all of the patch."""
     [copy] = patch.code.kernels
-    kernel, own = text.removesuffix(place.launcher).rstrip(), {copy.name: copy.original}
+    kernel, words = text.removesuffix(place.launcher).rstrip(), set(re.findall(r"\w+", text))
+    shorter = {word: word.replace(copy.name, copy.original) for word in words if word.startswith(copy.name)}
+    own = {word: name for word, name in shorter.items() if name not in words or word == copy.name}
     if kernel != text and _is_one_function(kernel):
-        return [replace(place.definition, text=renamed(kernel, own))]
-    return [replace(place.definition, text=_enclosed(patch, renamed(text, own))), *place.call]
+        return [replace(place.definition, text=_respelled(kernel, own))]
+    return [replace(place.definition, text=_enclosed(patch, _respelled(text, own))), *place.call]
+
+
+def _respelled(text: str, names: Mapping[str, str]) -> str:
+    """In comments too."""
+    return re.sub(r"\w+", lambda word: names.get(word[0], word[0]), text)
 
 
 def _is_one_function(text: str) -> bool:

@@ -3,6 +3,7 @@
 import functools
 from collections import defaultdict
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from optiml.inputs.application.buffers import nudged, regions_of
@@ -11,7 +12,9 @@ from optiml.inputs.application.host_names import meanings
 from optiml.inputs.application.leaves import Leaf
 from optiml.inputs.application.units import Kernel, LeftAlone, Units, demangled
 from optiml.inputs.application.workspace import Workspace
+from optiml.workers.capture.libraries import cupti_library, stand_in_library
 from optiml.workers.capture.records import EMULATED_SECONDS, Launched, Observation, Plan, Total
+from optiml.workers.machine import build_helpers
 
 _MOST_READ = 60  # kernels, the heaviest first
 _TOY_MS = 0.025  # a launch this short is mostly its latency
@@ -25,7 +28,10 @@ class Baseline:
         """`beside` is the original, if this is another version that is to be compared with it."""
         self.workspace, self.commands = workspace, (*workspace.project.run, *workspace.project.checks)
         self.labels = tuple(map(workspace.project.shown, self.commands))
-        compiled = workspace.build_original()
+        with ThreadPoolExecutor() as threads:  # with a cold cache, these take as long as many a build
+            build_helpers(workspace.place, threads)
+            threads.submit(cupti_library if workspace.place.is_gpu else stand_in_library)
+            compiled = workspace.build_original()
         self._symbols = frozenset(symbol for unit in compiled for symbol in unit.kernels)
         plans = (beside.plan_beside(at) if beside else Plan(workspace.new_folder()) for at in range(len(self.commands)))
         self.runs = [

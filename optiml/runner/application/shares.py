@@ -72,6 +72,7 @@ def shared_out(limits: Limits, targets: Sequence[StoredTarget], device: str) -> 
             candidates=limits.candidates and math.floor(limits.candidates * share),
             gpu_runs=limits.gpu_runs and math.floor(limits.gpu_runs * share),
             seconds=limits.seconds and round(seconds(limits.seconds, share), 1),
+            gpu_share=round(share if lanes == len(targets) else 1 / lanes, 3),
             dollars=limits.dollars and limits.dollars * share,
             prompts=limits.prompts if limits.model == ASK else max(1, round(limits.prompts * share)),
         )

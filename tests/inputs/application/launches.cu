@@ -50,6 +50,8 @@ __global__ void capped(float* x, int n) {
     if (i < n) x[i] += 12;
 }
 
+#define i 0  // too late for the kernels
+
 template <typename T> void run(int n) {
     T *x, *y, *z;
     cudaMalloc(&x, n * sizeof(T)), cudaMalloc(&y, n * sizeof(T)), cudaMalloc(&z, n * sizeof(T));

@@ -19,6 +19,7 @@ from optiml.inputs.application.workspace import open_workspace
 from optiml.runner.application.baseline import Baseline
 from optiml.runner.application.choice import rows_to_search
 from optiml.runner.application.judge import Judge
+from optiml.source.clang import parse
 from optiml.workers.machine import place_for
 
 SOURCE = Path(__file__).with_name("launches.cu").read_text()
@@ -109,6 +110,11 @@ def test_a_new_launcher_takes_the_place_of_a_plain_launch_and_of_its_variables(a
 @pytest.mark.parametrize("name", ["configured", "capped"])
 def test_a_launch_that_may_be_another_than_the_tested_one_keeps_its_stub(app, name):
     assert f"    launch_{name}(" in text_with(app, name)
+
+
+def test_a_copy_does_not_see_the_macros_that_follow_its_kernel(app):
+    program = launcher_of(app.rows["plain(float const*, float*, int)"], app.baseline.units)[0].program
+    assert not parse(program.files, program.main, program.flags).errors
 
 
 def test_a_kernel_that_no_edit_touched_is_not_copied(app):
