@@ -12,11 +12,13 @@ from optiml.toolchain.build import nvcc_for
 from optiml.toolchain.find import toolchain
 from optiml.toolchain.native import BuildError, run_tool
 
-_HEADERS = "#include <cassert>\n#include <cfloat>\n#include <cstdio>\n#include <cuda_fp16.h>\n"
+_HEADERS = "#include <cassert>\n#include <cfloat>\n#include <cstdio>\n"
+_FOR_HALVES = "#include <cuda_bf16.h>\n#include <cuda_fp16.h>\n"
+_ANY = "struct Any { void* to; template <class T> operator T*() const { return (T*)to; } };\n"
 _ENTRY = """namespace {name}_space {{
 #include "{name}.cu"
 }}
-extern "C" void {name}(float* a, float* b, int* ids, float* out, float* sums, int rows, int cols, long long ld, int k,
+extern "C" void {name}(Any a, Any b, int* ids, Any out, float* sums, int rows, int cols, long long ld, int k,
                        int mode, float alpha) {{
     {name}_space::solve(a, b, ids, out, sums, rows, cols, ld, k, mode, alpha);
 }}
@@ -44,7 +46,8 @@ def loaded(machine: Machine, programs: Mapping[str, str]) -> Iterator[tuple[Modu
 
 def _build(programs: Mapping[str, str], folder: Path) -> None:
     """To PTX alone, which is all that the emulator reads."""
-    unit = _HEADERS if any("half" in text for text in programs.values()) else _HEADERS.rpartition("#include")[0]
+    has_halves = any("half" in text or "bfloat" in text for text in programs.values())
+    unit = _HEADERS + (_FOR_HALVES if has_halves else "") + _ANY
     for name, text in programs.items():
         (folder / f"{name}.cu").write_text(re.sub(r"(?m)^#include.*", "", text))
         unit += _ENTRY.format(name=name) + "".join(f"#undef {m}\n" for m in re.findall(r"#define (\w+)", text))

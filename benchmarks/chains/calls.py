@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
 
+import ml_dtypes
 import numpy as np
 
 from benchmarks.chains.generator import Kernel
@@ -14,6 +15,8 @@ from optiml.emulator import Execution, Machine, Region
 from optiml.emulator.module import Module
 
 _NO_RESERVE = 0x4000  # mmap's MAP_NORESERVE
+_DTYPES = {"float": np.float32, "half": np.float16, "__nv_bfloat16": ml_dtypes.bfloat16}
+_LAST_PLACE = {"float": 0, "half": 2**-10, "__nv_bfloat16": 2**-7}  # results that are close may round apart
 _SPECIAL = (np.nan, np.inf, -np.inf, -np.inf, -0.0, 1e-41)
 _SHAPES = ((8, 24), (12, 48), (4, 64), (24, 8), (36, 16))  # whole vectors
 _ODD_SHAPES = ((1, 1), (3, 37), (7, 70), (33, 5), (1, 45), (19, 1))
@@ -31,9 +34,15 @@ class Call:
     alpha: float = 2.0
     offset: int = 0  # of every pointer, in elements
     in_place: bool = False
+    inputs: str = "float"  # the types in memory, as the kernel has them
+    output: str = "float"
 
 
-def calls_for(kernel: Kernel, draw: random.Random) -> Iterator[Call]:
+def calls_for(kernel: Kernel, draw: random.Random) -> list[Call]:
+    return [replace(call, inputs=kernel.inputs, output=kernel.output) for call in _calls(kernel, draw)]
+
+
+def _calls(kernel: Kernel, draw: random.Random) -> Iterator[Call]:
     """Most of them take the fast path, which the timed scalars and whole vectors lead to."""
     fast = Call(*draw.choice(_SHAPES), gap=0 if kernel.is_dense else draw.choice((0, 8)))
     yield fast
@@ -64,7 +73,8 @@ def difference(machine: Machine, module: Module, names: tuple[str, str], call: C
     for name, wanted in expected.items():
         finite = np.abs(wanted[np.isfinite(wanted)])
         typical = 1.0 if call.values == "magnitudes" or not finite.size else max(1.0, min(float(finite.max()), 1e4))
-        is_close = np.isclose(found[name], wanted, rtol=1e-4, atol=2e-5 * typical, equal_nan=True)
+        last_place = _LAST_PLACE[call.output] if name == "out" or call.in_place else 0
+        is_close = np.isclose(found[name], wanted, rtol=1e-4 + last_place, atol=2e-5 * typical, equal_nan=True)
         if not is_close.all():
             at = np.unravel_index(np.argmin(is_close), wanted.shape)
             return f"{name}{list(map(int, at))} is {found[name][at]}, not {wanted[at]}"
@@ -92,9 +102,9 @@ def _findings(execution: Execution) -> str:
     return execution.unsupported or next(iter(found), "")
 
 
-def _lazy(count: int, offset: int = 0) -> np.ndarray:
+def _lazy(count: int, offset: int = 0, type: str = "float") -> np.ndarray:
     flags = mmap.MAP_PRIVATE | _NO_RESERVE
-    return np.frombuffer(mmap.mmap(-1, 4 * (count + 4), flags=flags), np.float32)[offset : offset + count]
+    return np.frombuffer(mmap.mmap(-1, 4 * (count + 4), flags=flags), _DTYPES[type])[offset : offset + count]
 
 
 def _values(shape: tuple[int, int], call: Call, draw: np.random.Generator) -> np.ndarray:
@@ -122,15 +132,19 @@ def _run(machine: Machine, module: Module, name: str, call: Call) -> tuple[dict[
     buffers, views = {"ids": _lazy(lines + 1, call.offset).view(np.int32)}, {}
     buffers["ids"][:] = np.sort(draw.integers(0, call.cols + 1, lines + 1))
     for own, (rows, cols) in shapes.items():
-        buffers[own] = _lazy((rows - 1) * pitch + cols if rows else 0, call.offset)
-        views[own] = np.lib.stride_tricks.as_strided(buffers[own], (rows, cols), (4 * pitch, 4))
-        views[own][...] = _values((rows, cols), call, draw)
+        type = {"out": call.output, "sums": "float"}.get(own, call.inputs)
+        buffers[own] = flat = _lazy((rows - 1) * pitch + cols if rows else 0, call.offset, type)
+        views[own] = np.ndarray(
+            (rows, cols), flat.dtype, flat.view(np.uint8), 0, (flat.itemsize * pitch, flat.itemsize)
+        )
+        with np.errstate(over="ignore"):
+            views[own][...] = _values((rows, cols), call, draw)
     if call.values == "special_lines":
         views["a"][...] = np.nan if call.cols % 16 else -np.inf
     if call.in_place:
         buffers["out"], views["out"] = buffers["a"], views["a"]
     execution = _launch(machine, module, name, buffers, call)
-    return {own: buffers[own] if call.gap < 100 else views[own] for own in shapes}, execution
+    return {own: (buffers if call.gap < 100 else views)[own].astype(np.float32) for own in shapes}, execution
 
 
 def _launch(

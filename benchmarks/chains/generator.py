@@ -16,8 +16,9 @@ FRAGMENTS = tomllib.loads((HERE / "fragments.toml").read_text())
 SHORTEST_CHAIN, LONGEST_CHAIN = 2, 4
 _WEIGHTS = {"algorithm": 3, "constants": 0.4}  # by the size of a move
 _TIMED_SHAPES = ((4096, 4096), (65536, 48), (24, 200), (96, 2048), (300, 24), (2, 1 << 20), (1 << 20, 8))
+_HALVES, _HALF_SHARE = {"half": "__half2float", "__nv_bfloat16": "__bfloat162float"}, 0.25
 _PARAMETERS = (
-    "const REAL* a, const REAL* b, const int* ids, REAL* out, REAL* sums, int rows, int cols, PITCH ld, int k, "
+    "const INPUT* a, const INPUT* b, const int* ids, OUTPUT* out, REAL* sums, int rows, int cols, PITCH ld, int k, "
     "int mode, REAL alpha"
 )
 
@@ -30,6 +31,8 @@ class Kernel:
     counts_wide: bool  # its points too, and each result is the same function of its own inputs
     in_place: bool  # callers may pass `a` as `out`
     is_ordered: bool
+    inputs: str = "float"  # the type of `a` and `b`
+    output: str = "float"
 
 
 @dataclass(frozen=True)
@@ -52,7 +55,10 @@ def generated(draw: random.Random) -> Kernel:
     )
     cast, pitch = draw.choice(("", "(size_t)", "(long long)")), draw.choice(("int", "int", "long long", "size_t"))
     along_rows = draw.random() < 0.7
-    words = {"INDEX": index, "REAL": real, "PITCH": pitch, "TOTAL": f"{cast}rows * cols"}
+    inputs, output = _stored_types(body["text"] + body.get("helpers", ""), draw)
+    code = body["text"] if inputs == "float" else _read_as_floats(body["text"], _HALVES[inputs])
+    words = {"INPUT": real if inputs == "float" else inputs, "OUTPUT": real if output == "float" else output}
+    words |= {"INDEX": index, "REAL": real, "PITCH": pitch, "TOTAL": f"{cast}rows * cols"}
     words |= {"LINES": "rows", "LENGTH": "cols"} if along_rows else {"LINES": "cols", "LENGTH": "rows"}
 
     def filled(text: str) -> str:
@@ -61,22 +67,36 @@ def generated(draw: random.Random) -> Kernel:
 
     text = render(
         HERE / "program.cu.jinja",
-        kernel=filled(frame["text"].replace("BODY", body["text"])),
+        kernel=filled(frame["text"].replace("BODY", code) if kind != "whole" else code),
         launch=filled(frame["launch"]),
         parameters=filled(_PARAMETERS),
         helpers=body.get("helpers", ""),
         row=f"{cast}(r)",
         pitch="cols" if is_dense else "ld",
         real=real,
-        second=is_dense and "out[" in body["text"] and draw.random() < 0.25,
+        inputs=inputs,
+        second=is_dense and output == "float" and "out[" in body["text"] and draw.random() < 0.25,
         count="size_t" if cast else "int",
         total=words["TOTAL"],
     )
     is_wide = bool(cast) or (not is_dense and pitch != "int")
     is_uniform = body.get("uniform", False) and not frame.get("partial")
-    counts_wide = is_dense and is_wide and is_uniform and index in ("size_t", "long long")
-    in_place = body.get("in_place", False) and draw.random() < 0.5
-    return Kernel(text + "\n", is_dense, is_wide, counts_wide, in_place, body.get("ordered", False))
+    counts_wide = inputs == "float" and is_dense and is_wide and is_uniform and index in ("size_t", "long long")
+    in_place = body.get("in_place", False) and inputs == output and draw.random() < 0.5
+    return Kernel(text + "\n", is_dense, is_wide, counts_wide, in_place, body.get("ordered", False), inputs, output)
+
+
+def _stored_types(code: str, draw: random.Random) -> tuple[str, str]:
+    """The inputs may be halves if they are only subscripted, and then the output if it is only stored to."""
+    if re.search(r"\b[ab]\b(?!\[)|&[ab]\b", code) or draw.random() >= _HALF_SHARE:
+        return "float", "float"
+    half = draw.choice(list(_HALVES))
+    is_stored = len(re.findall(r"\bout\b", code)) == len(re.findall(r"\bout\[[^\[\]]*\] = ", code))
+    return half, half if is_stored and draw.random() < 0.5 else "float"
+
+
+def _read_as_floats(code: str, conversion: str) -> str:
+    return re.sub(r"\b[ab]\[(?:[^\[\]]|\[[^\[\]]*\])*\]", rf"{conversion}(\g<0>)", code)
 
 
 def chain(seed: int) -> Chain:
