@@ -217,7 +217,7 @@ def test_one_move_can_fuse_and_vectorize():
 
 @pytest.mark.parametrize(("old", "new"), [("8", "16"), ("0x8", "16"), ("010u", "16u")])
 def test_a_constant_gets_its_new_value_however_the_old_one_is_spelled(old, new):
-    text = f"#define WARPS {old}\n" + program("y[i] = x[i];", launch="<<<n, WARPS * 32>>>(x, y, n);")
+    text = f"#define WARPS {old}\n" + program("y[i] = x[i];", launch="<<<n / (WARPS * 32) + 1, WARPS * 32>>>(x, y, n);")
     assert f"#define WARPS {new}\n" in rewritten(text, "constants", settings={"WARPS": 16})
 
 

@@ -178,7 +178,7 @@ def test_a_condition_on_a_macro_is_asked_again_by_the_preprocessor():
 
 def test_constants_leave_alone_what_other_code_uses_and_what_is_computed():
     above = "#define THREADS 64\n#define SKIP 2\n#define CHOICES 4\nint per_batch(int n) { return n / CHOICES; }"
-    text = program(ROW + "for (int j = 0; j < cols; j += SKIP) out[r] += a[j];", "rows, THREADS", above)
+    text = program(ROW + "for (int j = 0; j < cols; j += SKIP) out[r] += a[j];", "rows / THREADS + 1, THREADS", above)
     assert {name for move in offered(text, "constants") for name in move.settings} == {"THREADS"}
     assert declined(text, "constants", shared=("THREADS",))
     assert declined(text + "int warps() { return THREADS / 32; }", "constants")
@@ -281,3 +281,17 @@ def test_a_load_that_a_helper_repeats_is_two_nodes():
     above = "__device__ float scaled(const float* p, float v) { return p[0] * v + v; }"
     found = view(program(POINT + "out[c] = scaled(b, a[c]);", above=above)).accesses
     assert len({id(each.node) for each in found}) == len(found) == 4
+
+
+def test_a_block_whose_threads_each_own_an_element_keeps_its_size():
+    body = """__shared__ float held[LEN]; int t = threadIdx.x;
+        held[t] = a[blockIdx.x * ld + t]; __syncthreads(); out[blockIdx.x * ld + t] = held[LEN - 1 - t];"""
+    assert declined(program(body, "rows, LEN", "#define LEN 512"), "constants")
+    tiled = body.replace("* ld", "* LEN").replace("LEN - 1 - t", "t")
+    assert offered(program(tiled, "(rows + LEN - 1) / LEN, LEN", "#define LEN 512"), "constants")
+
+
+def test_no_move_changes_a_constant_that_sizes_the_hosts_data():
+    original, terms = Program({"k.cu": (KERNELS / "shared_constant.cu").read_text()}, "k.cu", "main"), terms_of()
+    edits = [rewrites.apply(original, move, terms) for move in rewrites.moves(original, terms)]
+    assert edits and all("#define LEN 512" in each.program.source for each in edits)

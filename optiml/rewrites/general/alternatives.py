@@ -5,6 +5,7 @@ Models are asked to write these, so that a measurement settles what they could o
 
 import re
 
+from optiml.rewrites.general.retuning import retuned
 from optiml.rewrites.rewrite import Option, ProgramRewrite, Settings
 from optiml.source.declined import Declined
 from optiml.source.kernel import Unit
@@ -19,6 +20,7 @@ _LISTED = re.compile(
 
 def check_listed_values(unit: Unit) -> dict[str, re.Match[str]]:
     listed = {found["macro"] or found["name"]: found for found in _LISTED.finditer(unit.text)}
+    listed = {name: found for name, found in listed.items() if name not in unit.terms.shared}
     if not listed:
         raise Declined("no constant has a comment that lists other values, such as `// try: 64, 256`")
     return listed
@@ -40,7 +42,7 @@ def transform(unit: Unit, settings: Settings) -> str:
         raise Declined(f"only one of these can be set: {', '.join(listed)}", "settings")
     ((name, value),) = settings.items()
     start, end = listed[name].span("value")
-    return f"{unit.text[:start]}{value}{unit.text[end:]}"
+    return retuned(unit, f"{unit.text[:start]}{value}{unit.text[end:]}")
 
 
 REWRITE = ProgramRewrite(

@@ -1,15 +1,17 @@
 """Halve or double a tuning constant of any source: a macro, a constant variable or a template argument.
 
-Whether the code is right for the new value cannot be proven here; the rules below only spare the checker the
-values that are plainly wrong.
+A constant that only shapes the launch of independent threads is shown to leave their points as they are. One that
+shapes a tile must at least move the grid or a loop along with it; the rest is for the checker to tell.
 """
 
+import itertools
 import math
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from optiml.rewrites.emit.launch_edits import tests_around
+from optiml.rewrites.general.retuning import retuned
 from optiml.rewrites.rewrite import Option, ProgramRewrite, Settings
 from optiml.source import Function
 from optiml.source.ctype import size_of, standard_name
@@ -18,6 +20,7 @@ from optiml.source.edits import Span, Splice, splice
 from optiml.source.evaluate import Number, Values, evaluate, evaluator
 from optiml.source.kernel import Kernel, Unit
 from optiml.source.kernel.facts import STATIC_SHARED_BYTES
+from optiml.source.kernel.scope import THREAD_INDICES
 from optiml.source.syntax import Assign, Binary, Call, Declare, Expr, For, Launch, Literal, Name, Node, Type
 from optiml.source.trees import Tree, assigned, find, names, walk
 
@@ -88,6 +91,7 @@ class _Roles:
         dividends += [call.arguments[0] for call in calls if call.arguments and source.function(call.function)]
         grids = self.reach(tuple(launch.config[0] for launch in launches)) - self.reach(tuple(dividends))
         self.tuning |= grids if strides else set()
+        self.tuning &= self.reach((*launches, *(statement for kernel in kernels for statement in kernel.written)))
         self.tuning |= self.reach(tuple(Name(word) for loop in loops for word in loop.pragma.split()))
         sizes = [
             size for call in calls if call.function.startswith(("cudaMemset", "cudaMemcpy")) for size in call.arguments
@@ -95,12 +99,26 @@ class _Roles:
         self.problem = self.reach(tuple(sizes)) | {
             p.name for f in source.functions if f.name == unit.entry for p in f.parameters
         }
+        self.problem |= {name for kernel in kernels for name in self.counts_elements(kernel)}
         # Code outside of the target relies on these, or a guard compares them with what a kernel was tuned for.
         outside = [source.text[slice(*f.span)] for f in source.functions if f not in unit.reached]
         guards = [test for site in unit.launches for test in tests_around(source, site)]
         tests = [test for test in guards if names(test) <= source.constants.keys()]
         words = {*unit.terms.shared, *re.findall(r"\w+", " ".join(outside))} & source.constants.keys()
         self.foreign = self.reach((*map(Name, words), *tests))
+
+    def counts_elements(self, kernel: Kernel) -> set[str]:
+        """Those that size a block whose threads each own an element, with no grid or loop to make up for a change."""
+        found, scope = set[str](), kernel.scope
+        indices = [scope.depends_on(each.index or each.node) for each in kernel.accesses if each.space == "global"]
+        owned = [
+            each for each in indices if each & THREAD_INDICES and each.isdisjoint({*scope.counters, *scope.mutable})
+        ]
+        for inputs, launch in itertools.product(owned, (site.statement for site in kernel.launches)):
+            kinds = {name.partition(".")[0] for name in inputs}
+            if "threadIdx" in kinds:
+                found |= self.reach(launch.config[1]) - self.reach(launch.config[0] if "blockIdx" in kinds else None)
+        return found
 
     def reach(self, tree: Tree) -> set[str]:
         found: set[str] = set()
@@ -241,7 +259,7 @@ def transform(unit: Unit, settings: Settings) -> str:
         for name, value in settings.items()
         for start, end in knobs[name].spans
     ]
-    return splice(unit.text, edits)
+    return retuned(unit, splice(unit.text, edits))
 
 
 REWRITE = ProgramRewrite(
