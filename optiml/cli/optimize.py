@@ -1,7 +1,6 @@
 """`optiml optimize`."""
 
 import itertools
-import re
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -17,6 +16,7 @@ from optiml.cli.model_options import MaxTokens, Price, ReasoningEffort, RequestF
 from optiml.cli.options import Device, Seed, Several, TaskOptions, numbers, option, with_task_options
 from optiml.cli.output import Json, clear_errors, exit_with, live_progress
 from optiml.core.events import Limits
+from optiml.inputs.kernel.sources import is_one_program
 
 _FILES = "An application's folder, a program's sources, or CUDA sources that share the limits and the options."
 Out = Annotated[Path | None, typer.Option("--out", help="The run's folder; an existing run resumes.")]
@@ -65,7 +65,7 @@ def optimize(
         args, keywords = task.args(), task.keywords()
         commands, source = (
             Commands(build, run or None, test, kernel or None),
-            files if _is_one_program(files) else files[0],
+            files if is_one_program(files) else files[0],
         )
         if commands.are_for(source):
             folder = Folder(run_dir or new_folder(files[0].resolve().stem))
@@ -85,13 +85,6 @@ def optimize(
             return exit_with(search(files[0], run_dir or new_folder(files[0].stem), limits), as_json)
         outcomes = search_each(files, run_dir or new_folder("batch"), checked, search)
     print_outcomes(outcomes, as_json)
-
-
-def _is_one_program(files: list[Path]) -> bool:
-    """Rather than a batch: one file has main(), and either it or another has no kernel to optimize alone."""
-    texts = [file.read_text(errors="replace") for file in files if file.is_file()] if len(files) > 1 else []
-    mains = [text for text in texts if re.search(r"\bint\s+main\s*\(", text)]
-    return len(mains) == 1 and not all("__global__" in text for text in texts)
 
 
 def new_folder(name: str) -> Path:

@@ -146,7 +146,7 @@ class Move:
 
     @property
     def label(self) -> str:
-        details = [self.kernel] * bool(self.kernel) + [f"{name}={value}" for name, value in self.settings.items()]
+        details = filter(None, [self.kernel, *(f"{name}={value}" for name, value in self.settings.items())])
         return f"{self.rewrite}({', '.join(details)})"
 
 

@@ -56,9 +56,7 @@ def infer_launch(text: str, kernel: str, block: Dim3 | None = None) -> tuple[tup
 
 def _indices_used(view: Kernel) -> set[str]:
     """By the kernel and all that it calls, by name or through a cooperative group."""
-    reached = [view.function]
-    for caller in reached:
-        reached += [each for each in view.source.functions if each.name in caller.calls and each not in reached]
+    reached = view.source.reachable(view.function)
     calls = {name.rpartition("::")[2] for each in reached for name in each.calls}
     used = {name for each in reached for name in names(view.source.body(each)) & BUILTINS}
     return used.union(*(indices for group, indices in _GROUPS.items() if group in calls))

@@ -13,13 +13,11 @@ from dataclasses import dataclass, field
 from optiml.core.records import Program
 from optiml.source.clang import Declaration, TranslationUnit, parse, reach
 from optiml.source.definitions import definitions, lines_of, words_in
-from optiml.source.directives import directives
+from optiml.source.directives import directives, included
 from optiml.source.excerpt import Excerpt, excerpt
 from optiml.source.kernel.fresh_names import claim
 from optiml.source.restore import renamed, restored
 from optiml.source.tokens import tokenize
-
-_AMBIENT = re.compile(r"\s*(#\s*include|using\s+namespace)\b")  # other code may rely on these without naming them
 
 
 @dataclass(frozen=True)
@@ -78,7 +76,7 @@ class Cut:
                 each.place.span for each in self.unit.declarations if each.place.file == name and each.name in names
             ]
             spans += [each.span for each in directives(tokenize(text)) if each.macro in names]
-            dropped = {at for at, line in enumerate(text.split("\n")) if _AMBIENT.match(line) and line not in left}
+            dropped = {at for at, line in enumerate(text.split("\n")) if _is_ambient(line) and line not in left}
             hidden = self.excerpt.hidden[name] | lines_of(text, spans) | dropped
             result[name] = restored(name, self.unit, hidden, edited, files[name])
         return result
@@ -127,6 +125,11 @@ class Cut:
             names |= users
         taken = words | used
         return {name: claim(_copy_of(name), taken) for name in sorted(names)}
+
+
+def _is_ambient(line: str) -> bool:
+    """Whether other code may rely on it without naming it."""
+    return bool(included(line)) or line.split()[:2] == ["using", "namespace"]
 
 
 def _copy_of(name: str) -> str:

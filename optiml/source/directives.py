@@ -1,5 +1,6 @@
 """The directives of a file as they are written, in force or not. clang says which are."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
@@ -8,6 +9,14 @@ from optiml.source.tokens import Token, code_only, tokenize
 
 OPENERS = ("if", "ifdef", "ifndef")
 BRANCHES = ("elif", "elifdef", "elifndef", "else")
+
+# For what must be known before clang is asked: which files to give it, and which headers to precompile.
+INCLUDE = re.compile(r'(?m)^[ \t]*#[ \t]*include[ \t]*(?:"(?P<quoted>[^"\n]+)"|<(?P<bracketed>[^>\n]+)>)[^\n]*\n?')
+
+
+def included(text: str) -> list[tuple[str, bool]]:
+    """The headers that it names in any branch, and for each whether it is in quotes."""
+    return [(quoted or bracketed, bool(quoted)) for quoted, bracketed in INCLUDE.findall(text)]
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,8 @@
 """A text's macros. clang says which are defined and where they are used, and the host's preprocessor expands them."""
 
 import bisect
+import contextlib
+import functools
 import re
 import tempfile
 from collections.abc import Callable, Iterable, Sequence
@@ -98,15 +100,19 @@ class Macros:
             each.span[0]: f"{self._text[slice(*each.span)]}\n" for each in self._directives if each.macro not in kept
         }
         pieces |= {start: _BETWEEN_USES + self._text[start : self._uses[start][1]] + "\n" for start in starts}
-        command = [str(toolchain().cxx), "-E", "-P", "-w", "-undef", "-nostdinc", *(f"-U{n}" for n in _OF_THE_PLACE)]
-        with tempfile.TemporaryDirectory(prefix="optiml-") as folder:
-            (Path(folder) / "uses.cpp").write_text("".join(text for _, text in sorted(pieces.items())), "utf-8")
-            try:
-                _, *texts = re.split(r"(?m)^\s*@@", run_tool([*command, "uses.cpp"], Path(folder)))
-            except BuildError:
-                return {}
+        texts = _preprocess("".join(text for _, text in sorted(pieces.items())))
         expansions = {}
         for start, words in zip(sorted(starts), map(tokenize, texts), strict=False):
             end, last = self._uses[start][1], len(words) - 1
             expansions[start] = [Token(t.kind, t.text, start, end, n == 0, n == last) for n, t in enumerate(words)]
         return expansions if len(texts) == len(starts) else {}
+
+
+@functools.lru_cache(maxsize=256)
+def _preprocess(script: str) -> tuple[str, ...]:
+    """What follows each mark. Most candidates use their macros just as their parent did."""
+    command = [str(toolchain().cxx), "-E", "-P", "-w", "-undef", "-nostdinc", *(f"-U{n}" for n in _OF_THE_PLACE)]
+    with tempfile.TemporaryDirectory(prefix="optiml-") as folder, contextlib.suppress(BuildError):
+        (Path(folder) / "uses.cpp").write_text(script, "utf-8")
+        return tuple(re.split(r"(?m)^\s*@@", run_tool([*command, "uses.cpp"], Path(folder)))[1:])
+    return ()

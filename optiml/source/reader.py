@@ -52,6 +52,16 @@ class Source(FileLevel):
         """The definitions with that name, in any namespace."""
         return self._named.get(name, [])
 
+    def reachable(self, *roots: Function, avoiding: str = "") -> list[Function]:
+        """The functions, and those that they may call or launch, directly or not."""
+        found, seen = list(roots), {avoiding}
+        for caller in found:
+            called = {*caller.calls, *(launch.kernel for launch in caller.launches)} - seen
+            seen |= called
+            callees = (each for name in called for each in self.overloads(name) if each not in roots)
+            found += sorted(callees, key=lambda each: each.span)
+        return found
+
     def callee(self, call: Call) -> Function | None:
         """The file's own function that it calls. Among overloads, the one that clang chose in every instantiation."""
         if call.target is None:

@@ -87,6 +87,6 @@ def spell(tokens: Sequence[Token]) -> str:
     text = ""
     for token in tokens:
         wordlike = token.kind in ("name", "number")
-        text += " " * bool(text and (text[-1] == "," or (wordlike and (text[-1].isalnum() or text[-1] in "_*&"))))
-        text += token.text
+        is_apart = text and (text[-1] == "," or (wordlike and (text[-1].isalnum() or text[-1] in "_*&")))
+        text += f" {token.text}" if is_apart else token.text
     return text

@@ -73,7 +73,19 @@ def walk(tree: Tree) -> Iterator[Node]:
 
 
 def find(tree: Tree, kind: type[N]) -> list[N]:
-    return [node for node in _listed(tree) if isinstance(node, kind)]
+    found: list[N] = []
+    for root in _roots(tree):
+        if isinstance(root, kind):
+            found.append(root)
+        if kind not in (known := _by_kind(root)):
+            known[kind] = [node for node in _descendants(root) if isinstance(node, kind)]
+        found += known[kind]
+    return found
+
+
+@_remembered
+def _by_kind(_: Node) -> dict[type, list[Any]]:
+    return {}
 
 
 def outermost(tree: Tree, read: Callable[[Node], R | None]) -> list[R]:

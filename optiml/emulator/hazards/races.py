@@ -146,7 +146,8 @@ class RaceCheck:
         early = ~self.awaited[place.lanes // self.batch.width]
         if not early.any():
             return
-        rivals = [("write", False), ("write", True)] + [("read", False), ("read", True)] * (access.kind != "read")
+        rivals = [("write", False), ("write", True)]
+        rivals += [] if access.kind == "read" else [("read", False), ("read", True)]
         rivals = [(kind, strong) for kind, strong in rivals if not (strong and access.strong)]
         early &= self.overlapped[place.buffer].touched(place.offsets, len(place.lanes), access.size, rivals)
         if early.any():

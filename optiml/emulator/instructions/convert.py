@@ -140,8 +140,9 @@ def _scalar_conversion(target_kind: str, source_kind: str, modifiers: set[str]) 
         stages.append(_to_tf32(modifiers))
     else:
         stages.append(_between_floats(source, target, modifiers))
-    stages += [flush] * ("ftz" in modifiers and target == F32)
-    stages += [saturate] * ("sat" in modifiers and is_floating(target_kind)) + [rectify] * ("relu" in modifiers)
+    stages += [flush] if "ftz" in modifiers and target == F32 else []
+    stages += [saturate] if "sat" in modifiers and is_floating(target_kind) else []
+    stages += [rectify] if "relu" in modifiers else []
 
     def function(value: np.ndarray) -> np.ndarray:
         for stage in stages:

@@ -20,11 +20,10 @@ from optiml.inputs.application.rows import Row
 from optiml.inputs.application.units import Kernel, LeftAlone, Units
 from optiml.inputs.kernel.absent_headers import LEFT_OUT
 from optiml.source.clang import Declaration
-from optiml.source.directives import directives
+from optiml.source.directives import INCLUDE, directives, included
 from optiml.source.tokens import closing, code_only, tokenize
 
 _WIDTH = 110
-_INCLUDE = re.compile(r"(?m)^[ \t]*#[ \t]*include[ \t]*<([^>\n]+)>[^\n]*\n")
 _HEADERS = {"__half": "cuda_fp16.h", "__nv_bfloat16": "cuda_bf16.h", "__nv_fp8": "cuda_fp8.h"}
 
 
@@ -88,10 +87,10 @@ def patch_for(launcher: Launcher, row: Row, stub: Stub, units: Units, namespace:
 def changes_for(patch: Patch, winner: str, terms: Terms, given: Mapping[str, str], *, is_by_hand: bool) -> list[Change]:
     """`winner` is the text of the target's main file. The rewrites hold at any size, but a model's edit may not."""
     text, file = winner.replace(patch.code.opening, "", 1), given[patch.place.file]
-    missing = [
-        name for name in (*patch.headers, *_INCLUDE.findall(text)) if f"<{name}>" not in file[: patch.place.start]
-    ]
-    top, text = _for_includes(file, patch.place.start), _INCLUDE.sub("", text)
+    libraries = [name for name, quoted in included(text) if not quoted]
+    missing = [name for name in (*patch.headers, *libraries) if f"<{name}>" not in file[: patch.place.start]]
+    top = _for_includes(file, patch.place.start)
+    text = INCLUDE.sub(lambda each: each[0] if each["quoted"] else "", text)
     changes = [Change(patch.place.file, top, top, f"#include <{name}>\n") for name in missing]
     conditions = [renamed(in_c(each), patch.paths) for each in terms.assume]
     conditions += _untested_sizes(patch, terms) if is_by_hand else ()

@@ -10,7 +10,7 @@ from optiml.inputs.application import host_call
 from optiml.inputs.application.project import DRIVER, built_by_nvcc
 from optiml.inputs.infer_task import infer_task
 from optiml.inputs.kernel.absent_headers import absent_headers, require_unneeded
-from optiml.inputs.kernel.entry import launchers, reachable
+from optiml.inputs.kernel.entry import launchers
 from optiml.inputs.problem import Problem
 from optiml.inputs.pytorch import extension
 from optiml.source import Function, Source, read, saved_text
@@ -102,7 +102,7 @@ def _launcher(problem: Problem, source: Source) -> Function | None:
 
 def _owns_its_buffers(function: Function, source: Source) -> bool:
     """Whether it allocates what its kernels work on, and so takes only host memory, if any."""
-    if not any(_ALLOCATORS.intersection(each.calls) for each in reachable(source, function)):
+    if not any(_ALLOCATORS.intersection(each.calls) for each in source.reachable(function)):
         return False
     typer, sites = source.typer(function), trace_host(source, function).launches
     pointers = {each.name for each in function.parameters if is_pointer(typer.of(Name(each.name)))}

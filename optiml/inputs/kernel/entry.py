@@ -66,22 +66,13 @@ def find_entry(given: Program, whole: str, options: Options, scalars: Mapping[st
     )
 
 
-def reachable(source: Source, function: Function, avoiding: str = "") -> list[Function]:
-    """The function, and those that it calls or launches, directly or not."""
-    found, seen = [function], {avoiding}
-    for caller in found:
-        names = {*caller.calls, *(launch.kernel for launch in caller.launches)} - seen
-        seen |= names
-        callees = (each for name in names for each in source.overloads(name) if each is not function)
-        found += sorted(callees, key=lambda each: each.span)
-    return found
-
-
 def launchers(source: Source, avoiding: str = "") -> list[Function]:
     def launches(function: Function) -> bool:
         return bool(function.launches or _LAUNCH_CALLS.intersection(function.calls))
 
-    return [f for f in source.functions if f.kind == "host" and any(map(launches, reachable(source, f, avoiding)))]
+    return [
+        f for f in source.functions if f.kind == "host" and any(map(launches, source.reachable(f, avoiding=avoiding)))
+    ]
 
 
 def chosen(given: Program, entry: str | None) -> Function:
@@ -111,7 +102,7 @@ def chosen(given: Program, entry: str | None) -> Function:
         raise InputError(
             f"`{found[0].name}` is overloaded. Add a launcher with a name of its own, and pass it as entry=."
         )
-    if found[0].kind == "global" and (users := [f.name for f in launchers(source) if found[0] in reachable(source, f)]):
+    if found[0].kind == "global" and (users := [f.name for f in launchers(source) if found[0] in source.reachable(f)]):
         fix = (
             f"Pass entry={hosts[-1].name!r}" if hosts else "Move the launch into a function that takes device pointers"
         )

@@ -11,10 +11,11 @@ from pathlib import Path
 from optiml.core.errors import InputError
 from optiml.core.text import RAW_BYTE, decoded
 from optiml.source import saved_text
+from optiml.source.directives import included
 from optiml.source.limits import require_nesting, require_size
+from optiml.source.tokens import code_only, tokenize
 
 SourceInput = str | os.PathLike[str]
-_INCLUDE = re.compile(r'(?m)^[ \t]*#[ \t]*include[ \t]*(?:"([^"\n]+)"|<([^>\n]+)>)')
 _FENCED = re.compile(r"(?ms)^[ \t]*(`{3,}|~{3,})[ \t]*([^`\n]*)\n(.*?)(?:^[ \t]*\1|\1[ \t]*$|\Z)")
 _IS_PYTHON = re.compile(r"(?m)^(?:import torch\b|from torch[\w.]* import )")
 _FOLDER_FLAGS = ("-I", "--include-path")
@@ -69,18 +70,25 @@ def read_files(source: SourceInput) -> tuple[dict[str, str], str]:
 
 
 def is_for_pytorch(files: Mapping[str, str], main: str) -> bool:
-    included = (quoted or bracketed for text in files.values() for quoted, bracketed in _INCLUDE.findall(text))
-    return saved_text.is_python(main) or any(name.startswith(("torch/", "ATen/", "c10/", "THC/")) for name in included)
+    headers = (name for text in files.values() for name, _ in included(text))
+    return saved_text.is_python(main) or any(name.startswith(("torch/", "ATen/", "c10/", "THC/")) for name in headers)
+
+
+def is_one_program(paths: Sequence[Path]) -> bool:
+    """Rather than a batch: one file has main(), and either it or another has no kernel to optimize alone."""
+    texts = [path.read_text(errors="replace") for path in paths if path.is_file()] if len(paths) > 1 else []
+    codes = [[token.text for token in code_only(tokenize(text))] for text in texts]
+    mains = [code for code in codes if ("int", "main", "(") in zip(code, code[1:], code[2:], strict=False)]
+    return len(mains) == 1 and not all("__global__" in code for code in codes)
 
 
 def headers_of(files: Mapping[str, str], main: str) -> list[str]:
     """`main`, and those of the files that it includes, directly or not."""
     found = [main]
     for name in found:
-        for quoted, bracketed in _INCLUDE.findall(files[name]):
-            included = posixpath.normpath(quoted or bracketed)
-            beside = posixpath.normpath(posixpath.join(posixpath.dirname(name), included))
-            found += [n for n in files if n not in found and (n == beside or f"/{n}".endswith(f"/{included}"))]
+        for header in (posixpath.normpath(each) for each, _ in included(files[name])):
+            beside = posixpath.normpath(posixpath.join(posixpath.dirname(name), header))
+            found += [n for n in files if n not in found and (n == beside or f"/{n}".endswith(f"/{header}"))]
     return found
 
 
@@ -179,8 +187,7 @@ def _gather(main: Path, read: dict[Path, tuple[str, str]], folders: list[Path]) 
 
 def _included(path: Path, text: str, folders: list[Path]) -> Iterator[tuple[Path, Path | None]]:
     """Each header that is found as the compiler would find it, and the -I folder that holds it, if that was used."""
-    for quoted, bracketed in _INCLUDE.findall(text):
-        name = quoted or bracketed
+    for name, quoted in included(text):
         places: list[Path | None] = [None, *folders] if quoted else [*folders]
         for folder in places if not name.startswith("/") else ():
             header = Path(os.path.normpath((folder or path.parent) / name))

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from optiml.inputs.kernel.entry import reachable
 from optiml.source import Function, Source
 from optiml.source.syntax import Assign, Body, Call, Declare, Evaluate, Expr, Index, Member, Name, Unary
 from optiml.source.trees import find, names
@@ -25,7 +24,7 @@ def device_variables(source: Source) -> dict[str, Declare]:
 
 def interface_variables(source: Source, entry: Function) -> set[str]:
     """Those that carry data into or out of a call. The others are the entry's own workspace."""
-    inside = reachable(source, entry)
+    inside = source.reachable(entry)
     kernels = tuple(statement for each in inside if each.kind != "host" for statement in source.body(each))
     own = {name for each in inside if each.kind == "host" for name in names(source.body(each))}
     outside = {name for each in source.functions if each not in inside for name in names(source.body(each))}

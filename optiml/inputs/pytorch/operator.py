@@ -43,13 +43,14 @@ class _Contract:
         declared = []
         for at, each in enumerate(self.signature):
             if each.kind == "pointer":
-                type = "Tensor" + f"(a{at}!)" * self.is_written(each) + "?" * self.is_optional(each)
+                type = f"Tensor(a{at}!)" if self.is_written(each) else "Tensor"
+                type += "?" if self.is_optional(each) else ""
             else:
                 is_float = any(lane.is_float for lane in each.element.lanes)
                 type = "bool" if each.element.name == "bool" else "float" if is_float else "SymInt"
                 type = type if each.is_number else "Scalar[]" if is_float else "SymInt[]"
                 type = "SymInt" if type == "SymInt[]" and sum(lane.width for lane in each.element.lanes) == 1 else type
-            declared += [f"{type} {each.name}"] * (each.kind != "stream")
+            declared += [] if each.kind == "stream" else [f"{type} {each.name}"]
         return f"({', '.join(declared)}) -> ()"
 
     def check(self, values: Mapping[str, Any]) -> None:

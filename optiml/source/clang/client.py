@@ -15,6 +15,7 @@ from typing import Any
 from optiml.core.errors import InputError
 from optiml.source.clang import command
 from optiml.source.clang.facts import Layout, TranslationUnit
+from optiml.source.directives import included
 from optiml.source.limits import require_expansion
 from optiml.toolchain.cache import cached_folder
 from optiml.toolchain.find import toolchain
@@ -27,8 +28,6 @@ MOST_SECONDS = 90
 _MOST_BYTES = 4 << 30
 _SPACED_CHEVRONS = re.compile(r"(?<!operator)<<\s+<|>>\s+>(?=\s*\()")
 _ALIAS = "optiml_type_"
-# Only a guess at what to precompile. clang itself says what is included.
-_BRACKETED = re.compile(r"(?m)^[ \t]*#[ \t]*include[ \t]*<([\w./]+)>")
 
 
 def parse(files: Mapping[str, str], main: str, flags: Sequence[str] = (), arch: str = DEFAULT_ARCH) -> TranslationUnit:
@@ -80,7 +79,7 @@ def _closed_up(chevrons: re.Match[str]) -> str:
 
 def _arguments(texts: Iterable[str], flags: Sequence[str], arch: str) -> list[str]:
     language = command.language(arch, flags)
-    preamble = command.preamble(sorted(name for text in texts for name in _BRACKETED.findall(text)))
+    preamble = command.preamble(sorted(name for text in texts for name, quoted in included(text) if not quoted))
     folder = cached_folder(
         (preamble, language, toolchain().version), lambda to: _ask("precompile", preamble, language, to)
     )

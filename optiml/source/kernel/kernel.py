@@ -47,11 +47,7 @@ class Unit:
     @functools.cached_property
     def reached(self) -> list[Function]:
         """The entry, and every function that it may call or launch."""
-        found = list(self.source.overloads(self.entry.rpartition("::")[2]))
-        for function in found:
-            called = (*function.calls, *(launch.kernel for launch in function.launches))
-            found += [f for name in dict.fromkeys(called) for f in self.source.overloads(name) if f not in found]
-        return found
+        return self.source.reachable(*self.source.overloads(self.entry.rpartition("::")[2]))
 
     @functools.cached_property
     def private_variables(self) -> set[str]:

@@ -9,7 +9,6 @@ from optiml.source.printer import show, show_type
 from optiml.source.syntax import Call, Cast, Conditional, Evaluate, Expr, Index, Name, Node
 from optiml.source.trees import find
 
-_HEADER = re.compile(r'#\s*include\s*[<"]\s*(?:(?:torch|ATen|c10|THC|pybind11)\s*/|Python\s*\.\s*h)')
 # What stand_ins.cuh offers to kernels.
 STAND_IN = re.compile(
     r"\b(?:at|c10|torch)\s*::\s*(?:Half|BFloat16|acc_type|opmath_type|ceil_div)\b"
@@ -51,7 +50,7 @@ class Accessor:
 
 def torch_name(code: str) -> str:
     """The first thing in the code that needs PyTorch's headers, or ""."""
-    found = _HEADER.search(code) or _TORCH.search(STAND_IN.sub(" ", code))
+    found = _TORCH.search(STAND_IN.sub(" ", code))
     return "".join(found[0].split()) if found else ""
 
 

@@ -37,7 +37,7 @@ class Tensor:
 
     @property
     def c_type(self) -> str:
-        return "const " * (self.role != "output") + f"{_C_TYPES[self.dtype]}*"
+        return f"{_C_TYPES[self.dtype]}*" if self.role == "output" else f"const {_C_TYPES[self.dtype]}*"
 
     @property
     def extent(self) -> str:

@@ -96,7 +96,7 @@ def _formula(samples: list[tuple[dict[str, int], int]]) -> str:
         candidates += [f"({_plus(name, lowest + rest)}) // {step}" for rest in range(step) if step > 1]
     for group in (group for count in range(1, 5) for group in itertools.combinations(names, count)):
         factor = length // math.prod(first[name] for name in group)
-        candidates += [" * ".join([str(factor)] * (factor != 1) + list(group)), " + ".join(group)]
+        candidates += [" * ".join(group if factor == 1 else (str(factor), *group)), " + ".join(group)]
     return next((each for each in candidates if all(evaluate(each, sizes) == n for sizes, n in samples)), "")
 
 
