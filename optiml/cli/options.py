@@ -27,7 +27,10 @@ Seed = Annotated[int, typer.Option(help="Seeds the test inputs and the search.")
 _TASK_OPTIONS = {
     "arg": Annotated[
         Several,
-        option("An argument: N=4096, N=1<<20, x=data.npy, bias=null or 'ids=randint(0, N)'. Repeatable.", "NAME=VALUE"),
+        option(
+            "An argument: N=4096, N=1<<20, x=data.npy, bias=null, 'ids=randint(0, N)', in Triton 'x=randn(64, 512)'.",
+            "NAME=VALUE",
+        ),
     ],
     "entry": Annotated[str | None, option("The launcher or bare kernel, if there are several.")],
     "grid": Annotated[str | None, option("A bare kernel's grid: numbers or formulas.", "X[,Y[,Z]]")],
@@ -92,8 +95,10 @@ def _value(name: str, text: str) -> Any:
     words = {"null": None, "none": None, "nullptr": None, "true": True, "false": False}
     if text.lower() in words:
         return words[text.lower()]
-    if text.startswith("randint"):
+    if text.startswith(("randint", "randn", "torch.")):
         return text
+    if text[0] == text[-1] and text[0] in "'\"":  # for a Python function
+        return text[1:-1]
     if not text.lower().endswith(".npy"):
         found = numbers(f"--arg {name}", text)
         return found if len(found) > 1 else found[0]

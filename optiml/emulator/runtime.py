@@ -275,6 +275,10 @@ class Runtime:
             self.put(nbytes, buffer.nbytes)
         return 0 if buffer else INVALID_SYMBOL
 
+    def touch(self, kind: str, address: int, nbytes: int) -> None:
+        """Note a "read" or a "write" by work that the host has done in the device's place."""
+        self._rows("An operation", kind, address, nbytes, nbytes, 1, on_device=True)
+
     def put(self, address: int, value: int, kind: type[ctypes.c_int | ctypes.c_uint64] = ctypes.c_uint64) -> None:
         """Set a variable of the host's, unless the pointer to it is null."""
         if address:

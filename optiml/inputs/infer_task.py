@@ -43,11 +43,7 @@ def infer_task(problem: Problem, machine: Machine) -> Task:
     buffers = [each.name for each in subject.signature if each.is_buffer]
     for keyword in ("scratch", "compare", "extents"):
         require_known(getattr(options, keyword), buffers, f"buffer in {keyword}=")
-    own = options.tests or ()
-    if callable(own):
-        random = np.random.default_rng(problem.seed)
-        drawn = [own(random) for _ in range(_GENERATED_TESTS)]
-        own = [args for each in drawn for args in ([each] if isinstance(each, Mapping) else each)]
+    own = own_tests(problem)
 
     def read_args(args: Args) -> Workload:
         workload = given_workload(args, subject.signature, problem.arrays_dir, subject.card)
@@ -60,6 +56,15 @@ def infer_task(problem: Problem, machine: Machine) -> Task:
     task = infer(subject, options, given, tests, ranges, expressions, probe, machine.threads.map, entry, problem.origin)
     notes = (*entry.notes, *task.assumptions)
     return with_parts(replace(task, seed=problem.seed, assumptions=notes), probe)
+
+
+def own_tests(problem: Problem) -> list[Args]:
+    own = problem.options.tests or ()
+    if not callable(own):
+        return list(own)
+    random = np.random.default_rng(problem.seed)
+    drawn = [own(random) for _ in range(_GENERATED_TESTS)]
+    return [args for each in drawn for args in ([each] if isinstance(each, Mapping) else each)]
 
 
 def _repeated(allocation: Allocation, problem: Problem) -> Allocation:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 from optiml.core.errors import InputError
 from optiml.core.options import Args, Options, read_options
@@ -11,7 +11,7 @@ from optiml.core.records import Program, Verdict
 from optiml.core.task import Origin
 from optiml.inputs.kernel.absent_headers import without_absent_headers
 from optiml.inputs.kernel.entry import Entry, chosen, find_entry
-from optiml.inputs.kernel.other_kinds import refuse_other_kinds
+from optiml.inputs.kernel.other_kinds import is_triton, refuse_other_kinds
 from optiml.inputs.kernel.repairs import without_removed_calls
 from optiml.inputs.kernel.sources import SourceInput, Sources, is_for_pytorch, read_sources
 from optiml.source import Function
@@ -58,6 +58,10 @@ class Problem:
     def given(self) -> dict[str, str]:
         """The user's files, to the letter."""
         return (self.form.given if self.form else self.files) | self.saved
+
+    @property
+    def language(self) -> Literal["cuda", "triton"]:
+        return "triton" if is_triton(self.files[self.main], self.main) else "cuda"
 
     @property
     def paths(self) -> list[Path]:

@@ -8,6 +8,7 @@ from optiml.inputs.excerpt import Excerpted
 from optiml.inputs.problem import Problem
 from optiml.inputs.pytorch import extension
 from optiml.inputs.reduce import reduce
+from optiml.languages.triton.entry import program_of
 from optiml.runner.candidates import Refused, build_candidate, equivalence
 from optiml.runner.other_entries import Neighbours
 from optiml.runner.prepare import prepare
@@ -27,6 +28,8 @@ def check_candidate(problem: Problem, files: dict[str, str], main: str, device: 
 
 def counterpart_of(given: Problem, problem: Problem, files: dict[str, str], main: str) -> Program:
     """Another version in the form of `problem`, which is `given` reduced."""
+    if given.language == "triton":
+        return program_of(given).with_source(files[main])
     if extension.is_extension(given):
         return extension.counterpart(given, problem, files, main)
     files = {**given.files, **files}
@@ -43,7 +46,7 @@ def verdict_on_files(given: Problem, files: dict[str, str], main: str, machine: 
     # The candidate is whole already, so nothing is patched back, and its author may have changed any part.
     problem = replace(problem, form=None, origin=replace(problem.origin, frozen={}, is_toy=False))
     examiner = prepare(problem, machine)
-    built = build_candidate(examiner.exam, program)
+    built = build_candidate(examiner.exam, program, examiner.workers)
     verdict = equivalence(examiner, Neighbours(problem, examiner.exam, machine), program, built)
     if (
         "nonfinite" in verdict.losses.keys() & examiner.exam.required_properties

@@ -105,7 +105,7 @@ def local_devices(call: Call, cores: int | None = None, *, is_alone: bool = True
 def _warm_up_rewrites(problem: Problem, machine: Machine) -> None:
     """While the original compiles. A worker's first survey starts clang, and takes several times as long as others."""
     cpu, terms = machine.workers.cpu, Terms(machine.workers.place.card)
-    if spare := cpu.workers[_KEPT_FREE:]:
+    if (spare := cpu.workers[_KEPT_FREE:]) and problem.language == "cuda":
         program = problem.entry().program
         for _ in spare:
             machine.threads.submit(cpu.run, rewrite_proposer.survey, 0, program, terms)

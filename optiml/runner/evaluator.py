@@ -11,7 +11,7 @@ from optiml import profiling
 from optiml.core import events
 from optiml.core.events import Answer, Request
 from optiml.core.records import Profile, Program, Terms, launches
-from optiml.device.cuda import gpu_library
+from optiml.languages import language_of
 from optiml.runner import rewrite_proposer
 from optiml.runner.candidates import Refused, build_candidate, full_check
 from optiml.runner.confirm import confirm
@@ -55,7 +55,7 @@ class Evaluator:
         program = node.edit.program
         match request.kind:
             case "survey":
-                return functools.partial(cpu.run, rewrite_proposer.survey, request.id, program, terms)
+                return functools.partial(self._survey, request.id, program, terms)
             case "propose" if request.move is not None:
                 return functools.partial(cpu.run, rewrite_proposer.propose, request, program, terms)
             case "build":
@@ -74,8 +74,12 @@ class Evaluator:
     def _built(self, program: Program) -> Build:
         """Only the folder is kept, since a Build holds on to its PTX."""
         if program.digest not in self._folders:
-            self._folders[program.digest] = build_candidate(self.examiner.exam, program).folder
-        return Build(self._folders[program.digest])
+            self._folders[program.digest] = build_candidate(self.examiner.exam, program, self.machine.workers).folder
+        return replace(self.examiner.exam.original, folder=self._folders[program.digest])
+
+    def _survey(self, id: int, program: Program, terms: Terms) -> events.Surveyed:
+        built = self._built(program) if program.language == "triton" else None  # its settings are known by running it
+        return self.machine.workers.cpu.run(rewrite_proposer.survey, id, program, terms, built)
 
     def _build(self, id: int, program: Program, *, will_be_timed: bool) -> events.Built:
         try:
@@ -83,7 +87,7 @@ class Evaluator:
         except Refused as reason:
             return events.Built(id, str(reason))
         if will_be_timed and self.machine.workers.place.is_gpu:
-            gpu_library(built)  # linked now, so that the GPU does not wait for it
+            language_of(program).make_ready(self.examiner, built)
         return events.Built(id, identity=built.identity, resources=built.resources)
 
     def _trace(self, id: int, program: Program) -> events.Traced:

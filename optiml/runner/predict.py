@@ -7,16 +7,12 @@ from dataclasses import replace
 
 from optiml.core.errors import InputError
 from optiml.core.records import Doubt, Prediction
-from optiml.inputs.infer_task import infer_task
 from optiml.inputs.problem import Problem
 from optiml.inputs.reduce import reduce
-from optiml.runner.candidates import Refused
+from optiml.languages import Refused, language_of
 from optiml.runner.check import counterpart_of
 from optiml.runner.forecaster import Forecaster, Foreseen
 from optiml.surrogate import speedup
-from optiml.toolchain.build import build
-from optiml.toolchain.native import BuildError
-from optiml.verify import inspection
 from optiml.workers.machine import open_machine
 
 _CLOSE = math.log(1.25)  # what `confidence` speaks of
@@ -31,22 +27,19 @@ def predict_candidates(given: Problem, candidates: Sequence[tuple[dict[str, str]
     """Each candidate is its files and the name of the main one."""
     with open_machine("cpu", given.options.gpu, with_spare=False) as machine:
         problem = reduce(given, machine, prefers_launcher=True)
-        task = infer_task(problem, machine)
+        language = language_of(problem)
+        studied = language.study(problem, machine, with_oracle=False)
+        task, original = studied.task, studied.original
         subject, forecaster = task.subject, Forecaster(task, machine.workers.cpu)
-        original = build(subject.program, subject.card.arch, subject.epilogue)
         before = forecaster.foresee(subject.program, original)
 
         def predict(index: int) -> Prediction:
             which = f"Candidate {index + 1} of {len(candidates)}"
             try:
                 program = counterpart_of(given, problem, *candidates[index])
-                built = build(program, subject.card.arch, subject.epilogue)
-            except BuildError as error:
-                raise InputError(f"{which} does not compile.\n{error}") from None
+                built = language.build(task, original, program, machine.workers)
             except Refused as reason:
                 raise InputError(f"{which} cannot stand in for the original: {reason}.") from None
-            if change := inspection.interface_change(original, built):
-                raise InputError(f"{which} cannot stand in for the original: {change}.")
             found = _compared(before, forecaster.foresee(program, built), subject.card.name)
             if built.identity == original.identity:
                 return replace(found, low=1.0, high=1.0, confidence=1.0, notes=("It compiles to the original's code.",))

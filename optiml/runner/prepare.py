@@ -3,24 +3,17 @@
 import logging
 from dataclasses import replace
 
-from optiml.core.errors import InputError
 from optiml.core.options import PROPERTIES
 from optiml.core.probe import Probe
 from optiml.core.records import Terms
-from optiml.core.signature import Signature
 from optiml.core.task import Task
-from optiml.inputs.infer_task import infer_task, subject_of
-from optiml.inputs.kernel.entry import Entry
 from optiml.inputs.kernel.infer import larger_sizes
-from optiml.inputs.kernel.subject import describe
 from optiml.inputs.problem import Problem
-from optiml.toolchain.build import Build, build
-from optiml.toolchain.native import BuildError
+from optiml.languages import language_of
 from optiml.verify.checker import load_ahead
 from optiml.verify.exam import Exam
 from optiml.verify.examiner import Examiner, prober, remembering
 from optiml.verify.plan import Planner
-from optiml.verify.widen import corresponds, widened
 from optiml.workers.machine import Machine
 
 _WARM = {  # by whether there is a GPU
@@ -31,27 +24,26 @@ _log = logging.getLogger("optiml")
 
 
 def prepare(problem: Problem, machine: Machine) -> Examiner:
-    entry, workers = problem.entry(), machine.workers
-    wide = machine.threads.submit(_wide, entry, problem, machine)
-    task = infer_task(problem, machine)
-    original = build(task.subject.program, task.subject.card.arch, task.subject.epilogue)
+    studied = language_of(problem).study(problem, machine, with_oracle=True)
+    task, original, workers = studied.task, studied.original, machine.workers
     if workers.place.is_gpu and not workers.place.is_exclusive:  # it is linked while the emulator plans the tests
         machine.threads.submit(workers.device.run, load_ahead, workers.place, original)
     probe = remembering(prober(workers.cpu, task.subject, original))
     planner = Planner(task, probe, machine.threads.map, on_gpu=workers.place.is_gpu)
-    with entry.owning_up():
+    with studied.owning_up():
         tests, races = planner.tests()
-    warnings = [f"{entry.guess}The original has a race of its own: {message}" for _, message in races[:1]]
+    warnings = [f"{studied.guess}The original has a race of its own: {message}" for _, message in races[:1]]
     warnings += [_toy_warning(task, probe)] if task.origin.is_toy else []
     for warning in warnings:  # now, since the search may not be worth its time
         _log.warning(warning)
-    notes = (*task.assumptions, *warnings, *[_WARM[workers.place.is_gpu]] * (task.options.cache == "warm"))
-    exam = Exam(task, original, tuple(tests), tuple(planner.timed), wide.result(), races=frozenset(dict(races)))
+    notes = (*task.assumptions, *warnings, *([_WARM[workers.place.is_gpu]] if task.options.cache == "warm" else []))
+    wide = studied.wide.result() if studied.wide else None
+    exam = Exam(task, original, tuple(tests), tuple(planner.timed), wide, races=frozenset(dict(races)))
     covered = frozenset(block for seen in planner.seen for block in seen.covered)
     undefined = frozenset(kind for seen in planner.seen for kind, _ in seen.undefined)
     exam = replace(exam, notes=notes, covered=covered, undefined=undefined)
     examiner = Examiner(exam, workers)
-    with entry.owning_up():
+    with studied.owning_up():
         examiner.calibrate()
     return examiner
 
@@ -91,17 +83,3 @@ def terms_of(exam: Exam) -> Terms:
         (*(exam.aliases if "aliasing" in keep else ()), *shared, *((b, a) for a, b in shared)),
         shared=tuple(name for name, text in task.origin.frozen.items() if text),
     )
-
-
-def _wide(entry: Entry, problem: Problem, machine: Machine) -> tuple[Build, Signature] | None:
-    program, card = widened(entry.program), machine.workers.place.card
-    if program is None or problem.options.precision == "exact":
-        return None
-    try:
-        build(program, card.arch)  # first, so that it compiles beside the original
-        signature = subject_of(entry, problem, machine).signature
-        wide = describe(program, card, entry.parameters, [each.name for each in signature if each.kind == "global"])
-        built = build(program, card.arch, wide.epilogue)
-    except (BuildError, InputError):
-        return None
-    return (built, wide.signature) if corresponds(signature, wide.signature) else None

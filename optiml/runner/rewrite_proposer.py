@@ -1,26 +1,28 @@
 """The built-in rewrites as a proposer. These run in a worker, so that they take no time from the search's thread."""
 
-from optiml import rewrites
 from optiml.core.events import RETUNE, Proposed, Request, Surveyed
 from optiml.core.records import Edit, Program, Terms
+from optiml.languages import language_of
+from optiml.source.declined import Declined
+from optiml.toolchain.build import Build
 
 
-def survey(id: int, program: Program, terms: Terms) -> Surveyed:
-    return Surveyed(id, tuple(rewrites.moves(program, terms)))
+def survey(id: int, program: Program, terms: Terms, built: Build | None = None) -> Surveyed:
+    return Surveyed(id, tuple(language_of(program).moves(program, terms, built)))
 
 
 def propose(request: Request, program: Program, terms: Terms) -> Proposed:
     """A step that the ones before it have made illegal is left out."""
     assert request.move is not None
     edits: list[Edit] = []
-    refusal = ""
+    language, refusal = language_of(program), ""
     for move in request.steps or (request.move,):
         program = edits[-1].program if edits else program
         try:
             if request.move.rewrite == RETUNE:  # its settings were offered for another program
-                rewrites.require_offered(program, move, terms)
-            edits.append(rewrites.apply(program, move, terms))
-        except rewrites.Declined as reason:
+                language.require_offered(program, move, terms)
+            edits.append(language.apply(program, move, terms))
+        except Declined as reason:
             refusal = str(reason)
     if not edits:
         return Proposed(request.id, None, refusal)

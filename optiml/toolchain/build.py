@@ -44,8 +44,7 @@ class Build:
 
     @functools.cached_property
     def resources(self) -> tuple[KernelResources, ...]:
-        sections = (self.folder / "nvcc.log").read_text().split("Compiling entry function '")[1:]
-        return tuple(map(_resources, sections))
+        return read_resources((self.folder / "nvcc.log").read_text())
 
     @functools.cached_property
     def identity(self) -> str:
@@ -179,6 +178,11 @@ def source_name(symbol: str) -> str:
         if "N" not in mangled[0]:
             break
     return name
+
+
+def read_resources(log: str) -> tuple[KernelResources, ...]:
+    """From what `ptxas -v` printed."""
+    return tuple(map(_resources, log.split("Compiling entry function '")[1:]))
 
 
 def _resources(section: str) -> KernelResources:

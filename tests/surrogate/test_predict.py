@@ -42,7 +42,7 @@ def test_each_candidate_gets_an_interval_and_a_limiter(tmp_path):
 
 
 def test_a_candidate_that_does_not_compile_is_named():
-    with pytest.raises(optiml.InputError, match="Candidate 1 of 1 does not compile"):
+    with pytest.raises(optiml.InputError, match=r"Candidate 1 of 1 .* does not compile"):
         optiml.predict(STRIDED, SOURCE, ARGS, gpu="H200")
 
 

@@ -5,6 +5,7 @@ import re
 import shlex
 
 from optiml.core.errors import InputError
+from optiml.source.saved_text import is_python
 
 _GENERATE = "`optiml generate {} --model MODEL`"
 _PORT = (
@@ -14,7 +15,6 @@ _PORT = (
 _ADVICE = {
     r"cupy|pycuda": "passes its CUDA source to CuPy or PyCUDA as a string. Save that string as kernel.cu, and run "
     "`optiml optimize kernel.cu --entry KERNEL`. The winner's launcher shows the grid and block to call it with.",
-    r"triton": f"holds Triton kernels, and OptiML edits CUDA C++. {_PORT}",
     r"numba": f"holds Numba kernels, and OptiML edits CUDA C++. {_PORT}",
 }
 
@@ -23,8 +23,15 @@ def is_problem(text: str) -> bool:
     return all(re.search(rf"(?m)^{start}\b", text) for start in (r"class\s+Model", r"def\s+get_inputs"))
 
 
+def is_triton(text: str, name: str) -> bool:
+    """Python that imports Triton, or launches kernels as Triton does."""
+    signs = r"(?m)^\s*(import|from)\s+triton\b|\w\[\(?grid\b.*\]\("
+    is_other = "load_inline" in text or re.search(r"(?m)^\s*(import|from)\s+numba\b", text)
+    return bool(not is_other and re.search(signs, text) and (is_python(name) or _is_python(text)))
+
+
 def refuse_other_kinds(text: str, name: str) -> None:
-    if "load_inline" in text or not _is_python(text):
+    if "load_inline" in text or is_triton(text, name) or not _is_python(text):
         return
     for module, advice in _ADVICE.items():
         if re.search(rf"(?m)^\s*(import|from)\s+({module})\b", text):

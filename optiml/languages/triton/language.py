@@ -1,0 +1,99 @@
+"""Triton as a Language."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from optiml.core.errors import InputError
+from optiml.core.records import Program, Verdict
+from optiml.core.task import Task
+from optiml.languages.protocol import Refused
+from optiml.languages.triton import rehearsing, rules
+from optiml.languages.triton.builds import TritonBuild
+from optiml.languages.triton.moves import apply, moves, require_offered
+from optiml.languages.triton.records import Spec
+from optiml.languages.triton.rehearsing import pinned, rehearse, side_by_side
+from optiml.languages.triton.script import read
+from optiml.languages.triton.study import study
+from optiml.toolchain.build import Build
+from optiml.toolchain.native import BuildError
+from optiml.verify.exam import Exam, Test, first_at_each_size
+from optiml.verify.examiner import Examiner
+from optiml.workers.machine import Workers
+
+__all__ = ["apply", "build", "examine", "make_ready", "moves", "require_offered", "study", "vet"]
+_LARGER_BLOCKS = 4  # a candidate's may be so many times the largest that the original is tested with
+
+
+def vet(exam: Exam, program: Program) -> None:
+    try:
+        if change := rules.breach(replace(_spec_of(exam.original), program=program), exam.covered):
+            raise Refused(change)
+    except InputError as error:
+        raise Refused(str(error)) from None
+
+
+def build(task: Task, original: Build, program: Program, workers: Workers | None) -> Build:
+    assert workers is not None
+    usual = _spec_of(original)
+    if program == usual.program:
+        return original
+    known = {
+        kernel: [each for call in usual.timed for each in call.offered.get(kernel, ())]
+        for kernel in usual.timed[0].offered
+    }
+    spec = replace(usual, program=program, known=known, most_per_thread=_LARGER_BLOCKS * usual.most_per_thread)
+    try:
+        built = rehearsing.build(spec, task.workloads, workers)
+    except BuildError as error:
+        raise Refused(f"it does not run:\n{error}") from None
+    if change := rules.outsourcing(usual, built.spec, min(each.nbytes for each in task.workloads)):
+        raise Refused(change)
+    if built.entry_type != original.entry_type:
+        raise Refused(f"it returns `{built.entry_type}`, and must return `{original.entry_type}`")
+    return built
+
+
+def make_ready(examiner: Examiner, built: Build) -> None:
+    _compile_for([each for each in examiner.exam.tests if each.quick], _spec_of(built), examiner.workers)
+
+
+def examine(examiner: Examiner, program: Program, built: Build) -> Verdict:
+    spec, workers = _spec_of(built), examiner.workers
+    if workers.place.is_gpu:
+        _compile_for(list(examiner.exam.tests), spec, workers)
+    verdict = examiner.examine(program, built)
+    others = list(_other_ways(_spec_of(examiner.exam.original), spec)) if verdict.status == "passed" else []
+    side_by_side(lambda each: make_ready(examiner, TritonBuild.of(each[1])), others)
+    for words, other in others:
+        found = examiner.screen(TritonBuild.of(other))[0]
+        if found.status != "passed":
+            return Verdict(found.status, f"{words}, {found.reason}")
+        verdict = replace(verdict, losses=found.losses | verdict.losses, tests=verdict.tests + found.tests)
+    return verdict
+
+
+def _other_ways(original: Spec, spec: Spec) -> Iterator[tuple[str, Spec]]:
+    """An autotuner tries its kernel out on the user's tensors, and may then choose any of its configurations."""
+    first, trees = spec.timed[0], (read(spec.original).tree, read(spec.program.source).tree)
+    is_same = rules.differs_in_settings_only(*trees, blocks=False)
+    known = original.timed[0].offered if is_same else {}
+    if any(len(configs) > 1 >= len(known.get(kernel, ())) for kernel, configs in first.offered.items()):
+        advice = "name what a kernel updates in restore_value= or reset_to_zero="
+        yield (
+            f"on a first call, in which triton.autotune runs each kernel several times ({advice})",
+            replace(spec, tunes=True),
+        )
+    for kernel, configs in first.offered.items():
+        for config in (each for each in configs if each != first.chosen[kernel] and each not in known.get(kernel, ())):
+            yield f"with the configuration {config} of `{kernel}`", pinned(spec, first, kernel, config)
+
+
+def _compile_for(tests: list[Test], spec: Spec, workers: Workers) -> None:
+    """Side by side, where one device would compile for one test after another."""
+    varied = [*first_at_each_size(tests).values(), *(each for each in tests if each.purpose == "alignment")]
+    side_by_side(lambda test: rehearse(spec, test.workload, workers), varied)
+
+
+def _spec_of(built: Build) -> Spec:
+    assert isinstance(built, TritonBuild)
+    return built.spec

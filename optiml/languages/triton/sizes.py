@@ -1,0 +1,223 @@
+"""Learning, from calls at other sizes, which axes go together, what they must be, and what sizes the results have."""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from optiml.core.errors import UnsupportedError
+from optiml.core.formulas import evaluate
+from optiml.core.probe import Sighting
+from optiml.core.scalars import SMALL
+from optiml.core.signature import Element
+from optiml.core.workload import Allocation, Generated, Number, Pointer, Workload
+from optiml.inputs.kernel.extent_formulas import Observation, exact_product, plain_factors
+from optiml.languages.triton.arguments import Given, index_limit
+from optiml.languages.triton.interface import GAP, Interface, Scalars, Tensor, Value
+from optiml.languages.triton.records import Rehearsal, Spec
+from optiml.languages.triton.rehearsing import rehearse, side_by_side
+from optiml.workers.machine import Workers
+
+_MULTIPLES = (2, 4, 8, 16, 32, 64, 128, 256, 512, 1024)
+_MOST_SUBSETS = 12
+_ENOUGH = 0.75  # of how far the given call gets into a tensor; an axis of twice the size leaves half untouched
+
+
+@dataclass
+class Trials:
+    """Calls of the original with each axis's size free."""
+
+    spec: Spec
+    given: Given
+    workers: Workers
+    seen: dict[str, tuple[Rehearsal, Sighting]] = field(default_factory=dict)
+
+    @property
+    def scalars(self) -> dict[str, Number]:
+        return self.given.scalars[0]
+
+    def call(self, changes: Scalars, interface: Interface | None = None) -> tuple[Rehearsal, Sighting]:
+        spec = replace(self.spec, interface=interface or self.spec.interface)
+        scalars = self.scalars | dict(changes)
+        if (key := repr((scalars, interface))) not in self.seen:
+            self.seen[key] = rehearse(spec, self._workload(spec.interface, scalars), self.workers, "trace")
+        return self.seen[key]
+
+    def runs(self, changes: Scalars) -> bool:
+        rehearsal, seen = self.call(changes)
+        return not (rehearsal.raised or seen.fault) and bool(rehearsal.launches)
+
+    def fits(self, changes: Scalars) -> bool:
+        """It runs, and leaves no part of a tensor out."""
+        usual, now = self.shares({}), self.shares(changes)
+        return self.runs(changes) and all(now[name] >= _ENOUGH * usual[name] for name in usual)
+
+    def shares(self, changes: Scalars, interface: Interface | None = None) -> dict[str, float]:
+        """How far into each tensor the call gets."""
+        extents, scalars = self.call(changes, interface)[1].extents, self.scalars | dict(changes)
+        inputs = (interface or self.spec.interface).inputs
+        return {each.name: extents.get(each.name, 0) / max(evaluate(each.extent, scalars), 1) for each in inputs}
+
+    def scaled(self, names: Sequence[str]) -> dict[str, Number]:
+        is_halved = all(self.scalars[name] > SMALL and self.scalars[name] % 2 == 0 for name in names)
+        return {name: self.scalars[name] // 2 if is_halved else self.scalars[name] * 2 for name in names}
+
+    def _workload(self, interface: Interface, scalars: Scalars) -> Workload:
+        """Indices are all zero, which suits any size."""
+        limits = {name: index_limit(each) and 1 for name, each in self.given.tensors[0].items()}
+        allocations = (
+            Allocation(t.name, Element.of(t.dtype), evaluate(t.extent, scalars), Generated("normal", 0, limits[t.name]))
+            for t in interface.inputs
+        )
+        return Workload(tuple(allocations), {**{each.name: Pointer(each.name) for each in interface.inputs}, **scalars})
+
+
+@dataclass(frozen=True)
+class Sizes:
+    formulas: dict[str, str]  # for each axis, in the names of those that stand for the others
+    conditions: tuple[str, ...] = ()
+    caps: tuple[str, ...] = ()
+
+    @property
+    def names(self) -> list[str]:
+        return [name for name, formula in self.formulas.items() if name == formula]
+
+    def spread(self, changes: Scalars, scalars: Scalars) -> dict[str, Number]:
+        return {name: evaluate(formula, {**scalars, **changes}) for name, formula in self.formulas.items()}
+
+    def fixing(self, names: Sequence[str], calls: Sequence[Scalars]) -> "Sizes":
+        """To the values that the user gave."""
+        values = {name: sorted({each[name] for each in calls}) for name in names}
+        single = [name for name in names if len(values[name]) == 1]
+        formulas = {
+            axis: str(evaluate(formula, calls[0])) if formula.split()[-1] in single else formula
+            for axis, formula in self.formulas.items()
+        }
+        kept = (tuple(each for each in side if each.split()[0] not in names) for side in (self.conditions, self.caps))
+        several = tuple(f"{name} in {values[name]}" for name in names if name not in single)
+        return Sizes(formulas, (*next(kept), *several), next(kept))
+
+
+def learn_sizes(trials: Trials) -> Sizes:
+    calls, equal = trials.given.scalars, dict[tuple[Number, ...], list[str]]()
+    for name in trials.given.sizes:
+        equal.setdefault(tuple(each[name] for each in calls), []).append(name)
+    is_followed = not trials.call({})[1].unsupported
+    parted = side_by_side(lambda names: _parted(trials, names), equal.values()) if is_followed else [[*equal.values()]]
+    groups = {group[0]: group for some in parted for group in some}
+    formulas = {name: first for first, group in groups.items() for name in group}
+    fits = side_by_side(lambda group: trials.fits(trials.scaled(group)), groups.values())
+    stuck = [name for name, is_free in zip(groups, fits, strict=True) if not is_free]
+    for short, long in itertools.permutations(list(stuck), 2):  # as the halves of a gated activation's input
+        factors = {each[long] / max(each[short], 1) for each in calls}
+        is_multiple = len(factors) == 1 and min(factors) > 1 and min(factors).is_integer()
+        if is_multiple and {short, long} <= set(stuck) and trials.fits(trials.scaled([*groups[short], *groups[long]])):
+            formulas |= dict.fromkeys(groups[long], f"{int(min(factors))} * {short}")
+            stuck = [each for each in stuck if each not in (short, long)]
+    sizes = Sizes(formulas)
+    free = [name for name in sizes.names if name not in stuck]
+    needs = dict(zip(free, side_by_side(lambda name: _condition(trials, sizes, name), free), strict=True))
+    caps = tuple(f"{name} <= {max(each[name] for each in calls)}" for name, need in needs.items() if "&" in need)
+    return Sizes(formulas, tuple(filter(None, needs.values())), caps).fixing(stuck, calls)
+
+
+def result_shapes(trials: Trials, sizes: Sizes) -> tuple[Sizes, tuple[Tensor, ...]]:
+    """Sizes that a result follows by no formula are fixed."""
+    first, calls = trials.call({})[0], trials.given.scalars
+    side_by_side(trials.call, calls)
+    fresh = [each for each in first.returned if each.shape is not None]
+
+    def observations(name: str, axis: int) -> Iterator[Observation]:
+        for rehearsal, seen in list(trials.seen.values()):
+            shape = next((each.shape for each in rehearsal.returned if each.name == name), None)
+            is_tied = sizes.spread({}, rehearsal.scalars).items() <= rehearsal.scalars.items()
+            if shape and axis < len(shape) and is_tied and not seen.fault:
+                yield Observation(rehearsal.scalars, shape[axis])
+
+    axes = [(each.name, axis) for each in fresh for axis in range(len(each.shape or ()))]
+    for seen in (list(observations(*each)) for each in axes):
+        if not _formula(seen, sizes.names):
+            changed = [each.scalars for each in seen if each.extent != seen[0].extent]
+            sizes = sizes.fixing([n for n in sizes.names if any(each[n] != calls[0][n] for each in changed)], calls)
+    formulas = {each: _formula(list(observations(*each)), sizes.names) for each in axes}
+    if not all(formulas.values()):
+        raise UnsupportedError("The shapes of its results follow no formula in its arguments'. Give one workload.")
+    shapes = {
+        each.name: tuple(formula for (name, _), formula in formulas.items() if name == each.name) for each in fresh
+    }
+    return sizes, tuple(Tensor(each.name, each.text, shapes[each.name]).laid_out() for each in fresh)
+
+
+def views_taken(trials: Trials) -> dict[str, tuple[str, ...]]:
+    """For each contiguous tensor that the original also reads to its end as a view, the pads of that view."""
+    interface, whole = trials.spec.interface, trials.shares({})
+
+    def pads_of(index: int) -> tuple[str, ...]:
+        tensor = interface.inputs[index]
+        rows = (f"{index + 1} * {GAP}", *tensor.pads[2:]) if len(tensor.pads) > 1 else ()  # no two strides alike
+        for pads in ((f"({GAP} > 1)", *rows), ("0", *rows))[: len(tensor.pads)]:
+            inputs = tuple(replace(each, pads=pads) if each is tensor else each for each in interface.inputs)
+            viewed = replace(interface, inputs=inputs, scalars=interface.scalars | {GAP: "int64"})
+            if not trials.call({GAP: 2}, viewed)[1].problem and trials.shares({GAP: 2}, viewed)[tensor.name] == 1:
+                return pads
+        return ()
+
+    plain = [at for at, each in enumerate(interface.inputs) if each == each.laid_out() and whole[each.name] == 1]
+    return {
+        interface.inputs[at].name: pads for at, pads in zip(plain, side_by_side(pads_of, plain), strict=True) if pads
+    }
+
+
+def _parted(trials: Trials, names: list[str]) -> list[list[str]]:
+    """Axes of one size need not be the same axis: a square product has three."""
+    inputs = trials.spec.interface.inputs
+    ends = {name: at - len(each.shape) for each in inputs for at, name in enumerate(each.shape)}
+    aligned = ([name for name in names if ends.get(name, -1) == end] for end in sorted(set(ends.values())))
+    leading = [each.shape[0] for each in inputs if each.shape and each.shape[0] in names]
+    owners = {name: each.name for each in inputs for name in each.shape}
+    pairs = ([a, b] for a, b in itertools.combinations(names, 2) if owners.get(a) != owners.get(b))
+    subsets = (*aligned, leading, *([name] for name in names), *pairs)
+    for subset in list(dict.fromkeys(tuple(each) for each in subsets if 0 < len(each) < len(names)))[:_MOST_SUBSETS]:
+        if trials.fits(trials.scaled(subset)):
+            rest = [name for name in names if name not in subset]
+            return [*_parted(trials, list(subset)), *_parted(trials, rest)]
+    return [names]
+
+
+def _condition(trials: Trials, sizes: Sizes, name: str) -> str:
+    """What the original needs of a size that it takes halved or doubled."""
+    size = int(trials.scalars[name])
+
+    def takes_multiples_of(unit: int) -> bool:
+        other = size - unit if size > 4 * unit else size + unit if size > unit else 3 * unit
+        return size % unit == 0 and trials.runs(sizes.spread({name: other}, trials.scalars))
+
+    if size == 1 or takes_multiples_of(1):
+        return ""
+    unit = next((each for each in _MULTIPLES if takes_multiples_of(each)), None)
+    return f"{name} % {unit} == 0" if unit else f"{name} & ({name} - 1) == 0" if size & (size - 1) == 0 else ""
+
+
+def _formula(seen: Sequence[Observation], names: Sequence[str]) -> str:
+    products = (exact_product(seen, each) for each in (names, plain_factors(names)))
+    sums = (f"{name} + {seen[0].extent - seen[0].scalars[name]}" for name in names)
+    formulas = itertools.chain(
+        [str(seen[0].extent)], names, products, sums, map(" + ".join, itertools.combinations(names, 2))
+    )
+    exact = (each for each in formulas if each and all(evaluate(each, o.scalars) == o.extent for o in seen))
+    return next((each if each.isalnum() or each.isidentifier() else f"({each})" for each in exact), "")
+
+
+def substituted(interface: Interface, formulas: Mapping[str, str]) -> Interface:
+    """With each axis's formula in place of its own scalar."""
+
+    def value(old: Value) -> Value:
+        return replace(
+            old, scalar=formulas.get(old.scalar, old.scalar), items=old.items and tuple(map(value, old.items))
+        )
+
+    spelled = {name: each if " " not in each else f"({each})" for name, each in formulas.items()}
+    return Interface(
+        {name: value(each) for name, each in interface.arguments.items()},
+        tuple(replace(each, shape=tuple(spelled[axis] for axis in each.shape)) for each in interface.inputs),
+        {name: dtype for name, dtype in interface.scalars.items() if formulas.get(name, name) == name},
+    )

@@ -1,0 +1,221 @@
+"""From a Python file and its arguments to a task, its original and its oracle."""
+
+import importlib.metadata
+import importlib.util
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from optiml.core.errors import InputError, UnsupportedError
+from optiml.core.formulas import broken, evaluate
+from optiml.core.options import Options, Reference, require_known
+from optiml.core.records import Card
+from optiml.core.signature import Element, Signature
+from optiml.core.task import Shapes, Subject, Task
+from optiml.core.workload import Allocation, Pointer, Workload
+from optiml.inputs.infer_task import own_tests
+from optiml.inputs.kernel.arguments import given_workload, require_fit
+from optiml.inputs.problem import Problem
+from optiml.languages.protocol import Studied
+from optiml.languages.triton import sizes as learning
+from optiml.languages.triton.arguments import DTYPES, Given, Random, holds_offsets, index_limit, read_calls
+from optiml.languages.triton.builds import TritonBuild
+from optiml.languages.triton.entry import launches_nothing, program_of
+from optiml.languages.triton.interface import GAP, Interface, Scalars, named
+from optiml.languages.triton.records import Rehearsal, Spec
+from optiml.languages.triton.rehearsing import build
+from optiml.toolchain.build import Build
+from optiml.toolchain.native import BuildError
+from optiml.workers.machine import Machine, Workers
+
+_RELEASE = "3.6"
+_INSTALL = "pip install 'optiml-cuda[triton]'"
+_FOR_CUDA = ("grid", "block", "shared_bytes", "flags", "archs", "extents", "argv", "inputs")
+_ANY_BLOCK, _USUAL_BLOCK = 4096, 64  # elements for each thread: at the given sizes, and at least at any other
+_WIDEST_GAP = 2
+
+
+def study(problem: Problem, machine: Machine, *, with_oracle: bool) -> Studied:
+    _require_libraries()
+    if other := next((name for name in _FOR_CUDA if getattr(problem.options, name)), None):
+        raise InputError(
+            f"{other}= is for CUDA C++. A Triton function takes its sizes and its launch from its tensors."
+        )
+    workers, program = machine.workers, program_of(problem)
+    text, entry = program.source, program.entry
+    given = read_calls([*problem.workloads, *own_tests(problem)])
+    assembles = workers.place.is_gpu or "n_regs" in text  # a launcher may size its grid by the kernel's registers
+    spec = Spec(program, text, str(problem.root or ""), given.interface, assembles, _ANY_BLOCK)
+    trials = learning.Trials(spec, given, workers)
+    trials.spec = spec = replace(spec, most_per_thread=_largest_block(trials.call({})[0], entry))
+    viewing = machine.threads.submit(learning.views_taken, trials)
+    sizes, outputs = learning.result_shapes(trials, learning.learn_sizes(trials))
+    require_known([each.dtype for each in outputs], DTYPES, "type of a result")
+    interface = _with_views(
+        replace(learning.substituted(given.interface, sizes.formulas), outputs=outputs), viewing.result()
+    )
+    interface = _with_gradients(interface) if entry.endswith(".backward") else interface
+    task = _task(problem, Subject(program, workers.place.card, interface.signature), interface, given, sizes)
+    spec = replace(spec, interface=interface)
+    wide = machine.threads.submit(_wide, spec, task, workers) if with_oracle else None
+    try:
+        original = build(replace(spec, most_per_thread=_ANY_BLOCK), task.workloads, workers)
+    except BuildError as error:
+        raise _fails(entry, str(error)) from None
+    most = max(_largest_block(each, entry) for each in original.spec.timed)
+    original = TritonBuild.of(replace(original.spec, most_per_thread=most))
+    return Studied(replace(task, assumptions=(*task.assumptions, *_tuning_notes(original, workers))), original, wide)
+
+
+def _require_libraries() -> None:
+    for name in ("triton", "torch"):
+        if importlib.util.find_spec(name) is None:
+            raise UnsupportedError(f"A file with Triton kernels needs {name}, which is not installed. Run {_INSTALL}.")
+    if not (version := importlib.metadata.version("triton")).startswith(f"{_RELEASE}."):
+        raise UnsupportedError(
+            f"OptiML drives the compiler of Triton {_RELEASE}, and this is {version}. Run {_INSTALL}."
+        )
+
+
+def _fails(entry: str, raised: str) -> InputError:
+    if re.search(r"\b(ModuleNotFound|Import)Error\b", raised):
+        return InputError(f"The file cannot be imported: {raised}. Install what it needs, or add that to PYTHONPATH.")
+    return InputError(f"`{entry}` fails with these arguments: {raised}")
+
+
+def _largest_block(rehearsal: Rehearsal, entry: str) -> int:
+    if rehearsal.raised:
+        raise _fails(entry, rehearsal.raised)
+    if not rehearsal.launches:
+        raise launches_nothing(entry)
+    return max(_USUAL_BLOCK, *(2 * each.per_thread for each in rehearsal.launches))
+
+
+def _with_views(interface: Interface, pads: Mapping[str, tuple[str, ...]]) -> Interface:
+    inputs = tuple(replace(each, pads=pads.get(each.name, each.pads)) for each in interface.inputs)
+    return replace(interface, inputs=inputs, scalars=interface.scalars | ({GAP: "int64"} if pads else {}))
+
+
+def _with_gradients(interface: Interface) -> Interface:
+    results = (each for each in interface.outputs if each.name.startswith("result") and "float" in each.dtype)
+    return replace(
+        interface, inputs=(*interface.inputs, *(replace(each, name=f"grad_{each.name}") for each in results))
+    )
+
+
+def _task(problem: Problem, subject: Subject, interface: Interface, given: Given, sizes: learning.Sizes) -> Task:
+    options, tensors = problem.options, given.tensors[0]
+    for keyword in ("scratch", "compare"):
+        require_known(getattr(options, keyword), [each.name for each in interface.tensors], f"tensor in {keyword}=")
+    limits = {
+        name: _limit(most, given.scalars[0], sizes) for name, each in tensors.items() if (most := index_limit(each))
+    }
+    pinned = frozenset(name for name, each in tensors.items() if holds_offsets(each))
+    gaps = frozenset([GAP]).intersection(interface.scalars)
+    conditions, caps = (
+        (*options.assume, *sizes.conditions),
+        (*sizes.caps, *(f"{each} <= {_WIDEST_GAP}" for each in gaps)),
+    )
+    shapes = Shapes({each.name: each.extent for each in interface.tensors}, limits, pinned, conditions, gaps, caps)
+    calls = zip(given.scalars, given.tensors, strict=True)
+    workloads = [_workload(problem, subject.card, interface, shapes, *each) for each in calls]
+    has_offsets = any(isinstance(each, Pointer) and each.offset for each in workloads[0].arguments.values())
+    shapes = replace(shapes, resizable=not (pinned or has_offsets))
+    if options.reference:
+        options = replace(options, reference=_OnTensors(options.reference, interface))
+    timed, notes = len(problem.workloads), tuple(_assumptions(interface, given, sizes, shapes, options))
+    return Task(subject, options, shapes, tuple(workloads[:timed]), tuple(workloads[timed:]), notes, problem.seed)
+
+
+def _limit(most: int, scalars: Scalars, sizes: learning.Sizes) -> str:
+    """The shortest axis that the values could be indices into, else their own range."""
+    lengths = {formula: evaluate(formula, scalars) for formula in sizes.formulas.values()}
+    longer = (formula for formula, length in lengths.items() if most <= length <= 2 * most)
+    return min(longer, key=lengths.__getitem__, default=str(most))
+
+
+def _workload(
+    problem: Problem, card: Card, interface: Interface, shapes: Shapes, scalars: Scalars, tensors: Mapping[str, Any]
+) -> Workload:
+    scalars = {name: scalars.get(name, 0) for name in interface.scalars}
+    if unmet := broken(shapes.conditions, scalars):
+        raise InputError(f"The workload {Workload((), {**scalars}).label} does not satisfy `{unmet[0]}`.")
+    arrays = {name: each for name, each in tensors.items() if not isinstance(each, Random)}
+    own = given_workload(arrays, interface.signature, problem.arrays_dir, card)
+    rest = [
+        Allocation(
+            t.name, Element.of(t.dtype), evaluate(t.extent, scalars), shapes.generated(t.name, scalars, "normal", 0)
+        )
+        for t in interface.tensors
+        if t.name not in arrays
+    ]
+    pointers = {each.name: Pointer(each.name) for each in rest}
+    workload = Workload((*own.allocations, *rest), {**own.arguments, **pointers, **scalars})
+    require_fit({each.name: each.nbytes for each in workload.allocations}, card, workload.label)
+    return workload
+
+
+def _assumptions(
+    interface: Interface, given: Given, sizes: learning.Sizes, shapes: Shapes, options: Options
+) -> Iterator[str]:
+    yield "Its tensors are " + ", ".join(f"{t.name}[{', '.join(t.shape)}]" for t in interface.tensors) + "."
+    if constants := list(interface.constants()):
+        yield f"Every test has {', '.join(constants)}. For other values of a number, add calls with tests=."
+    if views := [f"`{each.name}`" for each in interface.inputs if GAP in each.extent]:
+        yield f"Tests with a `{GAP}` pass strided views as {', '.join(views)}."
+    if sizes.conditions:
+        yield f"The original needs {' and '.join(sizes.conditions)}. The result is tested, and holds, only there."
+    for name, limit in shapes.limits.items():
+        yield f"`{name}` is taken to hold values in [0, {limit})."
+    if not shapes.resizable:
+        yield "Only the given sizes were tested, as the tensors hold offsets or share memory. Add others with tests=."
+
+
+def _tuning_notes(original: TritonBuild, workers: Workers) -> Iterator[str]:
+    first, evidence = original.spec.timed[0], "measured" if workers.place.is_gpu else "predicted"
+    for kernel, config in first.chosen.items():
+        settings = ", ".join(f"{name}={value}" for name, value in config.items())
+        count = len(first.offered[kernel])
+        yield f"The original's `{kernel}` has the best of its {count} configurations, {evidence}: {settings}."
+
+
+def _wide(spec: Spec, task: Task, workers: Workers) -> tuple[Build, Signature] | None:
+    """The original with its narrowest floating-point type a step wider, in its tensors and in its text."""
+    if task.options.precision == "exact":
+        return None
+    is_half = any(each.dtype.endswith("float16") for each in spec.interface.inputs)
+    narrow, wide = (r"b?float16", "float32") if is_half else (r"float32", "float64")
+    sides = (spec.interface.inputs, spec.interface.outputs)
+    inputs, outputs = (tuple(replace(t, dtype=re.sub(narrow, wide, t.dtype)) for t in side) for side in sides)
+    interface = replace(spec.interface, inputs=inputs, outputs=outputs)
+    # A comparison is left alone, so that the wide tensors take the branch for their own type.
+    program = spec.program.with_source(re.sub(rf"(?<![=!]= )\b(tl|torch)\.{narrow}\b", rf"\1.{wide}", spec.original))
+    types, given = {each.name: Element.of(each.dtype) for each in interface.tensors}, task.workloads[0]
+    made = (replace(a, element=types[a.name], skew=0) for a in given.allocations)
+    workload = replace(given, allocations=tuple(made))
+    workload = workload.with_contents({n: task.shapes.generated(n, given.scalars, "normal", 0) for n in types})
+    try:
+        spec = replace(spec, program=program, interface=interface)
+        return build(spec, [workload], workers, tunes=False), interface.signature
+    except BuildError:
+        return None
+
+
+@dataclass(frozen=True)
+class _OnTensors:
+    """The user's `reference`, which takes and returns what the entry does, as the checker calls an oracle."""
+
+    function: Reference
+    interface: Interface
+
+    def __call__(self, **values: Any) -> dict[str, Any]:
+        import torch
+
+        from optiml.languages.triton.host.library import arguments_for
+
+        flat = {each: torch.from_numpy(values[each.name]) for each in self.interface.inputs}
+        tensors = {each.name: data.as_strided(*each.at(values)) for each, data in flat.items()}
+        answers = dict(named("result", self.function(**arguments_for(self.interface, tensors, values))))
+        results = {t.name: answers[t.name] for t in self.interface.outputs if answers.get(t.name) is not None}
+        return results | {each.name: data for each, data in flat.items() if data._version}  # what it changed in place
