@@ -324,6 +324,9 @@ class ExpressionParser:
         if (name in self.variable_templates or name.endswith("_v")) and (end := self.template_end(name)):
             first, self.at = self.at, end + 1
             return Name(name + spell(self.tokens[first : self.at]))
+        if (end := self.template_end(name)) and self.peek(end + 1 - self.at).text == "{":
+            first, self.at = self.at, end + 1
+            return Cast(Type(name + spell(self.tokens[first : self.at])), self.primary(), style="function")
         template = self.template_arguments(name)
         if self.peek().text == "{" and (name == "dim3" or "::" in name or self.is_type_name(name)):
             return Cast(Type(name), self.primary(), style="function")

@@ -93,6 +93,8 @@ def _component(site: LaunchSite, size: Expr, at: int, values: set[Expr]) -> Expr
         size = size.arguments[at]
     elif site.typer.of(size) == DIM3:
         size = Member(size, "xyz"[at])
+    elif site.typer.of(size) is None:  # a number, or a dim3
+        size = Member(Call("dim3", (size,)), "xyz"[at])
     return size if site.typer.of(size) == Type("int") else Cast(Type("int"), size)
 
 

@@ -33,12 +33,12 @@ _COOPERATIVE = re.compile(
 )
 # One instruction from registers to a register, which the compiler itself is free to move or drop.
 _ARITHMETIC = re.compile(
-    r'asm\s*\(\s*"(add|sub|mul|mad|fma|div|rcp|r?sqrt|ex2|lg2|sin|cos|tanh|min|max|cvt|bfe|bfi|prmt|lop3|shf)'
+    r'asm\s*(volatile\s*)?\(\s*"(add|sub|mul|mad|fma|div|rcp|r?sqrt|ex2|lg2|sin|cos|tanh|min|max|cvt|bfe|bfi|prmt|lop3|shf)'
     r'(?![\w.]*\.cc)[\w.]* [%\d, ]+;(\\n|\\t)*"\s*:[^:;]*:[^:;]*\)\s*;'
 )
 _IN_WARP = re.compile(r"__(syncwarp|(shfl|ballot|any|all|match|reduce)\w*_sync|threadfence\w*)")
 _WITHOUT_EFFECT = re.compile(r"assert|__assert_fail|__builtin_(assume|expect|unreachable)\w*|__trap")  # in a right run
-_THROUGH_POINTERS = re.compile(r"(std::)?(memcpy|memset)|curand(_\w+)?|skipahead\w*")
+_THROUGH_POINTERS = re.compile(r"(std::)?(memcpy|memset)|curand(_\w+)?|skipahead\w*|__nv_atomic_\w+")
 _TEXTURE, _SURFACE = re.compile(r"tex([123]D|Cubemap)\w*"), re.compile(r"surf([123]D|Cubemap)\w*")
 _HARDWARE = ("threadIdx", "blockIdx", "blockDim", "gridDim")
 

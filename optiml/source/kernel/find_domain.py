@@ -1,11 +1,13 @@
 """Finding a kernel's domain: which expressions of the thread's indices name a point, and what bounds them."""
 
 import contextlib
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from optiml.source.ctype import INT, is_integer, is_unsigned, size_of
 from optiml.source.declined import Declined
-from optiml.source.kernel.accesses import CONSOLE
+from optiml.source.kernel.accesses import CONSOLE, accesses
+from optiml.source.kernel.dependences import may_share_buffer
 from optiml.source.kernel.domain import Axis, Domain
 from optiml.source.kernel.fresh_names import claim
 from optiml.source.kernel.kernel import Kernel
@@ -85,20 +87,32 @@ def _find_domain(kernel: Kernel) -> Domain:
     body = without_returns(kernel.body, kernel.scope.typer)
     if body is None:
         raise Declined("it returns from inside a loop", "loop")
-    single = {index: number(0) for index in _SPEED if kernel.facts.constant(extent_of(index)) == 1}
+    unread = [index for index in _SPEED if _is_left_at_one(kernel, index)]
+    kernel.needs += [Binary("==", extent_of(index).expr(), number(1)) for index in unread]
+    single = {index: number(0) for index in _SPEED if index in unread or kernel.facts.constant(extent_of(index)) == 1}
     scope = Scope(kernel.source, body, kernel.typer, kernel.constants)
-    joined = _Finder(kernel, scope, single, _numberings(kernel, scope, single, joined=True))
+    joined = _Finder(kernel, scope, single, _numberings(kernel, scope, single, lambda indices: True))
     try:
         return joined.domain(body)
     except Declined as refusal:
         if any(numbering.strided for numbering in joined.numberings):
             raise
-        with contextlib.suppress(Declined):  # it may use blockIdx and threadIdx as axes of their own
-            return _Finder(kernel, scope, single, _numberings(kernel, scope, single, joined=False)).domain(body)
+        # It may use the grid's dimensions, or even blockIdx and threadIdx, as axes of their own.
+        for may_join in (lambda indices: len({index[-1] for index in indices}) == 1, lambda indices: len(indices) == 1):
+            with contextlib.suppress(Declined):
+                return _Finder(kernel, scope, single, _numberings(kernel, scope, single, may_join)).domain(body)
         raise refusal
 
 
-def _numberings(kernel: Kernel, scope: Scope, single: dict[str, Expr], joined: bool) -> list[_Numbering]:
+def _is_left_at_one(kernel: Kernel, index: str) -> bool:
+    """Whether it never reads the index, along a y or z that only a run can tell."""
+    is_open = index[-1] != "x" and kernel.facts.constant(extent_of(index)) is None
+    return is_open and index not in names(kernel.body) and kernel.facts.timed(extent_of(index)) in (1, None)
+
+
+def _numberings(
+    kernel: Kernel, scope: Scope, single: dict[str, Expr], may_join: Callable[[tuple[str, ...]], bool]
+) -> list[_Numbering]:
     """Numberings that between them use each hardware index once, the largest that the body computes first."""
     candidates: dict[Poly, _Numbering] = {}
     hardware, tried = set(THREAD_INDICES), set()
@@ -121,7 +135,7 @@ def _numberings(kernel: Kernel, scope: Scope, single: dict[str, Expr], joined: b
     chosen: list[_Numbering] = []
     for numbering in sorted(candidates.values(), key=lambda n: (n.form not in guarded, -len(n.indices))):
         free = all(set(numbering.indices).isdisjoint(other.indices) for other in chosen)
-        if free and (joined or len(numbering.indices) == 1):
+        if free and may_join(numbering.indices):
             chosen.append(numbering)
     for index in _SPEED:
         if index not in single and not any(index in numbering.indices for numbering in chosen):
@@ -276,14 +290,19 @@ class _Finder:
         if not loop or not numbering or not self.is_size(stop := self.scope.form(loop.stop)):
             return False
         carried = [
-            d
-            for d in find(before, Declare)
-            if d.name in self.scope.mutable or d.dims or not self.scope.is_pure(d.value)
+            d for d in find(before, Declare) if d.name in self.scope.mutable or d.dims or not self.is_unchanged(d)
         ]
         if carried or own_jumps(statement.body):
             return False
         numbering.upper = stop
         return True
+
+    def is_unchanged(self, declare: Declare) -> bool:
+        """Whether each point may compute it again: nothing in the kernel changes what it loads."""
+        changes = [access for access in accesses(self.scope) if access.kind != "read"]
+        loads = accesses(self.scope, (declare,))
+        is_stored_to = any(may_share_buffer(load, change, self.kernel.facts) for load in loads for change in changes)
+        return self.scope.is_pure(declare.value, loads=True) and not is_stored_to
 
     def is_size(self, form: Poly) -> bool:
         return self.scope.is_size(form) and not form.names & BUILTINS

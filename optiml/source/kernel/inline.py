@@ -69,7 +69,7 @@ class Inliner:
         if not isinstance(statement, Declare | Evaluate | If) or self.budget <= 0:
             return (statement,)
         whole = statement.test if isinstance(statement, If) else statement
-        calls = [call for call in _always_evaluated(whole) if self._callee(call)]
+        calls = [call for call in always_evaluated(whole) if self._callee(call)]
         if not calls or not (expansion := self._expansion(calls[-1])):
             return (statement,)
         self.budget -= 1
@@ -177,12 +177,12 @@ def _retyped(node: Node, types: dict[str, Type]) -> Node | None:
     return replace(node, type=_bound(node.type, types)) if isinstance(node, Declare | Cast | TypeName) else None
 
 
-def _always_evaluated(node: Node) -> list[Call]:
+def always_evaluated(node: Node) -> list[Call]:
     """The calls that can move ahead of their statement, outermost first."""
     if sum(isinstance(inner, Assign) for inner in walk(node)) > 1:
         return []
     match node:
         case Conditional(test) | Binary("&&" | "||" | ",", test):
-            return _always_evaluated(test)
-    nested = [call for child in children(node) for call in _always_evaluated(child)]
+            return always_evaluated(test)
+    nested = [call for child in children(node) for call in always_evaluated(child)]
     return [node, *nested] if isinstance(node, Call) else nested

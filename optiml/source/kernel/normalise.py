@@ -12,6 +12,7 @@ from optiml.source.kernel.inline import Inliner
 from optiml.source.kernel.scope import Scope
 from optiml.source.kernel.tidy import own_jumps, without_jumps
 from optiml.source.syntax import (
+    COMPARISONS,
     Alias,
     Assign,
     Binary,
@@ -69,10 +70,10 @@ def in_normal_form(
     if (decided := _decided(body, source, outer, constants)) is not body:
         body = _unshadowed(decided, visible, taken)
     body = distinct(body, typer, taken, by_value=False)
-    body = transform(body, _compound)
+    body = transform(body, lambda node: _compound(node) or _logical(node))
     body = map_bodies(body, lambda inner: _counted_whiles(_without_references(_unchained(inner)), source))
     body = transform(body, lambda node: _without_continues(node, typer))
-    body = map_bodies(body, _sunk)
+    body = map_bodies(body, lambda inner: _with_own_counters(_sunk(inner), taken))
     body = _single_assignments(body, parameters, set(), typer, taken)
     for name in sorted(assigned(body) & parameters.keys()):  # each point then starts from the launch's value
         if typer.standard(parameters[name]).pointers or is_builtin_type(typer.standard(parameters[name]).name):
@@ -169,6 +170,18 @@ def _compound(node: Node) -> Expr | None:
     return None
 
 
+def _logical(node: Node) -> Expr | None:
+    """`a < b & c < d` with `&&`."""
+
+    def is_test(side: Expr) -> bool:
+        return isinstance(side, Binary) and side.op in (*COMPARISONS, "&&", "||") and not find(side, Call)
+
+    match node:
+        case Binary("&" | "|" as op, left, right) if is_test(left) and is_test(right) and not has_stores(node):
+            return Binary(op * 2, left, right)
+    return None
+
+
 def _unchained(body: Body) -> Body:
     """`a = b = 0` as two statements."""
     done: list[Stmt] = []
@@ -253,6 +266,23 @@ def _sunk(body: Body) -> Body:
             rest = _declared_at_first_use(replace(declare, joined=False), body[at + 1 :])
             if rest is not None:
                 body = (*body[:at], replace(rest[0], comments=declare.comments + rest[0].comments), *rest[1:])
+    return body
+
+
+def _with_own_counters(body: Body, taken: set[str]) -> Body:
+    """A new variable for the loops that count with one which has served for something else, and is read no more."""
+    for at in reversed(range(len(body))):
+        declare = body[at]
+        if not isinstance(declare, Declare) or declare.dims or declare.type.qualifiers or declare.type.suffix:
+            continue
+        if not any(declare.name in assigned(loop.init) for loop in find(body[at + 1 :], For)):
+            continue
+        if declare.type.name == "auto" or Unary("&", Name(declare.name)) in find(body, Unary):
+            continue
+        for first in [n for n in range(at + 1, len(body)) if find(body[n], For) and declare.name in names(body[n])]:
+            if rest := _declared_at_first_use(replace(declare, joined=False), body[first:]):
+                body = (*body[:first], *rename(rest, {declare.name: claim(declare.name, taken, ("loop",))}))
+                break
     return body
 
 

@@ -326,10 +326,12 @@ class Scope:
             for statement in body:
                 head = with_bodies(statement, lambda _: ())
                 inputs = _inputs(head) | (set() if self.is_pure(_values(head), loads=True) else {MEMORY})
-                if isinstance(statement, For | While) and own_jumps(statement.body):
-                    inputs |= _inputs(statement.body)
                 for name in assigned(head):
                     flows[name] |= inputs | control
+                if isinstance(statement, For | While) and own_jumps(statement.body):
+                    inputs |= _inputs(statement.body)
+                    for name in assigned(head) - {declare.name for declare in find(head, Declare)}:
+                        flows[name] |= inputs  # it outlives the loop, with the value at which that was left
                 for declare in find(head, Declare):
                     flows[declare.name] |= inputs if declare is head else _inputs(declare)
                 for inner in bodies(statement).values():
