@@ -1,6 +1,6 @@
 """Every built-in rewrite."""
 
-from optiml.rewrites import contraction, general, reduction
+from optiml.rewrites import contraction, general, phases, reduction
 from optiml.rewrites.rewrite import Rewrite
 
-REWRITES: list[Rewrite] = [*contraction.REWRITES, *reduction.REWRITES, *general.REWRITES]
+REWRITES: list[Rewrite] = [*contraction.REWRITES, *reduction.REWRITES, *phases.REWRITES, *general.REWRITES]

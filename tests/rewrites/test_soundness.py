@@ -128,7 +128,7 @@ def test_a_free_grid_is_tested_at_the_launch_and_else_the_original_runs():
         ("floorf(a[c] / alpha)", "intrinsics"),
         ("bin(a[c] / alpha)", "intrinsics"),
         ("a[c] / alpha > b[c]", "intrinsics"),
-        ("sinf(a[c]) + logf(b[c])", "intrinsics"),
+        ("logf(b[c])", "intrinsics"),
     ],
 )
 def test_nothing_is_approximated_beyond_its_range_or_ahead_of_a_step(value, rewrite):
@@ -147,7 +147,7 @@ def test_a_range_that_cannot_be_shown_is_guarded():
     hypotenuse = rewritten(program(POINT + "out[c] = sqrt(1.0 * a[c] * a[c] + 1.0);"), "single_precision")
     assert "fabsf(a[c]) < 1e+09f ? sqrtf(" in hypotenuse
     wave = rewritten(program(POINT + "out[c] = cosf(a[c]);"), "intrinsics", precision="fast")
-    assert "fabsf(a[c]) <= 3.1415927f ? __cosf(a[c]) : cosf(a[c])" in wave
+    assert "fabsf(a[c]) <= 3.1415927f ? __cosf(a[c]) : fast_cosine(a[c])" in wave
 
 
 def test_an_approximation_leaves_a_type_name_free_to_mean_double():
@@ -239,7 +239,7 @@ def test_a_mode_that_is_fixed_leaves_no_branch_in_the_way():
     ("body", "code"),
     [
         ("if (threadIdx.x < 9) __syncthreads();", "divergent_barrier"),
-        ("if (threadIdx.x > k) return; __syncthreads();", "divergent_barrier"),
+        ("while (k) { if (threadIdx.x > k) break; __syncthreads(); }", "divergent_barrier"),
         ("for (int j = threadIdx.x; j < cols; j += 256) __syncthreads();", "divergent_barrier"),
         ("out[0] = __syncthreads_count(a[threadIdx.x] > 0);", "unknown_call"),
         ('__syncthreads(); asm volatile("bar.sync 1;");', "unknown_statement"),

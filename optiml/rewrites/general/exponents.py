@@ -4,9 +4,8 @@ import functools
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from optiml.rewrites.general.expression_edits import device_code, splices
-from optiml.rewrites.general.single_precision import as_product, is_power
-from optiml.rewrites.general.steps import reaching_steps
+from optiml.rewrites.general.expression_edits import device_code, exact_values, splices
+from optiml.rewrites.general.powers import as_product, is_power
 from optiml.source import Function
 from optiml.source.edits import splice
 from optiml.source.evaluate import evaluate
@@ -19,7 +18,7 @@ def _powers(kernel: Kernel) -> Iterator[tuple[Function, Scope, Call, Expr]]:
     """Each power in the kernel and its helpers, with its exponent over the kernel's own variables."""
     passed: dict[str, dict[str, Expr]] = {}
     code = device_code(kernel)
-    exact = reaching_steps(code)
+    exact = kernel.analysed(exact_values)
     for function, scope in code:
         kept = find(tuple(exact[function]), Call)
         for call in find(scope.body, Call):

@@ -1,15 +1,17 @@
 """Changing single expressions of device code in place, so that all other text stays as it is."""
 
 import functools
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 from optiml.rewrites.general.steps import reaching_steps
 from optiml.source import Function, Source
-from optiml.source.ctype import FLOAT
+from optiml.source.ctype import FLOAT, is_integer
 from optiml.source.declined import Declined
-from optiml.source.edits import Splice
+from optiml.source.edits import Span, Splice
+from optiml.source.host import LaunchSite
 from optiml.source.kernel import Kernel, Scope
 from optiml.source.parser import parse_type
 from optiml.source.printer import show, show_operand
@@ -27,6 +29,7 @@ from optiml.source.syntax import (
     Expr,
     Jump,
     Literal,
+    Name,
     Node,
     Stmt,
     Type,
@@ -39,23 +42,65 @@ _HOLE = Literal("")
 
 
 def device_code(kernel: Kernel) -> list[tuple[Function, Scope]]:
-    """The kernel and the helpers that only device code can call, each with the scope of its text as written."""
-    source, helpers, pending = kernel.source, {}, list(kernel.function.calls)
+    """The kernel and the helpers that only device code calls, each with the scope of its text as written."""
+    source, helpers, pending = kernel.source, dict[str, Function](), list(kernel.function.calls)
     while pending:
         helper = source.function(pending.pop(0))
-        if helper and helper.kind == "device" and helper.name not in helpers:
+        if helper and helper.kind == "device" and helper.name not in {*helpers, *kernel.terms.shared}:
             helpers[helper.name] = helper
             pending += helper.calls
-    scopes = [(helper, _helper_scope(source, helper)) for helper in helpers.values()]
-    return [(kernel.function, kernel.written_scope), *((helper, scope) for helper, scope in scopes if scope)]
+    own = [helper for helper in helpers.values() if "constexpr" not in _specifiers(source, helper)]
+    while others := [helper for helper in own if _may_run_on_the_host(source, helper, own)]:
+        own = [helper for helper in own if helper not in others]
+    return [(kernel.function, kernel.written_scope), *((helper, _helper_scope(source, helper)) for helper in own)]
+
+
+def _specifiers(source: Source, helper: Function) -> list[str]:
+    return [token.text for token in source.macros.expand(between(source.tokens, helper.span[0], helper.name_span[0]))]
+
+
+def host_specifier(source: Source, helper: Function) -> Span | None:
+    """Where `__host__` stands, with the space after it."""
+    found = re.search(r"\b__host__\s*", source.text[helper.span[0] : helper.name_span[0]])
+    return found and (helper.span[0] + found.start(), helper.span[0] + found.end())
+
+
+def _may_run_on_the_host(source: Source, helper: Function, others: list[Function]) -> bool:
+    """A `__host__ __device__` function does not, if only kernels and the other helpers name it."""
+    if "__host__" not in _specifiers(source, helper):
+        return False
+    spans = [f.span for f in source.functions if f.kind == "global" or f in others]
+    uses = [
+        t.start
+        for t in source.tokens
+        if helper.name in (re.findall(r"\w+", t.text) if t.kind == "directive" else [t.text])
+    ]
+    return not host_specifier(source, helper) or not all(any(start <= at < end for start, end in spans) for at in uses)
 
 
 @functools.lru_cache(maxsize=64)
-def _helper_scope(source: Source, helper: Function) -> Scope | None:
-    head = source.macros.expand(between(source.tokens, helper.span[0], helper.name_span[0]))
-    if any(token.text in ("__host__", "constexpr") for token in head):
-        return None
+def _helper_scope(source: Source, helper: Function) -> Scope:
     return Scope(source, source.body(helper), source.typer(helper), source.constants)
+
+
+def exact_values(kernel: Kernel) -> dict[Function, set[Node]]:
+    """What reaches a step, in the kernel or in another that is given the buffers which it stores to."""
+    later: set[str] = set()
+    for other in [each for each in kernel.unit.kernels.values() if each.function is not kernel.function]:
+        stepped = names(tuple(reaching_steps(device_code(other))[other.function])) if other.may_be_timed else set()
+        given = {name for site in other.launches for name in _buffers(other, site, stepped)}
+        later |= {
+            name for name in kernel.parameters for site in kernel.launches if _buffers(kernel, site, {name}) & given
+        }
+    return reaching_steps(device_code(kernel), later)
+
+
+def _buffers(kernel: Kernel, site: LaunchSite, parameters: set[str]) -> set[str]:
+    """The host's names for the floats that the parameters point to."""
+    types = {name: kernel.typer.of(Name(name)) for name in parameters & kernel.parameters.keys()}
+    pointers = [name for name, type in types.items() if type and type.pointers and not is_integer(type.element)]
+    found = names(tuple(site.arguments[name] for name in pointers))
+    return {name for name in found if not is_integer(site.typer.of(Name(name)))}
 
 
 def check_bits_may_change(kernel: Kernel) -> None:
@@ -69,7 +114,7 @@ def check_bits_may_change(kernel: Kernel) -> None:
 def approximations(kernel: Kernel, change: Callable[[Node, Function, Scope], Node | None]) -> list[Splice]:
     """Edits of the kernel and its helpers by `change`, leaves first, but for the values that must keep their bits."""
     code = device_code(kernel)
-    exact = reaching_steps(code)
+    exact = kernel.analysed(exact_values)
     changes = [(scope, _Change(function, scope, exact[function], change)) for function, scope in code]
     return [edit for scope, own in changes for edit in splices(scope.body, own.statement)]
 
@@ -129,7 +174,11 @@ def _either(tests: list[Expr], new: Expr, old: Expr) -> Expr:
 def _is_guard(test: Expr) -> bool:
     """Whether it is like those that these rewrites write: on a type or a magnitude."""
     first = operands(test, "&&")[0]
-    return isinstance(first, Binary) and isinstance(first.left, Call) and first.left.function in ("sizeof", "fabsf")
+    return (
+        isinstance(first, Binary)
+        and isinstance(first.left, Call)
+        and first.left.function in ("sizeof", "fabsf", "fabs")
+    )
 
 
 def splices(body: Body, change: Callable[[Stmt], Stmt]) -> list[Splice]:

@@ -1,15 +1,16 @@
 """The hardware's approximate instructions for float functions. Each is used only in its range."""
 
 import functools
+import math
 from pathlib import Path
 
 from optiml.rewrites.emit.kernel_edits import above_comments, noted
-from optiml.rewrites.general.expression_edits import approximations, check_bits_may_change, device_code
+from optiml.rewrites.general.expression_edits import approximations, check_bits_may_change, device_code, host_specifier
+from optiml.rewrites.general.powers import as_product
 from optiml.rewrites.general.ranges import least
-from optiml.rewrites.general.single_precision import as_product
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
 from optiml.source import Function
-from optiml.source.ctype import FLOAT, is_integer
+from optiml.source.ctype import DOUBLE, FLOAT, is_integer
 from optiml.source.declined import Declined
 from optiml.source.edits import Splice, splice
 from optiml.source.evaluate import evaluate
@@ -19,7 +20,9 @@ from optiml.source.syntax import (
     Assign,
     Binary,
     Call,
+    Cast,
     Conditional,
+    Declare,
     Expr,
     For,
     Literal,
@@ -27,25 +30,33 @@ from optiml.source.syntax import (
     Type,
     While,
 )
-from optiml.source.trees import chain, find, names, operands, replace_where
+from optiml.source.trees import Tree, assigned, chain, find, names, operands, replace_where
 
 # Each level takes in those before it. The first two have small relative errors over all floats. The last has absolute
 # errors, and needs precision="fast".
 _LEVELS = {
     "division": (),
     "exp": ("exp", "exp10"),
-    "all": ("exp", "exp10", "log", "log2", "log10", "sin", "cos"),
+    "all": ("exp", "exp10", "log", "log2", "log10"),
 }
-# Each is defined in a file of its name.
-_DIVIDE, _NORMAL_RSQRT, _POWER = _HELPERS = ("fast_divide", "rsqrt_of_normal", "fast_power")
-_PERIODIC, _PI, _SMALLEST_NORMAL = ("sin", "cos"), Literal("3.1415927f"), 1e-37
+# Each is defined in a file of its name, but for the cosine, which stands in the sine's.
+_DIVIDE, _ROOT, _NORMAL_RSQRT, _POWER, _SINE, _RECIPROCAL = _HELPERS = (
+    *("fast_divide", "fast_root", "rsqrt_of_normal", "fast_power", "fast_sine", "by_reciprocal"),
+)
+_PERIODIC = {"sin": _SINE, "cos": "fast_cosine"}
+_PI, _SMALLEST_NORMAL = Literal("3.1415927f"), 1e-37
 
 
 def _type_of(expr: Expr, scope: Scope) -> Type | None:
     """Also where a part is the call of a helper that is yet to be defined."""
-    return scope.type_of(
-        replace_where(expr, lambda n: Literal("0.0f") if isinstance(n, Call) and n.function in _HELPERS else None)
-    )
+
+    def like(node: Node) -> Expr | None:
+        is_helper = isinstance(node, Call) and node.function in (*_HELPERS, *_PERIODIC.values())
+        return (
+            Literal("0.0" if node.function == _RECIPROCAL else "0.0f") if isinstance(node, Call) and is_helper else None
+        )
+
+    return scope.type_of(replace_where(expr, like))
 
 
 def _float_function(expr: Expr, scope: Scope) -> str | None:
@@ -67,29 +78,57 @@ def _inverse_root(value: Expr, scope: Scope) -> Expr:
 def _quotient(top: Expr, bottom: Expr, scope: Scope) -> Expr | None:
     if not all(_type_of(side, scope) == FLOAT or is_integer(scope.type_of(side)) for side in (top, bottom)):
         return None
-    if isinstance(bottom, Call) and _float_function(bottom, scope) == "sqrt":
+    if isinstance(bottom, Call) and (bottom.function == _ROOT or _float_function(bottom, scope) == "sqrt"):
         inverse = _inverse_root(bottom.arguments[0], scope)
         return inverse if evaluate(top) == 1 else Binary("*", top, inverse)
     return Call(_DIVIDE, (top, bottom)) if (names(top) | names(bottom)) - set(scope.constants) else None
 
 
+def _double_quotient(top: Expr, bottom: Expr, scope: Scope) -> Expr | None:
+    """The hardware has no quick division of doubles, so only a reciprocal that serves many quotients gains."""
+    is_root = isinstance(bottom, Call) and bottom.function.rpartition("::")[2] == "sqrt"
+    if isinstance(bottom, Call) and is_root and scope.type_of(bottom) == DOUBLE and not scope.source.function("sqrt"):
+        inverse = Call("rsqrt", (each if scope.type_of(each := bottom.arguments[0]) == DOUBLE else Cast(DOUBLE, each),))
+        return inverse if evaluate(top) == 1 else Binary("*", top, inverse)
+    if evaluate(top) == 1 or not names(top) - set(scope.constants) or not scope.is_pure(bottom):
+        return None
+    if (known := scope.constant(bottom)) is not None:
+        return Call(_RECIPROCAL, (top, bottom)) if abs(math.frexp(known)[0]) != 0.5 else None  # else it is exact
+
+    def quotients(tree: Tree) -> int:
+        by_operator = [node.right for node in find(tree, Binary) if node.op == "/"]
+        return [*by_operator, *(node.value for node in find(tree, Assign) if node.op == "/=")].count(bottom)
+
+    loops = [loop for loop in (*find(scope.body, For), *find(scope.body, While)) if quotients(loop)]
+    is_hoisted = any(
+        names(bottom).isdisjoint({*assigned(each), *(d.name for d in find(each, Declare))}) for each in loops
+    )
+    is_repeated = quotients(scope.body) > 1 and names(bottom).isdisjoint(scope.mutable)
+    return Call(_RECIPROCAL, (top, bottom)) if is_hoisted or is_repeated else None
+
+
 def _approximated(node: Node, _: Function, scope: Scope, level: str) -> Expr | None:
     name = _float_function(node, scope) if isinstance(node, Call) else None
+    divided = {FLOAT: _quotient, DOUBLE: _double_quotient}
     match node:
-        case Binary("/", top, bottom) if _type_of(node, scope) == FLOAT:
-            return _quotient(top, bottom, scope)
-        case Assign("/=", target, value) if scope.type_of(target) == FLOAT and scope.is_pure(target, loads=True):
-            return (quotient := _quotient(target, value, scope)) and Assign("=", target, quotient)
+        case Binary("/", top, bottom) if (type := _type_of(node, scope)) and type in divided:
+            return divided[type](top, bottom, scope)
+        case Assign("/=", target, value) if (type := scope.type_of(target)) and type in divided:
+            quotient = divided[type](target, value, scope) if scope.is_pure(target, loads=True) else None
+            return quotient and Assign("=", target, quotient)
+        case Call(_, (value,)) if name == "sqrt":
+            return Call(_ROOT, (value,))
         case Call(_, (value,)) if name == "rsqrt":
             return root if (root := _inverse_root(value, scope)) != Call("rsqrtf", (value,)) else None
         case Call(_, (base, exponent)) if name == "pow" and level != "division" and not as_product(node, scope):
             return Call(_POWER, (base, exponent))
+        case Call(_, (value,)) if name in _PERIODIC and level != "division":
+            precise = Call(_PERIODIC[name], (value,))
+            if level != "all" or not scope.is_pure(value, loads=True):
+                return precise
+            return Conditional(Binary("<=", Call("fabsf", (value,)), _PI), Call(f"__{name}f", (value,)), precise)
         case Call(_, (value,)) if name in _LEVELS[level]:
-            fast = Call(f"__{name}f", (value,))
-            if name not in _PERIODIC:
-                return fast
-            is_small = Binary("<=", Call("fabsf", (value,)), _PI)
-            return Conditional(is_small, fast, node) if scope.is_pure(value, loads=True) else None
+            return Call(f"__{name}f", (value,))
     return None
 
 
@@ -105,6 +144,10 @@ def check_functions_to_approximate(kernel: Kernel, level: str) -> list[Splice]:
 
 def _text(helper: str) -> str:
     return Path(__file__).with_name(f"{helper}.cu.jinja").read_text().strip("\n")
+
+
+def _helpers_in(edit: Splice) -> set[str]:
+    return {name for name in _HELPERS if name in edit.text.replace(_PERIODIC["cos"], _SINE)}
 
 
 def _definition(helper: str) -> str:
@@ -129,7 +172,7 @@ def options(kernel: Kernel) -> list[Option]:
         edits = check_functions_to_approximate(kernel, level)
         # A reciprocal square root replaces two long routines by one instruction.
         bonus = 0.35 if not found and any("rsqrt" in edit.text for edit in edits) else 0.0
-        costly = edits if level == "division" else [edit for edit in edits if _POWER in edit.text]
+        costly = edits if level == "division" else [edit for edit in edits if {_POWER, _SINE} & _helpers_in(edit)]
         is_hot |= _is_in_a_loop(kernel, costly)
         if edits != previous:
             found.append(Option({"level": level}, min(prior + bonus + (0.35 if is_hot else 0.0), 1.0)))
@@ -145,12 +188,17 @@ def transform_text(kernel: Kernel, settings: Settings) -> str:
     source, notes = kernel.source, [note]
     first = min(function.span[0] for function, _ in device_code(kernel))
     top = above_comments(source.text, first)
-    for name in [name for name in _HELPERS if any(name in edit.text for edit in edits)]:
+    for name in [name for name in _HELPERS if any(name in _helpers_in(edit) for edit in edits)]:
         if (known := source.function(name)) is None:
             notes.insert(0, Splice((top, top), reindent(_text(name), source.indent) + "\n\n"))
         elif known.span[0] > first:  # an earlier move defined it further down
-            head = source.text[known.span[0] : known.body_span[0]].rstrip()
-            notes.insert(0, Splice((top, top), f"{head};\n\n"))
+            own = [known, *filter(None, [source.function(_PERIODIC["cos"]) if name == _SINE else None])]
+            heads = "".join(f"{source.text[each.span[0] : each.body_span[0]].rstrip()};\n" for each in own)
+            notes.insert(0, Splice((top, top), f"{heads}\n"))
+    helpers = [function for function, _ in device_code(kernel)]
+    both = [span for helper in helpers if (span := host_specifier(source, helper))]
+    if any(h.span[0] <= edit.span[0] < h.span[1] for edit in edits for h in helpers if host_specifier(source, h)):
+        notes += [Splice(span, "") for span in both]  # no host code calls them
     return splice(source.text, [*notes, *edits] if edits else [])
 
 

@@ -8,37 +8,74 @@ from optiml.rewrites.emit.kernel_edits import Version, install, with_body
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
 from optiml.source.ctype import is_integer, size_of
 from optiml.source.declined import Declined
-from optiml.source.kernel import Access, Kernel, Scope, accesses, counted, distance, may_overlap
+from optiml.source.kernel import Access, Counted, Kernel, Scope, accesses, counted, may_overlap
 from optiml.source.kernel.facts import Facts
 from optiml.source.kernel.fresh_names import claim
 from optiml.source.kernel.statements import assign
 from optiml.source.kernel.tidy import own_jumps
 from optiml.source.parser import parse_expression
-from optiml.source.syntax import Assign, Body, Declare, Evaluate, Index, Member, Name, Node, Stmt, Type, Unary
-from optiml.source.trees import find, names, replace_where, with_bodies
+from optiml.source.syntax import (
+    Assign,
+    Body,
+    Cast,
+    Declare,
+    Evaluate,
+    Expr,
+    If,
+    Index,
+    Member,
+    Name,
+    Node,
+    Opaque,
+    Stmt,
+    Type,
+    Unary,
+)
+from optiml.source.trees import assigned, chain, find, has_loads, names, replace_where, substitute, walk, with_bodies
 
 
-def promoted(scope: Scope, body: Body, facts: Facts, taken: set[str], only_in_loops: bool = True) -> Body:
+def promoted(
+    scope: Scope, body: Body, facts: Facts, taken: set[str], only_in_loops: bool = True, tests_trips: bool = False
+) -> Body:
     """The body with a register for each element that a loop in it stores to again and again, where that is legal.
 
-    Between the first and the last statement that touch the element, nothing else may touch it under another name and
-    nothing may jump out. The element must be touched for certain, or the added load and store could be out of bounds.
+    Between the first and the last statement that touch the element, nothing else may touch it under another name, wait
+    for other threads or jump out. The element must be touched for certain, or the added load and store could be out of
+    bounds. A loop is taken to make a trip if it does for positive sizes; with `tests_trips`, the new code asks.
     """
     by_statement = [accesses(scope, (statement,)) for statement in body]
-    everything = [access for found in by_statement for access in found]
-    for at, store in enumerate(everything):
+    everything = [(at, access) for at, found in enumerate(by_statement) for access in found]
+    for count, (at, store) in enumerate(everything):
         repeats = store.kind == "write" and store.space == "global"
-        again = everything[at + 1 :] if not only_in_loops else []
-        repeats = repeats and bool(store.loops or any(_is_same(later, store, scope, facts) for later in again))
+        again = everything[count + 1 :] if not only_in_loops else []
+        repeats = repeats and bool(store.loops or any(_is_same(later, store) for _, later in again))
         members = [part for part in _as_member(store, scope) if not is_integer(part.type)]  # those may be bit fields
         for held in (store, *members) if repeats else ():
-            seen = [_seen_as(held, found, scope) for found in by_statement]
-            if region := _region(held, body, seen, scope, facts):
-                new = _with_register(held, body, region, scope, facts, taken)
-                return promoted(scope.within(new), new, facts, taken, only_in_loops)
-    return tuple(
-        with_bodies(statement, lambda inner: promoted(scope, inner, facts, taken, only_in_loops)) for statement in body
-    )
+            phase = _phase_around(at, body, scope)
+            seen = [_seen_as(held, found, scope) if n in phase else [] for n, found in enumerate(by_statement)]
+            if not (region := _region(held, body, seen, scope, facts)):
+                continue
+            own = [a for n in region for a in seen[n] if a.kind == "write" and _is_same(a, held)]
+            statements = body[region.start : region.stop]
+            if (tests := _certainty(own, statements, scope, facts if not tests_trips else None)) is not None:
+                kept = _with_register(held, statements, scope, taken)
+                new = (
+                    *body[: region.start],
+                    *((If(chain("&&", tests), kept),) if tests else kept),
+                    *body[region.stop :],
+                )
+                return promoted(scope.within(new), new, facts, taken, only_in_loops, tests_trips)
+
+    def within(inner: Body) -> Body:
+        return promoted(scope, inner, facts, taken, only_in_loops, tests_trips)
+
+    return tuple(with_bodies(statement, within) for statement in body)
+
+
+def _phase_around(at: int, body: Body, scope: Scope) -> range:
+    """The run of statements, with the one at `at`, in which a thread works on its own."""
+    ends = [n for n, statement in enumerate(body) if any(map(scope.unknown_effect, walk(statement)))]
+    return range(max((n + 1 for n in ends if n <= at), default=0), min((n for n in ends if n >= at), default=len(body)))
 
 
 def _as_member(access: Access, scope: Scope) -> tuple[Access, ...]:
@@ -62,21 +99,22 @@ def _seen_as(held: Access, found: list[Access], scope: Scope) -> list[Access]:
     return seen
 
 
-def _is_same(access: Access, store: Access, scope: Scope, facts: Facts) -> bool:
-    apart = distance(access, store, scope, facts) if access.buffer == store.buffer else None
+def _is_same(access: Access, store: Access) -> bool:
+    """For equal values of the variables in the index."""
     plain = isinstance(access.node, Index | Unary | Member) and access.type == store.type
-    return plain and apart is not None and apart.constant == 0
+    is_known = store.index is not None and not store.index.has_loads
+    return plain and is_known and (access.buffer, access.index) == (store.buffer, store.index)
 
 
 def _region(store: Access, body: Body, by_statement: list[list[Access]], scope: Scope, facts: Facts) -> range | None:
-    if store.index is None or store.type is None or not scope.is_stable(store.index):
+    if store.index is None or store.type is None:
         return None
-    users = [at for at, found in enumerate(by_statement) if any(_is_same(a, store, scope, facts) for a in found)]
+    users = [at for at, found in enumerate(by_statement) if any(_is_same(a, store) for a in found)]
     region = range(users[0], users[-1] + 1) if users else range(0)
     inside = [access for at in region for access in by_statement[at]]
-    own = [access for access in inside if _is_same(access, store, scope, facts)]
+    own = [access for access in inside if _is_same(access, store)]
     statements = body[region.start : region.stop]
-    if not own or store.index.names & {declare.name for declare in find(statements, Declare)} or own_jumps(statements):
+    if not own or store.index.names & _changing(statements, scope) or own_jumps(statements):
         return None
     # What is read before the first store sees the same memory either way, even if it is this element.
     first_store = next((at for at, access in enumerate(inside) if access in own and access.kind == "write"), 0)
@@ -86,21 +124,48 @@ def _region(store: Access, body: Body, by_statement: list[list[Access]], scope: 
     addresses = [node.operand for node in find(statements, Unary) if node.op == "&"]
     if any(access.node in addresses for access in own) or any(store.buffer in scope.depends_on(a) for a in addresses):
         return None
-    writes = [access for access in own if access.kind == "write" and not access.conditions]
-    return region if any(_always_happens(access, scope, facts) for access in writes) else None
+    return region
 
 
-def _always_happens(access: Access, scope: Scope, facts: Facts) -> bool:
-    """Whether it is in no loop, or only in loops that make a trip whenever the sizes are positive."""
-    loops = [counted(loop, scope) for loop in access.loops]
-    trips = [loop and loop.trips(scope) for loop in loops]
-    return all(count and scope.is_uniform(count) and facts.at_most(1, count) for count in trips)
+def _changing(statements: Body, scope: Scope) -> set[str]:
+    """The variables that they declare or may change, through a pointer too."""
+    exposed = assigned(tuple(node for node in find(scope.body, Unary) if node.op == "&"))
+    return assigned(statements) | exposed | {declare.name for declare in find(statements, Declare)}
 
 
-def _with_register(store: Access, body: Body, region: range, scope: Scope, facts: Facts, taken: set[str]) -> Body:
+def _certainty(writes: list[Access], statements: Body, scope: Scope, facts: Facts | None) -> list[Expr] | None:
+    """The tests under which one of the writes is sure to happen, and without which the statements do nothing."""
+    for write in sorted((each for each in writes if not each.conditions), key=lambda each: len(each.loops)):
+        loops = [loop for each in write.loops if (loop := counted(each, scope))]
+        doubtful = [loop for loop in loops if not _makes_a_trip(loop, scope, facts)]
+        if len(loops) < len(write.loops):
+            continue
+        if not doubtful:
+            return []
+        nest = [statements, *(loop.body for loop in loops)][: loops.index(doubtful[-1]) + 1]
+        bounds = tuple(bound for loop in doubtful for bound in (loop.start, loop.stop))
+        is_ahead = doubtful == loops[:1] or not (has_loads(bounds) or names(bounds) & _changing(statements, scope))
+        if not facts and is_ahead and all(len(each) == 1 for each in nest) and scope.is_pure(bounds, loads=True):
+            return [_first_test(loop, scope) for loop in doubtful]
+    return None
+
+
+def _makes_a_trip(loop: Counted, scope: Scope, facts: Facts | None) -> bool:
+    count = loop.trips(scope)
+    return count is not None and (
+        (count.constant or 0) > 0 or (facts is not None and scope.is_uniform(count) and facts.at_most(1, count))
+    )
+
+
+def _first_test(loop: Counted, scope: Scope) -> Expr:
+    assert loop.loop.test is not None
+    is_converted = scope.type_of(loop.start) != scope.type_of(Name(loop.counter))
+    return substitute(loop.loop.test, {loop.counter: Cast(loop.type.bare, loop.start) if is_converted else loop.start})
+
+
+def _with_register(store: Access, statements: Body, scope: Scope, taken: set[str]) -> Body:
     assert store.index is not None and store.type is not None
-    statements = body[region.start : region.stop]
-    own = [a for a in _seen_as(store, accesses(scope, statements), scope) if _is_same(a, store, scope, facts)]
+    own = [a for a in _seen_as(store, accesses(scope, statements), scope) if _is_same(a, store)]
     inner = {declare.name for declare in find(statements, Declare)}
     element = next((access.node for access in own if not names(access.node) & inner), None)
     whole = Index(parse_expression(store.buffer), store.index.expr(wide=True))
@@ -121,7 +186,7 @@ def _with_register(store: Access, body: Body, region: range, scope: Scope, facts
             new[:1] = [Declare(type, name.name, element, comments=new[0].comments), replace(new[0], comments=())]
     parts = [(Member(element, part), Member(name, part)) for part in _some_members(own, scope)]
     stores = [assign(target, value) for target, value in parts] or [assign(element, name)]
-    return (*body[: region.start], *new, *stores, *body[region.stop :])
+    return (*new, *stores)
 
 
 def _some_members(own: list[Access], scope: Scope) -> list[str]:
@@ -147,11 +212,13 @@ def _written_type(store: Access, scope: Scope) -> Type:
 
 
 def check_accumulators(kernel: Kernel) -> Body:
-    kernel.scope.check_threads_are_independent()
+    for node in (*find(kernel.body, Opaque), *find(kernel.body, Declare)):  # these have effects beyond their statement
+        if refusal := kernel.scope.unknown_effect(node):
+            raise refusal
     kernel.check_nothing_is_volatile()
     if not any(access.kind == "write" and access.loops and access.space == "global" for access in kernel.accesses):
         raise Declined("no loop stores to global memory")
-    body = promoted(kernel.scope, kernel.body, kernel.facts, set(kernel.taken))
+    body = promoted(kernel.scope, kernel.body, kernel.facts, set(kernel.taken), tests_trips=True)
     if body == kernel.body:
         raise Declined("no loop stores to one element that nothing else in it may touch", "dependence")
     return body

@@ -5,7 +5,7 @@ from dataclasses import replace
 from optiml.rewrites.emit.kernel_edits import noted
 from optiml.rewrites.general.expression_edits import approximations, check_bits_may_change
 from optiml.rewrites.general.narrowing import float_range
-from optiml.rewrites.general.ranges import least
+from optiml.rewrites.general.powers import as_product, is_power
 from optiml.rewrites.general.steps import STEPWISE
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
 from optiml.source import Function
@@ -29,7 +29,7 @@ from optiml.source.syntax import (
     Type,
     Unary,
 )
-from optiml.source.trees import chain, find, names, transform
+from optiml.source.trees import chain, find, has_stores, names, transform
 
 _FLOAT_FUNCTIONS = {f"{name}f" for name in MATH_FUNCTIONS} | {"__expf", "__logf", "__fdividef"}
 
@@ -48,6 +48,8 @@ def _narrowed(expr: Expr, scope: Scope) -> Expr | None:
             return Literal(text + "f") if text[-1] not in "lL" and _fits(evaluate(expr)) else None
         case Cast(_, operand) if (inner := _narrowed(operand, scope)) and is_integer(scope.type_of(operand)):
             return Cast(FLOAT, inner)
+        case Cast(_, operand) if expr.span is None and scope.type_of(operand) == FLOAT:  # a power's, not its author's
+            return operand
         case Unary("-" | "+", operand) if inner := _narrowed(operand, scope):
             return replace(expr, operand=inner)
         case Binary("+" | "-" | "*" | "/", left, right) if (a := _narrowed(left, scope)) and (
@@ -68,53 +70,29 @@ def _fits(value: float | None) -> bool:
     return value is not None and (value == 0 or 1e-37 < abs(value) < 1e38)
 
 
-def is_power(call: Call) -> bool:
-    return call.function.rpartition("::")[2] in ("pow", "powf") and len(call.arguments) == 2
-
-
-def as_product(call: Call, scope: Scope) -> Expr | None:
-    base, exponent = call.arguments[0], scope.constant(call.arguments[1])
-    if scope.type_of(call) != scope.type_of(base) or not scope.is_pure(base, loads=True) or not names(base):
-        return None
-    one = Literal("1.0f" if scope.type_of(base) == FLOAT else "1.0")
-    if exponent in (1, 2, 3, 4, -1, -2):
-        product = chain("*", [base] * abs(int(exponent or 0)))
-        return product if (exponent or 0) > 0 else Binary("/", one, product)
-    if exponent not in (0.5, -0.5):
-        return None
-    root, suffix = "sqrt" if exponent > 0 else "rsqrt", one.text[3:]
-    if least(base, scope) is not None:
-        return Call(root + suffix, (base,))
-    size = Call(f"fabs{suffix}", (base,))  # a power of -0 is that of 0, and one of minus infinity is no NaN
-    return (
-        Conditional(Binary("==", Call("fabsf", (base,)), base), Call(root + suffix, (size,)), call) if suffix else None
-    )
-
-
 def _in_float(node: Node, function: Function, scope: Scope) -> Node | None:
-    def into(type: Type | None, value: Expr, whole: Expr | None = None) -> Expr:
+    def into(type: Type | None, value: Expr, is_operand: bool = False) -> Expr:
         is_narrow = type is not None and is_floating(type := scope.typer.standard(type)) and type != DOUBLE
-        is_work = is_narrow and scope.type_of(value) == DOUBLE and (whole or scope.constant(value) is None)
-        if (
-            not is_work
-            or not (narrow := _narrowed(value, scope))
-            or (tests := float_range(whole or value, scope)) is None
-        ):
+        is_work = is_narrow and scope.type_of(value) == DOUBLE and (is_operand or scope.constant(value) is None)
+        if not is_work or not (narrow := _narrowed(value, scope)) or (tests := float_range(value, scope)) is None:
             return value
         narrow = transform(narrow, lambda inner: _multiplied(inner, scope))
-        return Conditional(chain("&&", tests), narrow, value if whole else Cast(FLOAT, value)) if tests else narrow
+        return Conditional(chain("&&", tests), narrow, Cast(FLOAT, value)) if tests else narrow
 
     match node:
         case Declare(type, _, Expr() as value):
             return replace(node, value=into(type, value))
         case Assign("=", target, value):
             return replace(node, value=into(scope.type_of(target), value))
-        case Assign("+=" | "-=" | "*=" | "/=" as op, target, value) if scope.type_of(target) == FLOAT:
-            new = into(FLOAT, value, Binary(op[0], target, value))
-            if isinstance(new, Conditional) and new.otherwise is value:
-                sides = (Binary(op[0], target, new.then), Cast(FLOAT, Binary(op[0], target, value)))
-                return Assign("=", target, Conditional(new.test, *sides))
-            return replace(node, value=new)
+        case Assign("+=" | "-=", target, value) if scope.type_of(target) == FLOAT:
+            return replace(node, value=into(FLOAT, value, is_operand=True))  # a term that is rounded first
+        case Assign("*=" | "/=" as op, target, value) if scope.type_of(target) == FLOAT and not has_stores(target):
+            whole = Binary(op[0], target, value)
+            match into(FLOAT, whole):
+                case Binary(_, _, narrow):
+                    return replace(node, value=narrow)
+                case guarded:
+                    return Assign("=", target, guarded)
         case Cast(type, operand):
             return replace(node, operand=into(type, operand))
         case Jump(_, Expr() as value):
@@ -129,8 +107,9 @@ def _multiplied(node: Node, scope: Scope) -> Expr | None:
     if not isinstance(node, Call) or not is_power(node) or not (product := as_product(node, scope)):
         return None
     exponent = node.arguments[1]
-    is_same = Binary("==", exponent, Literal(repr(scope.constant(exponent))))
-    return Conditional(is_same, product, node) if names(exponent) else product
+    if scope.constant(exponent) is None or not names(exponent):
+        return product
+    return Conditional(Binary("==", exponent, Literal(repr(scope.constant(exponent)))), product, node)
 
 
 def check_float_results(kernel: Kernel) -> list[Splice]:

@@ -4,10 +4,10 @@ There a change of the last bit can move the result by a whole step, so none of t
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from optiml.source import Function
-from optiml.source.ctype import is_floating, is_integer
+from optiml.source.ctype import is_floating, is_integer, is_pointer
 from optiml.source.kernel import Scope, as_update
 from optiml.source.parser import parse_type
 from optiml.source.syntax import (
@@ -26,50 +26,100 @@ from optiml.source.syntax import (
     Member,
     Name,
     Node,
+    Type,
     Unary,
 )
-from optiml.source.trees import find, names, walk
+from optiml.source.trees import children, find, names, walk
 
 STEPWISE = re.compile(
     r"(std::)?(floor|ceil|l*round|l*rint|nearbyint|trunc|fmod|remainder|modf|frexp)f?|__\w+(2|_as_)u?(int|ll)\w*"
 )
+Place = tuple[str, ...]  # a variable, and the members of it that are meant
 
 
-def reaching_steps(code: list[tuple[Function, Scope]]) -> dict[Function, set[Node]]:
-    """For a kernel and its helpers, the expressions of each that must keep their bits."""
+def reaching_steps(code: list[tuple[Function, Scope]], later: Collection[str] = ()) -> dict[Function, set[Node]]:
+    """For a kernel and its helpers, the expressions of each that must keep their bits.
+
+    `later` are the kernel's parameters whose contents reach a step in another kernel.
+    """
     by_name = {function.name: function for function, _ in code}
     exact = {function: set(_step_inputs(function, scope)) for function, scope in code}
+    exact[code[0][0]] |= {Name(name) for name in later}
     count = -1
     while count != (count := sum(map(len, exact.values()))):
         for function, scope in code:
-            own, wanted = exact[function], names(tuple(exact[function]))
-            own |= {value for variable, value in _flows(scope) if wanted & _holders(variable, scope)}
+            own = exact[function]
+            wanted = {held for node in own for place in _read(node, scope) for held in _holders(place, scope)}
+            own |= {value for place, value in _flows(scope) if _meets(_holders(place, scope), wanted)}
             for callee in filter(None, (by_name.get(call.function) for call in find(tuple(own), Call))):
                 exact[callee] |= {node for each, inner in code if each is callee for node in find(inner.body, Expr)}
-            for call in find(scope.body, Call):
-                if helper := by_name.get(call.function):
-                    needed = names(tuple(exact[helper]))
-                    own |= {
-                        value for p, value in zip(helper.parameters, call.arguments, strict=False) if p.name in needed
-                    }
+            for call in [call for call in find(scope.body, Call) if call.function in by_name]:
+                helper, inner = next(each for each in code if each[0] is by_name[call.function])
+                needed = {
+                    held for node in exact[helper] for place in _read(node, inner) for held in _holders(place, inner)
+                }
+                for (name, type), value in zip(
+                    scope.source.parameter_types(helper).items(), call.arguments, strict=False
+                ):
+                    own |= {_part(value, place[1:], scope) for place in needed if place[0] == name}
+                    is_changed = (type.pointers or type.is_reference) and "const" not in type.qualifiers
+                    if is_changed and any(_meets(_holders(place, scope), wanted) for place in _read(value, scope)):
+                        exact[helper].add(Name(name))
     return exact
 
 
-def _holders(variable: Name, scope: Scope) -> set[str]:
-    """The variable, and for a pointer the buffers that it may lead into."""
-    pointers = {name for name in scope.depends_on(variable) if (type := scope.type_of(Name(name))) and type.pointers}
-    return pointers if variable.name in pointers else {variable.name}
+def _part(value: Expr, members: Place, scope: Scope) -> Expr:
+    return Member(value, members[0]) if members and _place(value, scope) else value
 
 
-def _flows(scope: Scope) -> Iterator[tuple[Name, Node]]:
+def _place(expr: Node, scope: Scope) -> Place:
+    """Empty if it names no memory. Members of a union or of an unknown type may overlap, so they are not told apart."""
+    match expr:
+        case Name(name):
+            return (name,)
+        case Member(base, member) if (owner := _place(base, scope)) and (type := scope.type_of(base)):
+            return (*owner, member) if member in (scope.source.struct_fields(type.name) or ()) else owner
+        case Member(base) | Index(base) | Unary("*" | "&", base):
+            return _place(base, scope)
+    return ()
+
+
+def _read(node: Node, scope: Scope) -> Iterator[Place]:
+    if place := _place(node, scope):
+        yield place
+        while isinstance(node, Member | Index | Unary):
+            yield from _read(node.index, scope) if isinstance(node, Index) else ()
+            node = node.operand if isinstance(node, Unary) else node.base
+    else:
+        yield from (place for child in children(node) for place in _read(child, scope))
+
+
+def _holders(place: Place, scope: Scope) -> set[Place]:
+    """The place in terms of the buffers that its variable may lead into, if that is a pointer or a reference."""
+    name, declare = place[0], scope.declarations.get(place[0])
+    if declare and declare.value and declare.type.is_reference and (referred := _place(declare.value, scope)):
+        return _holders((*referred, *place[1:]), scope) if referred[0] != name else {place}
+    if not declare or not is_pointer(scope.type_of(Name(name))) or declare.dims:
+        return {place}
+    return {(each,) for each in scope.depends_on(Name(name)) if not _is_number(scope.type_of(Name(each)))}
+
+
+def _is_number(type: Type | None) -> bool:
+    return is_integer(type) or is_floating(type)
+
+
+def _meets(some: set[Place], others: set[Place]) -> bool:
+    return any(a[: len(b)] == b[: len(a)] for a in some for b in others)
+
+
+def _flows(scope: Scope) -> Iterator[tuple[Place, Node]]:
+    """Each value that is stored, with where to. A reference holds no value of its own."""
     for node in walk(scope.body):
-        if isinstance(node, Declare) and node.value:
-            yield Name(node.name), node.value
+        if isinstance(node, Declare) and node.value and not (node.type.is_reference and _place(node.value, scope)):
+            yield (node.name,), node.value
         elif isinstance(node, Assign):
-            target = node.target
-            while isinstance(target, Index | Member | Unary):
-                target = target.operand if isinstance(target, Unary) else target.base
-            yield from ((Name(name), node) for name in names(target))
+            places = [place] if (place := _place(node.target, scope)) else [(name,) for name in names(node.target)]
+            yield from ((place, node) for place in places)
 
 
 def _step_inputs(function: Function, scope: Scope) -> Iterator[Node]:
