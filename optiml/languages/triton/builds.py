@@ -74,13 +74,13 @@ class TritonBuild(PythonBuild):
         return frozenset(spec.key_of(each) for each in read(spec.program.source).branches if spec.is_new(each))
 
     def on_emulator(self, card: Card) -> "Module":
-        _import_libraries()
+        import_libraries()
         from optiml.languages.triton.host.emulated import EmulatedModule
 
         return EmulatedModule(self.spec, card)
 
     def on_gpu(self, card: Card, ordinal: int) -> PythonLibrary:
-        _import_libraries()
+        import_libraries()
         from optiml.languages.triton.host.gpu import Gpu
         from optiml.languages.triton.host.library import Library
 
@@ -88,11 +88,13 @@ class TritonBuild(PythonBuild):
 
 
 @functools.cache
-def _import_libraries() -> None:
+def import_libraries() -> None:
     os.umask(0o077)  # Triton's cache holds the user's source
     os.environ |= {"OMP_NUM_THREADS": "1", "TORCHDYNAMO_DISABLE": "1", "TRITON_INTERPRET": "0"}
     with allowing(IMPORT_SECONDS):
-        import optiml.languages.triton.host.library  # noqa: F401
+        from optiml.languages.triton.host import driver
+
+        driver.installed()
 
 
 def _write(data: bytes, folder: Path) -> None:

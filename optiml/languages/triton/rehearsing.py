@@ -13,14 +13,14 @@ from optiml.core.records import Card
 from optiml.core.task import Subject
 from optiml.core.workload import Workload
 from optiml.device.buffers import Arguments, Stage
-from optiml.languages.triton.builds import TritonBuild
+from optiml.languages.triton.builds import TritonBuild, import_libraries
 from optiml.languages.triton.records import Config, Rehearsal, Spec
 from optiml.surrogate import forecast
 from optiml.toolchain.native import BuildError
 from optiml.workers import resident
 from optiml.workers.detect import Place
 from optiml.workers.gpu_lock import gpu_lock
-from optiml.workers.machine import Workers
+from optiml.workers.machine import Machine, Workers
 from optiml.workers.steps import Step
 from optiml.workers.worker import WorkerLost
 from optiml.workers.worker_state import announce
@@ -34,6 +34,15 @@ def side_by_side(function: Callable[[T], U], items: Iterable[T]) -> list[U]:
     """Each waits for a worker."""
     with ThreadPoolExecutor(32) as threads:
         return list(threads.map(function, items))
+
+
+def warm_up(machine: Machine) -> None:
+    """Importing PyTorch takes seconds, so every worker begins at once."""
+    workers, place = machine.workers, machine.workers.place
+    for _ in workers.cpu.workers[1:]:
+        machine.threads.submit(workers.cpu.run, import_libraries)
+    for pool in (workers.device, machine.spare) if place.is_gpu and not place.is_exclusive else ():
+        machine.threads.submit(pool.run, _open_gpu, place)
 
 
 def rehearse(spec: Spec, workload: Workload, workers: Workers, mode: Mode = "glance") -> tuple[Rehearsal, Sighting]:
@@ -89,6 +98,13 @@ def _rehearse(card: Card, built: TritonBuild, workload: Workload, mode: Mode) ->
     from optiml.languages.triton.host.library import Library
 
     return Library.latest.rehearsed(), seen
+
+
+def _open_gpu(place: Place) -> None:
+    import_libraries()
+    from optiml.languages.triton.host.gpu import Gpu
+
+    Gpu(place.card, place.ordinal or 0)
 
 
 def _measure(place: Place, builds: Sequence[TritonBuild], workload: Workload) -> list[float]:

@@ -1,9 +1,10 @@
 """From a Python file and its arguments to a task, its original and its oracle."""
 
+import contextlib
 import importlib.metadata
 import importlib.util
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -24,7 +25,7 @@ from optiml.languages.triton.builds import TritonBuild
 from optiml.languages.triton.entry import launches_nothing, program_of
 from optiml.languages.triton.interface import GAP, Interface, Scalars, named
 from optiml.languages.triton.records import Rehearsal, Spec
-from optiml.languages.triton.rehearsing import build
+from optiml.languages.triton.rehearsing import build, warm_up
 from optiml.toolchain.build import Build
 from optiml.toolchain.native import BuildError
 from optiml.workers.machine import Machine, Workers
@@ -47,6 +48,7 @@ def study(problem: Problem, machine: Machine, *, with_oracle: bool) -> Studied:
     given = read_calls([*problem.workloads, *own_tests(problem)])
     assembles = workers.place.is_gpu or "n_regs" in text  # a launcher may size its grid by the kernel's registers
     spec = Spec(program, text, str(problem.root or ""), given.interface, assembles, _ANY_BLOCK)
+    warm_up(machine)
     trials = learning.Trials(spec, given, workers)
     trials.spec = spec = replace(spec, most_per_thread=_largest_block(trials.call({})[0], entry))
     viewing = machine.threads.submit(learning.views_taken, trials)
@@ -143,17 +145,22 @@ def _workload(
         raise InputError(f"The workload {Workload((), {**scalars}).label} does not satisfy `{unmet[0]}`.")
     arrays = {name: each for name, each in tensors.items() if not isinstance(each, Random)}
     own = given_workload(arrays, interface.signature, problem.arrays_dir, card)
-    rest = [
+    rest = _generated(interface, shapes, scalars, arrays)
+    workload = Workload((*own.allocations, *rest.allocations), {**own.arguments, **rest.arguments})
+    require_fit({each.name: each.nbytes for each in workload.allocations}, card, workload.label)
+    return workload
+
+
+def _generated(interface: Interface, shapes: Shapes, scalars: Scalars, given: Collection[str]) -> Workload:
+    """With the tensors that are not `given`."""
+    tensors = [each for each in interface.tensors if each.name not in given]
+    allocations = (
         Allocation(
             t.name, Element.of(t.dtype), evaluate(t.extent, scalars), shapes.generated(t.name, scalars, "normal", 0)
         )
-        for t in interface.tensors
-        if t.name not in arrays
-    ]
-    pointers = {each.name: Pointer(each.name) for each in rest}
-    workload = Workload((*own.allocations, *rest), {**own.arguments, **pointers, **scalars})
-    require_fit({each.name: each.nbytes for each in workload.allocations}, card, workload.label)
-    return workload
+        for t in tensors
+    )
+    return Workload(tuple(allocations), {**{each.name: Pointer(each.name) for each in tensors}, **scalars})
 
 
 def _assumptions(
@@ -188,18 +195,15 @@ def _wide(spec: Spec, task: Task, workers: Workers) -> tuple[Build, Signature] |
     narrow, wide = (r"b?float16", "float32") if is_half else (r"float32", "float64")
     sides = (spec.interface.inputs, spec.interface.outputs)
     inputs, outputs = (tuple(replace(t, dtype=re.sub(narrow, wide, t.dtype)) for t in side) for side in sides)
-    interface = replace(spec.interface, inputs=inputs, outputs=outputs)
     # A comparison is left alone, so that the wide tensors take the branch for their own type.
     program = spec.program.with_source(re.sub(rf"(?<![=!]= )\b(tl|torch)\.{narrow}\b", rf"\1.{wide}", spec.original))
-    types, given = {each.name: Element.of(each.dtype) for each in interface.tensors}, task.workloads[0]
-    made = (replace(a, element=types[a.name], skew=0) for a in given.allocations)
-    workload = replace(given, allocations=tuple(made))
-    workload = workload.with_contents({n: task.shapes.generated(n, given.scalars, "normal", 0) for n in types})
-    try:
-        spec = replace(spec, program=program, interface=interface)
-        return build(spec, [workload], workers, tunes=False), interface.signature
-    except BuildError:
-        return None
+    for results in (outputs, spec.interface.outputs):  # those of PyTorch's default type stay as they are
+        interface = replace(spec.interface, inputs=inputs, outputs=results)
+        workload = _generated(interface, task.shapes, task.workloads[0].scalars, {})
+        with contextlib.suppress(BuildError):
+            wider = replace(spec, program=program, interface=interface)
+            return build(wider, [workload], workers, tunes=False), interface.signature
+    return None
 
 
 @dataclass(frozen=True)

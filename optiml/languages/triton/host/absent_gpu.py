@@ -25,13 +25,13 @@ class OnCuda(TorchFunctionMode):
             return _ANSWERS[func]
         if func is torch.Tensor.cuda:
             return args[0]
-        args = [_on_cpu(each) for each in args] if func is torch.Tensor.to else args
-        kwargs = {name: _on_cpu(each) if name == "device" else each for name, each in (kwargs or {}).items()}
+        args = [_CPU if _is_cuda(each) else each for each in args] if func is torch.Tensor.to else args
+        kwargs = {name: _CPU if name == "device" and _is_cuda(each) else each for name, each in (kwargs or {}).items()}
         return func(*args, **kwargs)
 
 
-def _on_cpu(value: Any) -> Any:
-    return _CPU if isinstance(value, str | torch.device) and str(value).startswith("cuda") else value
+def _is_cuda(value: Any) -> bool:
+    return type(value) is int or (isinstance(value, str | torch.device) and str(value).startswith("cuda"))
 
 
 class _Device(contextlib.nullcontext[None]):

@@ -150,6 +150,7 @@ def installed() -> Driver:
     # An operator's name is one to a process, in which the original and its candidates must stay apart.
     torch.library.custom_op = torch.library.triton_op = _plain_operator
     torch.library.wrap_triton = lambda kernel: kernel
+    triton.runtime.cache.triton_key()  # which reads all of the compiler
     return driver
 
 

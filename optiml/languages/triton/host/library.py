@@ -1,5 +1,6 @@
 """One version of the user's file, behind the `optiml_call` of a built library."""
 
+import contextlib
 import ctypes
 import time
 from collections.abc import Iterator
@@ -52,7 +53,8 @@ class Library(PythonLibrary):
         self.host_ms = 1000 * (time.perf_counter() - start)
 
     def take_calls(self) -> Calls:
-        self._deliver()
+        with contextlib.suppress(RuntimeError):  # a kernel has faulted, which the device reports
+            self._deliver()
         calls, self._calls = tuple(self._calls), []
         return calls
 
