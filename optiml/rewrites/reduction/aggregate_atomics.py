@@ -1,6 +1,6 @@
 """Gather the atomics on one address in registers, and issue one for each block."""
 
-from optiml.rewrites.reduction.atomics import Atomic, deferrable, shared_by_points
+from optiml.rewrites.reduction.atomics import Atomic, reorderable, shared_by_points
 from optiml.rewrites.reduction.gridwide import in_registers, striding
 from optiml.rewrites.reduction.helpers import Helpers
 from optiml.rewrites.reduction.points import timed_count
@@ -13,7 +13,7 @@ from optiml.source.kernel import Access, Domain, Kernel
 
 def check_address_is_shared(kernel: Kernel) -> tuple[Domain, list[tuple[Atomic, Access]]]:
     domain = domain_of_atomics(simplified(kernel))
-    atomics = deferrable(domain)
+    atomics = reorderable(domain)
     if not any(shared_by_points(atomic.pointer, domain) for atomic, _ in atomics):
         raise Declined("the address of each atomic differs between points")
     return domain, atomics

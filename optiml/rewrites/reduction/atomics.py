@@ -8,7 +8,7 @@ from optiml.source.ctype import FLOAT, is_floating, is_integer, size_of
 from optiml.source.declined import Declined
 from optiml.source.kernel import Access, Domain, Kernel, Scope, distance, may_share_buffer
 from optiml.source.kernel.operators import ATOMICS
-from optiml.source.syntax import Call, Cast, Declare, Evaluate, Expr, Node, Type, Unary
+from optiml.source.syntax import Binary, Call, Cast, Declare, Evaluate, Expr, Node, Type, Unary
 from optiml.source.trees import find, has_stores
 
 _OPERATORS = {function: op for op, function in ATOMICS.items()} | {"atomicSub": "+"}
@@ -24,6 +24,21 @@ class Atomic:
     value: Expr  # converted to `type`
     type: Type
     function: str  # that folds in a value
+
+    @property
+    def rounds(self) -> bool:
+        return is_floating(self.type) and self.op == "+"
+
+    def unscaled(self, scope: Scope) -> tuple[Expr, list[tuple[str, Expr]]]:
+        """The value of a float sum without its factors and divisors that all threads share, and those."""
+        value, scales = self.value, []
+        while isinstance(value, Binary) and value.op in ("*", "/") and self.rounds:
+            op, is_last = value.op, scope.is_uniform(value.right)
+            if not is_last and (op == "/" or not scope.is_uniform(value.left)):
+                break
+            value, scale = (value.left, value.right) if is_last else (value.right, value.left)
+            scales.append((op, scope.inline(scale)))
+        return value, scales
 
     def call(self, pointer: Expr, value: Expr) -> Evaluate:
         return Evaluate(Call(self.function, (pointer, value)))
@@ -66,18 +81,27 @@ def deferrable(domain: Domain) -> list[tuple[Atomic, Access]]:
     found = [(atomics[a.node], a) for a in own if all(commute(a, b) for b in domain.accesses)]
     if not found:
         raise Declined("the results of its atomics are used, or their targets are touched in other ways", "dependence")
-    check_order_is_free(kernel, [atomic for atomic, _ in found])
     return found
 
 
-def check_order_is_free(kernel: Kernel, atomics: list[Atomic]) -> None:
-    """Float atomics from several blocks come in no fixed order as it is. Those of one block may have had one."""
+def has_fixed_order(kernel: Kernel, atomics: list[Atomic]) -> bool:
+    """Float atomics from several blocks come in no fixed order as it is. Those of one block may have one to keep."""
     is_alone = all(kernel.facts.timed(f"gridDim.{d}") == 1 for d in "xyz")
-    rounds = any(is_floating(atomic.type) and atomic.op == "+" for atomic in atomics)
-    if rounds and kernel.terms.precision == "exact":
+    return is_alone and any(atomic.rounds for atomic in atomics) and "determinism" in kernel.terms.keep
+
+
+def check_order_is_free(kernel: Kernel, atomics: list[Atomic]) -> None:
+    """That any number of blocks may issue them, in any grouping."""
+    if kernel.terms.precision == "exact" and any(atomic.rounds for atomic in atomics):
         raise Declined("another order of summation would change the last bits", "precision")
-    if rounds and is_alone and "determinism" in kernel.terms.keep:
+    if has_fixed_order(kernel, atomics):
         raise Declined("float atomics from several blocks would give up determinism", "determinism")
+
+
+def reorderable(domain: Domain) -> list[tuple[Atomic, Access]]:
+    found = deferrable(domain)
+    check_order_is_free(domain.kernel, [atomic for atomic, _ in found])
+    return found
 
 
 def shared_by_points(pointer: Expr, domain: Domain) -> Expr | None:

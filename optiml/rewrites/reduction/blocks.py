@@ -4,11 +4,8 @@ import itertools
 
 from optiml.source.declined import Declined
 from optiml.source.evaluate import Number, evaluator
-from optiml.source.kernel import Access, Kernel, Poly
-from optiml.source.kernel.statements import BARRIER
-from optiml.source.syntax import Expr, Stmt
-
-Array = tuple[str, int]  # a shared buffer, and where in it one slot for each thread starts
+from optiml.source.kernel import Kernel, Poly
+from optiml.source.syntax import Expr
 
 
 class Block:
@@ -35,16 +32,3 @@ class Block:
         """Whether it holds for the first thread alone."""
         values = self.values(test)
         return None not in values and bool(values[0]) and not any(values[1:])
-
-    def slot(self, access: Access) -> tuple[Array, bool] | None:
-        """The array, and whether the access is to its first slot. None unless it is to that or the thread's own."""
-        places = self.values(access.index) if access.index and access.space == "shared" else [None]
-        if not isinstance(base := places[0], int) or base % len(self):
-            return None
-        if len(set(places)) == 1:
-            return (access.buffer, base), True
-        return ((access.buffer, base), False) if places == list(range(base, base + len(self))) else None
-
-
-def is_barrier(statement: Stmt) -> bool:
-    return statement == BARRIER

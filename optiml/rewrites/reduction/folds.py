@@ -1,5 +1,6 @@
 """What the variables that a loop carries from trip to trip do, if lanes can each do a part of it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from optiml.rewrites.reduction.online_softmax import Running, as_running
@@ -8,8 +9,11 @@ from optiml.source.declined import Declined
 from optiml.source.kernel import Counted, Kernel, Scope, accesses, as_update, carried_variables, may_share_buffer
 from optiml.source.kernel.loops import as_selection
 from optiml.source.kernel.operators import ROUNDING, WORDS, exchanged
-from optiml.source.syntax import Body, Declare, Evaluate, For, If, Name, Node, Stmt, Type, While
+from optiml.source.kernel.statements import assign
+from optiml.source.syntax import Assign, Body, Declare, Evaluate, Expr, For, If, Name, Node, Stmt, Type, While, number
 from optiml.source.trees import assigned, bodies, find, names, replace_where, with_bodies
+
+RESTARTS = "$restarts"
 
 
 @dataclass(frozen=True)
@@ -24,10 +28,15 @@ class Fold:
 
 @dataclass(frozen=True)
 class Scan:
-    """A fold whose running value the loop also reads."""
+    """A fold whose running value the loop also reads, or that some trips start afresh."""
 
     fold: Fold
     slice: Body  # the statements of a trip that the fold needs
+
+    @property
+    def restarts(self) -> bool:
+        """Whether it is segmented. The slice then sets RESTARTS wherever it starts afresh."""
+        return RESTARTS in names(self.slice)
 
 
 @dataclass(frozen=True)
@@ -60,7 +69,7 @@ def check_carried(loop: Counted, scope: Scope, kernel: Kernel) -> Carried:
         fold = _as_fold(variable, loop, scope)
         if is_floating(fold.type) and fold.op in ROUNDING and kernel.terms.precision == "exact":
             raise Declined(f"another order would change the last bits of `{variable}`", "precision")
-        if variable in names(_without_updates(loop.body, variable)):
+        if variable in names(_with_changes(loop.body, variable, _value_of, lambda restart, _: (restart,))):
             scans.append(_as_scan(fold, loop, carried, scope, kernel))
         else:
             folds.append(fold)
@@ -69,21 +78,33 @@ def check_carried(loop: Counted, scope: Scope, kernel: Kernel) -> Carried:
     return Carried(tuple(folds), tuple(scans), tuple(choices), running)
 
 
-def _without_updates(body: Body, variable: str) -> Body:
-    """With only the value of each update of the variable."""
+_Edit = Callable[[Stmt, Expr], Body]  # of a statement, given its value
 
-    def value_of(node: Node) -> Stmt | None:
-        update = as_update(node) if isinstance(node, Stmt) else None
-        return Evaluate(update.value) if update and update.target == Name(variable) else None
 
-    return replace_where(body, value_of)
+def _with_changes(body: Body, variable: str, of_update: _Edit, of_restart: _Edit) -> Body:
+    """With other statements for those that fold a value into the variable, and those that give it a new one."""
+
+    def change(node: Node) -> Body | None:
+        if isinstance(node, Stmt) and (update := as_update(node)) and update.target == Name(variable):
+            return of_update(node, update.value)
+        match node:
+            case Evaluate(Assign("=", target, value)) if target == Name(variable) and variable not in names(value):
+                return of_restart(node, value)
+        return None
+
+    return replace_where(body, change)
+
+
+def _value_of(_: Stmt, value: Expr) -> Body:
+    return (Evaluate(value),)
 
 
 def _as_fold(variable: str, loop: Counted, scope: Scope) -> Fold:
     found = (as_update(statement) for statement in find(loop.body, Stmt))
     updates = [update for update in found if update and update.target == Name(variable)]
-    ops, type = {update.op for update in updates}, scope.type_of(Name(variable))
-    if len(ops) != 1 or not ops <= WORDS.keys() or variable in assigned(_without_updates(loop.body, variable)):
+    ops, type = {update.op for update in updates} or {"+"}, scope.type_of(Name(variable))
+    others = assigned(_with_changes(loop.body, variable, _value_of, _value_of))
+    if len(ops) != 1 or not ops <= WORDS.keys() or variable in others or not (is_integer(type) or is_floating(type)):
         raise Declined(
             f"`{variable}` passes from trip to trip, and is no sum, product, maximum or minimum", "dependence"
         )
@@ -121,7 +142,7 @@ def _as_scan(fold: Fold, loop: Counted, carried: set[str], scope: Scope, kernel:
     needed = {fold.variable}
     while (more := names(part := _slice(loop.body, needed))) - needed:
         needed |= more
-    depends = names(_without_updates(part, fold.variable))
+    depends = names(_with_changes(part, fold.variable, _value_of, _value_of))
     if (
         fold.takes_nan
         or depends & carried
@@ -135,7 +156,8 @@ def _as_scan(fold: Fold, loop: Counted, carried: set[str], scope: Scope, kernel:
         reads = [a for a in (whole if store.loops else whole[at:]) if id(a.node) in nodes]
         if store.kind != "read" and any(may_share_buffer(store, read, kernel.facts) for read in reads):
             raise Declined(f"what the loop folds into `{fold.variable}` passes through memory", "dependence")
-    return Scan(fold, part)
+    noting = assign(Name(RESTARTS), number(1))
+    return Scan(fold, _with_changes(part, fold.variable, lambda update, _: (update,), lambda own, _: (own, noting)))
 
 
 def _slice(body: Body, needed: set[str]) -> Body:

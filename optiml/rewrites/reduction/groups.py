@@ -30,6 +30,8 @@ from optiml.source.syntax import (
 )
 from optiml.source.trees import replace_where
 
+SLICE = Name("blockIdx.y")  # which of the blocks that share a point
+
 
 @dataclass(frozen=True)
 class Group:
@@ -60,12 +62,18 @@ class Group:
             return Call(self.helpers.function("column_reduce", op), (value,), (self.width, self.lanes))
         return Call(self.helpers.function("group_reduce", op), (value,), (self.lanes,))
 
+    def scan(self, fold: Fold, value: Expr, restarts: Expr | None) -> Expr:
+        """Folds the values of the earlier lanes into the variable, and gives what it would be after all."""
+        kind, sizes = ("column_scan_reduce", (self.width, self.lanes)) if self.width else ("scan_reduce", (self.lanes,))
+        arguments = (Name(fold.variable), value, *([restarts] if restarts else []))
+        return Call(self.helpers.function(kind, fold.op, segmented=bool(restarts)), arguments, sizes)
+
     def split(self, fold: Fold, known: Mapping[str, Expr]) -> Body:
         """The value from before the loop must count once. `known` are the variables whose value is an expression."""
         if fold.op in IDEMPOTENT or (fold.variable in known and is_identity(fold.op, fold.type, known[fold.variable])):
             return ()
         is_other = Binary("!=", self.lane, number(0))
-        is_other = Binary("||", is_other, Binary("!=", Name("blockIdx.y"), number(0))) if self.slices else is_other
+        is_other = Binary("||", is_other, Binary("!=", SLICE, number(0))) if self.slices else is_other
         return (If(is_other, (assign(Name(fold.variable), identity(fold.op, fold.type)),)),)
 
     def join(self, fold: Fold) -> Stmt:

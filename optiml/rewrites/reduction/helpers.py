@@ -51,17 +51,19 @@ class Helpers:
     def constant(self, hint: str) -> Name:
         return Name(self.kernel.unit.fresh(hint))
 
-    def function(self, kind: str, op: str = "") -> str:
+    def function(self, kind: str, op: str = "", segmented: bool = False) -> str:
         """The name of the function that the skeleton `kind` defines. One that an earlier rewrite added is reused."""
 
         def combine(a: str, b: str) -> Expr:
             return combined(op, Name(a), Name(b))
 
         hint = f"{kind.removesuffix('_reduce')}_{WORDS[op]}" if op else kind
+        hint = f"segmented_{hint}" if segmented else hint
+        words = {"word": WORDS.get(op), "combine": combine, "segmented": segmented}
         source, own = self.kernel.source, self.kernel.function
         name = hint
         for count in itertools.count(2):
-            text = self._past_macros(skeleton(kind, name=name, word=WORDS.get(op), combine=combine), name)
+            text = self._past_macros(skeleton(kind, name=name, **words), name)
             if name not in source.identifiers:
                 self.definitions[name] = text
                 break

@@ -57,6 +57,8 @@ class _Block:
         for statement in body:
             if sweep := self.plan.sweep_of(statement):
                 self.sweep(sweep)
+            elif self.workspace and isinstance(statement, Block) and self.workspace.has_stage(statement):
+                self.done += self.workspace.once(statement)
             else:
                 self.between_sweeps(statement)
             self.known = {name: value for name, value in self.known.items() if name not in assigned(statement)}
@@ -93,8 +95,8 @@ class _Block:
         carried = replace(sweep.carried, folds=tuple(f for f in sweep.carried.folds if f not in self.deferred))
         before, body, after, last = self.group.around(sweep.loop, sweep.scope, carried, self.known)
         if self.workspace:  # launches order its accesses
-            staged = self.workspace.staged(sweep, self.group, before, own.streaming(body), after)
-            self.done += under(loop.comments, (*before, *staged, *(last if staged[-len(after) :] == after else ())))
+            staged = self.workspace.staged(own, before, body, after)
+            self.done += under(loop.comments, staged if self.workspace.ends_with(loop) else staged + last)
             return
         if own.is_resident:
             self.in_registers(own, before, body)

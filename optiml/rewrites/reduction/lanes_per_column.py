@@ -3,29 +3,23 @@
 from dataclasses import replace
 
 from optiml.rewrites.reduction.groups import Group
-from optiml.rewrites.reduction.helpers import Helpers, skeleton
+from optiml.rewrites.reduction.helpers import Helpers
 from optiml.rewrites.reduction.lane_code import check_lowers
+from optiml.rewrites.reduction.layouts import in_columns
+from optiml.rewrites.reduction.nests import nest_of
 from optiml.rewrites.reduction.points import (
-    blocks_for,
-    first_of_block,
-    may_be,
-    numbered,
     timed_count,
 )
-from optiml.rewrites.reduction.serial import serial_domain
-from optiml.rewrites.reduction.split_points import slices_for
 from optiml.rewrites.reduction.sweeps import GUESSED_TRIPS, Plan, check_plan, requests
-from optiml.rewrites.reduction.versions import Layout, best_options, installed, reused_streams
+from optiml.rewrites.reduction.versions import best_options, installed, reused_streams, slices_for
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
-from optiml.source.ctype import BOOL, INT
 from optiml.source.declined import Declined
 from optiml.source.kernel import Kernel
-from optiml.source.kernel.statements import THREAD, constant, power_of_two_above
-from optiml.source.syntax import Binary, Body, Conditional, If, Jump, Name, number
+from optiml.source.kernel.statements import THREAD, power_of_two_above
 
 
 def check_columns_coalesce(kernel: Kernel) -> tuple[Plan, Helpers]:
-    domain = serial_domain(kernel)
+    domain = nest_of(kernel)
     if not domain.axes:
         raise Declined("it has only one column")
     costs = {axis.name: requests(domain.body, axis.name, domain, domain.scope) for axis in domain.axes}
@@ -34,8 +28,11 @@ def check_columns_coalesce(kernel: Kernel) -> tuple[Plan, Helpers]:
     helpers = Helpers.around(domain)
     plan, _ = check_plan(domain, helpers, lambda _: best.name)
     longest = plan.longest
-    if any(sweep.carried.scans for sweep in plan.sweeps):
-        raise Declined("a scan down a column would need barriers at every element")
+    scans = [sweep for sweep in plan.sweeps if sweep.carried.scans]
+    if not all(sweep.scope.is_uniform((sweep.loop.start, sweep.loop.stop)) for sweep in scans):
+        raise Declined("the columns of a block would not all reach its barriers")
+    if scans and (timed_count(domain, domain.axes) or 0) > 128 * kernel.terms.card.sm_count:
+        raise Declined("its columns are many, and a scan down them takes barriers at every element", "no_gain")
     across, along = (
         requests((longest.loop.loop,), v, domain, longest.scope) for v in (best.name, longest.loop.counter)
     )
@@ -65,7 +62,7 @@ def options(kernel: Kernel) -> list[Option]:
             if lanes * columns <= 1024 and elements * streams <= 64:
                 shapes.append((columns, lanes, -(-trips // lanes), 1, prior))
     for columns, prior in ((full, 0.95), (full // 4, 0.7)):
-        if (slices := slices_for(plan, -(-points // columns), 1024 // columns, 8 * 1024 // columns, 2)) > 2:
+        if (slices := slices_for(plan, -(-points // columns), 1024 // columns, 16 * 1024 // columns, 2)) > 2:
             shapes.append((columns, 1024 // columns, 8, 0, slices, prior))
     scale = 0.6 if shapes else 1.0
     for columns, threads, packs, prior in (
@@ -82,25 +79,7 @@ def options(kernel: Kernel) -> list[Option]:
 
 def transform(kernel: Kernel, settings: Settings) -> str:
     plan, helpers = check_columns_coalesce(kernel)
-    domain = plan.domain
-    names = {key: helpers.constant(f"COLUMN_{key.upper()}") for key in ("width", "lanes", "packs")}
-    width, lanes = names["width"], names["lanes"]
-    lane, live, column = (Name(helpers.local(hint)) for hint in ("lane", "live", "column"))
-    axis, digits = numbered(domain, domain.axes, helpers.local("point"), domain.count_type)
-    is_empty = Binary("<=", domain.spell(axis.upper), number(0))
-    reason = "// A thread past the last column must still reach the barriers. It skips the loops and the stores."
-    head: Body = (
-        constant(INT, lane.name, Name("threadIdx.y")),
-        constant(axis.type, column.name, Binary("+", first_of_block(domain, axis, width), THREAD)),
-        *([If(is_empty, (Jump("return"),))] if may_be(domain.kernel, is_empty) else []),
-        replace(constant(BOOL, live.name, Binary("<", column, domain.spell(axis.upper))), comments=(reason,)),
-        axis.declare(Conditional(live, column, Binary("-", domain.spell(axis.upper), number(1)))),
-        *digits,
-    )
-    grid, constants = blocks_for(domain, axis.upper, width), skeleton("column_constants", settings=settings, **names)
-    group = Group(helpers, lane, lanes, width, live)
-    layout = Layout(group, head, grid, (width, lanes), names["packs"], 1, constants, "column")
-    return installed(plan, layout, settings)
+    return installed(plan, in_columns(plan.domain, helpers, settings), 1, settings)
 
 
 REWRITE = KernelRewrite(

@@ -1,40 +1,38 @@
 """Share a thread's serial loops over a row among a group of lanes, a warp or a block."""
 
+import math
+
 from optiml.rewrites.reduction.fuse_softmax import fused
 from optiml.rewrites.reduction.groups import Group
-from optiml.rewrites.reduction.helpers import Helpers, skeleton
+from optiml.rewrites.reduction.helpers import Helpers
 from optiml.rewrites.reduction.lane_code import check_lowers
+from optiml.rewrites.reduction.layouts import in_rows
+from optiml.rewrites.reduction.nests import nest_of
 from optiml.rewrites.reduction.points import (
-    blocks_for,
-    first_of_block,
-    numbered,
     timed_count,
 )
-from optiml.rewrites.reduction.serial import serial_domain
-from optiml.rewrites.reduction.split_points import slices_for
 from optiml.rewrites.reduction.sweeps import Plan, check_plan, requests
 from optiml.rewrites.reduction.vector_atomics import along_row, in_vectors
 from optiml.rewrites.reduction.versions import (
-    Layout,
     best_options,
     has_many_rows,
     installed,
     reused_streams,
+    slices_for,
     widest_pack,
 )
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
-from optiml.source.ctype import INT
 from optiml.source.declined import Declined
 from optiml.source.kernel import Kernel
-from optiml.source.kernel.statements import THREAD, constant, power_of_two_above
-from optiml.source.syntax import Binary, Body, If, Jump, Name
+from optiml.source.kernel.statements import THREAD, power_of_two_above
 
+_SHORTEST_SLICED = 48 * 1024  # one block gets through fewer trips in the time of another launch
 _RAGGED_SHAPES = ((16, 4, 0, 0.9), (8, 4, 0, 0.7), (32, 2, 0, 0.7), (4, 4, 0, 0.5), (128, 4, 0, 0.35))
 
 
 def check_loops_can_be_shared(kernel: Kernel) -> tuple[Plan, Helpers, float]:
     """The plan, and how far to trust that it is the right rewrite, from 0 to 1."""
-    domain = serial_domain(kernel)
+    domain = nest_of(kernel)
     helpers = Helpers.around(domain)
     plan, cost = check_plan(domain, helpers, lambda sweep: sweep.loop.counter)
     check_lowers(plan, Group(Helpers.around(domain), THREAD, THREAD))
@@ -56,7 +54,7 @@ def check_loops_can_be_shared(kernel: Kernel) -> tuple[Plan, Helpers, float]:
 
 def options(kernel: Kernel) -> list[Option]:
     plan, _, trust = check_loops_can_be_shared(kernel)
-    keys, width, trips = ("lanes", "packs", "resident", "slices"), widest_pack(plan), plan.longest.trips
+    keys, width, trips = ("lanes", "packs", "resident", "slices", "scalar"), widest_pack(plan), plan.longest.trips
     if trips is None:
         return best_options(keys, _RAGGED_SHAPES, trust)
     count, points = -(-trips // width), timed_count(plan.domain, plan.domain.axes) or 1
@@ -65,11 +63,7 @@ def options(kernel: Kernel) -> list[Option]:
     if has_many_rows(plan) and (nested := _nested_shapes(plan, count, points)):
         return best_options(keys, nested, trust)
     resident = _resident_shapes(count, width, reused_streams(plan, width))
-    sliced = [
-        (lanes, packs, 0, slices, prior)
-        for lanes, packs, per_sm, prior in ((512, 4, 4, 0.95), (1024, 4, 2, 0.7))
-        if (slices := slices_for(plan, points, lanes, lanes * packs * width, per_sm)) > 2
-    ]
+    sliced = _sliced_shapes(plan, width, points)
     streaming = _streaming_shapes(plan, count, width)
     if sliced or (resident and (resident[0][0] < 1024 or fused(plan) is plan)):
         streaming = [(lanes, packs, 0, prior / 2) for lanes, packs, _, prior in streaming[:2]]
@@ -87,6 +81,28 @@ def _scattering_shapes(plan: Plan, trips: int, width: int) -> list[tuple[int, in
             shapes.append((lanes, min(4, -(-count // lanes)), 0, scalar, prior * share))
     filling = _streaming_shapes(plan, trips, 1)[:1]  # for rows that are few and long
     return shapes + [(lanes, packs, 0, 1, 0.8) for lanes, packs, *_ in filling if lanes > 32]
+
+
+def _sliced_shapes(plan: Plan, width: int, points: int) -> list[tuple[float, ...]]:
+    """Small tiles, until there are blocks enough to fill the card.
+
+    The passes over a short row wait for latency alone, so they do as well without packs, which need a second version.
+    """
+    longest, sms, trips = plan.longest, plan.domain.kernel.terms.card.sm_count, plan.longest.trips or 0
+    if max(trips, requests((longest.loop.loop,), "", plan.domain, longest.scope) / 4) < _SHORTEST_SLICED:
+        return []
+    is_short = trips * points < 8192 * sms and not any(sweep.carried.scans for sweep in plan.sweeps)
+    shapes: list[tuple[float, ...]] = []
+    for widest, per_sm, own, prior in (
+        (512, 4, width, 0.95),
+        (1024, 2, width, 0.7),
+        (512, 4, 1, 0.97 if is_short else 0.5),
+    ):
+        lanes = min(widest, max(64, power_of_two_above(math.isqrt(trips // own))))
+        packs = min(4 if own > 1 else 8, max(1, trips * points // (own * lanes * sms * 2)))
+        if (slices := slices_for(plan, points, lanes, lanes * packs * own, per_sm)) > 2:
+            shapes.append((lanes, packs, 0, slices, *([1] if own < width else []), prior))
+    return shapes
 
 
 def _nested_shapes(plan: Plan, count: int, points: int) -> list[tuple[int, int, int, float]]:
@@ -127,21 +143,9 @@ def _streaming_shapes(plan: Plan, count: int, width: int) -> list[tuple[int, int
 
 def transform(kernel: Kernel, settings: Settings) -> str:
     plan, helpers, _ = check_loops_can_be_shared(kernel)
-    domain, width = plan.domain, 1 if settings.get("scalar") else widest_pack(plan)
-    hints = {"lanes": "ROW_LANES", "packs": "ROW_PACKS", "threads": "ROW_THREADS", "per_block": "ROWS_PER_BLOCK"}
-    names = {key: helpers.constant(hint) for key, hint in hints.items()}
-    lanes, per_block, lane = names["lanes"], names["per_block"], Name(helpers.local("lane"))
-    axis, digits = numbered(domain, domain.axes, helpers.local("point"), domain.count_type)
-    head: Body = (
-        constant(INT, lane.name, Binary("%", THREAD, lanes)),
-        axis.declare(Binary("+", first_of_block(domain, axis, per_block), Binary("/", THREAD, lanes))),
-        If(Binary(">=", Name(axis.name), domain.spell(axis.upper)), (Jump("return"),)),
-        *digits,
-    )
-    grid, constants = blocks_for(domain, axis.upper, per_block), skeleton("row_constants", settings=settings, **names)
-    group = Group(helpers, lane, lanes)
-    layout = Layout(group, head, grid, (names["threads"],), names["packs"], width, constants, "row")
-    return installed(plan, layout, settings)
+    meaning = "loads that a thread has in flight, of each input"
+    layout = in_rows(plan.domain, helpers, "row", settings["lanes"], settings["packs"], meaning)
+    return installed(plan, layout, 1 if settings.get("scalar") else widest_pack(plan), settings)
 
 
 REWRITE = KernelRewrite(

@@ -6,17 +6,20 @@ come out as they did, whatever code keeps them.
 
 from dataclasses import dataclass, replace
 
-from optiml.rewrites.emit.kernel_edits import Version, install
+from optiml.rewrites.emit.kernel_edits import install
 from optiml.rewrites.reduction.groups import Group
-from optiml.rewrites.reduction.helpers import Helpers, skeleton
+from optiml.rewrites.reduction.helpers import Helpers
 from optiml.rewrites.reduction.idle_trips import ACTS, Trips
 from optiml.rewrites.reduction.in_step import InStep
-from optiml.rewrites.reduction.points import blocks_for, first_of_block, no_shared_bytes, numbered, timed_count
+from optiml.rewrites.reduction.layouts import in_rows
+from optiml.rewrites.reduction.loop_form import prepared
+from optiml.rewrites.reduction.points import timed_count
+from optiml.rewrites.reduction.serial import serial_domain
 from optiml.rewrites.reduction.sweeps import check_sweep, requests, timed_trips
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
 from optiml.source.ctype import INT, size_of
 from optiml.source.declined import Declined
-from optiml.source.kernel import ONE, Domain, Kernel, accesses, counted, domain_of, without_unused
+from optiml.source.kernel import ONE, Domain, Kernel, accesses, counted, without_unused
 from optiml.source.kernel.poly import LONG
 from optiml.source.kernel.statements import THREAD, assign, constant, power_of_two_above, under, unrolled
 from optiml.source.printer import show
@@ -31,8 +34,6 @@ from optiml.source.syntax import (
     Evaluate,
     Expr,
     For,
-    If,
-    Jump,
     Name,
     number,
 )
@@ -65,7 +66,8 @@ def _check_loop(statement: For, domain: Domain) -> _Plan:
     if timed_trips(statement, scope, domain) is None and not trips.asks_state:
         raise Declined(f"nothing suggests that the loop over `{loop.counter}` is long and mostly idle", "no_gain")
     try:
-        check_sweep(statement, scope, domain)
+        new = prepared(loop, scope, Helpers.around(domain))
+        check_sweep(new[-1], scope.within(new), domain)
     except Declined:
         return _Plan(domain, trips, length)
     raise Declined(f"lanes can share all trips of the loop over `{loop.counter}`", "no_gain")
@@ -73,7 +75,7 @@ def _check_loop(statement: For, domain: Domain) -> _Plan:
 
 def check_trips_can_be_skipped(kernel: Kernel) -> _Plan:
     """The longest of the loops in which they can."""
-    domain = domain_of(kernel).split
+    domain = serial_domain(kernel)
     plans, reasons = [], []
     for statement in find(domain.body, For):
         try:
@@ -130,29 +132,12 @@ def _skipping(plan: _Plan, group: Group, depth: Name) -> Body:
 
 def transform(kernel: Kernel, settings: Settings) -> str:
     plan = kernel.analysed(check_trips_can_be_skipped)
-    domain, helpers = plan.domain, Helpers.around(plan.domain)
-    hints = {"lanes": "AHEAD_LANES", "depth": "AHEAD_DEPTH", "threads": "AHEAD_THREADS", "per_block": "LOOPS_PER_BLOCK"}
-    names = {key: helpers.constant(hint) for key, hint in hints.items()}
-    lanes, per_block, lane = names["lanes"], names["per_block"], Name(helpers.local("lane"))
-    axis, digits = numbered(domain, domain.axes, helpers.local("point"), domain.count_type)
-    head: Body = (
-        constant(INT, lane.name, Binary("%", THREAD, lanes)),
-        axis.declare(Binary("+", first_of_block(domain, axis, per_block), Binary("/", THREAD, lanes))),
-        If(Binary(">=", Name(axis.name), domain.spell(axis.upper)), (Jump("return"),)),
-        *digits,
-    )
-    group = Group(helpers, lane, lanes)
-    body = InStep(domain, group, plan.trips.loop.loop, _skipping(plan, group, names["depth"])).lowered()
-    version = Version(
-        without_unused((*domain.prelude, *head, *body)),
-        f"{show(lanes)} threads run each point in step, and look ahead in its loop over {plan.trips.loop.counter}.",
-        (blocks_for(domain, axis.upper, per_block),),
-        (names["threads"],),
-        no_shared_bytes(kernel),
-        launch_bounds=show(names["threads"]),
-    )
-    preamble = helpers.preamble(skeleton("ahead_constants", settings=settings, **names))
-    return install(kernel, replace(version, preamble=preamble))
+    domain, helpers, loop = plan.domain, Helpers.around(plan.domain), plan.trips.loop
+    meaning = "trips that each of them tests at a time"
+    layout = in_rows(domain, helpers, "loop", settings["lanes"], settings["depth"], meaning)
+    body = InStep(domain, layout.group, loop.loop, _skipping(plan, layout.group, layout.packs)).lowered()
+    note = f"{show(layout.group.lanes)} threads run each point in step, and look ahead in its loop over {loop.counter}."
+    return install(domain.kernel, replace(layout.version(body, note), preamble=helpers.preamble(layout.constants)))
 
 
 REWRITE = KernelRewrite(

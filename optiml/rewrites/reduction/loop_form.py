@@ -5,32 +5,46 @@ from dataclasses import replace
 
 from optiml.rewrites.reduction.helpers import Helpers
 from optiml.rewrites.reduction.streams import element_type, outside
-from optiml.source.ctype import INT, size_of
-from optiml.source.kernel import ONE, Counted, Scope, accesses, as_update, carried_variables, counted, may_share_buffer
+from optiml.source.ctype import INT, UNSIGNED, is_floating, is_integer, size_of
+from optiml.source.kernel import (
+    MEMORY,
+    ONE,
+    Counted,
+    Scope,
+    accesses,
+    as_update,
+    carried_variables,
+    counted,
+    may_share_buffer,
+)
+from optiml.source.kernel.accesses import AFTER_JUMP
 from optiml.source.kernel.statements import assign, constant, loop, plus, times
+from optiml.source.kernel.tidy import step_apart
 from optiml.source.syntax import (
     Assign,
     Binary,
     Body,
+    Call,
     Cast,
     Conditional,
     Declare,
     Evaluate,
-    For,
     If,
     Index,
     Name,
     Node,
+    Stmt,
     Type,
+    Unary,
     number,
 )
-from optiml.source.trees import find, has_loads, names, replace_where, substitute
+from optiml.source.trees import assigned, chain, find, has_loads, has_stores, names, replace_where, substitute
 
 
 def prepared(own: Counted, scope: Scope, helpers: Helpers) -> Body:
     """Some declarations and then a loop, which together do what the loop did."""
     before: Body = ()
-    for step in (_with_choice_as_branch, _with_best_value, _with_previous_element, _from_zero):
+    for step in _STEPS:
         if new := step(own, scope, helpers):
             scope = scope.within(new)
             if (changed := counted(new[-1], scope)) is not None:
@@ -67,7 +81,7 @@ def _from_zero(own: Counted, scope: Scope, helpers: Helpers) -> Body | None:
     moved = times(trip, stride)
     counter = constant(own.type, own.counter, Binary("-", own.start, moved) if falls else plus(own.start, moved))
     counting = loop(count_type, trip.name, number(0), trips, number(1), (counter, *own.body))
-    return (replace(counting, comments=own.loop.comments, remark=own.loop.remark),)
+    return (replace(counting, pragma=own.loop.pragma, comments=own.loop.comments, remark=own.loop.remark),)
 
 
 def _with_choice_as_branch(own: Counted, scope: Scope, helpers: Helpers) -> Body | None:
@@ -109,9 +123,12 @@ def _with_best_value(own: Counted, scope: Scope, helpers: Helpers) -> Body | Non
 
 def _with_previous_element(own: Counted, scope: Scope, helpers: Helpers) -> Body | None:
     """`y[j] = y[j - 1] + x[j]` keeps the element that the last trip stored in a variable."""
-    match own.body:
-        case (*head, Evaluate(Assign("=" | "+=" | "*=" as op, Index() as target, value)) as last) if own.step == ONE:
-            found = accesses(scope, own.body)
+    match (*own.body[:-1], *(_as_one_store(each, scope) for each in own.body[-1:])):
+        case (*head, Evaluate(Assign("=" | "+=" | "*=" as op, Index() as target, value)) as last) if own.step in (
+            ONE,
+            -ONE,
+        ):
+            found = accesses(scope, (*head, last))
         case _:
             return None
     store, local = found[-1], {declare.name for declare in find(own.body, Declare)}
@@ -120,10 +137,19 @@ def _with_previous_element(own: Counted, scope: Scope, helpers: Helpers) -> Body
     if not type or not store.index or not stride or not stride.terms or not scope.is_stable(store.index):
         return None
     others = [a for a in found[:-1] if may_share_buffer(a, store, helpers.kernel.facts)]
-    earlier = [a for a in others if a.buffer == store.buffer and a.index == store.index - stride]
-    if len(earlier) != 1 or earlier[0].conditions or earlier[0].loops or any(a.kind != "read" for a in others):
+    earlier = [a for a in others if a.buffer == store.buffer and a.index == store.index - stride * own.step]
+    if len(earlier) != 1 or earlier[0].loops or any(a.kind != "read" for a in others):
         return None
-    if (element := outside(earlier[0].node, local, scope)) is None or store.index.names & local:
+    has_trip = Binary("<" if own.step == ONE else ">", own.start, own.stop)
+    loaded = Conditional(chain("&&", (has_trip, *earlier[0].conditions)), earlier[0].node, Cast(type, number(0)))
+    if (element := outside(loaded, local, scope)) is None or store.index.names & local:
+        return None
+    conditions = earlier[0].conditions
+    if (
+        scope.depends_on(conditions) & carried_variables(own)
+        or AFTER_JUMP in conditions
+        or not scope.is_pure(conditions, loads=True)
+    ):
         return None
     name = Name(helpers.owned("previous", own.loop))
 
@@ -133,7 +159,60 @@ def _with_previous_element(own: Counted, scope: Scope, helpers: Helpers) -> Body
     value = value if op == "=" else Binary(op[0], target, value)
     update = replace(assign(name, replace_where(value, use_variable)), comments=last.comments, remark=last.remark)
     body = (*replace_where(tuple(head), use_variable), update, assign(target, name))
-    first = substitute(element, {own.counter: own.start})
-    start = Declare(type, name.name, Conditional(Binary("<", own.start, own.stop), first, Cast(type, number(0))))
-    new: For = replace(own.loop, body=body)
-    return start, new
+    return Declare(type, name.name, substitute(element, {own.counter: own.start})), replace(own.loop, body=body)
+
+
+def _as_one_store(statement: Stmt, scope: Scope) -> Stmt:
+    """`if (c) y[j] = a; else y[j] = b;` with a conditional value."""
+    match statement:
+        case If(test, (Evaluate(Assign("=", target, a)),), (Evaluate(Assign("=", other, b)),)) if target == other:
+            type = scope.type_of(target)
+            if type and (is_integer(type) or is_floating(type)) and scope.is_pure((test, target), loads=True):
+                a, b = (each if scope.type_of(each) == type else Cast(type, each) for each in (a, b))
+                return replace(assign(target, Conditional(test, a, b)), comments=statement.comments)
+    return statement
+
+
+def _with_plain_updates(own: Counted, scope: Scope, helpers: Helpers) -> Body | None:
+    """`y[n++] = v` as two statements, and `s = c ? v : s + v` as a branch."""
+    carried = carried_variables(own)
+
+    def change(node: Node) -> Body | None:
+        if not isinstance(node, Evaluate | Declare) or as_update(node):
+            return None
+        match node:
+            case Evaluate(Assign("=", Name(name) as target, Conditional(test, a, b) as value)) if name in carried:
+                if scope.type_of(value) == scope.type_of(target) and name not in names(test):
+                    then, otherwise = (() if side == target else (assign(target, side),) for side in (a, b))
+                    return (replace_where(If(test, then, otherwise, comments=node.comments), change),)
+        return parts if assigned(node) & carried and len(parts := step_apart(node)) > 1 else None
+
+    body = replace_where(own.body, change)
+    return None if body is own.body else (replace(own.loop, body=body),)
+
+
+def _with_atomic_counts(own: Counted, scope: Scope, helpers: Helpers) -> Body | None:
+    """`counts[key[j]] += 1` as an atomic, so that trips need not know whether their keys differ."""
+    found = accesses(scope, own.body)
+    instead: dict[Node, Stmt] = {}
+    for statement in find(own.body, Evaluate):
+        update = as_update(statement, scope)
+        if update and update.op == "+" and isinstance(update.target, Index) and not has_stores(update.target):
+            type, store = scope.type_of(update.target), accesses(scope, (statement,))[-1]
+            is_keyed = {MEMORY, own.counter} <= scope.depends_on(update.target.index)
+            is_alone = sum(may_share_buffer(store, other, helpers.kernel.facts) for other in found) == 2
+            is_exact = type in (INT, UNSIGNED) and scope.type_of(update.value) in (type, INT)
+            if is_keyed and is_alone and is_exact and store.space == "global":
+                call = Call("atomicAdd", (Unary("&", update.target), update.value))
+                instead[statement] = replace(statement, expr=call)
+    return (replace(own.loop, body=replace_where(own.body, instead.get)),) if instead else None
+
+
+_STEPS = (
+    _with_choice_as_branch,
+    _with_best_value,
+    _with_previous_element,
+    _with_plain_updates,
+    _with_atomic_counts,
+    _from_zero,
+)

@@ -3,18 +3,19 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from optiml.rewrites.reduction.groups import Group, rescaling
+from optiml.rewrites.reduction.folds import RESTARTS, Scan
+from optiml.rewrites.reduction.groups import SLICE, Group, rescaling
 from optiml.rewrites.reduction.streams import Stream, multiples, packable
 from optiml.rewrites.reduction.sweeps import Sweep
 from optiml.rewrites.reduction.tiles import Tile
 from optiml.rewrites.reduction.vector_atomics import in_vectors
-from optiml.source.ctype import size_of
+from optiml.source.ctype import INT, size_of
 from optiml.source.kernel import Kernel, Poly
-from optiml.source.kernel.operators import identity
+from optiml.source.kernel.operators import identity, updated
 from optiml.source.kernel.poly import LONG
 from optiml.source.kernel.statements import assign, constant, loop, plus, times
-from optiml.source.syntax import Binary, Body, Call, Cast, Conditional, Declare, Expr, If, Name, Stmt, number
-from optiml.source.trees import has_loads, rename
+from optiml.source.syntax import Binary, Body, Cast, Conditional, Declare, Expr, If, Name, Stmt, number
+from optiml.source.trees import has_loads, rename, walk
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,7 @@ class Pass:
     tile: Tile
     streams: list[Stream]
     start: Expr  # of the first tile
+    end: Expr  # of the loop over tiles, which a column past the last also runs if it has barriers
     bounds: Body  # declarations of those that are loaded
     is_resident: bool
 
@@ -73,14 +75,14 @@ class Pass:
         if has_loads(stop):
             stop = Name(helpers.owned(f"{own.counter}_end", own))
             bounds = (constant(sweep.scope.type_of(own.stop) or own.type, stop.name, own.stop),)
-        stop = Conditional(group.live, stop, start) if group.live else stop
+        end, stop = stop, Conditional(group.live, stop, start) if group.live else stop
         origin = number(0) if fits else Name(helpers.local("tile"))
         type = sweep.scope.type_of(Name(own.counter)) if own.type.name == "auto" else own.type
         own = replace(own, type=type or own.type)
         has_room = fits or sweep.stop in shape.bounded or sweep.stop.constant is not None  # for a step past the end
         counting = own.type if has_room or size_of(sweep.scope.typer.standard(own.type)) == 8 else LONG
         tile = Tile(helpers, own, counting, origin, stop, group.lane, group.lanes, shape.packs or number(1), width)
-        return Pass(sweep, group, shape, tile, streams, start, bounds, fits)
+        return Pass(sweep, group, shape, tile, streams, start, end if sweep.carried.scans else stop, bounds, fits)
 
     def streaming(self, body: Body) -> Body:
         """A loop over the whole row."""
@@ -97,10 +99,29 @@ class Pass:
             *self.work(body, (), [stream for stream in self.streams if stream.is_written]),
         )
         assert isinstance(tile.origin, Name)
-        first, step = self.start, tile.trips
+        first, step, bounds = self.start, tile.trips, self.bounds
+        if self.group.slices and self.sweep.carried.scans:
+            share = Name(tile.helpers.owned("share", self.sweep))
+            last = Binary("-", Cast(LONG, self.end), plus(self.start, number(1)))
+            tiles = Binary("+", Binary("/", last, times(self.group.slices, step)), number(1))
+            bounds += (replace(constant(tile.type, share.name, times(tiles, step)), remark="// neighbouring trips"),)
+            first = plus(first, times(Cast(tile.type, SLICE), share))
+            whole = loop(tile.type, tile.origin.name, first, self.end, step, work)
+            is_own = Binary("<", tile.origin, plus(first, share))
+            return (*bounds, replace(whole, test=Binary("&&", Binary("<", tile.origin, self.end), is_own)))
         if self.group.slices:
-            first, step = plus(first, times(Cast(tile.type, Name("blockIdx.y")), step)), times(self.group.slices, step)
-        return (*self.bounds, loop(tile.type, tile.origin.name, first, tile.stop, step, work))
+            first, step = plus(first, times(Cast(tile.type, SLICE), step)), times(self.group.slices, step)
+        return (*bounds, loop(tile.type, tile.origin.name, first, self.end, step, work))
+
+    def summing_up(self) -> Body:
+        """The loop with no more than its scans need, in which each notes whether it has `restarted`."""
+        needed = {node for scan in self.sweep.carried.scans for node in walk(scan.slice)}
+        reads = [(each, tuple(use for use in each.uses if use.kind == "read")) for each in self.streams]
+        streams = [replace(each, uses=uses) for each, uses in reads if any(use.node in needed for use in uses)]
+        return replace(self, streams=streams).streaming(())
+
+    def restarted(self, scan: Scan) -> str:
+        return self.group.helpers.local(f"{scan.fold.variable}_restarted")
 
     def work(self, body: Body, loaded: Sequence[Stream], stored: Sequence[Stream]) -> Body:
         """The trips of one tile. Each pack of `loaded` is read just before its use, and of `stored` written after."""
@@ -115,16 +136,18 @@ class Pass:
         before: list[Stmt] = list(tile.guarded(tile.loads(loaded))) if loaded else []
         after: list[Stmt] = []
         for scan in carried.scans:
-            fold, running = scan.fold, Name(scan.fold.variable)
-            part, following = (Name(tile.helpers.local(f"{fold.variable}_{word}")) for word in ("of_pack", "next"))
-            prefix = Call(tile.helpers.function("scan_reduce", fold.op), (running, part), (tile.lanes,))
+            fold, words = scan.fold, ("of_pack", "restarts", "next")
+            part, restarts, following = (Name(tile.helpers.local(f"{fold.variable}_{word}")) for word in words)
             before += [
                 Declare(fold.type, part.name, identity(fold.op, fold.type)),
-                *tile.guarded(self._elements(rename(scan.slice, {fold.variable: part.name}))),
-                constant(fold.type, following.name, prefix),
+                *([Declare(INT, restarts.name, number(0))] if scan.restarts else []),
+                *tile.guarded(self._elements(rename(scan.slice, {fold.variable: part.name, RESTARTS: restarts.name}))),
+                constant(fold.type, following.name, self.group.scan(fold, part, restarts if scan.restarts else None)),
             ]
-            after.append(assign(running, following))
-        return tile.all_packs((*before, *tile.guarded(self._elements(body) + tile.stores(stored)), *after))
+            after.append(assign(Name(fold.variable), following))
+            after += [updated("|", Name(self.restarted(scan)), restarts)] if scan.restarts and not body else []
+        trips = tile.guarded(self._elements(body) + tile.stores(stored)) if body else ()
+        return tile.all_packs((*before, *trips, *after))
 
     def _elements(self, body: Body) -> Body:
         own = self.sweep.loop

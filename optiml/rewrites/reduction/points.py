@@ -3,9 +3,8 @@
 import math
 from collections.abc import Sequence
 
-from optiml.source.ctype import INT, is_integer, size_of
+from optiml.source.ctype import is_integer
 from optiml.source.kernel import ONE, ZERO, Axis, Domain, Kernel, Poly, without_unused
-from optiml.source.kernel.poly import LONG
 from optiml.source.kernel.statements import plus
 from optiml.source.syntax import Binary, Body, Cast, Conditional, Expr, Name, Node, Type, number
 from optiml.source.trees import replace_where
@@ -59,27 +58,6 @@ def timed_count(domain: Domain, axes: Sequence[Axis]) -> int | None:
     return domain.kernel.facts.timed(math.prod((axis.extent for axis in axes), start=ONE).expr(wide=True))
 
 
-def blocks_for(domain: Domain, count: Poly, per_block: Expr) -> Expr:
-    """At least one, if the old launch was valid without any points."""
-    if count == ONE:
-        return number(1)
-    is_int = domain.scope.type_of(count.expr()) == INT
-    blocks = Binary(
-        "/",
-        Binary("-", Binary("+", Cast(LONG, count.expr()) if is_int else count.expr(), per_block), number(1)),
-        per_block,
-    )
-    if may_be(domain.kernel, Binary("<=", count.expr(), number(0))):
-        return Conditional(Binary(">", count.expr(), number(0)), blocks, number(1))
-    return blocks
-
-
 def no_shared_bytes(kernel: Kernel) -> int | None:
     """For a version that needs no dynamic shared memory: 0, or None if no launch asks for any."""
     return 0 if any(site.shared_bytes != number(0) for site in kernel.launches) else None
-
-
-def first_of_block(domain: Domain, axis: Axis, per_block: Expr) -> Expr:
-    block: Expr = Name("blockIdx.x")
-    is_wide = size_of(domain.scope.typer.standard(axis.type)) == 8
-    return Binary("*", Cast(axis.type, block) if is_wide else block, per_block)

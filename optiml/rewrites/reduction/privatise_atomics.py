@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from optiml.rewrites.reduction.atomics import Atomic, deferrable, shared_by_points
+from optiml.rewrites.reduction.atomics import Atomic, reorderable, shared_by_points
 from optiml.rewrites.reduction.gridwide import Gathering, block_size, in_registers, striding
 from optiml.rewrites.reduction.helpers import Helpers, skeleton
 from optiml.rewrites.reduction.simplify import simplified
@@ -60,7 +60,7 @@ class Table:
 
 def check_tables_are_small(kernel: Kernel) -> tuple[list[Table], list[tuple[Atomic, Access]]]:
     domain = domain_of(simplified(kernel))
-    atomics = deferrable(domain)
+    atomics = reorderable(domain)
     by_base: dict[tuple[Expr, str], list[tuple[Atomic, Expr]]] = {}
     for atomic, access in atomics:
         if not shared_by_points(atomic.pointer, domain) and (split := _base_and_key(atomic.pointer, domain)):

@@ -1,105 +1,135 @@
 """A kernel as points that each run serial loops, however its author spread those over threads."""
 
 import contextlib
-from dataclasses import replace
 
-from optiml.rewrites.reduction.atomics import deferrable
-from optiml.rewrites.reduction.barrier_trees import check_trees
-from optiml.rewrites.reduction.blocks import Block
-from optiml.rewrites.reduction.serialise_block import raised
-from optiml.rewrites.reduction.simplify import simplified
-from optiml.rewrites.reduction.streams import outside
-from optiml.rewrites.reduction.ungather_atomics import domain_of_atomics
+from optiml.rewrites.reduction.block_reductions import has_block_reductions, with_marks
+from optiml.rewrites.reduction.repeats import without_repeats
+from optiml.rewrites.reduction.serialise_block import raised, repeated_by_each
+from optiml.rewrites.reduction.simplify import normalised, simplified
+from optiml.source.ctype import is_integer
 from optiml.source.declined import Declined
-from optiml.source.kernel import MEMORY, Domain, Kernel, domain_of, without_returns, without_unused
-from optiml.source.kernel.fresh_names import claim
+from optiml.source.kernel import ONE, ZERO, Domain, Kernel, Scope, domain_of, without_returns, without_unused
+from optiml.source.kernel.find_domain import extent_of
 from optiml.source.kernel.kernel import with_normal_body
-from optiml.source.kernel.operators import WORDS, identity, updated
-from optiml.source.kernel.statements import loop
-from optiml.source.syntax import BUILTINS, Binary, Body, Declare, Expr, For, If, Name, Node, Stmt, number
-from optiml.source.trees import find, replace_where, substitute
+from optiml.source.kernel.scope import THREAD_INDICES
+from optiml.source.syntax import (
+    BUILTINS,
+    Binary,
+    Body,
+    Cast,
+    Declare,
+    Expr,
+    If,
+    Literal,
+    Name,
+    Node,
+    Stmt,
+    Unary,
+    number,
+)
+from optiml.source.trees import chain, names, operands, replace_where, substitute
 
 
 def serial_domain(kernel: Kernel) -> Domain:
+    return kernel.analysed(_find_serial_domain)
+
+
+def _find_serial_domain(kernel: Kernel) -> Domain:
     kernel = simplified(kernel)
-    if any(access.kind == "atomic" for access in kernel.accesses):
-        with contextlib.suppress(Declined):
-            return _by_address(domain_of_atomics(kernel).split)
-    shared = [declare for declare in find(kernel.body, Declare) if "__shared__" in declare.type.qualifiers]
-    if any(declare.dims for declare in shared):
-        return _of_blocks(kernel, raised(*check_trees(kernel)))
-    if shared:
-        return _of_blocks(kernel, raised(Block(kernel), []))
-    if kernel.block and kernel.block != (1, 1, 1) and not kernel.scope.obstacle:
+    if not kernel.scope.obstacle:
+        if body := _of_first_thread(kernel):
+            return _of_one_point(kernel, body)
         with contextlib.suppress(Declined):  # a block for each point, whose threads stride or leave it to the first
-            return _of_blocks(kernel, raised(Block(kernel), []))
-    try:
+            if kernel.block != (1, 1, 1):
+                return _of_blocks(kernel, raised(kernel, kernel.body))
         return domain_of(kernel).split
+    body = with_marks(kernel) if has_block_reductions(kernel) else kernel.body
+    try:
+        return _of_blocks(kernel, raised(kernel, body))
     except Declined as refusal:
-        if kernel.scope.obstacle or not _has_one_block(kernel) or not find(kernel.body, For):
-            raise
-        try:
-            return _of_blocks(kernel, _of_first_thread(kernel))
-        except Declined:
-            raise refusal from None
+        with contextlib.suppress(Declined):
+            alone = domain_of(normalised(kernel, repeated_by_each(kernel, body))).split
+            if (domain := without_repeats(alone)) is not alone:
+                return domain
+        raise refusal from None
 
 
-def _has_one_block(kernel: Kernel) -> bool:
-    return all(kernel.facts.constant(Name(f"gridDim.{d}")) == 1 for d in "xyz")
+def _varying(kernel: Kernel) -> set[str]:
+    return {index for index in THREAD_INDICES if kernel.facts.constant(extent_of(index)) != 1}
 
 
-def _of_first_thread(kernel: Kernel) -> Body:
-    """The body of a kernel of one block in which only one thread works."""
-    body = without_returns(kernel.body, kernel.scope.typer) or ()
-    zeros = {name: number(int("Dim" in name)) for name in BUILTINS if not name.startswith(("thread", "blockDim"))}
-    block = Block(with_normal_body(kernel, substitute(body, zeros)))
-    *head, last = block.kernel.body or (Stmt(),)
-    is_guarded = isinstance(last, If) and not last.otherwise and block.is_first(last.test)
-    is_plain = all(isinstance(each, Declare) and kernel.scope.is_pure(each.value, loads=True) for each in head)
-    if not body or (len(block) > 1 and not (is_guarded and is_plain)):
-        raise Declined("several of its threads do the same work", "thread_index")
-    work = last.then if isinstance(last, If) and is_guarded else (last,)
-    return without_unused(substitute((*head, *work), {name: number(int(v)) for name, v in block.threads[0].items()}))
+def _of_first_thread(kernel: Kernel) -> Body | None:
+    """The body of a kernel in which only the first thread of the grid works."""
+    body, scope = without_returns(kernel.body, kernel.scope.typer) or (), kernel.scope
+    left, kept = _varying(kernel), list[Stmt]()
+    while left and body:
+        match body:
+            case (Declare(value=value) as declare, *rest) if scope.is_pure(value, loads=True):
+                kept, body = [*kept, declare], tuple(rest)
+            case (If(test, then, ()),):
+                tests = {each: _zero_indices(each, kernel) for each in operands(test, "&&")}
+                others = [each for each, indices in tests.items() if not indices]
+                left -= set().union(*tests.values())
+                body = (If(chain("&&", others), then),) if others else then
+                if others and left:
+                    return None
+            case _:
+                return None
+    sizes = {name: kernel.facts.constant(Name(name)) for name in BUILTINS - THREAD_INDICES}
+    values = {name: number(size) for name, size in sizes.items() if size} | dict.fromkeys(THREAD_INDICES, number(0))
+    body = without_unused((*kept, *body))
+    body = without_unused(substitute(_with_zeros(body, scope), values))
+    return None if left or names(body) & BUILTINS else body
+
+
+def _zero_indices(test: Expr, kernel: Kernel) -> set[str]:
+    """The hardware indices, if the test is that they are all zero."""
+    match test:
+        case (
+            Unary("!", value)
+            | Binary("==" | "<=", value, Literal("0"))
+            | Binary("==", Literal("0"), value)
+            | Binary("<", value, Literal("1"))
+        ):
+            form = kernel.scope.form(value) if is_integer(kernel.scope.type_of(value)) else ONE
+            is_sum = all(
+                factor > 0 and {*monomial} <= BUILTINS and len({*monomial} & THREAD_INDICES) == 1
+                for monomial, factor in form.terms
+            )
+            return set(form.names & THREAD_INDICES) if is_sum else set()
+    return set()
+
+
+def _with_zeros(body: Body, scope: Scope) -> Body:
+    """With 0 for the sums of products that each have a hardware index."""
+
+    def change(node: Node) -> Expr | None:
+        is_index = isinstance(node, Binary) and names(node) & THREAD_INDICES and is_integer(type := scope.type_of(node))
+        if (
+            isinstance(node, Binary)
+            and is_index
+            and type
+            and scope.form(node).at(dict.fromkeys(THREAD_INDICES, 0)) == ZERO
+        ):
+            return Cast(type, number(0))
+        return None
+
+    return replace_where(body, change)
 
 
 def _of_blocks(kernel: Kernel, body: Body) -> Domain:
     """The domain in which each block is a point that runs `body`."""
-    if not _has_one_block(kernel):
-        return domain_of(with_normal_body(kernel, body, block=(1, 1, 1))).split
+    if any(index.startswith("block") for index in _varying(kernel)):
+        return domain_of(with_normal_body(kernel, normalised(kernel, body).body, block=(1, 1, 1))).split
+    return _of_one_point(kernel, substitute(body, {name: number(int("Dim" in name)) for name in BUILTINS}))
+
+
+def _of_one_point(kernel: Kernel, body: Body) -> Domain:
     kernel.check_launches_are_known()
-    alone = with_normal_body(kernel, substitute(body, {name: number(int("Dim" in name)) for name in BUILTINS}))
+    alone = normalised(kernel, body)
     plain = without_returns(alone.body, alone.scope.typer)
     alone.scope.check_threads_are_independent()
     if plain is None or alone.scope.mutable & kernel.parameters.keys():
         raise Declined("it changes a parameter, or returns from inside a loop", "parameter")
     kernel.check_nothing_is_volatile()
     return Domain(alone, (), (), plain)
-
-
-def _by_address(domain: Domain) -> Domain:
-    """Where atomics gather along some axes, those become loops of the points that remain, with one atomic after."""
-    scope, local = domain.scope, {declare.name for declare in find(domain.body, Declare)}
-    taken = domain.taken
-    before: dict[Expr, Declare] = {}
-    instead: dict[Node, Stmt] = {}
-    after: list[Stmt] = []
-    used: set[str] = set()
-    for atomic, access in deferrable(domain):
-        pointer = outside(atomic.pointer, local, scope)
-        if pointer is None or MEMORY in scope.depends_on(pointer) or access.index is None:
-            raise Declined("the address of an atomic depends on data")
-        used |= scope.depends_on(pointer)
-        neutral = identity(atomic.op, atomic.type)
-        if pointer not in before:
-            name = claim(f"{access.buffer.rpartition('.')[2]}_{WORDS[atomic.op]}", taken)
-            before[pointer] = Declare(atomic.type, name, neutral)
-            after.append(If(Binary("!=", Name(name), neutral), (atomic.call(pointer, Name(name)),)))
-        update = updated(atomic.op, Name(before[pointer].name), atomic.value)
-        instead[atomic.statement] = replace(update, comments=atomic.statement.comments)
-    kept = tuple(axis for axis in domain.axes if axis.name in used)
-    if len(kept) in (0, len(domain.axes)):
-        raise Declined("its atomics do not gather along an axis")
-    body = without_unused(replace_where(domain.body, lambda n: instead.get(n) if isinstance(n, Stmt) else None))
-    for axis in (axis for axis in domain.axes if axis not in kept):
-        body = (loop(axis.type, axis.name, domain.spell(axis.lower), domain.spell(axis.upper), number(1), body),)
-    return Domain(domain.kernel, kept, domain.prelude, (*before.values(), *body, *after))

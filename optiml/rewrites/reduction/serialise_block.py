@@ -1,23 +1,27 @@
 """What a block computes with strided loops and barrier trees, as the serial code of one thread."""
 
+import contextlib
 from dataclasses import dataclass, field, replace
 
 from optiml.rewrites.reduction.atomics import Atomic, as_atomic
-from optiml.rewrites.reduction.barrier_trees import Tree, tree_at
-from optiml.rewrites.reduction.blocks import Array, Block, is_barrier
+from optiml.rewrites.reduction.blocks import Block
 from optiml.rewrites.reduction.folds import Fold, check_carried
-from optiml.source.ctype import INT, UNSIGNED
+from optiml.rewrites.reduction.marks import around_marks, as_reduced, scope_of
+from optiml.rewrites.reduction.spans import dealt_in_turn
+from optiml.source import syntax
+from optiml.source.ctype import DOUBLE, FLOAT, INT, UNSIGNED
 from optiml.source.declined import Declined
-from optiml.source.kernel import ZERO, Counted, Kernel, Scope, accesses, counted, without_unused
+from optiml.source.kernel import MEMORY, ONE, ZERO, Counted, Kernel, Poly, Scope, accesses, counted, without_unused
 from optiml.source.kernel.fresh_names import claim
+from optiml.source.kernel.kernel import with_normal_body
 from optiml.source.kernel.operators import IDEMPOTENT, identity, is_identity, updated
 from optiml.source.kernel.phases import OWN_INDICES
-from optiml.source.kernel.statements import loop
+from optiml.source.kernel.statements import BARRIER, loop
 from optiml.source.kernel.tidy import own_jumps
 from optiml.source.syntax import (
     Assign,
+    Binary,
     Body,
-    Call,
     Cast,
     Declare,
     Evaluate,
@@ -25,7 +29,6 @@ from optiml.source.syntax import (
     For,
     If,
     Name,
-    Node,
     Stmt,
     Type,
     Unary,
@@ -34,76 +37,61 @@ from optiml.source.syntax import (
 from optiml.source.trees import (
     assigned,
     bodies,
+    chain,
     find,
-    map_bodies,
     names,
+    operands,
     rename,
     replace_where,
     substitute,
     with_bodies,
 )
 
-REDUCED = "$reduced"  # `$reduced(variable, operator)` stands where a tree was
+_ALONE = "alone"  # in place of an operator: the first thread has the value, and the others have none
 
 
-def in_variables(block: Block, trees: list[Tree]) -> Body:
-    """The body with a variable for each array of the trees, which stands for a thread's own slot and for the first."""
-    kernel = block.kernel
-    taken = kernel.taken | set(kernel.scope.declarations)
-    types = {array: type for tree in trees for array, (_, type) in tree.arrays.items()}
-    variables: dict[Array, str] = {array: claim(f"{array[0]}_value", taken) for array in types}
-    buffers, places = {buffer for buffer, _ in types}, {}
-    inside = {id(access.node) for tree in trees for access in accesses(kernel.scope, tree.statements)}
-    for access in kernel.accesses:
-        if access.buffer in buffers and id(access.node) not in inside:
-            array, is_root = block.slot(access) or (None, False)
-            is_lone = access.kind == "read" or not is_root or any(map(block.is_first, access.conditions))
-            if array not in types or access.kind == "atomic" or access.type != types[array] or not is_lone:
-                raise Declined(f"it also uses `{access.buffer}` for something other than its tree")
-            places[id(access.node)] = Name(variables[array])
+def raised(kernel: Kernel, body: Body) -> Body:
+    """Running the threads one statement at a time is a valid schedule, and in it a strided loop is a plain one.
 
-    def change(node: Node) -> Node | Body | None:
-        if isinstance(node, Stmt) and (tree := tree_at(node, trees)):
-            marks = [(Name(variables[array]), Name(op)) for array, (op, _) in tree.arrays.items()]
-            return tuple(Evaluate(Call(REDUCED, mark)) for mark in marks if node is tree.statements[0])
-        if isinstance(node, Declare) and node.name in buffers:
-            return tuple(Declare(types[a], name) for a, name in variables.items() if a[0] == node.name)
-        return places.get(id(node))
-
-    if not buffers <= kernel.scope.declarations.keys():
-        raise Declined("its shared memory is declared outside of it")
-    pointers = {name for name in kernel.scope.definitions if names(kernel.scope.resolve(Name(name))) & buffers}
-    pointers = {name for name in pointers if (type := kernel.scope.type_of(Name(name))) and type.pointers}
-    body = replace_where(kernel.body, lambda n: () if isinstance(n, Declare) and n.name in pointers else change(n))
-    if names(body) & (buffers | pointers):
-        raise Declined("it passes the address of its shared memory on")
-    return body
-
-
-def as_reduced(statement: Stmt) -> tuple[str, str] | None:
-    match statement:
-        case Evaluate(Call(function, (Name(variable), Name(op)))) if function == REDUCED:
-            return variable, op
-    return None
-
-
-def scope_of(kernel: Kernel, body: Body) -> Scope:
-    plain = map_bodies(body, lambda inner: tuple(each for each in inner if not as_reduced(each)))
-    return Scope(kernel.source, plain, kernel.typer, kernel.constants)
-
-
-def raised(block: Block, trees: list[Tree]) -> Body:
-    """Running the threads one statement at a time is a valid schedule, and in it a strided loop is a plain one."""
-    kernel, body = block.kernel, in_variables(block, trees)
-    sizes = {name: number(int(size)) for name, size in block.threads[0].items() if name.startswith("blockDim")}
+    `body` has marks for the block's reductions.
+    """
+    scope = scope_of(kernel, body)
+    view = with_normal_body(kernel, scope.body)
     try:
-        serial = _Raiser(block, scope_of(kernel, body)).body(body)
-    except Declined:
-        if (gathered := _with_loop_over_threads(block, body)) is None:
-            raise
-        head, rest = gathered
-        serial = head + _Raiser(block, scope_of(kernel, body)).body(rest)
-    serial = without_unused(substitute(serial, sizes))
+        return _serial(_Raiser(Block(view), scope).body(body), view)
+    except Declined as refusal:
+        with contextlib.suppress(Declined):
+            head, rest = _with_loop_over_threads(Block(view), body)
+            return _serial(head + _Raiser(Block(view), scope).body(rest), view)
+        raise refusal from None
+
+
+def repeated_by_each(kernel: Kernel, body: Body) -> Body:
+    """Each thread does by itself what the block did together, which stores nothing, and then its own work."""
+    scope = scope_of(kernel, body)
+
+    def is_index(expr: Expr) -> bool:
+        return scope.depends_on(expr) & {*scope.declarations, MEMORY} <= scope.definitions.keys()
+
+    end = max((at + 1 for at, each in enumerate(body) if each == BARRIER or as_reduced(each)), default=0)
+    raiser = _Raiser(Block(with_normal_body(kernel, scope.body)), scope)
+    head, tail = raiser.body(body[:end]), body[end:]
+    common = tuple(each for each in head if not (isinstance(each, Declare) and each.name in scope.definitions))
+    stores = [access for access in accesses(scope, head) if access.kind != "read" and access.space != "local"]
+    shared = {name for name, declare in scope.declarations.items() if "__shared__" in declare.type.qualifiers}
+    is_own = scope_of(kernel, head).depends_on(common) & OWN_INDICES or names(tail) & raiser.partial.keys()
+    if not end or stores or is_own or assigned(tail) & shared or any(map(as_reduced, find(tail, Stmt))):
+        raise Declined("it uses threadIdx for more than striding over a row", "thread_index")
+    match tail:
+        case (If(test, then, ()) as guard,) if is_index(test):  # which then bounds the points
+            indices = tuple(each for each in head if isinstance(each, Declare) and is_index(Name(each.name)))
+            head, tail = indices, (replace(guard, then=(*(each for each in head if each not in indices), *then)),)
+    return without_unused(head + tail)
+
+
+def _serial(body: Body, kernel: Kernel) -> Body:
+    sizes = {f"blockDim.{d}": number(size) for d, size in zip("xyz", kernel.block or (), strict=True)}
+    serial = without_unused(substitute(body, sizes))
     if names(serial) & OWN_INDICES:
         raise Declined("it uses threadIdx for more than striding over a row", "thread_index")
     return serial
@@ -120,7 +108,7 @@ class _Raiser:
         return tuple(new for statement in body for new in self.statement(statement))
 
     def statement(self, statement: Stmt) -> Body:
-        if is_barrier(statement):
+        if statement == BARRIER:
             return ()
         if reduced := as_reduced(statement):
             if self.partial.pop(reduced[0], None) != reduced[1]:
@@ -135,6 +123,8 @@ class _Raiser:
                 return self.assignment(statement, name, value)
             case If(test, then, ()) if self.block.is_first(test):
                 return self.by_first_thread(then)
+            case If(Binary("&&") as test, then, ()) if self.block.is_first((tests := operands(test, "&&"))[0]):
+                return self.by_first_thread((If(chain("&&", tests[1:]), then),))
             case For() if plain := self.strided(statement):
                 return (plain,)
         head = with_bodies(statement, lambda _: ())
@@ -145,8 +135,8 @@ class _Raiser:
         return (self.compound(statement),)
 
     def assignment(self, statement: Stmt, name: str, value: Expr | None) -> Body:
-        is_copy = isinstance(value, Name) and self.scope.type_of(value) == self.scope.type_of(Name(name))
-        if isinstance(value, Name) and is_copy and value.name in self.partial:
+        types = {self.scope.type_of(Name(name)), value and self.scope.type_of(value)}
+        if isinstance(value, Name) and value.name in self.partial and (len(types) == 1 or types == {FLOAT, DOUBLE}):
             self.partial[name] = self.partial[value.name]
         elif not (isinstance(statement, Declare) and name in self.scope.definitions and self.scope.is_pure(value)):
             self.check_is_uniform(Evaluate(value or number(0)))
@@ -196,10 +186,12 @@ class _Raiser:
 
     def begin_folds_within(self, statement: Stmt) -> None:
         """A variable that only the strided loops within a statement mention is a thread's part all through it."""
-        loops = [own for each in find(statement, For) if each is not statement and (own := self.as_strided(each))]
-        rest = replace_where(statement, lambda node: () if any(node is own.loop for own in loops) else None)
+        loops = {
+            id(each): own for each in find(statement, For) if each is not statement and (own := self.as_strided(each))
+        }
+        rest = replace_where(statement, lambda node: () if id(node) in loops else None)
         others = names(rest) | {declare.name for declare in find(statement, Declare)}
-        for own in loops:
+        for own in loops.values():
             for fold in check_carried(own, self.scope, self.block.kernel).folds:
                 if fold.variable not in others:
                     self.begin(fold)
@@ -214,22 +206,21 @@ class _Raiser:
 
     def by_first_thread(self, body: Body) -> Body:
         local = {declare.name for declare in find(body, Declare)}
-        shared = {name for name, d in self.block.kernel.scope.declarations.items() if "__shared__" in d.type.qualifiers}
-        private = (assigned(body) - local - shared) & self.block.kernel.scope.declarations.keys()
-        arrays = [a for a in accesses(self.scope, body) if a.space == "local" and a.kind != "read"]
-        if private or own_jumps(body) or names(body) & self.partial.keys() or {a.buffer for a in arrays} - local:
+        shared = {name for name, d in self.scope.declarations.items() if "__shared__" in d.type.qualifiers}
+        arrays = {a.buffer for a in accesses(self.scope, body) if a.space == "local" and a.kind != "read"}
+        if own_jumps(body) or any(self.partial.get(name, _ALONE) != _ALONE for name in names(body) - local):
             raise Declined("its first thread goes on with values that the others lack")
+        private = (assigned(body) | arrays) & self.scope.declarations.keys() - local - shared
+        self.partial |= dict.fromkeys(private, _ALONE)
         self.known = {name: value for name, value in self.known.items() if name not in assigned(body)}
-        body = substitute(body, dict.fromkeys(OWN_INDICES, number(0)))
-        return (If(Name("true"), body),) if local & self._declared_twice() else body
-
-    def _declared_twice(self) -> set[str]:
-        declared = [declare.name for declare in find(self.scope.body, Declare)]
-        return {name for name in declared if declared.count(name) > 1}
+        return (syntax.Block(substitute(body, dict.fromkeys(OWN_INDICES, number(0)))),)
 
     def as_strided(self, statement: For) -> Counted | None:
         """The loop, if the block's threads take its trips in turn."""
-        own, block = counted(statement, self.scope), self.block
+        block, count = self.block, Poly.of(len(self.block))
+        is_flat = block.kernel.block == (len(block), 1, 1)
+        dealt = dealt_in_turn(statement, block.kernel, {"threadIdx.x": ONE}, count) if is_flat else None
+        own = counted(dealt or statement, self.scope)
         if own is None or block.kernel.facts.constant(own.step) != len(block):
             return None
         start = self.scope.form(own.start)
@@ -244,7 +235,7 @@ class _Raiser:
         stays = [a for a in accesses(self.scope, own.body) if a.kind != "read" and a.space != "global"]
         if assigned(own.body) - {d.name for d in find(own.body, Declare)} != folded or stays or own_jumps(own.body):
             raise Declined("a strided loop carries more than sums, maxima and the like")
-        if (names(statement) - folded) & self.partial.keys() or any(map(is_barrier, find(own.body, Stmt))):
+        if (names(statement) - folded) & self.partial.keys() or BARRIER in find(own.body, Stmt):
             raise Declined("it uses one thread's part of a reduction")
         for fold in carried.folds:
             self.begin(fold)
@@ -253,16 +244,13 @@ class _Raiser:
         return replace(new, comments=statement.comments, remark=statement.remark)
 
 
-def _with_loop_over_threads(block: Block, body: Body) -> tuple[Body, Body] | None:
-    """Where each thread makes one leaf: all before the first tree as a loop over the threads, and the rest."""
-    kernel, scope = block.kernel, scope_of(block.kernel, body)
-    end = next((at for at, statement in enumerate(body) if as_reduced(statement)), 0)
-    marks = [mark for statement in body if (mark := as_reduced(statement))]
-    work, rest = body[: end - 1], body[end + len(marks) :]
-    if not end or kernel.block != (len(block), 1, 1) or find(work, For) or own_jumps(work):
-        return None
-    if any(is_barrier(each) for each in find(work, Stmt)) or any(map(as_reduced, find(rest, Stmt))):
-        return None
+def _with_loop_over_threads(block: Block, body: Body) -> tuple[Body, Body]:
+    """Where each thread makes one leaf: all before the reductions as a loop over the threads, and the rest."""
+    kernel, scope = block.kernel, block.kernel.scope
+    work, operators, rest = around_marks(body, scope)
+    marks = list(operators.items())
+    if kernel.block != (len(block), 1, 1) or find(work, For):
+        raise Declined("its threads make more than one leaf each")
     taken = kernel.taken | set(scope.declarations)
     thread, leaves = claim("thread", taken), {variable: claim(f"{variable}_leaf", taken) for variable, _ in marks}
     declared = [each for each in work if isinstance(each, Declare)]
@@ -273,7 +261,7 @@ def _with_loop_over_threads(block: Block, body: Body) -> tuple[Body, Body] | Non
         tuple(replace(s, test=Name("")) if isinstance(s, If) and block.is_first(s.test) else s for s in rest)
     )
     if needed & ({d.name for d in declared} - common - leaves.keys()):
-        return None
+        raise Declined("its threads go on with values of their own")
     types = {variable: scope.type_of(Name(variable)) or INT for variable, _ in marks}
     trip = rename(tuple(each for each in work if not (isinstance(each, Declare) and each.name in common)), leaves)
     trip += tuple(updated(op, Name(variable), Name(leaves[variable])) for variable, op in marks)

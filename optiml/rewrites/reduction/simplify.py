@@ -2,6 +2,7 @@
 
 from optiml.rewrites.reduction.extrema import with_library_atomics
 from optiml.rewrites.reduction.pointer_loops import with_counters, with_known_distances
+from optiml.rewrites.reduction.spans import with_counted_loops, with_exits_in_tests
 from optiml.rewrites.reduction.welford import in_two_passes
 from optiml.source.kernel import Kernel
 from optiml.source.kernel.inductions import without_inductions
@@ -19,12 +20,13 @@ def simplified(kernel: Kernel) -> Kernel:
 def _simplified(kernel: Kernel) -> Kernel:
     if find(kernel.written, Opaque):
         return kernel
-    if any(access.space == "shared" for access in kernel.accesses):
+    if kernel.scope.obstacle:
         kernel = with_timed_block(kernel)
     pointer_steps = (with_counters, _without_inductions, with_known_distances)
-    for step in (with_library_atomics, _with_barrier_helpers_inlined, *pointer_steps, in_two_passes):
+    loop_steps = (with_exits_in_tests, with_counted_loops, *pointer_steps, in_two_passes)
+    for step in (with_library_atomics, _with_barrier_helpers_inlined, *loop_steps):
         if (body := step(kernel)) is not None:
-            kernel = _normalised(kernel, body)
+            kernel = normalised(kernel, body)
     return kernel
 
 
@@ -33,7 +35,7 @@ def _without_inductions(kernel: Kernel) -> Body | None:
     return None if body == kernel.body else body
 
 
-def _normalised(kernel: Kernel, body: Body) -> Kernel:
+def normalised(kernel: Kernel, body: Body) -> Kernel:
     taken = kernel.taken | {declare.name for declare in find(body, Declare)}
     return with_normal_body(
         kernel, in_normal_form(body, kernel.source, kernel.function, kernel.typer, kernel.constants, taken)

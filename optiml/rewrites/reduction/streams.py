@@ -56,14 +56,14 @@ def _as_stream(uses: list[Access], loop: Counted, scope: Scope, kernel: Kernel) 
     standard, stride = scope.typer.standard(type), first.index.coefficient(loop.counter)
     if stride is None or stride == ZERO or not (is_integer(standard) or is_floating(standard)):
         return None
-    if not all(use.type == standard and _is_plain(use) for use in uses) or not _always_happen(uses, scope):
+    if not all(use.type == standard and _is_plain(use) for use in uses) or not always_happen(uses, scope):
         return None
     element = outside(_element(first.node), local, scope)
     if element is None:
         return None
     leading = uses[: next((at for at, use in enumerate(uses) if use.kind == "read"), len(uses))]
     offset, size = first.index.without(loop.counter), size_of(standard) or 0
-    is_read = not _always_happen(leading, scope)
+    is_read = not always_happen(leading, scope)
     return Stream(first.buffer, offset, stride, type, size, loop.counter, element, tuple(uses), is_read)
 
 
@@ -96,7 +96,7 @@ def _element(node: Expr) -> Expr:
     return pointer.operand if isinstance(pointer, Unary) and pointer.op == "&" else Unary("*", pointer)
 
 
-def _always_happen(uses: list[Access], scope: Scope) -> bool:
+def always_happen(uses: list[Access], scope: Scope) -> bool:
     """Whether every trip makes one of the accesses, so that moving the element cannot leave its buffer."""
     paths = {use.conditions for use in uses if not use.loops}
     return () in paths or any(len(path) == 1 and (negated(path[0], scope.typer),) in paths for path in paths)

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from optiml.rewrites.general.register_accumulator import promoted
 from optiml.rewrites.reduction.extrema import STAND_IN
 from optiml.rewrites.reduction.folds import Carried, check_carried
 from optiml.rewrites.reduction.helpers import Helpers
@@ -21,15 +20,18 @@ from optiml.source.kernel import (
     Poly,
     Scope,
     accesses,
+    as_update,
     carried,
     carried_variables,
     counted,
+    may_share_buffer,
 )
 from optiml.source.kernel.calls import is_atomic
 from optiml.source.kernel.tidy import own_jumps
-from optiml.source.syntax import Body, Call, Declare, Evaluate, For, Stmt, While
-from optiml.source.trees import bodies, find, names, with_bodies
+from optiml.source.syntax import Assign, Body, Call, Declare, Evaluate, For, Index, Name, Stmt, While
+from optiml.source.trees import bodies, find, map_bodies, names, with_bodies
 
+INDEPENDENT = "ivdep"  # the pragma of a loop whose trips were threads, so that none depends on another through memory
 FEWEST_TRIPS = 8  # for a loop to be worth sharing
 GUESSED_TRIPS = 64  # where the data decide
 _COMBINING_COST = 4  # of a group's shuffles, in requests
@@ -93,9 +95,38 @@ def check_sweep(statement: Stmt, scope: Scope, domain: Domain) -> Sweep:
     if len([c for c in find(loop.body, Call) if is_atomic(c)]) > sum(map(_is_atomic, find(loop.body, Evaluate))):
         raise Declined("its loop uses the result of an atomic", "dependence")
     folds = check_carried(loop, scope, kernel)
-    if reason := carried(loop, scope, kernel.facts):
+    if loop.loop.pragma != INDEPENDENT and (
+        reason := carried(_without_appends(loop, folds, scope, domain), scope, kernel.facts)
+    ):
         raise Declined(reason, "dependence")
     return Sweep(loop, scope, folds, streams_of(loop, scope, kernel), trips)
+
+
+def _without_appends(loop: Counted, folds: Carried, scope: Scope, domain: Domain) -> Counted:
+    """Without the stores that add to a list: no two meet, as each is at a count that then rises."""
+    found, counts = accesses(scope, loop.body), {scan.fold.variable for scan in folds.scans if not scan.restarts}
+    local = {declare.name for declare in find(loop.body, Declare)} | carried_variables(loop) | {loop.counter}
+    steps = [update for statement in find(loop.body, Stmt) if (update := as_update(statement))]
+    counts -= names(tuple(s.target for s in steps if s.op != "+" or scope.constant(s.value) != 1))
+
+    def is_appended(store: Access, later: Body) -> bool:
+        index, others = store.index, [a for a in found if may_share_buffer(a, store, domain.kernel.facts)]
+        if index is None or index.has_loads or len(others) > 1 or len(moving := index.names & local) != 1:
+            return False
+        (count,) = moving
+        rises = any((update := as_update(each)) and update.target == Name(count) for each in later)
+        return count in counts and rises and ((index.coefficient(count) or ZERO).constant or 0) >= store.width
+
+    def change(body: Body) -> Body:
+        kept = list(body)
+        for at, statement in enumerate(body):
+            match statement:
+                case Evaluate(Assign("=", Index(), value)) if is_appended(accesses(scope, (statement,))[-1], body[at:]):
+                    kept[at] = Evaluate(value)
+        return tuple(kept)
+
+    body = map_bodies(loop.body, change) if counts else loop.body
+    return replace(loop, loop=replace(loop.loop, body=body))
 
 
 def _rounds(atomic: Access) -> bool:
@@ -143,7 +174,6 @@ def check_plan(domain: Domain, helpers: Helpers, variable_of: Callable[[Sweep], 
 
     `variable_of` says along which variable the lanes of a warp would run, if a loop were shared.
     """
-    domain = replace(domain, body=promoted(domain.scope, domain.body, domain.kernel.facts, helpers.taken))
     reasons: list[Declined] = []
 
     def cheapest(body: Body) -> tuple[Body, list[Sweep], float]:

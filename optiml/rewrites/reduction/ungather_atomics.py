@@ -1,17 +1,31 @@
 """Undoing the gathering that an author did ahead of an atomic, so that it can be done afresh for the whole grid."""
 
 import contextlib
+import math
 from dataclasses import replace
 from typing import Any
 
 from optiml.rewrites.reduction.atomics import Atomic, as_atomic
-from optiml.rewrites.reduction.barrier_trees import check_trees
-from optiml.rewrites.reduction.blocks import is_barrier
-from optiml.rewrites.reduction.serialise_block import as_reduced, in_variables, scope_of
+from optiml.rewrites.reduction.block_reductions import has_block_reductions, with_marks
+from optiml.rewrites.reduction.blocks import Block
+from optiml.rewrites.reduction.marks import around_marks, scope_of
+from optiml.rewrites.reduction.spans import dealt_in_turn
 from optiml.rewrites.reduction.streams import outside
 from optiml.source.ctype import FLOAT, is_floating, is_integer, is_library_function
 from optiml.source.declined import Declined
-from optiml.source.kernel import MEMORY, Domain, Kernel, Scope, as_update, counted, domain_of, without_unused
+from optiml.source.kernel import (
+    MEMORY,
+    ONE,
+    Domain,
+    Kernel,
+    Scope,
+    as_update,
+    counted,
+    domain_of,
+    without_returns,
+    without_unused,
+)
+from optiml.source.kernel.find_domain import extent_of
 from optiml.source.kernel.kernel import with_normal_body
 from optiml.source.kernel.loops import MIRRORED
 from optiml.source.kernel.operators import combined, identity, is_identity, updated
@@ -36,29 +50,42 @@ from optiml.source.syntax import (
     While,
     number,
 )
-from optiml.source.trees import bodies, find, names, substitute
+from optiml.source.trees import assigned, bodies, find, names, substitute
 
 
 def domain_of_atomics(kernel: Kernel) -> Domain:
     """The kernel's points, with an atomic for each value that a tree or a thread's own sum gathered for one."""
-    has_tree = any(access.space == "shared" for access in kernel.accesses)
+    has_tree = has_block_reductions(kernel)
     body = _without_tree(kernel) if has_tree else kernel.body
     needs = _plain_scales(body, kernel)
     if (scattered := _scattered(body, kernel)) != body:
         with contextlib.suppress(Declined):
-            return _with_some_points(domain_of(with_normal_body(kernel, scattered, *needs)), body)
-    return domain_of(with_normal_body(kernel, body, *needs) if has_tree else kernel)
+            return _with_some_points(_of_trips(with_normal_body(kernel, scattered, *needs)), body)
+    return _of_trips(with_normal_body(kernel, body, *needs) if has_tree else kernel)
+
+
+def _of_trips(kernel: Kernel) -> Domain:
+    """Where all that a thread does is its share of a loop, the trips are the points."""
+    match without_returns(kernel.body, kernel.scope.typer):
+        case (*ahead, For() as own) if all(isinstance(each, Declare) for each in ahead):
+            strides = {"threadIdx.x": ONE, "blockIdx.x": extent_of("threadIdx.x")}
+            strides = {name: stride for name, stride in strides.items() if kernel.facts.constant(extent_of(name)) != 1}
+            if strides and (
+                dealt := dealt_in_turn(own, kernel, strides, math.prod(map(extent_of, strides), start=ONE))
+            ):
+                with contextlib.suppress(Declined):
+                    return domain_of(with_normal_body(kernel, without_unused((*ahead, dealt))))
+    return domain_of(kernel)
 
 
 def _plain_scales(body: Body, kernel: Kernel) -> list[Expr]:
     """Scaling a sum is scaling its terms, and a thread with none adds nothing, unless the scale is extreme."""
     scope, tests = scope_of(kernel, body), list[Expr]()
     for atomic in filter(None, (as_atomic(statement, scope) for statement in find(body, Evaluate))):
-        if isinstance(value := atomic.value, Binary) and (variable := _gathered_variable(atomic, scope)):
-            scale = scope.inline(value.right if value.left == Name(variable) else value.left)
+        for op, scale in atomic.unscaled(scope)[1] if _gathered_variable(atomic, scope) else ():
             if not all(is_library_function(call.function) and call.function[0] != "_" for call in find(scale, Call)):
                 raise Declined("the host cannot compute the scale of its atomic")
-            if scope.constant(scale) is None and value.op == "/":
+            if scope.constant(scale) is None and op == "/":
                 tests.append(Binary(">", scale, number(0)))
             elif scope.constant(scale) is None and not is_integer(scope.type_of(scale)):
                 tests.append(Binary("==", Binary("*", scale, number(0)), number(0)))
@@ -74,15 +101,10 @@ def _with_some_points(domain: Domain, before: Body) -> Domain:
 
 def _without_tree(kernel: Kernel) -> Body:
     """Every thread issues the atomics that the first issued for the block."""
-    block, trees = check_trees(kernel)
-    body = in_variables(block, trees)
-    scope, marks = scope_of(block.kernel, body), dict(filter(None, map(as_reduced, body)))
-    end = next((at for at, statement in enumerate(body) if as_reduced(statement)), 0)
-    work, rest = body[: end - 1], [each for each in body[end:] if not as_reduced(each) and not is_barrier(each)]
-    while rest and isinstance(copy := rest[0], Declare) and isinstance(copy.value, Name) and copy.value.name in marks:
-        if copy.name in scope.mutable or scope.type_of(Name(copy.name)) != scope.type_of(copy.value):
-            break
-        rest = list(substitute(tuple(rest[1:]), {copy.name: copy.value}))
+    body, block = with_marks(kernel), Block(kernel)
+    scope = scope_of(kernel, body)
+    work, marks, after = around_marks(body, scope)
+    rest = list(_without_copies(after, scope))
     firsts = [each for each in rest if isinstance(each, If) and not each.otherwise and block.is_first(each.test)]
     atomics = [as_atomic(statement, scope) for each in firsts for statement in each.then]
     for atomic in atomics:
@@ -90,20 +112,24 @@ def _without_tree(kernel: Kernel) -> Body:
         if not atomic or not variable or marks.get(variable) != atomic.op:
             break
     else:
-        if end and firsts and firsts == rest and not own_jumps(work):
-            return (*work, *(statement for each in firsts for statement in each.then))
+        if firsts and firsts == rest:
+            return _without_copies((*work, *(statement for each in firsts for statement in each.then)), scope)
     raise Declined("the result of its tree does not go straight into an atomic")
 
 
+def _without_copies(body: Body, scope: Scope) -> Body:
+    """A variable that is a copy of one which has done changing, such as a helper's parameter, as that one."""
+    for at, copy in enumerate(body):
+        if isinstance(copy, Declare) and isinstance(own := copy.value, Name) and own.name in scope.declarations:
+            rest = body[at + 1 :]
+            if not assigned(rest) & {copy.name, own.name} and scope.type_of(own) == scope.type_of(Name(copy.name)):
+                return _without_copies((*body[:at], *substitute(rest, {copy.name: own})), scope)
+    return body
+
+
 def _gathered_variable(atomic: Atomic, scope: Scope) -> str | None:
-    """For an atomic of a variable, or a float sum of one times a constant, at an address that a block shares."""
-    varies = {*OWN_INDICES, *scope.mutable, *scope.counters, MEMORY}
-    value = atomic.value
-    if isinstance(value, Binary) and value.op in "*/" and atomic.op == "+" and is_floating(atomic.type):
-        if scope.is_uniform(value.right):
-            value = value.left
-        elif value.op == "*" and scope.is_uniform(value.left):
-            value = value.right
+    """For an atomic of a variable, or a float sum of one times constants, at an address that a block shares."""
+    varies, value = {*OWN_INDICES, *scope.mutable, *scope.counters, MEMORY}, atomic.unscaled(scope)[0]
     if (
         isinstance(value, Name)
         and scope.type_of(value) == atomic.type

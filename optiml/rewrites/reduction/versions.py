@@ -2,43 +2,26 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from optiml.rewrites.emit.kernel_edits import Version, aligned, install
 from optiml.rewrites.reduction.extrema import restored
 from optiml.rewrites.reduction.fuse_softmax import fused
-from optiml.rewrites.reduction.groups import Group
 from optiml.rewrites.reduction.lane_code import lowered
+from optiml.rewrites.reduction.layouts import Layout
 from optiml.rewrites.reduction.passes import Shape, in_packs, starts_near_zero
-from optiml.rewrites.reduction.points import no_shared_bytes
-from optiml.rewrites.reduction.split_points import MOST_BLOCKS, Workspace, can_slice
+from optiml.rewrites.reduction.split_points import MOST_BLOCKS, Workspace, in_stages
 from optiml.rewrites.reduction.streams import divisible, pack_width
 from optiml.rewrites.reduction.sweeps import Plan
 from optiml.rewrites.rewrite import Option, Settings
 from optiml.source.ctype import size_of
-from optiml.source.kernel import without_unused
 from optiml.source.kernel.statements import times
 from optiml.source.parser import parse_expression
 from optiml.source.printer import show
-from optiml.source.syntax import Binary, Body, Expr, number
+from optiml.source.syntax import Binary, Expr, number
 from optiml.source.trees import chain
 
 _LONGEST_ROW = parse_expression("1 << 30")  # so that a step past its end fits an int
-
-
-@dataclass(frozen=True)
-class Layout:
-    """How a rewrite assigns threads to points."""
-
-    group: Group
-    head: Body  # finds the thread's point
-    blocks: Expr
-    block: tuple[Expr, ...]
-    packs: Expr
-    width: int  # elements in a pack
-
-    constants: str
-    noun: str  # for a point: "row" or "column"
 
 
 def widest_pack(plan: Plan) -> int:
@@ -64,12 +47,19 @@ def has_many_rows(plan: Plan) -> bool:
     return bool(plan.loops_around(longest) and longest.carried.folds) and longest.scope.is_size(longest.stop)
 
 
-def installed(plan: Plan, layout: Layout, settings: Settings) -> str:
+def slices_for(plan: Plan, blocks: int, lanes: int, tile: int, per_sm: int) -> int:
+    """For a launch of `blocks` blocks that each take `tile` trips at a time. 1 if more would not help."""
+    room = per_sm * plan.domain.kernel.terms.card.sm_count // blocks
+    count = min(room, lanes, -(-(plan.longest.trips or 0) // tile))
+    return count if count > 1 and in_stages(plan) else 1
+
+
+def installed(plan: Plan, layout: Layout, width: int, settings: Settings) -> str:
     """The file with the fast version, and with a general one if the fast one has conditions."""
-    kernel, group, stop, width = plan.domain.kernel, layout.group, plan.longest.stop, layout.width
+    kernel, group, stop = plan.domain.kernel, layout.group, plan.longest.stop
     is_resident = bool(settings["resident"]) and (reused_streams(plan, width) > 0 or has_many_rows(plan))
-    is_sliced = settings.get("slices", 1) > 1 and not is_resident and can_slice(plan)
-    fast = plan if is_resident else fused(plan)
+    staged = in_stages(plan) if settings.get("slices", 1) > 1 and not is_resident else None
+    fast = plan if is_resident else staged or fused(plan)
     packed = [found for sweep in fast.sweeps if (found := in_packs(sweep, width, kernel))]
     buffers = dict.fromkeys(stream.buffer for streams, _ in packed for stream in streams)
     tests = [parse_expression(aligned(*buffers))] if buffers else []
@@ -88,20 +78,18 @@ def installed(plan: Plan, layout: Layout, settings: Settings) -> str:
         more += f". The {layout.noun} stays in registers between passes"
     shape, constants = Shape(layout.packs, width, stop if is_resident else None, frozenset(bounded)), layout.constants
     when = chain("&&", tests) if tests else None
-    if is_sliced:
-        workspace, note = Workspace(group.helpers, fast), f"In each of several blocks, {note}"
+    if staged:
+        workspace, note = Workspace(staged, group), f"In each of several blocks, {note}"
         versions = [_sliced(workspace, layout, shape, f"{note}{more}.", tests)]
         if tests:
             versions.append(replace(_sliced(workspace, layout, Shape(layout.packs), f"{note}.", []), suffix="general"))
-        constants += "\n" + workspace.definitions(group, settings["slices"])
+        constants += "\n" + workspace.definitions(settings["slices"])
     else:
-        versions = [replace(_version(plan, layout, lowered(fast, group, shape), f"{note}{more}."), when=when)]
+        versions = [replace(layout.version(lowered(fast, group, shape), f"{note}{more}."), when=when)]
         if is_resident and has_many_rows(plan):  # else ptxas saves registers for more blocks by delaying the loads
             versions[0] = replace(versions[0], launch_bounds=f"{versions[0].launch_bounds}, 1")
         if tests:
-            versions.append(
-                replace(_version(plan, layout, lowered(plan, group, Shape()), f"{note}."), suffix="general")
-            )
+            versions.append(replace(layout.version(lowered(plan, group, Shape()), f"{note}."), suffix="general"))
     preamble = group.helpers.preamble(constants)
     return restored(install(kernel, *(replace(version, preamble=preamble) for version in versions)))
 
@@ -111,17 +99,12 @@ def _sliced(workspace: Workspace, layout: Layout, shape: Shape, note: str, tests
     if layout.blocks != number(1):
         tests = [*tests, Binary("<=", layout.blocks, number(MOST_BLOCKS))]
     return replace(
-        _version(workspace.plan, layout, body, note),
+        layout.version(body, note),
         grid=(layout.blocks, workspace.slices),
         when=chain("&&", tests) if tests else None,
         extra=workspace.parameters(),
         around=workspace.launches(layout.blocks),
     )
-
-
-def _version(plan: Plan, layout: Layout, body: Body, note: str) -> Version:
-    whole, shared = without_unused((*plan.domain.prelude, *layout.head, *body)), no_shared_bytes(plan.domain.kernel)
-    return Version(whole, note, (layout.blocks,), layout.block, shared, launch_bounds=show(chain("*", layout.block)))
 
 
 def best_options(keys: tuple[str, ...], shapes: Sequence[tuple[float, ...]], trust: float) -> list[Option]:

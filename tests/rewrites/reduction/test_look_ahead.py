@@ -30,8 +30,8 @@ LOOPS = {
                 best[i] = v;
             }
         }""",
-    "a list of those that pass": """int count = 0;
-        for (int j = 0; j < cols; j++) if (a[r * ld + j] > alpha) out[r * ld + count++] = j;
+    "a list of the first few that pass": """int count = 0;
+        for (int j = 0; j < cols; j++) if (a[r * ld + j] > alpha) { if (count < 5) out[r * ld + count++] = j; }
         sums[r] = count;""",
     "records, of which the last is read back": """int count = 0;
         for (int j = 0; j < cols; j++) {

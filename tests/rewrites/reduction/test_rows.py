@@ -104,7 +104,7 @@ def test_one_long_loop_is_split_across_blocks():
         ("if (s < 9) s += row[j];", "float s = 0;", "depends on earlier trips"),
         ("if (row[j] < 0) break; s += row[j];", "float s = 0;", "cannot be counted"),
         ("s += row[j]; y[rows + r * cols + j / 2] = row[j];", "float s = 0;", "another changes"),
-        ("float t = fmaxf(m, row[j]); s = s * expf(m - t) + expf(t); m = t;", "float s = 0, m = 0;", "trip to trip"),
+        ("float t = fmaxf(m, row[j]); s = s * expf(m - t) + expf(t); m = t;", "float s = 0, m = 0;", "earlier trips"),
         ("seen[j % 4] += row[j];", "float s = 0, seen[4] = {};", "local array"),
     ],
 )

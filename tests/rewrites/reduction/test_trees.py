@@ -37,15 +37,15 @@ def test_both_stages_of_a_reduction_are_rewritten():
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "reason"),
+    ("old", "new"),
     [
-        ("s < 128; s <<= 1", "s < 64; s <<= 1", "nothing in it reduces"),  # half of the leaves
-        ("part[at + s]", "part[at + 1]", "nothing in it reduces"),  # some leaves twice
-        ("part[0] / n", "part[0] + part[64]", "partial results"),
+        ("s < 128; s <<= 1", "s < 64; s <<= 1"),  # half of the leaves
+        ("part[at + s]", "part[at + 1]"),  # some leaves twice
+        ("part[0] / n", "part[0] + part[64]"),
     ],
 )
-def test_what_is_not_a_whole_reduction_stays(old, new, reason):
-    assert reason in refusal(kernel("tree_atomic").replace(old, new), "shuffle_trees", SIZES)
+def test_what_is_not_a_whole_reduction_stays(old, new):
+    assert "more than a whole reduction" in refusal(kernel("tree_atomic").replace(old, new), "shuffle_trees", SIZES)
 
 
 def test_a_first_value_that_every_thread_counts_is_not_counted_once():

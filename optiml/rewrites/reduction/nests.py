@@ -1,0 +1,105 @@
+"""Which of a kernel's loops and axes are its points, and which the loops that lanes will share."""
+
+import contextlib
+from dataclasses import replace
+
+from optiml.rewrites.general.parallelise import check_independent_trips
+from optiml.rewrites.general.register_accumulator import promoted
+from optiml.rewrites.reduction.atomics import Atomic, deferrable, has_fixed_order
+from optiml.rewrites.reduction.points import timed_count
+from optiml.rewrites.reduction.repeats import as_loop, without_repeats
+from optiml.rewrites.reduction.serial import serial_domain
+from optiml.rewrites.reduction.simplify import simplified
+from optiml.rewrites.reduction.streams import outside
+from optiml.rewrites.reduction.sweeps import GUESSED_TRIPS, timed_trips
+from optiml.rewrites.reduction.ungather_atomics import domain_of_atomics
+from optiml.source.ctype import is_floating
+from optiml.source.declined import Declined
+from optiml.source.kernel import MEMORY, Domain, Kernel, without_unused
+from optiml.source.kernel.fresh_names import claim
+from optiml.source.kernel.operators import WORDS, identity, updated
+from optiml.source.syntax import Binary, Braces, Declare, Expr, For, If, Name, Node, Stmt
+from optiml.source.trees import find, replace_where
+
+_FEWEST_INNER_TRIPS = 32
+
+
+def nest_of(kernel: Kernel) -> Domain:
+    return kernel.analysed(_find_nest)
+
+
+def _find_nest(kernel: Kernel) -> Domain:
+    domain = None
+    atomics = [access for access in simplified(kernel).accesses if access.kind == "atomic"]
+    if kernel.terms.precision == "exact" and any(is_floating(access.type) for access in atomics):
+        return serial_domain(kernel)
+    if atomics:
+        with contextlib.suppress(Declined):
+            domain = domain_of_atomics(simplified(kernel)).split
+            domain = _by_address(domain)
+    domain = domain or serial_domain(kernel)
+    domain = replace(domain, body=promoted(domain.scope, domain.body, domain.kernel.facts, domain.taken))
+    domain = without_repeats(_widened(domain))
+    with contextlib.suppress(Declined):
+        return _with_totals(domain)
+    return domain
+
+
+def _widened(domain: Domain) -> Domain:
+    """While points are too few for the card, a loop of independent trips around long loops becomes an axis."""
+    if (
+        timed_count(domain, domain.axes) or 0
+    ) >= domain.kernel.terms.card.sm_count * domain.kernel.terms.card.threads_per_sm // 1024:
+        return domain
+    try:
+        wider = check_independent_trips(domain)
+    except Declined:
+        return domain
+    inner = [timed_trips(loop, wider.scope, wider) or GUESSED_TRIPS for loop in find(wider.body, For)]
+    return _widened(wider) if max(inner, default=0) >= _FEWEST_INNER_TRIPS else domain
+
+
+def _fixed_pointer(atomic: Atomic, domain: Domain) -> Expr | None:
+    """Its address, if that is one for all trips of a point."""
+    pointer = outside(atomic.pointer, {declare.name for declare in find(domain.body, Declare)}, domain.scope)
+    return None if pointer is None or MEMORY in domain.scope.depends_on(pointer) else pointer
+
+
+def _by_address(domain: Domain) -> Domain:
+    """Where atomics gather along some axes, those become loops of the points that remain.
+
+    One atomic for each block is cheaper than a single point, but does not keep the sum's bits from run to run.
+    """
+    atomics = [atomic for atomic, _ in deferrable(domain)]
+    pointers = [pointer for atomic in atomics if (pointer := _fixed_pointer(atomic, domain))]
+    kept = tuple(domain.axes_of(Braces(tuple(pointers))))
+    if len(pointers) < len(atomics):
+        raise Declined("the address of an atomic depends on data")
+    if len(kept) == len(domain.axes) or not (kept or has_fixed_order(domain.kernel, atomics)):
+        raise Declined("its atomics do not gather along an axis")
+    body = domain.body
+    for axis in (axis for axis in domain.axes if axis not in kept):
+        body = (as_loop(domain, axis, body),)
+    return Domain(domain.kernel, kept, domain.prelude, body)
+
+
+def _with_totals(domain: Domain) -> Domain:
+    """The atomics that a point's loops make on one address as a variable, with one atomic after."""
+    taken = domain.taken
+    before: dict[Expr, Declare] = {}
+    instead: dict[Node, Stmt] = {}
+    after: list[Stmt] = []
+    for atomic, access in deferrable(domain):
+        if not access.loops or (pointer := _fixed_pointer(atomic, domain)) is None:
+            continue
+        if pointer not in before:
+            name, neutral = (
+                claim(f"{access.buffer.rpartition('.')[2]}_{WORDS[atomic.op]}", taken),
+                identity(atomic.op, atomic.type),
+            )
+            before[pointer] = Declare(atomic.type, name, neutral)
+            after.append(If(Binary("!=", Name(name), neutral), (atomic.call(pointer, Name(name)),)))
+        update = updated(atomic.op, Name(before[pointer].name), atomic.value)
+        instead[atomic.statement] = replace(update, comments=atomic.statement.comments)
+    body = without_unused(replace_where(domain.body, lambda n: instead.get(n) if isinstance(n, Stmt) else None))
+    return replace(domain, body=(*before.values(), *body, *after)) if before else domain

@@ -1,0 +1,221 @@
+"""Loops that run an index up to some bounds, however they spell that: with a test, a `break` or a guard."""
+
+from dataclasses import dataclass, replace
+
+from optiml.rewrites.reduction.streams import outside
+from optiml.source.ctype import INT, is_integer, is_unsigned, size_of
+from optiml.source.kernel import ONE, ZERO, Kernel, Poly, Scope, counted, negated, without_unused
+from optiml.source.kernel.fresh_names import claim
+from optiml.source.kernel.loops import MIRRORED
+from optiml.source.kernel.poly import LONG
+from optiml.source.kernel.statements import constant, loop, plus, times
+from optiml.source.kernel.tidy import own_jumps
+from optiml.source.syntax import (
+    Assign,
+    Binary,
+    Body,
+    Call,
+    Conditional,
+    Declare,
+    Expr,
+    For,
+    If,
+    Jump,
+    Name,
+    Node,
+    Stmt,
+    Type,
+    While,
+)
+from optiml.source.trees import assigned, find, names, operands, replace_where, transform
+
+_BREAK = Jump("break")
+
+
+def with_exits_in_tests(kernel: Kernel) -> Body | None:
+    """A `break` that comes first in a trip as a part of the loop's test."""
+    scope = kernel.scope
+
+    def change(node: Node) -> Stmt | None:
+        if not isinstance(node, For | While) or (isinstance(node, While) and node.test_last):
+            return None
+        head, rest = _definitions(node.body, scope)
+        match rest:
+            case (If(test, (Jump("break"),), stays), *others):
+                test = negated(test, scope.typer)
+            case (If(test, stays, (Jump("break"),)), *others):
+                pass
+            case _:
+                return None
+        if not scope.is_pure(test) or not (plain := outside(test, {each.name for each in find(head, Declare)}, scope)):
+            return None
+        is_endless = node.test is None or (scope.constant(node.test) or 0) != 0
+        whole = plain if node.test is None or is_endless else Binary("&&", node.test, plain)
+        new = replace(node, test=whole, body=(*head, *stays, *others))
+        return change(new) or new
+
+    body = transform(_with_last_return_as_break(kernel.body), change)
+    return None if len(find(body, Jump)) == len(find(kernel.body, Jump)) else body
+
+
+def _with_last_return_as_break(body: Body) -> Body:
+    match body:
+        case (*ahead, For() | While() as last) if len(find(last, For)) + len(find(last, While)) == 1:
+            return (*ahead, replace_where(last, lambda node: _BREAK if node == Jump("return") else None))
+    return body
+
+
+def _definitions(body: Body, scope: Scope) -> tuple[Body, Body]:
+    """The declarations that open the body and load nothing, and the rest."""
+    is_plain = [isinstance(s, Declare) and s.name in scope.definitions and scope.is_pure(s.value) for s in body]
+    count = [*is_plain, False].index(False)
+    return body[:count], body[count:]
+
+
+def with_counted_loops(kernel: Kernel) -> Body | None:
+    """Each loop whose test is several bounds, or one on a function of its counter, as one that counts to a bound."""
+
+    def change(node: Node) -> Stmt | None:
+        span = span_of(node, kernel) if isinstance(node, For) and not counted(node, kernel.scope) else None
+        return span.loop(kernel.scope) if span else None
+
+    body = transform(kernel.body, change)
+    return None if body == kernel.body else body
+
+
+@dataclass(frozen=True)
+class Span:
+    """`index` goes from `start`, by a positive `step`, for as long as it is below all `bounds`."""
+
+    written: For
+    index: str
+    type: Type
+    start: Poly
+    step: Poly
+    bounds: tuple[Poly, ...]
+    body: Body
+
+    def stop(self, scope: Scope) -> Expr:
+        """A bound that subtracts is computed with a sign."""
+        bounds = [
+            bound.expr(wide=_may_be_negative(bound) and scope.type_of(bound.expr()) != INT) for bound in self.bounds
+        ]
+        stop = bounds[0]
+        for bound in bounds[1:]:
+            stop = Conditional(Binary("<", stop, bound), stop, bound)
+        return stop
+
+    def loop(self, scope: Scope) -> For:
+        new = loop(self.type, self.index, self.start.expr(), self.stop(scope), self.step.expr(), self.body)
+        return replace(new, comments=self.written.comments, remark=self.written.remark)
+
+
+def _may_be_negative(bound: Poly) -> bool:
+    return any(factor < 0 for _, factor in bound.terms)
+
+
+def span_of(statement: For, kernel: Kernel) -> Span | None:
+    scope = kernel.scope
+    match statement:
+        case For((Declare(type, counter, Expr() as start),), Expr() as test, (Assign("+=", target, amount),), body):
+            header = (start, test, amount)
+        case _:
+            return None
+    is_fixed = scope.is_pure(header) and not assigned(body) & (names(header) | {counter}) and not own_jumps(body)
+    if target != Name(counter) or counter in names(amount) or not is_fixed or not is_integer(scope.type_of(target)):
+        return None
+    name, index = counter, Poly.of(counter)
+    head, rest = _definitions(body, scope)
+    local = {each.name for each in find(body, Declare)}
+    for declare in find(head, Declare):  # the body may know the counter only through an index that it computes
+        others = tuple(each for each in body if each is not declare)
+        form = scope.form(Name(declare.name)) if is_integer(scope.type_of(Name(declare.name))) else ZERO
+        stride = form.coefficient(counter) or ZERO
+        if counter not in names(others) and not form.names & local and kernel.facts.at_most(1, stride):
+            name, type, index, body = declare.name, declare.type, form, others
+            break
+    stride, standard = index.coefficient(counter) or ONE, scope.type_of(Name(name))
+
+    def bounds_of(tests: list[Expr]) -> list[Poly] | None:
+        found = [_as_bound(excess, counter, index) for each in tests for excess in _excesses(each, scope)]
+        known = [bound for bound in found if bound and not bound.names & (local | assigned(body))]
+        wraps = is_unsigned(standard) and size_of(standard) == 8 and any(map(_may_be_negative, known))
+        return known if len(known) == len(found) and not wraps else None
+
+    bounds, step = bounds_of(operands(test, "&&")), scope.form(amount) * stride
+    first = index.at({counter: scope.form(start)})
+    if not bounds or first is None or (size_of(standard) or 0) < 4 or not kernel.facts.at_most(1, step):
+        return None
+    match rest:
+        case (If(guard, then, ()),) if scope.is_pure(guard) and (more := bounds_of(operands(guard, "&&"))):
+            bounds, body = bounds + more, (*body[:-1], *then)
+    return Span(statement, name, type, first, step, tuple(dict.fromkeys(bounds)), without_unused(body))
+
+
+def _excesses(test: Expr, scope: Scope) -> list[Poly | None]:
+    """Forms that are all negative just when the test holds."""
+    if not isinstance(test, Binary) or test.op not in MIRRORED or test.op in ("==", "!="):
+        return [None]
+    small, large = (test.left, test.right) if test.op[0] == "<" else (test.right, test.left)
+    if not is_integer(scope.type_of(small)) or not is_integer(scope.type_of(large)):
+        return [None]
+    least = _least_of(scope.resolve(large), scope)
+    return [scope.form(small) - scope.form(each) - int(test.op.endswith("=")) for each in least]
+
+
+def _least_of(expr: Expr, scope: Scope) -> list[Expr]:
+    """The operands of a minimum, or else the expression alone."""
+    form = scope.form(expr)
+    match form.atoms[0].expr if len(form.atoms) == 1 and form == Poly.of_atom(form.atoms[0]) else None:
+        case Call("min" | "std::min", (a, b)):
+            return _least_of(a, scope) + _least_of(b, scope)
+        case Conditional(Binary("<" | "<=", left, right) | Binary(">" | ">=", right, left), a, b) if (
+            is_integer(scope.type_of(left))
+            and is_integer(scope.type_of(right))
+            and (scope.form(left), scope.form(right)) == (scope.form(a), scope.form(b))
+        ):
+            return _least_of(a, scope) + _least_of(b, scope)
+    return [expr]
+
+
+def _as_bound(excess: Poly | None, counter: str, index: Poly) -> Poly | None:
+    """What the index is below, just when the excess is negative."""
+    growth, stride = excess and excess.coefficient(counter), index.coefficient(counter)
+    if excess is None or growth is None or stride is None:
+        return None
+    return index - excess if growth == stride else index - excess * stride if growth == ONE else None
+
+
+def dealt_in_turn(statement: For, kernel: Kernel, indices: dict[str, Poly], count: Poly) -> For | None:
+    """A loop of which each of `count` threads runs a share, as one whose trips they take in turn.
+
+    `indices` are the strides of the hardware indices in a thread's number. The threads then run other trips than they
+    did, so the caller must see to it that no trip knows its thread, or a variable of that thread's own.
+    """
+    span, scope, facts = span_of(statement, kernel), kernel.scope, kernel.facts
+    if span is None:
+        return None
+    base, apart = span.start.without(*indices), span.start.coefficient(next(iter(indices))) or ZERO
+    strides = [(span.start.coefficient(name), apart * stride) for name, stride in indices.items()]
+    if apart == ZERO or not all(own and facts.equal(own, wanted) for own, wanted in strides):
+        return None
+    common = tuple(bound for bound in span.bounds if bound.names.isdisjoint(indices))
+    lengths = [bound - span.start for bound in span.bounds if bound not in common]
+    if facts.equal(span.step, apart * count) and all(length.divided(span.step) for length in lengths):
+        step, ends = apart, [base + length for length in lengths]
+    elif span.step == ONE and len(lengths) == 1 and facts.equal(lengths[0], apart):
+        step, ends = ONE, [base + apart * count]
+    else:
+        return None
+    ends = [end for end in ends if not any(facts.at_most(bound, end) for bound in common)]
+    whole = replace(span, bounds=(*common, *ends))
+    if any(each.names & indices.keys() for each in (apart, *ends)):
+        return None
+    number = sum((Poly.of(name) * stride for name, stride in indices.items()), ZERO).widened(len(indices) > 1)
+    if step == ONE:
+        return replace(whole, start=base + number, step=count.widened(len(indices) > 1)).loop(scope)
+    trip = Name(claim(f"{span.index}_trip", kernel.taken))
+    reach = (Poly.of(whole.stop(scope)) if len(whole.bounds) > 1 else whole.bounds[0]) - base + step - 1
+    index = constant(span.type, span.index, plus(base.expr(), times(trip, step.expr())))
+    trips = Binary("/", reach.expr(wide=True), step.expr())
+    return loop(LONG, trip.name, number.expr(), trips, count.expr(wide=True), (index, *span.body))
