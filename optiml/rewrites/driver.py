@@ -103,7 +103,16 @@ def _after(unit: Unit, rewrite: Rewrite, move: Move) -> Unit:
         text = rewrite.transform(unit, settings)
     if text == unit.text:
         raise Declined("it would change nothing", "no_gain")
-    return Unit(text, unit.entry, unit.terms)
+    after = Unit(text, unit.entry, unit.terms)
+    added = [kernel for name, kernel in after.kernels.items() if name not in unit.kernels]
+    if added and not any(kernel.may_be_timed for kernel in added) and _timed(after) == _timed(unit):
+        raise Declined("the new kernel would not run at the timed sizes", "no_gain")
+    return after
+
+
+def _timed(unit: Unit) -> list[str]:
+    """The text of each kernel that the timed calls may launch."""
+    return [unit.text[slice(*kernel.function.span)] for kernel in unit.kernels.values() if kernel.may_be_timed]
 
 
 def _offered(rewrite: Rewrite, unit: Unit, kernel: str) -> list[Move]:

@@ -1,8 +1,7 @@
 """The only reader of CUDA text.
 
 `clang/` says what is declared, which branches are in force and what each name means. Syntax trees are built from the
-tokens, by the parser that also reads the rewrites' snippets: libclang shows neither built-in template arguments nor
-what stands inside a macro's expansion, and printed code must keep its author's spelling.
+tokens, by the parser that also reads the rewrites' snippets and the wrappers of extensions.
 """
 
 from optiml.source.outline import Function, Parameter

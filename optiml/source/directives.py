@@ -1,5 +1,6 @@
 """The directives of a file as they are written, in force or not. clang says which are."""
 
+import functools
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -36,7 +37,7 @@ class Directive:
         """The one that it defines or undefines."""
         return self.words[0].text if self.command in ("define", "undef") and self.words else ""
 
-    @property
+    @functools.cached_property
     def parameters(self) -> tuple[str, ...] | None:
         """Of a #define; None for an object macro."""
         name, *rest = self.words
@@ -45,7 +46,7 @@ class Directive:
         listed = [word.text for word in rest]
         return tuple(word for word in listed[1 : listed.index(")") if ")" in listed else None] if word != ",")
 
-    @property
+    @functools.cached_property
     def body(self) -> tuple[Token, ...]:
         """Of a #define."""
         if self.parameters is None:

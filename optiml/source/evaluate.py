@@ -11,14 +11,30 @@ from optiml.source.ctype import (
     FLOAT_BYTES,
     INTEGER_BYTES,
     MERGED,
+    Typer,
+    common_type,
     integer_value,
     is_integer,
+    is_unsigned,
     literal_type,
     size_of,
     standard_name,
 )
-from optiml.source.syntax import Binary, Call, Cast, Conditional, Expr, Literal, Member, Name, Type, TypeName, Unary
-from optiml.source.trees import dotted
+from optiml.source.syntax import (
+    COMPARISONS,
+    Binary,
+    Call,
+    Cast,
+    Conditional,
+    Expr,
+    Literal,
+    Member,
+    Name,
+    Type,
+    TypeName,
+    Unary,
+)
+from optiml.source.trees import dotted, rebuild
 
 Number = int | float
 Values = Mapping[str, Number]
@@ -86,6 +102,23 @@ def evaluator(expr: Expr) -> Callable[[Values], Number | None]:
             return None
 
     return run
+
+
+def wrapping(expr: Expr, typer: Typer) -> Expr:
+    """With masks that make `evaluate` give what C does where unsigned values wrap round."""
+
+    def masked(value: Expr, type: Type | None) -> Expr:
+        size = size_of(type) if is_integer(type) and is_unsigned(type) else None
+        return Binary("&", value, Literal(str(256**size - 1))) if size else value
+
+    def visit(node: Expr) -> Expr:
+        new = rebuild(node, visit)
+        if isinstance(new, Binary) and isinstance(node, Binary) and node.op in (*COMPARISONS, "/", "%"):
+            both = common_type(typer.of(node.left), typer.of(node.right))
+            new = Binary(new.op, masked(new.left, both), masked(new.right, both))
+        return masked(new, typer.of(node)) if isinstance(node, Binary | Unary | Cast) else new
+
+    return visit(expr)
 
 
 def _compile(expr: Expr) -> Callable[[Values], Any]:

@@ -8,10 +8,10 @@ from collections.abc import Iterator
 
 from optiml.source.clang import Declaration, parse
 from optiml.source.ctype import is_builtin_type, is_library_constant, is_library_function
-from optiml.source.directives import directives
+from optiml.source.directives import Directive, directives
 from optiml.source.edits import Span
 from optiml.source.expressions import ExpressionParser, ParseError
-from optiml.source.macros import Macro, Macros
+from optiml.source.macros import Macros
 from optiml.source.overloads import uses_with_effects
 from optiml.source.parser import Parser, parse_type
 from optiml.source.syntax import (
@@ -107,7 +107,7 @@ class FileLevel:
         bodies = [each.body for each in self._unit.declarations if each.body]
         meanings = Counter(each.macro for each in self.directives)  # a rewrite holds for one branch of an #if only
         for name, macro in ((name, each[0]) for name, each in self.macros.definitions.items() if each):
-            body, is_local = list(macro.body), any(start < macro.start < end for start, end in bodies)
+            body, is_local = list(macro.body), any(start < macro.span[1] < end for start, end in bodies)
             if meanings[name] > 1 or is_local or not macro.parameters or not (value := self._value(body)):
                 continue
             if isinstance(value, Call | Index) or (body[0].text == "(" and closing(body, 0) == len(body) - 1):
@@ -160,21 +160,21 @@ class FileLevel:
             return word in fixed or word in types or (is_library and word not in own)
 
         single = [history[0] for history in self.macros.definitions.values() if len(history) == 1]
-        for macro in sorted(single, key=lambda macro: macro.start):
-            around = bisect.bisect(bodies, (macro.start, 0))
-            is_local = around > 0 and macro.start < bodies[around - 1][1]
+        for macro in sorted(single, key=lambda macro: macro.span[1]):
+            around = bisect.bisect(bodies, (macro.span[1], 0))
+            is_local = around > 0 and macro.span[1] < bodies[around - 1][1]
             words = (token.text for token in macro.body if token.kind == "name")
             if macro.parameters is None and macro.body and not is_local and all(map(is_known, words)):
                 value = self._macro_value(macro, types)
                 if isinstance(value, TypeName):
-                    self.aliases[macro.name] = value.type
-                    types.add(macro.name)
+                    self.aliases[macro.macro] = value.type
+                    types.add(macro.macro)
                 elif value:
-                    self.constants[macro.name] = value
-                    fixed.add(macro.name)
-                yield from [macro.name] if value else []
+                    self.constants[macro.macro] = value
+                    fixed.add(macro.macro)
+                yield from [macro.macro] if value else []
 
-    def _macro_value(self, macro: Macro, types: set[str]) -> Expr | None:
+    def _macro_value(self, macro: Directive, types: set[str]) -> Expr | None:
         """None if what stands beside a use could split it."""
         body = list(macro.body)
         value = TypeName(Type(body[0].text)) if len(body) == 1 and body[0].text in types else self._value(body)
@@ -222,7 +222,7 @@ class FileLevel:
     @functools.cached_property
     def _defined_at(self) -> Counter[str]:
         places = Counter({each.name: each.name_at for each in self._unit.declarations})
-        return Counter(dict(places) | {name: self.macros.definitions[name][0].start for name in self._kept_macros})
+        return Counter(dict(places) | {name: self.macros.definitions[name][0].span[1] for name in self._kept_macros})
 
     def _read_declaration(self, statement: Alias | Declare) -> None:
         if isinstance(statement, Alias):

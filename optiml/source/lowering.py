@@ -23,6 +23,7 @@ from optiml.source.syntax import (
     Opaque,
     Stmt,
     Type,
+    Unary,
     While,
 )
 from optiml.source.trees import (
@@ -62,7 +63,8 @@ class Callable:
 
     def value(self, call: Call) -> Expr | None:
         result = as_expression(self.body)
-        if result is None or has_stores(result) or not self._takes(call) or not all(map(_is_inert, call.arguments)):
+        repeated = (*call.arguments, *(each.value for each in find(self.body, Declare) if each.value))
+        if result is None or has_stores(result) or not self._takes(call) or not all(map(_is_inert, repeated)):
             return None
         values = {field: Member(call.receiver, field) for field in self.fields if call.receiver}
         pairs = zip(self.parameters, call.arguments, strict=True)
@@ -135,6 +137,16 @@ def with_lambdas_inlined(body: Body, lambdas: Mapping[str, Callable]) -> Body | 
         if name in names(body) or any(call.function == name for call in find(body, Call)):
             return None
     return body
+
+
+def through_pointer(node: Node) -> Expr | None:
+    """`reinterpret_cast<float4&>(a[i])` as `*reinterpret_cast<float4*>(&a[i])`, which shows what a store changes."""
+    if not isinstance(node, Cast) or not node.type.is_reference or isinstance(node.operand, Call):
+        return None
+    if node.style == "static_cast" or ("const" in node.type.qualifiers and not node.style):  # these may make a copy
+        return None
+    pointer = replace(node.type, pointers=node.type.pointers + 1, suffix=())
+    return Unary("*", Cast(pointer, Unary("&", node.operand), style=node.style), span=node.span)
 
 
 def _converted(value: Expr, type: Type) -> Expr:

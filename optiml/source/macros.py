@@ -6,7 +6,6 @@ import functools
 import re
 import tempfile
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from optiml.source.directives import Directive
@@ -19,23 +18,15 @@ _BETWEEN_USES = "\n@@\n"
 _OF_THE_PLACE = ("__LINE__", "__FILE__", "__COUNTER__", "__DATE__", "__TIME__", "__cplusplus")  # these keep their names
 
 
-@dataclass(frozen=True)
-class Macro:
-    name: str
-    parameters: tuple[str, ...] | None  # None for an object macro
-    body: tuple[Token, ...]
-    start: int  # it holds from here
-
-
 class Macros:
     def __init__(self, text: str, tokens: list[Token], in_force: Iterable[Directive], uses: Iterable[Span]) -> None:
         self._text = text
         self._directives = [each for each in in_force if each.macro]
-        self.definitions: dict[str, list[Macro]] = {}
+        self.definitions: dict[str, list[Directive]] = {}
         for each in self._directives:
             history = self.definitions.setdefault(each.macro, [])
             if each.command == "define":
-                history.append(Macro(each.macro, each.parameters, each.body, each.span[1]))
+                history.append(each)
         self._uses = self._outermost(code_only(tokens), uses)
         self._expansions: dict[frozenset[str], dict[int, list[Token]]] = {}
 

@@ -11,7 +11,7 @@ from optiml.source.clang.client import DEFAULT_ARCH
 from optiml.source.ctype import Typer, is_builtin_type, is_library_function
 from optiml.source.edits import Span
 from optiml.source.file_level import FileLevel
-from optiml.source.lowering import Callable, as_expression, with_lambdas_inlined
+from optiml.source.lowering import Callable, as_expression, through_pointer, with_lambdas_inlined
 from optiml.source.outline import Function, function_of, type_tokens
 from optiml.source.parser import parse_type
 from optiml.source.syntax import (
@@ -85,6 +85,8 @@ class Source(FileLevel):
             body = statements(lambdas := dict[str, Callable]())
             inlined = with_lambdas_inlined(body, lambdas) if lambdas else body
             body = statements(None) if inlined is None else inlined
+            if any(each.type.is_reference for each in find(body, Cast)):
+                body = transform(body, through_pointer)
             # In a template, another instantiation may mean another class's method.
             self._bodies[function.span] = transform(body, self._method_value) if self._methods and not types else body
         return self._bodies[function.span]

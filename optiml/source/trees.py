@@ -10,6 +10,7 @@ from optiml.source.syntax import (
     Binary,
     Body,
     Call,
+    Conditional,
     Declare,
     Expr,
     Index,
@@ -229,6 +230,8 @@ def variable_of(target: Expr) -> str | None:
 def _assigned(node: Node) -> frozenset[str]:
     found: Iterable[str | None] = ()
     match node:
+        case Assign(target=Conditional() as either):
+            found = _names(either)
         case Assign(target=target):
             found = [variable_of(target)]
         case Unary(op, operand) if op in STEPS or op == "&":

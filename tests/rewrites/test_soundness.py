@@ -10,6 +10,7 @@ from benchmarks.chains.generator import Chain, Kernel
 from benchmarks.chains.trial import judged
 from optiml import rewrites
 from optiml.core.records import Program, Terms
+from optiml.source.printer import show_body
 from optiml.toolchain.build import build
 from optiml.toolchain.cards import card_named
 from tests.rewrites.support import declined, offered, program_of, rewritten, terms_of, view
@@ -295,3 +296,51 @@ def test_no_move_changes_a_constant_that_sizes_the_hosts_data():
     original, terms = Program({"k.cu": (KERNELS / "shared_constant.cu").read_text()}, "k.cu", "main"), terms_of()
     edits = [rewrites.apply(original, move, terms) for move in rewrites.moves(original, terms)]
     assert edits and all("#define LEN 512" in each.program.source for each in edits)
+
+
+@pytest.mark.parametrize(
+    ("above", "body", "normal"),
+    [
+        ("constexpr unsigned ALL = ~0u;", "if (ALL == 0xffffffff) out[0] = 1; else out[0] = 2;", "out[0] = 1;"),
+        ("constexpr int LOW = -1;", "out[0] = LOW < 4u ? 1 : 2;", "out[0] = 2;"),
+        (
+            "struct Q { float v; }; __device__ Q operator*(Q x, Q y) { return {x.v * x.v * y.v}; }",
+            "Q q = {1}, r = {2}; q = r * q;",
+            "Q q = {1}, r = {2}; q = r * q;",
+        ),
+        (
+            "__device__ void put(float* p, float& x, float y) { x = 1; p[0] = y; }",
+            "float v = a[0]; put(out, v, v);",
+            "float v = a[0]; float y = v; v = 1; out[0] = y;",
+        ),
+        (
+            "__device__ float add(float* p, float v) { return atomicAdd(p, v) + v; }",
+            "sums[0] = add(out, out[0]);",
+            "float v = out[0]; sums[0] = atomicAdd(out, v) + v;",
+        ),
+    ],
+)
+def test_the_normal_form_means_what_was_written(above, body, normal):
+    assert show_body(view(program(body, above=above)).body).split() == normal.split()
+
+
+def test_an_index_sees_an_unsigned_constant_as_it_wraps():
+    (store,) = view(program("out[~0u >> 28] = 1;")).accesses
+    assert store.index.constant == 15
+
+
+def test_a_store_through_a_reference_cast_is_a_store():
+    (store,) = view(program("reinterpret_cast<float4&>(out[4 * k]) = make_float4(1, 2, 3, 4);")).accesses
+    assert (store.kind, store.width) == ("write", 4)
+
+
+@pytest.mark.parametrize("storage", ["__shared__", "volatile __device__"])
+def test_threads_may_cooperate_through_a_variable_of_the_file(storage):
+    text = program(POINT + "flag = a[c]; out[r * cols + c] = flag;", above=f"{storage} float flag;")
+    assert [each.code for each in declined(text, "block_shape", SIZES)] == ["cooperation"]
+
+
+def test_a_kernel_that_the_timed_call_would_not_reach_is_not_added():
+    text = program(POINT + "for (int j = 0; j < k; j++) out[r * cols + c] += a[j];")
+    with pytest.raises(rewrites.Declined, match="would not run"):
+        rewritten(text, "specialise", SIZES | {"k": 3}, {"k": 5})

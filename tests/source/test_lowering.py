@@ -44,6 +44,7 @@ def body_of(text):
         ("auto f = [&](int i) { return p[i] * x; }; p[0] = f(y + 1);", "p[0] = p[(int)(y + 1)] * x;"),
         ("auto put = [=](int x) { p[x] = y; }; put(x + 1);", "{ int x_ = x + 1; p[x_] = y; }"),
         ("v(x, y) = v[x] + v.width();", "v.data[(int)x * v.cols + (int)y] = v.data[2 * (int)x] + (int)v.cols;"),
+        ("reinterpret_cast<float4&>(p[x]).x = (int&)y;", "reinterpret_cast<float4*>(&p[x])->x = *(int*)&y;"),
         ("y = s.size();", "y = s.size();"),
         ("if (not x or y) p[0] = one<float>;", "if (!x || y) p[0] = one<float>;"),
         ("VECTOR(N) u; AT(x) = SCALE;", "float4 u; AT(x) = SCALE;"),
@@ -68,6 +69,7 @@ def test_it_is_read_as_plain_statements(written, read_as):
         "int z = 1; auto f = [&](int i) { return z; }; { int z = 2; p[0] = f(z); }",
         "auto f = [&](int i) { return x; }; { int x = 2; p[0] = f(x); }",
         "auto f = [&](int i) { return i; }; auto g = f;",
+        "auto f = [&](int i) { float old = atomicAdd(p, 1); return old * old; }; p[1] = f(0);",
     ],
 )
 def test_what_would_change_its_meaning_stays_as_it_is_written(written):

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from optiml.source import Function, Source
 from optiml.source.ctype import Typer
 from optiml.source.host import bound_types
-from optiml.source.kernel.calls import is_cooperative, is_pure
+from optiml.source.kernel.calls import is_atomic, is_cooperative, is_output, is_pure
 from optiml.source.kernel.fresh_names import claim
 from optiml.source.kernel.tidy import without_returns
 from optiml.source.parser import parse_type
@@ -35,12 +35,14 @@ from optiml.source.trees import (
     assigned,
     children,
     find,
+    has_loads,
     has_stores,
     names,
     rename,
     replace_where,
     substitute,
     transform,
+    variable_of,
     walk,
     with_bodies,
 )
@@ -90,6 +92,9 @@ class Inliner:
             return None
         if has_stores(node.arguments) or not all(is_pure(call, self.source) for call in find(node.arguments, Call)):
             return None
+        code = self.source.body(callee)
+        if has_loads(node.arguments) and (has_stores(code) or any(map(is_atomic, find(code, Call)))):
+            return None  # an argument would be loaded again after the helper has changed it
         expansion = self._expansion(node, by_name=True)
         if not expansion or expansion[0] or expansion[1] is None:
             return None
@@ -131,13 +136,18 @@ class Inliner:
         values = {name: value for name, value in template.items() if name not in types}
         copies: list[Stmt] = []
         changed = assigned(body)
-        for (name, written), argument in zip(self.source.parameter_types(callee).items(), call.arguments, strict=True):
+        pairs = [*zip(self.source.parameter_types(callee).items(), call.arguments, strict=True)]
+        # The caller's variables that the helper may change while it still needs the value that it was given.
+        moving = {variable_of(argument) for (_, type), argument in pairs if is_output(type)}
+        moving |= assigned(call) | (changed & self.source.variables.keys())
+        for (name, written), argument in pairs:
             type = _bound(written, types)
             same = self.typer.of(argument) == self.typer.standard(type)
-            by_reference = type.is_reference and "const" not in type.qualifiers
+            by_reference = is_output(type)
+            is_steady = name not in changed and (type.is_reference or variable_of(argument) not in moving - {None})
             if by_reference and isinstance(argument, Name):
                 values[name] = argument
-            elif (name not in changed or by_reference) and (by_name or isinstance(argument, Name | Literal)):
+            elif (is_steady or by_reference) and (by_name or isinstance(argument, Name | Literal)):
                 values[name] = argument if same else Cast(replace(type, suffix=()), argument)
             else:
                 copy = claim(name, self.taken)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from optiml.source import Function, Source
-from optiml.source.ctype import Typer, is_builtin_type, is_integer, is_pointer
+from optiml.source.ctype import Typer, is_builtin_type, is_floating, is_integer, is_pointer
 from optiml.source.kernel.calls import is_pure
 from optiml.source.kernel.fresh_names import NEW_VALUE, claim
 from optiml.source.kernel.inline import Inliner
@@ -70,7 +70,7 @@ def in_normal_form(
     if (decided := _decided(body, source, outer, constants)) is not body:
         body = _unshadowed(decided, visible, taken)
     body = distinct(body, typer, taken, by_value=False)
-    body = transform(body, lambda node: _compound(node) or _logical(node))
+    body = transform(body, lambda node: _compound(node, typer) or _logical(node))
     body = map_bodies(body, lambda inner: _counted_whiles(_without_references(_unchained(inner)), source))
     body = transform(body, lambda node: _without_continues(node, typer))
     body = map_bodies(body, lambda inner: _with_own_counters(_sunk(inner), taken))
@@ -158,14 +158,16 @@ def distinct(body: Body, typer: Typer, taken: set[str], by_value: bool) -> Body:
     return visit(body)
 
 
-def _compound(node: Node) -> Expr | None:
-    """`x = x + e` as `x += e`."""
+def _compound(node: Node, typer: Typer) -> Expr | None:
+    """`x = x + e` as `x += e`. A user's type may lack that operator, and its product may not commute."""
     match node:
         case Assign("=", target, Binary("+" | "-" | "*" | "/" | "|" | "&" | "^" | ">>" | "<<" as op, left, right)):
+            type = typer.of(target)
+            is_number = is_integer(type) or is_floating(type) or is_pointer(type)
             if not has_stores(node.value) and not has_stores(target) and not find(target, Call):
-                if left == target:
+                if left == target and (is_number or type is None):
                     return Assign(f"{op}=", target, right)
-                if right == target and op in "+*|&^":
+                if right == target and op in "+*|&^" and is_number:
                     return Assign(f"{op}=", target, left)
     return None
 

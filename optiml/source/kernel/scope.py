@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from optiml.source import Source
-from optiml.source.ctype import INT, INTEGER_BYTES, UNSIGNED, Typer, is_integer, is_pointer, size_of
+from optiml.source.ctype import INT, INTEGER_BYTES, UNSIGNED, Typer, is_integer, is_pointer, is_unsigned, size_of
 from optiml.source.declined import Declined
-from optiml.source.evaluate import Number, evaluate
+from optiml.source.evaluate import Number, evaluate, wrapping
 from optiml.source.host import as_expression
 from optiml.source.kernel.calls import is_cooperative, is_modelled, is_output, is_private, is_pure
 from optiml.source.kernel.poly import ZERO, Atom, Poly
@@ -199,7 +199,7 @@ class Scope:
         def standard(node: Node) -> Node | None:
             return replace(node, type=self.typer.standard(node.type)) if isinstance(node, Cast | TypeName) else None
 
-        return evaluate(transform(self.resolve(self.inline(expr)), standard))
+        return evaluate(wrapping(transform(self.resolve(self.inline(expr)), standard), self.typer))
 
     def form(self, expr: Expr | str) -> Poly:
         """An integer expression, resolved, as a polynomial."""
@@ -251,6 +251,8 @@ class Scope:
         return is_integer(standard) and INTEGER_BYTES[standard.name] >= 4
 
     def _combined(self, node: Binary, left: Poly, right: Poly) -> Poly:
+        if node.op not in ("+", "-", "*", "<<") and is_unsigned(self.type_of(node)):  # these see a wrapped value
+            left, right = (self._wrapped(*side) for side in ((left, node.left), (right, node.right)))
         op, count, dividend = node.op, right.constant, left
         if op == "*" and len(left.terms) * len(right.terms) > _MOST_TERMS:
             return Poly.of(node)
@@ -280,6 +282,10 @@ class Scope:
         if left == dividend and op == node.op:
             return Poly.of_atom(Atom(rebuild(node, self._exact), canonical))
         return whole + Poly.of_atom(Atom(Binary(op, left.expr(dividend.wide), right.expr()), canonical))
+
+    def _wrapped(self, form: Poly, expr: Expr) -> Poly:
+        value = evaluate(wrapping(expr, self.typer)) if form.constant is not None else None
+        return Poly.of(value) if isinstance(value, int) else form
 
     def _digits(self, form: Poly) -> dict[str, Poly] | None:
         """The stride of each variable, if the form is a sum of variables and strides that are never negative."""
@@ -360,6 +366,9 @@ class Scope:
                 return Declined(
                     f"it has a statement that is not understood (`{text.split()[0]} ...`)", "unknown_statement"
                 )
+            case Name(name) if name in self.source.variables and name not in self.declarations and not in_warps:
+                if {"volatile", "__shared__"} & set(self.source.variables[name].type.qualifiers):
+                    return Declined(f"its threads may cooperate through `{name}`", "cooperation")
             case Launch():
                 return Declined("it launches a kernel", "unknown_statement")
             case Call(function) if not is_private(node, self.source, in_warps):
