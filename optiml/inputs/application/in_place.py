@@ -35,6 +35,7 @@ class InPlace:
 def in_place(launcher: Launcher, units: Units, namespace: str) -> InPlace | None:
     kernel = launcher.steps[0].kernel
     is_simple = len(launcher.steps) == 1 and not (launcher.blocks or launcher.likeness.nulls or launcher.likeness.twins)
+    is_simple = is_simple and not any(each.is_sealed and "." in each.path for each in launcher.leaves)
     site = _only_site(kernel, units) if is_simple and not kernel.instance.template_arguments else None
     if site is None:
         return None

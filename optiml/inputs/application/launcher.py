@@ -83,12 +83,12 @@ class Launcher:
     def paths(self, stub: Stub) -> dict[str, str]:
         """Each of its parameters but the stream, as the stub has it."""
         grids = {name: f"{stub.configurations[at][0]}.{'xyz'[axis]}" for name, (at, axis) in self.blocks.items()}
-        return {leaf.name: leaf.path for leaf in self.leaves} | grids
+        return {leaf.name: leaf.expression for leaf in self.leaves} | grids
 
     def guards(self, stub: Stub) -> Iterator[str]:
         """That the launches which the stub is told to make are this one's."""
         leaves = {leaf.name: leaf for leaf in leaves_of(self.steps)}
-        paths = {name: leaf.path for name, leaf in leaves.items()}
+        paths = {name: leaf.expression for name, leaf in leaves.items()}
 
         def in_stub(formula: str, type: str) -> str:
             return formula if formula.isdigit() else f"{type}({renamed(formula, paths)})"
@@ -99,6 +99,14 @@ class Launcher:
             yield from (f"{grid}.{axis} == {in_stub(formula, 'unsigned')}" for axis, formula in formulas if formula)
             yield f"{shared} == {in_stub(geometry.shared_bytes, 'size_t')}"
         yield from (f"{stream} == {stub.configurations[0][-1]}" for *_, stream in stub.configurations[1:])
+        for step in self.steps:  # the offsets of its members are written out
+            sealed = {
+                each.argument - step.first_argument for each in step.leaves if each.is_sealed and "." in each.path
+            }
+            yield from (
+                f"sizeof({step.names[at]}) == {step.kernel.instance.parameters[at].layout.size}"
+                for at in sorted(sealed)
+            )
         yield from (f"!{paths[name]}" for name in sorted(self.likeness.nulls))
         for a, b in self.likeness.twins:
             yield f"{'' if leaves[a].pointee == leaves[b].pointee else '(const void*)'}{paths[a]} == {paths[b]}"
@@ -119,9 +127,21 @@ class Launcher:
             is_rebuilt = field.layout.kind == "record" and name not in values
             arguments.append(values.get(name, name if is_rebuilt else "nullptr"))
             if is_rebuilt:
-                lines.append(f"{spelled(field.layout)} {name}{{}};")
-                lines += [f"{path} = {value};" for path, value in values.items() if path.startswith(f"{name}.")]
+                lines += self._rebuilding(
+                    name, spelled(field.layout), [e for e in step.leaves if e.path.startswith(f"{name}.")]
+                )
         return lines, arguments
+
+    def _rebuilding(self, name: str, type: str, members: list[Leaf]) -> list[str]:
+        if not any(each.is_sealed for each in members):
+            return [f"{type} {name}{{}};", *(f"{each.path} = {self._value(each)};" for each in members)]
+        raw = fresh(f"{name}_bytes", self.taken)
+        values = [(each.offset, self._value(each).rpartition(")")[2]) for each in members]
+        return [
+            f"alignas({type}) char {raw}[sizeof({type})] = {{}};",
+            *(f"memcpy({raw} + {at}, &{value}, sizeof({value}));" for at, value in values if value != "nullptr"),
+            f"{type}& {name} = *reinterpret_cast<{type}*>({raw});",
+        ]
 
     def _value(self, leaf: Leaf) -> str:
         if leaf.name in self.likeness.nulls:

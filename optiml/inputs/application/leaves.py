@@ -27,6 +27,18 @@ class Leaf:
     argument: int
     offset: int  # in the argument
     name: str = ""  # as a parameter of its own
+    is_sealed: bool = False  # its struct cannot be declared and then assigned to, member by member
+    is_private: bool = False
+
+    @property
+    def expression(self) -> str:
+        """How host code reads it."""
+        if not self.is_private:
+            return self.path
+        whole = re.split(r"\W", self.path)[0]
+        return (
+            f"*reinterpret_cast<{spelled(self.layout)} const*>(reinterpret_cast<const char*>(&{whole}) + {self.offset})"
+        )
 
     @property
     def is_pointer(self) -> bool:
@@ -70,9 +82,12 @@ def all_leaves(kernel: Kernel) -> list[Leaf]:
     written = [part.type for part in kernel.definition.parts]
     if len(written) != len(kernel.instance.parameters) or "..." in kernel.instance.template_arguments:
         raise LeftAlone("it takes a pack of parameters, or a template as an argument")
+    constructors = [each for each in parsed.declarations if each.owner and each.name.partition("<")[0] == each.owner]
+    constructed = {each.owner for each in constructors} - {each.owner for each in constructors if not each.parts}
     leaves = []
     for at, (name, field) in enumerate(zip(parameter_names(kernel), kernel.instance.parameters, strict=True)):
-        for leaf in _taken_apart(Leaf(name, written[at], field.layout, at, 0), members):
+        whole = Leaf(name, written[at], field.layout, at, 0, is_sealed=not _is_assignable(field.layout, constructed))
+        for leaf in _taken_apart(whole, members) if holds_pointers(field.layout) or not whole.is_sealed else [whole]:
             own = name if leaf.path == name else claim(re.sub(r"\W+", "_", leaf.path).rstrip("_"), taken)
             is_spelled = not re.search(r"[\[(]|type-parameter", leaf.type)
             leaves.append(replace(leaf, name=own, type=leaf.type if is_spelled else spelled(leaf.layout)))
@@ -123,29 +138,49 @@ def _taken_apart(whole: Leaf, members: dict[str, dict[str, str]]) -> Iterator[Le
     layout, element = whole.layout, whole.layout.element
     if layout.kind == "array" and element:
         for at in range(layout.size // element.size):
-            item = Leaf(
-                f"{whole.path}[{at}]", spelled(element), element, whole.argument, whole.offset + at * element.size
+            path, offset = f"{whole.path}[{at}]", whole.offset + at * element.size
+            yield from _taken_apart(
+                replace(whole, path=path, type=spelled(element), layout=element, offset=offset), members
             )
-            yield from _taken_apart(item, members)
-    elif layout.kind == "record" and _can_be_rebuilt(layout):
+    elif layout.kind == "record" and _has_parts(layout) and (holds_pointers(layout) or _is_open(layout)):
         for field in layout.fields:
             type = members.get(spelled(layout), {}).get(field.name, spelled(field.layout))
-            member = Leaf(f"{whole.path}.{field.name}", type, field.layout, whole.argument, whole.offset + field.offset)
-            yield from _taken_apart(member, members)
+            member = replace(
+                whole, path=f"{whole.path}.{field.name}", layout=field.layout, offset=whole.offset + field.offset
+            )
+            is_private = whole.is_private or not field.is_public
+            yield from _taken_apart(replace(member, type=type, is_private=is_private), members)
     else:
         yield whole
 
 
-def _can_be_rebuilt(record: Layout) -> bool:
-    """By assigning to each member."""
+def _has_parts(record: Layout) -> bool:
+    """Few enough, and each with a name and bytes of its own."""
 
-    def is_assignable(layout: Layout) -> bool:
+    def is_short(layout: Layout) -> bool:
         if layout.kind == "array" and layout.element:
-            return layout.size <= _MOST_ITEMS * layout.element.size and is_assignable(layout.element)
-        return not layout.const and layout.kind != "reference"
+            return layout.size <= _MOST_ITEMS * layout.element.size and is_short(layout.element)
+        return layout.kind != "reference"
 
-    return record.is_plain and all(
-        each.name and each.is_public and is_assignable(each.layout) for each in record.fields
+    return record.is_plain and all(each.name and is_short(each.layout) for each in record.fields)
+
+
+def _is_open(record: Layout) -> bool:
+    return all(each.is_public and not each.layout.const for each in record.fields)
+
+
+def _is_assignable(layout: Layout, constructed: set[str]) -> bool:
+    """`constructed` are the classes that have constructors, but none without parameters."""
+    if layout.kind == "array" and layout.element:
+        return not layout.element.const and _is_assignable(layout.element, constructed)
+    if layout.kind != "record":
+        return True
+    is_declarable = layout.spelling.partition("<")[0].rpartition("::")[2] not in constructed
+    inner = (each.layout for each in layout.fields if _is_open(layout) or holds_pointers(layout))
+    return (
+        is_declarable
+        and (_is_open(layout) or not holds_pointers(layout))
+        and all(_is_assignable(each, constructed) for each in inner)
     )
 
 

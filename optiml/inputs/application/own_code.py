@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from optiml.inputs.application.units import Kernel, LeftAlone, Unit, Units
 from optiml.source import saved_text
 from optiml.source.clang import Declaration, Place, TranslationUnit, reach
+from optiml.source.clang.facts import Part
 from optiml.source.ctype import is_library_function
-from optiml.source.directives import directives
+from optiml.source.directives import OPENERS, directives
 from optiml.source.edits import Splice, splice
 from optiml.source.excerpt import excerpt
 from optiml.source.tokens import code_only, tokenize
@@ -38,11 +39,14 @@ class OwnCode:
 
 
 def own_code(kernels: Mapping[str, Kernel], units: Units, *, lean: bool) -> OwnCode:
-    """Of kernels from one unit and one namespace, by the names for their copies."""
+    """Of kernels from one unit and one namespace, by the names for their copies. `lean` may not compile."""
     kernel = next(iter(kernels.values()))
     parsed, definition = kernel.unit.parsed, kernel.definition
     reached = list(dict.fromkeys(each for own in kernels.values() for each in own.reach.declarations))
-    copies = tuple(Copy(name, _copy(each, name), each.spelled) for name, each in kernels.items())
+    copies = tuple(
+        Copy(name, ("" if lean else _template_head(each)) + _copy(each, name), each.spelled)
+        for name, each in kernels.items()
+    )
     foreign, needed = _foreign(kernel.unit, reached, units)
     cut = excerpt(parsed, [*_compiled(reached, parsed), *needed], lean=lean)
     functions = [each for each in cut.reach.declarations if each.kind == "function" and not each.owner]
@@ -103,14 +107,27 @@ def _require_plain(kernel: Kernel) -> None:
         raise LeftAlone("it is a class's member")
 
 
-def _bindings(kernel: Kernel) -> Iterator[str]:
+def _arguments(kernel: Kernel) -> Iterator[tuple[Part, str]]:
+    """Its template's parameters that have names, each with its value."""
     for part, argument in zip(kernel.definition.template, kernel.instance.template_arguments, strict=False):
         value = argument.replace("(anonymous namespace)::", "")
         if re.search(r"\((lambda|unnamed)", value):
             raise LeftAlone("it is instantiated for a lambda, which no other code can name")
         if part.name:
-            is_type = part.type == "typename"
-            yield f"using {part.name} = {value};" if is_type else f"constexpr {part.type} {part.name} = {value};"
+            yield part, value
+
+
+def _bindings(kernel: Kernel) -> Iterator[str]:
+    for part, value in _arguments(kernel):
+        is_type = part.type == "typename"
+        yield f"using {part.name} = {value};" if is_type else f"constexpr {part.type} {part.name} = {value};"
+
+
+def _template_head(kernel: Kernel) -> str:
+    """Only in a template may the branch that `if constexpr` discards be invalid. The defaults are the instance's."""
+    parts, text = kernel.definition.template, kernel.unit.parsed.text(kernel.definition.place)
+    heads = [f"{part.type} {part.name} = {value}" for part, value in _arguments(kernel)]
+    return f"template <{', '.join(heads)}>\n" if parts and re.search(r"\bif\s+constexpr\b", text) else ""
 
 
 def _copy(kernel: Kernel, name: str) -> str:
@@ -136,6 +153,7 @@ def _movable(
     for text in (*foreign, *(parsed.text(macro.place) for macro in parsed.macros)):
         own -= set(re.findall(r"\w+", text))
     own -= {each.name for each in functions if each.name not in re.findall(r"\w+", parsed.text(each.place))}
+    own -= {each.name for each in functions if not _is_balanced(parsed.text(each.place))}
     while True:
         texts = (text for each, text in staying if not (each in functions and each.name in own))
         named = own.intersection(word for text in texts for word in re.findall(r"\w+", text))
@@ -193,6 +211,12 @@ def _without(
     blanks = (Splice(span, left + "\n" * text.count("\n", *span)) for span, left in spans.items())
     lines = saved_text.plain(splice(text, blanks)).removeprefix(saved_text.MARK).split("\n")
     return "\n".join("" if at in hidden else line for at, line in enumerate(lines)).rstrip() + "\n"
+
+
+def _is_balanced(text: str) -> bool:
+    """No conditional begins or ends outside it, as one round a `__device__` does."""
+    commands = [each.command for each in directives(tokenize(text))]
+    return sum(each in OPENERS for each in commands) == commands.count("endif")
 
 
 def flat_kernel(name: str, kernel: Kernel, parameters: dict[str, str], paths: dict[str, str]) -> str:

@@ -50,6 +50,25 @@ __global__ void capped(float* x, int n) {
     if (i < n) x[i] += 12;
 }
 
+class View {
+    float* data_;
+    const int size_;
+
+  public:
+    View(float* data, int size) : data_(data), size_(size) {}
+    __device__ float& operator[](int at) const { return data_[at % size_]; }
+};
+struct Step {
+    float by;
+    Step(float by) : by(by) {}
+};
+
+template <bool NESTED> __global__ void viewing(View view, Step step) {
+    if constexpr (NESTED) view[std::conditional_t<NESTED, View, int>::first] = 0;
+    view[threadIdx.x] += 13;
+    view[threadIdx.x] *= step.by;
+}
+
 #define i 0  // too late for the kernels
 
 template <typename T> void run(int n) {
@@ -71,6 +90,7 @@ int main(int argc, char** argv) {
     float *x, *y, last;
     cudaMalloc(&x, n * sizeof(float));
     cudaMalloc(&y, n * sizeof(float));
+    viewing<false><<<1, 64>>>(View(x, n), Step(2));
     BY_SIZE(branching, n, x);
     plain<<<(n - 1) / 64 + 1, 64>>>(x, y, n);
     cudaMemcpy(&last, y, sizeof(float), cudaMemcpyDeviceToHost);

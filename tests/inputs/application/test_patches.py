@@ -44,6 +44,7 @@ EDITS = {
     "overloaded(int*)": in_body,
     "void special<int>(int*)": in_body,
     "void chosen<float, 0>(float*)": in_body,
+    "void viewing<false>(View, Step)": in_body,
     "branching(float*)": in_launcher,
     "void square<float>(float const*, float*, int)": fused,
     "plain(float const*, float*, int)": in_body,
@@ -64,7 +65,7 @@ def app(tmp_path_factory):
         rows = {signatures[row.kernels[0].symbol]: row for row in rows_to_search(baseline)}
         for signature, edit in EDITS.items():
             row, name = rows[signature], rows[signature].kernels[0].definition.name
-            launcher = launcher_of(row, units)[0]
+            launcher = launcher_of(row, units, lean=name != "viewing")[0]
             patch = patch_for(launcher, row, stub_for(row.kernels, units), units, f"optimized_{name}")
             changes[name] = changes_for(patch, edit(launcher), Terms(workspace.place.card), GIVEN, is_by_hand=False)
         yield SimpleNamespace(baseline=baseline, rows=rows, changes=changes)
