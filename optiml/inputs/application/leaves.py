@@ -78,7 +78,12 @@ def parameter_names(kernel: Kernel) -> list[str]:
 def all_leaves(kernel: Kernel) -> list[Leaf]:
     parsed, taken = kernel.unit.parsed, {*parameter_names(kernel), *kernel.reach.words}
     plain_types = (each for each in parsed.declarations if each.kind == "type" and not each.template and not each.owner)
-    members = {each.qualified_name: {part.name: part.type for part in each.parts} for each in plain_types}
+    scope = kernel.definition.qualified_name
+    unseen = {e.name for e in parsed.declarations if not scope.startswith(e.qualified_name.removesuffix(e.name))}
+    members = {
+        each.qualified_name: {part.name: part.type for part in each.parts if unseen.isdisjoint(part.type.split())}
+        for each in plain_types
+    }
     written = [part.type for part in kernel.definition.parts]
     if len(written) != len(kernel.instance.parameters) or "..." in kernel.instance.template_arguments:
         raise LeftAlone("it takes a pack of parameters, or a template as an argument")

@@ -1,6 +1,7 @@
 """A small project with its own build, from its capture to a confirmed patch. The winners are made by hand."""
 
 import subprocess
+import time
 from types import SimpleNamespace
 
 import numpy as np
@@ -8,16 +9,21 @@ import pytest
 
 from optiml.core.application import Project, patched
 from optiml.core.errors import InputError
+from optiml.core.events import Limits
 from optiml.core.options import Options
 from optiml.core.records import Terms
 from optiml.inputs.application.launcher import MAIN
 from optiml.inputs.application.patches import changes_for
 from optiml.inputs.application.workspace import open_workspace
 from optiml.inputs.problem import Problem
+from optiml.runner import devices
+from optiml.runner.application import shares
 from optiml.runner.application.baseline import Baseline
 from optiml.runner.application.capture import capture
 from optiml.runner.application.confirm import Confirmation, Winner
 from optiml.runner.application.judge import Judge
+from optiml.runner.application.searches import search_all
+from optiml.runner.application.shares import Leg
 from optiml.runner.stored import Call
 from optiml.source.saved_text import diff
 from optiml.workers.machine import place_for
@@ -80,7 +86,9 @@ def app(request, tmp_path_factory):
     with open_workspace(project, place) as workspace:
         baseline, run_dir = Baseline(workspace), tmp_path_factory.mktemp("run")
         captured, calls = capture(baseline, Call(Problem({}, "", None, Options(), 0, run_dir), request.param), run_dir)
-        yield SimpleNamespace(folder=folder, far=far, baseline=baseline, captured=captured, calls=calls)
+        yield SimpleNamespace(
+            folder=folder, far=far, baseline=baseline, captured=captured, calls=calls, run_dir=run_dir
+        )
 
 
 def winner(app, name, old, new):
@@ -119,6 +127,19 @@ def test_a_winner_that_fails_only_in_the_program_is_left_out_and_the_other_is_ke
     assert files["kernels.cuh"].count("\n") == files["kernels.cuh"].count("\r\n")
     (tmp_path / "patch").write_bytes(diff(app.captured.given, files).encode())
     subprocess.run(["git", "apply", "--check", tmp_path / "patch"], cwd=app.folder, check=True)
+
+
+def test_a_preparation_that_passes_its_deadline_is_given_up_and_the_other_search_is_kept(app, monkeypatch):
+    def stuck(problem, machine, prepare=devices.prepare):
+        if "smooth_tuned" in problem.files[MAIN]:
+            machine.workers.cpu.run(time.sleep, 600)
+        return prepare(problem, machine)
+
+    monkeypatch.setattr(devices, "prepare", stuck)
+    monkeypatch.setattr(shares, "cores", lambda: 4)
+    legs = {"smooth_float": Leg(Limits(candidates=0), deadline=0), "tally": Leg(Limits(candidates=0))}
+    found = search_all(app.run_dir, app.captured.targets, legs, app.calls, "auto", lambda search, now: None)
+    assert "time ran out" in str(found["smooth_float"]) and found["tally"].is_finished
 
 
 def test_nothing_of_the_users_is_written(app):
