@@ -8,6 +8,7 @@ equivalent.json lists the survivors that cannot differ, each with a model's reas
 """
 
 import argparse
+import functools
 import itertools
 import json
 import math
@@ -36,8 +37,17 @@ from optiml.workers.machine import cores, open_machine
 
 EQUIVALENT = Path(__file__).with_name("equivalent.json")
 OF_AN_ORIGINAL, OF_A_TUNED_FILE, OF_A_SLOW_ONE = 34, 50, 12
-SLOW = ("conv2d", "gemm_inplace", "layernorm", "matmul", "matmul_tiled", "nbody", "softmax")  # when tuned
-TOO_SLOW = ("attention", "hgemm")  # tuned files whose every survivor takes the emulator a quarter of a minute
+SLOW = (
+    "conv2d",
+    "gemm_inplace",
+    "layernorm",
+    "matmul",
+    "matmul_tiled",
+    "nbody",
+    "softmax",
+    "attention",
+    "hgemm",
+)  # when tuned
 CORES_PER_GPU_JOB = 2
 
 
@@ -58,9 +68,14 @@ class Parent:
         ).read_text()
 
 
+@functools.cache
+def equivalent() -> dict[str, dict[str, str]]:
+    return json.loads(EQUIVALENT.read_text())
+
+
 def parents() -> list[Parent]:
     originals = [Parent(folder, kernel, False) for folder in (SUITE, HARD) for kernel in scalars(folder)]
-    tuned = [Parent(SUITE, kernel, True) for kernel in scalars(SUITE) if kernel not in TOO_SLOW]
+    tuned = [Parent(SUITE, kernel, True) for kernel in scalars(SUITE)]
     return sorted([*originals, *tuned], key=lambda parent: parent.name)
 
 
@@ -151,7 +166,9 @@ def run(family: list[Parent], wanted: Counter[str], options: argparse.Namespace)
             sweep = Sweep(parent, examiner)
             for mutant in pending(parent, wanted[parent.name], options) if sweep.is_right else ():
                 row = {"mutant": mutant.label(parent.source), "kind": mutant.kind, "outcome": "void"}
-                if made := sweep.build(mutant):
+                if row["mutant"] in equivalent().get(parent.name, {}) and not options.equivalents:
+                    row["outcome"] = "not run"
+                elif made := sweep.build(mutant):
                     start, verdict = time.perf_counter(), sweep.verdict(*made)
                     row |= {"outcome": sweep.outcome(verdict), "reason": verdict.reason or str(verdict.losses)}
                     row |= {"seconds": round(time.perf_counter() - start, 2)}
@@ -160,10 +177,10 @@ def run(family: list[Parent], wanted: Counter[str], options: argparse.Namespace)
 
 
 def summarise(chosen: list[Parent], folder: Path) -> None:
-    equivalent, counts = json.loads(EQUIVALENT.read_text()), Counter[str]()
+    counts = Counter[str]()
     for parent in chosen:
         for label, row in stored(folder, parent).items():
-            is_equivalent = label in equivalent.get(parent.name, {})
+            is_equivalent = label in equivalent().get(parent.name, {})
             counts[f"equivalent, {row['outcome']}" if is_equivalent else row["outcome"]] += 1
             if row["outcome"] == "survived" and not is_equivalent:
                 print(f"survived: {parent.name} {label}")
@@ -179,6 +196,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--seconds", type=float, default=math.inf)
     parser.add_argument("--jobs", type=int)
+    parser.add_argument("--equivalents", action="store_true", help="also check those that are listed as equivalent")
     parser.add_argument("--out", type=Path)
     options = parser.parse_args()
     options.jobs = options.jobs or (cores() if options.device == "cpu" else max(1, cores() // CORES_PER_GPU_JOB))

@@ -28,6 +28,7 @@ class Sighting:
     suspect: bool = False  # the trace met a fault, which may come from its own garbage
     undefined: tuple[tuple[str, str], ...] = ()  # like `races`, by kind: what else the PTX ISA leaves undefined
     reads_uninitialised: bool = False  # which is harmless if the value is discarded
+    firsts: dict[str, float] = field(default_factory=dict)  # the first number of each buffer that it wrote
 
     @property
     def problem(self) -> str:

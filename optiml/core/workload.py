@@ -19,6 +19,7 @@ Distribution = Literal[
     "wide",  # magnitudes over many binades
     "rising",
     "highest",  # every index is the largest allowed
+    "impulse",  # a one, and then zeros
     "poison",  # what an output holds before the call
 ]
 Special = Literal[
@@ -57,6 +58,7 @@ class Stored:
 
     path: str
     scale: float = 1.0  # applied to floating-point values, to get new values with the same character
+    regrouped: bool = False  # its rising offsets are repeated, so that they bound empty rows and very long ones
 
 
 @dataclass(frozen=True)

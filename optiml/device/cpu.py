@@ -14,7 +14,7 @@ from optiml.core.probe import Mode, Sighting
 from optiml.core.records import Call, Calls, Card
 from optiml.core.signature import Signature
 from optiml.core.workload import Workload
-from optiml.device.arrays import Arrays
+from optiml.device.arrays import Arrays, views
 from optiml.device.base import Loaded, Manner, Outcome, copy_globals, refused_launch
 from optiml.device.buffers import GUARD_BYTES, Arguments, Stage
 from optiml.device.calls import link_recorded, take_calls
@@ -27,7 +27,7 @@ from optiml.toolchain.build import Build
 from optiml.toolchain.native import BuildError
 
 _TRACE_SECONDS = {"trace": 20, "counters": 20, "glance": 2}
-_SAMPLED_SECONDS, _RUN_SECONDS = 2, 20
+_SAMPLED_SECONDS, _RUN_SECONDS = 4, 20
 
 
 def emulated_seconds(execution: Execution) -> float:
@@ -121,15 +121,18 @@ class EmulatedDevice:
 
     def probe(self, built: Build, signature: Signature, workload: Workload, mode: Mode) -> Sighting:
         """Watch a call whose outputs do not matter."""
-        execution, outcome = self._watch(built, signature, workload, mode)
+        tiled = self._tiled(workload)
+        execution, outcome = self._watch(built, signature, workload, tiled, mode)
         if execution.suspect and mode == "trace" and not outcome.fault:
-            confirmed = self._watch(built, signature, workload, "sampled")[1]
+            confirmed = self._watch(built, signature, workload, self._tiled(workload), "sampled")[1]
             outcome = replace(outcome, fault=confirmed.fault, strays=confirmed.strays)
-        read, written = {}, {}
+        read, written, firsts = {}, {}, {}
         for each in workload.allocations:
             touched = execution.touched.get(each.name)
             ends = (touched.read_end, touched.write_end) if touched else (0, 0)
             read[each.name], written[each.name] = (-(-end // each.element.size) for end in ends)
+            if written[each.name] and each.element.lanes:
+                firsts[each.name] = float(self.arrays.sample(views(tiled[each.name].address, each.element, 1)[0], 1)[0])
         return Sighting(
             outcome.fault,
             outcome.refused,
@@ -147,12 +150,18 @@ class EmulatedDevice:
             execution.suspect,
             outcome.undefined,
             bool(outcome.hints),
+            firsts,
         )
 
+    def _tiled(self, workload: Workload) -> dict[str, TiledBuffer]:
+        """Buffers that cost memory only where they are touched."""
+        return {each.name: TiledBuffer(self.arrays, each) for each in workload.allocations}
+
     @_contained()
-    def _watch(self, built: Build, signature: Signature, workload: Workload, mode: str) -> tuple[Execution, Outcome]:
-        """One call of a fresh copy of the program, on buffers that cost memory only where they are touched."""
-        tiled = {each.name: TiledBuffer(self.arrays, each) for each in workload.allocations}
+    def _watch(
+        self, built: Build, signature: Signature, workload: Workload, tiled: Mapping[str, TiledBuffer], mode: str
+    ) -> tuple[Execution, Outcome]:
+        """One call of a fresh copy of the program."""
         regions = [Region(each.name, tiled[each.name].address, each.nbytes) for each in workload.allocations]
         arguments = Arguments(signature, workload, {name: each.address for name, each in tiled.items()}, self.stream)
         with contextlib.closing(self.load(built)) as module:

@@ -14,7 +14,7 @@ import numpy as np
 from optiml.core.task import seed_for
 from optiml.core.workload import Allocation, Generated, Stored, Workload
 from optiml.device.arrays import Arrays
-from optiml.device.values import write_contents
+from optiml.device.values import stored_bytes, write_contents
 
 _TILE_BYTES = 1 << 20
 _OWN_VALUES_BYTES = 1 << 16  # longer buffers of ordinary values share a tile, since drawing one costs more than a trace
@@ -33,7 +33,7 @@ class TiledBuffer:
 
     def __init__(self, arrays: Arrays, allocation: Allocation, tile: np.ndarray | None = None) -> None:
         if isinstance(allocation.contents, Stored):
-            self._memory = np.load(allocation.contents.path, mmap_mode="c" if allocation.count else None)
+            self._memory = stored_bytes(allocation, allocation.contents)
             self.address, tile = int(self._memory.ctypes.data), self._memory
             if tile.nbytes >= allocation.nbytes:
                 return
@@ -45,7 +45,8 @@ class TiledBuffer:
         base = _map(None, tiles * tile_bytes + gap, access=0)
         weakref.finalize(self, _libc.munmap, base, tiles * tile_bytes + gap)
         _map(base, tiles * tile_bytes)
-        for index in {*range(tiles)[:_FIRST_TILES], *range(tiles)[-_LAST_TILES:]}:
+        is_impulse = isinstance(allocation.contents, Generated) and allocation.contents.distribution == "impulse"
+        for index in [0] if is_impulse else {*range(tiles)[:_FIRST_TILES], *range(tiles)[-_LAST_TILES:]}:
             _map(base + index * tile_bytes, tile_bytes, file=file.fileno())
         self.address = base + allocation.skew
 

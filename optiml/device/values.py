@@ -24,6 +24,7 @@ _FLOATS: dict[str, Recipe] = {
     "wide": ("wide", 0, 10),
     "rising": ("rising", -2, 4),
     "highest": ("normal", 0, 1),
+    "impulse": ("integers", 0, 0),
     "poison": ("poison", 0, 0),
 }
 # Sixteen bits have room for neither the range nor the digits of the above.
@@ -36,14 +37,34 @@ _EXPONENTS = {"float16": (-14, 16), "bfloat16": (-126, 128), "float32": (-126, 1
 # a sum does not decide whether it overflows.
 _HUGE_EXPONENTS = np.array([12, 17, 22, 48, 96]) / 128
 _FAR_EXPONENT = 102 / 128
+_REGROUPED_ROWS = 64  # of each so many, runs of 1, 2, 4 and up to half become one row
 _VARIED = ("huge", "minute", "deep", "high", "largest")
+
+
+def stored_bytes(allocation: Allocation, contents: Stored) -> np.ndarray:
+    """Writes to them are private."""
+    data: np.ndarray = np.load(contents.path, mmap_mode="c" if allocation.count else None)
+    if contents.regrouped:
+        offsets = data.view(allocation.element.dtype)
+        runs, at = np.divmod(np.arange(offsets.size - 1), _REGROUPED_ROWS)
+        offsets[:-1] = offsets[runs * _REGROUPED_ROWS + (1 << np.frexp(at)[1]) // 2]
+    return data
+
+
+def holds_offsets(allocation: Allocation) -> bool:
+    """Whether it rises from zero, as the starts of a sparse matrix's rows do."""
+    element, contents = allocation.element, allocation.contents
+    if not isinstance(contents, Stored) or not element.has_integers or element.lanes[0].itemsize != element.size:
+        return False
+    values = stored_bytes(allocation, contents).view(element.dtype)
+    return values.size > 2 and values[0] == 0 < values[-1] and bool((values[1:] >= values[:-1]).all())
 
 
 def write_contents(arrays: Arrays, address: int, allocation: Allocation) -> None:
     contents = allocation.contents
     lanes = views(address, allocation.element, allocation.count)
     if isinstance(contents, Stored):
-        data = np.load(contents.path, mmap_mode="r")
+        data = stored_bytes(allocation, contents)
         arrays.write(address, data)
         done = data.nbytes
         while 0 < done < allocation.nbytes:
@@ -55,6 +76,9 @@ def write_contents(arrays: Arrays, address: int, allocation: Allocation) -> None
         return
     for index, lane in enumerate(lanes):
         arrays.fill(lane, *_recipe(lane, contents), _seed(index, contents))
+    if contents.distribution == "impulse":
+        for lane in views(address, allocation.element, min(allocation.count, 1)):
+            arrays.fill(lane, "integers", lane.is_float or contents.limit is None, 0, 0)
     _plant(arrays, lanes, contents)
 
 
@@ -103,7 +127,7 @@ def _planted_values(lane: View, planted: Planted) -> np.ndarray:
 
 def _recipe(lane: View, contents: Generated) -> Recipe:
     name = contents.distribution
-    if lane.is_float or name == "poison":
+    if lane.is_float or name in ("impulse", "poison"):
         return (_SHORT_FLOATS if lane.size == 2 else _FLOATS)[name]
     low, end = (0, 2) if lane.dtype == "bool" else (int(np.iinfo(lane.dtype).min), int(np.iinfo(lane.dtype).max) + 1)
     if contents.limit is not None:

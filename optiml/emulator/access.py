@@ -26,6 +26,8 @@ class Access:
     bulk: bool = False  # by the copy engine or by wgmma, many places for one lane
     observed: bool = False  # an atomic whose old value the program uses
     variable: str = ""  # the only one that its address derives from, if there is one
+    local_array: range | None = None  # the same, in the stack frame
+    unused: tuple[int, int] = (0, 0)  # bytes at either end of a vector that nothing reads, which may lie outside
     size: int = field(init=False)
     shift: np.ndarray = field(init=False)  # log2 of the size; numpy would convert an int on every use
     window: int = field(init=False)

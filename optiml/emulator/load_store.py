@@ -98,7 +98,7 @@ def _differs(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 def _locate(batch: Batch, access: Access, addresses: Addresses, offset: int) -> list[Place]:
     offset += access.window
-    buffer = batch.shared if access.space == "shared" else batch.buffer_at(addresses.lowest + offset)
+    buffer = batch.shared if access.space == "shared" else batch.buffer_at(addresses.lowest + offset + access.unused[0])
     if buffer and (place := _within(batch, access, buffer, addresses, offset - buffer.origin)):
         return [place]
     addresses = addresses.for_each_lane()
@@ -121,7 +121,7 @@ def _in_cluster(batch: Batch, access: Access, addresses: Addresses, offset: int)
 def _within(batch: Batch, access: Access, buffer: Buffer, addresses: Addresses, shift: int) -> Place | None:
     """The access, if all of it is aligned and inside the buffer. `shift` turns addresses into offsets."""
     size, kind = access.size, access.kind
-    start, end = addresses.lowest + shift, addresses.highest + shift + size
+    start, end = addresses.lowest + shift + access.unused[0], addresses.highest + shift + size - access.unused[1]
     if start < buffer.start or end > buffer.end:
         return None
     if (addresses.bits | shift) & size - 1 and np.count_nonzero(addresses.values + shift & size - 1):
@@ -135,6 +135,10 @@ def _within(batch: Batch, access: Access, buffer: Buffer, addresses: Addresses, 
         batch.run.footprint.add(buffer, kind, offsets, size)
     elif access.variable and batch.races and buffer is batch.shared:
         _check_variable(batch, access, addresses, start, end)
+    elif (array := access.local_array) and batch.races and (start < array.start or end > array.stop):
+        lane = addresses.lanes[addresses.values.argmin() if start < array.start else addresses.values.argmax()]
+        text = f"{batch.who(lane)} {VERBS[access.kind]} outside a local array of {len(array)} bytes"
+        batch.note_undefined("overrun", access.instruction.site, text)
     if batch.recorder:
         seen = offsets if buffer.bases is None else addresses.values + shift
         batch.recorder.access(access, buffer, addresses.lanes, seen)
@@ -160,7 +164,8 @@ def _scattered(batch: Batch, access: Access, lanes: np.ndarray, addresses: np.nd
     stray = np.ones(len(lanes), bool)
     aligned = addresses % access.size == 0
     for buffer in (*batch.memory.buffers, batch.shared, batch.local):
-        inside = (addresses >= buffer.address) & (addresses <= buffer.address + buffer.nbytes - access.size)
+        last = buffer.address + buffer.nbytes - access.size + access.unused[1]
+        inside = (addresses >= buffer.address - access.unused[0]) & (addresses <= last)
         chosen = np.flatnonzero(inside & aligned)
         part = Addresses(lanes[chosen], addresses[chosen]) if chosen.size else None
         if part and (place := _within(batch, access, buffer, part, -buffer.origin)):

@@ -10,6 +10,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from optiml.emulator.ptx import align
+
 WINDOWS = {"shared": 1 << 56, "local": 2 << 56}
 FUNCTION_WINDOW = 3 << 56
 SHARED_START = 1024  # as on the hardware, which keeps the first kilobyte
@@ -46,7 +48,7 @@ class Buffer:
         view = self._views.get((dtype, count))
         if view is None:
             size = dtype.itemsize * count
-            view = self.data[: self.data.size // size * size].view(dtype)
+            view = host_bytes(self.pointer, align(self.data.size, size)).view(dtype)  # a widened load may end outside
             view = self._views[dtype, count] = view.reshape(-1, count) if count > 1 else view
         return view
 

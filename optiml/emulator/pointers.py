@@ -2,10 +2,12 @@
 
 import functools
 from collections import defaultdict
+from typing import TypeVar
 
 from optiml.emulator.flow import STRONG, Graph, Loop
-from optiml.emulator.ptx import Address, Instruction, Operand, Register, Symbol
+from optiml.emulator.ptx import Address, Immediate, Instruction, Local, Operand, Register, Symbol, Vector
 
+T = TypeVar("T")
 _CARRIERS = frozenset({"mov", "cvta", "cvt", "add", "sub", "mad", "selp", "and", "or", "xor"})  # of a pointer
 
 
@@ -22,6 +24,12 @@ def is_strong(access: Instruction, graph: Graph) -> bool:
     return bool({*STRONG, "cv"} & {*access.modifiers}) or access in _peeks(graph)
 
 
+def unused_ends(load: Instruction, graph: Graph) -> tuple[int, int]:
+    """How many elements at the start and the end of a vector are never read. nvcc widens three floats to four."""
+    used = [at for at, slot in enumerate(load.writes) if slot in graph.read_slots]
+    return (used[0], len(load.writes) - 1 - used[-1]) if used and isinstance(load.operands[0], Vector) else (0, 0)
+
+
 def variable_of(access: Instruction, graph: Graph) -> str:
     """The symbol that an address derives from, if there is just one."""
     base = _address(access).base
@@ -31,15 +39,43 @@ def variable_of(access: Instruction, graph: Graph) -> str:
     return next(iter(origins)) if len(origins) == 1 else ""
 
 
+def local_array_of(access: Instruction, graph: Graph) -> range | None:
+    """The bytes of a kernel's stack frame that an address must stay in, if it derives from just one array."""
+    base = _address(access).base
+    arrays = _local_arrays(graph).get(base.slot, ()) if isinstance(base, Register) else ()
+    return next(iter(arrays)) if len(arrays) == 1 and graph.function.is_kernel else None
+
+
+@functools.lru_cache(maxsize=256)
+def _local_arrays(graph: Graph) -> dict[int, set[range]]:
+    """PTX has one variable for them all, and finds each by adding a constant to its address."""
+    starts: dict[Instruction, int] = {}
+    ends = set()
+    for move in (each for each in graph.function.body.instructions if each.opcode == "mov"):
+        if isinstance(depot := move.operands[1], Local):
+            ends.add(depot.offset + depot.nbytes)
+            for user in (each for each in graph.users.get(move.writes[0], ()) if each.opcode == "add"):
+                if isinstance(constant := user.operands[2], Immediate):
+                    starts[user] = depot.offset + int(constant.text, 0)
+    ends.update(starts.values())
+    arrays = [(each, range(at, min((end for end in ends if end > at), default=at))) for each, at in starts.items()]
+    return _carried(arrays, graph)
+
+
 @functools.lru_cache(maxsize=256)
 def _origins(graph: Graph) -> dict[int, set[str]]:
-    origins: dict[int, set[str]] = defaultdict(set)
-    stack = [
+    symbols = [
         (instruction, operand.name)
         for instruction in graph.function.body.instructions
         for operand in instruction.operands
         if isinstance(operand, Symbol) and not operand.name.startswith("%")
     ]
+    return _carried(symbols, graph)
+
+
+def _carried(stack: list[tuple[Instruction, T]], graph: Graph) -> dict[int, set[T]]:
+    """For each register, the origins of the pointers that may reach it from these instructions."""
+    origins: dict[int, set[T]] = defaultdict(set)
     while stack:
         instruction, name = stack.pop()
         for slot in instruction.writes if instruction.opcode in _CARRIERS else ():

@@ -27,8 +27,10 @@ def calibrate(place: Place, exam: Exam) -> Exam:
     _test_the_checker(checker, exam)
     exam = _with_properties(checker, exam)
     for timed, _ in exam.timed if checker.device.is_gpu else ():  # any other test may be left out, but not these
-        if problem := checker.case(exam, timed).out_of_scope:
-            raise InputError(f"The original itself fails on {timed.label}: {problem}. Fix it, or check args.")
+        case = checker.case(exam, timed)
+        if case.out_of_scope:
+            raise InputError(f"The original itself fails on {timed.label}: {case.out_of_scope}. Fix it, or check args.")
+        exam = replace(exam, timed_seconds=exam.timed_seconds or case.seconds)
     return replace(exam, notes=(*exam.notes, *_oddities(first), *_accuracy_notes(checker, exam)))
 
 
@@ -210,7 +212,7 @@ def _oddities(case: Case) -> Iterator[str]:
 def _accuracy_notes(checker: Checker, exam: Exam) -> list[str]:
     if exam.task.options.precision == "exact" or (exam.wide is None and exam.task.options.reference is None):
         return []
-    tests = [pair[0] for pair in exam.timed[:1] if checker.device.is_gpu]
+    tests = [pair[0] for pair in exam.timed[:1] if checker.device.is_gpu and not exam.is_slow]
     tests += [test for test in exam.of("required", quick=True) if "large mean" in test.values][:1]
     for case in (case for test in tests if not (case := checker.case(exam, test)).out_of_scope):
         error, name = case.inaccuracy()

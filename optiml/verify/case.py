@@ -1,6 +1,7 @@
 """One test made concrete on a device: its inputs, what the original made of them, and the judging of other outputs."""
 
 import functools
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Protocol
@@ -24,6 +25,7 @@ Buffers = Mapping[str, Buffer]
 Sample = Mapping[str, np.ndarray] | None  # the elements that a sampled run is to keep
 _SAMPLES = 1 << 15
 _NUDGES = (0, 0, 2, 8)  # runs of the original on inputs moved by a last bit, by the end of each level
+_TRUNCATION_FACTOR, _TRUNCATED_SHARE = 8, 0.01
 _OVERFLOWING = {"large", "shifted", "wide", "huge", "deep", "high", "largest"}
 
 
@@ -50,7 +52,9 @@ class Case:
             each.name: Buffer(arrays, each).filled() for each in workload.with_contents({**poison}).allocations
         }
         stage = self.fresh_stage()
+        start = time.perf_counter()
         self.outcome = outcome = run_original(stage, test.workload, None)
+        self.seconds = time.perf_counter() - start
         # An empty grid is how many launchers meet an empty input. What they did before and after it counts.
         self.meets_empty_grid = outcome.refused and 0 in (workload.scalars.get(name) for name in exam.task.shapes.sizes)
         self.out_of_scope = outcome.unsupported or self.fault_of(outcome) or self.trespass(stage)
@@ -184,7 +188,9 @@ class Case:
         flags = exact, name in self._poisoned, self._may_overflow(), *partial
         bounds = Bounds(table.address, allowed.relative, allowed.noise_factor, *flags)
         wrong = self.arrays.count_wrong(actual, original, initial, truth, noise, bounds)
-        if not wrong.count:
+        if not wrong.count or (
+            not own and self._are_truncations(wrong.count, (actual, original, initial, truth, noise), bounds)
+        ):
             return ""
         got, was, before, true = (
             self.arrays.raw_item(view, wrong.first) for view in (actual, original, initial, truth)
@@ -204,6 +210,18 @@ class Case:
         margin = 0.0 if exact else allowed.at(float(true[0]), spread)
         within = f", and rounding explains at most {margin:.2g}" if margin > 0 and np.isfinite(margin) else ""
         return f"{place} is {_text(got)}, but the original gives {_text(was)}{within} ({share})"
+
+    def _are_truncations(self, count: int, lanes: tuple[View, View, View, View, View], bounds: Bounds) -> bool:
+        """Integers made from floats are off by one here and there. A candidate's may be, about as often."""
+        _, original, _, truth, _ = lanes
+        if original.is_float or self.test.unusual or truth.dtype != original.dtype:
+            return False
+        own = self.arrays.count_different(original, truth).count
+        if not count <= _TRUNCATION_FACTOR * own <= _TRUNCATED_SHARE * original.count:
+            return False
+        ones = self.arrays.upload(np.ones(tolerance.BINADES))
+        bounds.by_binade = ones.address
+        return not self.arrays.count_wrong(*lanes, bounds).count
 
     def _derived(self, original: View, truth: View, noise: View) -> Tolerance:
         values = self.arrays.sample(truth, _SAMPLES)

@@ -10,12 +10,14 @@ from optiml.core.task import Task
 from optiml.core.workload import Distribution
 from optiml.toolchain.build import Build
 from optiml.verify.crossings import WORDS
-from optiml.verify.exam import Test
+from optiml.verify.exam import Exam, Test
 from optiml.verify.examiner import Examiner
 from optiml.verify.timing import StoppingRule, Times
 
 FALL = 1.5  # times its time on the timed workload, on one that is no larger
 SLOWER = 1.1  # times the original's time on the same workload
+_FAR_AHEAD = 20  # times the original on the timed workload, which a quarter of one size seldom makes up
+_IDLE = 0.1  # of its usual time: made-up values may leave the original nearly nothing to do
 _LAUNCH_MS = 0.003  # a loss as small as one launch is no cliff, whatever the ratio
 _DISTRIBUTIONS: tuple[Distribution, ...] = ("integers", "rising", "shifted")  # ties, order, and a narrow range
 _BRIEFLY = StoppingRule(fewest=1, most=5, milliseconds=2)
@@ -29,13 +31,17 @@ def with_cliffs(verdict: Verdict, examiner: Examiner, built: Build) -> Verdict:
     if usual.failure:
         return Verdict("failed", usual.failure)
     for test in variations(exam.task):
+        if exam.is_slow and _is_plainly_fast(examiner.time_unchecked(built, test), _median(usual), exam):
+            timed += 1
+            continue
         if not (times := _times(Examiner(replace(exam, timed=((test, test),)), examiner.workers), built)):
             continue
         original, own = times
         if own.failure:
             return Verdict("failed", own.failure)
         before, after, timed = _median(original), _median(own), timed + 1
-        if _is_slower(after, before, SLOWER):
+        is_idle = test.workload.scalars == exam.task.workloads[0].scalars and before < _IDLE * 1000 * exam.timed_seconds
+        if _is_slower(after, before, SLOWER) and not is_idle:
             return Verdict(
                 "failed",
                 f"it is right, but slower than the original on {test.label}: {after:.3g} ms against {before:.3g} ms, "
@@ -48,6 +54,10 @@ def with_cliffs(verdict: Verdict, examiner: Examiner, built: Build) -> Verdict:
             )
     none = [f"It was also timed on {timed} other inputs and sizes, and showed no cliff."] if timed else []
     return replace(verdict, notes=(*verdict.notes, *(notes or none)))
+
+
+def _is_plainly_fast(milliseconds: float, usual_ms: float, exam: Exam) -> bool:
+    return not _is_slower(milliseconds, usual_ms, FALL) and _FAR_AHEAD * milliseconds < 1000 * exam.timed_seconds
 
 
 def _times(examiner: Examiner, built: Build) -> list[Times]:

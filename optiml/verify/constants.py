@@ -9,8 +9,8 @@ from dataclasses import dataclass, fields
 
 from optiml.core.errors import UnsupportedError
 from optiml.device.python_build import PythonBuild
-from optiml.emulator.flow import graph_of
-from optiml.emulator.ptx import Function, Immediate, Instruction, parse
+from optiml.emulator.flow import Graph, graph_of
+from optiml.emulator.ptx import Function, Immediate, Instruction, Symbol, parse
 from optiml.toolchain.build import Build
 from optiml.toolchain.native import run_tool
 from optiml.verify import inspection
@@ -29,6 +29,7 @@ class Constants:
     floats: frozenset[float] = frozenset()
     divisors: frozenset[float] = frozenset()
     rounds: bool = False  # floats to whole numbers
+    narrows: bool = False  # an index or a count to 16 bits
 
     def __or__(self, other: "Constants") -> "Constants":
         return Constants(*(getattr(self, each.name) | getattr(other, each.name) for each in fields(self)))
@@ -82,7 +83,30 @@ def _of_function(function: Function) -> Constants:
         frozenset(value for value in others if isinstance(value, float) and math.isfinite(value)),
         frozenset(value for each in code if each.opcode == "div" for value in _immediates(each)),
         any(each.opcode == "cvt" and not _TO_WHOLE.isdisjoint(each.modifiers) for each in code),
+        any(_is_narrowing(each) and _is_counted(each, graph) for each in code),
     )
+
+
+def _is_narrowing(instruction: Instruction) -> bool:
+    if instruction.opcode == "and":
+        return any(0xF000 <= value <= 0xFFFF for value in _immediates(instruction))
+    kinds = set(instruction.types)
+    return instruction.opcode == "cvt" and bool(kinds & {"s16", "u16"}) and not any("f" in each for each in kinds)
+
+
+def _is_counted(instruction: Instruction, graph: Graph) -> bool:
+    """Whether its operand grows with the grid or with a loop, and does not come from memory."""
+    seen, stack, grows = {instruction}, [instruction], False
+    while stack:
+        each = stack.pop()
+        if (each.opcode == "ld" and "param" not in each.modifiers) or any("f" in kind for kind in each.types):
+            return False
+        grows |= any(isinstance(operand, Symbol) and "ctaid" in operand.name for operand in each.operands)
+        for slot in (slot for slot in each.reads if graph.function.body.register_bits[slot] > 1):
+            grows |= len(graph.definitions[slot]) > 1
+            stack += [source for source in graph.definitions[slot] if source not in seen]
+            seen.update(graph.definitions[slot])
+    return grows
 
 
 def _immediates(instruction: Instruction) -> list[int | float]:

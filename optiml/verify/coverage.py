@@ -1,12 +1,13 @@
 """Letting the two programs choose the tests. Traces scout, and what they find is shrunk until it can be run."""
 
 import itertools
+import math
 import threading
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 from optiml.core.probe import Sighting
-from optiml.core.records import Verdict
+from optiml.core.records import Verdict, launches
 from optiml.core.workload import Workload
 from optiml.toolchain.build import Build
 from optiml.verify.branches import branches_of
@@ -14,7 +15,7 @@ from optiml.verify.checker import Report, failure
 from optiml.verify.constants import constants_of
 from optiml.verify.exam import Exam, Test, first_at_each_size
 from optiml.verify.paths import Paths
-from optiml.verify.scouts import Mode, Scouts
+from optiml.verify.scouts import PAST_A_SHORT, Mode, Scouts
 from optiml.verify.sizes import MOST_SECONDS, TEST_SECONDS, resized
 from optiml.verify.traces import Reach, Shapes, Traces, block_shapes, grid_shapes
 
@@ -23,6 +24,7 @@ _PLAIN_MODES_SECONDS = 4.0  # for values that run no other code, and that the ed
 _BOUNDARY_SECONDS = 0.6  # for all sizes at the edit's new constants that show no new code
 _RARE_BOUNDARY = 1 << 16  # a constant from here on is seldom a tile's, so it is worth a costly test
 _CROWDED_SECONDS = 1.0
+_PAST_A_BYTE = 260
 _MOST_SCOUTS, _BATCH = 192, 16
 
 
@@ -61,6 +63,7 @@ class Coverage:
             self._try_modes()
             self._try_boundaries()
             self._follow(self.scouts.sentinels())
+            self._try_narrow_counters()
         return None
 
     def search(self, large: Iterable[Workload]) -> None:
@@ -77,9 +80,11 @@ class Coverage:
 
     def _try_values(self) -> None:
         """A trace's values mean little, so the candidate is run whole."""
-        for test in map(self.traces.costed, self.scouts.crowded()):
+        for test in map(
+            self.traces.costed, itertools.takewhile(lambda _: self.missing().blocks, self.scouts.crowded())
+        ):
             is_cheap = self.traces.candidate(test.workload, "glance").emulated_seconds <= _CROWDED_SECONDS
-            if self.missing().blocks and is_cheap and test.seconds <= MOST_SECONDS:
+            if is_cheap and test.seconds <= MOST_SECONDS:
                 covered = self.traces.candidate(test.workload, "run").covered
                 if covered & self.missing().blocks and not self.traces.original(test.workload, "glance").problem:
                     self._add(test)
@@ -119,9 +124,14 @@ class Coverage:
         small = self._shrunk(timed, goal, capped) if capped else None
         if small and small.seconds > MOST_SECONDS and seen.instructions > 1.5 * self._at_half(workload).instructions:
             small = None  # the loop's code is tested, its work keeps pace, and the large sizes follow its addresses
-        if small := small or (self._shrunk(timed, goal) if goal else None):
-            self.needed.append(self._add(small))
-            self._paths.add(self.needed[-1], self.traces.reach(small.workload), goal)
+        small = small or (self._shrunk(timed, goal) if goal else None)
+        tests = [(small, goal)] if small else []
+        if small and small.seconds > MOST_SECONDS:  # one kernel may need one size long, and the next another
+            apart = [(self._shrunk(timed, each), each) for each in goal.by_kernel()]
+            tests = apart if apart and all(test.seconds <= MOST_SECONDS for test, _ in apart) else tests
+        for test, new in tests:
+            self.needed.append(self._add(test))
+            self._paths.add(self.needed[-1], self.traces.reach(test.workload), new)
         return None
 
     def _try_modes(self) -> None:
@@ -137,8 +147,7 @@ class Coverage:
             traces.prefetch(test for _, test in trials)
             for mode, test in trials:
                 reach = traces.reach(test.workload)
-                # The original may take a count of -1, or a divisor of 0, only by accident.
-                is_meant = reach not in known or all(each > 0 or isinstance(each, float) for each in mode.values())
+                is_meant = reach not in known or self._is_meant(mode, test)
                 seconds = traces.seconds(test.workload)
                 if reach in known and not self.on_gpu and not self.scouts.is_pointed(mode):
                     spent += seconds
@@ -152,6 +161,12 @@ class Coverage:
         pairs = (a | b for a, b in itertools.combinations(self._modes, 2) if a.keys() != b.keys())
         try_each(list(itertools.islice(pairs, _MOST_PAIRS)))
 
+    def _is_meant(self, mode: Mode, test: Test) -> bool:
+        """The original may take a count of -1, or a divisor of 0, only by accident. An offset of -1 changes no work."""
+        seen, usual = (self.traces.original(each.workload, "glance") for each in (test, self.scouts.tiny))
+        is_offset = (seen.instructions, seen.extents) == (usual.instructions, usual.extents)
+        return all(each > 0 or isinstance(each, float) or (each < 0 and is_offset) for each in mode.values())
+
     def _try_boundaries(self) -> None:
         boundaries = list(self.scouts.boundaries(self.scouts.tiny))
         timed = [self.scouts.at(each) for each in self.exam.task.workloads if self.on_gpu]  # to cross it in small
@@ -162,6 +177,27 @@ class Coverage:
         self._tests += [test for test, total in zip(tests, spent, strict=True) if total <= _BOUNDARY_SECONDS]
         rare = (test for test in tests if max(test.workload.scalars.values()) > _RARE_BOUNDARY)
         self.costly = [test for test in rare if test.seconds <= MOST_SECONDS][-1:]
+
+    def _try_narrow_counters(self) -> None:
+        """In a grid that has stopped growing, a thread's count may outgrow a byte, and a block's 16 bits."""
+        timed, tests = self.exam.task.workloads[0], list(self.scouts.past_a_short())
+        counts = [a for a in timed.allocations if a.name in self.exam.outputs and a.element.has_integers]
+        if any(each.nbytes < timed.nbytes / _PAST_A_BYTE for each in counts):
+            grids = grid_shapes(self.traces.candidate(timed, "glance").calls) & grid_shapes(self._at_half(timed).calls)
+            fixed = [
+                each
+                for each in launches(self.traces.candidate(timed, "glance").calls)
+                if (each.name, each.grid) in grids
+            ]
+            lengths = [math.prod(each.grid) * max(PAST_A_SHORT, _PAST_A_BYTE * math.prod(each.block)) for each in fixed]
+            tests += self.scouts.piled_up(max(lengths)) if lengths else ()
+        for test in map(self.traces.costed, self.traces.prefetch(tests)):
+            if self.traces.is_defined(test.workload) and self._can_run(test):
+                self._tests.append(test)
+
+    def _can_run(self, test: Test) -> bool:
+        fits_the_gpu = self.on_gpu and test.workload.nbytes <= max(each.nbytes for each in self.exam.task.workloads)
+        return test.seconds <= MOST_SECONDS or fits_the_gpu
 
     def _follow(self, scouts: Iterable[Test]) -> None:
         for test in self.traces.prefetch(scouts):
@@ -179,8 +215,7 @@ class Coverage:
 
     def _add(self, test: Test) -> Test:
         self.reached |= self.traces.reach(test.workload)
-        fits_the_gpu = self.on_gpu and test.workload.nbytes <= max(each.nbytes for each in self.exam.task.workloads)
-        if test.seconds > MOST_SECONDS and not fits_the_gpu:
+        if not self._can_run(test):
             test = replace(test, sampled=True, seconds=MOST_SECONDS)
             if self.traces.sampled_seconds(test.workload) > 2 * MOST_SECONDS:
                 self.notes.append(f"The code that runs only from {test.workload.label} on was traced, but not run.")

@@ -95,6 +95,9 @@ class Crossings:
         moderate = tuple(sorted({sign * abs(c) for c in constants.floats if abs(c) <= _MODERATE for sign in (1, -1)}))
         large = tuple(sorted({abs(each) for each in constants.floats if _MODERATE < abs(each) < _OVERFLOWING}))
         plants = [Planted("zeros", "rising"), Planted(moderate, "rising"), Planted("huge", "rising")]
+        scalars = {name: each for name, each in base.workload.scalars.items() if name not in self.task.shapes.sizes}
+        thresholds = tuple(each for each in scalars.values() if isinstance(each, float) and abs(each) <= _MODERATE)
+        plants += [Planted(thresholds, "rising")]
         plants += [Planted(self._multiples(base, constants), "rising")] if constants.rounds else []
         plants += [Planted("-inf", "falling"), Planted("nan", "rising"), Planted("+inf", "rising")]
         plants += [Planted("minute", "rising"), Planted(large, "sparse"), Planted(tuple(-c for c in large), "sparse")]
@@ -102,7 +105,8 @@ class Crossings:
         plants += [Planted("largest", "rising")] if to_the_limit else []
         tests = [self.planted(base, Planted("nonfinite", "few"), [name]) for name in floats[:_MOST_INPUTS]]
         tests += [self.planted(base, each) for each in plants if floats and any(each.values)]
-        integers = tuple(sorted({each + step for each in constants.integers for step in (-1, 0, 1)}))
+        compared = constants.integers | {each for each in scalars.values() if isinstance(each, int)}
+        integers = tuple(sorted({each + step for each in compared for step in (-1, 0, 1)}))
         plain = [name for name in self.inputs(base, floats=False) if name not in self.task.shapes.limits]
         tests += [self.planted(base, Planted(integers, "rising"), plain)] if plain and integers else []
         return self._survived(base, tests)

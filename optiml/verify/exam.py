@@ -14,6 +14,7 @@ from optiml.toolchain.build import Build
 
 # A difference fails a required test, and on the others costs the property of that name.
 Purpose = Literal["required", "nonfinite", "alignment", "aliasing"]
+_SLOW_SECONDS = 0.04
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,7 @@ class Exam:
     races: frozenset[str] = frozenset()  # where it has races of its own
     undefined: frozenset[str] = frozenset()  # the kinds of undefined behaviour that it has
     call_seconds: float = 30.0  # how long one call may take on the GPU before it counts as a hang
+    timed_seconds: float = 0.0  # about what its call of the first timed workload takes, on a GPU
     dropped: frozenset[str] = frozenset()  # the labels of tests on which it took a worker down
     notes: tuple[str, ...] = ()
     ordinary: Distribution = "normal"  # positive instead, if it gives NaN on negative values
@@ -75,6 +77,11 @@ class Exam:
         """A race, or other undefined behaviour, of a kind that the original is not known to have."""
         found = (*seen.races, *seen.undefined)
         return next((message for kind, message in found if kind not in self.races | self.undefined), "")
+
+    @property
+    def is_slow(self) -> bool:
+        """Whether its calls at the timed size must be few."""
+        return self.timed_seconds > _SLOW_SECONDS
 
     @property
     def aliases(self) -> tuple[tuple[str, str], ...]:

@@ -1,6 +1,7 @@
 """The checker as the parent process sees it: each part of a check goes to a worker, which may not come back."""
 
 import functools
+import math
 import statistics
 import threading
 from collections.abc import Callable, Iterable, Sequence
@@ -22,7 +23,7 @@ from optiml.verify.crossings import Crossings
 from optiml.verify.exam import Exam, Test, first_at_each_size
 from optiml.verify.examination import TESTED, Examination
 from optiml.verify.large import overlong_grid
-from optiml.verify.timing import StoppingRule, Times, time_programs
+from optiml.verify.timing import StoppingRule, Times, time_programs, time_unchecked
 from optiml.verify.traces import Traces
 from optiml.workers import resident
 from optiml.workers.detect import Place
@@ -73,6 +74,11 @@ def _shares(tests: list[Test]) -> list[list[Test]]:
     return shares
 
 
+def _with_whole_vectors(workload: Workload) -> Workload:
+    longer = (replace(a, count=a.count + math.ceil(-a.nbytes % 16 / a.element.size)) for a in workload.allocations)
+    return replace(workload, allocations=tuple(longer))
+
+
 class Examiner:
     def __init__(self, exam: Exam, workers: Workers) -> None:
         self.exam, self.workers = exam, workers
@@ -107,21 +113,23 @@ class Examiner:
 
     def examine(self, program: Program, built: Build) -> Verdict:
         """The full check."""
-        tests, on_gpu = self.exam.of("required"), self.workers.place.is_gpu
-        # One test at each size shows which kernels each launches, so that the sanitizer can start beside the rest.
-        by_size = first_at_each_size(tests)
-        first = [test for test in tests if not on_gpu or test.quick or test is by_size[test.workload.label]]
+        exam, on_gpu = self.exam, self.workers.place.is_gpu
         with ThreadPoolExecutor(_THREADS) as threads:
             racing = threads.submit(self._late_hazard, built)
+            crossings = Crossings(exam.task, self._original, threads.map, exam.ordinary, exam.overwritten)
+            traces = Traces(crossings, remembering(self._probe(built)), exam.timed_seconds)
+            if exam.is_slow:
+                exam = replace(exam, tests=tuple(traces.affordable_on_gpu(exam.tests)))
+            # One test at each size shows which kernels each launches, so that the sanitizer can start beside the rest.
+            tests = exam.of("required")
+            by_size = first_at_each_size(tests)
+            first = [test for test in tests if not on_gpu or test.quick or test is by_size[test.workload.label]]
             report = self._spread(built, first)
             if report.status != "passed":
                 return Verdict(report.status, report.reason)
             sanitizing = threads.submit(self._sanitize, built, report)
-            crossings = Crossings(
-                self.exam.task, self._original, threads.map, self.exam.ordinary, self.exam.overwritten
-            )
-            traces, run = Traces(crossings, remembering(self._probe(built))), functools.partial(self._spread, built)
-            examination = Examination(self.exam, program, built, traces, run, on_gpu=on_gpu)
+            run = functools.partial(self._spread, built)
+            examination = Examination(replace(self.exam, tests=exam.tests), program, built, traces, run, on_gpu=on_gpu)
             verdict = examination.verdict(report, first, threads)
             found, unchecked = sanitizing.result()
             found = found or racing.result()
@@ -140,13 +148,19 @@ class Examiner:
             blame = failure(lost.step.test, lost.cause)
             return [Times(failure=blame if index == lost.step.program else "") for index in range(len(builds))]
 
+    def time_unchecked(self, built: Build, test: Test) -> float:
+        try:
+            return self._attempt(time_unchecked, built, test)
+        except WorkerLost:
+            return math.inf
+
     def _attempt(self, function: Callable[..., T], *arguments: Any) -> T:
         """If the original or its oracle is what takes the worker down, go on without that test or that oracle."""
         is_fresh = False
         while True:
             exam = self.exam
             try:
-                with gpu_lock(self.workers.place, alone=function is time_programs):
+                with gpu_lock(self.workers.place, alone=function in (time_programs, time_unchecked)):
                     return self.workers.device.run(function, self.workers.place, exam, *arguments)
             except MemoryError:
                 if is_fresh:
@@ -234,6 +248,8 @@ class Examiner:
         if sanitizer is None:
             return "", []
         workloads = self._sanitizer_workloads(report)
+        if inspection.has_widened_loads(built):  # memcheck would blame it for bytes that the compiler added
+            workloads = list(map(_with_whole_vectors, workloads))
 
         def new_finding(tool: Tool) -> str:
             found = sanitizer.find(tool, subject, built, workloads)

@@ -1,9 +1,14 @@
 """What a build shows without being run."""
 
+import contextlib
 import functools
 import re
 
+from optiml.core.errors import UnsupportedError
 from optiml.device.python_build import PythonBuild
+from optiml.emulator.flow import graph_of
+from optiml.emulator.pointers import unused_ends
+from optiml.emulator.ptx import parse
 from optiml.toolchain.build import Build, source_name
 from optiml.toolchain.libraries import libraries_of
 from optiml.toolchain.native import run_tool
@@ -85,6 +90,18 @@ def device_variables(built: Build, space: str) -> set[str]:
 
 def has_float_atomics(built: Build) -> bool:
     return bool(re.search(r"\b(atom|red)[.\w:]*\.add[.\w:]*\.b?f(16|32|64)", built.ptx))
+
+
+def has_widened_loads(built: Build) -> bool:
+    """Of global memory, with elements that nothing uses."""
+    with contextlib.suppress(UnsupportedError):
+        for graph in map(graph_of, parse(built.ptx).functions.values()):
+            code = graph.function.body.instructions
+            if any(
+                any(unused_ends(each, graph)) for each in code if each.opcode == "ld" and "global" in each.modifiers
+            ):
+                return True
+    return False
 
 
 def approximations(built: Build) -> set[str]:

@@ -18,9 +18,11 @@ from optiml.core.task import Task
 from optiml.core.workload import Number, Workload
 from optiml.verify.checker import failure
 from optiml.verify.exam import Test
-from optiml.verify.scouts import Mode
+from optiml.verify.scouts import PAST_A_SHORT, Mode
 from optiml.verify.sizes import MOST_SECONDS, resized
-from optiml.verify.traces import Traces
+from optiml.verify.traces import Shapes, Traces, block_shapes
+
+Direction = tuple[dict[str, Number], list[str]]  # scalars to start from, and those of them that grow
 
 # Elements in the largest buffer: past 65535 rows; just under 2^31; and so far past 2^31 and 2^32 that an index which
 # wraps round leaves nearly half of the buffer untouched.
@@ -29,9 +31,10 @@ _FLOOR, _BISECTIONS = 2**17, 3
 _REACHED = 0.6  # of a buffer. Four traced blocks of a right kernel get at least 0.7 of the way
 _MOST_LAUNCHES = 64  # more than these grow with the size, and the launcher's own loop may overflow further up
 _MOST_WORK = 1e17  # instructions: about an hour of the largest GPU, for one call
-_BEYOND_GRIDS, _PAST_A_SHORT = 1 << 24, 60000
+_BEYOND_GRIDS, _LONE = 1 << 24, 2**30 - 2**25
 _SHORT = 64
 _SAMPLED_SECONDS, _TIMED_SECONDS = 0.3, 0.6  # the most that comparing a few blocks may cost
+_CLOSE, _FAR, _AGREEMENTS = 1e-3, 0.05, 2
 _MOST_SUSPICIONS, _DOUBT_SECONDS = 2, 1.0
 
 
@@ -45,13 +48,20 @@ class LargeSizes:
     def ladders(self) -> list[list[Workload]]:
         """For each way of growing, the sizes that the original handles, in rising order."""
         ladders = [ladder for ladder in self.traces.crossings.map(self._climbed, _directions(self._task)) if ladder]
-        # Where work or a workspace grows with a size's square, that size gets past 16 bits only beside tiny ones.
-        for start, growing in _directions(self._task):
-            if all(ladder[-1].scalars[growing[0]] < _PAST_A_SHORT for ladder in ladders) and len(growing) == 1:
-                lone = resized(self._task, dict.fromkeys(start, 2) | {growing[0]: _PAST_A_SHORT})
-                if lone and self._is_handled(workload := self._test(lone).workload, []):
-                    ladders.append([workload])
-        return ladders
+        lone = self.traces.crossings.map(lambda direction: self._alone(direction, ladders), _directions(self._task))
+        return ladders + [[workload] for workload in lone if workload]
+
+    def _alone(self, direction: Direction, ladders: list[list[Workload]]) -> Workload | None:
+        """Beside tiny sizes, one gets further: to where a count of threads overflows, or at least past 16 bits."""
+        start, growing = direction
+        furthest, usual = max((ladder[-1].scalars[growing[0]] for ladder in ladders), default=0), list[Workload]()
+        for length in (PAST_A_SHORT, _LONE) if len(growing) == 1 else ():
+            lone = resized(self._task, dict.fromkeys(start, 2) | {growing[0]: length})
+            fits = lone and lone.nbytes < self._task.subject.card.memory_bytes
+            if not (lone and fits and self._is_handled(workload := self._test(lone).workload, usual)):
+                break
+            usual.append(workload)
+        return usual[-1] if usual and usual[-1].scalars[growing[0]] > furthest else None
 
     @property
     def workloads(self) -> list[Workload]:
@@ -72,6 +82,8 @@ class LargeSizes:
             seen = traces.candidate(test.workload, "glance")
             if fault := (traces.candidate(test.workload, "sampled") if seen.suspect else seen).fault:
                 return failure(test.workload.label, fault), []
+        if found := next(filter(None, traces.crossings.map(self._wrong_response, ladders)), ""):
+            return found, []
         for test in [each for each in calls if self._suspicion(each.workload)][:_MOST_SUSPICIONS]:
             small = traces.shrunk(test, lambda workload: bool(self._suspicion(workload)))
             if small.seconds > MOST_SECONDS:
@@ -114,7 +126,7 @@ class LargeSizes:
             return False
         return not ladder or not _untouched(workload, seen, self._usual_shares(ladder[0]))
 
-    def _climbed(self, direction: tuple[dict[str, Number], list[str]]) -> list[Workload]:
+    def _climbed(self, direction: Direction) -> list[Workload]:
         ladder: list[Workload] = []
 
         def reaches(elements: float) -> bool:
@@ -144,6 +156,39 @@ class LargeSizes:
             return "it leaves its buffers, or a loop cannot end; look for an index or a counter that overflows"
         return _untouched(workload, seen, self._usual_shares(workload)) if seen.profile.complete else ""
 
+    def _wrong_response(self, ladder: list[Workload]) -> str:
+        """What a trace leaves out of a sum of zeros changes nothing, so it can give a reduction's result at any size.
+
+        That it does so for these two programs is trusted only once they have agreed on the lower rungs.
+        """
+        agreed: list[tuple[Shapes, dict[str, bool]]] = []
+        if all(map(_is_close, self._responses(ladder[-1])[1].values())):
+            return ""
+        for workload in ladder:
+            shapes, responses = self._responses(workload)
+            for name, (usual, own) in responses.items():
+                is_trusted = len(agreed) >= _AGREEMENTS and all(each == shapes and ok.get(name) for each, ok in agreed)
+                if is_trusted and not math.isclose(usual, own, rel_tol=_FAR):
+                    found = (
+                        f"`{name}[0]` is {own:.9g}, but the original gives {usual:.9g}; look for a count that overflows"
+                    )
+                    return failure(f"{workload.label}, a one and then zeros", found)
+            agreed.append((shapes, {name: _is_close(pair) for name, pair in responses.items()}))
+        return ""
+
+    def _responses(self, workload: Workload) -> tuple[Shapes, dict[str, tuple[float, float]]]:
+        """The candidate's launches on an impulse, and the first number that each program leaves in each output."""
+        names = [each.name for each in workload.allocations]
+        workload = self._task.shapes.refilled(workload, dict.fromkeys(names, "impulse"), 0)
+        usual, own = (probe(workload, "glance") for probe in (self.traces.original, self.traces.candidate))
+        if any(seen.problem or seen.suspect or seen.cut_short for seen in (usual, own)):
+            return frozenset(), {}
+        outputs = usual.firsts.keys() & own.firsts.keys() - {workload.home(n) for n in self._task.options.scratch}
+        pairs = {name: (usual.firsts[name], own.firsts[name]) for name in outputs}
+        return block_shapes(own.calls), {
+            name: pair for name, pair in pairs.items() if pair[0] and math.isfinite(pair[0])
+        }
+
     def _ends_early(self, workload: Workload) -> bool:
         seen, usual = (probe(workload, "glance") for probe in (self.traces.candidate, self.traces.original))
         is_followed = seen.profile is not None and seen.profile.complete
@@ -153,6 +198,10 @@ class LargeSizes:
         scratch = {workload.home(name) for name in self._task.options.scratch}
         shares = _shares(workload, self.traces.original(workload, "glance"))
         return {key: share for key, share in shares.items() if key[0] not in scratch}
+
+
+def _is_close(pair: tuple[float, float]) -> bool:
+    return math.isclose(*pair, rel_tol=_CLOSE)
 
 
 def overlong_grid(task: Task, original: Probe, candidate: Probe) -> str:
@@ -166,8 +215,8 @@ def overlong_grid(task: Task, original: Probe, candidate: Probe) -> str:
     return ""
 
 
-def _directions(task: Task) -> Iterator[tuple[dict[str, Number], list[str]]]:
-    """Scalars to start from, and those of them that grow: all sizes together, and each with the others short."""
+def _directions(task: Task) -> Iterator[Direction]:
+    """All sizes together, and each with the others short."""
     timed = task.workloads[0].scalars
     sizes = [name for name in timed if name in task.shapes.sizes and name not in task.shapes.windows]
     long = [name for name in sizes if timed[name] > SMALL and not is_leading_dimension(name)]

@@ -12,7 +12,7 @@ from optiml.verify.branches import Work, branches_of
 from optiml.verify.exam import Exam, Test
 from optiml.verify.scouts import Mode, Scouts
 from optiml.verify.sizes import TEST_SECONDS, resized
-from optiml.verify.traces import Reach, Shapes, Traces, block_shapes
+from optiml.verify.traces import GPU_SECONDS, Reach, Shapes, Traces, block_shapes
 
 Feature = tuple[str, Work | Dim3 | int]  # a kernel with work that it does or its block's shape, or a choice's outcome
 
@@ -83,9 +83,10 @@ class Paths:
 
     def _crossings_of(self, base: Test, modes: Sequence[Mode]) -> Iterator[Test]:
         crossings, is_generated = self.traces.crossings, not callable(self.exam.task.options.tests)
-        affordable = None if self.on_gpu else int(_PATH_SECONDS / max(base.seconds, 1e-3))
+        cost = self.traces.gpu_seconds(base.workload) / GPU_SECONDS if self.on_gpu else base.seconds / _PATH_SECONDS
+        affordable = int(1 / max(cost, 1e-3))
         calls = [*crossings.nulls(base), *crossings.offsets(base)]
-        yield from (test for test in calls if affordable is None or affordable > len(calls) or self._differs(test))
+        yield from (test for test in calls if affordable > len(calls) or self._differs(test))
         yield from filter(None, (crossings.in_place(base, pair) for pair in self.exam.aliases))
         if is_generated:
             yield crossings.values(base, "rising")

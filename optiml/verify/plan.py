@@ -13,11 +13,13 @@ from optiml.core.probe import Map, Probe, Sighting
 from optiml.core.scalars import SMALL
 from optiml.core.task import Task
 from optiml.core.workload import Argument, Distribution, Pointer, Stored, Workload
+from optiml.device.values import holds_offsets
 from optiml.verify.crossings import WORDS, Crossings
 from optiml.verify.exam import Test, first_at_each_size
 from optiml.verify.sizes import TEST_SECONDS, Size, granted, wishes
 
 EMULATED_SECONDS = 20.0  # the most that the original may take over all tests on the CPU
+_REGROUPED_SECONDS = 2.0
 _QUICK: tuple[Distribution, ...] = ("normal", "integers")
 _SECOND_LOOK: dict[str, tuple[Distribution, ...]] = {
     "aligned": ("shifted",),  # fast paths have their own arithmetic
@@ -71,6 +73,7 @@ class Planner:
                 size for size in given[:1] if self.on_gpu or size.seen.emulated_seconds < EMULATED_SECONDS
             ]
             tests += self._values(small[:1], sizes[1:], given)
+            tests += self._regrouped([*small[:1], *given[:1]])
         if small:
             tests += self._properties(small, given[0])
         tests += self._leftovers(tests, small)
@@ -129,6 +132,18 @@ class Planner:
                 yield from (replace(test, seconds=size.seen.emulated_seconds) for test in (first, second))
             if self.on_gpu and size.workload not in [each.workload for each in main]:
                 yield from (self._test(size, name) for name in ("integers", "shifted", "large"))
+
+    def _regrouped(self, sizes: list[Size]) -> Iterator[Test]:
+        """The user's own rows may all be short, and none empty."""
+        for size in sizes:
+            offsets = (a for a in size.workload.allocations if a.name in self.task.shapes.pinned and holds_offsets(a))
+            contents = {a.name: replace(a.contents, regrouped=True) for a in offsets if isinstance(a.contents, Stored)}
+            workload = size.workload.with_contents({**contents})
+            if contents and self.probe(workload, "glance").emulated_seconds < _REGROUPED_SECONDS:
+                seen = self.probe(workload, "races")
+                if not (seen.problem or seen.races):
+                    words = f"empty rows and long ones in `{'`, `'.join(contents)}`"
+                    yield Test(workload, words, seconds=seen.emulated_seconds, unusual=True)
 
     def _leftovers(self, tests: list[Test], small: list[Size]) -> list[Test]:
         """`v > best ? v : best` drops a NaN, but not the large number that may be there instead."""

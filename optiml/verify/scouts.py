@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -10,7 +11,7 @@ import numpy as np
 from optiml.core.scalars import SMALL
 from optiml.core.signature import Parameter
 from optiml.core.task import Task
-from optiml.core.workload import Number, Planted, Pointer, Workload
+from optiml.core.workload import Distribution, Number, Planted, Pointer, Workload
 from optiml.verify.constants import Constants
 from optiml.verify.crossings import Crossings
 from optiml.verify.exam import Test, first_at_each_size
@@ -22,7 +23,9 @@ _TINY = {1: 600, 2: 24, 3: 12}  # by the number of sizes; with more, each is 8
 _DENSE_MODES = 32  # a switch over values up to this becomes a table, and shows only its largest
 _MOST_CONSTANTS = 12  # for one scalar
 _CROWDED, _LONGEST_WINDOW = 20480, 64
+PAST_A_SHORT = 66_000
 _SMALL_WINDOWS = 9
+_LARGEST_FACTOR, _MOST_PRODUCTS = 4096, 3
 _LADDER = [1 << bits for bits in range(1, 21)]
 
 
@@ -74,6 +77,7 @@ class Scouts:
             is_new = constant not in self.known.scalars
             values = [constant, constant + 1, *([2 * constant + 2] if is_new and constant > SMALL else [])]
             yield from ((test, is_new) for test in self._resized(base, values))
+            yield from ((test, True) for test in self._products(base, constant) if is_new and constant > SMALL)
 
     def sentinels(self) -> Iterator[Test]:
         """Indices such as -100, which stand for none."""
@@ -92,13 +96,22 @@ class Scouts:
 
     def crowded(self) -> Iterator[Test]:
         """Long inputs whose order or clusters overflow a buffer that random values never fill."""
-        timed, shapes = self._task.workloads[0].scalars, self._task.shapes
-        for name in (name for name in self._sizes if timed[name] > SMALL and name not in shapes.windows):
-            others = {other: 2 for other in self._sizes if other != name and timed[other] > _LONGEST_WINDOW}
-            if workload := resized(self._task, others | {name: _CROWDED}):
-                base = self.at(workload)
-                yield self.crossings.planted(base, Planted("high", "stripes"))
-                yield from (self.crossings.values(base, each) for each in ("rising", "integers", "sparse"))
+        for base in (*self._long(_CROWDED), *self._long(_CROWDED + 1)):
+            yield self.crossings.planted(base, Planted("high", "stripes"))
+            yield from (self.crossings.values(base, each) for each in ("rising", "integers", "sparse"))
+
+    def past_a_short(self) -> Iterator[Test]:
+        """Each size in turn beyond 16 bits, if the edit has an index or a count that narrow."""
+        is_narrower = self.edited.narrows and not self.known.narrows
+        return (self.crossings.values(base, "rising") for base in self._long(PAST_A_SHORT) if is_narrower)
+
+    def piled_up(self, length: int) -> Iterator[Test]:
+        """Long inputs whose values all go to one counter."""
+        for base in self._long(length):
+            kinds: list[Distribution] = [
+                "highest" if a.element.has_integers else "shifted" for a in base.workload.allocations
+            ]
+            yield self.crossings.values(base, *kinds, words="values that are all alike")
 
     def outside(self, planned: Sequence[Test]) -> Iterator[Test]:
         """Calls that the original need not handle: offset, in place, or against its preconditions."""
@@ -125,6 +138,23 @@ class Scouts:
         for value, name in itertools.product(dict.fromkeys(values), self._sizes if names is None else names):
             workload = resized(self._task, {name: value}, base.workload)
             if workload and workload.scalars[name] == value and workload.nbytes < self._task.subject.card.memory_bytes:
+                yield self.at(workload)
+
+    def _long(self, length: int) -> Iterator[Test]:
+        """Each size in turn, beside short others."""
+        timed, shapes = self._task.workloads[0].scalars, self._task.shapes
+        for name in (name for name in self._sizes if timed[name] > SMALL and name not in shapes.windows):
+            others = {other: 2 for other in self._sizes if other != name and timed[other] > _LONGEST_WINDOW}
+            workload = resized(self._task, others | {name: length})
+            if workload and workload.nbytes < self._task.subject.card.memory_bytes:
+                yield self.at(workload)
+
+    def _products(self, base: Test, constant: int) -> Iterator[Test]:
+        """Two sizes whose product is the constant."""
+        factor = next(each for each in range(min(math.isqrt(constant), _LARGEST_FACTOR), 0, -1) if constant % each == 0)
+        for names in itertools.islice(itertools.combinations(self._sizes, 2), _MOST_PRODUCTS):
+            workload = resized(self._task, dict(zip(names, (factor, constant // factor), strict=True)), base.workload)
+            if workload and workload.nbytes < self._task.subject.card.memory_bytes:
                 yield self.at(workload)
 
     def _values_for(self, parameter: Parameter) -> list[Number]:

@@ -1,21 +1,24 @@
 """Timing programs in turn on one set of buffers, and checking the output of every timed call. Runs inside a worker."""
 
 import contextlib
+import math
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import cast
 
 from optiml.core.records import Calls
+from optiml.device.buffers import Stage
 from optiml.device.cuda import CudaDevice
 from optiml.toolchain.build import Build
 from optiml.verify.checker import Spoiled, checker_at, failure
-from optiml.verify.exam import Exam
+from optiml.verify.exam import Exam, Test
 from optiml.workers.detect import Place
 from optiml.workers.steps import Step
 from optiml.workers.worker_state import announce
 
 _LOADING_MS = 10.0
+_LONG_MS, _VERY_LONG_MS = 500.0, 2000.0  # calls that add up to this vary so little that half as many will do
 
 
 @dataclass(frozen=True)
@@ -28,7 +31,8 @@ class StoppingRule:
     def is_met(self, times: Sequence[float]) -> bool:
         if times and statistics.median(times) > self.hopeless_ms:
             return True
-        return len(times) >= self.most or (len(times) >= self.fewest and sum(times) >= self.milliseconds)
+        stages = (self.fewest, self.milliseconds), ((self.fewest + 1) // 2, _LONG_MS), (self.fewest // 2, _VERY_LONG_MS)
+        return len(times) >= self.most or any(len(times) >= count and sum(times) >= ms for count, ms in stages)
 
 
 @dataclass
@@ -37,6 +41,23 @@ class Times:
     clocks_ghz: list[float] = field(default_factory=list)  # right after each of those calls
     calls: Calls = ()
     failure: str = ""
+
+
+def time_unchecked(place: Place, exam: Exam, built: Build, test: Test) -> float:
+    """The faster of two calls, which spares the original; infinite if one faults."""
+    checker = checker_at(place)
+    device, stage = cast(CudaDevice, checker.device), Stage(checker.device.arrays, test.workload)
+    times, warm = [], stage if exam.task.options.cache == "warm" else None
+    with checker.loaded(built) as program:
+        for _ in range(2):
+            for buffer in stage.buffers.values():
+                buffer.filled()
+            announce(Step("candidate", test.label, exam.call_seconds))
+            outcome, milliseconds = device.timed_call(program, checker.arguments(exam, test, stage), warm)
+            if outcome.fault:
+                return math.inf
+            times.append(milliseconds)
+    return min(times)
 
 
 def time_programs(place: Place, exam: Exam, builds: Sequence[Build], rules: Sequence[StoppingRule]) -> list[Times]:
@@ -68,7 +89,7 @@ def time_programs(place: Place, exam: Exam, builds: Sequence[Build], rules: Sequ
                     outcome, milliseconds = device.timed_call(programs[index], arguments, stage if warm else None)
                     announce(Step())
                     result.calls = result.calls or outcome.calls
-                    if turn > 0 or milliseconds > max(rule.hopeless_ms, _LOADING_MS):
+                    if turn > 0 or milliseconds > min(max(rule.hopeless_ms, _LOADING_MS), _LONG_MS):
                         result.samples[-1].append(milliseconds)
                         result.clocks_ghz += [] if outcome.fault else [device.clock_ghz()]
                     if complaint := checker.complaint(exam, case, stage, outcome):

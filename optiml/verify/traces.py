@@ -2,18 +2,20 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from optiml.core.probe import Probe
+from optiml.core.probe import Probe, Sighting
 from optiml.core.records import Calls, Dim3, launches
 from optiml.core.workload import Workload
 from optiml.verify.crossings import Crossings
-from optiml.verify.exam import Test
+from optiml.verify.exam import Test, first_at_each_size
 from optiml.verify.sizes import smallest
 
 _FREE_BYTES, _SECONDS_PER_BYTE = 1 << 28, 1e-8  # a call with a huge stride does little, in buffers that fit nowhere
 _SECONDS_PER_STEP = 1.5e-5
+GPU_SECONDS = 0.6  # of a slow original's calls, for the planned tests, and again for the crossings of each path
+_NEGLIGIBLE_SECONDS = 0.01
 Blocks = frozenset[tuple[str, int]]  # basic blocks, and the outcomes of tests on parameters
 Shapes = frozenset[tuple[str, Dim3]]  # kernels, each with a block or a grid
 
@@ -29,6 +31,12 @@ class Reach:
     def __bool__(self) -> bool:
         return bool(self.blocks or self.original or self.shapes)
 
+    def by_kernel(self) -> list["Reach"]:
+        """The candidate's part of it, for each function that has blocks in it, and then its launches."""
+        functions = sorted({function.split()[0] for function, _ in self.blocks})
+        blocks = [frozenset(each for each in self.blocks if each[0].split()[0] == name) for name in functions]
+        return [each for each in (*map(Reach, blocks), Reach(shapes=self.shapes)) if each]
+
     def __or__(self, other: "Reach") -> "Reach":
         return Reach(self.blocks | other.blocks, self.original | other.original, self.shapes | other.shapes)
 
@@ -42,6 +50,7 @@ class Traces:
 
     crossings: Crossings
     candidate: Probe
+    timed_seconds: float = 0.0  # see Exam
 
     @property
     def original(self) -> Probe:
@@ -74,6 +83,28 @@ class Traces:
         steps = (each.total("warp_instructions_max") if each and each.complete else None for each in profiles)
         return sum(math.inf if each is None else each * _SECONDS_PER_STEP for each in steps)
 
+    def gpu_seconds(self, workload: Workload) -> float:
+        """What the original would take on the card, going by its work or by its longest warp. 0 without a card."""
+        workloads = workload, self.crossings.task.workloads[0]
+        if not self.timed_seconds:
+            return 0.0
+        here, timed = (_measures(self.original(each, "glance")) for each in workloads)
+        shares = (part / whole for part, whole in zip(here, timed, strict=True) if whole)
+        return self.timed_seconds * max(shares, default=workloads[0].nbytes / max(workloads[1].nbytes, 1))
+
+    def affordable_on_gpu(self, tests: Sequence[Test]) -> list[Test]:
+        """The timed calls, whose answers are known already, the quick ones, and the cheapest of the others."""
+        timed = self.crossings.task.workloads
+        optional = [test for test in tests if not (test.quick or test.workload in timed)]
+        sizes = first_at_each_size(optional)
+        costs = dict(
+            zip(sizes, self.crossings.map(lambda test: self.gpu_seconds(test.workload), sizes.values()), strict=True)
+        )
+        optional.sort(key=lambda test: costs[test.workload.label])
+        totals = itertools.accumulate(costs[test.workload.label] for test in optional)
+        beyond = [test for test, total in zip(optional, totals, strict=True) if total > GPU_SECONDS]
+        return [test for test in tests if test not in beyond or costs[test.workload.label] < _NEGLIGIBLE_SECONDS]
+
     def costed(self, test: Test) -> Test:
         return replace(test, seconds=self.seconds(test.workload))
 
@@ -85,6 +116,10 @@ class Traces:
         if small != test.workload:
             test = self.crossings.values(Test(small, "", dirty=test.dirty, unusual=True), "normal")
         return self.costed(test)
+
+
+def _measures(seen: Sighting) -> tuple[float, float]:
+    return seen.instructions, (seen.profile and seen.profile.total("warp_instructions_max")) or 0.0
 
 
 def block_shapes(calls: Calls) -> Shapes:

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 import optiml
@@ -26,12 +28,14 @@ def test_a_fall_is_noted_and_a_lasting_loss_to_the_original_fails(monkeypatch):
     """Only a GPU has a clock, so the times are given."""
     with open_machine("cpu", None, with_spare=False) as machine:
         examiner = prepare(problem_of(SOURCE, {"n": 4096}), machine)
+    examiner.exam = replace(examiner.exam, timed_seconds=0.01)
 
     def verdict(at_odd_size, on_a_second_look=None):
         def time(self, builds, rules):
             is_odd = self.exam.timed[0][0].workload.scalars["n"] == 4095
             own = 1.0 if not is_odd else at_odd_size if rules[0].fewest == 1 else on_a_second_look or at_odd_size
-            return [Times([[own if built == "candidate" else 10.0]]) for built in builds]
+            original = 0.5 if "rising" in self.exam.timed[0][0].label else 10.0  # which leaves it nothing to do
+            return [Times([[own if built == "candidate" else original]]) for built in builds]
 
         monkeypatch.setattr(Examiner, "time", time)
         return with_cliffs(Verdict("passed"), examiner, "candidate")

@@ -15,7 +15,7 @@ CASES = json.loads((PAIRS / "cases.json").read_text())
 
 def verdict_on(name, device, folder, **keywords):
     case = CASES[name]
-    keywords["entry"] = case.get("entry")
+    keywords |= {"entry": case.get("entry"), "extents": case.get("extents", {})}
     problem = read_problem(PAIRS / f"{name}.cu", case["args"], keywords, 0, folder)
     return verdict_on_files(problem, *read_candidate(PAIRS / f"{name}.edit.cu", keywords), shared_machine(device))
 

@@ -26,7 +26,7 @@ from optiml.emulator.instructions.operands import (
 from optiml.emulator.lanes import Lanes
 from optiml.emulator.load_store import load, store, update
 from optiml.emulator.memory import Buffer
-from optiml.emulator.pointers import is_strong, variable_of
+from optiml.emulator.pointers import is_strong, local_array_of, unused_ends, variable_of
 from optiml.emulator.ptx import Address, Instruction, Local, Operand, Register, Symbol
 from optiml.emulator.results import CannotRunError
 from optiml.emulator.state import Group
@@ -109,7 +109,8 @@ def _element(instruction: Instruction) -> tuple[np.dtype, np.dtype]:
 def _access(instruction: Instruction, graph: Graph, kind: Kind, space: str, dtype: np.dtype, count: int) -> Access:
     strong = kind == "update" or is_strong(instruction, graph)
     variable = variable_of(instruction, graph) if space in ("shared", "") else ""
-    return Access(instruction, kind, space, dtype, count, strong, variable=variable)
+    array = local_array_of(instruction, graph) if space == "local" else None
+    return Access(instruction, kind, space, dtype, count, strong, variable=variable, local_array=array)
 
 
 def _load(instruction: Instruction, graph: Graph) -> Step:
@@ -129,6 +130,8 @@ def _load(instruction: Instruction, graph: Graph) -> Step:
 
         return load_parameter
     access = _access(instruction, graph, "read", space, dtype, len(targets))
+    before, after = unused_ends(instruction, graph)
+    access.unused = before * dtype.itemsize, after * dtype.itemsize
     base, offset = lanes_addresses(address)
 
     def step(group: Group) -> None:
