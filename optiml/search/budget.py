@@ -3,7 +3,7 @@
 from optiml.core.records import Progress
 from optiml.search.state import Search
 
-_CONFIRMING_CALLS = 15  # about how often the confirmation calls the original at the timed sizes
+_CONFIRMING_CALLS = 8  # about how often the confirmation calls the original at the timed sizes
 _CHECKING_MARGIN = 1.3  # a faster program has more branches to test
 _TIMING_SECONDS = 1.5  # of a confirmation, beside its full check and its calls
 _CANDIDATES_PER_RUN = 10  # when skipping, and nothing but GPU runs is limited

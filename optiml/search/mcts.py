@@ -25,6 +25,7 @@ _SMALLEST_SPREAD = 0.02  # in log time. Siblings closer than this are not told a
 _CONTENDING = math.log(1.5)  # how far behind the best a program may be and still be worth as dear an edit as a model's
 _TUNABLE = math.log(1.2)  # the same, for the tuning of a model's program
 _NOISE = 0.005
+_OPENING_PRIOR, _OPENING_SHARE = 0.5, 0.05  # of a move that is made untried, and of the time for its kernel
 _PATIENCE_SECONDS = 3.0  # for a candidate to be built and timed
 
 
@@ -36,12 +37,27 @@ def select_rewrite(search: Search) -> Choice | None:
 
 def select_union(search: Search) -> tuple[Node, Steps] | None:
     """The program to combine on and the best steps for each kernel, if together they should beat the leader."""
+    if steps := _opening(search):
+        return search.root, steps
     leader, union = search.leader, search.union
     plan, steps = leader.plan, steps_of(union)
     if len(union) < 2 or plan.in_flight[COMBINE, ""] or search.recipes.begun(steps) or search.focus.by_rewrite:
         return None
     gain = (saved_by(union) - saved_by(leader.recipes)) * (search.expected_speedup(leader) or 1)
     return (plan, steps) if gain > MARGIN - 1 else None
+
+
+def _opening(search: Search) -> Steps:
+    """The likeliest move for each kernel that matters, all at once: a short search has no time to join them later."""
+    root = search.root
+    if root.diagnosis is None or root.in_flight[COMBINE, ""] or any(each.status != "pending" for each in root.children):
+        return ()
+    begun = (*(each.move for each in root.children), *(each.move for each in search.pending.values()))
+    likely = [move for move in (*root.untried, *begun) if move and move.prior > _OPENING_PRIOR]
+    best = {move.kernel: move for move in sorted(likely, key=lambda move: prior(search, root, move))}
+    heavy = [name for name, share in sorted(root.diagnosis.kernel_shares.items()) if share >= _OPENING_SHARE]
+    steps = tuple(best[name] for name in (*heavy, "") if name in best)
+    return steps if len(steps) > 1 and not search.recipes.begun(steps) else ()
 
 
 def by_uct(search: Search) -> Choice | None:

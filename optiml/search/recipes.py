@@ -56,7 +56,9 @@ class Recipes:
         return found
 
     def begin(self, steps: Steps, union: dict[str, Recipe]) -> None:
-        self._unions[repr(steps)] = union
+        """Steps that are not the union's have not been tried alone, so what each saves is unknown."""
+        untried = {step.kernel: Recipe(frozenset([step.kernel]), (step,)) for step in steps}
+        self._unions[repr(steps)] = union if steps == steps_of(union) else untried
 
     def begun(self, steps: Steps) -> dict[str, Recipe] | None:
         return self._unions.get(repr(steps))

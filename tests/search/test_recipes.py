@@ -65,3 +65,8 @@ def test_the_wins_of_the_last_builds_are_joined_although_the_time_is_over():
         event = next_event(search, Moment(now, ["cpu", "gpu"], 99))
         fold.apply(search, now, event or landscape.answer(search, next(iter(search.pending.values()))))
     assert search.winner.edit.program.source.split() == [f"fast{k}" for k in KERNELS]
+
+
+def test_the_first_candidate_makes_the_likeliest_move_for_every_kernel():
+    search, _ = explore(ManyKernels(), candidates=1)
+    assert search.winner.edit.program.source.split() == [f"fast{k}" for k in KERNELS]
