@@ -15,7 +15,9 @@ def sixteen_cores(monkeypatch):
 
 
 def captured(*times, memory_share=0.0):
-    targets = [SimpleNamespace(name=f"k{at}", ms=ms, memory_share=memory_share) for at, ms in enumerate(times)]
+    targets = [
+        SimpleNamespace(name=f"k{at}", ms=ms, memory_share=memory_share, sibling_of="") for at, ms in enumerate(times)
+    ]
     kernels = {each.name: each for each in targets}
     return SimpleNamespace(targets=targets, kernels=kernels, seconds=10.0, confirming_seconds=15.0, is_measured=True)
 

@@ -12,12 +12,12 @@ from optiml.core.errors import InputError, UnsupportedError
 from optiml.core.records import Speedup
 from optiml.inputs.application.patches import Patch
 from optiml.inputs.application.target import Target
-from optiml.inputs.application.units import demangled
+from optiml.inputs.application.units import Kernel, demangled
 from optiml.inputs.application.workspace import failure, last_words
 from optiml.runner.application.baseline import Baseline
-from optiml.runner.application.targets import MOST_TARGETS, buffer_bytes, problems_of, samples_of
+from optiml.runner.application.targets import MOST_TARGETS, buffer_bytes, problems_of, samples_of, siblings_of
 from optiml.runner.stored import Call, store_call, stored_problem
-from optiml.workers.capture.records import MEMSET, Launched, Observation, Plan
+from optiml.workers.capture.records import MEMSET, Launched, Observation, Plan, Total
 
 SHORT_SECONDS = 3.0  # a command up to this long is timed twice
 _START_SECONDS = 0.5  # of a run, beside its own
@@ -33,6 +33,7 @@ class StoredTarget:
     patch: Patch
     samples: tuple[Launched, ...]  # the launches whose memory it is searched on
     memory_share: float  # about how much of the GPU's memory its search takes
+    sibling_of: str = ""  # the target whose template it is another instance of, if it was never launched itself
 
     @property
     def ms(self) -> float:
@@ -59,9 +60,14 @@ def capture(baseline: Baseline, call: Call, run_dir: Path) -> tuple[Captured, di
     """`call` has the options for every target. Returns each target's own call too, by its name."""
     workspace, notes = baseline.workspace, (*call.problem.notes, *_notes(baseline))
     found = problems_of(baseline, call.problem, run_dir / TARGETS)
-    signatures = demangled(baseline.totals, with_parameters=True)
+    is_general = workspace.place.is_gpu and not (workspace.project.kernels or call.problem.args)
+    siblings = siblings_of(found, baseline, run_dir / TARGETS) if is_general else {}
+    found |= {name: (target, problem) for name, (target, problem, _) in siblings.items()}
+    kernels = baseline.kernels | {each.symbol: each for target, _ in found.values() for each in target.kernels}
+    totals = baseline.totals | {symbol: Total() for symbol in kernels if symbol not in baseline.totals}
+    signatures = demangled(totals, with_parameters=True)
     folders = {each.symbol: name for name, (target, _) in found.items() for each in target.kernels}
-    reports = _reports(baseline, signatures, folders)
+    reports = _reports(totals, kernels, baseline.reasons, folders)
     if not found:
         raise UnsupportedError(nothing_to_search(list(reports.values())))
     calls = {name: replace(call, problem=problem) for name, (_, problem) in found.items()}
@@ -70,12 +76,13 @@ def capture(baseline: Baseline, call: Call, run_dir: Path) -> tuple[Captured, di
         list(threads.map(lambda name: store_call(calls[name], run_dir / TARGETS / name), calls))
     for name, (target, _) in found.items():
         unit, samples = target.kernels[0].unit, tuple(samples_of(target, baseline))
-        kernels = {signatures[each.symbol]: baseline.totals[each.symbol].ms for each in target.kernels}
-        stored.append(StoredTarget(name, kernels, target.patch, samples, _memory_share(target, baseline)))
+        times = {signatures[each.symbol]: totals[each.symbol].ms for each in target.kernels}
+        sibling_of = siblings[name][2] if name in siblings else ""
+        stored.append(StoredTarget(name, times, target.patch, samples, _memory_share(target, baseline), sibling_of))
         read.update(map(unit.path, unit.sources.files))
     changed = {change.file for each in stored for change in (each.patch.place, *each.patch.changes)}
     read.update(Path(workspace.project.folder, name) for name in changed)
-    times = zip(baseline.labels, baseline.timed, strict=False)
+    runs = zip(baseline.labels, baseline.timed, strict=False)
     captured = Captured(
         reports,
         tuple(stored),
@@ -83,7 +90,7 @@ def capture(baseline: Baseline, call: Call, run_dir: Path) -> tuple[Captured, di
         {str(path): digest_of(path) for path in sorted(read) if not workspace.project.files},
         notes,
         keywords_of(call),
-        tuple(Speedup(text, run.gpu_ms, run.gpu_ms, 1.0, 1.0, 1.0) for text, run in times),
+        tuple(Speedup(text, run.gpu_ms, run.gpu_ms, 1.0, 1.0, 1.0) for text, run in runs),
         workspace.build_seconds + sum(map(_confirming_seconds, baseline.runs)),
         workspace.place.is_gpu,
     )
@@ -127,13 +134,15 @@ def nothing_to_search(kernels: Sequence[KernelReport]) -> str:
     return f"No kernel of the program can be optimized.{''.join(lines)}"
 
 
-def _reports(baseline: Baseline, signatures: dict[str, str], folders: dict[str, str]) -> dict[str, KernelReport]:
-    names, reports = demangled(baseline.totals, with_parameters=False), {}
-    reasons = baseline.reasons | {MEMSET: "it is no kernel"} | dict.fromkeys(folders, "its search has not ended")
-    for symbol, total in baseline.totals.items():
+def _reports(
+    totals: dict[str, Total], kernels: dict[str, Kernel], reasons: dict[str, str], folders: dict[str, str]
+) -> dict[str, KernelReport]:
+    """From tables by symbol."""
+    names, signatures = (demangled(totals, with_parameters=each) for each in (False, True))
+    reasons, reports = reasons | {MEMSET: "it is no kernel"} | dict.fromkeys(folders, "its search has not ended"), {}
+    for symbol, total in totals.items():
         report = KernelReport(names[symbol], total.launches, total.ms)
-        report = replace(report, reason=reasons[symbol], target=folders.get(symbol, ""))
-        kernel = baseline.kernels.get(symbol)
+        report, kernel = replace(report, reason=reasons[symbol], target=folders.get(symbol, "")), kernels.get(symbol)
         reports[signatures[symbol]] = replace(report, file=kernel.file, line=kernel.line) if kernel else report
     return reports
 

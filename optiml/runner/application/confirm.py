@@ -1,7 +1,9 @@
 """The last word on an application: its winners together, built and run by the user's own commands."""
 
 import functools
+import math
 import statistics
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -17,13 +19,20 @@ from optiml.workers.capture.records import Observation, Plan
 _LEAST_GAIN = 1.02  # of a kernel in the program, below which a patch is not worth its lines
 _SLOWER_GPU = 1.01
 _SLOWER_WALL, _WALL_SECONDS = 1.15, 0.15  # a whole process's time is no fine measurement
+_LEAST_SAVING = 0.005  # likewise, as a share of the time that the patched program is expected to take
+_NO_SIBLING = "no `run` command launches it, and the instance that they launch is not patched"
 
 
 @dataclass(frozen=True)
 class Winner:
     target: StoredTarget
     changes: tuple[Change, ...]
-    bounds: tuple[float, float]  # of its search's speedup, as shares of that
+    speedup: float  # in its search
+    bounds: tuple[float, float]  # as shares of that
+
+    @property
+    def saved_ms(self) -> float:
+        return self.target.ms * (1 - 1 / self.speedup)
 
 
 @dataclass(frozen=True)
@@ -53,6 +62,7 @@ class Trial:
 class Confirmation:
     judge: Judge
     must_gain: bool  # False if the search was for other sizes than the program's
+    deadline: float = math.inf  # by time.monotonic, for finding out which winner is at fault
     reasons: dict[str, str] = field(default_factory=dict)  # why each winner that is left out is, by its target
 
     def __post_init__(self) -> None:
@@ -64,10 +74,13 @@ class Confirmation:
 
     def best(self, winners: Sequence[Winner]) -> Trial:
         """With those that are right together, and faster. If all together are not, they are added one by one."""
-        trial, kept = self._gaining(winners), Trial()
+        trial, kept = self._gaining(self._worth_trying(winners)), Trial()
         if not trial.problem:
             return trial
         for winner in trial.winners:
+            if kept.winners and time.monotonic() > self.deadline:
+                self.reasons[winner.target.name] = "the winners failed together, and the time ran out before its turn"
+                continue
             attempt = self._gaining([*kept.winners, winner]) if len(trial.winners) > 1 else trial
             if attempt.problem:
                 self.reasons[winner.target.name] = f"with its winner, {attempt.problem}"
@@ -91,18 +104,35 @@ class Confirmation:
     def _repeats(self, at: int) -> list[Observation]:
         if not self._workspace.place.is_gpu or self._baseline.runs[at].seconds > SHORT_SECONDS:
             return []
-        return [self.judge.run(at, replace(self._baseline.plan_beside(at), finals=frozenset()))]
+        return [self._timed_again(at)]
+
+    def _timed_again(self, at: int) -> Observation:
+        return self.judge.run(at, replace(self._baseline.plan_beside(at), finals=frozenset()))
+
+    def _worth_trying(self, winners: Sequence[Winner]) -> list[Winner]:
+        """One that turns out to gain nothing in the program costs another build."""
+        if not self.must_gain or self._workspace.project.kernels:
+            return list(winners)
+        least = _LEAST_SAVING * (sum(e.gpu_ms for e in self._baseline.timed) - sum(e.saved_ms for e in winners))
+        worth = {each.target.name for each in winners if each.saved_ms >= least and each.speedup >= _LEAST_GAIN}
+        kept = [each for each in winners if (each.target.sibling_of or each.target.name) in worth]
+        for each in (each for each in winners if each not in kept):
+            too_little = f"its winner, {each.speedup:.3g}x faster, would save too little of the program's time"
+            self.reasons[each.target.name] = _NO_SIBLING if each.target.sibling_of else too_little
+        return kept
 
     def _gaining(self, winners: Sequence[Winner]) -> Trial:
         """Tried again without those that gain nothing in the program."""
         trial = self._tried(tuple(winners)) if winners else Trial()
         if trial.problem or not winners or not self.must_gain:
             return trial
-        before, gaining = times_by_signature(self._baseline.timed), []
+        before, gaining = times_by_signature(self._baseline.timed), list[Winner]()
         for winner in winners:
             old, new = sum(before.get(each, 0.0) for each in winner.target.kernels), trial.ms_of(winner.target)
-            if 0 < _LEAST_GAIN * new <= old:
+            if 0 < _LEAST_GAIN * new <= old or winner.target.sibling_of in (each.target.name for each in gaining):
                 gaining.append(winner)
+            elif winner.target.sibling_of:
+                self.reasons[winner.target.name] = _NO_SIBLING
             else:
                 self.reasons[winner.target.name] = f"in the program its winner takes {new:.3g} ms, not {old:.3g} ms"
         return replace(trial, problem=self._slowness(trial)) if len(gaining) == len(winners) else self._gaining(gaining)
@@ -114,11 +144,15 @@ class Confirmation:
         if slower := next((each for each in on_gpu if each.speedup * _SLOWER_GPU < 1 or not is_gain), None):
             old, new = slower.original_ms, slower.milliseconds
             return f"`{slower.workload}` spends {new:.4g} ms on the GPU, against {old:.4g} ms"
-        for at, before in enumerate(self._before if self._workspace.place.is_gpu else ()):
+        for at, before in enumerate(self._before):
             old, new = max(run.seconds for run in before), min(run.seconds for run in trial.runs[at])
-            if new > _SLOWER_WALL * old + _WALL_SECONDS:
+            if self._is_slow(at, trial.runs[at]):
                 return f"`{self._baseline.labels[at]}` takes {new:.3g} s, against {old:.3g} s"
         return ""
+
+    def _is_slow(self, at: int, runs: Sequence[Observation]) -> bool:
+        most = _SLOWER_WALL * max(run.seconds for run in self._before[at]) + _WALL_SECONDS
+        return self._workspace.place.is_gpu and min(run.seconds for run in runs) > most
 
     def _tried(self, winners: tuple[Winner, ...]) -> Trial:
         built = self._workspace.build(patched(dict(self.judge.given), [c for each in winners for c in each.changes]))
@@ -127,6 +161,8 @@ class Confirmation:
             return Trial(winners, f"the program does not build: {words}")
         firsts = [self.judge.run(at, self._baseline.plan_beside(at)) for at in range(len(self._baseline.commands))]
         runs = [[firsts[at], *self._repeats(at)] for at in range(len(self._before))]
+        for at in (at for at, own in enumerate(runs) if self._is_slow(at, own)):  # the host may have been busy
+            runs[at].append(self._timed_again(at))
         tested = self._tested()  # now, since a verdict may have the original built again
         verdicts = [*(self.judge.verdict(at, run) for at, run in enumerate(firsts)), tested]
         problem = next((each.reason for each in verdicts if each.status != "passed"), "")

@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import functools
 import hashlib
+import math
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -55,7 +56,7 @@ from optiml.workers.detect import Place
 from optiml.workers.machine import place_for
 
 CAPTURE = "capture.json"
-_NOT_SURE = "its best edit passed every check, but the forecast cannot say that it is faster. A GPU would tell"
+_NOT_SURE = "its best edit passed every check, but is not surely faster"
 _BY_HAND = (MODEL, USER)  # the proposers whose edits may hold at the tested sizes only
 
 Legs = Callable[[Captured], Mapping[str, Leg]]
@@ -81,6 +82,7 @@ def run_application(
         bare = [each for each in captured.targets if each.name in going and _lacks_arrays(run_dir, each)]
         if bare and not calls:
             calls = capture_again(baseline(), call, run_dir, bare)
+        searching = time.monotonic()
         searches = search_all(run_dir, captured.targets, going, calls, call.device, watch)
         searches = _with_resting(searches, run_dir, captured)
         kernels, winners = _outcomes(captured, searches)
@@ -96,7 +98,9 @@ def run_application(
             run = replace(run, kernels=tuple(kernels.values()))
         elif tried != run.tried:
             judge = Judge(baseline(), call.problem.options, captured.given)
-            run = _confirmed(run, captured, kernels, winners, Confirmation(judge, must_gain=not call.problem.args))
+            deadline = max((each.deadline for each in going.values()), default=math.inf) + captured.confirming_seconds
+            confirmation = Confirmation(judge, must_gain=not call.problem.args, deadline=searching + deadline)
+            run = _confirmed(run, captured, kernels, winners, confirmation)
             run = _at_other_sizes(run, finished) if call.problem.args else run
         else:
             pairs = zip(run.kernels, kernels.values(), strict=True)
@@ -108,7 +112,7 @@ def run_application(
 
 
 def _lacks_arrays(run_dir: Path, target: StoredTarget) -> bool:
-    return not (run_dir / TARGETS / target.name / ARRAYS).is_dir()
+    return not (target.sibling_of or (run_dir / TARGETS / target.name / ARRAYS).is_dir())
 
 
 def _with_resting(
@@ -196,7 +200,7 @@ def _outcomes(
             reason = "the budget went to the heavier kernels"
         elif isinstance(search, OptimlError):
             reason = f"it could not be searched. {gist(str(search))}"
-        elif (node := entrant(search)) is None:
+        elif (node := search.winner if target.sibling_of else entrant(search)) is None:
             reason = _NOT_SURE if search.runner_up else why_no_gain(search).text
         elif any(node.edit.program.files.get(n) != t for n, t in search.started.program.files.items() if n != MAIN):
             reason = "its winner changes code that the rest of the program uses"
@@ -213,7 +217,7 @@ def _winner(target: StoredTarget, search: Search, node: Node, captured: Captured
         target.patch, node.edit.program.source, search.started.terms, captured.given, is_by_hand=is_by_hand
     )
     speedup, low, high = confirmed_speedup(node.confirmation)
-    return Winner(target, tuple(changes), (low / speedup, high / speedup))
+    return Winner(target, tuple(changes), speedup, (low / speedup, high / speedup))
 
 
 def _confirmed(
@@ -234,9 +238,13 @@ def _confirmed(
         )
         for signature, report in kernels.items()
     )
+    unseen = (kernels[name].name for each in trial.winners if each.target.sibling_of for name in each.target.kernels)
+    alone = [f"No `run` command launches `{name}`, so its winner was checked and timed only alone." for name in unseen]
     on_gpu = confirmation.gpu_times(trial) if changes else captured.gpu_times
     wall = confirmation.wall_times(trial) if changes else ()
-    return replace(run, kernels=reports, gpu_times=on_gpu, wall_times=wall, notes=(*captured.notes, *trial.notes))
+    return replace(
+        run, kernels=reports, gpu_times=on_gpu, wall_times=wall, notes=(*captured.notes, *trial.notes, *alone)
+    )
 
 
 def _at_other_sizes(run: ApplicationRun, searches: Mapping[str, Search]) -> ApplicationRun:

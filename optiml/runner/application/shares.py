@@ -14,6 +14,7 @@ _LEAST_SECONDS = 30.0  # in which a target can be prepared and a few candidates 
 _SHORTEST_LEG = 0.6  # of the heaviest's, so that the light ones are confirmed and gone before it needs the device
 _MOST_SECONDS = {True: 80.0, False: 180.0}  # of searches that follow one another, by whether there is a GPU
 _OVERRUN, _MOST_OVERRUN_SECONDS = 0.15, 12.0  # kept back for confirmations that wait for each other
+_SIBLING = 0.05  # what an instance that was never launched counts for, beside the one that was
 _HEAVY = 0.15  # a target with this share of the time is worth waiting for,
 _GRACE = 0.1  # and for so much longer than the user's seconds
 
@@ -33,13 +34,15 @@ def lanes_for(targets: Sequence[StoredTarget], device: str) -> int:
 
 def shares_of(targets: Sequence[StoredTarget]) -> dict[str, float]:
     """By the square root of their time, since a small kernel may hold a large gain."""
-    roots = {target.name: math.sqrt(target.ms) or 1e-9 for target in targets}
+    times = {each.name: each.ms for each in targets}
+    roots = {each.name: math.sqrt(each.ms or _SIBLING * times.get(each.sibling_of, 0)) or 1e-9 for each in targets}
     return {name: root / sum(roots.values()) for name, root in roots.items()}
 
 
 def first_legs(limits: Limits, asked: Limits, device: str, captured: Captured) -> dict[str, Leg]:
     """The user's seconds cover the whole run. By default each target gets about as many as one source would."""
-    targets, whole = captured.targets, sum(each.ms for each in captured.kernels.values())
+    targets = [each for each in captured.targets if not (each.sibling_of and limits.model)]  # replies cost money
+    whole = sum(each.ms for each in captured.kernels.values())
     if limits.model == ASK and limits.candidates and asked.candidates is None:  # more of them cost no more calls
         limits = replace(limits, candidates=limits.candidates * len(targets))
     if limits.seconds is None:

@@ -25,6 +25,7 @@ from optiml.inputs.problem import Problem
 from optiml.runner.application.baseline import Baseline
 from optiml.runner.application.choice import rows_to_search
 from optiml.runner.application.setting import setting_of
+from optiml.runner.application.siblings import sibling_problem, sibling_rows
 from optiml.runner.stored import ARRAYS
 from optiml.source.kernel.fresh_names import claim
 from optiml.workers.capture.recorder import WHOLE_BYTES
@@ -70,6 +71,22 @@ def problems_of(
     elif baseline.is_toy:  # the heaviest offers a size
         problems |= {name: replace(problems[name], origin=Origin(is_toy=True)) for name in list(problems)[:1]}
     return {name: (targets[name], each) for name, each in problems.items()}
+
+
+def siblings_of(
+    found: Mapping[str, tuple[Target, Problem]], baseline: Baseline, folder: Path
+) -> dict[str, tuple[Target, Problem, str]]:
+    """As many as there is room for, each with the name of the target that it is a sibling of."""
+    taken, rows = set(found), dict[str, tuple[Row, str]]()
+    for name, (target, _) in found.items():
+        rows |= {row.kernels[0].symbol: (row, name) for row in sibling_rows(target, baseline)}
+    named = {_name_for(row, taken): (row, name) for row, name in list(rows.values())[: MOST_TARGETS - len(found)]}
+    made = _targets_of({own: row for own, (row, _) in named.items()}, baseline)
+    problems = {own: sibling_problem(each, *found[named[own][1]]) for own, each in made.items()}
+    return {
+        own: (made[own], replace(each, arrays_dir=folder / own / ARRAYS), named[own][1])
+        for own, each in problems.items()
+    }
 
 
 def _in_kernels_names(given: Problem, baseline: Baseline) -> Problem:
@@ -119,21 +136,28 @@ def _leave(kernels: Sequence[Kernel], reason: str, baseline: Baseline) -> None:
 
 
 def _targets(baseline: Baseline) -> dict[str, Target]:
-    names, taken, rows = demangled(baseline.kernels, with_parameters=False), set[str](), dict[str, Row]()
-    for row in rows_to_search(baseline):
-        words = re.findall(r"[^\W_]+", re.sub(r"\w+::", "", " ".join(names[each.symbol] for each in row.kernels)))
-        rows[claim("_".join(words)[:_NAME_CHARACTERS].rstrip("_"), taken, ())] = row
-
-    def target(name: str) -> Target:
-        return target_for(rows[name], baseline.units, f"optimized_{name}", baseline.workspace.place.card.arch)
-
+    taken = set[str]()
+    rows = {_name_for(row, taken): row for row in rows_to_search(baseline)}
     found, left = dict[str, Target](), list(rows)
     while left and (room := MOST_TARGETS - len(found)):
-        found |= _each(target, {name: rows[name].kernels for name in left[:room]}, baseline)
+        found |= _targets_of({name: rows[name] for name in left[:room]}, baseline)
         del left[:room]
     for name in left:
         _leave(rows[name].kernels, f"it is not among the {MOST_TARGETS} heaviest; name it in kernels=", baseline)
     return found
+
+
+def _name_for(row: Row, taken: set[str]) -> str:
+    names = demangled([each.symbol for each in row.kernels], with_parameters=False).values()
+    words = re.findall(r"[^\W_]+", re.sub(r"\w+::", "", " ".join(names)))
+    return claim("_".join(words)[:_NAME_CHARACTERS].rstrip("_"), taken, ())
+
+
+def _targets_of(rows: Mapping[str, Row], baseline: Baseline) -> dict[str, Target]:
+    def target(name: str) -> Target:
+        return target_for(rows[name], baseline.units, f"optimized_{name}", baseline.workspace.place.card.arch)
+
+    return _each(target, {name: row.kernels for name, row in rows.items()}, baseline)
 
 
 def _snapshots(

@@ -87,6 +87,7 @@ template <typename T> void run(int n) {
 int main(int argc, char** argv) {
     int n = atoi(argv[1]);
     run<float>(n), run<int>(n);
+    if (argc > 2) special<<<1, 64>>>((double*)nullptr);
     float *x, *y, last;
     cudaMalloc(&x, n * sizeof(float));
     cudaMalloc(&y, n * sizeof(float));

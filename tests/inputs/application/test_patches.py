@@ -16,6 +16,7 @@ from optiml.inputs.application.rows import row_of
 from optiml.inputs.application.target import launcher_of
 from optiml.inputs.application.units import demangled
 from optiml.inputs.application.workspace import open_workspace
+from optiml.runner.application import siblings
 from optiml.runner.application.baseline import Baseline
 from optiml.runner.application.choice import rows_to_search
 from optiml.runner.application.judge import Judge
@@ -116,6 +117,14 @@ def test_a_launch_that_may_be_another_than_the_tested_one_keeps_its_stub(app, na
 def test_a_copy_does_not_see_the_macros_that_follow_its_kernel(app):
     program = launcher_of(app.rows["plain(float const*, float*, int)"], app.baseline.units)[0].program
     assert not parse(program.files, program.main, program.flags).errors
+
+
+def test_an_instance_that_was_never_launched_is_taken_to_be_launched_as_its_sibling_is(app, monkeypatch):
+    monkeypatch.setattr(siblings, "_LEAST_SHARE", 0)
+    row = app.rows["void special<float>(float*)"]
+    [sibling] = siblings.sibling_rows(SimpleNamespace(kernels=row.kernels, launches=row.launches), app.baseline)
+    assert sibling.kernels[0].spelled == "special<double>"
+    assert launcher_of(sibling, app.baseline.units)[0].text() == launcher_of(row, app.baseline.units)[0].text()
 
 
 def test_a_kernel_that_no_edit_touched_is_not_copied(app):

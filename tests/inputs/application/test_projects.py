@@ -96,7 +96,7 @@ def winner(app, name, old, new):
     assert old in text
     terms = Terms(app.baseline.workspace.place.card)
     changes = changes_for(target.patch, text.replace(old, new), terms, app.captured.given, is_by_hand=False)
-    return Winner(target, tuple(changes), (1.0, 1.0))
+    return Winner(target, tuple(changes), 2.0, (1.0, 1.0))
 
 
 def test_every_launch_counts_and_several_are_captured(app):
