@@ -9,14 +9,14 @@ from optiml.rewrites.contraction import digits
 from optiml.rewrites.contraction.digits import Digit, Digits
 from optiml.rewrites.contraction.nest import Nest, Term, read_nest
 from optiml.rewrites.contraction.separation import Operand, Separator, loads_of, neutral
-from optiml.rewrites.contraction.tile_axes import Tiling, check_can_move, fixed, inputs, readings
-from optiml.rewrites.contraction.unstage import unstaged
-from optiml.source.ctype import is_floating, is_integer
+from optiml.rewrites.contraction.tile_axes import Tiling, check_can_move, fixed, inputs
+from optiml.rewrites.contraction.views import views
+from optiml.source.ctype import is_floating, is_integer, is_unsigned
 from optiml.source.declined import Declined
-from optiml.source.kernel import ONE, ZERO, Axis, Domain, Kernel, domain_of
+from optiml.source.kernel import ONE, ZERO, Axis, Domain, Kernel, Poly, Scope, negated
 from optiml.source.printer import show
 from optiml.source.syntax import Binary, Body, Declare, Expr, For, If, Name, Type, Unary
-from optiml.source.trees import find, names, operands
+from optiml.source.trees import find, names, operands, substitute
 
 _ACCUMULATOR_TYPES = ("float", "double", "int", "unsigned", "long long", "unsigned long long")
 
@@ -42,6 +42,13 @@ class Contraction(Tiling):
     operands: tuple[Operand, ...]
     accumulators: tuple[Accumulator, ...]
     is_regrouped: bool  # only its finite results are the original's
+    slacks: tuple[Poly, ...] = ()  # a step only counts for a point where all of these are positive
+    is_sliced: bool = False  # a block takes the steps from `$first_step` on
+
+    @property
+    def flat_step(self) -> Expr:
+        """The number of the block's step `$step` among all."""
+        return Binary("+", Name("$first_step"), Name("$step")) if self.is_sliced else Name("$step")
 
     def side(self, operand: Operand) -> Digits:
         return self.rows if operand.side == "row" else self.columns
@@ -59,12 +66,10 @@ def is_contraction(kernel: Kernel) -> bool:
 
 def _read(kernel: Kernel) -> Contraction:
     reason = Declined("no loop runs for every point")
-    for domain in readings(domain_of(unstaged(kernel))):
+    for domain in views(kernel):
         for prologue, loop, branches in _loops(domain.body, (), ()):
             try:
-                contraction = _around(domain, prologue, loop)
-                _check_branches_spare_no_operand(contraction, branches)
-                return contraction
+                return _around(domain, prologue, loop, branches)
             except Declined as refusal:
                 reason = refusal
     raise reason
@@ -80,17 +85,40 @@ def _loops(body: Body, before: Body, tests: tuple[Expr, ...]) -> Iterator[tuple[
             yield from _loops(statement.otherwise, (*before, *body[:at]), (*tests, Unary("!", statement.test)))
 
 
+def slack_of(test: Expr, scope: Scope) -> Poly | None:
+    """The number that is positive exactly where a comparison of two integers holds."""
+    match negated(test.operand, scope.typer) if isinstance(test, Unary) and test.op == "!" else test:
+        case Binary("<" | "<=" | ">" | ">=" as op, left, right):
+            types = [scope.type_of(side) for side in (left, right)]
+            forms = [scope.form(side) for side in (left, right)]
+            may_wrap = any(map(is_unsigned, types)) and any(f < 0 for form in forms for _, f in form.terms)
+            if all(map(is_integer, types)) and not may_wrap:
+                return (forms[1] - forms[0]) * (1 if op[0] == "<" else -1) + int(op.endswith("="))
+    return None
+
+
 def _check_branches_spare_no_operand(contraction: Contraction, tests: tuple[Expr, ...]) -> None:
-    """A tile loads all of its rows and columns. So does a kernel that computes a triangle with its diagonal."""
-    ranges = {Name(axis.name): (axis.lower, axis.upper) for axis in contraction.domain.axes}
+    """A tile loads all of its rows and columns. So does a kernel that computes a triangle.
+
+    Without its diagonal a triangle lacks a row and a column, which exist if rows and columns read the same data.
+    """
+    scope, axes = contraction.scope, contraction.domain.axes
+    triangles = {
+        Poly.of(a.name) - Poly.of(b.name): {a.name: Name(b.name)}
+        for a, b in itertools.permutations(axes, 2)
+        if (a.lower, a.upper) == (b.lower, b.upper)
+    }
     for test in tests:
-        match test:
-            case Binary("<=" | ">=", Name() as a, Name() as b) | Unary(
-                "!", Binary("<" | ">", Name() as a, Name() as b)
-            ):
-                if a in ranges and ranges[a] == ranges.get(b):
-                    continue
-        raise Declined(f"its loop only runs if `{show(test)}`, so some operands may not exist")
+        slack = slack_of(test, scope) or ZERO
+        if slack in triangles:
+            on_diagonal = [
+                {substitute(scope.inline(o.value), triangles[slack]) for o in contraction.operands if o.side == side}
+                for side in ("row", "column")
+            ]
+            if on_diagonal[0] == on_diagonal[1]:
+                continue
+        if slack - 1 not in triangles:
+            raise Declined(f"its loop only runs if `{show(test)}`, so some operands may not exist")
 
 
 def _with_uniform_ranges(nest: Nest, domain: Domain) -> Nest:
@@ -110,12 +138,13 @@ def _with_uniform_ranges(nest: Nest, domain: Domain) -> Nest:
     return replace(nest, loops=tuple(loops), folds=folds)
 
 
-def _around(domain: Domain, prologue: Body, loop: For) -> Contraction:
+def _around(domain: Domain, prologue: Body, loop: For, branches: tuple[Expr, ...]) -> Contraction:
     scope = domain.scope
-    nest = _with_uniform_ranges(read_nest(loop, scope), domain)
+    is_exact = domain.kernel.terms.precision == "exact"
+    nest = _with_uniform_ranges(read_nest(loop, scope, reorders=not is_exact), domain)
     steps = tuple(digits.of_loop(each, domain) for each in reversed(nest.loops))
     rows, columns = _sides(domain, nest)
-    is_exact = domain.kernel.terms.precision == "exact"
+    guards = [guard for guard in nest.folds[0].guards if all(guard in fold.guards for fold in nest.folds)]
     separator = Separator(scope, _names(rows), _names(columns), _names(steps), _names(nest.indices), not is_exact)
     variables = dict.fromkeys(fold.variable for fold in nest.folds)
     siblings = next(body for body in _bodies(domain.body) if any(statement is loop for statement in body))
@@ -136,7 +165,9 @@ def _around(domain: Domain, prologue: Body, loop: For) -> Contraction:
         tuple(separator.operands),
         accumulators,
         separator.is_regrouped and "nonfinite" in domain.kernel.terms.keep,
+        tuple(slack for test in (*branches, *guards) if (slack := slack_of(test, scope))),
     )
+    _check_branches_spare_no_operand(contraction, branches)
     values = (*(o.value for o in contraction.operands), *(term for a in accumulators for term in a.terms))
     values += tuple(a.scale for a in accumulators if a.scale and contraction.is_regrouped)
     check_can_move(contraction, values, {step.name for step in steps})

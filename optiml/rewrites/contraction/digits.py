@@ -8,6 +8,7 @@ from optiml.source.ctype import INT
 from optiml.source.declined import Declined
 from optiml.source.kernel import ONE, ZERO, Axis, Counted, Domain, Poly, ceil_div
 from optiml.source.syntax import Binary, Cast, Declare, Expr, Name, Type, number
+from optiml.source.trees import find, names
 
 LARGEST_EXTENT = 2**30  # so that a tile's coordinates fit an int
 UNKNOWN_EXTENT = 1024  # assumed where the timed workload does not tell
@@ -52,10 +53,10 @@ def timed_extent(digits: Sequence[Digit], domain: Domain) -> int:
     return math.prod(max(domain.kernel.facts.timed(digit.extent) or UNKNOWN_EXTENT, 1) for digit in digits)
 
 
-def declarations(digits: Sequence[Digit], flat: str) -> tuple[Declare, ...]:
-    """The digits of the int variable `flat`, under their own names."""
+def declarations(digits: Sequence[Digit], flat: str | Expr) -> tuple[Declare, ...]:
+    """The digits of the int `flat`, under their own names."""
     found = []
-    rest: Expr = Name(flat)
+    rest = Name(flat) if isinstance(flat, str) else flat
     for digit in digits:
         value = rest if digit is digits[-1] else Binary("%", rest, digit.extent.narrow_expr())
         if digit.step != ONE:
@@ -68,9 +69,16 @@ def declarations(digits: Sequence[Digit], flat: str) -> tuple[Declare, ...]:
     return tuple(found)
 
 
+def divisor_tests(size: Expr) -> list[Expr]:
+    """What the host must test before it computes the size, since it would trap where a kernel does not."""
+    divisors = [node.right for node in find(size, Binary) if node.op in ("/", "%") and names(node.right)]
+    return [Binary("!=", divisor, number(0)) for divisor in reversed(divisors)]
+
+
 def range_tests(digits: Sequence[Digit]) -> list[Expr]:
     """The host's tests that the flat index has values, and that they fit an int."""
-    tests: list[Expr] = [Binary(">", d.extent.expr(), number(0)) for d in digits if (d.extent.constant or 0) <= 0]
+    tests = [test for digit in digits for test in divisor_tests(digit.extent.expr())]
+    tests += [Binary(">", digit.extent.expr(), number(0)) for digit in digits if (digit.extent.constant or 0) <= 0]
     whole = extent(digits)
     if whole.atoms:
         tests.append(

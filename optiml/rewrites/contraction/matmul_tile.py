@@ -2,12 +2,14 @@
 
 import contextlib
 import re
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 
-from optiml.rewrites.contraction import tile_code
+from optiml.rewrites.contraction import slices, tile_code
 from optiml.rewrites.contraction.analysis import Contraction, check_contraction
-from optiml.rewrites.contraction.modes import modes_of
+from optiml.rewrites.contraction.frame import FIXED, Frame, constant_sizes
+from optiml.rewrites.contraction.modes import Mode, modes_given
 from optiml.rewrites.contraction.panels import panel_of
+from optiml.rewrites.contraction.tensor_cores import is_for_tensor_cores
 from optiml.rewrites.contraction.tile_code import skeleton
 from optiml.rewrites.emit.kernel_edits import Version
 from optiml.rewrites.general import intrinsics
@@ -22,6 +24,7 @@ from optiml.source.trees import chain, find, rename
 MOST_REGISTERS = 255
 _ONE_INSTRUCTION = re.compile(r"(std::)?f?(abs|min|max|ma)f?|__\w+")
 _APPROXIMATE = "intrinsics"  # a setting: their level. They come first, as they cannot reach the terms of a tile
+_PRODUCTS_PER_NS = 180  # of one SM, in the best shape
 _PRIORS = (0.9, 0.7, 0.6, 0.5, 0.4, 0.3)
 
 
@@ -67,9 +70,9 @@ def _width(contraction: Contraction) -> int:
     return min(4, *(16 // (size_of(operand.type) or 4) for operand in contraction.operands))
 
 
-def _is_heavy(contraction: Contraction) -> bool:
+def _is_heavy(modes: list[Mode]) -> bool:
     """Whether a term is a long routine, of which a copy for each output and each step would not fit in the cache."""
-    terms = tuple(term for accumulator in contraction.accumulators for term in accumulator.terms)
+    terms = tuple(term for mode in modes for _, term in mode.terms)
     calls = [call for call in find(terms, Call) if not _ONE_INSTRUCTION.fullmatch(call.function)]
     return bool(calls) or any(node.op in ("/", "%") for node in find(terms, Binary))
 
@@ -96,13 +99,20 @@ def _blocks_per_sm(contraction: Contraction, shape: Shape) -> int:
     return max(1, min(by_registers, card.shared_bytes_per_sm // (_shared_bytes(contraction, shape) + 1024)))
 
 
-def _cost(contraction: Contraction, shape: Shape) -> float:
-    """The work of the busiest SM, which runs below its rate with fewer than eight warps."""
-    blocks = contraction.timed_blocks(shape.tile_m, shape.tile_n)
-    per_sm = -(-blocks // contraction.domain.kernel.terms.card.sm_count)
-    warps = min(per_sm, _blocks_per_sm(contraction, shape)) * shape.threads / 32
-    steps = contraction.timed(contraction.steps) + 256 / warps  # more warps hide more of a block's start and end
-    return per_sm * shape.tile_m * shape.tile_n * steps / _SHAPES[shape] / min(1.0, warps / 8) ** 0.7
+def _plans(contraction: Contraction, shape: Shape) -> list[tuple[float, dict]]:
+    """Settings, each with the work of the busiest SM, which runs below its rate with fewer than eight warps."""
+    tiles, resident = contraction.timed_blocks(shape.tile_m, shape.tile_n), _blocks_per_sm(contraction, shape)
+    sm_count, found = contraction.domain.kernel.terms.card.sm_count, []
+    gathers = not all(panel_of(contraction, operand, _width(contraction)).vector for operand in contraction.operands)
+    for count in sorted({1, slices.timed_slices(contraction, tiles, resident * sm_count)}):
+        per_sm = -(-tiles * count // sm_count)
+        warps = min(per_sm, resident) * shape.threads / 32
+        steps = contraction.timed(contraction.steps) / count + 256 / warps  # more warps hide more of start and end
+        work = per_sm * shape.tile_m * shape.tile_n * steps / _SHAPES[shape] / min(1.0, warps / 8) ** 0.7
+        work /= min(1.0, warps / 16) ** 0.3 if gathers else 1  # whose loads take longer to hide
+        sliced = (work + slices.SECOND_LAUNCH_NS * _PRODUCTS_PER_NS, asdict(shape) | {slices.BLOCKS: tiles * count})
+        found.append(sliced if count > 1 else (work, asdict(shape)))
+    return found
 
 
 def check_tiles_fit(contraction: Contraction) -> list[Shape]:
@@ -118,14 +128,15 @@ def check_tiles_fit(contraction: Contraction) -> list[Shape]:
 
 def options(kernel: Kernel) -> list[Option]:
     contraction = check_contraction(kernel)
-    shapes = sorted(check_tiles_fit(contraction), key=lambda shape: _cost(contraction, shape))
+    plans = [plan for shape in check_tiles_fit(contraction) for plan in _plans(contraction, shape)]
+    constants = constant_sizes(contraction)
+    ranked = [settings | ({FIXED: 1} if constants else {}) for _, settings in sorted(plans, key=lambda plan: plan[0])]
     least = min(contraction.timed(group) for group in (contraction.rows, contraction.columns, contraction.steps))
-    is_narrow = all(
-        (vector := panel_of(contraction, operand, 8).vector) and vector.bytes == 16 for operand in contraction.operands
-    )  # half-precision operands, which tensor cores multiply far faster
-    promise = 0.3 if least < 8 else 0.5 if is_narrow else 1.0
-    found = [Option(asdict(shape), prior * promise) for shape, prior in zip(shapes, _PRIORS, strict=False)]
-    if _is_heavy(contraction) and kernel is kernel.unit.kernels[kernel.name]:
+    promise = 0.3 if least < 8 else 0.5 if is_for_tensor_cores(contraction) else 1.0
+    found = [Option(settings, prior * promise) for settings, prior in zip(ranked, _PRIORS, strict=False)]
+    if constants:
+        found.append(Option(ranked[0] | {FIXED: 0}, 0.4 * promise))
+    if _is_heavy(modes_given(contraction, constants)) and kernel is kernel.unit.kernels[kernel.name]:
         with contextlib.suppress(Declined):
             if intrinsics.check_functions_to_approximate(kernel, "exp"):
                 found += [Option({**each.settings, _APPROXIMATE: "exp"}, each.prior + 0.05) for each in found[:2]]
@@ -136,9 +147,9 @@ def transform(kernel: Kernel, settings: Settings) -> str:
     if level := settings.get(_APPROXIMATE):
         text = intrinsics.transform_text(kernel, {"level": level})
         kernel = Unit(text, kernel.unit.entry, kernel.terms).kernels[kernel.name]
-    contraction = check_contraction(kernel)
-    shape = Shape(**{name: value for name, value in settings.items() if name != _APPROXIMATE})
-    width = _width(contraction)
+    frame = Frame.of(check_contraction(kernel), settings)
+    contraction, shape = frame.contraction, Shape(*(settings[field.name] for field in fields(Shape)))
+    width, possible = _width(contraction), modes_given(contraction, frame.constants)
     panels = [panel_of(contraction, operand, width) for operand in contraction.operands]
     tiles = [(accumulator, f"${accumulator.variable}_all") for accumulator in contraction.accumulators]
     values = {panel.name: f"{panel.name}_value" for panel in panels}
@@ -147,22 +158,26 @@ def transform(kernel: Kernel, settings: Settings) -> str:
             mode.tests and chain("&&", mode.tests),
             tuple(tile_code.folded(a, Name(f"${a.variable}_all[$y][$x]"), rename(t, values)) for a, t in mode.terms),
         )
-        for mode in modes_of(contraction)
+        for mode in possible
     ]
-    ending = tile_code.ending(
-        contraction, tile_code.after_loop(contraction, lambda a: f"${a.variable}_all[$y][$x + $v]"), width
+    ending = frame.ending(lambda a: f"${a.variable}_all[$y][$x + $v]", width)
+    redo = frame.redo(
+        lambda a: f"${a.variable}_all[$e / $THREAD_N][$e % $THREAD_N]",
+        count="$THREAD_M * $THREAD_N",
+        row=f"$m0 + ($tile_y + $e / $THREAD_N / {width} * $down) * {width} + $e / $THREAD_N % {width}",
+        column=f"$n0 + ($tile_x + $e % $THREAD_N / {width} * $across) * {width} + $e % {width}",
     )
     body = skeleton(
         "register_tiles",
-        heading=tile_code.heading(contraction, contraction.steps, tuple(t for a, _ in tiles for t in a.terms)),
+        frame=frame,
         comments=tile_code.loop_comments(contraction),
         width=width,
         panels=panels,
         tiles=tiles,
         modes=modes,
-        is_heavy=_is_heavy(contraction),
+        is_heavy=_is_heavy(possible),
         ending=ending,
-        fallback=tile_code.fallback(contraction, lambda a: f"${a.variable}_all[$y][$x]"),
+        redo=redo,
     )
     blocks = _blocks_per_sm(contraction, shape)
     constants = skeleton(
@@ -171,14 +186,12 @@ def transform(kernel: Kernel, settings: Settings) -> str:
     version = Version(
         body,
         "A block computes a tile of outputs from operands in shared memory, and each thread several in registers.",
-        grid=tile_code.grid(contraction),
         block=("$THREADS",),
-        when=tile_code.condition(contraction, contraction.steps, [*(panel.vector for panel in panels), ending.vector]),
         suffix="tiled",
         launch_bounds="$THREADS, $BLOCKS_PER_SM",
         preamble=constants,
     )
-    return tile_code.install_named(contraction.domain, version)
+    return frame.install(version, panels, ending)
 
 
 REWRITE = KernelRewrite(

@@ -1,9 +1,11 @@
 """Taking the tests that are the same for all points and steps out of a tile's terms."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from optiml.rewrites.contraction.analysis import Accumulator, Contraction
 from optiml.rewrites.contraction.separation import neutral
+from optiml.source.evaluate import evaluate
 from optiml.source.kernel import Scope, negated
 from optiml.source.syntax import Cast, Conditional, Declare, Expr, Node
 from optiml.source.trees import chain, find, names, operands, transform
@@ -35,6 +37,22 @@ def modes_of(contraction: Contraction) -> list[Mode]:
             modes[at : at + 1] = [Mode((*mode.tests, test), holds), Mode(mode.tests, fails)]
         else:
             at += 1
+    return modes
+
+
+def deciding_parameters(contraction: Contraction) -> set[str]:
+    return names(tuple(contraction.scope.inline(test) for mode in modes_of(contraction) for test in mode.tests))
+
+
+def modes_given(contraction: Contraction, values: Mapping[str, float]) -> list[Mode]:
+    """The one mode that the parameters' values choose, or all if they do not tell."""
+    modes = modes_of(contraction)
+    for mode in modes:
+        outcomes = [evaluate(contraction.scope.inline(test), values) for test in mode.tests]
+        if all(outcomes):
+            return [Mode((), mode.terms)]
+        if 0 not in outcomes:
+            break
     return modes
 
 

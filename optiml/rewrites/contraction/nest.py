@@ -1,6 +1,6 @@
 """A nest of loops read as what it folds into its accumulators, with its temporaries substituted."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from optiml.source.ctype import is_integer, is_pointer
 from optiml.source.declined import Declined
@@ -18,10 +18,11 @@ from optiml.source.syntax import (
     For,
     If,
     Name,
+    Node,
     Stmt,
     Type,
 )
-from optiml.source.trees import find, names, operands, substitute
+from optiml.source.trees import assigned, chain, find, names, operands, substitute, transform
 
 _LARGEST_TERM = 2000  # in nodes
 Values = dict[str, Expr | None]  # of the temporaries in scope; None before the first assignment
@@ -45,8 +46,8 @@ class Nest:
     folds: tuple[Term, ...]  # all in the innermost loop
 
 
-def read_nest(loop: For, scope: Scope) -> Nest:
-    reader = _Reader(scope, {declare.name for declare in find(loop, Declare)})
+def read_nest(loop: For, scope: Scope, reorders: bool) -> Nest:
+    reader = _Reader(scope, reorders, {declare.name for declare in find(loop, Declare)})
     reader.loop(loop, {}, ())
     if not reader.folds:
         raise Declined("its loop accumulates nothing")
@@ -66,9 +67,42 @@ def converted(value: Expr, variable: str, scope: Scope) -> Expr:
     return Cast(Type(type.name), value)
 
 
+def _without_partial_sum(body: Body, scope: Scope) -> Body:
+    """`part = 0; for (...) part += t; sum += part * f;` as `for (...) sum += t * f;`."""
+    outer = as_update(body[-1], scope) if len(body) > 2 and isinstance(body[-2], For) else None
+    if outer is None or outer.op != "+":
+        return body
+    *ahead, inner, _ = body
+    factors, type = operands(outer.value, "*"), scope.type_of(outer.target)
+    parts = [
+        d for d in ahead if isinstance(d, Declare) and factors.count(Name(d.name)) == 1 and d.name in scope.mutable
+    ]
+    if len(parts) != 1 or parts[0].value is None or scope.constant(parts[0].value) != 0:
+        return body
+    part = Name(parts[0].name)
+    others = [factor for factor in factors if factor != part]
+    # An infinite factor makes a NaN of a sum that guards leave empty, and nothing of terms that they skip.
+    if any(scope.type_of(each) != type for each in factors) or (others and any(find(inner, If))):
+        return body
+
+    def change(node: Node) -> Stmt | None:
+        update = as_update(node, scope) if isinstance(node, Evaluate) else None
+        if update and (update.target, update.op, scope.type_of(update.value)) == (part, "+", type):
+            return Evaluate(Assign("+=", outer.target, chain("*", [update.value, *others])))
+        return None
+
+    flat = transform(
+        inner, lambda n: replace(n, body=_without_partial_sum(n.body, scope)) if isinstance(n, For) else None
+    )
+    new = (*(statement for statement in ahead if statement is not parts[0]), transform(flat, change))
+    is_hidden = names(tuple(others)) & (assigned(inner) | {declare.name for declare in find(inner, Declare)})
+    return body if part.name in names(new) or is_hidden else new
+
+
 @dataclass
 class _Reader:
     scope: Scope
+    reorders: bool
     local: set[str]
     loops: list[Counted] = field(default_factory=list)
     indices: list[Declare] = field(default_factory=list)
@@ -88,7 +122,7 @@ class _Reader:
         self.finished = True
 
     def body(self, body: Body, values: Values, guards: tuple[Expr, ...]) -> None:
-        for statement in body:
+        for statement in _without_partial_sum(body, self.scope) if self.reorders else body:
             if self.finished:
                 raise Declined("its loops are not perfectly nested")
             self.statement(statement, values, guards)

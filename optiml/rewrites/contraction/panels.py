@@ -8,7 +8,7 @@ from optiml.rewrites.contraction.separation import Operand, is_zero, loads_of
 from optiml.rewrites.contraction.tile_axes import inputs, needed
 from optiml.rewrites.contraction.vectors import Vector, as_vector, contiguous_run
 from optiml.source.kernel import Access
-from optiml.source.syntax import COMPARISONS, Binary, Body, Call, Cast, Conditional, Expr, Index, Name, Type
+from optiml.source.syntax import COMPARISONS, Binary, Body, Call, Cast, Conditional, Expr, Index, Name, Type, number
 from optiml.source.trees import chain, find, has_loads, operands, replace_where
 
 WIDENINGS = ("__half2float", "__bfloat162float")
@@ -25,9 +25,13 @@ class Panel:
     vector: Vector | None  # its main load. Without one, each value is gathered on its own
     guard: Expr | None  # where this fails, the vector is zero
     value: Expr  # with a vector, over its element `$v`
-    is_copy: bool  # the value is the vector's element, converted at most
-    fetch_coordinates: Body
-    stage_coordinates: Body
+    is_copy: bool  # the value is its main load or zero, converted at most
+    load: Expr | None  # its main one
+    element: Expr  # what is fetched for one position: the main load or zero, or without a vector the whole value
+    element_coordinates: Body
+    address: Expr | None = None  # of the vector
+    vector_coordinates: Body = ()
+    stage_coordinates: Body = ()
 
     @property
     def width(self) -> int:
@@ -58,34 +62,45 @@ def panel_of(contraction: Contraction, operand: Operand, width: int) -> Panel:
     main = main_load(contraction, operand)
     side = contraction.side(operand)
     along_steps = main is None or _nearness(contraction, main, contraction.steps) >= _nearness(contraction, main, side)
-    uses = coordinates(contraction, operand, (operand.value,))
+    bare = _without_guards(operand.value)
+    is_tested = main and sum(load.node == main.node for load in loads_of(operand.value, contraction.scope)) > 1
+    is_copy = main is not None and not is_tested and _without_conversions(bare, contraction) == main.node
+    guard = chain("&&", main.conditions) if main and main.conditions else None
     gathered = Panel(
-        operand.name, operand.type, operand.side == "row", along_steps, None, None, operand.value, False, uses, ()
+        name=operand.name,
+        type=operand.type,
+        is_row=operand.side == "row",
+        along_steps=along_steps,
+        vector=None,
+        guard=guard,
+        value=operand.value,
+        is_copy=is_copy,
+        load=main.node if main else None,
+        element=operand.value,
+        element_coordinates=coordinates(contraction, operand, (operand.value,)),
     )
     vector = as_vector(main, contraction.steps if along_steps else side, width, contraction.domain) if main else None
-    if main is None or vector is None:
+    if main is None or vector is None or (guard and not is_copy):
         return gathered
-    bare = _without_guards(operand.value)
-    is_tested = sum(load.node == main.node for load in loads_of(operand.value, contraction.scope)) > 1
-    is_copy = not is_tested and _without_conversions(bare, contraction) == main.node
-    if main.conditions and not is_copy:
-        return gathered
-    element = Index(Name(f"{operand.name}_next[$s].at"), Name("$v"))
-    value = replace_where(bare if is_copy else operand.value, lambda node: element if node == main.node else None)
+    fetched = Index(Name(f"{operand.name}_next[$s].at"), Name("$v"))
+    value = replace_where(bare if is_copy else operand.value, lambda node: fetched if node == main.node else None)
+    element = Conditional(guard, main.node, Cast(vector.type, number(0))) if guard else main.node
+    address = vector.address_at(contraction.flat_step if along_steps else Name("$at"))
     return replace(
         gathered,
         vector=vector,
-        guard=chain("&&", main.conditions) if main.conditions else None,
         value=value,
-        is_copy=is_copy,
-        fetch_coordinates=coordinates(contraction, operand, (main.node, *main.conditions)),
+        element=element,
+        element_coordinates=coordinates(contraction, operand, (element,)),
+        address=address,
+        vector_coordinates=coordinates(contraction, operand, (address, *main.conditions)),
         stage_coordinates=coordinates(contraction, operand, (value,)),
     )
 
 
 def coordinates(contraction: Contraction, operand: Operand, uses: tuple[Expr, ...]) -> Body:
     """The author's variables that `uses` need, for the operand's row or column `$at` and the step `$step`."""
-    own = (*declarations(contraction.side(operand), "$at"), *declarations(contraction.steps, "$step"))
+    own = (*declarations(contraction.side(operand), "$at"), *declarations(contraction.steps, contraction.flat_step))
     return needed((*own, *contraction.definitions), uses)
 
 

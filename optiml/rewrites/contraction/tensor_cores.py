@@ -1,9 +1,11 @@
 """Multiply half-precision operands (or, where TF32 will do, floats) on tensor cores."""
 
-from dataclasses import asdict, dataclass, replace
+import contextlib
+from dataclasses import asdict, dataclass, fields
 
-from optiml.rewrites.contraction import tile_code
+from optiml.rewrites.contraction import slices, tile_code
 from optiml.rewrites.contraction.analysis import Contraction, check_contraction
+from optiml.rewrites.contraction.frame import FIXED, Frame, constant_sizes
 from optiml.rewrites.contraction.panels import WIDENINGS, Panel, main_load, panel_of
 from optiml.rewrites.contraction.separation import is_zero
 from optiml.rewrites.contraction.tile_code import skeleton
@@ -11,10 +13,11 @@ from optiml.rewrites.emit.kernel_edits import Version
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
 from optiml.source.ctype import FLOAT
 from optiml.source.declined import Declined
-from optiml.source.kernel import Kernel
-from optiml.source.syntax import Binary, Call, Cast, Expr, Name, number
+from optiml.source.kernel import ZERO, Kernel
+from optiml.source.syntax import Binary, Call, Cast, Expr, Name, Type
 
 _KINDS = {"half": "f16", "__nv_bfloat16": "bf16", "float": "tf32"}
+_PRODUCTS_PER_NS = 1800  # of one SM, in the best shape
 _PRIORS = (0.95, 0.85, 0.7, 0.6, 0.45)
 
 
@@ -33,6 +36,10 @@ class Shape:
     @property
     def warps(self) -> int:
         return self.tile_m // self.warp_m * (self.tile_n // self.warp_n)
+
+    def blocks_by_registers(self, gathers: bool) -> int:
+        """The addresses of gathered values leave no room for sixteen warps."""
+        return (16 if self.warp_m * self.warp_n <= 2048 and not gathers else 8) // self.warps
 
 
 # Each with a guess at its rate on a full card, relative to the best.
@@ -61,8 +68,18 @@ def _is_product(term: Expr) -> bool:
     return False
 
 
-def check_is_matrix_product(contraction: Contraction) -> tuple[str, list[Panel]]:
-    """The PTX type of the operands, and their panels: the rows' and the columns'."""
+@dataclass(frozen=True)
+class Product:
+    kind: str  # of the operands, in PTX
+    type: Type
+    panels: list[Panel]  # the rows' and the columns'
+
+    @property
+    def gathers(self) -> bool:
+        return not all(panel.vector for panel in self.panels)
+
+
+def check_is_matrix_product(contraction: Contraction) -> Product:
     terms = contraction.domain.kernel.terms
     if terms.card.capability < (8, 0):
         raise Declined("asynchronous copies and these matrix shapes need compute capability 8.0", "card")
@@ -71,73 +88,102 @@ def check_is_matrix_product(contraction: Contraction) -> tuple[str, list[Panel]]
     accumulator, *others = contraction.accumulators
     if others or accumulator.op != "+" or len(accumulator.terms) > 1 or not _is_product(accumulator.terms[0]):
         raise Declined("it is not one sum of products")
-    loads = [main_load(contraction, operand) for operand in contraction.operands]
-    kinds = {_KINDS.get(load.type.name) if load and load.type else None for load in loads}
-    if accumulator.type != FLOAT or len(kinds) > 1 or (kind := kinds.pop()) is None:
+    types = {load.type if (load := main_load(contraction, operand)) else None for operand in contraction.operands}
+    type = types.pop()
+    if accumulator.type != FLOAT or types or type is None or (kind := _KINDS.get(type.name)) is None:
         raise Declined("it does not sum two operands of one type (half, bfloat16 or float) in a float")
     if kind == "tf32" and terms.precision != "fast":
         raise Declined('tensor cores round floats to TF32, which needs precision="fast"', "precision")
     panels = [panel_of(contraction, operand, 4 if kind == "tf32" else 8) for operand in contraction.operands]
-    for panel in panels:
-        index = panel.vector.access.index if panel.vector else None
-        if not panel.is_copy or index is None or index.has_loads:
-            raise Declined("an operand is not a plain copy of aligned, contiguous runs of memory")
-    return kind, sorted(panels, key=lambda panel: not panel.is_row)
+    if not all(panel.is_copy for panel in panels):
+        raise Declined("an operand is computed, and not just loaded")
+    if any(panel.vector and (panel.vector.access.index or ZERO).has_loads for panel in panels):
+        raise Declined("an operand's address is itself loaded")
+    return Product(kind, type, sorted(panels, key=lambda panel: not panel.is_row))
 
 
-def _cost(contraction: Contraction, shape: Shape) -> float:
-    """The work of the busiest SM. Only a second block on it hides the start and the end of a short loop."""
-    card = contraction.domain.kernel.terms.card
-    blocks = contraction.timed_blocks(shape.tile_m, shape.tile_n)
-    per_sm = -(-blocks // card.sm_count)
-    resident = min(per_sm, card.shared_bytes_per_sm // (shape.shared_bytes + 1024))
-    steps = contraction.timed(contraction.steps) + 128 / max(resident, 1)
-    return per_sm * shape.tile_m * shape.tile_n * steps / _SHAPES[shape] / min(1, resident * shape.warps / 8) ** 0.3
+def is_for_tensor_cores(contraction: Contraction) -> bool:
+    with contextlib.suppress(Declined):
+        return bool(check_is_matrix_product(contraction))
+    return False
+
+
+def with_sum_from_zero(contraction: Contraction) -> Contraction:
+    return contraction if is_zero(contraction.accumulators[0].start) else slices.from_zero(contraction)
+
+
+def fragment_helpers(product: Product) -> str:
+    """The device functions that load its fragments and multiply them."""
+    directions = {panel.along_steps for panel in product.panels}
+    loaders = [("$load_fragment", "")] if True in directions else []
+    loaders += [("$load_transposed", ".trans")] if False in directions and product.kind != "tf32" else []
+    return skeleton("fragments", kind=product.kind, loaders=loaders)
+
+
+def _plans(contraction: Contraction, shape: Shape, gathers: bool) -> list[tuple[float, dict]]:
+    """Settings, each with the work of the busiest SM. Only a second block on it hides a short loop's start and end."""
+    card, tiles = contraction.domain.kernel.terms.card, contraction.timed_blocks(shape.tile_m, shape.tile_n)
+    room, found = min(card.shared_bytes_per_sm // (shape.shared_bytes + 1024), shape.blocks_by_registers(gathers)), []
+    for count in sorted({1, slices.timed_slices(contraction, tiles, room * card.sm_count)}):
+        per_sm = -(-tiles * count // card.sm_count)
+        resident = min(per_sm, room)
+        steps = contraction.timed(contraction.steps) / count + 128 / resident
+        busy = min(1, resident * shape.warps / 8) ** 0.3
+        work = per_sm * shape.tile_m * shape.tile_n * steps / _SHAPES[shape] / busy
+        sliced = (work + slices.SECOND_LAUNCH_NS * _PRODUCTS_PER_NS, asdict(shape) | {slices.BLOCKS: tiles * count})
+        found.append(sliced if count > 1 else (work, asdict(shape)))
+    return found
 
 
 def options(kernel: Kernel) -> list[Option]:
     contraction = check_contraction(kernel)
-    check_is_matrix_product(contraction)
+    gathers = check_is_matrix_product(contraction).gathers
     shapes = [shape for shape in _SHAPES if shape.shared_bytes <= kernel.terms.card.shared_bytes_per_block]
-    shapes.sort(key=lambda shape: _cost(contraction, shape))
-    return [Option(asdict(shape), prior) for shape, prior in zip(shapes, _PRIORS, strict=False)]
+    plans = sorted((plan for shape in shapes for plan in _plans(contraction, shape, gathers)), key=lambda plan: plan[0])
+    fixed = {FIXED: 1} if constant_sizes(contraction) else {}
+    return [Option(settings | fixed, prior) for (_, settings), prior in zip(plans, _PRIORS, strict=False)]
 
 
 def transform(kernel: Kernel, settings: Settings) -> str:
-    contraction, shape = check_contraction(kernel), Shape(**settings)
-    kind, panels = check_is_matrix_product(contraction)
-    (accumulator,) = contraction.accumulators
-    if not is_zero(accumulator.start):  # the sums start at zero, so the author's first value is added to them
-        contraction = replace(contraction, accumulators=(replace(accumulator, start=number(0), declaration=None),))
-    ending = tile_code.ending(contraction, tile_code.after_loop(contraction, lambda _: "$result.at[$v]"), 8)
+    frame = Frame.of(with_sum_from_zero(check_contraction(kernel)), settings)
+    product, shape = check_is_matrix_product(frame.contraction), Shape(*(settings[f.name] for f in fields(Shape)))
+    kind, ending = product.kind, frame.ending(lambda _: "$result.at[$v]", 8)
+    redo = frame.redo(
+        lambda _: "$sums[$e / ($WARP_N / 2)][$e / 4 % ($WARP_N / 8)][$e % 4]",
+        count="$WARP_M * $WARP_N / 32",
+        row="$m0 + $warp_m + $e / ($WARP_N / 2) * 16 + $e % 4 / 2 * 8 + $lane / 4",
+        column="$n0 + $warp_n + $e / 4 % ($WARP_N / 8) * 8 + $lane % 4 * 2 + $e % 2",
+    )
     body = skeleton(
         "tensor_cores",
-        heading=tile_code.heading(contraction, contraction.steps),
-        comments=tile_code.loop_comments(contraction),
+        frame=frame,
+        comments=tile_code.loop_comments(frame.contraction),
         kind=kind,
-        width=panels[0].width,
-        panels=panels,
+        type=product.type,
+        width=4 if kind == "tf32" else 8,
+        panels=product.panels,
         ending=ending,
-        fallback=tile_code.fallback(contraction, lambda _: "$sums[$y][$x][$q]"),
+        redo=redo,
     )
-    loaders = [(name, how) for name, how in (("$load_fragment", ""), ("$load_transposed", ".trans")) if name in body]
     constants = skeleton(
-        "tensor_cores.constants", kernel=kernel.name, shape=shape, kind=kind, loaders=loaders, pack=skeleton("pack")
+        "tensor_cores.constants",
+        kernel=kernel.name,
+        shape=shape,
+        pack=skeleton("pack"),
+        copies=any(panel.vector for panel in product.panels),
+        fragment_helpers=fragment_helpers(product),
     )
-    blocks = 2 if shape.warps == 8 and shape.warp_m * shape.warp_n <= 2048 else 1
     version = Version(
         body,
         f"Multiplies tiles on tensor cores{' in TF32' if kind == 'tf32' else ''}, while later tiles are on their way.",
-        grid=tile_code.grid(contraction),
         block=("$THREADS",),
         shared_bytes="$SHARED_BYTES",
-        when=tile_code.condition(contraction, contraction.steps, [*(panel.vector for panel in panels), ending.vector]),
         suffix="tensor",
-        launch_bounds=f"$THREADS, {blocks}",
+        launch_bounds=f"$THREADS, {min(shape.blocks_by_registers(product.gathers), 2)}",
         preamble=constants,
         around="cudaFuncSetAttribute(KERNEL, cudaFuncAttributeMaxDynamicSharedMemorySize, $SHARED_BYTES); LAUNCH();",
     )
-    return tile_code.install_named(contraction.domain, version)
+    return frame.install(version, product.panels, ending)
 
 
 REWRITE = KernelRewrite(

@@ -13,6 +13,7 @@ from optiml.rewrites.contraction.vectors import Vector, alignment_tests, as_vect
 from optiml.rewrites.emit.kernel_edits import Version, install
 from optiml.rewrites.emit.skeleton import render
 from optiml.rewrites.general.ranges import with_reciprocal
+from optiml.source import Source
 from optiml.source.ctype import FLOAT, size_of
 from optiml.source.kernel import Domain, accesses, without_unused
 from optiml.source.kernel.fresh_names import claim
@@ -27,13 +28,14 @@ from optiml.source.syntax import (
     Conditional,
     Evaluate,
     Expr,
+    For,
     Index,
     Name,
     Stmt,
     Unary,
     number,
 )
-from optiml.source.trees import chain, find, has_stores, names, replace_where
+from optiml.source.trees import chain, find, has_stores, names, replace_where, transform
 
 SKELETONS = Path(__file__).with_name("skeletons")
 _PLACEHOLDER = re.compile(r"\$(\w+)")
@@ -43,26 +45,34 @@ def skeleton(name: str, **values: object) -> str:
     return render(SKELETONS / f"{name}.cu.jinja", **values)
 
 
-def install_named(domain: Domain, version: Version) -> str:
-    """Install a version whose texts write each new variable as `$name`, with names that are not in use."""
-    kernel, taken = domain.kernel, domain.taken
-    everywhere = taken | set(kernel.source.identifiers)
-    chosen = {hint: claim(hint, everywhere) for hint in dict.fromkeys(_PLACEHOLDER.findall(version.preamble))}
-    taken |= set(chosen.values())
+def namer(for_host: str, taken: set[str], source: Source) -> Callable[[str], str]:
+    """What gives each `$name` in a text a name that is not taken. Those in `for_host` avoid all of the file's."""
+    everywhere = taken | set(re.findall(r"\w+", re.sub(r"//.*", "", source.text)))  # in skipped #if branches too
+    chosen = {hint: claim(hint, everywhere) for hint in dict.fromkeys(_PLACEHOLDER.findall(for_host))}
+    taken = taken | set(chosen.values())
 
     def name_for(match: re.Match[str]) -> str:
         if match[1] not in chosen:
             chosen[match[1]] = claim(match[1], taken)
         return chosen[match[1]]
 
+    return lambda text: _PLACEHOLDER.sub(name_for, text)
+
+
+def install_named(domain: Domain, version: Version) -> str:
+    """Install a version whose texts write each new variable as `$name`."""
+    with_names = namer(version.preamble + version.around, domain.taken, domain.kernel.source)
+
     def named(value: object) -> object:
+        if isinstance(value, dict):
+            return {named(key): named(each) for key, each in value.items()}
         if isinstance(value, tuple):
             return tuple(map(named, value))
-        return _PLACEHOLDER.sub(name_for, value) if isinstance(value, str) else value
+        return with_names(value) if isinstance(value, str) else value
 
-    fields = ("body", "note", "grid", "block", "shared_bytes", "launch_bounds", "preamble", "around")
+    fields = ("body", "note", "grid", "block", "shared_bytes", "launch_bounds", "preamble", "around", "extra")
     texts: dict = {name: named(getattr(version, name)) for name in fields}
-    return install(kernel, replace(version, **texts))
+    return install(domain.kernel, replace(version, **texts))
 
 
 def folded(accumulator: Accumulator, target: Expr, value: Expr) -> Stmt:
@@ -92,7 +102,11 @@ def fallback(contraction: Contraction, result_of: Callable[[Accumulator], str]) 
     check = tuple(Evaluate(Assign("+=", Name("$doubt"), Binary("*", result, number(0)))) for result in results)
     place = (*digits.declarations(contraction.rows, "$m"), *digits.declarations(contraction.columns, "$at"))
     known = needed((*place, *contraction.definitions), check)
-    return Fallback((*known, *check), without_unused((*place, *contraction.domain.body)))
+    # It seldom runs, so it should not take long to compile.
+    plain = transform(
+        contraction.domain.body, lambda node: replace(node, pragma="unroll 1") if isinstance(node, For) else None
+    )
+    return Fallback((*known, *check), without_unused((*place, *plain)))
 
 
 def heading(tiling: Tiling, steps: Digits = (), uses: tuple[Expr, ...] = ()) -> str:
@@ -141,8 +155,11 @@ def _with_reciprocal(point: Body, tiling: Tiling) -> Body:
     return point
 
 
-def ending(tiling: Tiling, point: Body, widest: int) -> Ending:
-    """If the point's last statement is a store that is contiguous along the columns, it becomes a vector's."""
+def ending(tiling: Tiling, point: Body, widest: int, any_size: bool = False) -> Ending:
+    """If the point's last statement is a store that is contiguous along the columns, it becomes a vector's.
+
+    With `any_size`, only if the kernel's `$is_aligned` says so; the code must then end a loop's body.
+    """
     body = (*digits.declarations(tiling.rows, "$m"), *digits.declarations(tiling.columns, "$at"), *point)
     store, vector = body[-1], _as_vector_store(tiling, body[-1], widest)
     if vector is None:
@@ -150,8 +167,10 @@ def ending(tiling: Tiling, point: Body, widest: int) -> Ending:
     assert isinstance(store, Evaluate) and isinstance(store.expr, Assign)
     op, target, value = store.expr.op, store.expr.target, store.expr.value
     value = value if op == "=" else Binary(op[:-1], target, value)
+    single = without_unused(body) if any_size else ()
     body = (*body[:-1], replace(store, expr=Assign("=", Name("$out.at[$v]"), value)))
-    return Ending(skeleton("ending", point=without_unused(body, names(target)), vector=vector), vector.width, vector)
+    text = skeleton("ending", point=without_unused(body, names(target)), vector=vector, single=single)
+    return Ending(text, vector.width, vector)
 
 
 def _as_vector_store(tiling: Tiling, statement: Stmt, widest: int) -> Vector | None:

@@ -12,7 +12,7 @@ from optiml.source.kernel import ONE, Access, Domain, Poly
 from optiml.source.kernel.poly import without_implied
 from optiml.source.kernel.statements import is_multiple
 from optiml.source.parser import parse_expression
-from optiml.source.syntax import Call, Expr, Type, Unary
+from optiml.source.syntax import Binary, Call, Expr, Type, Unary
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,7 @@ class Vector:
     type: Type
     width: int
     sizes: tuple[Poly, ...]
+    origin: Poly | None = None  # the index at which the flat index is zero, if one run spans several digits and all
 
     @property
     def address(self) -> Expr:
@@ -31,17 +32,23 @@ class Vector:
             return node.arguments[0]
         return node.operand if isinstance(node, Unary) else Unary("&", node)
 
+    def address_at(self, flat: Expr) -> Expr:
+        """Without taking the flat index apart, where that only puts it together again."""
+        if self.origin is None:
+            return self.address
+        return Binary("+", Binary("+", parse_expression(self.access.buffer), self.origin.expr()), flat)
+
     @property
     def bytes(self) -> int:
         return self.width * (size_of(self.type) or 0)
 
 
-def contiguous_run(index: Poly, digits: Digits, domain: Domain) -> tuple[Poly, Poly, set[str]]:
-    """How many values of the flat index in a row step by one element, where such a run starts, and its digits."""
+def contiguous_run(index: Poly, digits: Digits, domain: Domain, pitch: Poly = ONE) -> tuple[Poly, Poly, set[str]]:
+    """How many values of the flat index in a row step by `pitch` elements, where such a run starts, and its digits."""
     run, used = ONE, set[str]()
     for digit in digits:
         stride, rest = index.coefficient(digit.name), index.without(digit.name)
-        if stride is None or stride * digit.step != run or digit.name in inputs(domain.scope, rest):
+        if stride is None or stride * digit.step != run * pitch or digit.name in inputs(domain.scope, rest):
             break
         run, index = run * digit.extent, rest + stride * digit.start
         used.add(digit.name)
@@ -63,7 +70,7 @@ def as_vector(access: Access, digits: Digits, width: int, domain: Domain) -> Vec
     sizes = [size for size in (run, *start.strides(domain.scope.is_size).values()) if size.divided(width) is None]
     if any(size.constant is not None or (kernel.facts.timed(size) or 0) % width for size in sizes):
         return None
-    return Vector(access, type, width, tuple(sizes))
+    return Vector(access, type, width, tuple(sizes), start if 1 < len(used) == len(digits) else None)
 
 
 def alignment_tests(vectors: list[Vector]) -> list[Expr]:

@@ -204,7 +204,7 @@ def _dispatch(kernel: Kernel, site: LaunchSite, named: list[tuple[str, Version]]
         if version.when is not None:
             tests += operands(_for_host(kernel, site, version, as_expr(version.when)), "&&")
         launch = launch_at(kernel, site, name, version)
-        result = (If(chain("&&", tests), launch, result),) if tests else launch
+        result = (If(chain("&&", dict.fromkeys(tests)), launch, result),) if tests else launch
     others = [s for s in kernel.all_launches if s.statement is site.statement and s.template != site.template]
     if kernel.is_one_of_several and others:  # one statement of a host template launches them all
         tests = [at_site(kernel, site, test) for test in instance_tests(kernel)]
@@ -231,7 +231,7 @@ def _for_host(kernel: Kernel, site: LaunchSite, version: Version, tree: T) -> T:
     """At the launch, which may stand outside of the kernel's namespace."""
     scope = site.statement.kernel.removesuffix(kernel.name)
     own = {declare.name for declare in parse_statements(version.preamble) if isinstance(declare, Declare)}
-    own |= {*re.findall(r"(?m)^(?:struct|static void) (\w+)", version.preamble)}
+    own |= {*re.findall(r"(?m)^(?:struct|static void|static bool) (\w+)", version.preamble)}
 
     def qualify(node: Node) -> Node | None:
         if isinstance(node, Call) and node.function in own:

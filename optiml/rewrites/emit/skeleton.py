@@ -39,8 +39,8 @@ def render(path: Path, **values: object) -> str:
     lines: list[str] = []
     outer = ""
     for line in _template(path).render(**values).split("\n"):
-        if line.startswith("\0"):
-            lines.append(textwrap.indent(line[1:], outer))
+        if line.lstrip().startswith("\0"):
+            lines.append(textwrap.indent(line.lstrip()[1:], outer))
         elif line.strip() or not line:
             outer = line[: len(line) - len(line.lstrip())]
             lines.append(line)

@@ -17,7 +17,7 @@ _SMALL = 32  # windows, strides, paddings and channel counts
 _SHORT = 64  # trips of a loop that gains from being unrolled in full
 
 
-def _steady_scalars(kernel: Kernel) -> dict[str, float]:
+def steady_scalars(kernel: Kernel) -> dict[str, float]:
     """The parameters that the kernel never changes, and that have one value in all timed launches."""
     found = {}
     for name in kernel.parameters:
@@ -30,7 +30,7 @@ def _steady_scalars(kernel: Kernel) -> dict[str, float]:
 
 
 def steady_sizes(kernel: Kernel) -> dict[str, int]:
-    return {name: value for name, value in _steady_scalars(kernel).items() if isinstance(value, int)}
+    return {name: value for name, value in steady_scalars(kernel).items() if isinstance(value, int)}
 
 
 def _mentioned(kernel: Kernel, trees: list[Node]) -> set[str]:
@@ -95,7 +95,7 @@ def specialised(kernel: Kernel, sizes: Mapping[str, float]) -> Kernel:
 
 def check_sizes_to_fix(kernel: Kernel) -> list[tuple[Mapping[str, float], float]]:
     kernel.check_launches_are_known()
-    exponents, modes = (pick(kernel, _steady_scalars(kernel)) for pick in (small_exponents, _modes))
+    exponents, modes = (pick(kernel, steady_scalars(kernel)) for pick in (small_exponents, _modes))
     small, costly = {**small_sizes(kernel), **exponents, **modes}, divisor_sizes(kernel) | _short_bounds(kernel)
     if not small and not costly:
         raise Declined(
@@ -115,7 +115,7 @@ def options(kernel: Kernel) -> list[Option]:
 
 
 def transform(kernel: Kernel, settings: Settings) -> str:
-    steady = _steady_scalars(kernel)
+    steady = steady_scalars(kernel)
     if unknown := sorted(set(settings) - set(steady)):
         raise Declined(f"`{unknown[0]}` is not a size that stays the same", "settings")
     fixed = specialised(kernel, {n: float(v) if isinstance(v, str) else v for n, v in settings.items()})

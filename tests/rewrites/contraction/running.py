@@ -16,8 +16,8 @@ def integers(count, dtype=np.float32):
     return np.random.default_rng(count).integers(-4, 5, count).astype(dtype)
 
 
-def _run(text, arguments):
-    built, machine = build(program_of(text), "90a"), Machine(card_named("H100"))
+def _run(text, arguments, arch="90a"):
+    built, machine = build(program_of(text), arch), Machine(card_named("H100"))
     module = machine.load(link(built, runtime_library()), built.ptx, built.resources)
     copies = [device(value, value.dtype) if isinstance(value, np.ndarray) else value for value in arguments]
     arrays = [value for value in copies if isinstance(value, np.ndarray)]
@@ -30,9 +30,9 @@ def _run(text, arguments):
     return arrays, {kernel.name: kernel.symbol in ran for kernel in built.resources}
 
 
-def assert_runs_alike(before, after, *arguments, rtol=2e-7):
+def assert_runs_alike(before, after, *arguments, rtol=2e-7, atol=0, arch="90a"):
     """Without faults or races, every added kernel runs, and all arrays end up equal but for a last bit."""
-    (expected, old), (found, new) = _run(before, arguments), _run(after, arguments)
+    (expected, old), (found, new) = _run(before, arguments), _run(after, arguments, arch)
     assert all(has_run for name, has_run in new.items() if name not in old)
     for a, b in zip(found, expected, strict=True):
-        np.testing.assert_allclose(a.astype(np.float64), b.astype(np.float64), rtol=rtol)
+        np.testing.assert_allclose(a.astype(np.float64), b.astype(np.float64), rtol=rtol, atol=atol)

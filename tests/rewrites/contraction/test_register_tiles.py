@@ -42,6 +42,30 @@ def test_staged_guarded_and_triangular_products_keep_their_results():
     assert_runs_alike(before, after, *arrays, *sizes.values())
 
 
+def test_loops_groups_clipped_windows_partial_sums_and_open_triangles_keep_their_results():
+    before, timed = sample("spellings"), {"n": 512, "c": 64, "f": 128, "groups": 2}
+    kernels = ["by_rows", "grouped", "clipped", "two_levels", "off_diagonal"]
+    after = all_rewritten(before, "register_tiles", kernels, timed, SMALL_TILES | {"blocks": 0})
+    for n, c, f in ((68, 8, 40), (37, 6, 6)):  # with vectors, and without
+        arrays = map(integers, (n * c, f * c * 3, f * n, n * n))
+        assert_runs_alike(before, after, *arrays, n, c, f, 2)
+
+
+def test_few_tiles_share_their_steps_among_blocks():
+    before, timed = product(start="1", step="sum += 2 * a[i * k + l] * b[l * n + j];"), {"m": 32, "n": 64, "k": 2**18}
+    assert offered(before, "register_tiles", timed)[0].settings["blocks"] > 100
+    after = rewritten(before, "register_tiles", timed, SMALL_TILES | {"blocks": 6})
+    for m, n, k in ((8, 36, 200), (5, 3, 67)):
+        assert_runs_alike(before, after, *map(integers, (m * k, k * n, m * n)), m, n, k)
+
+
+def test_a_timed_mode_is_compiled_in_and_the_others_left_to_the_original():
+    step = "{ float d = a[i * k + l] - b[l * n + j]; sum += m == 3 ? d * d : powf(d, 1.5f); }"
+    after = rewritten(product(step=step), "register_tiles", {"m": 3, "n": 4096, "k": 64})
+    assert after.count("powf") == 1
+    assert "m == 3" in after.partition("void solve")[2]
+
+
 def test_a_narrow_output_gets_a_narrow_tile():
     best = offered(product(), "register_tiles", {"m": 65536, "n": 64, "k": 2048})[0]
     assert best.settings["tile_n"] == 64
@@ -63,7 +87,7 @@ def test_sizes_that_rule_out_vectors_get_a_kernel_without_them():
 def test_other_spellings_of_the_loop_over_tiles_are_unstaged_alike(loop):
     text = sample("irregular").replace("int base = 0; base < depth; base += TS", loop)
     text = text.replace("t++) {\n        int along", "t++) {\n        int base = t * TS, along")
-    assert "steps = depth;" in all_rewritten(text, "register_tiles", ["staged"], {})
+    assert "steps = depth;" in all_rewritten(text, "register_tiles", ["staged"], {}, {"blocks": 0})
 
 
 @pytest.mark.parametrize(
@@ -76,6 +100,7 @@ def test_other_spellings_of_the_loop_over_tiles_are_unstaged_alike(loop):
         ({"step": "{ sum += a[i * k + l] * b[l * n + j]; if (sum > 9) break; }"}, "not a counted one"),
         ({"loop": "int l = 0; l < a[i]; l++"}, "not a counted one"),
         ({"guard": "i < m && j < n && i + j < k"}, "some operands may not exist"),
+        ({"guard": "i < m && j < m && i < j"}, "some operands may not exist"),
     ],
 )
 def test_what_is_no_contraction_is_declined(parts, reason):

@@ -1,0 +1,73 @@
+"""Several blocks to a tile, each with a slice of the steps, where tiles are too few to fill the card.
+
+The kernel is launched twice. First each block leaves its sums in a workspace; then they are added in a fixed order.
+"""
+
+from dataclasses import replace
+
+from optiml.rewrites.contraction import digits, tile_code
+from optiml.rewrites.contraction.analysis import Contraction
+from optiml.rewrites.contraction.tile_code import Ending, skeleton
+from optiml.rewrites.emit.kernel_edits import Version
+from optiml.rewrites.emit.skeleton import KEEP_POOL, render
+from optiml.source.ctype import is_integer
+from optiml.source.kernel import without_unused
+from optiml.source.syntax import number
+
+BLOCKS = "blocks"  # a setting: how many the slices of all tiles should come to
+SECOND_LAUNCH_NS = 8000  # with the workspace's allocation
+_SHORTEST_SLICE = 256
+
+
+def timed_slices(contraction: Contraction, tiles: int, blocks: int) -> int:
+    """1 where slices are illegal, or would be too short."""
+    accumulator, *others = contraction.accumulators
+    may_reorder = contraction.domain.kernel.terms.precision != "exact" or is_integer(accumulator.type)
+    if others or accumulator.op != "+" or not may_reorder:
+        return 1
+    return max(1, min(blocks // tiles, contraction.timed(contraction.steps) // _SHORTEST_SLICE))
+
+
+def from_zero(contraction: Contraction) -> Contraction:
+    """With its one sum starting at zero, and the author's first value added at the end."""
+    (accumulator,) = contraction.accumulators
+    return replace(contraction, accumulators=(replace(accumulator, start=number(0), declaration=None),))
+
+
+def sliced(contraction: Contraction) -> Contraction:
+    return replace(from_zero(contraction), is_sliced=True, slacks=())
+
+
+def heading(contraction: Contraction) -> str:
+    """All of the second launch, and the steps of the first."""
+    place = (*digits.declarations(contraction.rows, "$m"), *digits.declarations(contraction.columns, "$at"))
+    return skeleton(
+        "slices",
+        type=contraction.accumulators[0].type,
+        steps=digits.extent(contraction.steps),
+        batches=digits.extent(contraction.batches) if contraction.batches else None,
+        fallback=tile_code.fallback(contraction, lambda _: "$joined"),
+        point=without_unused((*place, *tile_code.after_loop(contraction, lambda _: "$joined"))),
+    )
+
+
+def ending(result: str) -> Ending:
+    return Ending(
+        f"const int $v = 0;\n$own_parts[blockIdx.y * $outputs + (size_t)$m * $columns + $n] = {result};", 1, None
+    )
+
+
+def with_workspace(contraction: Contraction, version: Version, blocks: int) -> Version:
+    (tiles,), type = tile_code.grid(contraction), contraction.accumulators[0].type
+    slices = f"max($BLOCKS / (int)({tiles}), 1)"
+    outputs = digits.extent((*contraction.batches, *contraction.rows, *contraction.columns)).widened()
+    constant = (
+        f"constexpr int $BLOCKS = {blocks};  // where there are fewer tiles, several blocks share the steps of each"
+    )
+    return replace(
+        version,
+        grid=(tiles, slices),
+        extra={**version.extra, f"{type.name}* $parts": "$parts", "int $pass": "$pass"},
+        preamble="\n\n".join([version.preamble, constant, render(KEEP_POOL, name="$keep_pool_memory")]),
+        around=skeleton("slices.launch", type=type, outputs=outputs, slices=slices, launch=version.around),
+    )
