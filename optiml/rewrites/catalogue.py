@@ -1,6 +1,12 @@
 """Every built-in rewrite."""
 
-from optiml.rewrites import contraction, general, phases, reduction
+from optiml.rewrites import attention, contraction, general, phases, reduction
 from optiml.rewrites.rewrite import Rewrite
 
-REWRITES: list[Rewrite] = [*contraction.REWRITES, *reduction.REWRITES, *phases.REWRITES, *general.REWRITES]
+REWRITES: list[Rewrite] = [
+    *attention.REWRITES,
+    *contraction.REWRITES,
+    *reduction.REWRITES,
+    *phases.REWRITES,
+    *general.REWRITES,
+]
