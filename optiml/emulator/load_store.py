@@ -182,7 +182,7 @@ def _scattered(batch: Batch, access: Access, lanes: np.ndarray, addresses: np.nd
 
 def _bad_access(batch: Batch, access: Access, lane: int, address: int) -> FaultError:
     site = access.instruction.site
-    action = f"{batch.who(lane)} {VERBS[access.kind]} {access.size} byte{'s' * (access.size > 1)}"
+    action = f"{batch.who(lane)} {VERBS[access.kind]} {access.size} byte{'s' if access.size > 1 else ''}"
     buffer = batch.buffer_at(address) or batch.memory.nearest(address)
     offset = address - buffer.address if buffer else _FAR
     if buffer is None:

@@ -1,11 +1,11 @@
 """The original with every float made a double: an oracle for what it would compute without rounding."""
 
-import re
 from dataclasses import replace
 from pathlib import Path
 
 from optiml.core.records import Program
 from optiml.core.signature import Signature
+from optiml.source.directives import included
 
 HEADER = Path(__file__).with_name("widen.cuh")
 _UNIT = "optiml_wide.cu"
@@ -16,7 +16,7 @@ def widened(program: Program) -> Program | None:
     if not any("float" in text for text in texts):
         return None
     # Library headers come first, so that the macros never reach them.
-    headers = dict.fromkeys(name for text in texts for name in re.findall(r'(?m)^\s*#\s*include\s*[<"](.+?)[>"]', text))
+    headers = dict.fromkeys(name for text in texts for name, _ in included(text))
     lines = [f"#if __has_include(<{name}>)\n#include <{name}>\n#endif" for name in headers if name not in program.files]
     unit = "\n".join([*lines, HEADER.read_text(), f'#include "{program.main}"', ""])
     return replace(program, files={**program.files, _UNIT: unit}, main=_UNIT)
