@@ -3,16 +3,17 @@
 import contextlib
 import functools
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import TypeVar
 
 from optiml.core.records import Edit, Move, Program, Terms
 from optiml.rewrites.catalogue import REWRITES
+from optiml.rewrites.contraction.unstage import unstaged
 from optiml.rewrites.rewrite import THEN, KernelRewrite, Option, Rewrite
 from optiml.source.declined import Declined
 from optiml.source.joined_files import joined, separated
-from optiml.source.kernel import Kernel, Unit
+from optiml.source.kernel import Kernel, Unit, domain_of
 from optiml.source.kernel.kernel import instances, out_of_place
 
 T = TypeVar("T")
@@ -141,12 +142,23 @@ def _legal_views(rewrite: KernelRewrite, kernel: Kernel) -> dict[str, tuple[Kern
         if not narrower and refusal.code == "dependence" and (apart := kernel.analysed(out_of_place)):
             narrower = {"": apart}
         found = {}
-        for instance, view in narrower.items() if rewrite.size == "algorithm" else ():
-            with contextlib.suppress(Declined):
-                found[instance] = (view, list(rewrite.options(view)))
+        for instance, view in (narrower or {"": kernel}).items() if rewrite.size == "algorithm" else ():
+            for reading in _readings(view, is_new=view is not kernel):
+                with contextlib.suppress(Declined):
+                    found[instance] = (reading, list(rewrite.options(reading)))
+                    break
         if not found:
             raise
         return found
+
+
+def _readings(kernel: Kernel, is_new: bool) -> Iterator[Kernel]:
+    """As it stands, unless that has been tried, and then without its own staging in shared memory."""
+    if is_new:
+        yield kernel
+    with contextlib.suppress(Declined):
+        domain_of(direct := unstaged(kernel))
+        yield from [direct] if direct is not kernel else []
 
 
 def _contained(work: Callable[[], T]) -> T:

@@ -87,6 +87,8 @@ def _shown(expr: Expr) -> tuple[str, int]:
             return function[1:] + _template(template), _POSTFIX
         case Call(".operator[]" | ".operator()" as function, arguments, _, Expr() as receiver):
             return f"{show(receiver, _POSTFIX)}{function[-2]}{_listed(arguments)}{function[-1]}", _POSTFIX
+        case Call("assert", (test,)) if "," in show(test):  # a macro, which a template's commas would confuse
+            return f"assert(({show(test)}))", _POSTFIX
         case Call(function, arguments, template, receiver):
             owner = show(receiver, _POSTFIX) if receiver else ""
             return f"{owner}{function}{_template(template)}({_listed(arguments)})", _POSTFIX

@@ -83,6 +83,7 @@ def test_an_aligned_row_is_one_load():
         (f"{POINT} {OWN} = c / ids[r] + c % 7;", "divisors"),
         (f"{POINT} for (int j = 0; j < k + 4; j++) {OWN} += expf(j * alpha + c);", "tabulate"),
         (f"{POINT} if (mode) for (int j = 0; j < k + 4; j++) {OWN} += expf(b[j]);", "tabulate"),
+        (f"{POINT} for (int j = 0; j < k + 4; j++) if (c + j < cols) {OWN} += expf(b[j]);", "tabulate"),
         (f"{POINT} for (int j = 0; j < k + 4; j++) sums[c] += expf(sums[j]);", "tabulate"),
         (f"{POINT} {OWN} = a[3 * c] + a[3 * c + 1] + a[3 * c + 2];", "wide_accesses"),
         (f"{VALUE} float root; take(v, root); {OWN} = root > 2;", "intrinsics"),

@@ -59,6 +59,10 @@ SUMS_IN_MEMORY = """__shared__ float line[128];
         for (int j = ids[r]; j < ids[r + 1]; j++) out[r * cols + c] += line[j];
         c += 128;
     }"""
+TICKET = """__shared__ int first;
+    if (threadIdx.x == 0) first = blockIdx.x * cols;
+    __syncthreads();
+    if (threadIdx.x < cols) out[first + threadIdx.x] = a[first];"""
 TILES = "dim3((cols + 15) / 16, (rows + 15) / 16), dim3(16, 16)"
 
 
@@ -74,6 +78,7 @@ CASES = {
         "merge_warps",
         "size % 128 == 0",
     ),
+    "a shared number that one thread sets": (program(TICKET, "rows, 128"), "merge_warps", "first = "),
     "blocks of a warp": (tree(32), "pack_blocks", "__syncwarp()"),
     "blocks of eight in two rows": (tree(8, "dim3(4, 2)"), "pack_blocks", "__syncwarp(own_lanes)"),
     "atomics in a loop, and on runs": (program(ATOMICS, "rows, 48"), "warp_atomics", "own_sum != 0"),
@@ -131,16 +136,21 @@ def test_all_calls_of_a_helper_see_one_shared_array():
 LIBRARIES = """#include <cooperative_groups.h>
 #include <cooperative_groups/reduce.h>
 #include <cub/block/block_reduce.cuh>
-namespace cg = cooperative_groups;"""
-COLLECTIVES = """typedef cub::BlockReduce<float, 128> Reduce;
+namespace cg = cooperative_groups;
+template <typename T>
+__device__ void add_up(T& value) {
+    typedef cub::BlockReduce<T, 128> Reduce;
     __shared__ typename Reduce::TempStorage storage;
-    cg::thread_block block = cg::this_thread_block();
+    value = Reduce(storage).Sum(value);
+}"""
+COLLECTIVES = """cg::thread_block block = cg::this_thread_block();
     auto warp = cg::tiled_partition<32>(block);
     float s = 0;
     for (int j = block.thread_rank(); j < cols; j += block.size()) s += a[blockIdx.x * cols + j];
     float most = cg::reduce(warp, s, cg::greater<float>{});
     block.sync();
-    float total = Reduce(storage).Sum(s - most * warp.meta_group_rank());
+    float total = s - most * warp.meta_group_rank();
+    add_up(total);
     if (threadIdx.x == 0) sums[blockIdx.x] = total;"""
 
 

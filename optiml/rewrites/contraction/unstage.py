@@ -3,12 +3,24 @@
 from dataclasses import dataclass, replace
 
 from optiml.rewrites.contraction.separation import is_zero
+from optiml.rewrites.contraction.staged_values import UNKNOWN, check_loads_stay_as_they_are, forwarded
 from optiml.rewrites.contraction.tile_loops import with_integer_ceilings, with_tile_counter
 from optiml.source.ctype import INT, is_integer, size_of
 from optiml.source.declined import Declined
-from optiml.source.kernel import ZERO, Counted, Kernel, Poly, Scope, accesses, as_update, counted, without_unused
+from optiml.source.kernel import (
+    ZERO,
+    Counted,
+    Kernel,
+    Poly,
+    Scope,
+    accesses,
+    as_update,
+    counted,
+    without_unused,
+)
 from optiml.source.kernel.kernel import with_normal_body, with_timed_block
 from optiml.source.kernel.loops import MIRRORED
+from optiml.source.kernel.phases import waits
 from optiml.source.kernel.scope import THREAD_INDICES
 from optiml.source.kernel.statements import BARRIER
 from optiml.source.parser import parse_expression
@@ -24,41 +36,77 @@ from optiml.source.syntax import (
     Expr,
     For,
     If,
-    Index,
     Jump,
     Name,
     Node,
     Stmt,
     number,
 )
-from optiml.source.trees import chain, find, has_loads, names, operands, replace_where, substitute, transform
+from optiml.source.trees import (
+    assigned,
+    bodies,
+    chain,
+    find,
+    has_loads,
+    names,
+    operands,
+    replace_where,
+    substitute,
+    transform,
+    unshared,
+)
 
 _THREADS = ("threadIdx.x", "threadIdx.y", "threadIdx.z")
-_UNKNOWN = "its use of shared memory is not a plain staging of one element per thread"
-
-
-@dataclass(frozen=True)
-class _Staged:
-    """Each thread stores `value` to its own element of a shared array."""
-
-    index: Poly
-    value: Expr
 
 
 def unstaged(kernel: Kernel) -> Kernel:
     """The kernel as if each thread read global memory itself. Its text stays as it is.
 
-    The staging loop must store one element per thread, wait, use the elements in an inner loop, and wait again.
+    It must fill its shared arrays, wait and use them: once, or in a loop over tiles that then waits again.
     """
+    return kernel.analysed(_unstaged)
+
+
+def _unstaged(kernel: Kernel) -> Kernel:
     arrays = {d.name for d in find(kernel.body, Declare) if "__shared__" in d.type.qualifiers}
-    at = next((at for at, s in enumerate(kernel.body) if isinstance(s, For) and BARRIER in s.body), None)
+    at = next((at for at, s in enumerate(kernel.body) if waits(s)), None)
     if not arrays or at is None:
         return kernel
-    kernel, at = _prepared(with_timed_block(kernel), at)
+    kernel = _with_global_indices(kernel.analysed(with_timed_block))
+    at = next(at for at, s in enumerate(kernel.body) if waits(s))
+    body = (
+        _once(kernel, arrays, at)
+        if kernel.body[at] == BARRIER
+        else _tile_by_tile(_with_plain_loop(kernel, at), arrays, at)
+    )
+    if names(body) & arrays or any(map(waits, body)):
+        raise Declined(UNKNOWN)
+    return with_normal_body(kernel, without_unused(body))
+
+
+def _once(kernel: Kernel, arrays: set[str], at: int) -> Body:
+    scope, before = kernel.scope, kernel.body[:at]
+    check_loads_stay_as_they_are(kernel, before)  # the barrier also kept them ahead of other threads' stores
+    filling = tuple(s for s in before if not (isinstance(s, Declare) and s.dims))
+    after = forwarded(kernel, arrays, filling, kernel.body[at + 1 :], is_refilled=False)
+    after = _Forwarder(kernel, scope, arrays, before, []).over_own_indices(after, {})
+    if any(isinstance(s, Declare) and s.name in arrays for s in after):
+        raise Declined(UNKNOWN)
+    needed = scope.depends_on(after) - arrays
+
+    def is_for_the_arrays(node: Node) -> bool:
+        changed = {node.name} if isinstance(node, Declare) else assigned(node)
+        return isinstance(node, Stmt) and not needed & changed & {s.name for s in before if isinstance(s, Declare)}
+
+    kept = tuple(s for s in before if not is_for_the_arrays(s))
+    return (*replace_where(kept, lambda n: () if isinstance(n, Evaluate) and names(n) & arrays else None), *after)
+
+
+def _tile_by_tile(kernel: Kernel, arrays: set[str], at: int) -> Body:
     scope = kernel.scope
     outer = counted(kernel.body[at], scope)
     if outer is None or find(kernel.body[: at + 1], Jump):
-        raise Declined(_UNKNOWN)
+        raise Declined(UNKNOWN)
     before, after = (
         tuple(s for s in part if not (isinstance(s, Declare) and s.name in arrays))
         for part in (kernel.body[:at], kernel.body[at + 1 :])
@@ -73,26 +121,28 @@ def unstaged(kernel: Kernel) -> Kernel:
     if guard:
         own = tuple(s for s in (*before, *after[:-1]) if _is_index(s, scope))
         rest = [tuple(s for s in part if s not in own) for part in (before, after[:-1])]
-        body = (*own, replace(guard, then=(*rest[0], loop, *rest[1], *guard.then)))
-    else:
-        body = (*before, loop, *after)
-    if names(body) & arrays:
-        raise Declined(_UNKNOWN)
-    return with_normal_body(kernel, without_unused(body))
+        return (*own, replace(guard, then=(*rest[0], loop, *rest[1], *guard.then)))
+    return (*before, loop, *after)
 
 
-def _prepared(kernel: Kernel, at: int) -> tuple[Kernel, int]:
-    """With a plain loop over tiles, at the returned position, and with global indices in case its author has none."""
-    loop = kernel.body[at]
-    if kernel.block is None or not isinstance(loop, For):
-        raise Declined(_UNKNOWN)
-    loop = with_tile_counter(with_integer_ceilings(loop, kernel.scope), kernel.fresh("tile"), kernel.scope)
+def _with_global_indices(kernel: Kernel) -> Kernel:
+    """In case its author has none. They stand after the author's own, which are preferred."""
+    if kernel.block is None:
+        raise Declined(UNKNOWN)
+    at = next(at for at, s in enumerate(kernel.body) if waits(s))
     indices = tuple(
         Declare(INT, kernel.fresh(f"global_{d}"), parse_expression(f"blockIdx.{d} * {size} + threadIdx.{d}"))
         for d, size in zip("xyz", kernel.block, strict=True)
         if size > 1
     )
-    return with_normal_body(kernel, (*kernel.body[:at], *indices, loop, *kernel.body[at + 1 :])), at + len(indices)
+    return with_normal_body(kernel, (*kernel.body[:at], *indices, *kernel.body[at:]))
+
+
+def _with_plain_loop(kernel: Kernel, at: int) -> Kernel:
+    if not isinstance(loop := kernel.body[at], For) or BARRIER not in loop.body:
+        raise Declined(UNKNOWN)
+    loop = with_tile_counter(with_integer_ceilings(loop, kernel.scope), kernel.fresh("tile"), kernel.scope)
+    return with_normal_body(kernel, (*kernel.body[:at], loop, *kernel.body[at + 1 :]))
 
 
 def _is_index(statement: Stmt, scope: Scope) -> bool:
@@ -124,15 +174,18 @@ class _Forwarder:
             statements = [*statements[1:], BARRIER]
         inner = counted(statements[-2], scope) if len(statements) > 3 else None
         if inner is None or statements[-3] != BARRIER or statements[-1] != BARRIER:
-            raise Declined(_UNKNOWN)
+            raise Declined(UNKNOWN)
         size, stride = inner.trips(scope), outer.step.constant
         starts = (scope.form(inner.start), scope.form(outer.start))
         if not size or not size.constant or inner.step.constant != 1 or starts != (ZERO, ZERO):
-            raise Declined(_UNKNOWN)
+            raise Declined(UNKNOWN)
         if stride not in (1, size.constant) or not scope.is_uniform(outer.stop):
-            raise Declined(_UNKNOWN)
-        staged = self.stores(tuple(statements[:-3]), {})
-        body = self.forwarded(self.inlined(inner.body, outer), staged, inner, size.constant)
+            raise Declined(UNKNOWN)
+        reading: Stmt = replace(inner.loop, body=unshared(self.inlined(inner.body, outer)))
+        if any(access.kind != "read" for access in accesses(scope, (reading,))):
+            raise Declined(UNKNOWN)
+        (reading,) = forwarded(self.kernel, self.arrays, tuple(statements[:-3]), (reading,), is_refilled=True)
+        body = bodies(reading)["body"]
         scale = size.constant if stride == 1 else 1
         within = Poly.of(inner.counter) - Poly.of(outer.counter) * scale
         body = self.over_own_indices(body, {inner.counter: within})
@@ -150,74 +203,14 @@ class _Forwarder:
         """Without the temporaries of the outer loop."""
         own = [s.name for s in outer.body if isinstance(s, Declare) and s.name in self.scope.definitions]
         if any(has_loads(self.scope.inline(Name(name))) for name in names(body).intersection(own)):
-            raise Declined(_UNKNOWN)
+            raise Declined(UNKNOWN)
         return substitute(body, {name: self.scope.inline(Name(name)) for name in own})
-
-    def stores(self, body: Body, staged: dict[str, _Staged]) -> dict[str, _Staged]:
-        staged = dict(staged)
-        for statement in body:
-            match statement:
-                case Declare(name=name) if name in self.scope.definitions:
-                    continue
-                case Evaluate(Assign("=", Index() as target, value)):
-                    store = accesses(self.scope, (statement,))[-1]
-                    value = self.scope.inline(value)
-                    if store.buffer not in self.arrays or store.index is None or store.type is None:
-                        raise Declined(_UNKNOWN)
-                    if store.buffer in staged and staged[store.buffer].index != store.index:
-                        raise Declined(_UNKNOWN)
-                    same = self.scope.type_of(value) == self.scope.type_of(target)
-                    staged[store.buffer] = _Staged(store.index, value if same else Cast(store.type, value))
-                case If(test, then, otherwise):
-                    a, b = self.stores(then, staged), self.stores(otherwise, staged)
-                    if a.keys() != b.keys() or any(a[name].index != b[name].index for name in a):
-                        raise Declined("a shared element may keep its value from an earlier tile")
-                    for name in a:
-                        choice = Conditional(self.scope.inline(test), a[name].value, b[name].value)
-                        staged[name] = a[name] if a[name] == b[name] else _Staged(a[name].index, choice)
-                case _:
-                    raise Declined(_UNKNOWN)
-        values = tuple(each.value for each in staged.values())
-        if names(values) & (self.arrays | self.scope.mutable) or not self.scope.is_pure(values, loads=True):
-            raise Declined(_UNKNOWN)
-        return staged
-
-    def forwarded(self, body: Body, staged: dict[str, _Staged], inner: Counted, size: int) -> Body:
-        values: dict[int, Expr] = {}
-        for access in accesses(self.scope, body):
-            if access.kind != "read" or (access.space == "shared" and access.buffer not in staged):
-                raise Declined(_UNKNOWN)
-            if access.space == "shared":
-                store = staged[access.buffer]
-                values[id(access.node)] = substitute(store.value, self.writer(store, access.index, inner.counter, size))
-        return replace_where(body, lambda node: values.get(id(node)))
-
-    def writer(self, store: _Staged, index: Poly | None, counter: str, size: int) -> dict[str, Expr]:
-        """The indices of the thread that stored the element at `index`."""
-        assert self.kernel.block is not None
-        extents = {name: extent for name, extent in zip(_THREADS, self.kernel.block, strict=True) if extent > 1}
-        strides = {name: (store.index.coefficient(name) or ZERO).constant or 0 for name in extents}
-        span = 1
-        for name in sorted(strides, key=strides.__getitem__):
-            if strides[name] < span:
-                raise Declined("several threads store to one shared element")
-            span += strides[name] * (extents[name] - 1)
-        if index is None or store.index.without(*extents).constant is None:
-            raise Declined(_UNKNOWN)
-        found, rest = {}, index - store.index.without(*extents)
-        for name, stride in strides.items():
-            ranges = (extents | {counter: size}).items()
-            own = [v for v, extent in ranges if index.coefficient(v) == Poly.of(stride) and extent <= extents[name]]
-            found[name] = Name(own[0]) if own else number(0)
-            rest -= Poly.of(own[0]) * stride if own else ZERO
-        if rest != ZERO:
-            raise Declined("it reads a shared element whose writer cannot be told")
-        return found
 
     def over_own_indices(self, body: Body, values: dict[str, Poly]) -> Body:
         """With `values` put in, and the author's global indices in place of the hardware's."""
         scope = self.scope
         hardware: dict[str, Poly] = {}
+        blocks: dict[str, Poly] = {}
         for declare in self.before:
             if (
                 isinstance(declare, Declare)
@@ -226,14 +219,10 @@ class _Forwarder:
             ):
                 form = self.form(Name(declare.name))
                 own = [name for name in _THREADS if name in form.names]
+                if str(form) in THREAD_INDICES - set(_THREADS):
+                    blocks.setdefault(str(form), Poly.of(declare.name))
                 if len(own) == 1 and form.coefficient(own[0]) == Poly.of(1) and len(form.names & THREAD_INDICES) == 2:
                     hardware.setdefault(own[0], Poly.of(declare.name) - form.without(own[0]))
-
-        def rewritten(form: Poly, wide: bool) -> Expr:
-            new = (moved := form.at(values)) and moved.at(hardware)
-            if new is None:
-                raise Declined("its staged values do not depend on one running index")
-            return new.expr(wide)
 
         def change(node: Node) -> Node | None:
             if not isinstance(node, Binary | Name | Cast) or not is_integer(type := scope.type_of(node)):
@@ -241,7 +230,14 @@ class _Forwarder:
             is_arithmetic = not isinstance(node, Binary) or node.op in "+-*"
             if not is_arithmetic or not scope.is_pure(scope.inline(node)) or names(node) & scope.mutable:
                 return None
-            return rewritten(self.form(node), size_of(type) == 8) if not scope.is_uniform(node) else None
+            moved = self.form(node).at(values)
+            if type is None or (size_of(type) or 0) < 4 or (new := moved and moved.at(hardware)) is None:
+                return None
+            if scope.is_uniform(node) and not isinstance(node, Cast):
+                return None
+            new = new.at(blocks) or new
+            index = new.expr(wide=True) if size_of(type) == 8 else new.narrow_expr()
+            return index if scope.type_of(index) == type else Cast(type, index)
 
         return without_unused(replace_where(body, change))
 

@@ -47,7 +47,7 @@ from optiml.source.syntax import (
     While,
     number,
 )
-from optiml.source.trees import bodies, chain, children, find, names, operands, replace_where, with_bodies
+from optiml.source.trees import bodies, chain, children, find, names, operands, replace_where, walk, with_bodies
 
 _THREAD = parse_expression("(threadIdx.z * blockDim.y + threadIdx.y) * blockDim.x + threadIdx.x")
 _THREADS = parse_expression("blockDim.x * blockDim.y * blockDim.z")
@@ -122,10 +122,12 @@ def _as_table(node: Expr, loops: tuple[Counted, ...], kernel: Kernel) -> _Table 
 def _may_load_first(load: Access, loops: tuple[Counted, ...], kernel: Kernel) -> bool:
     """Whether nothing changes the element, and every thread that has a point loads it in each trip of the loops."""
 
+    others = {MEMORY, *(own.counter for own in loops)}
+
     def is_bound_of_points(test: Expr) -> bool:
         parts = [(part, kernel.scope.depends_on(part)) for part in operands(test, "&&")]
         return all(
-            isinstance(part, Binary) and part.op == "<" and THREAD_INDICES & inputs and MEMORY not in inputs
+            isinstance(part, Binary) and part.op == "<" and THREAD_INDICES & inputs and others.isdisjoint(inputs)
             for part, inputs in parts
         )
 
@@ -144,7 +146,8 @@ def _timed_entries(table: _Table, kernel: Kernel) -> int:
 
 def check_values_repeat(kernel: Kernel) -> list[_Table]:
     scope = kernel.scope
-    is_plain = not (find(kernel.body, Opaque) or find(kernel.body, Alias) or scope.mutable & kernel.parameters.keys())
+    is_plain = not any(isinstance(node, Opaque | Alias) for node in walk(kernel.body))
+    is_plain = is_plain and scope.mutable.isdisjoint(kernel.parameters)
     found = sorted(_tables_in(kernel.body, (), kernel) if is_plain else (), key=lambda each: -_cost(each.value, scope))
     if not found:
         raise Declined("it has no loop in which all threads compute the same costly value")

@@ -1,14 +1,15 @@
 """Cooperative groups and CUB's block reductions as the barriers, shuffles and trees that they stand for."""
 
+import math
 import re
 from dataclasses import replace
 
-from optiml.source.ctype import is_floating, is_integer
+from optiml.source.ctype import is_floating, is_integer, size_of
 from optiml.source.kernel.fresh_names import claim
 from optiml.source.kernel.inline import always_evaluated
 from optiml.source.kernel.kernel import Kernel
 from optiml.source.kernel.operators import ROUNDING, exchanged, updated
-from optiml.source.kernel.statements import BARRIER, THREAD, assign, under
+from optiml.source.kernel.statements import BARRIER, THREAD, assign, plus, times, under
 from optiml.source.parser import parse_expression, parse_statements
 from optiml.source.syntax import (
     Alias,
@@ -48,7 +49,7 @@ _EXCHANGES = (".shfl", ".shfl_down", ".shfl_up", ".shfl_xor", ".ballot", ".any",
 
 def with_plain_collectives(kernel: Kernel) -> Body:
     """The body itself, for each library of which it uses anything that has no plain form here."""
-    return _without_block_reduce(_without_groups(kernel.body, kernel), kernel)
+    return without_block_reduce(_without_groups(kernel.body, kernel), kernel)
 
 
 def _operator(functor: Expr, type: Type | None, kernel: Kernel) -> str | None:
@@ -56,8 +57,8 @@ def _operator(functor: Expr, type: Type | None, kernel: Kernel) -> str | None:
     name = functor.function if isinstance(functor, Call) else functor.type.name if isinstance(functor, Cast) else ""
     op = _OPERATORS.get(name.partition("<")[0].rpartition("::")[2]) if name.startswith(_LIBRARIES) else None
     is_number = type is not None and (is_integer(type) or is_floating(type)) and exchanged(type) == type
-    must_keep_order = op in ROUNDING and is_floating(type) and kernel.terms.precision == "exact"
-    return op if is_number and not must_keep_order else None
+    must_keep_order = op in ROUNDING and not is_integer(type) and kernel.terms.precision == "exact"
+    return op if type and (is_number or (op == "+" and not size_of(type))) and not must_keep_order else None
 
 
 def _halving(counter: str, first: int, body: Body) -> For:
@@ -116,7 +117,7 @@ def _without_groups(body: Body, kernel: Kernel) -> Body:
                 and groups.get(call.arguments[0]) == "warp"
             ):
                 type = kernel.scope.type_of(call.arguments[1])
-                if type and (op := _operator(call.arguments[2], type, kernel)):
+                if type and size_of(type) and (op := _operator(call.arguments[2], type, kernel)):
                     total, step = Name(claim("of_warp", taken)), claim("step", set(taken))
                     other = Call("__shfl_xor_sync", (_ALL_LANES, total, Name(step)))
                     steps = (
@@ -131,19 +132,20 @@ def _without_groups(body: Body, kernel: Kernel) -> Body:
     return body if any(Name(name) in groups for name in names(new)) else new
 
 
-def _without_block_reduce(body: Body, kernel: Kernel) -> Body:
-    """Each reduction gets an array of its own. Its result is defined in the first thread alone, as it was."""
+def without_block_reduce(body: Body, kernel: Kernel) -> Body:
+    """Of the kernel or a helper. Each reduction gets an array of its own, whose first slot is its result."""
     if "BlockReduce" not in kernel.source.identifiers or kernel.block is None:
         return body
     aliases = {**kernel.source.aliases, **{alias.name: alias.type for alias in find(body, Alias)}}
-    size, storage = kernel.block[0], dict[str, Type]()
+    size, storage = math.prod(kernel.block), dict[str, Type]()
     for declare in find(body, Declare):
         owner = declare.type.name.removesuffix("::TempStorage")
         if found := re.fullmatch(r"cub::BlockReduce<\s*([\w ]+),.*", aliases.get(owner, Type(owner)).name):
             storage |= {declare.name: Type(found[1])} if owner != declare.type.name else {}
-    if not storage or kernel.block != (size, 1, 1) or size & (size - 1):
+    if not storage or kernel.block[2] > 1 or size & (size - 1):
         return body
-    taken = kernel.taken | set(kernel.scope.declarations)
+    taken = kernel.taken | names(body) | {declare.name for declare in find((*body, *kernel.body), Declare)}
+    rank = plus(times(Name("threadIdx.y"), number(kernel.block[0])), THREAD) if kernel.block[1] > 1 else THREAD
 
     def reduced(statement: Stmt) -> Body:
         for call in reversed(_calls_of(statement)):
@@ -153,12 +155,12 @@ def _without_block_reduce(body: Body, kernel: Kernel) -> Body:
                 ):
                     type = kernel.scope.typer.standard(storage[own])
                     op = _operator(functor[0] if functor else Call("cub::Sum"), type, kernel)
-                    if op and (given := kernel.scope.type_of(value)) and not given.pointers:
+                    if op and not any(value == Name(each.name) for each in find(body, Declare) if each.dims):
                         array = Name(claim("partial", taken))
                         shared = Declare(
                             replace(storage[own], qualifiers=("__shared__",)), array.name, None, (number(size),)
                         )
-                        steps = (shared, *_tree(array, value, op, size, claim("step", set(taken))))
+                        steps = (shared, *_tree(array, rank, value, op, size, claim("step", set(taken))))
                         *ahead, rest = _ahead(statement, call, steps, Index(array, number(0)))
                         return (*ahead, *reduced(rest))
         return (statement,)
@@ -173,7 +175,7 @@ def _without_block_reduce(body: Body, kernel: Kernel) -> Body:
     return body if is_named or names(new) & storage.keys() else new
 
 
-def _tree(array: Name, value: Expr, op: str, size: int, step: str) -> Body:
-    own, other = Index(array, THREAD), Index(array, Binary("+", THREAD, Name(step)))
-    one_round = (If(Binary("<", THREAD, Name(step)), (updated(op, own, other),)), BARRIER)
+def _tree(array: Name, rank: Expr, value: Expr, op: str, size: int, step: str) -> Body:
+    own, other = Index(array, rank), Index(array, Binary("+", rank, Name(step)))
+    one_round = (If(Binary("<", rank, Name(step)), (updated(op, own, other),)), BARRIER)
     return assign(own, value), BARRIER, _halving(step, size // 2, one_round)

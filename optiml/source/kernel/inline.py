@@ -62,6 +62,9 @@ class Inliner:
     def inline(self, body: Body) -> Body:
         return tuple(new for statement in body for new in self._statement(statement))
 
+    def body_of(self, callee: Function) -> Body:
+        return self.source.body(callee)
+
     def _statement(self, statement: Stmt) -> Body:
         for declare in statement.init if isinstance(statement, For) else (statement,):
             if isinstance(declare, Declare):
@@ -88,11 +91,11 @@ class Inliner:
     def _as_value(self, node: Node) -> Expr | None:
         """A call of a helper that is one `return`, which can be inlined wherever it stands."""
         callee = self._callee(node) if isinstance(node, Call) else None
-        if not (callee and isinstance(node, Call) and len(self.source.body(callee)) == 1 and self.budget > 0):
+        if not (callee and isinstance(node, Call) and len(self.body_of(callee)) == 1 and self.budget > 0):
             return None
         if has_stores(node.arguments) or not all(is_pure(call, self.source) for call in find(node.arguments, Call)):
             return None
-        code = self.source.body(callee)
+        code = self.body_of(callee)
         if has_loads(node.arguments) and (has_stores(code) or any(map(is_atomic, find(code, Call)))):
             return None  # an argument would be loaded again after the helper has changed it
         expansion = self._expansion(node, by_name=True)
@@ -105,7 +108,7 @@ class Inliner:
         callee = self.source.callee(call)
         if callee is None or not self.can_see(callee, call) or is_pure(call, self.source):
             return None
-        body = self.source.body(callee)
+        body = self.body_of(callee)
         special = any({"__shared__", "static"} & set(declare.type.qualifiers) for declare in find(body, Declare))
         hidden = any(isinstance(node, Opaque | Alias) for node in walk(body))
         hidden = hidden or special or any(map(is_cooperative, find(body, Call)))
@@ -113,7 +116,7 @@ class Inliner:
 
     def can_see(self, callee: Function, call: Call) -> bool:
         """Whether each name in the helper means the same in the kernel."""
-        body = self.source.body(callee)
+        body = self.body_of(callee)
         own = {p.name for p in callee.parameters} | {declare.name for declare in find(body, Declare)}
         is_plain = call.receiver is None and len(callee.parameters) == len(call.arguments)
         is_plain &= not any("(" in type.name for type in self.source.parameter_types(callee).values())  # `T (&a)[N]`
@@ -124,7 +127,7 @@ class Inliner:
         callee = self._callee(call)
         if callee is None:
             return None
-        body = self.source.body(callee)
+        body = self.body_of(callee)
         result = body[-1].value if body and isinstance(body[-1], Jump) else None
         steps = body[:-1] if result else without_returns(body)
         template = self.source.template_values(callee, call.template, [self.typer.of(a) for a in call.arguments])

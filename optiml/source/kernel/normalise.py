@@ -320,7 +320,7 @@ def _single_assignments(body: Body, declared: dict[str, Type], live: set[str], t
     for at in range(len(body)):
         statement, rest = body[at], body[at + 1 :]
         match _as_assignment(statement) or statement:
-            case Declare(type, name):
+            case Declare(type, name) if {"__shared__", "static", "volatile"}.isdisjoint(type.qualifiers):
                 declared[name] = type
             case Assign(op, Name(name) as target, value) if name in declared and name not in live:
                 nested = assigned(tuple(later for later in rest if not _assigns(later, name)))

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from optiml.source import Function
 from optiml.source.declined import Declined
 from optiml.source.kernel.calls import helpers_of, is_cooperative, is_private, with_helpers
-from optiml.source.kernel.collectives import with_plain_collectives
+from optiml.source.kernel.collectives import with_plain_collectives, without_block_reduce
 from optiml.source.kernel.fresh_names import claim
 from optiml.source.kernel.inline import Inliner
 from optiml.source.kernel.kernel import Kernel
@@ -137,7 +137,9 @@ class _Splitter:
     def in_rounds(self, statement: Stmt) -> For | None:
         """A loop whose trips the threads take in turn, as one of rounds that the whole block takes."""
         scope, loop = self.scope, counted(statement, self.scope)
-        if not loop or waits(statement) or own_jumps(loop.body) or find(loop.body, For) or not has_loads(loop.body):
+        if not loop or waits(statement) or own_jumps(loop.body):
+            return None
+        if find(loop.body, For) or not has_loads(loop.body):  # only short trips gain from loads side by side
             return None
         test, inputs = loop.loop.test, scope.depends_on((loop.stop, loop.step.expr()))
         is_rising = isinstance(test, Binary) and test.op[0] == "<" and test.left == Name(loop.counter)
@@ -198,9 +200,8 @@ def waits(statement: Stmt) -> bool:
 
 def _only_returns(statement: Stmt) -> bool:
     """Whether all of its jumps are returns outside of its loops."""
-    return not own_jumps((*find(statement, For), *find(statement, While))) and all(
-        jump == Jump("return") for jump in own_jumps((statement,))
-    )
+    loops = tuple(node for node in walk(statement) if isinstance(node, For | While))
+    return not own_jumps(loops) and all(jump == Jump("return") for jump in own_jumps((statement,)))
 
 
 def _extend(done: list[Stmt], statements: Body) -> None:
@@ -210,13 +211,17 @@ def _extend(done: list[Stmt], statements: Body) -> None:
 
 class _CooperationInliner(Inliner):
     only_barriers = False
+    kernel: Kernel
     arrays: dict[object, Declare]  # the helpers' shared variables, which all calls of one instance see
+
+    def body_of(self, callee: Function) -> Body:
+        return without_block_reduce(self.source.body(callee), self.kernel)
 
     def _callee(self, call: Call) -> Function | None:
         callee = self.source.callee(call)
         if callee is None or not self.can_see(callee, call):
             return None
-        body = self.source.body(callee)
+        body = self.body_of(callee)
         if any(isinstance(node, Opaque | Alias) for node in walk(body)):
             return None
         if any("static" in d.type.qualifiers and "__shared__" not in d.type.qualifiers for d in find(body, Declare)):
@@ -253,7 +258,7 @@ def with_cooperation_inlined(kernel: Kernel, only_barriers: bool = False) -> Bod
     own = {*kernel.parameters, *(declare.name for declare in find(body, Declare))}
     typer, taken = kernel.scope.within(body).typer, kernel.taken | own
     inliner = _CooperationInliner(kernel.source, typer, taken, own, kernel.function.qualified_name)
-    inliner.only_barriers, inliner.arrays = only_barriers, {}
+    inliner.only_barriers, inliner.kernel, inliner.arrays = only_barriers, kernel, {}
     inlined = inliner.inline(body)
     if inlined == body:
         return body

@@ -1,0 +1,97 @@
+"""A kernel's own tiles in shared memory do not hide its domain."""
+
+import pytest
+
+from benchmarks.chains.generator import Chain, Kernel
+from benchmarks.chains.trial import judged
+from tests.rewrites.support import assert_golden, declined, rewritten
+from tests.rewrites.test_soundness import IN_PLACE, SIZES, program
+
+LINES, TILES = "dim3((cols + 15) / 16, rows), 16", "dim3((cols + 15) / 16, (rows + 3) / 4), dim3(16, 4)"
+IN_LINE = """__shared__ float line[16 + 4];
+    const int t = threadIdx.x, r = blockIdx.y, c = blockIdx.x * blockDim.x + t;
+    FILL
+    __syncthreads();
+    if (c >= cols) return;
+    float s = 0;
+    for (int j = -2; j <= 2; j++) s += line[t + 2 + j] * (j + 5);
+    out[r * cols + c] = s;"""
+HALOS = """line[t + 2] = c < cols ? a[r * cols + c] : 0.0f;
+    if (t < 2) {
+        line[t] = c >= 2 ? a[r * cols + c - 2] : 0.0f;
+        line[t + 18] = c + 16 < cols ? a[r * cols + c + 16] : 0.0f;
+    }"""
+CLAMPED = """line[t + 2] = a[r * cols + min(c, cols - 1)];
+    if (t < 2) line[t] = a[r * cols + max(c - 2, 0)];
+    if (t >= 14) line[t + 4] = a[r * cols + min(c + 2, cols - 1)];"""
+IN_TILE = """__shared__ float tile[6 * 18];
+    __shared__ float weights[9];
+    const int x = threadIdx.x, y = threadIdx.y;
+    for (int e = y * 16 + x; e < 6 * 18; e += 64) {
+        const int i = blockIdx.y * 4 + e / 18 - 1, j = blockIdx.x * 16 + e % 18 - 1;
+        float v = 1;
+        if (i >= 0 && i < rows && j >= 0 && j < cols) v = a[i * cols + j];
+        tile[e] = v;
+    }
+    if (y == 0 && x < 9) weights[x] = x * alpha;
+    __syncthreads();
+    const size_t c = blockIdx.x * 16 + x, r = blockIdx.y * 4 + y;
+    float s = 0;
+    for (int i = 0; i < 3; i++) for (int j = 0; j < 3; j++) s += tile[(y + i) * 18 + x + j] * weights[i * 3 + j];
+    if (r < rows && c < cols) out[r * cols + c] = s;"""
+EDGES = """__shared__ float tile[6][18];
+    const int x = threadIdx.x, y = threadIdx.y, c = blockIdx.x * 16 + x, r = blockIdx.y * 4 + y;
+    if (r < rows && c < cols) {
+        tile[y + 1][x + 1] = a[r * cols + c];
+        if (x == 0 && c > 0) tile[y + 1][0] = a[r * cols + c - 1];
+        if (x == 15 && c < cols - 1) tile[y + 1][17] = a[r * cols + c + 1];
+        if (y == 0 && r > 0) tile[0][x + 1] = a[(r - 1) * cols + c];
+        if (y == 3 && r < rows - 1) tile[5][x + 1] = a[(r + 1) * cols + c];
+    }
+    __syncthreads();
+    if (r > 0 && r < rows - 1 && c > 0 && c < cols - 1)
+        out[r * cols + c] = tile[y][x + 1] + 2 * tile[y + 2][x + 1] + 3 * tile[y + 1][x] + 4 * tile[y + 1][x + 2];"""
+TABLE = """extern __shared__ float table[];
+    for (int j = threadIdx.x; j < cols; j += blockDim.x) table[j] = b[j] * 2;
+    __syncthreads();
+    const int r = blockIdx.y, c = blockIdx.x * blockDim.x + threadIdx.x;
+    if (c < cols) out[r * cols + c] = a[r * cols + c] - table[cols - 1 - c];"""
+CASES = {
+    "halos of zeros": program(IN_LINE.replace("FILL", HALOS), LINES),
+    "clamped halos": program(IN_LINE.replace("FILL", CLAMPED), LINES),
+    "a flat loop over a tile": program(IN_TILE, TILES),
+    "edges that are left unset": program(EDGES, TILES),
+    "a table of any length": program(TABLE, LINES + ", 4 * cols"),
+}
+
+
+def test_each_way_to_fill_a_tile_is_seen_through():
+    chains = []
+    for seed, (name, text) in enumerate(CASES.items()):
+        after = rewritten(text, "vectorize", SIZES)
+        assert "__shared__" not in after, name
+        chains.append(Chain(seed, Kernel(text, True, False, False, False, False), after, (name,), ()))
+    assert [outcome for outcome in judged(chains) if outcome.wrong or outcome.broken or outcome.compared < 4] == []
+
+
+def test_the_diff():
+    text = CASES["halos of zeros"]
+    assert_golden("register_tile.staged", text, rewritten(text, "register_tile", SIZES))
+
+
+@pytest.mark.parametrize(
+    "fill",
+    [
+        HALOS.replace("c + 16 < cols", "c + 17 < cols"),
+        HALOS.replace("c - 2] : 0.0f", "c - 2] : 1.0f"),
+        HALOS.replace("a[r * cols + c - 2]", "b[r * cols + c - 2]"),
+        HALOS.replace("c - 2]", "c - 1]"),
+        "line[t] = a[c]; if (t < 4) line[t + 16] = line[t];",
+    ],
+)
+def test_a_halo_that_differs_from_the_middle_is_not(fill):
+    assert declined(program(IN_LINE.replace("FILL", fill), LINES), "vectorize", SIZES)
+
+
+def test_a_tile_stays_where_the_call_may_be_in_place():
+    assert declined(CASES["halos of zeros"], "vectorize", SIZES, aliases=IN_PLACE)
