@@ -95,7 +95,7 @@ def _is_launchers(launcher: Launcher, site: LaunchSite) -> bool:
         grids = zip("xyz", geometry.grid, strict=True)
         pointers = [leaf.path for leaf in launcher.leaves if leaf.is_pointer]
         return (
-            view.block == geometry.block
+            view.block == tuple(map(int, geometry.block))
             and all(view.facts.equal(f"gridDim.{axis}", renamed(formula or "", paths)) for axis, formula in grids)
             and all(
                 view.facts.equal(each.shared_bytes, renamed(geometry.shared_bytes, paths)) for each in view.launches

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 
 from optiml.core.records import Program
 from optiml.inputs.application import samples
-from optiml.inputs.application.geometry import Geometry, geometry_of
-from optiml.inputs.application.launch_sites import LATER, Stub
+from optiml.inputs.application.geometry import BLOCK_SIZE, Geometry, geometry_of
+from optiml.inputs.application.launch_sites import CONFIGURATION, LATER, Stub
 from optiml.inputs.application.leaves import Leaf, declared, parameter_names, spelled, used_leaves
 from optiml.inputs.application.own_code import OwnCode, flat_kernel, renamed
 from optiml.inputs.application.units import Kernel
@@ -17,6 +17,7 @@ from optiml.source.kernel.fresh_names import claim, fresh
 from optiml.workers.capture.records import Launched
 
 MAIN = "optiml_target.cu"
+SHAPE = ("grid.x", "grid.y", "grid.z", "block.x")
 _OPT_IN_BYTES = 48 << 10
 
 
@@ -36,7 +37,7 @@ class Launcher:
     code: OwnCode
     likeness: samples.Likeness
     geometries: tuple[Geometry, ...]
-    blocks: dict[str, tuple[int, int]]  # its parameters beside the leaves, each with its step and its axis of the grid
+    blocks: dict[str, tuple[int, int]]  # its parameters beside the leaves, each with its step and its place in SHAPE
     opts_in: tuple[bool, ...]  # to more shared memory than a kernel gets by default
     taken: frozenset[str]
 
@@ -80,21 +81,29 @@ class Launcher:
         names = [*(leaf.name for leaf in self.leaves), *self.blocks, self._stream]
         return self._with_head([f"{namespace}::{self.entry}({', '.join(names)});"])
 
+    def shape(self, launch: Launched) -> dict[str, int]:
+        """Its parameters beside the leaves."""
+        return {
+            name: (*launch.steps[at].grid, *launch.steps[at].block)[place] for name, (at, place) in self.blocks.items()
+        }
+
     def paths(self, stub: Stub) -> dict[str, str]:
         """Each of its parameters but the stream, as the stub has it."""
-        grids = {name: f"{stub.configurations[at][0]}.{'xyz'[axis]}" for name, (at, axis) in self.blocks.items()}
+        names = [dict(zip(CONFIGURATION, each, strict=True)) for each in stub.configurations]
+        grids = {name: renamed(SHAPE[place], names[at]) for name, (at, place) in self.blocks.items()}
         return {leaf.name: leaf.expression for leaf in self.leaves} | grids
 
     def guards(self, stub: Stub) -> Iterator[str]:
         """That the launches which the stub is told to make are this one's."""
         leaves = {leaf.name: leaf for leaf in leaves_of(self.steps)}
-        paths = {name: leaf.expression for name, leaf in leaves.items()}
+        paths = {name: leaf.expression for name, leaf in leaves.items()} | self.paths(stub)
 
         def in_stub(formula: str, type: str) -> str:
             return formula if formula.isdigit() else f"{type}({renamed(formula, paths)})"
 
         for geometry, (grid, block, shared, _) in zip(self.geometries, stub.configurations, strict=True):
-            yield from (f"{block}.{axis} == {size}" for axis, size in zip("xyz", geometry.block, strict=True))
+            sizes = zip("xyz", geometry.block, strict=True)
+            yield from (f"{block}.{axis} == {size}" for axis, size in sizes if size.isdigit())
             formulas = zip("xyz", geometry.grid, strict=True)
             yield from (f"{grid}.{axis} == {in_stub(formula, 'unsigned')}" for axis, formula in formulas if formula)
             yield f"{shared} == {in_stub(geometry.shared_bytes, 'size_t')}"
@@ -193,8 +202,15 @@ def launcher_for(steps: tuple[Step, ...], code: OwnCode, launches: Sequence[Laun
         geometry = geometry_of(own, leaves, joined(_program(steps, code, "", flat)), copy.name)
         final = (dict(likeness.twins).get(leaf.name, leaf.name) for leaf in step.leaves)
         names = dict(zip(parameters, final, strict=True))
+        if BLOCK_SIZE in geometry.block:
+            names[BLOCK_SIZE] = claim("block_size", taken)
+            blocks[names[BLOCK_SIZE]] = at, SHAPE.index("block.x")
         grid = tuple(formula and renamed(formula, names) for formula in geometry.grid)
-        geometries.append(Geometry(grid, geometry.block, renamed(geometry.shared_bytes, names)))
+        geometries.append(
+            Geometry(
+                grid, tuple(names.get(each, each) for each in geometry.block), renamed(geometry.shared_bytes, names)
+            )
+        )
         unknown = (axis for axis, each in enumerate(grid) if each is None)
         blocks |= {claim(f"blocks_{'xyz'[axis]}", taken, LATER): (at, axis) for axis in unknown}
         opts_in.append(max(launch.shared_bytes for launch in own) > _OPT_IN_BYTES)

@@ -32,9 +32,7 @@ def counterpart(target: Target, kernels: Iterable[Kernel], launches: Sequence[La
 
 
 def _interface(target: Target) -> object:
-    """Its launcher's parameters, and the numbers of blocks among them."""
-    blocks = target.launcher.blocks.values()
-    return target.patch.paths, [target.launches[0].steps[at].grid[axis] for at, axis in blocks]
+    return target.patch.paths, target.launcher.shape(target.launches[0])
 
 
 def _through_patch(target: Target, units: Units) -> Program | None:

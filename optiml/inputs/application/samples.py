@@ -70,10 +70,10 @@ def spread(launches: Sequence[Launched], leaves: Sequence[Leaf], count: int, *, 
     """
 
     def numbers(launch: Launched) -> Hashable:
-        return launch.grid, repr([leaf.value(launch) for leaf in leaves if not leaf.is_pointer])
+        return launch.grid, launch.block, repr([leaf.value(launch) for leaf in leaves if not leaf.is_pointer])
 
     def sizes(launch: Launched) -> Hashable:
-        return launch.grid, repr([leaf.value(launch) for leaf in leaves if leaf.is_integer])
+        return launch.grid, launch.block, repr([leaf.value(launch) for leaf in leaves if leaf.is_integer])
 
     groups = sorted(_grouped(launches, numbers), key=lambda group: -weight(group) / sum(e.stands_for for e in group))
     ends = list(itertools.accumulate(map(weight, groups)))

@@ -27,6 +27,7 @@ from optiml.verify.frozen import freeze
 from optiml.workers.capture.records import Launched, Snapshot, Wanted, WantedPointer
 
 _BYTE = np.dtype([("byte", np.uint8)])  # a record, which suits a pointer of any type
+_COMMON = 0.7  # a block size with less of the time is not worth the rewrites that need a constant one
 _QUICK_MS = 10.0  # a search calls the original some dozens of times
 _FILLING_THREADS = 1 << 20  # several waves of the largest GPU
 _ALIGNMENT = 1024  # a size that is cut short stays a multiple of whatever part of this it was
@@ -62,10 +63,15 @@ class Target:
                 tuple(_wanted(each, step.first_argument) for each in step.leaves if each.is_pointer), variables
             )
 
+    @property
+    def conditions(self) -> list[str]:
+        """Under which it is tested, and which its stub will test."""
+        names = (size for geometry in self.launcher.geometries for size in geometry.block if not size.isdigit())
+        return [f"{name} in {tuple(sorted({each.block[0] for each in self.launches}))}" for name in names]
+
     def args(self, snapshot: Snapshot) -> dict[str, object]:
-        launch, blocks = snapshot.launch, self.launcher.blocks
-        numbers = {name: launch.steps[at].grid[axis] for name, (at, axis) in blocks.items()}
-        args: dict[str, object] = {**numbers}
+        launch = snapshot.launch
+        args: dict[str, object] = {**self.launcher.shape(launch)}
         for leaf in self.leaves:
             args[leaf.name] = self._buffer(leaf, snapshot) if leaf.is_pointer else leaf.value(launch)
         variables = {_variable_name(symbol): _mapped(file) for symbol, file in snapshot.variables.items()}
@@ -89,7 +95,7 @@ class Target:
             return {}
         axis = launch.grid.index(max(launch.grid))
         if formula := self.launcher.geometries[0].grid[axis]:
-            names = list(names_in(formula))
+            names = list(names_in(formula) - self.launcher.blocks.keys())
         else:  # fewer blocks would only share the same work, if the kernel knows their number
             is_free = "gridDim" not in self.kernels[0].reach.words
             names = [name for name, (_, own) in self.launcher.blocks.items() if own == axis and is_free]
@@ -134,9 +140,10 @@ def launcher_of(row: Row, units: Units, *, lean: bool = True) -> tuple[Launcher,
     leaves, taken = leaves_of(steps), names_in_use(steps)
     if not row.launches:
         raise LeftAlone("its launches could not be observed")
-    launches = samples.commonest(
-        row.launches, lambda each: (*(step.block for step in each.steps), samples.pointers_of(each, leaves))
-    )
+    alike = samples.commonest(row.launches, lambda each: (each.block[1:], samples.pointers_of(each, leaves)))
+    launches = samples.commonest(alike, lambda each: tuple(step.block for step in each.steps))
+    if len(steps) == 1 and samples.weight(launches) < _COMMON * samples.weight(alike):
+        launches = alike
     if len(steps) > 1 or shared_formula(launches, leaves) is None:
         launches = samples.commonest(launches, lambda each: tuple(step.shared_bytes for step in each.steps))
     copies = {claim(f"{kernel.definition.name}_tuned", taken, ()): kernel for kernel in row.kernels}

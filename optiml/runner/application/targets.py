@@ -213,7 +213,7 @@ def _options(target: Target, first: Snapshot, given: Options, baseline: Baseline
         flags=target.program.flags,
         gpu=given.gpu,
         archs=(*given.archs, arch) if is_older else given.archs,
-        assume=tuple(each for each in given.assume if names_in(each) <= set(names.values())),
+        assume=(*(each for each in given.assume if names_in(each) <= set(names.values())), *target.conditions),
         extents={names[name]: each for name, each in given.extents.items() if name in names},
         scratch=tuple(names[name] for name in given.scratch if name in names),
         compare={names[name]: each for name, each in given.compare.items() if name in names},

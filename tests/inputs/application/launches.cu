@@ -69,6 +69,11 @@ template <bool NESTED> __global__ void viewing(View view, Step step) {
     view[threadIdx.x] *= step.by;
 }
 
+__global__ void swept(float* x, int n) {
+    int i = blockIdx.x * blockDim.x + threadIdx.x;
+    if (i < n) x[i] += 14;
+}
+
 #define i 0  // too late for the kernels
 
 template <typename T> void run(int n) {
@@ -92,6 +97,7 @@ int main(int argc, char** argv) {
     cudaMalloc(&x, n * sizeof(float));
     cudaMalloc(&y, n * sizeof(float));
     viewing<false><<<1, 64>>>(View(x, n), Step(2));
+    for (int size = 32; size <= 128; size *= 2) swept<<<(n + size - 1) / size, size>>>(x, n);
     BY_SIZE(branching, n, x);
     plain<<<(n - 1) / 64 + 1, 64>>>(x, y, n);
     cudaMemcpy(&last, y, sizeof(float), cudaMemcpyDeviceToHost);

@@ -46,6 +46,7 @@ EDITS = {
     "void special<int>(int*)": in_body,
     "void chosen<float, 0>(float*)": in_body,
     "void viewing<false>(View, Step)": in_body,
+    "swept(float*, int)": in_body,
     "branching(float*)": in_launcher,
     "void square<float>(float const*, float*, int)": fused,
     "plain(float const*, float*, int)": in_body,
@@ -85,6 +86,7 @@ def test_the_patched_program_agrees_and_runs_every_winner(app):
     ran = " ".join(demangled(seen.totals, with_parameters=True).values())
     assert set(re.findall(r"optimized_(\w+)::", ran)) == app.changes.keys() - {"plain", "branching"}
     assert "square<float>" not in ran and "shift<float>" not in ran and "shift<int>" in ran
+    assert "swept(" not in ran  # at any of its block sizes
 
 
 def test_only_launches_that_can_fuse_are_searched_together(app):
