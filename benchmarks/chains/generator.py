@@ -34,6 +34,14 @@ class Kernel:
     inputs: str = "float"  # the type of `a` and `b`
     output: str = "float"
 
+    @property
+    def program(self) -> Program:
+        return Program({"kernel.cu": self.text}, "kernel.cu", "solve")
+
+    def terms(self, rows: int, cols: int) -> Terms:
+        scalars = {"rows": rows, "cols": cols, "ld": cols, "k": 1, "mode": 1, "alpha": 2.0}
+        return Terms(card_named("H100"), (scalars,), aliases=(("a", "out"),) if self.in_place else ())
+
 
 @dataclass(frozen=True)
 class Chain:
@@ -46,7 +54,11 @@ class Chain:
 
 def generated(draw: random.Random) -> Kernel:
     kind = draw.choices(("point", "line", "whole"), (5, 3.5, 1.5))[0]
-    body = draw.choice(FRAGMENTS[kind])
+    return around(draw.choice(FRAGMENTS[kind]), kind, draw)
+
+
+def around(body: dict, kind: str, draw: random.Random) -> Kernel:
+    """A program for one of the parts."""
     frame = body if kind == "whole" else draw.choice(FRAGMENTS["grid" if kind == "point" else "lines"])
     is_dense = body.get("dense", False) or draw.random() < 0.5
     index, real = (
@@ -108,10 +120,9 @@ def chain(seed: int) -> Chain:
 
 
 def _attempt(seed: int, draw: random.Random) -> Chain:
-    kernel, (rows, cols) = generated(draw), draw.choice(_TIMED_SHAPES)
-    scalars = {"rows": rows, "cols": cols, "ld": cols, "k": 1, "mode": 1, "alpha": 2.0}
-    terms = Terms(card_named("H100"), (scalars,), aliases=(("a", "out"),) if kernel.in_place else ())
-    program, labels, faults = Program({"kernel.cu": kernel.text}, "kernel.cu", "solve"), list[str](), list[str]()
+    kernel = generated(draw)
+    program, terms = kernel.program, kernel.terms(*draw.choice(_TIMED_SHAPES))
+    labels, faults = list[str](), list[str]()
     for _ in range(draw.randint(SHORTEST_CHAIN, LONGEST_CHAIN)):
         moves, refusals = rewrites.survey(program, terms)
         faults += [f"{name}: {why}" for name, each in refusals.items() for why in each if why.code == "fault"]
