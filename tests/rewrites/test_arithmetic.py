@@ -94,6 +94,10 @@ def test_what_differs_between_threads_or_must_keep_its_bits_is_left(body, rewrit
     assert declined(program(body, PER_POINT, helper), rewrite, SIZES)
 
 
+def test_the_helpers_of_an_earlier_move_keep_their_exact_fallbacks():
+    assert declined(rewritten(program(f"{VALUE} {OWN} = sinf(v) * powf(v, alpha);"), "intrinsics"), "intrinsics")
+
+
 def test_a_helper_that_the_host_calls_is_left():
     text = program(f"{VALUE} {OWN} = wave(v);", above=SHARED_HELPER + "\nfloat first() { return wave(1); }")
     assert declined(text, "intrinsics", SIZES)

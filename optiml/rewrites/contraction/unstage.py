@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from optiml.rewrites.contraction.separation import is_zero
 from optiml.rewrites.contraction.staged_values import UNKNOWN, check_loads_stay_as_they_are, forwarded
 from optiml.rewrites.contraction.tile_loops import with_integer_ceilings, with_tile_counter
-from optiml.source.ctype import INT, is_integer, size_of
+from optiml.source.ctype import INT, SIZE, is_integer, size_of
 from optiml.source.declined import Declined
 from optiml.source.kernel import (
     ZERO,
@@ -18,9 +18,11 @@ from optiml.source.kernel import (
     counted,
     without_unused,
 )
+from optiml.source.kernel.calls import is_costly
 from optiml.source.kernel.kernel import with_normal_body, with_timed_block
 from optiml.source.kernel.loops import MIRRORED
 from optiml.source.kernel.phases import waits
+from optiml.source.kernel.poly import LONG
 from optiml.source.kernel.scope import THREAD_INDICES
 from optiml.source.kernel.statements import BARRIER
 from optiml.source.parser import parse_expression
@@ -86,6 +88,8 @@ def _unstaged(kernel: Kernel) -> Kernel:
 
 def _once(kernel: Kernel, arrays: set[str], at: int) -> Body:
     scope, before = kernel.scope, kernel.body[:at]
+    if any(is_costly(call) for call in find(before, Call)):
+        raise Declined("its shared memory keeps values that are costly to compute", "no_gain")
     check_loads_stay_as_they_are(kernel, before)  # the barrier also kept them ahead of other threads' stores
     filling = tuple(s for s in before if not (isinstance(s, Declare) and s.dims))
     after = forwarded(kernel, arrays, filling, kernel.body[at + 1 :], is_refilled=False)
@@ -130,11 +134,12 @@ def _with_global_indices(kernel: Kernel) -> Kernel:
     if kernel.block is None:
         raise Declined(UNKNOWN)
     at = next(at for at, s in enumerate(kernel.body) if waits(s))
-    indices = tuple(
-        Declare(INT, kernel.fresh(f"global_{d}"), parse_expression(f"blockIdx.{d} * {size} + threadIdx.{d}"))
-        for d, size in zip("xyz", kernel.block, strict=True)
-        if size > 1
-    )
+    wide = [node for node in find(kernel.body, Binary) if kernel.scope.type_of(node) in (LONG, SIZE)]
+    indices: list[Stmt] = []
+    for d, size in [(d, size) for d, size in zip("xyz", kernel.block, strict=True) if size > 1]:
+        is_wide = f"blockIdx.{d}" in kernel.scope.depends_on(tuple(wide))
+        value = parse_expression(f"blockIdx.{d} * {size}{'LL' if is_wide else ''} + threadIdx.{d}")
+        indices.append(Declare(LONG if is_wide else INT, kernel.fresh(f"global_{d}"), value))
     return with_normal_body(kernel, (*kernel.body[:at], *indices, *kernel.body[at:]))
 
 

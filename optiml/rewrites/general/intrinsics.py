@@ -44,6 +44,7 @@ _DIVIDE, _ROOT, _NORMAL_RSQRT, _POWER, _SINE, _RECIPROCAL = _HELPERS = (
     *("fast_divide", "fast_root", "rsqrt_of_normal", "fast_power", "fast_sine", "by_reciprocal"),
 )
 _PERIODIC = {"sin": _SINE, "cos": "fast_cosine"}
+_OWN_FUNCTIONS = {*_HELPERS, *_PERIODIC.values(), "shifted_sine", "fast_power_fallback"}
 _PI, _SMALLEST_NORMAL = Literal("3.1415927f"), 1e-37
 
 
@@ -107,7 +108,9 @@ def _double_quotient(top: Expr, bottom: Expr, scope: Scope) -> Expr | None:
     return Call(_RECIPROCAL, (top, bottom)) if is_hoisted or is_repeated else None
 
 
-def _approximated(node: Node, _: Function, scope: Scope, level: str) -> Expr | None:
+def _approximated(node: Node, function: Function, scope: Scope, level: str) -> Expr | None:
+    if function.name in _OWN_FUNCTIONS:
+        return None
     name = _float_function(node, scope) if isinstance(node, Call) else None
     divided = {FLOAT: _quotient, DOUBLE: _double_quotient}
     match node:

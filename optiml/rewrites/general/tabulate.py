@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from optiml.rewrites.emit.kernel_edits import Version, install
+from optiml.rewrites.general.powers import is_power
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
-from optiml.source.ctype import DOUBLE, FLOAT, MATH_FUNCTIONS, is_floating
+from optiml.source.ctype import DOUBLE, FLOAT, is_floating
 from optiml.source.declined import Declined
 from optiml.source.evaluate import evaluate
 from optiml.source.kernel import (
@@ -22,7 +23,7 @@ from optiml.source.kernel import (
     may_share_buffer,
     without_unused,
 )
-from optiml.source.kernel.calls import with_helpers
+from optiml.source.kernel.calls import is_costly, with_helpers
 from optiml.source.kernel.fresh_names import claim
 from optiml.source.kernel.poly import LONG
 from optiml.source.kernel.scope import THREAD_INDICES
@@ -51,7 +52,6 @@ from optiml.source.trees import bodies, chain, children, find, names, operands, 
 
 _THREAD = parse_expression("(threadIdx.z * blockDim.y + threadIdx.y) * blockDim.x + threadIdx.x")
 _THREADS = parse_expression("blockDim.x * blockDim.y * blockDim.z")
-_CHEAP = {"fabs", "fmax", "fmin", "fma", "floor", "ceil", "rint", "trunc", "copysign"}
 _FUNCTION, _POWER, _DIVISION, _WORTH = 12, 40, 8, 12  # in instructions, roughly
 _MOST_ENTRIES, _FEWEST_ENTRIES, _USUAL_TRIPS, _MOST_TABLES = 512, 64, 16, 4
 
@@ -71,11 +71,10 @@ class _Table:
 
 def _cost(value: Expr, scope: Scope) -> int:
     code = with_helpers((Evaluate(value),), scope.source)
-    called = [call.function.rpartition("::")[2] for call in find(code, Call) if names(call) - scope.constants.keys()]
-    functions = [name if name in MATH_FUNCTIONS else name.removesuffix("f") for name in called]
+    costly = [call for call in find(code, Call) if is_costly(call) and names(call) - scope.constants.keys()]
     divisions = [each for each in find(value, Binary) if each.op == "/" and is_floating(scope.type_of(each))]
     return (
-        sum(_POWER if name == "pow" else _FUNCTION for name in functions if name in MATH_FUNCTIONS - _CHEAP)
+        sum(_POWER if is_power(call) else _FUNCTION for call in costly)
         + _DIVISION * len(divisions)
         + _POWER * len([*find(code, For), *find(code, While)])
     )

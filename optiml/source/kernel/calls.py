@@ -9,7 +9,7 @@ import re
 from typing import TypeGuard
 
 from optiml.source import Function, Source
-from optiml.source.ctype import Typer, is_builtin_type, is_library_function
+from optiml.source.ctype import MATH_FUNCTIONS, Typer, is_builtin_type, is_library_function
 from optiml.source.syntax import (
     Assign,
     Body,
@@ -40,11 +40,18 @@ _IN_WARP = re.compile(r"__(syncwarp|(shfl|ballot|any|all|match|reduce)\w*_sync|t
 _WITHOUT_EFFECT = re.compile(r"assert|__assert_fail|__builtin_(assume|expect|unreachable)\w*|__trap")  # in a right run
 _THROUGH_POINTERS = re.compile(r"(std::)?(memcpy|memset)|curand(_\w+)?|skipahead\w*|__nv_atomic_\w+")
 _TEXTURE, _SURFACE = re.compile(r"tex([123]D|Cubemap)\w*"), re.compile(r"surf([123]D|Cubemap)\w*")
+_SINGLE_INSTRUCTIONS = {"fabs", "fmax", "fmin", "fma", "floor", "ceil", "rint", "trunc", "copysign"}
 _HARDWARE = ("threadIdx", "blockIdx", "blockDim", "gridDim")
 
 
 def is_atomic(call: Call) -> bool:
     return call.function.startswith("atomic")
+
+
+def is_costly(call: Call) -> bool:
+    """Whether it is a function of the maths library that takes many instructions."""
+    name = call.function.rpartition("::")[2]
+    return not {name, name.removesuffix("f")}.isdisjoint(MATH_FUNCTIONS - _SINGLE_INSTRUCTIONS)
 
 
 def is_cooperative(call: Call) -> bool:

@@ -4,7 +4,9 @@ import pytest
 
 from benchmarks.chains.generator import Chain, Kernel
 from benchmarks.chains.trial import judged
-from tests.rewrites.support import assert_golden, declined, rewritten
+from optiml.rewrites.contraction.unstage import unstaged
+from optiml.source.kernel import domain_of
+from tests.rewrites.support import assert_golden, declined, rewritten, view
 from tests.rewrites.test_soundness import IN_PLACE, SIZES, program
 
 LINES, TILES = "dim3((cols + 15) / 16, rows), 16", "dim3((cols + 15) / 16, (rows + 3) / 4), dim3(16, 4)"
@@ -91,6 +93,14 @@ def test_the_diff():
 )
 def test_a_halo_that_differs_from_the_middle_is_not(fill):
     assert declined(program(IN_LINE.replace("FILL", fill), LINES), "vectorize", SIZES)
+
+
+def test_an_index_that_its_author_computes_in_64_bits_stays_so():
+    body = TABLE.replace(
+        "const int r = blockIdx.y, c = blockIdx.x", "const size_t r = blockIdx.y, c = (size_t)blockIdx.x"
+    )
+    (axis, _) = domain_of(unstaged(view(program(body, LINES + ", 4 * cols"), scalars=SIZES))).axes
+    assert axis.type.name == "long long"
 
 
 def test_a_tile_stays_where_the_call_may_be_in_place():
