@@ -164,6 +164,9 @@ API cudaHostGetDevicePointer(void** device, void* host, unsigned) { return answe
 API cudaFree(void* pointer) { return forward("synchronise"), forward("free", pointer); }
 API cudaFreeAsync(void* pointer, cudaStream_t) { return forward("free", pointer); }
 API cudaFreeHost(void* pointer) { return forward("free", pointer); }
+API cudaPointerGetAttributes(cudaPointerAttributes* out, const void* pointer) {
+    return *out = {}, forward("memory_type", &out->type, pointer);
+}
 API cudaMemGetInfo(size_t* free, size_t* total) { return forward("describe", 0, free), forward("describe", 0, total); }
 API cudaMemset(void* to, int value, size_t bytes) { return forward("fill", to, bytes, value & 255, bytes, 1); }
 API cudaMemsetAsync(void* to, int value, size_t bytes, cudaStream_t stream) {

@@ -22,6 +22,7 @@ from optiml.toolchain.native import host_binary
 INVALID_VALUE, OUT_OF_MEMORY, INVALID_CONFIGURATION, INVALID_SYMBOL, LAUNCH_FAILURE = 1, 2, 9, 13, 719
 
 TO_DEVICE, FROM_DEVICE = (1, 3), (2, 3)  # of cudaMemcpyKind
+UNREGISTERED, PINNED, ON_DEVICE = 0, 1, 2  # of cudaMemoryType
 _POISONED_BYTES = 1 << 26  # of an allocation; the rest stays zero, and unmapped until it is used
 _SKETCHED_BYTES = 1 << 20  # of a memset or copy in a trace or a sampled run
 _CALLS_IGNORED = 10_000
@@ -232,6 +233,12 @@ class Runtime:
         self.run.memory.add(buffer)
         self.put(pointer, buffer.address)
         return 0
+
+    def on_memory_type(self, answer: int, address: int) -> None:
+        """Pinned and managed allocations count as the host's."""
+        buffer = self.run.memory.find(address)
+        is_the_hosts = buffer is not None and buffer.address in self.module.allocations and not buffer.is_fenced
+        self.put(answer, UNREGISTERED if buffer is None else PINNED if is_the_hosts else ON_DEVICE, ctypes.c_int)
 
     def on_free(self, address: int) -> int:
         if address in self.module.allocations:

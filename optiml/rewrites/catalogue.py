@@ -1,6 +1,6 @@
 """Every built-in rewrite."""
 
-from optiml.rewrites import attention, contraction, general, phases, reduction
+from optiml.rewrites import attention, contraction, general, host, phases, reduction
 from optiml.rewrites.rewrite import Rewrite
 
 REWRITES: list[Rewrite] = [
@@ -8,5 +8,6 @@ REWRITES: list[Rewrite] = [
     *contraction.REWRITES,
     *reduction.REWRITES,
     *phases.REWRITES,
+    *host.REWRITES,
     *general.REWRITES,
 ]

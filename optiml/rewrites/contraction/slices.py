@@ -9,7 +9,7 @@ from optiml.rewrites.contraction import digits, tile_code
 from optiml.rewrites.contraction.analysis import Contraction
 from optiml.rewrites.contraction.tile_code import Ending, skeleton
 from optiml.rewrites.emit.kernel_edits import Version
-from optiml.rewrites.emit.skeleton import KEEP_POOL, render
+from optiml.rewrites.emit.pool import pool_keeper
 from optiml.source.ctype import is_integer
 from optiml.source.kernel import without_unused
 from optiml.source.syntax import number
@@ -64,10 +64,12 @@ def with_workspace(contraction: Contraction, version: Version, blocks: int) -> V
     constant = (
         f"constexpr int $BLOCKS = {blocks};  // where there are fewer tiles, several blocks share the steps of each"
     )
+    keep_pool, definition = pool_keeper(contraction.domain.kernel.unit)
+    words = {"type": type, "outputs": outputs, "slices": slices, "keep_pool": keep_pool}
     return replace(
         version,
         grid=(tiles, slices),
         extra={**version.extra, f"{type.name}* $parts": "$parts", "int $pass": "$pass"},
-        preamble="\n\n".join([version.preamble, constant, render(KEEP_POOL, name="$keep_pool_memory")]),
-        around=skeleton("slices.launch", type=type, outputs=outputs, slices=slices, launch=version.around),
+        preamble="\n\n".join([version.preamble, constant, definition]).rstrip(),
+        around=skeleton("slices.launch", **words, launch=version.around),
     )

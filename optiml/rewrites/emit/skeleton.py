@@ -10,8 +10,6 @@ from optiml.source.kernel.poly import Poly
 from optiml.source.printer import show, show_body, show_operand, show_type
 from optiml.source.syntax import Expr, Stmt, Type
 
-KEEP_POOL = Path(__file__).with_name("keep_pool_memory.cu.jinja")
-
 
 def _text(value: object) -> object:
     if isinstance(value, Poly | Expr):

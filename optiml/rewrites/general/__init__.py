@@ -2,7 +2,6 @@
 
 from optiml.rewrites.general import (
     alternatives,
-    asynchronous,
     block_shape,
     coalesce,
     constants,
@@ -26,7 +25,6 @@ from optiml.rewrites.rewrite import Rewrite
 REWRITES: list[Rewrite] = [
     fuse.REWRITE,
     single_precision.REWRITE,
-    asynchronous.REWRITE,
     parallelise.REWRITE,
     vectorize.REWRITE,
     stencil_tile.REWRITE,

@@ -8,9 +8,25 @@ from optiml.source.ctype import common_type, is_floating, is_integer
 from optiml.source.declined import Declined
 from optiml.source.kernel import Counted, Kernel, Scope, accesses, as_update, carried_variables, may_share_buffer
 from optiml.source.kernel.loops import as_selection
-from optiml.source.kernel.operators import ROUNDING, WORDS, exchanged
+from optiml.source.kernel.operators import ROUNDING, WORDS, exchanged, identity
 from optiml.source.kernel.statements import assign
-from optiml.source.syntax import Assign, Body, Declare, Evaluate, Expr, For, If, Name, Node, Stmt, Type, While, number
+from optiml.source.syntax import (
+    Assign,
+    Body,
+    Declare,
+    Evaluate,
+    Expr,
+    For,
+    If,
+    Literal,
+    Name,
+    Node,
+    Stmt,
+    Type,
+    Unary,
+    While,
+    number,
+)
 from optiml.source.trees import assigned, bodies, find, names, replace_where, with_bodies
 
 RESTARTS = "$restarts"
@@ -37,6 +53,12 @@ class Scan:
     def restarts(self) -> bool:
         """Whether it is segmented. The slice then sets RESTARTS wherever it starts afresh."""
         return RESTARTS in names(self.slice)
+
+    @property
+    def neutral(self) -> Expr:
+        """Adding +0 would change a -0 that a trip has set."""
+        keeps_sign = self.restarts and self.fold.op == "+" and is_floating(self.fold.type)
+        return Unary("-", Literal("0.0f")) if keeps_sign else identity(self.fold.op, self.fold.type)
 
 
 @dataclass(frozen=True)
@@ -100,10 +122,11 @@ def _value_of(_: Stmt, value: Expr) -> Body:
 
 
 def _as_fold(variable: str, loop: Counted, scope: Scope) -> Fold:
-    found = (as_update(statement) for statement in find(loop.body, Stmt))
+    own = _slice(loop.body, {variable})  # in which `if (v > m) { m = v; n++; }` is a maximum
+    found = (as_update(statement) for statement in find(own, Stmt))
     updates = [update for update in found if update and update.target == Name(variable)]
     ops, type = {update.op for update in updates} or {"+"}, scope.type_of(Name(variable))
-    others = assigned(_with_changes(loop.body, variable, _value_of, _value_of))
+    others = assigned(_with_changes(own, variable, _value_of, _value_of))
     if len(ops) != 1 or not ops <= WORDS.keys() or variable in others or not (is_integer(type) or is_floating(type)):
         raise Declined(
             f"`{variable}` passes from trip to trip, and is no sum, product, maximum or minimum", "dependence"
@@ -143,8 +166,10 @@ def _as_scan(fold: Fold, loop: Counted, carried: set[str], scope: Scope, kernel:
     while (more := names(part := _slice(loop.body, needed))) - needed:
         needed |= more
     depends = names(_with_changes(part, fold.variable, _value_of, _value_of))
+    updates = [update for each in find(part, Stmt) if (update := as_update(each))]
     if (
         fold.takes_nan
+        or any(update.op != fold.op for update in updates if update.target == Name(fold.variable))
         or depends & carried
         or any(declare.dims for declare in find(part, Declare))
         or exchanged(fold.type) != fold.type

@@ -11,7 +11,7 @@ from optiml.rewrites.reduction.tiles import Tile
 from optiml.rewrites.reduction.vector_atomics import in_vectors
 from optiml.source.ctype import INT, size_of
 from optiml.source.kernel import Kernel, Poly
-from optiml.source.kernel.operators import identity, updated
+from optiml.source.kernel.operators import updated
 from optiml.source.kernel.poly import LONG
 from optiml.source.kernel.statements import assign, constant, loop, plus, times
 from optiml.source.syntax import Binary, Body, Cast, Conditional, Declare, Expr, If, Name, Stmt, number
@@ -139,7 +139,7 @@ class Pass:
             fold, words = scan.fold, ("of_pack", "restarts", "next")
             part, restarts, following = (Name(tile.helpers.local(f"{fold.variable}_{word}")) for word in words)
             before += [
-                Declare(fold.type, part.name, identity(fold.op, fold.type)),
+                Declare(fold.type, part.name, scan.neutral),
                 *([Declare(INT, restarts.name, number(0))] if scan.restarts else []),
                 *tile.guarded(self._elements(rename(scan.slice, {fold.variable: part.name, RESTARTS: restarts.name}))),
                 constant(fold.type, following.name, self.group.scan(fold, part, restarts if scan.restarts else None)),

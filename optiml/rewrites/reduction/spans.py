@@ -3,11 +3,12 @@
 from dataclasses import dataclass, replace
 
 from optiml.rewrites.reduction.streams import outside
-from optiml.source.ctype import INT, is_integer, is_unsigned, size_of
+from optiml.source.ctype import INT, common_type, is_integer, is_unsigned, size_of
 from optiml.source.kernel import ONE, ZERO, Kernel, Poly, Scope, counted, negated, without_unused
 from optiml.source.kernel.fresh_names import claim
 from optiml.source.kernel.loops import MIRRORED
 from optiml.source.kernel.poly import LONG
+from optiml.source.kernel.scope import THREAD_INDICES
 from optiml.source.kernel.statements import constant, loop, plus, times
 from optiml.source.kernel.tidy import own_jumps
 from optiml.source.syntax import (
@@ -15,6 +16,7 @@ from optiml.source.syntax import (
     Binary,
     Body,
     Call,
+    Cast,
     Conditional,
     Declare,
     Expr,
@@ -137,6 +139,8 @@ def span_of(statement: For, kernel: Kernel) -> Span | None:
     stride, standard = index.coefficient(counter) or ONE, scope.type_of(Name(name))
 
     def bounds_of(tests: list[Expr]) -> list[Poly] | None:
+        if any(_may_wrap(each, counter, scope.form(start), scope) for each in tests):
+            return None
         found = [_as_bound(excess, counter, index) for each in tests for excess in _excesses(each, scope)]
         known = [bound for bound in found if bound and not bound.names & (local | assigned(body))]
         wraps = is_unsigned(standard) and size_of(standard) == 8 and any(map(_may_be_negative, known))
@@ -150,6 +154,19 @@ def span_of(statement: For, kernel: Kernel) -> Span | None:
         case (If(guard, then, ()),) if scope.is_pure(guard) and (more := bounds_of(operands(guard, "&&"))):
             bounds, body = bounds + more, (*body[:-1], *then)
     return Span(statement, name, type, first, step, tuple(dict.fromkeys(bounds)), without_unused(body))
+
+
+def _may_wrap(test: Expr, counter: str, start: Poly, scope: Scope) -> bool:
+    """Whether it may compare a negative number as an unsigned one, as in `(unsigned)(j - 3) < 16`."""
+    if not isinstance(test, Binary) or not all(is_integer(scope.type_of(side)) for side in (test.left, test.right)):
+        return False
+    parts = [node for node in find(scope.resolve(test), Expr) if is_unsigned(scope.type_of(node))]
+    small, large = (test.left, test.right) if test.op[0] == "<" else (test.right, test.left)
+    first, bounds = scope.form(small).at({counter: start}), map(scope.form, _least_of(scope.resolve(large), scope))
+    has_sign = first is None or _may_be_negative(first) or first.without(*THREAD_INDICES).constant is None
+    is_unsigned_test = is_unsigned(common_type(scope.type_of(small), scope.type_of(large)))
+    is_converted = any(isinstance(part, Cast) and _may_be_negative(scope.form(part)) for part in parts)
+    return is_converted or (is_unsigned_test and (has_sign or any(map(_may_be_negative, bounds))))
 
 
 def _excesses(test: Expr, scope: Scope) -> list[Poly | None]:

@@ -9,7 +9,7 @@ runs them from where the earlier blocks end.
 import itertools
 from dataclasses import dataclass, field, replace
 
-from optiml.rewrites.emit.skeleton import KEEP_POOL, render
+from optiml.rewrites.emit.pool import pool_keeper
 from optiml.rewrites.reduction.folds import Carried, Fold
 from optiml.rewrites.reduction.fuse_softmax import fused
 from optiml.rewrites.reduction.groups import SLICE, Group
@@ -121,11 +121,11 @@ class Workspace:
     def definitions(self, count: int) -> str:
         sizes = {"count": count, "lanes": self.group.lanes, "width": self.group.width}
         text = skeleton("slice_constants", slices=self.slices, type=self._type, parts=self.parts, **sizes)
-        return f"{text}\n\n{render(KEEP_POOL, name=self._constant('keep_pool_memory'))}" if self.parts else text
+        return f"{text}\n\n{pool_keeper(self.plan.domain.kernel.unit)[1]}".rstrip() if self.parts else text
 
     def launches(self, blocks: Expr) -> str:
-        own = {"parts": "workspace", "stage": "stage", "keep_pool": "keep_pool_memory"}
-        words = {key: self._constant(hint).name for key, hint in own.items()}
+        words = {"parts": self._constant("workspace").name, "stage": self._constant("stage").name}
+        words["keep_pool"] = pool_keeper(self.plan.domain.kernel.unit)[0]
         sizes = {"count": self._stage_count, "has_parts": bool(self.parts), "blocks": blocks}
         return skeleton("stages", type=self._type, **sizes, **words)
 
@@ -187,7 +187,7 @@ class Workspace:
         group, scans = self.group, own.sweep.carried.scans
         flags = [Fold(own.restarted(scan), "|", INT) for scan in scans if scan.restarts]
         work = (
-            *(assign(Name(scan.fold.variable), identity(scan.fold.op, scan.fold.type)) for scan in scans),
+            *(assign(Name(scan.fold.variable), scan.neutral) for scan in scans),
             *(Declare(INT, flag.variable, number(0)) for flag in flags),
             *own.summing_up(),
             *map(group.join, flags),
@@ -203,7 +203,7 @@ class Workspace:
         starts = []
         for scan in scans:
             fold, restarts = scan.fold, part(own.restarted(scan), number(0)) if scan.restarts else None
-            value = part(fold.variable, identity(fold.op, fold.type))
+            value = part(fold.variable, scan.neutral)
             starts.append(assign(Name(fold.variable), group.scan(fold, value, restarts)))
         test = constant(Type("bool"), is_earlier.name, Binary("<", group.lane, count))
         return (self._leaving(stage, work, types), test, *starts)

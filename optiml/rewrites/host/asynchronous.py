@@ -2,7 +2,7 @@
 
 from optiml.rewrites.emit.kernel_edits import above_comments, noted
 from optiml.rewrites.emit.launch_edits import is_governed
-from optiml.rewrites.emit.skeleton import KEEP_POOL, render
+from optiml.rewrites.emit.pool import keeps_pool, pool_keeper
 from optiml.rewrites.general.host_code import (
     WAITS,
     allocated_by,
@@ -12,6 +12,7 @@ from optiml.rewrites.general.host_code import (
     stream_of,
     uses_managed_variables,
 )
+from optiml.rewrites.host.launcher import Launcher, launcher_of
 from optiml.rewrites.rewrite import Option, ProgramRewrite, Settings
 from optiml.source import Function
 from optiml.source.declined import Declined
@@ -33,20 +34,18 @@ _ORDERED_ON = {
 }
 
 
-def check_one_stream(unit: Unit) -> tuple[Function, Expr]:
-    """The function that does the launching, which must put all of its work on one stream and do nothing else."""
-    hosts = {site.host for site in unit.launches if site.root == unit.entry.rpartition("::")[2]}
-    if len(hosts) != 1:
-        raise Declined("its launches are not all in one function", "host_code")
-    function = hosts.pop()
-    body = unit.source.body(function)
+def check_one_stream(unit: Unit) -> tuple[Launcher, Expr]:
+    """The launcher must put all of its work on one stream, and do nothing else that needs the device."""
+    launcher = launcher_of(unit)
+    function, body = launcher.function, launcher.body
     if uses_managed_variables(body, unit.source):
         raise Declined("the host uses a managed variable, for which the device must have finished", "host_code")
     streams = {stream_of(launch) for launch in find(body, Launch)}
     for statement in [statement for statement in _statements(body) if not isinstance(statement, Launch)]:
-        head = with_bodies(statement, lambda _: ())
-        is_swap = isinstance(head, Evaluate) and isinstance(head.expr, Call) and head.expr.function.endswith("swap")
-        calls = [] if is_swap and not has_loads(head) else runtime_calls(head, unit.source)
+        head = launcher.without_own_work(with_bodies(statement, lambda _: ()))
+        called = head.expr.function if isinstance(head, Evaluate) and isinstance(head.expr, Call) else ""
+        is_harmless = called.endswith("swap") or keeps_pool(unit.source.function(called))
+        calls = [] if is_harmless and not has_loads(head) else runtime_calls(head, unit.source)
         if calls is None:
             raise Declined("the host does work of its own that may need the device to have finished", "host_code")
         for call in calls:
@@ -62,7 +61,7 @@ def check_one_stream(unit: Unit) -> tuple[Function, Expr]:
     stream = streams.pop()
     if streams or not (stream == Literal("0") or show(stream) in [parameter.name for parameter in function.parameters]):
         raise Declined("it uses several streams, or one of its own", "host_code")
-    return function, stream
+    return launcher, stream
 
 
 def _wait_edits(unit: Unit, function: Function) -> list[Splice]:
@@ -110,17 +109,18 @@ def _pool_edits(unit: Unit, function: Function, stream: Expr) -> list[Splice]:
     for at in places:
         end = tokens[closing(tokens, at + 1)].start
         edits += [Splice((tokens[at].end,) * 2, "Async"), Splice((end, end), f", {show(stream)}")]
-    name, top = unit.fresh("keep_pool_memory"), above_comments(source.text, function.span[0])
+    (name, definition), top = pool_keeper(unit), above_comments(source.text, function.span[0])
     first = next(statement for statement in body if any(call in calls for call in find(statement, Call)))
     if first.span is None:
         return []
     start = first.span[0]
     edits.append(Splice((start, start), f"{name}();\n{margin(source.text, start)}"))
-    return [Splice((top, top), reindent(render(KEEP_POOL, name=name), source.indent) + "\n\n"), *edits]
+    return [Splice((top, top), reindent(definition, source.indent) + "\n\n"), *edits] if definition else edits
 
 
 def check_needless_stalls(unit: Unit) -> tuple[list[Splice], list[Splice]]:
-    function, stream = check_one_stream(unit)
+    launcher, stream = check_one_stream(unit)
+    function = launcher.function
     waits, pool = _wait_edits(unit, function), _pool_edits(unit, function, stream)
     if not waits and not pool:
         raise Declined("it neither waits between launches nor allocates on each call", "no_gain")
@@ -136,6 +136,14 @@ def options(unit: Unit) -> list[Option]:
 def transform(unit: Unit, settings: Settings) -> str:
     waits, pool = check_needless_stalls(unit)
     return splice(unit.text, [*pool, *waits])
+
+
+def without_stalls(unit: Unit, text: str) -> str:
+    """Another rewrite's text after this one too, where that is legal, which saves the search a level."""
+    try:
+        return transform(Unit(text, unit.entry, unit.terms), {})
+    except Declined:
+        return text
 
 
 REWRITE = ProgramRewrite(
