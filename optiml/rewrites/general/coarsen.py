@@ -88,6 +88,7 @@ def coarsen(domain: Domain, order: Sequence[Axis], tiles: Sequence[Tile], withou
         body = transform(body, functools.partial(prepare, scope=domain.scope.within(body), plan=plan))
         body = distinct(body, domain.scope.within(body).typer, taken, by_value=True)
     fast = without_unused(_Jammer(domain.scope.within(body), plan, lanes).level(body, ()))
+    fast = transform(fast, lambda node: () if _never_runs(node, domain.scope, plan) else None)
     for lane in lanes:
         margins += [Poly.of(lane.axis.name) - lane.axis.lower, lane.axis.upper - Poly.of(lane.axis.name) - 1]
     tests = [*_margin_tests(domain, lanes, margins), *_alignment_tests(plan)]
@@ -223,6 +224,17 @@ def _stripped(node: Node, scope: Scope, plan: Plan) -> Body | None:
     )
     tail = replace(loop.loop, init=(Declare(loop.type, loop.counter, rest),), comments=(), pragma="")
     return (strips,) if trips.divided(_STRIP) else (strips, tail)
+
+
+def _never_runs(node: Node, scope: Scope, plan: Plan) -> bool:
+    """Whether it is the loop for what strips leave, where vectors already need a whole number of them."""
+    loop = counted(node, scope.within((node,))) if isinstance(node, For) else None
+    left = {
+        scope.form(Binary("%", size.expr(), number(_STRIP)))
+        for size, width in plan.divisible.items()
+        if width % _STRIP == 0
+    }
+    return loop is not None and loop.trips(scope) in left
 
 
 @dataclass
