@@ -1,10 +1,11 @@
 """Every built-in rewrite."""
 
-from optiml.rewrites import attention, contraction, general, host, phases, reduction
+from optiml.rewrites import attention, contraction, general, host, phases, reduction, time_steps
 from optiml.rewrites.rewrite import Rewrite
 
 REWRITES: list[Rewrite] = [
     *attention.REWRITES,
+    *time_steps.REWRITES,
     *contraction.REWRITES,
     *reduction.REWRITES,
     *phases.REWRITES,

@@ -70,7 +70,7 @@ def install_named(domain: Domain, version: Version) -> str:
             return tuple(map(named, value))
         return with_names(value) if isinstance(value, str) else value
 
-    fields = ("body", "note", "grid", "block", "shared_bytes", "launch_bounds", "preamble", "around", "extra")
+    fields = ("body", "note", "grid", "block", "shared_bytes", "launch_bounds", "preamble", "around", "extra", "when")
     texts: dict = {name: named(getattr(version, name)) for name in fields}
     return install(domain.kernel, replace(version, **texts))
 
