@@ -48,8 +48,6 @@ def read_calls(calls: Sequence[Args]) -> Given:
     tensors = [{name: value for name, value in each.items() if _is_tensor(value)} for each in leaves]
     inputs = [tuple(_described(name, value) for name, value in each.items()) for each in tensors]
     axes = [{axis_name(n, at): size for n, x in each.items() for at, size in enumerate(x.shape)} for each in tensors]
-    if not tensors[0]:
-        raise InputError("None of the arguments is a tensor. Give at least one.")
 
     def is_scalar(name: str, value: Any) -> bool:
         """Other integers are modes, such as an axis, which mean nothing at values that the user has not named."""
@@ -92,6 +90,11 @@ def holds_offsets(tensor: Any) -> bool:
     """Rising integers, such as the starts of sequences, which random ones cannot stand in for."""
     is_list = not isinstance(tensor, Random) and "int" in _dtype(tensor) and len(tensor.shape) == 1 and len(tensor) > 1
     return bool(is_list and (tensor[1:] >= tensor[:-1]).all() and tensor[-1] > tensor[0])
+
+
+def holds_distinct_indices(tensor: Any) -> bool:
+    is_given = not isinstance(tensor, Random) and bool(index_limit(tensor))
+    return is_given and 1 < len(values := tensor.reshape(-1).tolist()) == len(set(values))
 
 
 def _read(name: str, value: Any) -> Any:

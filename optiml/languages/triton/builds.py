@@ -19,14 +19,14 @@ from optiml.workers.worker_state import allowing
 if TYPE_CHECKING:
     from optiml.emulator import Module
 
-_SPEC = "spec.json"
+_SPEC = "spec.msgpack"
 _SESSION = uuid.uuid4().hex  # the modules that a file imports may change between runs. Triton caches the kernels
 
 
 class TritonBuild(PythonBuild):
     @staticmethod
     def of(spec: Spec) -> "TritonBuild":
-        data = msgspec.json.encode(spec)
+        data = msgspec.msgpack.encode(spec)
         return TritonBuild(cached_folder((data, _SESSION), functools.partial(_write, data)))
 
     @property
@@ -103,4 +103,4 @@ def _write(data: bytes, folder: Path) -> None:
 
 @functools.lru_cache(64)
 def _spec_in(folder: Path) -> Spec:
-    return msgspec.json.decode((folder / _SPEC).read_bytes(), type=Spec)
+    return msgspec.msgpack.decode((folder / _SPEC).read_bytes(), type=Spec)

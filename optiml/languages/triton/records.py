@@ -9,7 +9,7 @@ from optiml.core.workload import Number
 from optiml.languages.triton.interface import Interface
 from optiml.languages.triton.script import Branch
 
-Config = dict[str, int | float | str | None]  # of `triton.autotune`: its constants, warps and stages
+Config = dict[str, bool | int | float | str | None]  # of `triton.autotune`: its constants, warps and stages
 IMPORT_SECONDS = 300
 
 
@@ -37,7 +37,7 @@ class Returned:
 class Rehearsal:
     """What one call did on the host."""
 
-    scalars: dict[str, Number]
+    scalars: dict[str, Number | bool]
     launches: list[Launched] = field(default_factory=list)
     returned: list[Returned] = field(default_factory=list)
     operations: dict[str, int] = field(default_factory=dict)  # PyTorch's, with the bytes that each moved

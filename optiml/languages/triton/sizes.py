@@ -18,6 +18,7 @@ from optiml.languages.triton.rehearsing import rehearse, side_by_side
 from optiml.workers.machine import Workers
 
 _MULTIPLES = (2, 4, 8, 16, 32, 64, 128, 256, 512, 1024)
+_FIXED = "fixed"
 _MOST_SUBSETS = 12
 _ENOUGH = 0.75  # of how far the given call gets into a tensor; an axis of twice the size leaves half untouched
 
@@ -39,17 +40,30 @@ class Trials:
         spec = replace(self.spec, interface=interface or self.spec.interface)
         scalars = self.scalars | dict(changes)
         if (key := repr((scalars, interface))) not in self.seen:
-            self.seen[key] = rehearse(spec, self._workload(spec.interface, scalars), self.workers, "trace")
+            self.seen[key] = rehearse(spec, self._workload(spec.interface, scalars), self.workers)
         return self.seen[key]
 
     def runs(self, changes: Scalars) -> bool:
         rehearsal, seen = self.call(changes)
-        return not (rehearsal.raised or seen.fault) and bool(rehearsal.launches)
+        strays = seen.suspect and not self.call({})[1].suspect
+        return not (rehearsal.raised or seen.fault or strays) and bool(rehearsal.launches)
+
+    @property
+    def is_followed(self) -> bool:
+        """The emulator sees the given call to its end, and so how far it gets into each tensor."""
+        seen = self.call({})[1]
+        return not (seen.unsupported or seen.cut_short)
 
     def fits(self, changes: Scalars) -> bool:
         """It runs, and leaves no part of a tensor out."""
         usual, now = self.shares({}), self.shares(changes)
-        return self.runs(changes) and all(now[name] >= _ENOUGH * usual[name] for name in usual)
+        is_whole = all(now[name] >= _ENOUGH * usual[name] for name in usual)
+        return self.runs(changes) and (is_whole or not self.is_followed or self.call(changes)[1].cut_short)
+
+    def is_free(self, names: Sequence[str]) -> bool:
+        """A persistent kernel's few traced programs say little of how far it gets, so running both ways will do."""
+        scaled, doubled = self.scaled(names), {name: 2 * self.scalars[name] for name in names}
+        return self.fits(scaled) or (scaled != doubled and self.runs(scaled) and self.runs(doubled))
 
     def shares(self, changes: Scalars, interface: Interface | None = None) -> dict[str, float]:
         """How far into each tensor the call gets."""
@@ -58,8 +72,15 @@ class Trials:
         return {each.name: extents.get(each.name, 0) / max(evaluate(each.extent, scalars), 1) for each in inputs}
 
     def scaled(self, names: Sequence[str]) -> dict[str, Number]:
-        is_halved = all(self.scalars[name] > SMALL and self.scalars[name] % 2 == 0 for name in names)
-        return {name: self.scalars[name] // 2 if is_halved else self.scalars[name] * 2 for name in names}
+        """A quarter if that is long enough, since a kernel may read only half of an axis."""
+        sizes = {name: self.scalars[name] for name in names}
+        divisor = next((d for d in (4, 2) if all(n % d == 0 and n // d >= SMALL for n in sizes.values())), None)
+        return {name: size // divisor if divisor else 2 * size for name, size in sizes.items()}
+
+    def races(self) -> bool:
+        """Between programs, when all indices are the same."""
+        seen = rehearse(self.spec, self._workload(self.spec.interface, self.scalars), self.workers, "sampled races")[1]
+        return any(place != "shared" for place, _ in seen.races)
 
     def _workload(self, interface: Interface, scalars: Scalars) -> Workload:
         """Indices are all zero, which suits any size."""
@@ -101,11 +122,14 @@ def learn_sizes(trials: Trials) -> Sizes:
     calls, equal = trials.given.scalars, dict[tuple[Number, ...], list[str]]()
     for name in trials.given.sizes:
         equal.setdefault(tuple(each[name] for each in calls), []).append(name)
-    is_followed = not trials.call({})[1].unsupported
-    parted = side_by_side(lambda names: _parted(trials, names), equal.values()) if is_followed else [[*equal.values()]]
+    parted = (
+        side_by_side(lambda names: _parted(trials, names), equal.values())
+        if trials.is_followed
+        else [[*equal.values()]]
+    )
     groups = {group[0]: group for some in parted for group in some}
     formulas = {name: first for first, group in groups.items() for name in group}
-    fits = side_by_side(lambda group: trials.fits(trials.scaled(group)), groups.values())
+    fits = side_by_side(trials.is_free, groups.values())
     stuck = [name for name, is_free in zip(groups, fits, strict=True) if not is_free]
     for short, long in itertools.permutations(list(stuck), 2):  # as the halves of a gated activation's input
         factors = {each[long] / max(each[short], 1) for each in calls}
@@ -115,9 +139,12 @@ def learn_sizes(trials: Trials) -> Sizes:
             stuck = [each for each in stuck if each not in (short, long)]
     sizes = Sizes(formulas)
     free = [name for name in sizes.names if name not in stuck]
-    needs = dict(zip(free, side_by_side(lambda name: _condition(trials, sizes, name), free), strict=True))
+    needs = dict(_conditions(trials, sizes, free))
+    fixed = [name for name, need in needs.items() if need == _FIXED]
     caps = tuple(f"{name} <= {max(each[name] for each in calls)}" for name, need in needs.items() if "&" in need)
-    return Sizes(formulas, tuple(filter(None, needs.values())), caps).fixing(stuck, calls)
+    return Sizes(formulas, tuple(each for each in needs.values() if each not in ("", _FIXED)), caps).fixing(
+        [*stuck, *fixed], calls
+    )
 
 
 def result_shapes(trials: Trials, sizes: Sizes) -> tuple[Sizes, tuple[Tensor, ...]]:
@@ -134,10 +161,12 @@ def result_shapes(trials: Trials, sizes: Sizes) -> tuple[Sizes, tuple[Tensor, ..
                 yield Observation(rehearsal.scalars, shape[axis])
 
     axes = [(each.name, axis) for each in fresh for axis in range(len(each.shape or ()))]
-    for seen in (list(observations(*each)) for each in axes):
-        if not _formula(seen, sizes.names):
-            changed = [each.scalars for each in seen if each.extent != seen[0].extent]
-            sizes = sizes.fixing([n for n in sizes.names if any(each[n] != calls[0][n] for each in changed)], calls)
+    for axis in axes:
+        for name in sorted(sizes.names, key=calls[0].__getitem__):  # windows first
+            seen, others = list(observations(*axis)), [each for each in sizes.names if each != name]
+            alone = (each for each in seen if all(each.scalars[other] == calls[0][other] for other in others))
+            if any(each.extent != seen[0].extent for each in alone) and not _formula(seen, sizes.names):
+                sizes = sizes.fixing([name], calls)
     formulas = {each: _formula(list(observations(*each)), sizes.names) for each in axes}
     if not all(formulas.values()):
         raise UnsupportedError("The shapes of its results follow no formula in its arguments'. Give one workload.")
@@ -161,6 +190,8 @@ def views_taken(trials: Trials) -> dict[str, tuple[str, ...]]:
                 return pads
         return ()
 
+    if not trials.is_followed:
+        return {}
     plain = [at for at, each in enumerate(interface.inputs) if each == each.laid_out() and whole[each.name] == 1]
     return {
         interface.inputs[at].name: pads for at, pads in zip(plain, side_by_side(pads_of, plain), strict=True) if pads
@@ -174,27 +205,43 @@ def _parted(trials: Trials, names: list[str]) -> list[list[str]]:
     aligned = ([name for name in names if ends.get(name, -1) == end] for end in sorted(set(ends.values())))
     leading = [each.shape[0] for each in inputs if each.shape and each.shape[0] in names]
     owners = {name: each.name for each in inputs for name in each.shape}
+    if any(name not in owners for name in names) and len(set(map(owners.get, names))) == len(names):
+        return [names]  # an argument that names a size says what the axes of that size are
     pairs = ([a, b] for a, b in itertools.combinations(names, 2) if owners.get(a) != owners.get(b))
     subsets = (*aligned, leading, *([name] for name in names), *pairs)
     for subset in list(dict.fromkeys(tuple(each) for each in subsets if 0 < len(each) < len(names)))[:_MOST_SUBSETS]:
-        if trials.fits(trials.scaled(subset)):
-            rest = [name for name in names if name not in subset]
+        rest = [name for name in names if name not in subset]
+        if trials.fits(trials.scaled(subset)) and trials.fits(trials.scaled(rest)):
             return [*_parted(trials, list(subset)), *_parted(trials, rest)]
     return [names]
 
 
-def _condition(trials: Trials, sizes: Sizes, name: str) -> str:
-    """What the original needs of a size that it takes halved or doubled."""
-    size = int(trials.scalars[name])
+def _conditions(trials: Trials, sizes: Sizes, names: list[str]) -> Iterator[tuple[str, str]]:
+    """What the original needs of each size. Those before it stay awkward, so that no product hides a need."""
 
-    def takes_multiples_of(unit: int) -> bool:
-        other = size - unit if size > 4 * unit else size + unit if size > unit else 3 * unit
-        return size % unit == 0 and trials.runs(sizes.spread({name: other}, trials.scalars))
+    def multiple(name: str, unit: int) -> int:
+        """An odd one, near the given size."""
+        size = int(trials.scalars[name])
+        return size - unit if size > 4 * unit else size + unit if size > unit else 3 * unit
 
-    if size == 1 or takes_multiples_of(1):
-        return ""
-    unit = next((each for each in _MULTIPLES if takes_multiples_of(each)), None)
-    return f"{name} % {unit} == 0" if unit else f"{name} & ({name} - 1) == 0" if size & (size - 1) == 0 else ""
+    def runs(changes: Scalars) -> bool:
+        return trials.runs(sizes.spread(changes, trials.scalars))
+
+    odd = {name: size - 1 | 1 if (size := int(trials.scalars[name])) > SMALL else 2 * size + 1 for name in names}
+    side_by_side(runs, ({name: size} for name, size in odd.items()))  # from which the results' shapes are learned
+    if runs(odd):
+        return
+    awkward: dict[str, Number] = {}
+    ones = [name for name in names if trials.scalars[name] == 1]  # last, since they may be broadcast
+    for name in (*(each for each in reversed(names) if each not in ones), *ones):
+        size = int(trials.scalars[name])
+        tries = {1: odd[name]} | {unit: multiple(name, unit) for unit in _MULTIPLES if size % unit == 0}
+        unit = next((unit for unit, other in tries.items() if runs(awkward | {name: other})), None)
+        if unit:
+            awkward[name] = tries[unit]
+            yield name, f"{name} % {unit} == 0" if unit > 1 else ""
+        elif size & (size - 1) == 0:
+            yield name, f"{name} & ({name} - 1) == 0" if size > 1 else _FIXED
 
 
 def _formula(seen: Sequence[Observation], names: Sequence[str]) -> str:

@@ -1,8 +1,10 @@
 """From a Python file and its arguments to a task, its original and its oracle."""
 
+import ast
 import contextlib
 import importlib.metadata
 import importlib.util
+import itertools
 import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -20,12 +22,22 @@ from optiml.inputs.kernel.arguments import given_workload, require_fit
 from optiml.inputs.problem import Problem
 from optiml.languages.protocol import Studied
 from optiml.languages.triton import sizes as learning
-from optiml.languages.triton.arguments import DTYPES, Given, Random, holds_offsets, index_limit, read_calls
+from optiml.languages.triton.arguments import (
+    DTYPES,
+    Given,
+    Random,
+    holds_distinct_indices,
+    holds_offsets,
+    index_limit,
+    read_calls,
+)
 from optiml.languages.triton.builds import TritonBuild
 from optiml.languages.triton.entry import launches_nothing, program_of
 from optiml.languages.triton.interface import GAP, Interface, Scalars, named
+from optiml.languages.triton.moves.splices import replacing, spliced
 from optiml.languages.triton.records import Rehearsal, Spec
 from optiml.languages.triton.rehearsing import build, warm_up
+from optiml.languages.triton.script import read
 from optiml.toolchain.build import Build
 from optiml.toolchain.native import BuildError
 from optiml.workers.machine import Machine, Workers
@@ -58,7 +70,7 @@ def study(problem: Problem, machine: Machine, *, with_oracle: bool) -> Studied:
         replace(learning.substituted(given.interface, sizes.formulas), outputs=outputs), viewing.result()
     )
     interface = _with_gradients(interface) if entry.endswith(".backward") else interface
-    task = _task(problem, Subject(program, workers.place.card, interface.signature), interface, given, sizes)
+    task = _task(problem, Subject(program, workers.place.card, interface.signature), interface, trials, sizes)
     spec = replace(spec, interface=interface)
     wide = machine.threads.submit(_wide, spec, task, workers) if with_oracle else None
     try:
@@ -106,14 +118,20 @@ def _with_gradients(interface: Interface) -> Interface:
     )
 
 
-def _task(problem: Problem, subject: Subject, interface: Interface, given: Given, sizes: learning.Sizes) -> Task:
-    options, tensors = problem.options, given.tensors[0]
+def _task(
+    problem: Problem, subject: Subject, interface: Interface, trials: learning.Trials, sizes: learning.Sizes
+) -> Task:
+    options, given, tensors = problem.options, trials.given, trials.given.tensors[0]
     for keyword in ("scratch", "compare"):
         require_known(getattr(options, keyword), [each.name for each in interface.tensors], f"tensor in {keyword}=")
     limits = {
         name: _limit(most, given.scalars[0], sizes) for name, each in tensors.items() if (most := index_limit(each))
     }
-    pinned = frozenset(name for name, each in tensors.items() if holds_offsets(each))
+    pinned = frozenset(
+        name
+        for name, each in tensors.items()
+        if holds_offsets(each) or (holds_distinct_indices(each) and trials.races())
+    )
     gaps = frozenset([GAP]).intersection(interface.scalars)
     conditions, caps = (
         (*options.assume, *sizes.conditions),
@@ -133,6 +151,11 @@ def _task(problem: Problem, subject: Subject, interface: Interface, given: Given
 def _limit(most: int, scalars: Scalars, sizes: learning.Sizes) -> str:
     """The shortest axis that the values could be indices into, else their own range."""
     lengths = {formula: evaluate(formula, scalars) for formula in sizes.formulas.values()}
+    lengths |= {
+        f"{a} * {b}": lengths[a] * lengths[b]
+        for a, b in itertools.combinations(list(lengths), 2)
+        if most > max(lengths[a], lengths[b])
+    }
     longer = (formula for formula, length in lengths.items() if most <= length <= 2 * most)
     return min(longer, key=lengths.__getitem__, default=str(most))
 
@@ -173,10 +196,10 @@ def _assumptions(
         yield f"Tests with a `{GAP}` pass strided views as {', '.join(views)}."
     if sizes.conditions:
         yield f"The original needs {' and '.join(sizes.conditions)}. The result is tested, and holds, only there."
-    for name, limit in shapes.limits.items():
-        yield f"`{name}` is taken to hold values in [0, {limit})."
+    for name in sorted(shapes.limits.keys() - shapes.pinned):
+        yield f"`{name}` is taken to hold values in [0, {shapes.limits[name]})."
     if not shapes.resizable:
-        yield "Only the given sizes were tested, as the tensors hold offsets or share memory. Add others with tests=."
+        yield "Only the given sizes were tested, as the tensors hold offsets or slots, or overlap. Add others: tests=."
 
 
 def _tuning_notes(original: TritonBuild, workers: Workers) -> Iterator[str]:
@@ -197,6 +220,7 @@ def _wide(spec: Spec, task: Task, workers: Workers) -> tuple[Build, Signature] |
     inputs, outputs = (tuple(replace(t, dtype=re.sub(narrow, wide, t.dtype)) for t in side) for side in sides)
     # A comparison is left alone, so that the wide tensors take the branch for their own type.
     program = spec.program.with_source(re.sub(rf"(?<![=!]= )\b(tl|torch)\.{narrow}\b", rf"\1.{wide}", spec.original))
+    program = program if is_half else program.with_source(_with_wide_literals(program.source))
     for results in (outputs, spec.interface.outputs):  # those of PyTorch's default type stay as they are
         interface = replace(spec.interface, inputs=inputs, outputs=results)
         workload = _generated(interface, task.shapes, task.workloads[0].scalars, {})
@@ -204,6 +228,15 @@ def _wide(spec: Spec, task: Task, workers: Workers) -> tuple[Build, Signature] |
             wider = replace(spec, program=program, interface=interface)
             return build(wider, [workload], workers, tunes=False), interface.signature
     return None
+
+
+def _with_wide_literals(text: str) -> str:
+    """A sum that starts as `0.0` is a float32, and a loop may not change its type."""
+    script = read(text)
+    tl = next((name for name, path in script.imports.items() if path == "triton.language"), "triton.language")
+    starts = (node.value for each in script.kernels.values() for node in each.body if isinstance(node, ast.Assign))
+    floats = (each for each in starts if isinstance(each, ast.Constant) and isinstance(each.value, float))
+    return spliced(text, (replacing(script, each, f"{tl}.full([], {each.value}, {tl}.float64)") for each in floats))
 
 
 @dataclass(frozen=True)

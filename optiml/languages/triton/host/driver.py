@@ -62,6 +62,9 @@ class Driver:
     def get_device_interface(self) -> Any:
         return torch.cuda
 
+    def get_benchmarker(self) -> Any:
+        return triton.testing.do_bench
+
     def get_device_properties(self, device: int) -> dict[str, int]:
         card = self.running.backend.card
         return {

@@ -12,6 +12,9 @@ from torch.utils._pytree import tree_map_only
 
 from optiml.core.errors import UnsupportedError
 from optiml.core.records import Card, Dim3
+from optiml.core.signature import Element
+from optiml.core.workload import Allocation, Generated
+from optiml.device.tiled_buffers import TiledBuffer
 from optiml.emulator import Module, runtime_library
 from optiml.emulator.memory import Buffer
 from optiml.emulator.results import CannotRunError
@@ -22,6 +25,7 @@ from optiml.languages.triton.host.kernels import Compiled
 from optiml.languages.triton.host.library import Library
 from optiml.languages.triton.records import IMPORT_SECONDS, Spec
 from optiml.languages.triton.script import is_kernel, read
+from optiml.workers.resident import emulator
 from optiml.workers.worker_state import allowing
 
 _SKETCHED_ELEMENTS = 1 << 20  # where only a few blocks run, an operation on more than these only gives its shapes
@@ -77,6 +81,11 @@ class Emulated:
 
     def empty(self, like: torch.Tensor, name: str, poison: int = 0) -> torch.Tensor:
         address, nbytes = ctypes.c_uint64(), span_of(like.shape, like.stride()) * like.element_size()
+        if self._runtime.tracing:  # whose last programs would stray far, into some other buffer
+            zeros = Allocation(name, Element.of("uint8"), nbytes, Generated("normal", limit=1))
+            self._kept.append(buffer := TiledBuffer(emulator(self.card).arrays, zeros))
+            self._runtime.run.memory.add(Buffer(name, "global", buffer.address, nbytes))
+            return tensor_at(buffer.address, self.device, like.dtype, like.shape, like.stride())
         with self._device_work():
             self._runtime.on_allocate(ctypes.addressof(address), nbytes, False)
         if not address.value:
