@@ -21,12 +21,14 @@ def check(
 ) -> Verdict:
     """Test whether `candidate` does what `original` does. Raises InputError if the original or `args` is at fault."""
     from optiml.inputs.application.program import whole_program
+    from optiml.inputs.application.staging import apart_from_copies
     from optiml.inputs.problem import read_candidate, read_problem
     from optiml.runner.application.versions import check_program
     from optiml.runner.check import check_candidate
 
     with tempfile.TemporaryDirectory(prefix="optiml-") as folder:
         problem = read_problem(original, args, task, seed, Path(folder))
+        problem, (version,) = apart_from_copies(problem, [read_candidate(candidate, task)])
         if whole := whole_program(problem, prefers_launcher=True):
-            return check_program(problem, whole, read_candidate(candidate, task), device)
-        return check_candidate(problem, *read_candidate(candidate, task), device)
+            return check_program(problem, whole, version, device)
+        return check_candidate(problem, *version, device)

@@ -23,6 +23,7 @@ def predict(
     The card is `gpu=`, else the one present, else an H100. Raises InputError if a source does not compile.
     """
     from optiml.inputs.application.program import whole_program
+    from optiml.inputs.application.staging import apart_from_copies
     from optiml.inputs.problem import read_candidate, read_problem
     from optiml.runner.application.versions import predict_programs
     from optiml.runner.predict import predict_candidates
@@ -33,6 +34,6 @@ def predict(
         raise InputError(f"candidates must be a list of sources or paths, not {type(candidates).__name__}.")
     with tempfile.TemporaryDirectory(prefix="optiml-") as folder:
         problem = read_problem(original, args, task, 0, Path(folder))
-        versions = [read_candidate(each, task) for each in candidates]
+        problem, versions = apart_from_copies(problem, [read_candidate(each, task) for each in candidates])
         whole = whole_program(problem, prefers_launcher=True)
         return predict_programs(problem, whole, versions) if whole else predict_candidates(problem, versions)

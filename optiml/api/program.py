@@ -34,9 +34,12 @@ def optimize_source(folder: Folder, call: "Call", limits: Limits, watch: Watch |
     """A main() that only tries a launcher out, or cannot be run, is passed over if the launcher can stand alone."""
     from optiml.inputs.application.program import Whole, whole_program
     from optiml.inputs.application.project import DRIVER
+    from optiml.inputs.application.staging import apart_from_copies
 
     if _holds_slices(folder.path):
         return _go_on_from_slices(folder, call, limits, watch)
+    if not is_application(folder.path):
+        call = replace(call, problem=apart_from_copies(call.problem)[0])
     whole = None if has_begun(folder.path) else whole_program(call.problem)
     if whole is None:
         return folder.search(call, limits, watch=watch)

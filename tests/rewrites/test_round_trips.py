@@ -111,4 +111,4 @@ def test_host_work_that_a_kernel_cannot_do_stays(old, new):
 def test_a_copy_that_a_kernel_changes_is_not_the_caller_s_buffer():
     changing = program(STAGING.replace("alpha, d_out,", "alpha, d_a,").replace("(out, d_out,", "(out, d_a,"))
     assert offered(changing, "direct_buffers", SIZES)
-    assert "cudaMemcpy(d_a, a," in rewritten(changing, "direct_buffers", SIZES).partition("void solve(")[0]
+    assert "cudaMemcpy(out, a," in rewritten(changing, "direct_buffers", SIZES).partition("void solve(")[0]

@@ -5,11 +5,11 @@ buffer, still get the copies.
 """
 
 import itertools
+import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from optiml.rewrites.emit.kernel_edits import wrapped_list
-from optiml.rewrites.emit.launch_edits import without_dead_variables
 from optiml.rewrites.emit.skeleton import render
 from optiml.rewrites.general.host_code import allocated_by
 from optiml.rewrites.host.asynchronous import without_stalls
@@ -20,7 +20,8 @@ from optiml.source.edits import Splice, above_comments, splice
 from optiml.source.kernel import Unit
 from optiml.source.kernel.facts import are_apart
 from optiml.source.printer import reindent, show_body, show_type
-from optiml.source.syntax import Call, Cast, Declare, Evaluate, Expr, If, Jump, Launch, Name, Opaque, Stmt, Type
+from optiml.source.syntax import Body, Call, Cast, Declare, Evaluate, Expr, If, Jump, Launch, Name, Opaque, Stmt, Type
+from optiml.source.tokens import tokenize
 from optiml.source.trees import assigned, chain, find, names
 
 
@@ -106,49 +107,68 @@ def options(unit: Unit) -> list[Option]:
 
 
 def transform(unit: Unit, settings: Settings) -> str:
+    return without_stalls(unit, with_inner_launcher(unit))
+
+
+def inner_name(unit: Unit) -> str:
+    return unit.fresh(f"{unit.entry}_on_device")
+
+
+def with_inner_launcher(unit: Unit) -> str:
     launcher, found, needed = check_buffers_are_staged(unit)
-    source, function, staged = unit.source, launcher.function, {each.parameter: each for each in found}
-    inner, test = unit.fresh(f"{function.name}_on_device"), unit.fresh("is_on_device")
-    types, copying = source.parameter_types(function), [statement for each in found for statement in each.statements]
+    source, function, test = unit.source, launcher.function, unit.fresh("is_on_device")
+    parts = [_inner_launcher(launcher, found, needed)]
+    if any(each.may_be_on_host for each in found):
+        parts.insert(0, reindent(render(Path(__file__).with_name("is_on_device.cu.jinja"), name=test), source.indent))
+    top, body = above_comments(source.text, function.span[0]), _outer_body(launcher, found, needed, test)
+    edits = [
+        Splice((top, top), "\n\n".join([*parts, ""])),
+        Splice(function.body_span, f"{{\n{show_body(body, source.indent, 1)}\n}}"),
+    ]
+    return splice(source.text, edits)
+
+
+def _inner_launcher(launcher: Launcher, found: list[_Staging], needed: list[Stmt]) -> str:
+    """The launcher's text without the copying, and with the parameters' names for its buffers."""
+    source, function, staged = launcher.source, launcher.function, {each.parameter: each for each in found}
+    copying, (start, end) = [statement for each in found for statement in each.statements], function.body_span
+    idle = [each for each in needed if isinstance(each, Declare) and _is_only_for(each.name, copying, launcher)]
+    edits = [
+        Splice((edit.span[0] - start, edit.span[1] - start), edit.text) for edit in launcher.without(copying + idle)
+    ]
+    text, new_names = splice(source.text[start:end], edits), {each.pointer: each.parameter for each in found}
+    renaming = [
+        Splice((each.start, each.end), new_names[each.text]) for each in tokenize(text) if each.text in new_names
+    ]
+    listed = [f"{show_type(staged[p.name].type)} {p.name}" if p.name in staged else p.text for p in function.parameters]
+    head = f"static void {inner_name(launcher.unit)}"
+    body = re.sub(r"(?m)^[ \t]+$", "", splice(text, renaming))
+    return f"{head}{wrapped_list('(' + ', '.join(listed) + ')', len(head) + 1)} {body}"
+
+
+def _outer_body(launcher: Launcher, found: list[_Staging], needed: list[Stmt], is_on_device: str) -> Body:
+    inner, types = inner_name(launcher.unit), launcher.source.parameter_types(launcher.function)
+    staged = {each.parameter: each for each in found}
 
     def direct(name: str) -> Expr:
         drops_const = name in staged and "const" in types[name].qualifiers
         return Cast(staged[name].type, Name(name), style="const_cast") if drops_const else Name(name)
 
-    tests: list[Expr] = [Call(test, (Name(each.parameter),)) for each in found if each.may_be_on_host]
-    pointers = {name: "const" in type.qualifiers for name, type in types.items() if type.pointers}
-    pairs = itertools.combinations(sorted(pointers, key=lambda name: not pointers[name]), 2)  # inputs first
-    tests += [are_apart(Name(a), Name(b)) for a, b in pairs if staged.keys() & {a, b} and not pointers[b]]
-    outer: list[Stmt] = [Evaluate(Call(inner, tuple(map(direct, types))))]
-    if tests:
-        through = Evaluate(Call(inner, tuple(Name(staged[name].pointer if name in staged else name) for name in types)))
-        kept = [(at, each) for at, each in enumerate(launcher.body) if any(each is own for own in (*copying, *needed))]
-        is_ahead = [not _ends(launcher, each, found) for _, each in kept]
-        before, after = (
-            [_as_written(each, unit) for (_, each), ahead in zip(kept, is_ahead, strict=True) if ahead == side]
-            for side in (True, False)
-        )
-        outer = [If(chain("&&", tests), (*outer, Jump("return"))), *before, through, *after]
-    idle = [each for each in needed if isinstance(each, Declare) and _is_only_for(each.name, copying, launcher)]
-    listed = [
-        f"{show_type(staged[p.name].type)} {staged[p.name].pointer}" if p.name in staged else p.text
-        for p in function.parameters
-    ]
-    head, (start, end) = f"static void {inner}", function.body_span
-    moved = [
-        Splice((edit.span[0] - start, edit.span[1] - start), edit.text) for edit in launcher.without(copying + idle)
-    ]
-    parts = [
-        f"{head}{wrapped_list('(' + ', '.join(listed) + ')', len(head) + 1)} {splice(source.text[start:end], moved)}"
-    ]
-    if any(each.may_be_on_host for each in found):
-        parts.insert(0, reindent(render(Path(__file__).with_name("is_on_device.cu.jinja"), name=test), source.indent))
-    top = above_comments(source.text, function.span[0])
-    edits = [
-        Splice((top, top), "\n\n".join([*parts, ""])),
-        Splice((start, end), f"{{\n{show_body(tuple(outer), source.indent, 1)}\n}}"),
-    ]
-    return without_stalls(unit, without_dead_variables(source, splice(source.text, edits)))
+    is_input = {name: "const" in type.qualifiers for name, type in types.items() if type.pointers}
+    pairs = itertools.combinations(sorted(is_input, key=lambda name: not is_input[name]), 2)
+    tests: list[Expr] = [Call(is_on_device, (Name(each.parameter),)) for each in found if each.may_be_on_host]
+    tests += [are_apart(Name(a), Name(b)) for a, b in pairs if staged.keys() & {a, b} and not is_input[b]]
+    call = Evaluate(Call(inner, tuple(map(direct, types))))
+    if not tests:
+        return (call,)
+    wanted = [*needed, *(statement for each in found for statement in each.statements)]
+    kept = [each for each in launcher.body if any(each is own for own in wanted)]
+    return (
+        If(chain("&&", tests), (call, Jump("return"))),
+        *(_as_written(each, launcher.unit) for each in kept if not _ends(launcher, each, found)),
+        Evaluate(Call(inner, tuple(Name(staged[name].pointer if name in staged else name) for name in types))),
+        *(_as_written(each, launcher.unit) for each in kept if _ends(launcher, each, found)),
+    )
 
 
 def _is_only_for(name: str, copying: list[Stmt], launcher: Launcher) -> bool:
