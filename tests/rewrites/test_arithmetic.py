@@ -46,6 +46,14 @@ CASES = {
         "intrinsics",
         "by_reciprocal(c, d) - r * rsqrt(d)",
     ),
+    "a costly function of loaded doubles": (
+        program(
+            f"{VALUE} {OWN} += gain[c & 1] * exp(-v * v / (gain[0] * gain[0]));",
+            above="__device__ const double gain[2] = {0.3, 1e-50};",
+        ),
+        "single_precision",
+        "(float)gain[c & 1] * expf(",
+    ),
     "powers": (
         program(
             f"{VALUE} const double d = pow(v, 2.0) + pow((double)v, 1.5) + pow(2.0, (double)k);"

@@ -94,16 +94,20 @@ def _double_quotient(top: Expr, bottom: Expr, scope: Scope) -> Expr | None:
     if evaluate(top) == 1 or not names(top) - set(scope.constants) or not scope.is_pure(bottom):
         return None
     if (known := scope.constant(bottom)) is not None:
-        return Call(_RECIPROCAL, (top, bottom)) if abs(math.frexp(known)[0]) != 0.5 else None  # else it is exact
+        is_exact = abs(math.frexp(known)[0]) == 0.5  # so the compiler multiplies already
+        return (
+            None
+            if is_exact or (scope.is_uniform(top) and scope.depends_on(scope.body) & scope.varying)
+            else Call(_RECIPROCAL, (top, bottom))
+        )
 
     def quotients(tree: Tree) -> int:
         by_operator = [node.right for node in find(tree, Binary) if node.op == "/"]
         return [*by_operator, *(node.value for node in find(tree, Assign) if node.op == "/=")].count(bottom)
 
     loops = [loop for loop in (*find(scope.body, For), *find(scope.body, While)) if quotients(loop)]
-    is_hoisted = any(
-        names(bottom).isdisjoint({*assigned(each), *(d.name for d in find(each, Declare))}) for each in loops
-    )
+    changing = [{*assigned(loop), *(declare.name for declare in find(loop, Declare))} for loop in loops]
+    is_hoisted = any(each.isdisjoint(names(bottom)) and not each.isdisjoint(names(top)) for each in changing)
     is_repeated = quotients(scope.body) > 1 and names(bottom).isdisjoint(scope.mutable)
     return Call(_RECIPROCAL, (top, bottom)) if is_hoisted or is_repeated else None
 

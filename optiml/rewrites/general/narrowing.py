@@ -11,12 +11,12 @@ import numpy as np
 
 from optiml.source.ctype import DOUBLE, is_integer
 from optiml.source.kernel import Scope
-from optiml.source.syntax import Binary, Call, Cast, Conditional, Expr, Literal, Name, Unary
+from optiml.source.syntax import Binary, Call, Cast, Conditional, Expr, Index, Literal, Member, Name, Unary
 from optiml.source.trees import children, find
 
 _SAMPLES, _ULPS, _MOST_GUARDED = 6000, 8, 4
 _FLOAT = np.finfo(np.float32)
-_BOUND = 1e9
+_BOUND, _FAR_SHARE = 1e9, 0.1
 _SPECIAL = (0.0, math.inf, math.nan, float(_FLOAT.max), float(_FLOAT.smallest_subnormal), 1.0)
 _CONSTANTS = {"M_E": math.e, "M_SQRT2": math.sqrt(2), "M_SQRT1_2": math.sqrt(0.5), "M_LN2": math.log(2)}
 _CONSTANTS |= {
@@ -44,6 +44,9 @@ def float_range(expr: Expr, scope: Scope) -> list[Expr] | None:
     floats = [each for each in inputs if not is_integer(scope.type_of(each))]
     draw = np.random.default_rng(0)
     values = {each: _drawn(draw, is_whole=each not in floats) for each in inputs}
+    for each in [each for each in floats if scope.type_of(each) == DOUBLE]:  # with more digits, and a wider range
+        far = np.where(draw.random(_SAMPLES) < _FAR_SHARE, 10 ** draw.uniform(-200, 200, _SAMPLES), 1)
+        values[each] = values[each] * far * (1 + _FLOAT.eps * draw.uniform(-1, 1, _SAMPLES))
     with np.errstate(all="ignore"):
         try:
             is_close = _is_close(expr, scope, values, floats)
@@ -66,7 +69,7 @@ def float_range(expr: Expr, scope: Scope) -> list[Expr] | None:
 def _inputs(expr: Expr, scope: Scope) -> list[Expr]:
     if scope.constant(expr) is not None:
         return []
-    if scope.type_of(expr) != DOUBLE:
+    if scope.type_of(expr) != DOUBLE or isinstance(expr, Index | Member):
         return [expr]
     return [each for child in children(expr) if isinstance(child, Expr) for each in _inputs(child, scope)]
 
@@ -90,7 +93,7 @@ def _is_close(expr: Expr, scope: Scope, values: Mapping[Expr, np.ndarray], float
     # Near a zero of the result, an error is small if it is small beside 1 and beside every input.
     scale = np.minimum.reduce([np.ones(_SAMPLES), *(np.abs(values[each]) for each in floats)]) if floats else 0
     allowed = _FLOAT.eps * (np.abs(exact) + scale) + _FLOAT.smallest_subnormal
-    for each in floats:
+    for each in [each for each in floats if scope.type_of(each) != DOUBLE]:  # a double has its own digits to keep
         nudged = _rounded(np.nextafter(values[each].astype(np.float32), np.float32(0)))
         allowed = allowed + np.abs(_value(expr, scope, {**values, each: nudged}, np.asarray) - exact)
     is_same = (narrow == _rounded(exact)) | (np.isnan(narrow) & np.isnan(exact))

@@ -35,14 +35,25 @@ from optiml.source.trees import assigned, chain, find, has_loads, names, replace
 
 
 def promoted(
-    scope: Scope, body: Body, facts: Facts, taken: set[str], only_in_loops: bool = True, tests_trips: bool = False
+    scope: Scope,
+    body: Body,
+    facts: Facts,
+    taken: set[str],
+    only_in_loops: bool = True,
+    tests_trips: bool = False,
+    known: tuple[Expr, ...] = (),
 ) -> Body:
     """The body with a register for each element that a loop in it stores to again and again, where that is legal.
 
     Between the first and the last statement that touch the element, nothing else may touch it under another name, wait
     for other threads or jump out. The element must be touched for certain, or the added load and store could be out of
-    bounds. A loop is taken to make a trip if it does for positive sizes; with `tests_trips`, the new code asks.
+    bounds. A loop is taken to make a trip if it does for positive sizes; with `tests_trips`, the new code asks,
+    unless the test is `known` to hold.
     """
+
+    def again_in(new: Body, *tests: Expr) -> Body:
+        return promoted(scope.within(new), new, facts, taken, only_in_loops, tests_trips, (*known, *tests))
+
     by_statement = [accesses(scope, (statement,)) for statement in body]
     everything = [(at, access) for at, found in enumerate(by_statement) for access in found]
     for count, (at, store) in enumerate(everything):
@@ -59,12 +70,9 @@ def promoted(
             statements = body[region.start : region.stop]
             if (tests := _certainty(own, statements, scope, facts if not tests_trips else None)) is not None:
                 kept = _with_register(held, statements, scope, taken)
-                new = (
-                    *body[: region.start],
-                    *((If(chain("&&", tests), kept),) if tests else kept),
-                    *body[region.stop :],
-                )
-                return promoted(scope.within(new), new, facts, taken, only_in_loops, tests_trips)
+                if tests := [test for test in tests if test not in known]:
+                    kept = (If(chain("&&", tests), again_in(kept, *tests)),)
+                return again_in((*body[: region.start], *kept, *body[region.stop :]))
 
     def within(inner: Body) -> Body:
         return promoted(scope, inner, facts, taken, only_in_loops, tests_trips)

@@ -14,6 +14,7 @@ from optiml.source.declined import Declined
 from optiml.source.edits import Splice, splice
 from optiml.source.evaluate import evaluate
 from optiml.source.kernel import Kernel, Scope
+from optiml.source.kernel.calls import is_costly
 from optiml.source.parser import parse_type
 from optiml.source.syntax import (
     Assign,
@@ -23,19 +24,22 @@ from optiml.source.syntax import (
     Conditional,
     Declare,
     Expr,
+    Index,
     Jump,
     Literal,
+    Member,
     Node,
     Type,
     Unary,
 )
-from optiml.source.trees import chain, find, has_stores, names, transform
+from optiml.source.trees import chain, find, has_stores, names, transform, walk
 
+_FEW_TESTS = 2
 _FLOAT_FUNCTIONS = {f"{name}f" for name in MATH_FUNCTIONS} | {"__expf", "__logf", "__fdividef"}
 
 
 def _narrowed(expr: Expr, scope: Scope) -> Expr | None:
-    """A double expression in float, or None if a double variable or a step function is part of it."""
+    """A double expression in float, or None if a double variable or a step function is part of it. Loads convert."""
     type = scope.type_of(expr)
     if type != DOUBLE:
         return expr if type == FLOAT or is_integer(type) else None
@@ -44,6 +48,8 @@ def _narrowed(expr: Expr, scope: Scope) -> Expr | None:
         if not find(expr, Call) and (value is None or _fits(value)):
             return Cast(FLOAT, expr)  # folded by the compiler, in double
     match expr:
+        case Index() | Member(Index()):
+            return Cast(FLOAT, expr)
         case Literal(text):
             return Literal(text + "f") if text[-1] not in "lL" and _fits(evaluate(expr)) else None
         case Cast(_, operand) if (inner := _narrowed(operand, scope)) and is_integer(scope.type_of(operand)):
@@ -74,9 +80,14 @@ def _in_float(node: Node, function: Function, scope: Scope) -> Node | None:
     def into(type: Type | None, value: Expr, is_operand: bool = False) -> Expr:
         is_narrow = type is not None and is_floating(type := scope.typer.standard(type)) and type != DOUBLE
         is_work = is_narrow and scope.type_of(value) == DOUBLE and (is_operand or scope.constant(value) is None)
+        loads_doubles = any(scope.type_of(each) == DOUBLE for each in walk(value) if isinstance(each, Index | Member))
+        if loads_doubles and not any(map(is_costly, find(value, Call))):  # converting them would cost what it saves
+            return value
         if not is_work or not (narrow := _narrowed(value, scope)) or (tests := float_range(value, scope)) is None:
             return value
         narrow = transform(narrow, lambda inner: _multiplied(inner, scope))
+        if len(tests) > _FEW_TESTS and not any(map(is_costly, find(narrow, Call))):  # they would cost what it saves
+            return value
         return Conditional(chain("&&", tests), narrow, Cast(FLOAT, value)) if tests else narrow
 
     match node:
@@ -113,7 +124,7 @@ def _multiplied(node: Node, scope: Scope) -> Expr | None:
 
 
 def check_float_results(kernel: Kernel) -> list[Splice]:
-    """Only an expression whose result is rounded to float at once, and that reads no double, is changed."""
+    """Only an expression whose result is rounded to float at once, and that reads no double variable, is changed."""
     check_bits_may_change(kernel)
     edits = approximations(kernel, _in_float)
     if not edits:

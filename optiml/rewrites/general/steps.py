@@ -42,28 +42,28 @@ def reaching_steps(code: list[tuple[Function, Scope]], later: Collection[str] = 
 
     `later` are the kernel's parameters whose contents reach a step in another kernel.
     """
-    by_name = {function.name: function for function, _ in code}
+    helpers = {function.name: (function, scope) for function, scope in code[1:]}
     exact = {function: set(_step_inputs(function, scope)) for function, scope in code}
     exact[code[0][0]] |= {Name(name) for name in later}
+
+    def wanted_in(function: Function, scope: Scope) -> set[Place]:
+        places = (place for node in exact[function] for place in _read(node, scope, helpers))
+        return {held for place in places for held in _holders(place, scope)}
+
     count = -1
     while count != (count := sum(map(len, exact.values()))):
         for function, scope in code:
-            own = exact[function]
-            wanted = {held for node in own for place in _read(node, scope) for held in _holders(place, scope)}
+            own, wanted = exact[function], wanted_in(function, scope)
             own |= {value for place, value in _flows(scope) if _meets(_holders(place, scope), wanted)}
-            for callee in filter(None, (by_name.get(call.function) for call in find(tuple(own), Call))):
-                exact[callee] |= {node for each, inner in code if each is callee for node in find(inner.body, Expr)}
-            for call in [call for call in find(scope.body, Call) if call.function in by_name]:
-                helper, inner = next(each for each in code if each[0] is by_name[call.function])
-                needed = {
-                    held for node in exact[helper] for place in _read(node, inner) for held in _holders(place, inner)
-                }
-                for (name, type), value in zip(
-                    scope.source.parameter_types(helper).items(), call.arguments, strict=False
-                ):
+            for helper, inner in filter(None, (helpers.get(call.function) for call in find(tuple(own), Call))):
+                exact[helper] |= {jump.value for jump in find(inner.body, Jump) if jump.value}
+            for call in [call for call in find(scope.body, Call) if call.function in helpers]:
+                helper, needed = helpers[call.function][0], wanted_in(*helpers[call.function])
+                formal = scope.source.parameter_types(helper).items()
+                for (name, type), value in zip(formal, call.arguments, strict=False):
                     own |= {_part(value, place[1:], scope) for place in needed if place[0] == name}
                     is_changed = (type.pointers or type.is_reference) and "const" not in type.qualifiers
-                    if is_changed and any(_meets(_holders(place, scope), wanted) for place in _read(value, scope)):
+                    if is_changed and any(_meets(_holders(place, scope), wanted) for place in _read(value, scope, ())):
                         exact[helper].add(Name(name))
     return exact
 
@@ -84,14 +84,12 @@ def _place(expr: Node, scope: Scope) -> Place:
     return ()
 
 
-def _read(node: Node, scope: Scope) -> Iterator[Place]:
+def _read(node: Node, scope: Scope, helpers: Collection[str]) -> Iterator[Place]:
+    """What one of the helpers needs of its arguments is found from its body."""
     if place := _place(node, scope):
         yield place
-        while isinstance(node, Member | Index | Unary):
-            yield from _read(node.index, scope) if isinstance(node, Index) else ()
-            node = node.operand if isinstance(node, Unary) else node.base
-    else:
-        yield from (place for child in children(node) for place in _read(child, scope))
+    elif not (isinstance(node, Call) and node.function in helpers):
+        yield from (place for child in children(node) for place in _read(child, scope, helpers))
 
 
 def _holders(place: Place, scope: Scope) -> set[Place]:
@@ -140,7 +138,7 @@ def _step_inputs(function: Function, scope: Scope) -> Iterator[Node]:
             case Declare(_, name, Expr() as value) if is_integer(scope.type_of(Name(name))) and is_float(value):
                 yield value
             case Jump(_, Expr() as value) if is_integer(scope.typer.standard(parse_type(function.return_type))):
-                yield value
+                yield from filter(is_float, (value,))
             case Call(called, arguments) if STEPWISE.fullmatch(called):
                 yield from arguments
             case Call(called, arguments) if callee := scope.source.function(called):

@@ -9,7 +9,8 @@ from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
 from optiml.source.ctype import is_floating, is_integer, size_of
 from optiml.source.declined import Declined
 from optiml.source.kernel import ONE, Access, Kernel, Poly, Scope, counted
-from optiml.source.syntax import Call, Evaluate, Name, Type, number
+from optiml.source.parser import parse_expression
+from optiml.source.syntax import Call, Evaluate, Type, number
 
 _WIDTHS = (16, 8, 4)  # of an access, in bytes
 _HINT = "__builtin_assume_aligned"
@@ -43,7 +44,13 @@ def _width(own: list[Access], scope: Scope) -> int:
         for access in own:
             first, count = _run(access, scope)
             if ((first - first.offset) * sum(sizes)).divided(width) is not None:
-                members = [access.member.name] if access.member else [str(at) for at in range(len(sizes))]
+                part = access.member and scope.type_of(access.member)
+                name, count_in_part = (
+                    (access.member.name, len(_member_bytes(part, scope)))
+                    if access.member and part
+                    else ("", len(sizes))
+                )
+                members = [f"{name}.{at}" for at in range(count_in_part)]
                 for at in range(first.offset, first.offset + count):
                     piece = (access.kind, first - first.offset, at * sum(sizes) // width)
                     touched.setdefault(piece, set()).update((at, member) for member in members)
@@ -57,8 +64,8 @@ def check_neighbours_are_touched(kernel: Kernel) -> dict[str, int]:
     if _HINT in kernel.function.calls:
         raise Declined("its pointers are known to be aligned already", "no_gain")
     plain = [a for a in kernel.accesses if a.space == "global" and a.kind != "atomic" and a.index is not None]
-    pointers = [name for name, type in kernel.parameters.items() if type.pointers == 1]
-    groups = {name: [access for access in plain if access.buffer == name] for name in pointers}
+    pointers = [a.buffer for a in plain if a.buffer.partition(".")[0] in kernel.parameters]
+    groups = {name: [access for access in plain if access.buffer == name] for name in dict.fromkeys(pointers)}
     widths = {name: width for name, own in groups.items() if own and (width := _width(own, kernel.scope))}
     if not widths:
         raise Declined("no thread touches a whole aligned run of numbers, one by one")
@@ -74,7 +81,7 @@ def options(kernel: Kernel) -> list[Option]:
 
 def transform(kernel: Kernel, settings: Settings) -> str:
     widths = check_neighbours_are_touched(kernel)
-    hints = [Evaluate(Call(_HINT, (Name(name), number(width)))) for name, width in widths.items()]
+    hints = [Evaluate(Call(_HINT, (parse_expression(name), number(width)))) for name, width in widths.items()]
     when = " && ".join(
         aligned(*(n for n in widths if widths[n] == width), to=width) for width in sorted(set(widths.values()))
     )
