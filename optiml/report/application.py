@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 UNCONFIRMED = "unconfirmed.diff"  # the file of a patch from which an edit was left out
 _NOT_IN_PLACE = "The new code needs buffers that do not overlap. A launch that is given one twice runs the original."
+_TOGETHER = "Compile it together with the functions that it calls from other files"
 
 
 @dataclass(frozen=True)
@@ -114,7 +115,7 @@ class Application:
         return graph
 
     def titles(self, target: str) -> list[str]:
-        return self._outcome(target).edits
+        return self._outcome(target).edits or [_TOGETHER]
 
     def files_without(self, targets: Collection[str]) -> dict[str, str]:
         kept = (kernel for target, kernels in self.edited.items() if target not in targets for kernel in kernels)
@@ -141,15 +142,19 @@ class Application:
         """How many times faster the roofline would let it be, as it now stands, on its first captured launch."""
         if (search := self.searches.get(kernel.target)) is None:
             return None
-        node = (entrant(search) if kernel.changes else None) or search.root
+        node = entrant(search) if kernel.changes else search.root
         times = node.milliseconds if search.is_measured else [each.milliseconds for each in node.forecasts]
         floor = node.diagnosis.floor_ms if node.diagnosis else None
         return max(1.0, times[0] / floor) if times and floor else None
 
 
-def entrant(search: Search) -> Node | None:
-    """What is tried in the program. An edit that only seems faster, or is so at some sizes, may gain there."""
-    return search.winner or (search.runner_up if search.is_measured else None)
+def entrant(search: Search) -> Node:
+    """What is tried in the program: the winner, else the fastest that passed the full check, else the original.
+
+    On a GPU the program's own time can confirm an edit whose search could not, or did not get to it.
+    """
+    checked = [node for node in search.nodes if node.is_examined and node.is_eligible and search.is_measured]
+    return search.winner or max([search.root, *checked], key=lambda node: search.speedup(node) or 1)
 
 
 def names(kernels: Collection[KernelReport]) -> str:

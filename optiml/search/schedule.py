@@ -86,12 +86,11 @@ def _worth_profiling(search: Search, moment: Moment) -> Node | None:
     root, best = search.root, search.best
     if search.model.is_available:  # its nodes are profiled for its prompts
         return None
-    share = _PROFILE_SHARE * search.limits.gpu_share
-    if not _can_profile(search, best, moment) or share * budget.seconds_left(search, moment.now) < _PROFILE_SECONDS:
+    if not _can_profile(search, best, moment) or search.limits.gpu_share < 1:  # the others would all wait for it
         return None
     if not root.profile_asked and skip_policy.needs_profile(search, root):
         return root
-    has_time = search.profiler.seconds + _PROFILE_SECONDS <= share * moment.now
+    has_time = search.profiler.seconds + _PROFILE_SECONDS <= _PROFILE_SHARE * moment.now
     if not has_time or not skip_policy.needs_profile(search, best):
         return None
     last = max((search.speedup(node) or 1 for node in search.profiler.nodes), default=1)

@@ -134,8 +134,8 @@ def _is_one_function(text: str) -> bool:
 
 def _without_unchanged_kernels(code: OwnCode, text: str) -> str:
     """A launcher that falls back on such a copy may as well launch the original, which stays anyway."""
-    unchanged = [each for each in code.kernels if each.text in text and all(own in text for own in code.helpers)]
-    for copy in unchanged:
+    has_same_callees = not code.foreign and all(each in text for each in code.helpers)
+    for copy in (each for each in code.kernels if each.text in text and has_same_callees):
         text = renamed(text.replace(copy.text, "", 1), {copy.name: copy.original})
     return text
 

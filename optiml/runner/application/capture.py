@@ -98,8 +98,8 @@ def capture(baseline: Baseline, call: Call, run_dir: Path) -> tuple[Captured, di
 
 
 def _confirming_seconds(run: Observation) -> float:
-    """A short command is timed twice before and after, and run once with other rounding."""
-    return (4 if run.seconds <= SHORT_SECONDS else 1) * (run.seconds + _START_SECONDS)
+    """A short command is timed once more before the patch, and twice with it."""
+    return (3 if run.seconds <= SHORT_SECONDS else 1) * (run.seconds + _START_SECONDS)
 
 
 def _memory_share(target: Target, baseline: Baseline) -> float:

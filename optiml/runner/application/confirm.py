@@ -27,8 +27,9 @@ _NO_SIBLING = "no `run` command launches it, and the instance that they launch i
 class Winner:
     target: StoredTarget
     changes: tuple[Change, ...]
-    speedup: float  # in its search
+    speedup: float  # that its search leads one to expect
     bounds: tuple[float, float]  # as shares of that
+    caveat: str = ""  # to follow its kernel's name
 
     @property
     def saved_ms(self) -> float:
@@ -66,11 +67,9 @@ class Confirmation:
     reasons: dict[str, str] = field(default_factory=dict)  # why each winner that is left out is, by its target
 
     def __post_init__(self) -> None:
-        """What is cheap is run now, while the original is still built."""
+        """The original is timed again now, while it is still built."""
         self._baseline, self._workspace = self.judge.baseline, self.judge.baseline.workspace
         self._before = [[run, *self._repeats(at)] for at, run in enumerate(self._baseline.timed)]
-        for at in (at for at, runs in enumerate(self._before) if len(runs) > 1):
-            self.judge.noise(at)
 
     def best(self, winners: Sequence[Winner]) -> Trial:
         """With those that are right together, and faster. If all together are not, they are added one by one."""

@@ -50,7 +50,7 @@ from optiml.runner.application.shares import Leg
 from optiml.runner.stored import ARRAYS, Call, store_call
 from optiml.search import fold
 from optiml.search.confirmed import confirmed_speedup
-from optiml.search.state import Search, Watch
+from optiml.search.state import MARGIN, Search, Watch
 from optiml.search.tree import Node
 from optiml.workers.detect import Place
 from optiml.workers.machine import place_for
@@ -85,7 +85,7 @@ def run_application(
         searching = time.monotonic()
         searches = search_all(run_dir, captured.targets, going, calls, call.device, watch)
         searches = _with_resting(searches, run_dir, captured)
-        kernels, winners = _outcomes(captured, searches)
+        kernels, winners = _outcomes(captured, searches, is_own_size=not call.problem.args)
         finished = {name: each for name, each in searches.items() if isinstance(each, Search)}
         if not finished:
             write_application(replace(run, kernels=tuple(kernels.values())), run_dir)
@@ -190,7 +190,7 @@ def _evidence(place: Place) -> Evidence:
 
 
 def _outcomes(
-    captured: Captured, searches: Mapping[str, Search | OptimlError]
+    captured: Captured, searches: Mapping[str, Search | OptimlError], *, is_own_size: bool
 ) -> tuple[dict[str, KernelReport], list[Winner]]:
     """Each kernel with the reason why it has no winner, and the winners."""
     kernels, winners = dict(captured.kernels), []
@@ -200,7 +200,7 @@ def _outcomes(
             reason = "the budget went to the heavier kernels"
         elif isinstance(search, OptimlError):
             reason = f"it could not be searched. {gist(str(search))}"
-        elif (node := search.winner if target.sibling_of else entrant(search)) is None:
+        elif (node := _to_try(target, search) if is_own_size else search.winner) is None:
             reason = _NOT_SURE if search.runner_up else why_no_gain(search).text
         elif any(node.edit.program.files.get(n) != t for n, t in search.started.program.files.items() if n != MAIN):
             reason = "its winner changes code that the rest of the program uses"
@@ -211,13 +211,30 @@ def _outcomes(
     return kernels, winners
 
 
+def _to_try(target: StoredTarget, search: Search) -> Node | None:
+    if target.sibling_of:
+        return search.winner
+    node = entrant(search)
+    return node if node is not search.root or _gain_of_copying(target, search) > MARGIN else None
+
+
+def _gain_of_copying(target: StoredTarget, search: Search) -> float:
+    """The search's original has the functions of other files inlined, which the program's kernel has to call."""
+    is_inlined = target.patch.code.foreign and search.root.milliseconds
+    return target.samples[0].ms / search.root.milliseconds[0] if is_inlined else 1.0
+
+
 def _winner(target: StoredTarget, search: Search, node: Node, captured: Captured) -> Winner:
     is_by_hand = any(each.move and each.move.rewrite in _BY_HAND for each in node.lineage())
     changes = changes_for(
         target.patch, node.edit.program.source, search.started.terms, captured.given, is_by_hand=is_by_hand
     )
     speedup, low, high = confirmed_speedup(node.confirmation)
-    return Winner(target, tuple(changes), speedup, (low / speedup, high / speedup))
+    expected = (speedup if node.confirmation else search.speedup(node) or 1) * _gain_of_copying(target, search)
+    slower = [each for each in (node.confirmation.speedups if node.confirmation else ()) if each.high < 1]
+    caveat = f"gains over the run, but is slower at {slower[0].workload} ({slower[0].speedup:.2f}x)" if slower else ""
+    caveat = "is launched by no `run` command, so it was checked and timed only alone" if target.sibling_of else caveat
+    return Winner(target, tuple(changes), expected, (low / speedup, high / speedup), caveat)
 
 
 def _confirmed(
@@ -238,12 +255,13 @@ def _confirmed(
         )
         for signature, report in kernels.items()
     )
-    unseen = (kernels[name].name for each in trial.winners if each.target.sibling_of for name in each.target.kernels)
-    alone = [f"No `run` command launches `{name}`, so its winner was checked and timed only alone." for name in unseen]
+    notes = [
+        f"`{kernels[next(iter(each.target.kernels))].name}` {each.caveat}." for each in trial.winners if each.caveat
+    ]
     on_gpu = confirmation.gpu_times(trial) if changes else captured.gpu_times
     wall = confirmation.wall_times(trial) if changes else ()
     return replace(
-        run, kernels=reports, gpu_times=on_gpu, wall_times=wall, notes=(*captured.notes, *trial.notes, *alone)
+        run, kernels=reports, gpu_times=on_gpu, wall_times=wall, notes=(*captured.notes, *trial.notes, *notes)
     )
 
 

@@ -12,8 +12,9 @@ from optiml.workers.machine import cores
 CORES_EACH = 2
 _LEAST_SECONDS = 30.0  # in which a target can be prepared and a few candidates checked
 _SHORTEST_LEG = 0.6  # of the heaviest's, so that the light ones are confirmed and gone before it needs the device
-_MOST_SECONDS = {True: 80.0, False: 180.0}  # of searches that follow one another, by whether there is a GPU
-_OVERRUN, _MOST_OVERRUN_SECONDS = 0.15, 12.0  # kept back for confirmations that wait for each other
+_WHOLE_SECONDS, _FEWEST_SECONDS = 110.0, 45.0  # on a GPU by default: for the whole run, and at least for its searches
+_EMULATED_SECONDS = 180.0  # for the searches with no GPU, where they follow one another
+_OVERRUN, _MOST_OVERRUN_SECONDS = 0.2, 15.0  # kept back for confirmations that wait for each other
 _SIBLING = 0.05  # what an instance that was never launched counts for, beside the one that was
 _HEAVY = 0.15  # a target with this share of the time is worth waiting for,
 _GRACE = 0.1  # and for so much longer than the user's seconds
@@ -49,8 +50,9 @@ def first_legs(limits: Limits, asked: Limits, device: str, captured: Captured) -
         return {name: Leg(share) for name, share in shared_out(limits, targets, device).items()}
     if asked.seconds is None:
         waves = math.ceil(len(targets) / lanes_for(targets, device))
-        seconds, grace = min(limits.seconds * waves, _MOST_SECONDS[captured.is_measured]), math.inf
-        deadline = seconds + _MOST_OVERRUN_SECONDS if captured.is_measured else math.inf
+        room = _WHOLE_SECONDS - captured.seconds - captured.confirming_seconds - _MOST_OVERRUN_SECONDS
+        seconds = min(limits.seconds * waves, max(room, _FEWEST_SECONDS) if captured.is_measured else _EMULATED_SECONDS)
+        deadline, grace = seconds + _MOST_OVERRUN_SECONDS if captured.is_measured else math.inf, math.inf
     else:
         left = max(limits.seconds - captured.seconds, 0.0)
         deadline, grace = left - min(captured.confirming_seconds, left / 2), _GRACE * limits.seconds
