@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from optiml.inputs.application.comparison import Region
+from optiml.inputs.application.host_names import Parameter
 from optiml.inputs.application.leaves import Leaf, all_leaves, lanes
 from optiml.inputs.application.units import Kernel, LeftAlone
 from optiml.workers.capture.records import Floats, Observation
@@ -27,21 +28,31 @@ def regions_of(seen: Observation, kernels: Mapping[str, Kernel]) -> list[Region]
     for symbol, kernel in kernels.items():
         with contextlib.suppress(LeftAlone):
             pointers[symbol] = [leaf for leaf in all_leaves(kernel) if leaf.is_pointer]
-    users: defaultdict[tuple[int, int], dict[Leaf, None]] = defaultdict(dict)
+    users: defaultdict[tuple[int, int], dict[Parameter, Leaf]] = defaultdict(dict)
     for launch in (each for each in seen.launches if each.arguments):
         for leaf in pointers.get(launch.symbol, ()):
             if place := launch.places.get(leaf.address(launch)):
-                users[place][leaf] = None
+                users[place][launch.symbol, leaf.path] = leaf
     regions = []
     for allocation, cuts in cuts_of(seen).items():
         for start, end in itertools.pairwise(cuts):
-            leaves = users[allocation, start]
+            own = users[allocation, start]
+            leaves = own.values()
             typed = [(leaf, element) for leaf in leaves if (element := leaf.layout.element) and element.size]
             # Memory that kernels take for different types cannot be judged by either.
             if len({tuple(lanes(element)) for _, element in typed}) == 1:
                 (leaf, element), is_written = typed[0], any(leaf.may_be_written for leaf in leaves)
                 regions.append(
-                    Region(leaf.path, allocation, start, end, element.size, tuple(lanes(element)), is_written)
+                    Region(
+                        leaf.path,
+                        allocation,
+                        start,
+                        end,
+                        element.size,
+                        tuple(lanes(element)),
+                        is_written,
+                        frozenset(own),
+                    )
                 )
     return regions
 

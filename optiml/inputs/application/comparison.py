@@ -38,6 +38,7 @@ class Region:
     element_bytes: int
     lanes: tuple[Lane, ...]
     may_be_written: bool
+    users: frozenset[tuple[str, str]] = frozenset()  # the symbols of kernels, each with the path of a pointer to it
 
 
 @dataclass(frozen=True)

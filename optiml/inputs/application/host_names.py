@@ -4,14 +4,16 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from optiml.inputs.application.leaves import Leaf, all_leaves
+from optiml.inputs.application.leaves import all_leaves
 from optiml.inputs.application.units import Kernel, LeftAlone
 from optiml.source.tokens import closing, code_only, tokenize
 
+Parameter = tuple[str, str]  # a kernel's symbol, and the path of one of its leaves
 
-def meanings(kernels: Iterable[Kernel]) -> dict[str, list[Leaf]]:
+
+def meanings(kernels: Iterable[Kernel]) -> dict[str, list[Parameter]]:
     """By every name that they have. A kernel's own name for a parameter hides the host's for another."""
-    own, passed = defaultdict[str, list[Leaf]](list), defaultdict[str, list[Leaf]](list)
+    own, passed = defaultdict[str, list[Parameter]](list), defaultdict[str, list[Parameter]](list)
     for kernel in kernels:
         try:
             leaves = all_leaves(kernel)
@@ -20,12 +22,12 @@ def meanings(kernels: Iterable[Kernel]) -> dict[str, list[Leaf]]:
         calls = [each for each in _arguments(kernel) if len(each) == len(kernel.instance.parameters)]
         for leaf in leaves:
             for name in {leaf.path, leaf.name}:
-                own[name].append(leaf)
+                own[name].append((kernel.symbol, leaf.path))
             paths = {call[leaf.argument] + re.sub(r"^\w+", "", leaf.path) for call in calls}
             paths = {path for path in paths if re.fullmatch(r"[A-Za-z_][\w.\[\]]*", path.replace("->", "."))}
             flat = {re.sub(r"\W+", "_", path).rstrip("_") for path in paths}
             for name in paths | flat | {each.lower() for each in flat}:
-                passed[name].append(leaf)
+                passed[name].append((kernel.symbol, leaf.path))
     return {**passed, **own}
 
 

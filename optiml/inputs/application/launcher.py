@@ -52,6 +52,14 @@ class Launcher:
         return [leaf for leaf in leaves_of(self.steps) if leaf.name not in implied]
 
     @property
+    def parameters(self) -> Iterator[tuple[str, str, str]]:
+        """Of its kernels: each one's symbol, the path that a leaf has there, and the parameter that gives its value."""
+        for step in self.steps:
+            for own, leaf in zip(used_leaves(step.kernel), step.leaves, strict=True):
+                if leaf.name not in self.likeness.nulls:
+                    yield step.kernel.symbol, own.path, dict(self.likeness.twins).get(leaf.name, leaf.name)
+
+    @property
     def program(self) -> Program:
         return _program(self.steps, self.code, self.entry, *(each.text for each in self.code.kernels), self.text())
 

@@ -8,8 +8,7 @@ from dataclasses import replace
 
 from optiml.inputs.application.buffers import nudged, regions_of
 from optiml.inputs.application.comparison import Region, compared
-from optiml.inputs.application.host_names import meanings
-from optiml.inputs.application.leaves import Leaf
+from optiml.inputs.application.host_names import Parameter, meanings
 from optiml.inputs.application.units import Kernel, LeftAlone, Units, demangled
 from optiml.inputs.application.workspace import Workspace
 from optiml.workers.capture.libraries import cupti_library, stand_in_library
@@ -60,12 +59,8 @@ class Baseline:
         return [regions_of(run, self.kernels) for run in self.runs]
 
     @functools.cached_property
-    def _meanings(self) -> dict[str, list[Leaf]]:
+    def meanings(self) -> dict[str, list[Parameter]]:
         return meanings(self.kernels.values())
-
-    def meant(self, name: str) -> list[Leaf]:
-        """The kernels' parameters that the user means by this name."""
-        return self._meanings.get(name, [])
 
     @functools.cached_property
     def launches(self) -> list[Launched]:

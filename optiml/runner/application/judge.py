@@ -40,11 +40,10 @@ class Judge:
         if before.skipped or after.skipped:
             note = f"The patched program builds, but `{text}` is too large to compare on the CPU. Run it on a GPU."
             return Verdict("passed", notes=(note,))
-        ignored = {
-            leaf.path for name in (*self.options.scratch, *self.options.compare) for leaf in self.baseline.meant(name)
-        }
+        named = (*self.options.scratch, *self.options.compare)
+        ignored = {each for name in named for each in self.baseline.meanings.get(name, ())}
         noisy = functools.partial(self.noise, at)
-        regions = [each for each in self.baseline.regions[at] if each.name not in ignored]
+        regions = [each for each in self.baseline.regions[at] if each.users.isdisjoint(ignored)]
         wrong, unsteady = buffer_difference(regions, self.options.precision, before, after, noisy)
         if wrong:
             return Verdict("failed", wrong)

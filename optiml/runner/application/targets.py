@@ -8,22 +8,19 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
-import numpy as np
-
 from optiml.core.errors import InputError
-from optiml.core.formulas import names_in
-from optiml.core.options import Args, Options, require_known
+from optiml.core.options import require_known
 from optiml.core.task import Origin
 from optiml.inputs.application import samples
 from optiml.inputs.application.buffers import cuts_of
 from optiml.inputs.application.launcher import MAIN
-from optiml.inputs.application.own_code import renamed
 from optiml.inputs.application.rows import Row, before_all
 from optiml.inputs.application.target import Target, target_for
 from optiml.inputs.application.units import Kernel, LeftAlone, demangled
 from optiml.inputs.problem import Problem
 from optiml.runner.application.baseline import Baseline
 from optiml.runner.application.choice import rows_to_search
+from optiml.runner.application.keywords import names_of, options_for, resized
 from optiml.runner.application.setting import setting_of
 from optiml.runner.application.siblings import sibling_problem, sibling_rows
 from optiml.runner.stored import ARRAYS
@@ -48,7 +45,7 @@ def problems_of(
 
     With `earlier`, only its targets are made, and from the same launches as then.
     """
-    targets, given = _targets(baseline), _in_kernels_names(given, baseline)
+    targets = _targets(baseline)
     chosen = earlier or {name: samples_of(target, baseline) for name, target in targets.items()}
     targets = {name: target for name, target in targets.items() if name in chosen}
     snapshots = _snapshots(baseline, targets, chosen)
@@ -57,17 +54,18 @@ def problems_of(
         target, whole = targets[name], [each for each in snapshots[name] if not each.problem]
         if not whole:
             raise LeftAlone(snapshots[name][0].problem if snapshots[name] else "a second run did not launch it again")
-        args, options = list(map(target.args, whole)), _options(target, whole[0], given.options, baseline)
+        args, options = list(map(target.args, whole)), options_for(target, whole[0], given.options, baseline)
         found = Problem(target.program.files, MAIN, args, options, given.seed, folder / name / ARRAYS, is_target=True)
         return replace(found, setting=setting_of(target, baseline), repeats=target.repeats(whole))
 
     problems = _each(problem, {name: target.kernels for name, target in targets.items()}, baseline)
-    names = {name for key in problems for name in (*problems[key].workloads[0], *_names(targets[key]))}
+    names = {*baseline.meanings, *(name for each in problems.values() for name in each.workloads[0])}
     for keyword in ("scratch", "compare", "extents") if problems else ():
         require_known(getattr(given.options, keyword), sorted(names), f"buffer in {keyword}=")
     if given.args and problems:
         require_known({name for changes in given.workloads for name in changes}, sorted(names), "argument")
-        problems = {name: _resized(each, _names(targets[name]), given.workloads) for name, each in problems.items()}
+        own = {name: names_of(targets[name].launcher, baseline) for name in problems}
+        problems = {name: resized(each, own[name], given.workloads) for name, each in problems.items()}
     elif baseline.is_toy:  # the heaviest offers a size
         problems |= {name: replace(problems[name], origin=Origin(is_toy=True)) for name in list(problems)[:1]}
     return {name: (targets[name], each) for name, each in problems.items()}
@@ -87,26 +85,6 @@ def siblings_of(
         own: (made[own], replace(each, arrays_dir=folder / own / ARRAYS), named[own][1])
         for own, each in problems.items()
     }
-
-
-def _in_kernels_names(given: Problem, baseline: Baseline) -> Problem:
-    def names(name: str) -> list[str]:
-        return list(dict.fromkeys(leaf.name for leaf in baseline.meant(name))) or [name]
-
-    def keys(mapping: Mapping[str, T]) -> dict[str, T]:
-        return {own: value for name, value in mapping.items() for own in names(name)}
-
-    def formula(text: str) -> str:
-        return renamed(text, {name: names(name)[0] for name in names_in(text)})
-
-    options = replace(
-        given.options,
-        assume=tuple(map(formula, given.options.assume)),
-        extents={name: formula(text) for name, text in keys(given.options.extents).items()},
-        scratch=tuple(keys(dict.fromkeys(given.options.scratch))),
-        compare=keys(given.options.compare),
-    )
-    return replace(given, args=list(map(keys, given.workloads)) if given.args else None, options=options)
 
 
 def own_fault(error: Exception) -> str:
@@ -197,40 +175,3 @@ def buffer_bytes(target: Target, baseline: Baseline) -> list[int]:
     places = [heaviest.places.get(leaf.address(heaviest)) for leaf in target.leaves if leaf.is_pointer]
     cuts = cuts_of(baseline.runs[heaviest.command])
     return [min(cut for cut in cuts[place[0]] if cut > place[1]) - place[1] for place in places if place]
-
-
-def _names(target: Target) -> dict[str, str]:
-    """The launcher's parameters, by their own names and by the kernel's."""
-    return {name: leaf.name for leaf in target.leaves for name in (leaf.path, leaf.name)}
-
-
-def _options(target: Target, first: Snapshot, given: Options, baseline: Baseline) -> Options:
-    names, place, arch = _names(target), baseline.workspace.place, target.kernels[0].unit.compiled.oldest_arch
-    is_older = int(arch) < int(place.card.arch.rstrip("af"))
-    stays_in_cache = place.is_gpu and sum(piece.nbytes for piece in first.pieces) <= place.card.l2_bytes
-    return Options(
-        target.program.entry,
-        flags=target.program.flags,
-        gpu=given.gpu,
-        archs=(*given.archs, arch) if is_older else given.archs,
-        assume=(*(each for each in given.assume if names_in(each) <= set(names.values())), *target.conditions),
-        extents={names[name]: each for name, each in given.extents.items() if name in names},
-        scratch=tuple(names[name] for name in given.scratch if name in names),
-        compare={names[name]: each for name, each in given.compare.items() if name in names},
-        precision=given.precision,
-        allow=tuple(dict.fromkeys([*given.allow, "aliasing"])),  # its stub tests for that
-        cache="warm" if stays_in_cache else given.cache,
-    )
-
-
-def _resized(problem: Problem, names: Mapping[str, str], wishes: list[Args]) -> Problem:
-    """At other sizes the captured buffers do not fit, and new ones are inferred. The captured calls remain tests."""
-    own = problem.workloads[0]
-
-    def changed(wish: Args) -> Args:
-        changes = {names.get(name, name): value for name, value in wish.items() if names.get(name, name) in own}
-        resizes = any(isinstance(own[name], int) for name in changes)
-        buffers = {name for name in names.values() if resizes and isinstance(own[name], np.ndarray)}
-        return {name: value for name, value in own.items() if name not in buffers} | changes
-
-    return replace(problem, args=list(map(changed, wishes)), options=replace(problem.options, tests=problem.workloads))

@@ -20,6 +20,7 @@ from optiml.runner.application import siblings
 from optiml.runner.application.baseline import Baseline
 from optiml.runner.application.choice import rows_to_search
 from optiml.runner.application.judge import Judge
+from optiml.runner.application.keywords import names_of
 from optiml.source.clang import parse
 from optiml.workers.machine import place_for
 
@@ -127,6 +128,14 @@ def test_an_instance_that_was_never_launched_is_taken_to_be_launched_as_its_sibl
     [sibling] = siblings.sibling_rows(SimpleNamespace(kernels=row.kernels, launches=row.launches), app.baseline)
     assert sibling.kernels[0].spelled == "special<double>"
     assert launcher_of(sibling, app.baseline.units)[0].text() == launcher_of(row, app.baseline.units)[0].text()
+
+
+def test_a_variable_names_only_the_parameters_that_it_is_passed_for(app):
+    def names(signature):
+        return names_of(launcher_of(app.rows[signature], app.baseline.units)[0], app.baseline)
+
+    assert names("void square<float>(float const*, float*, int)")["z"] == ["y_next"]
+    assert "z" not in names("plain(float const*, float*, int)")
 
 
 def test_a_kernel_that_no_edit_touched_is_not_copied(app):

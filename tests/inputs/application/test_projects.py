@@ -110,8 +110,8 @@ def test_every_launch_counts_and_several_are_captured(app):
 
 
 def test_the_hosts_name_for_a_parameter_will_do_unless_a_kernel_has_it(app):
-    assert [leaf.path for leaf in app.baseline.meant("sum")] == ["total"]
-    assert [leaf.path for leaf in app.baseline.meant("table_n")] == ["table.n"]
+    assert [path for _, path in app.baseline.meanings["sum"]] == ["total"]
+    assert [path for _, path in app.baseline.meanings["table_n"]] == ["table.n"]
 
 
 def test_a_winner_that_fails_only_in_the_program_is_left_out_and_the_other_is_kept(app, tmp_path):
