@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 
 from optiml.rewrites.contraction.views import own_copy, with_digits
 from optiml.rewrites.general.short_loops import constant_range
+from optiml.rewrites.time_steps.edges import SHORTEST_AXIS, Edges, places
 from optiml.source.declined import Declined
-from optiml.source.evaluate import Values, evaluate, evaluator
+from optiml.source.evaluate import Values, evaluator
 from optiml.source.kernel import (
     MEMORY,
     ONE,
@@ -25,7 +26,6 @@ from optiml.source.kernel import (
 )
 from optiml.source.kernel.facts import as_expr
 from optiml.source.syntax import (
-    COMPARISONS,
     Assign,
     Binary,
     Body,
@@ -35,13 +35,11 @@ from optiml.source.syntax import (
     For,
     If,
     Index,
-    Literal,
     While,
 )
-from optiml.source.trees import chain, find, names, operands
+from optiml.source.trees import chain, find, operands
 
 WIDEST_REACH = 4
-_NEAR = range(-WIDEST_REACH, WIDEST_REACH + 1)
 _NO_NEIGHBOURS = f"its loads are not those of neighbours within {WIDEST_REACH} elements"
 
 
@@ -145,17 +143,15 @@ def always_stores(body: Body, buffer: str, scope: Scope) -> bool:
 
 
 def _with_reach(stencil: Stencil, loads: list[Access]) -> Stencil:
-    """By trying the points near each edge and each constant, which sees through any spelling of a clamp or a guard."""
     facts, reach, overhang = stencil.domain.kernel.facts, [0] * len(stencil.axes), 0
-    bounds = zip(*(zip(*map(facts.over_samples, (a.lower, a.upper)), strict=True) for a in stencil.axes), strict=True)
-    boxes = [
-        (sample, [range(int(a or 0), int(b or 0)) for a, b in box])
-        for sample, box in zip(facts.samples, bounds, strict=True)
-    ]
-    roomy = [(sample, box) for sample, box in boxes if all(len(side) > 4 * WIDEST_REACH for side in box)]
-    roomy.sort(key=lambda each: sum(map(len, each[1])))
-    for load, (sample, box) in itertools.product(loads, roomy[:2] + roomy[-2:]):
-        for column, apart in _tried(stencil, load, sample, box):
+    bounds = [(facts.over_samples(axis.lower), facts.over_samples(axis.upper)) for axis in stencil.axes]
+    boxes = ([range(int(a[at] or 0), int(b[at] or 0)) for a, b in bounds] for at in range(len(facts.samples)))
+    roomy = (pair for pair in zip(facts.samples, boxes, strict=True) if min(map(len, pair[1])) >= SHORTEST_AXIS)
+    if (found := next(roomy, None)) is None:
+        raise Declined("its field is too small for a tile", "no_gain")
+    sizes, box = found
+    for load in loads:
+        for column, apart in _tried(stencil, load, sizes, box):
             reach = [max(most, abs(each)) for most, each in zip(reach, apart, strict=True)]
             overhang = max(overhang, box[0][0] - column - apart[0], column + apart[0] - box[0][-1])
     if not 0 < max(reach) <= WIDEST_REACH:
@@ -165,35 +161,19 @@ def _with_reach(stencil: Stencil, loads: list[Access]) -> Stencil:
 
 def _tried(stencil: Stencil, load: Access, sizes: Values, box: list[range]) -> Iterator[tuple[int, list[int]]]:
     """For each point that may make the load: its column, and the load's offsets."""
-    scope = stencil.domain.scope
-    trips = {loop.counter: constant_range(each, scope) or () for each in load.loops if (loop := counted(each, scope))}
-    known = {*trips, *scope.varying, *(name for axis in stencil.axes for name in axis.lower.names | axis.upper.names)}
-
-    def is_piecewise_linear(value: Expr) -> bool:
-        ops = {node.op for node in find(value, Binary)} - {"+", "-", "*", "&&", "||", *COMPARISONS}
-        products = [node for node in find(value, Binary) if node.op == "*" and names(node) & known]
-        return names(value) <= known and not ops and not products
-
-    offsets = tuple(scope.resolve(offset.narrow_expr()) for offset in stencil.offsets(load))
-    tests = [
-        test for each in load.conditions for test in operands(scope.resolve(each), "&&") if is_piecewise_linear(test)
-    ]
-    if not all(is_piecewise_linear(atom.expr) for offset in stencil.offsets(load) for atom in offset.atoms):
-        raise Declined(_NO_NEIGHBOURS)
-    marks = {int(evaluate(each) or 0) for each in find((*offsets, *tests), Literal)}
-    places = {
-        axis.name: {
-            at + step
-            for at in (*marks, side[0], side[-1], *(side[-1] - m for m in marks))
-            for step in _NEAR
-            if at + step in side
-        }
-        | {side[len(side) // 2]}
-        for axis, side in zip(stencil.axes, box, strict=True)
+    scope, offsets = stencil.domain.scope, stencil.offsets(load)
+    trips = {
+        loop.counter: constant_range(each, scope) or range(1) for each in load.loops if (loop := counted(each, scope))
     }
-    checks, measures = [evaluator(test) for test in tests], [evaluator(offset) for offset in offsets]
-    for values in itertools.product(*places.values(), *trips.values()):
-        point = {**sizes, **dict(zip((*places, *trips), values, strict=True))}
+    edges = Edges(scope, stencil.axes, trips)
+    if not all(map(edges.bound, offsets)):
+        raise Declined(_NO_NEIGHBOURS)
+    tests = [test for each in load.conditions for test in operands(scope.resolve(each), "&&")]
+    checks = [evaluator(test) for test in tests if edges.decide(test)]
+    measures = [evaluator(scope.resolve(offset.narrow_expr())) for offset in offsets]
+    variables = (*(axis.name for axis in stencil.axes), *trips)
+    for values in itertools.product(*map(places, box), *trips.values()):
+        point = {**sizes, **dict(zip(variables, values, strict=True))}
         if all(check(point) != 0 for check in checks):
             apart = [measure(point) for measure in measures]
             yield values[0], [WIDEST_REACH + 1 if each is None else int(each) for each in apart]

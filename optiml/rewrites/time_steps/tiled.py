@@ -9,6 +9,7 @@ from optiml.rewrites.emit.kernel_edits import Version
 from optiml.rewrites.emit.skeleton import render
 from optiml.rewrites.general.interior import interior
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
+from optiml.rewrites.time_steps.edges import SHORTEST_AXIS
 from optiml.rewrites.time_steps.host_loop import check_ping_pong
 from optiml.rewrites.time_steps.stencil import Stencil, always_stores, check_stencil
 from optiml.source.ctype import is_unsigned, size_of
@@ -34,13 +35,14 @@ def check_time_loop(kernel: Kernel) -> tuple[Stencil, Counted]:
         raise Declined("it is not launched in a loop", "host_code")
     stencil = kernel.analysed(check_stencil)
     if stencil.domain.kernel.facts.timed(_conditions(stencil)) == 0:
-        raise Declined("its loads run on into the next row")
+        raise Declined("its field is too small, or its loads run on into the next row")
     return stencil, check_ping_pong(kernel, stencil.source, stencil.target)
 
 
 def _conditions(stencil: Stencil) -> Expr:
     """No load may reach an updated element through the end of a row, and coordinates must fit an int."""
-    tests = [f"{show(axis.extent.expr())} > 0 && {show_operand(axis.upper.expr())} <= 1 << 30" for axis in stencil.axes]
+    tests = [f"{show(axis.extent.expr())} >= {SHORTEST_AXIS}" for axis in stencil.axes]
+    tests += [f"{show_operand(axis.upper.expr())} <= 1 << 30" for axis in stencil.axes]
     row = stencil.axes[0].extent + stencil.overhang
     if stencil.pitch and ((room := (stencil.pitch - row).constant) is None or room < 0):
         tests.append(f"{show(row.expr())} <= {show(stencil.pitch.expr())}")
@@ -142,7 +144,7 @@ def transform(kernel: Kernel, settings: Settings) -> str:
         outer=_on_tile(stencil, domain.body, Name("$value")),
     )
     tiles = [
-        f"(({show_operand(axis.extent.expr())} - 1) / $KEPT_{letter} + 1)"
+        f"({show_operand((axis.extent - 1).expr())} / $KEPT_{letter} + 1)"
         for letter, axis in zip("XY", stencil.axes, strict=False)
     ]
     more = Binary(">", Binary("-", loop.stop, Name(loop.counter)), Name("$STEPS"))

@@ -17,7 +17,7 @@ def test_a_ping_pong_loop_takes_several_steps_in_a_launch():
 
 def test_both_buffers_end_as_they_did_with_borders_clamps_and_leftover_steps():
     after = all_rewritten(FIELDS, "time_steps", ["relax", "blur", "conduct"], TIMED, SMALL_TILES)
-    for nx, ny, steps in ((90, 95, 8), (3, 5, 4)):
+    for nx, ny, steps in ((90, 95, 8), (26, 27, 4)):
         fields = (integers(nx * ny + at)[: nx * ny] for at in range(5))
         assert_runs_alike(FIELDS, after, *fields, nx, ny, steps, rtol=0)
 
@@ -28,6 +28,8 @@ def test_both_buffers_end_as_they_did_with_borders_clamps_and_leftover_steps():
         ("in[y * nx + x - 1]", "in[y * nx + (x + nx - 1) % nx]"),
         ("in[y * nx + x - 1]", "in[y * nx + x - 5]"),
         ("in[y * nx + x - 1]", "in[y * nx + (x == 40 ? 3 : x)]"),
+        ("in[y * nx + x - 1]", "in[y * nx + x - (nx == 90 && x > 3 ? 3 : 1)]"),
+        ("in[y * nx + x - 1]", "(nx == 90 && x > 6 ? in[y * nx + x - 6] : 0)"),
         ("in[y * nx + x - 1]", "in[y * nx + x - 3]"),  # into the row above
         ("in[y * nx + x - 1]", "out[y * nx + x]"),
         ("in[y * nx + x - 1]", "in[y * nx + x - (in[y * nx + x] > 0)]"),
