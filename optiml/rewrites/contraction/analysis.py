@@ -66,7 +66,7 @@ def is_contraction(kernel: Kernel) -> bool:
 
 def _read(kernel: Kernel) -> Contraction:
     reason = Declined("no loop runs for every point")
-    for domain in views(kernel):
+    for domain in views(kernel) if find(kernel.body, For) else ():
         for prologue, loop, branches in _loops(domain.body, (), ()):
             try:
                 return _around(domain, prologue, loop, branches)
@@ -183,20 +183,20 @@ def _names(members: Sequence[Axis | Digit | Declare]) -> frozenset[str]:
 
 
 def _sides(domain: Domain, nest: Nest) -> tuple[list[Axis], list[Axis]]:
-    """The axes of rows and of columns: two loads in the loop each depend on one of these and not on the other."""
-    counters = {loop.counter for loop in nest.loops}
-    loads = [
-        inputs(domain.scope, load.node)
-        for fold in nest.folds
-        for part in (fold.term, *fold.guards)
-        for load in loads_of(part, domain.scope)
-    ]
-    loads = [load for load in loads if load & counters]
-    pairs = [
-        ([axis for axis in domain.axes if axis.name in a - b], [axis for axis in domain.axes if axis.name in b - a])
-        for a, b in itertools.combinations(loads, 2)
-    ]
-    pairs = [pair for pair in pairs if all(pair)]
+    """The axes of rows and of columns. Two loads in the loop, or else two values, each depend on just one of them."""
+    scope, counters = domain.scope, {loop.counter for loop in nest.loops}
+    parts = tuple(part for fold in nest.folds for part in (fold.term, *fold.guards))
+
+    def pairs_among(values: list[Expr]) -> list[tuple[list[Axis], list[Axis]]]:
+        moving = dict.fromkeys(frozenset(found) for value in values if (found := inputs(scope, value)) & counters)
+        pairs = [
+            ([axis for axis in domain.axes if axis.name in a - b], [axis for axis in domain.axes if axis.name in b - a])
+            for a, b in itertools.combinations(moving, 2)
+        ]
+        return [pair for pair in pairs if all(pair)]
+
+    pairs = pairs_among([load.node for part in parts for load in loads_of(part, scope)])
+    pairs = pairs or pairs_among([node for node in find(parts, Binary) if is_floating(scope.type_of(node))])
     if not pairs:
         raise Declined("its loop does not read one value for each row and another for each column")
 

@@ -18,7 +18,7 @@ from optiml.source.ctype import size_of
 from optiml.source.declined import Declined
 from optiml.source.kernel import Kernel, Unit
 from optiml.source.kernel.facts import STATIC_SHARED_BYTES
-from optiml.source.syntax import Binary, Call, Name
+from optiml.source.syntax import Binary, Call, Expr, Name
 from optiml.source.trees import chain, find, rename
 
 MOST_REGISTERS = 255
@@ -70,11 +70,14 @@ def _width(contraction: Contraction) -> int:
     return min(4, *(16 // (size_of(operand.type) or 4) for operand in contraction.operands))
 
 
+def _long_calls(value: Expr) -> list[Call]:
+    return [call for call in find(value, Call) if not _ONE_INSTRUCTION.fullmatch(call.function)]
+
+
 def _is_heavy(modes: list[Mode]) -> bool:
     """Whether a term is a long routine, of which a copy for each output and each step would not fit in the cache."""
     terms = tuple(term for mode in modes for _, term in mode.terms)
-    calls = [call for call in find(terms, Call) if not _ONE_INSTRUCTION.fullmatch(call.function)]
-    return bool(calls) or any(node.op in ("/", "%") for node in find(terms, Binary))
+    return any(map(_long_calls, terms)) or any(node.op in ("/", "%") for node in find(terms, Binary))
 
 
 def _registers(contraction: Contraction, shape: Shape) -> int:
@@ -128,15 +131,19 @@ def check_tiles_fit(contraction: Contraction) -> list[Shape]:
 
 def options(kernel: Kernel) -> list[Option]:
     contraction = check_contraction(kernel)
-    plans = [plan for shape in check_tiles_fit(contraction) for plan in _plans(contraction, shape)]
     constants = constant_sizes(contraction)
+    is_heavy = _is_heavy(modes_given(contraction, constants))
+    shapes = [each for each in check_tiles_fit(contraction) if not is_heavy or each.thread_m * each.thread_n <= 16]
+    plans = [plan for shape in shapes for plan in _plans(contraction, shape)]
     ranked = [settings | ({FIXED: 1} if constants else {}) for _, settings in sorted(plans, key=lambda plan: plan[0])]
-    least = min(contraction.timed(group) for group in (contraction.rows, contraction.columns, contraction.steps))
+    saves_routines = any(_long_calls(operand.value) for operand in contraction.operands)
+    groups = (contraction.rows, contraction.columns, *(() if saves_routines else (contraction.steps,)))
+    least = min(map(contraction.timed, groups))
     promise = 0.3 if least < 8 else 0.5 if is_for_tensor_cores(contraction) else 1.0
     found = [Option(settings, prior * promise) for settings, prior in zip(ranked, _PRIORS, strict=False)]
-    if constants:
+    if constants and is_heavy == _is_heavy(modes_given(contraction, {})):
         found.append(Option(ranked[0] | {FIXED: 0}, 0.4 * promise))
-    if _is_heavy(modes_given(contraction, constants)) and kernel is kernel.unit.kernels[kernel.name]:
+    if is_heavy and kernel is kernel.unit.kernels[kernel.name]:
         with contextlib.suppress(Declined):
             if intrinsics.check_functions_to_approximate(kernel, "exp"):
                 found += [Option({**each.settings, _APPROXIMATE: "exp"}, each.prior + 0.05) for each in found[:2]]

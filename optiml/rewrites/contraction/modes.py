@@ -1,14 +1,16 @@
 """Taking the tests that are the same for all points and steps out of a tile's terms."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from optiml.rewrites.contraction.analysis import Accumulator, Contraction
 from optiml.rewrites.contraction.separation import neutral
+from optiml.rewrites.general.powers import as_product, is_power
+from optiml.source.ctype import FLOAT
 from optiml.source.evaluate import evaluate
 from optiml.source.kernel import Scope, negated
-from optiml.source.syntax import Cast, Conditional, Declare, Expr, Node
-from optiml.source.trees import chain, find, names, operands, transform
+from optiml.source.syntax import Call, Cast, Conditional, Declare, Expr, Literal, Name, Node
+from optiml.source.trees import chain, find, names, operands, substitute, transform
 
 _MOST_MODES = 8
 Terms = tuple[tuple[Accumulator, Expr], ...]
@@ -23,7 +25,7 @@ class Mode:
 
 
 def modes_of(contraction: Contraction) -> list[Mode]:
-    scope = contraction.domain.scope.within(tuple(Declare(each.type, each.name) for each in contraction.operands))
+    scope = _scope_of_terms(contraction)
     loaded = {operand.name for operand in contraction.operands}
     modes = [Mode((), tuple((each, term) for each in contraction.accumulators for term in each.terms))]
     at = 0
@@ -41,19 +43,34 @@ def modes_of(contraction: Contraction) -> list[Mode]:
 
 
 def deciding_parameters(contraction: Contraction) -> set[str]:
-    return names(tuple(contraction.scope.inline(test) for mode in modes_of(contraction) for test in mode.tests))
+    """Those of the modes' tests, and exponents."""
+    terms = tuple(term for accumulator in contraction.accumulators for term in accumulator.terms)
+    deciding = [test for mode in modes_of(contraction) for test in mode.tests]
+    deciding += [call.arguments[1] for call in find(terms, Call) if is_power(call)]
+    return names(tuple(map(contraction.scope.inline, deciding)))
 
 
 def modes_given(contraction: Contraction, values: Mapping[str, float]) -> list[Mode]:
-    """The one mode that the parameters' values choose, or all if they do not tell."""
-    modes = modes_of(contraction)
+    """The one mode that the parameters' values choose, or all if they do not tell. Known powers become products."""
+    scope, modes = _scope_of_terms(contraction), modes_of(contraction)
     for mode in modes:
-        outcomes = [evaluate(contraction.scope.inline(test), values) for test in mode.tests]
-        if all(outcomes):
-            return [Mode((), mode.terms)]
+        outcomes = [evaluate(scope.inline(test), values) for test in mode.tests]
         if 0 not in outcomes:
+            modes = [Mode((), mode.terms)] if all(outcomes) else modes
             break
-    return modes
+    known = {name: Cast(scope.type_of(Name(name)) or FLOAT, Literal(str(value))) for name, value in values.items()}
+
+    def simpler(node: Node) -> Expr | None:
+        may_round = contraction.domain.kernel.terms.precision != "exact"
+        if may_round and isinstance(node, Call) and is_power(node):
+            return as_product(replace(node, arguments=(node.arguments[0], substitute(node.arguments[1], known))), scope)
+        return None
+
+    return [Mode(mode.tests, tuple((a, transform(term, simpler)) for a, term in mode.terms)) for mode in modes]
+
+
+def _scope_of_terms(contraction: Contraction) -> Scope:
+    return contraction.scope.within(tuple(Declare(each.type, each.name) for each in contraction.operands))
 
 
 def _assuming(terms: Terms, true: Expr, false: Expr, scope: Scope) -> Terms:

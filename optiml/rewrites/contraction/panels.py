@@ -7,11 +7,13 @@ from optiml.rewrites.contraction.digits import UNKNOWN_EXTENT, Digits, declarati
 from optiml.rewrites.contraction.separation import Operand, is_zero, loads_of
 from optiml.rewrites.contraction.tile_axes import inputs, needed
 from optiml.rewrites.contraction.vectors import Vector, as_vector, contiguous_run
+from optiml.source.ctype import INT
 from optiml.source.kernel import Access
 from optiml.source.syntax import COMPARISONS, Binary, Body, Call, Cast, Conditional, Expr, Index, Name, Type, number
 from optiml.source.trees import chain, find, has_loads, operands, replace_where
 
 WIDENINGS = ("__half2float", "__bfloat162float")
+BYTES = (Type("char"), Type("unsigned char"))
 
 
 @dataclass(frozen=True)
@@ -138,10 +140,12 @@ def _without_guards(value: Expr) -> Expr:
 
 
 def _without_conversions(value: Expr, contraction: Contraction) -> Expr:
-    """Without conversions to float or double, which keep a narrower value as it is."""
+    """Without the conversions that keep a narrower value as it is."""
     match value:
         case Cast(_, inner) if contraction.scope.type_of(value) in (Type("float"), Type("double")):
             return _without_conversions(inner, contraction)
+        case Cast(_, inner) if contraction.scope.type_of(value) == INT and contraction.scope.type_of(inner) in BYTES:
+            return inner
         case Call(function, (inner,)) if function in WIDENINGS:
             return inner
     return value

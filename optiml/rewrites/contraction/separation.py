@@ -1,17 +1,18 @@
 """Splitting a term into the parts that a tile's rows share, those that its columns share, and their combination."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal as OneOf
 
 from optiml.rewrites.contraction.nest import Term
 from optiml.rewrites.contraction.tile_axes import inputs
+from optiml.rewrites.general.ranges import least
 from optiml.source.ctype import is_floating, is_integer, is_unsigned
 from optiml.source.declined import Declined
 from optiml.source.kernel import Access, Scope, accesses
 from optiml.source.kernel.operators import identity
 from optiml.source.printer import show
 from optiml.source.syntax import Binary, Call, Cast, Conditional, Evaluate, Expr, Literal, Name, Type, Unary, number
-from optiml.source.trees import chain, find, names, rebuild, replace_where
+from optiml.source.trees import chain, find, names, operands, rebuild, replace_where
 
 Side = OneOf["row", "column"]
 
@@ -101,7 +102,24 @@ class Separator:
                 return self.factors(left, type) + self.factors(right, type)
             case Unary("-", operand):
                 return [number(-1), *self.factors(operand, type)]
+            case Call("exp" | "expf" | "std::exp", (power,)) if len(self.sides(power)) > 1:
+                if parts := self.addends(power):
+                    self.is_regrouped = True
+                    return [replace(expr, arguments=(part,)) for part in parts]
         return [expr]
+
+    def addends(self, power: Expr) -> list[Expr]:
+        """Of a sum of squares times a shared factor, as in a Gaussian. They have one sign, so none can cancel."""
+        match power:
+            case Binary("+") if all(least(each, self.scope) is not None for each in operands(power, "+")):
+                return operands(power, "+")
+            case Unary("-", inner) | Cast(_, inner) if is_floating(self.scope.type_of(power)):
+                return [replace(power, operand=each) for each in self.addends(inner)]
+            case Binary("*" | "/", left, right) if not self.sides(right):
+                return [replace(power, left=each) for each in self.addends(left)]
+            case Binary("*", left, right) if not self.sides(left):
+                return [replace(power, right=each) for each in self.addends(right)]
+        return []
 
     def separated(self, expr: Expr) -> Expr:
         sides = self.sides(expr)

@@ -1,22 +1,22 @@
-"""Multiply half-precision operands (or, where TF32 will do, floats) on tensor cores."""
+"""Multiply half-precision operands or bytes (or, where TF32 will do, floats) on tensor cores."""
 
 import contextlib
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 
 from optiml.rewrites.contraction import slices, tile_code
 from optiml.rewrites.contraction.analysis import Contraction, check_contraction
 from optiml.rewrites.contraction.frame import FIXED, Frame, constant_sizes
 from optiml.rewrites.contraction.panels import WIDENINGS, Panel, main_load, panel_of
-from optiml.rewrites.contraction.separation import is_zero
+from optiml.rewrites.contraction.separation import Operand, is_zero
 from optiml.rewrites.contraction.tile_code import skeleton
 from optiml.rewrites.emit.kernel_edits import Version
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
-from optiml.source.ctype import FLOAT
+from optiml.source.ctype import FLOAT, INT, is_integer, size_of
 from optiml.source.declined import Declined
 from optiml.source.kernel import ZERO, Kernel
-from optiml.source.syntax import Binary, Call, Cast, Expr, Name, Type
+from optiml.source.syntax import Binary, Call, Cast, Expr, Name, Type, number
 
-_KINDS = {"half": "f16", "__nv_bfloat16": "bf16", "float": "tf32"}
+_KINDS = {"half": "f16", "__nv_bfloat16": "bf16", "float": "tf32", "char": "s8", "unsigned char": "u8"}
 _PRODUCTS_PER_NS = 1800  # of one SM, in the best shape
 _PRIORS = (0.95, 0.85, 0.7, 0.6, 0.45)
 
@@ -37,9 +37,10 @@ class Shape:
     def warps(self) -> int:
         return self.tile_m // self.warp_m * (self.tile_n // self.warp_n)
 
-    def blocks_by_registers(self, gathers: bool) -> int:
-        """The addresses of gathered values leave no room for sixteen warps."""
-        return (16 if self.warp_m * self.warp_n <= 2048 and not gathers else 8) // self.warps
+    def blocks_by_registers(self, product: "Product") -> int:
+        """The addresses of gathered values, or the sums for zero points, leave no room for sixteen warps."""
+        is_lean = self.warp_m * self.warp_n <= 2048 and not product.gathers and not product.zero_points
+        return (16 if is_lean else 8) // self.warps
 
 
 # Each with a guess at its rate on a full card, relative to the best.
@@ -72,7 +73,9 @@ def _is_product(term: Expr) -> bool:
 class Product:
     kind: str  # of the operands, in PTX
     type: Type
+    sum_type: Type
     panels: list[Panel]  # the rows' and the columns'
+    zero_points: tuple[Expr, ...]  # that are subtracted from their bytes, if either has one
 
     @property
     def gathers(self) -> bool:
@@ -90,16 +93,30 @@ def check_is_matrix_product(contraction: Contraction) -> Product:
         raise Declined("it is not one sum of products")
     types = {load.type if (load := main_load(contraction, operand)) else None for operand in contraction.operands}
     type = types.pop()
-    if accumulator.type != FLOAT or types or type is None or (kind := _KINDS.get(type.name)) is None:
-        raise Declined("it does not sum two operands of one type (half, bfloat16 or float) in a float")
+    kind = _KINDS.get(type.name) if type and not types else None
+    if type is None or kind is None or accumulator.type != (INT if is_integer(type) else FLOAT):
+        raise Declined("it sums neither two halves, bfloat16s or floats in a float, nor two bytes in an int")
     if kind == "tf32" and terms.precision != "fast":
         raise Declined('tensor cores round floats to TF32, which needs precision="fast"', "precision")
-    panels = [panel_of(contraction, operand, 4 if kind == "tf32" else 8) for operand in contraction.operands]
-    if not all(panel.is_copy for panel in panels):
+    sides = [
+        _with_zero_point(each, contraction) for each in sorted(contraction.operands, key=lambda o: o.side != "row")
+    ]
+    panels = [panel_of(contraction, operand, 16 // (size_of(type) or 1)) for operand, _ in sides]
+    zero_points = tuple(zero or number(0) for _, zero in sides) if any(zero for _, zero in sides) else ()
+    if not all(panel.is_copy and not (zero_points and panel.guard) for panel in panels):
         raise Declined("an operand is computed, and not just loaded")
+    if is_integer(type) and any(operand.type != INT for operand in contraction.operands):
+        raise Declined("its bytes are not multiplied as ints")
     if any(panel.vector and (panel.vector.access.index or ZERO).has_loads for panel in panels):
         raise Declined("an operand's address is itself loaded")
-    return Product(kind, type, sorted(panels, key=lambda panel: not panel.is_row))
+    return Product(kind, type, accumulator.type, panels, zero_points)
+
+
+def _with_zero_point(operand: Operand, contraction: Contraction) -> tuple[Operand, Expr | None]:
+    match operand.value:
+        case Binary("-", byte, zero) if operand.type == INT and contraction.scope.is_uniform(zero):
+            return replace(operand, value=byte), contraction.scope.inline(zero)
+    return operand, None
 
 
 def is_for_tensor_cores(contraction: Contraction) -> bool:
@@ -116,14 +133,14 @@ def fragment_helpers(product: Product) -> str:
     """The device functions that load its fragments and multiply them."""
     directions = {panel.along_steps for panel in product.panels}
     loaders = [("$load_fragment", "")] if True in directions else []
-    loaders += [("$load_transposed", ".trans")] if False in directions and product.kind != "tf32" else []
-    return skeleton("fragments", kind=product.kind, loaders=loaders)
+    loaders += [("$load_transposed", ".trans")] if False in directions and size_of(product.type) == 2 else []
+    return skeleton("fragments", product=product, loaders=loaders)
 
 
-def _plans(contraction: Contraction, shape: Shape, gathers: bool) -> list[tuple[float, dict]]:
+def _plans(contraction: Contraction, shape: Shape, product: Product) -> list[tuple[float, dict]]:
     """Settings, each with the work of the busiest SM. Only a second block on it hides a short loop's start and end."""
     card, tiles = contraction.domain.kernel.terms.card, contraction.timed_blocks(shape.tile_m, shape.tile_n)
-    room, found = min(card.shared_bytes_per_sm // (shape.shared_bytes + 1024), shape.blocks_by_registers(gathers)), []
+    room, found = min(card.shared_bytes_per_sm // (shape.shared_bytes + 1024), shape.blocks_by_registers(product)), []
     for count in sorted({1, slices.timed_slices(contraction, tiles, room * card.sm_count)}):
         per_sm = -(-tiles * count // card.sm_count)
         resident = min(per_sm, room)
@@ -137,9 +154,10 @@ def _plans(contraction: Contraction, shape: Shape, gathers: bool) -> list[tuple[
 
 def options(kernel: Kernel) -> list[Option]:
     contraction = check_contraction(kernel)
-    gathers = check_is_matrix_product(contraction).gathers
+    product = check_is_matrix_product(contraction)
     shapes = [shape for shape in _SHAPES if shape.shared_bytes <= kernel.terms.card.shared_bytes_per_block]
-    plans = sorted((plan for shape in shapes for plan in _plans(contraction, shape, gathers)), key=lambda plan: plan[0])
+    shapes = [shape for shape in shapes if not product.zero_points or shape.warp_m * shape.warp_n <= 2048]
+    plans = sorted((plan for shape in shapes for plan in _plans(contraction, shape, product)), key=lambda plan: plan[0])
     fixed = {FIXED: 1} if constant_sizes(contraction) else {}
     return [Option(settings | fixed, prior) for (_, settings), prior in zip(plans, _PRIORS, strict=False)]
 
@@ -159,8 +177,8 @@ def transform(kernel: Kernel, settings: Settings) -> str:
         frame=frame,
         comments=tile_code.loop_comments(frame.contraction),
         kind=kind,
-        type=product.type,
-        width=4 if kind == "tf32" else 8,
+        product=product,
+        width=16 // (size_of(product.type) or 1),
         panels=product.panels,
         ending=ending,
         redo=redo,
@@ -179,7 +197,7 @@ def transform(kernel: Kernel, settings: Settings) -> str:
         block=("$THREADS",),
         shared_bytes="$SHARED_BYTES",
         suffix="tensor",
-        launch_bounds=f"$THREADS, {min(shape.blocks_by_registers(product.gathers), 2)}",
+        launch_bounds=f"$THREADS, {min(shape.blocks_by_registers(product), 2)}",
         preamble=constants,
         around="cudaFuncSetAttribute(KERNEL, cudaFuncAttributeMaxDynamicSharedMemorySize, $SHARED_BYTES); LAUNCH();",
     )

@@ -27,7 +27,8 @@ def views(kernel: Kernel) -> Iterator[Domain]:
 def _with_more_axes(kernel: Kernel) -> Iterator[Domain]:
     yield (domain := serial_points(kernel))
     yield from _with_loops_as_axes(domain)
-    yield with_digits(serial_points(own_copy(kernel)))
+    if _timed_division(domain.split):
+        yield with_digits(serial_points(own_copy(kernel)))
 
 
 def _with_loops_as_axes(domain: Domain) -> Iterator[Domain]:
@@ -126,7 +127,8 @@ def _with_whole_windows(domain: Domain) -> Domain:
         whole = loop(INT, offset, number(0), spans[start, stop].expr(), number(1), (place, *body))
         return replace(whole, comments=own.loop.comments)
 
-    return replace(domain, body=transform(domain.body, change))
+    body = transform(domain.body, change)
+    return domain if body is domain.body else replace(domain, body=body)
 
 
 def _without_cancelling(body: Body, values: dict[str, Poly], scope: Scope) -> Body:

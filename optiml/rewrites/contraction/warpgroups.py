@@ -100,7 +100,7 @@ def check_operands_are_matrices(kernel: Kernel) -> tuple[Contraction, Product, l
     if kernel.terms.setting:
         raise Declined("an application's own build may be for sm_90, which lacks wgmma", "card")
     whole = check_contraction(kernel)
-    if check_is_matrix_product(whole).kind == "tf32":
+    if check_is_matrix_product(whole).kind not in ("f16", "bf16"):
         raise Declined("its operands are not half or bfloat16")
 
     def read(contraction: Contraction) -> tuple[Contraction, Product, list[Matrices]]:

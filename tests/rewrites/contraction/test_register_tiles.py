@@ -1,9 +1,12 @@
 import numpy as np
 import pytest
 
+from optiml.rewrites.contraction.analysis import check_contraction
+from optiml.source.syntax import Call
+from optiml.source.trees import find
 from tests.rewrites.contraction.running import assert_runs_alike, integers
 from tests.rewrites.contraction.samples import all_rewritten, product, sample
-from tests.rewrites.support import assert_golden, offered, refusal, rewritten
+from tests.rewrites.support import assert_golden, offered, refusal, rewritten, view
 from tests.support import assert_same
 
 LAYER = {"batch": 2, "tokens": 2048, "fan_in": 1024, "out": 2048}
@@ -64,6 +67,15 @@ def test_a_timed_mode_is_compiled_in_and_the_others_left_to_the_original():
     after = rewritten(product(step=step), "register_tiles", {"m": 3, "n": 4096, "k": 64})
     assert after.count("powf") == 1
     assert "m == 3" in after.partition("void solve")[2]
+
+
+@pytest.mark.parametrize(("power", "exponentials"), [("-(x * x + y * y) / b[l]", 2), ("-(x * x - y * y) / b[l]", 1)])
+def test_a_gaussian_is_split_into_a_factor_for_rows_and_one_for_columns(power, exponentials):
+    step = f"{{ float x = i - a[l], y = j - a[k + l]; sum += expf({power}); }}"
+    contraction = check_contraction(view(product(step=step), scalars=CUBE))
+    values = (*(operand.value for operand in contraction.operands), *contraction.accumulators[0].terms)
+    assert len(find(values, Call)) == exponentials
+    assert contraction.is_regrouped == (exponentials == 2)
 
 
 def test_a_narrow_output_gets_a_narrow_tile():

@@ -53,6 +53,15 @@ def test_warpgroups_need_hopper_and_an_operand_without_guards():
     assert {move.kernel for move in offered(sample("half_products"), "warpgroups", CUBE)} == {"transposed"}
 
 
+def test_bytes_with_zero_points_are_multiplied_exactly():
+    before = product(step="sum += (a[i * k + l] - 3) * ((int)b[l * n + j] - m % 7);").replace("float", "int")
+    before = before.replace("const int*", "const signed char*")
+    after = rewritten(before, "tensor_cores", CUBE)
+    for m, n, k in ((72, 80, 400), (7, 9, 131)):
+        a, b = (integers(count, np.int8) * 31 for count in (m * k, k * n))
+        assert_runs_alike(before, after, a, b, integers(m * n, np.int32), m, n, k, rtol=0)
+
+
 def test_floats_are_multiplied_in_tf32_under_fast_precision():
     after = rewritten(product(), "tensor_cores", RAGGED, precision="fast")
     m, n, k = RAGGED.values()
