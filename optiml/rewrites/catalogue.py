@@ -1,10 +1,10 @@
 """Every built-in rewrite."""
 
-from optiml.rewrites import attention, contraction, general, host, phases, reduction, time_steps
+from optiml.rewrites import contraction, fusion, general, host, phases, reduction, time_steps
 from optiml.rewrites.rewrite import Rewrite
 
 REWRITES: list[Rewrite] = [
-    *attention.REWRITES,
+    *fusion.REWRITES,
     *time_steps.REWRITES,
     *contraction.REWRITES,
     *reduction.REWRITES,

@@ -209,7 +209,9 @@ def options(unit: Unit) -> list[Option]:
         Option({"after": pair.first.name}, 0.5 if find(domain_of(pair.first).body, For) else 1.0) for pair in pairs
     ]
     found = found[:1] + [option for option in found[1:] if option != found[0]]
-    # Fused streams nearly always want vectors next.
+    # Fused streams nearly always want vectors next, and a contraction its tiles.
+    if found[0].prior < 1 and len(domain_of(pairs[0].first).split.axes) > 1:
+        return [*found, Option(found[0].settings | {THEN: "register_tiles"}, 0.92)]
     return found + [Option(option.settings | {THEN: "vectorize"}, 0.95) for option in found[:1] if option.prior == 1]
 
 

@@ -43,7 +43,7 @@ class Dense:
 
 
 def consecutive(unit: Unit) -> Iterator[Pair]:
-    """Launches that follow each other on one stream, with only declarations, waits and error checks in between."""
+    """Launches that follow each other on one stream, with nothing in between that the first affects or needs."""
     by_statement = {id(site.statement): site for site in unit.launches}
     for early, late in itertools.pairwise(unit.launches):
         kernels = [unit.kernels.get(site.statement.kernel.rpartition("::")[2]) for site in (early, late)]
@@ -56,21 +56,33 @@ def consecutive(unit: Unit) -> Iterator[Pair]:
             places = {id(statement): at for at, statement in enumerate(block) if id(statement) in by_statement}
             if id(early.statement) in places and id(late.statement) in places:
                 between = block[places[id(early.statement)] + 1 : places[id(late.statement)]]
-                if _is_idle(between, early, unit) and not uses_managed_variables(
+                if _is_idle(between, early, late, kernels[0]) and not uses_managed_variables(
                     (*between, late.statement), unit.source
                 ):
                     yield Pair(kernels[0], kernels[1], early, late, between)
 
 
-def _is_idle(between: Body, early: LaunchSite, unit: Unit) -> bool:
+def _is_idle(between: Body, early: LaunchSite, late: LaunchSite, kernel: Kernel) -> bool:
+    """Whether the early launch may wait until after the statements."""
+    unit = kernel.unit
     calls = [runtime_calls(statement, unit.source) for statement in between]
     declared = {statement.name for statement in between if isinstance(statement, Declare)}
-    only_waits = all(found is not None and all(call.function in WAITS for call in found) for found in calls)
+    is_aside = all(found is not None and all(_is_aside(call, early, late, kernel) for call in found) for found in calls)
     leaves = any(isinstance(s, If) and not find(s.test, Call) and find(s, Jump) for s in between) or any(
         isinstance(s, Jump) for s in between
     )
     changed = declared | assigned(between) | (assigned(with_helpers(between, unit.source)) & set(unit.source.variables))
-    return only_waits and not leaves and not has_stores(early.statement) and not changed & names(early.statement)
+    return is_aside and not leaves and not has_stores(early.statement) and not changed & names(early.statement)
+
+
+def _is_aside(call: Call, early: LaunchSite, late: LaunchSite, kernel: Kernel) -> bool:
+    """A wait, an allocation, or the clearing of a buffer that the early launch is not given."""
+    match call:
+        case Call("cudaMemset" | "cudaMemsetAsync", (Name(cleared), *_)):
+            site = replace(early, arguments={**early.arguments, LATER: late.variables.get(cleared, Name(cleared))})
+            facts = Facts([site], kernel.facts.entry, kernel.terms, kernel.constants, {}, kernel.facts.private)
+            return not any(facts.may_alias(a.buffer, LATER) for a in kernel.accesses if a.space == "global")
+    return call.function in (*WAITS, "cudaMalloc", "cudaMallocAsync")
 
 
 def facts_of_both(pair: Pair) -> Facts:

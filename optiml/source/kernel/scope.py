@@ -131,6 +131,8 @@ class Scope:
 
     def _may_change(self, call: Call, name: str) -> bool:
         callee = self.source.callee(call)
+        if callee is None and call.function.startswith("cuda"):  # the runtime takes values and addresses
+            return False
         if callee is None:
             return not is_pointer(self.typer.variables.get(name)) and not is_private(call, self.source)
         pairs = zip(self.source.parameter_types(callee).values(), call.arguments, strict=False)

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from optiml.rewrites.attention.formulas import Fold, Store, folds_in
-from optiml.rewrites.attention.ranges import Ranges
 from optiml.rewrites.contraction.analysis import slack_of
+from optiml.rewrites.fusion.formulas import Fold, Store, folds_in
+from optiml.rewrites.fusion.ranges import Ranges
 from optiml.rewrites.reduction.online_softmax import EXPONENTIALS
 from optiml.source.ctype import FLOAT, INT
 from optiml.source.declined import Declined

@@ -5,8 +5,8 @@ A variable is a buffer of one element. Whatever cannot be followed is declined.
 
 from dataclasses import dataclass, field, replace
 
-from optiml.rewrites.attention.ranges import Ranges
 from optiml.rewrites.contraction.analysis import slack_of
+from optiml.rewrites.fusion.ranges import Ranges
 from optiml.source.ctype import FLOAT, INT, is_pointer, is_unsigned
 from optiml.source.declined import Declined
 from optiml.source.kernel import ONE, ZERO, Domain, Poly, address, as_update, counted

@@ -4,14 +4,16 @@ import math
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from optiml.rewrites.attention.runs import Effect, Run, apart_tests, effect_of, in_place_of, runs_of
-from optiml.rewrites.attention.softmax import KEY, QUERY, Attention, as_attention
 from optiml.rewrites.contraction import digits
 from optiml.rewrites.contraction.digits import Digit
 from optiml.rewrites.contraction.tile_code import namer
 from optiml.rewrites.emit.kernel_edits import wrapped_list
 from optiml.rewrites.emit.launch_edits import without_dead_variables
 from optiml.rewrites.emit.skeleton import render
+from optiml.rewrites.fusion.ranges import Ranges
+from optiml.rewrites.fusion.runs import Run, points_of, runs_of
+from optiml.rewrites.fusion.softmax import KEY, QUERY, Attention, as_attention
+from optiml.rewrites.fusion.workspaces import in_place_of, upkeep_of
 from optiml.rewrites.general.ranges import with_reciprocal
 from optiml.rewrites.reduction.online_softmax import EXPONENTIALS
 from optiml.rewrites.rewrite import Option, ProgramRewrite, Settings
@@ -60,12 +62,15 @@ _SHAPES = {
 @dataclass(frozen=True)
 class Found:
     run: Run
-    effect: Effect
     attention: Attention
+    ranges: Ranges
+    output: str
+    workspaces: list[str]
     parameters: dict[str, Type]  # the host's variables that it uses
+    apart: list[Expr]  # one kernel stores results while it still reads its inputs
 
     def timed(self, size: Poly) -> int:
-        return self.run.facts(set(self.parameters)).timed(size) or digits.UNKNOWN_EXTENT
+        return self.run.facts(self.parameters).timed(size) or digits.UNKNOWN_EXTENT
 
     @property
     def head(self) -> int:
@@ -74,28 +79,24 @@ class Found:
 
 
 def _read(run: Run) -> Found:
-    effect = effect_of(run)
-    attention = as_attention(effect.store, effect.ranges)
+    memory = run.memory_after(len(run.sites))
+    workspaces = [buffer for buffer in memory.stores if upkeep_of(run, buffer) is not None]
+    visible = [buffer for buffer in memory.stores if buffer not in workspaces]
+    if len(visible) != 1 or visible[0] in memory.mixed:
+        raise Declined("it leaves more than one result: a buffer between its steps may be read later", "dependence")
+    output, store = visible[0], memory.stores[visible[0]]
+    if names(store.value) & memory.stores.keys():
+        raise Declined("it reads what a buffer held before it stores to that", "dependence")
+    attention = as_attention(store, memory.ranges)
     sizes = (*attention.batches.values(), attention.queries, attention.keys, attention.depth, attention.columns)
-    used = names((effect.store.value, effect.store.index.expr(), *(size.expr() for size in sizes))) | {effect.buffer}
-    if unknown := [name for name in used if name.endswith("$") or name == "$unknown"]:
-        raise Declined(f"the value of `{unknown[0].partition('$')[0] or 'a variable'}` cannot be followed")
-    site = run.sites[-1]
-    written = run.unit.source.parameter_types(site.host) | {n: d.type for n, d in run.host.declarations.items()}
-    parameters = {name: _parameter(name, type, run, effect) for name, type in written.items() if name in used}
-    found = Found(run, effect, attention, parameters)
-    apart_tests(run, effect, [name for name, type in parameters.items() if type.pointers])
+    parameters = run.parameters(
+        names((store.value, *(size.expr() for size in (store.index, *sizes)))) | {output}, output
+    )
+    apart = run.apart_tests([*(name for name in parameters if parameters[name].pointers), *workspaces], memory.stores)
+    found = Found(run, attention, memory.ranges, output, workspaces, parameters, apart)
     if found.head > _WIDEST_HEAD or found.timed(attention.queries) < _FEWEST_QUERIES:
         raise Declined("its heads are too wide for a tile, or its queries too few to share the keys", "no_gain")
     return found
-
-
-def _parameter(name: str, written: Type, run: Run, effect: Effect) -> Type:
-    type = run.host.type_of(Name(name))
-    if type is None or written.pointers != type.pointers or run.sites[-1].host.template_parameters:
-        raise Declined(f"`{name}` cannot be passed to a kernel", "host_code")
-    own = written.name if written.name in run.unit.source.aliases else type.name
-    return Type(own, type.pointers, ("const",) if type.pointers and name != effect.buffer else ())
 
 
 def _attentions(unit: Unit) -> dict[str, Found]:
@@ -144,10 +145,10 @@ def options(unit: Unit) -> list[Option]:
 
 
 def _tests(found: Found, batches: list[Digit]) -> list[Expr]:
-    attention, inputs = found.attention, [name for name, type in found.parameters.items() if type.pointers]
+    attention = found.attention
     sizes = (attention.queries, attention.keys.without(QUERY), attention.depth, attention.columns)
-    tests = [test for size in found.effect.ranges.positive.values() for test in digits.divisor_tests(size)]
-    tests += [Binary(">", size, number(0)) for size in found.effect.ranges.positive.values()]
+    tests = [test for size in found.ranges.positive.values() for test in digits.divisor_tests(size)]
+    tests += [Binary(">", size, number(0)) for size in found.ranges.positive.values()]
     tests += digits.range_tests([*batches, Digit(QUERY, INT, ZERO, ONE, sizes[0])])
     tests += digits.range_tests([Digit(KEY, INT, ZERO, ONE, sizes[1])])
     for size in sizes[2:]:
@@ -156,14 +157,14 @@ def _tests(found: Found, batches: list[Digit]) -> list[Expr]:
             Binary(">", size.expr(), number(0)),
             Binary("<=", size.expr(), Name("$HEAD")),
         ]
-    return [test for test in tests if names(test)] + apart_tests(found.run, found.effect, inputs)
+    return [test for test in tests if names(test)] + found.apart
 
 
 def transform_text(unit: Unit, settings: Settings) -> str:
     found = _attentions(unit).get(settings["last"])
     if found is None:
         raise Declined(f"{settings['last']} ends no attention", "settings")
-    run, attention, source, scope = found.run, found.attention, unit.source, found.effect.ranges.scope
+    run, attention, source, scope = found.run, found.attention, unit.source, found.ranges.scope
     own = {name: f"$batch_{name.partition('$')[0]}" for name in attention.batches}
     batches = [Digit(own[name], INT, ZERO, ONE, extent) for name, extent in reversed(attention.batches.items())]
 
@@ -192,10 +193,10 @@ def transform_text(unit: Unit, settings: Settings) -> str:
         ),
         batch=digits.declarations(batches, "$batch"),
         batches=digits.extent(batches),
-        output=found.effect.buffer,
+        output=found.output,
     )
     launch = render(
-        _SKELETONS / "launch.cu.jinja",
+        _SKELETONS / "attention.launch.cu.jinja",
         queries=attention.queries,
         batches=digits.extent(batches) if batches else None,
         stream=site.stream,
@@ -205,10 +206,11 @@ def transform_text(unit: Unit, settings: Settings) -> str:
     taken |= {*source.macros.definitions, *source.variables, *source.constants, *source.aliases}
     with_names = namer(text.partition("__global__")[0] + launch, taken, source)
     tests = [parse_expression(with_names(show(test))) for test in _tests(found, batches)]
-    edits, guards = in_place_of(run, found.effect, tests, parse_statements(with_names(launch)))
+    views = [kernel.analysed(points_of).kernel for kernel in run.kernels]
+    change = in_place_of(run, views, found.workspaces, tests, parse_statements(with_names(launch)))
     top = above_comments(source.text, site.host.span[0])
-    definition = "\n\n".join(filter(None, [guards, reindent(with_names(text), source.indent)]))
-    return without_dead_variables(source, splice(source.text, [Splice((top, top), f"{definition}\n\n"), *edits]))
+    definition = "\n\n".join([*change.definitions, reindent(with_names(text), source.indent)])
+    return without_dead_variables(source, splice(source.text, [Splice((top, top), f"{definition}\n\n"), *change.edits]))
 
 
 REWRITE = ProgramRewrite(
