@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from optiml.runner.stored import Call
 
 _SIGNATURE = re.compile(r'(?:extern\s*"C"\s*)?(?:\w+\s+)+(\w+)\s*\([^(){};]*\*[^(){};]*\)')
+_PYTHON_SIGNATURE = re.compile(r"def (\w+)\(.+\)( -> [^:]+)?")
 
 
 def generate(
@@ -47,9 +48,10 @@ def generate(
 ) -> Result:
     """Have models write a kernel, keep the drafts that pass, and search on from them.
 
-    `description` is plain words, and `signature` declares the host function to write. Or it is a PyTorch problem file,
-    with `Model` and `get_inputs`, which supplies both and serves as the reference. Without a `reference`, agreement
-    between the drafts is the only evidence. Several models take turns with the drafts, and share the search.
+    `description` is plain words, and `signature` declares the host function to write; a Python `def` asks for Triton.
+    Or it is a PyTorch problem file, with `Model` and `get_inputs`, which supplies both and serves as the reference.
+    Without a `reference`, agreement between the drafts is the only evidence. Several models take turns with the drafts,
+    and share the search.
     """
     models: Any = model  # checked with the commission
     limits = Limits(candidates, gpu_runs, seconds, dollars, models, skip=True)
@@ -79,11 +81,13 @@ def commission(
         folder.require_lasting("The answer to a problem file is written")
         words, signature, args = bench.description, bench.signature, args or bench.args
         task = {**bench.task, "reference": bench.reference, **{name: each for name, each in task.items() if each}}
-    signature = " ".join(str(signature or "").split()).rstrip("; ")
-    declared = _SIGNATURE.fullmatch(signature)
+    signature = " ".join(str(signature or "").split()).rstrip(";: ")
+    in_python = _PYTHON_SIGNATURE.fullmatch(signature)
+    declared = in_python or _SIGNATURE.fullmatch(signature)
     if declared is None or "__global__" in signature:
         raise InputError(
-            'signature= must declare a host function, such as "void run(const float* x, float* y, int n)".'
+            'signature= must declare a host function, such as "void run(const float* x, float* y, int n)", '
+            'or for Triton a Python function, such as "def run(x, eps)".'
         )
     models = tuple(model) if isinstance(model, list | tuple) else (model,)
     fewest = 1 if task.get("reference") else 2
@@ -95,7 +99,8 @@ def commission(
     limits = checked_limits(replace(limits, model=wanted.models[0] if ASK in wanted.models else wanted.models))
     if ASK in wanted.models:
         folder.require_lasting(PROMPTS_WAIT)
-    call = folder.call_for(f"{signature};", args, {**task, "entry": declared[1]}, seed, device, price, True)
+    blank = f"import triton\n\n\n{signature}: ...\n" if in_python else f"{signature};"
+    call = folder.call_for(blank, args, {**task, "entry": declared[1]}, seed, device, price, True)
     store = read_drafts(folder.path) or DraftStore(wanted, limits)
     if store.commission != wanted or (not store.drafts and has_begun(folder.path)):
         raise InputError(f"{folder.path} holds a run with another description, signature or model. Use a new folder.")

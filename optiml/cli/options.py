@@ -100,8 +100,8 @@ def _value(name: str, text: str) -> Any:
     if text[0] == text[-1] and text[0] in "'\"":  # for a Python function
         return text[1:-1]
     if not text.lower().endswith(".npy"):
-        found = numbers(f"--arg {name}", text)
-        return found if len(found) > 1 else found[0]
+        found = numbers(f"--arg {name}", text.removesuffix(","))
+        return found if len(found) > 1 or text.endswith(",") else found[0]
     try:
         return np.load(text, allow_pickle=False)
     except (OSError, ValueError, EOFError) as error:

@@ -108,3 +108,4 @@ class Task:
     assumptions: tuple[str, ...] = ()
     seed: int = 0
     origin: Origin = field(default_factory=Origin)
+    arguments: tuple[dict[str, str], ...] = ()  # as in Terms

@@ -7,12 +7,18 @@ from optiml.llm.prompt_builder import MAX_ERROR_CHARACTERS, render
 from optiml.llm.replies import COMMENT_OR_STRING, TOKEN, BadReply, after_reasoning, read_reply
 
 
+def is_python_signature(signature: str) -> bool:
+    return signature.startswith("def ")
+
+
 def draft_prompt(
     description: str, signature: str, terms: Terms, is_measured: bool, ordinal: int, reply: str = "", fault: str = ""
 ) -> str:
     """Each ordinal has a strategy of its own. With a `fault`, it asks for the repair of `reply`."""
+    language = "triton" if is_python_signature(signature) else "cuda"
     return render(
-        "draft",
+        f"{language}/draft",
+        language,
         description=description.strip(),
         signature=signature,
         terms=terms,
@@ -27,7 +33,7 @@ def draft_prompt(
 def read_draft(blank: Program, signature: str, reply: str) -> Edit:
     edit = read_reply(blank, reply)
     code = _spelling(edit.program.source)
-    if f"{_spelling(signature)} {{" not in code or (
+    if f"{_spelling(signature)} {':' if is_python_signature(signature) else '{'}" not in code or (
         '"C"' in signature and '" C "' not in " ".join(TOKEN.findall(edit.program.source))
     ):
         raise BadReply(f"The file does not define `{signature}`. Use exactly that signature.", edit.title)

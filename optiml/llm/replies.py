@@ -8,6 +8,7 @@ from pathlib import PurePosixPath
 from optiml.core.errors import InputError, OptimlError
 from optiml.core.records import Edit, Program
 from optiml.source.limits import MOST_BYTES, require_nesting
+from optiml.source.saved_text import is_python
 
 STRATEGY = re.compile(r"(?im)^[ \t#*_>]*+strategy[*_ ]*+(?::|$)[\s*_]*([^`\s].*)$")
 FILE_LABEL = re.compile(r"(?i)^[\s#*_/]*file(?:name)?[*_ ]*:[\s*_`]*([^\s`*]+)")
@@ -16,6 +17,7 @@ SEARCH, DIVIDER, REPLACE = (re.compile(rf"\s*{mark}\s*") for mark in ("<{4,} *SE
 TOKEN = re.compile(r"\w+|\S")
 COMMENT_OR_STRING = re.compile(r'//[^\n]*|/\*.*?(?:\*/|\Z)|("(?:\\.|[^"\\\n])*"?)', re.DOTALL)
 
+PYTHON_COMMENT_OR_STRING = re.compile(r'#[^\n]*|("(?:\\.|[^"\\\n])*"?)')
 _LONGEST_PLACEHOLDER = 400  # characters in its line
 _CODE = r"(?:rest|code|kernels?|functions?|launcher|helpers?|implementation|body|file|logic|everything else)"
 _KEPT = r"(?:unchanged|unmodified|(?:the )?same(?: as (?:before|above|(?:in )?(?:the )?original))?|as before|omitted)"
@@ -26,8 +28,8 @@ _PLACEHOLDERS = [
 ]
 # A line of dots, or a comment that says nothing but that code was left out. Such a kernel often still compiles.
 ELISION = re.compile(
-    rf"^\s*(?://|/\*)?\s*(?:\.\.\.|…)\s*(?:\*/)?\s*$"
-    rf"|(?:^\s*//|\{{\s*//|/\*)[\s.…(\[]*(?:{'|'.join(_PLACEHOLDERS)})[\s.…)\]]*(?:\*/|$)",
+    rf"^\s*(?://|#|/\*)?\s*(?:\.\.\.|…)\s*(?:\*/)?\s*$"
+    rf"|(?:^\s*(?://|#)|\{{\s*//|/\*)[\s.…(\[]*(?:{'|'.join(_PLACEHOLDERS)})[\s.…)\]]*(?:\*/|$)",
     re.IGNORECASE,
 )
 
@@ -134,7 +136,8 @@ def _apply(base: Program, blocks: list[Block]) -> dict[str, str]:
     for name, text in files.items():
         _refuse_elisions(before[name], text)
         _refuse_unreadable(name, text)
-    if all(_code(files[name]) == _code(before[name]) for name in files):
+    code = _python_code if base.language == "triton" else _code
+    if all(code(files[name]) == code(before[name]) for name in files):
         raise BadReply("The edit changes nothing but comments or spacing.")
     return {
         name: base.files[name] if text == before[name] else _endings(base.files[name], text)
@@ -143,7 +146,7 @@ def _apply(base: Program, blocks: list[Block]) -> dict[str, str]:
 
 
 def _whole_files(base: Program, blocks: list[Block]) -> dict[str, str]:
-    entry = base.entry.partition("<")[0].rpartition("::")[2].strip()
+    entry = base.entry.partition("<")[0].rpartition("::")[2].partition(".")[0].strip()
 
     def has_entry(code: str) -> bool:
         return entry in _code(code)
@@ -157,7 +160,7 @@ def _whole_files(base: Program, blocks: list[Block]) -> dict[str, str]:
             raise BadReply(
                 f"There is no file {label[1]}, and none can be added. The files are: {', '.join(base.files)}."
             )
-        if name is None and (label or "__global__" in block.code):
+        if name is None and (label or "__global__" in block.code or "triton.jit" in block.code):
             name = _most_like(base.files, block.code)
         if name is None:
             continue
@@ -218,13 +221,20 @@ def _refuse_unreadable(name: str, text: str) -> None:
     if re.search(r"[\0\ud800-\udfff]", text):
         raise BadReply(f"The new {name} holds a null or a broken character.")
     try:
-        require_nesting(text, name)
+        if not is_python(name):
+            require_nesting(text, name)
     except InputError as error:
         raise BadReply(str(error)) from None
 
 
 def _code(text: str) -> list[str]:
     return TOKEN.findall(COMMENT_OR_STRING.sub(lambda found: found[1] or " ", text))
+
+
+def _python_code(text: str) -> list[str]:
+    """Indentation counts, and `//` divides."""
+    lines = PYTHON_COMMENT_OR_STRING.sub(lambda found: found[1] or "", text).split("\n")
+    return [line.rstrip() for line in lines if line.strip()]
 
 
 def _endings(original: str, text: str) -> str:

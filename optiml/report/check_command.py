@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from optiml.core.events import Started
@@ -19,7 +20,7 @@ class Recheck:
 
 
 def recheck(started: Started) -> Recheck:
-    keywords, workloads = dict(started.keywords), started.terms.scalars or ({},)
+    keywords, workloads = dict(started.keywords), started.terms.arguments or started.terms.scalars or ({},)
     nulls = {name: "null" for name, text in started.terms.buffers.items() if text.startswith("null")}
     given = "\n".join(started.given.values())
     words = re.findall(r"\w+", given)
@@ -33,8 +34,8 @@ def recheck(started: Started) -> Recheck:
     head = ["optiml", "check", main, winner_name(main) if len(started.given) == 1 else f"best/{main}"]
     tail = [*options, "--seed", str(started.seed)] if started.seed else options
     commands = []
-    for scalars in workloads:
-        args = [word for name, value in (scalars | nulls).items() for word in ("--arg", f"{name}={value}")]
+    for scalars in list[Mapping[str, object]](workloads):
+        args = [word for name, value in {**scalars, **nulls}.items() for word in ("--arg", f"{name}={value}")]
         commands.append(shlex.join([*head, *args, *tail]))
     note = (
         "Put in the paths of the original, as it was before the search, and of the winner, which is in the run's "

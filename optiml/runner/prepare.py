@@ -70,7 +70,7 @@ def terms_of(exam: Exam) -> Terms:
         role = "output" if home in exam.overwritten else "updated in place" if home in exam.outputs else "input"
         role = "scratch, free to overwrite" if parameter.name in task.options.scratch else role
         extent = task.shapes.extents.get(home, workload.allocation(home).count)
-        buffers[parameter.name] = f"{role}, {parameter.element.name}[{extent}]"
+        buffers[parameter.name] = f"{role}, {parameter.element.name}" + ("" if task.arguments else f"[{extent}]")
     shared = [(name, home) for name in buffers if (home := workload.home(name)) and home != name]
     keep = exam.required_properties
     return Terms(
@@ -82,4 +82,5 @@ def terms_of(exam: Exam) -> Terms:
         tuple(name for name in PROPERTIES if name in keep),
         (*(exam.aliases if "aliasing" in keep else ()), *shared, *((b, a) for a, b in shared)),
         shared=tuple(name for name, text in task.origin.frozen.items() if text),
+        arguments=task.arguments,
     )

@@ -1,7 +1,6 @@
 """Finding the entry point, and writing one for a bare kernel."""
 
-import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from optiml.core.errors import InputError
@@ -23,13 +22,6 @@ class Entry:
     notes: tuple[str, ...] = ()
     fixed_launch: bool = False  # the grid does not follow the sizes
     guess: str = ""  # owns up to a launch that OptiML chose, ahead of a fault that the launch may have caused
-
-    @contextlib.contextmanager
-    def owning_up(self) -> Iterator[None]:
-        try:
-            yield
-        except InputError as error:
-            raise InputError(f"{self.guess}{error}") from None
 
 
 def find_entry(given: Program, whole: str, options: Options, scalars: Mapping[str, object]) -> Entry:

@@ -17,7 +17,7 @@ from optiml.source.tokens import code_only, tokenize
 
 SourceInput = str | os.PathLike[str]
 _FENCED = re.compile(r"(?ms)^[ \t]*(`{3,}|~{3,})[ \t]*([^`\n]*)\n(.*?)(?:^[ \t]*\1|\1[ \t]*$|\Z)")
-_IS_PYTHON = re.compile(r"(?m)^(?:import torch\b|from torch[\w.]* import )")
+_IS_PYTHON = re.compile(r"(?m)^(?:import (?:torch|triton|cupy|pycuda)\b|from (?:torch|cupy|pycuda)[\w.]* import )")
 _FOLDER_FLAGS = ("-I", "--include-path")
 _PATH_FLAGS = ("-isystem", "--system-include", "-include", "--pre-include")
 _LEVELS_UP = 3  # a folder of headers further from the main file than this is a library

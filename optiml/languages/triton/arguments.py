@@ -41,9 +41,10 @@ class Given:
     sizes: list[str]  # the scalars that are axes, or integer arguments that may repeat one
 
 
-def read_calls(calls: Sequence[Args]) -> Given:
+def read_calls(calls: Sequence[Args], defaults: Args) -> Given:
     if not all(isinstance(each, Mapping) for each in calls):
         raise InputError("args must be a dict of parameter names to values, or a list of such dicts.")
+    calls = [{**defaults, **each} for each in calls]
     leaves = [{key: _read(key, leaf) for pair in each.items() for key, leaf in named(*pair)} for each in calls]
     tensors = [{name: value for name, value in each.items() if _is_tensor(value)} for each in leaves]
     inputs = [tuple(_described(name, value) for name, value in each.items()) for each in tensors]
@@ -51,7 +52,11 @@ def read_calls(calls: Sequence[Args]) -> Given:
 
     def is_scalar(name: str, value: Any) -> bool:
         """Other integers are modes, such as an axis, which mean nothing at values that the user has not named."""
-        is_size = value in axes[0].values() and (value > SMALL or name not in calls[0]) if type(value) is int else False
+        is_size = (
+            value in axes[0].values() and (value > SMALL or name not in calls[0]) and defaults.get(name) != value
+            if type(value) is int
+            else False
+        )
         varies = isinstance(value, int) and any(each.get(name) != value for each in leaves)
         return isinstance(value, bool | float) or is_size or varies
 
@@ -71,6 +76,20 @@ def read_calls(calls: Sequence[Args]) -> Given:
         )
     scalars = [own | {name: read[name] for name in types} for own, read in zip(axes, leaves, strict=True)]
     return Given(interfaces[0], scalars, tensors, [*(name for name in types if types[name] == "int64"), *axes[0]])
+
+
+def spelled(call: Args) -> dict[str, str]:
+    """With random tensors of the same shapes."""
+
+    def text(name: str, value: Any) -> str:
+        if isinstance(value, tuple | list):
+            return ",".join(text(name, each) for each in value) + ("," if len(value) == 1 else "")
+        if not _is_tensor(value := _read(name, value)):
+            return str(value) if str(value).startswith("torch.") else repr(value)
+        limit, sizes = index_limit(value), [*map(str, value.shape), f"dtype={_dtype(value)}"]
+        return f"randint(0, {limit}, {', '.join(sizes)})" if limit else f"randn({', '.join(sizes)})"
+
+    return {name: text(name, value) for name, value in call.items()}
 
 
 def axis_name(tensor: str, axis: int) -> str:
@@ -113,7 +132,7 @@ def _random(name: str, text: str) -> Random:
         assert isinstance(call, ast.Call) and {each.arg for each in call.keywords} <= {"dtype"}
         numbers = [int(leaf) for _, leaf in named("", [ast.literal_eval(each) for each in call.args])]
         is_index = "randint" in ast.unparse(call.func)
-        assert min(numbers) >= 0 and (not is_index or (numbers[0] == 0 and numbers[1] > 0))
+        assert min(numbers, default=0) >= 0 and (not is_index or (numbers[0] == 0 and numbers[1] > 0))
     except (SyntaxError, ValueError, TypeError, IndexError, AssertionError):
         raise InputError(
             f"`{name}`: {text!r} is no tensor. Write 'randn(8192, 4096, dtype=float16)' or 'randint(0, 100, (8192,))'."

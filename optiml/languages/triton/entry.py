@@ -1,6 +1,7 @@
 """Finding the function to optimize."""
 
 import ast
+import contextlib
 from collections.abc import Collection, Mapping
 
 from optiml.core.errors import InputError
@@ -41,6 +42,18 @@ def find_entry(script: Script, wanted: str | None, given: Collection[str]) -> st
         raise InputError(f"There are several entry points: {listed(fitting)}. Choose one with entry=.")
     _require_fit(script, outermost[0], given)
     return outermost[0]
+
+
+def defaults_of(program: Program) -> dict[str, object]:
+    """The entry's plain defaults. Callers may pass other values, so tests treat them like any argument."""
+    arguments = callers_function(read(program.source), program.entry).args
+    pairs = [*zip(arguments.args[::-1], arguments.defaults[::-1], strict=False)]
+    found: dict[str, object] = {}
+    for parameter, default in (*pairs, *zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True)):
+        with contextlib.suppress(ValueError):
+            if default and isinstance(value := ast.literal_eval(default), bool | int | float | str | None):
+                found[parameter.arg] = value
+    return found
 
 
 def launches_nothing(entry: str) -> InputError:

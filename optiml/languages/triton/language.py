@@ -1,6 +1,5 @@
 """Triton as a Language."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 from optiml.core.errors import InputError
@@ -62,30 +61,28 @@ def examine(examiner: Examiner, program: Program, built: Build) -> Verdict:
     if workers.place.is_gpu:
         _compile_for(list(examiner.exam.tests), spec, workers)
     verdict = examiner.examine(program, built)
-    others = list(_other_ways(_spec_of(examiner.exam.original), spec)) if verdict.status == "passed" else []
-    side_by_side(lambda each: make_ready(examiner, TritonBuild.of(each[1])), others)
+    others = other_ways(examiner.exam.original, built) if verdict.status == "passed" else []
+    side_by_side(lambda each: make_ready(examiner, each[1]), others)
     for words, other in others:
-        found = examiner.screen(TritonBuild.of(other))[0]
+        found = examiner.screen(other)[0]
         if found.status != "passed":
             return Verdict(found.status, f"{words}, {found.reason}")
         verdict = replace(verdict, losses=found.losses | verdict.losses, tests=verdict.tests + found.tests)
     return verdict
 
 
-def _other_ways(original: Spec, spec: Spec) -> Iterator[tuple[str, Spec]]:
+def other_ways(original: Build, built: Build) -> list[tuple[str, Build]]:
     """An autotuner tries its kernel out on the user's tensors, and may then choose any of its configurations."""
+    spec, ways = _spec_of(built), {}
     first, trees = spec.timed[0], (read(spec.original).tree, read(spec.program.source).tree)
-    is_same = rules.differs_in_settings_only(*trees, blocks=False)
-    known = original.timed[0].offered if is_same else {}
+    known = _spec_of(original).timed[0].offered if rules.differs_in_settings_only(*trees, blocks=False) else {}
     if any(len(configs) > 1 >= len(known.get(kernel, ())) for kernel, configs in first.offered.items()):
         advice = "name what a kernel updates in restore_value= or reset_to_zero="
-        yield (
-            f"on a first call, in which triton.autotune runs each kernel several times ({advice})",
-            replace(spec, tunes=True),
-        )
+        ways[f"when triton.autotune first tries its kernel out ({advice})"] = replace(spec, tunes=True)
     for kernel, configs in first.offered.items():
         for config in (each for each in configs if each != first.chosen[kernel] and each not in known.get(kernel, ())):
-            yield f"with the configuration {config} of `{kernel}`", pinned(spec, first, kernel, config)
+            ways[f"with the configuration {config} of `{kernel}`"] = pinned(spec, first, kernel, config)
+    return [(words, TritonBuild.of(each)) for words, each in ways.items()]
 
 
 def _compile_for(tests: list[Test], spec: Spec, workers: Workers) -> None:

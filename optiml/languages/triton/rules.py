@@ -3,12 +3,23 @@
 import ast
 import builtins
 import copy
+import itertools
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 
+from optiml.core.errors import InputError
 from optiml.languages.triton.entry import callers_function
 from optiml.languages.triton.records import Spec
-from optiml.languages.triton.script import Function, Script, bound_names, is_kernel, last_name, read
+from optiml.languages.triton.script import (
+    Function,
+    Script,
+    bound_names,
+    is_kernel,
+    last_name,
+    names_in,
+    parameters_of,
+    read,
+)
 
 BLOCK_SIZE = re.compile(r"(?i).*(block|tile|group_?(size_?)?m$).*|b[mnkd]")
 _SETTINGS = {"num_warps", "num_stages", "maxnreg", "configs", "eviction_policy", "cache_modifier"}
@@ -35,9 +46,21 @@ _CHORES_SHARE = 1 / 8  # of the workload's bytes
 def breach(spec: Spec, covered: Collection[tuple[str, int]]) -> str:
     """`covered` is what the original's tests reach."""
     before, after = read(spec.original), read(spec.program.source, spec.program.main)
-    checks = (_reaches_outside, _changes_the_call)
-    found = (reason for check in checks for reason in check(before, after, spec.program.entry))
-    return next(found, "") or next(_changes_other_code(before, after, spec, covered), "")
+    needed = [*before.reached([before.functions[entry := spec.program.entry]]), *before.needed_for(entry)]
+    found = itertools.chain(
+        _reaches_outside(before, after, needed),
+        _changes_the_call(before, after, entry),
+        _changes_other_code(before, after, spec, covered),
+    )
+    return next(found, "")
+
+
+def unfit_as_draft(text: str) -> str:
+    """A model's first version has no original, and may use only what any edit may add."""
+    try:
+        return next(_reaches_outside(read(""), read(text, "It"), []), "")
+    except InputError as error:
+        return str(error)
 
 
 def outsourcing(original: Spec, candidate: Spec, nbytes: int) -> str:
@@ -72,18 +95,17 @@ def differs_in_settings_only(before: ast.AST, after: ast.AST, *, blocks: bool) -
     return skeleton(before) == skeleton(after)
 
 
-def _reaches_outside(before: Script, after: Script, entry: str) -> Iterator[str]:
+def _reaches_outside(before: Script, after: Script, needed: Sequence[ast.stmt]) -> Iterator[str]:
     for path in sorted(set(after.imports.values()) - set(before.imports.values())):
         if path.split(".")[0] not in _LIBRARIES or path.endswith("*"):
             yield f"it imports `{path}`. An edit may add only torch, triton and math"
-    needed = before.reached([before.functions[entry]]) + before.needed_for(entry)
     known = {name for each in needed for name in _outside_names(before, each)}
     old = {ast.dump(each) for each in before.tree.body}
     for statement in (each for each in after.tree.body if ast.dump(each) not in old):
         for name in sorted(set(_outside_names(after, statement)) - known):
             if not (_ALLOWED.fullmatch(name) or name in _BUILTINS.split() or name[1:] in _ATTRIBUTES.split()):
                 yield (
-                    f"it uses `{name}`, which the original does not. Host code may allocate, view and launch, "
+                    f"it uses `{name}`. Host code may allocate, view and launch, "
                     "with torch, triton and math, and the work belongs in kernels"
                 )
 
@@ -111,6 +133,15 @@ def _changes_the_call(before: Script, after: Script, entry: str) -> Iterator[str
         yield f"it no longer defines `{entry}`"
     elif ast.dump(callers_function(after, entry).args) != ast.dump(old.args):
         yield f"it changes the parameters of `{entry}`, which are ({ast.unparse(old.args)})"
+    # Some arguments have one value in every test, and an edit must not put that value in their place.
+    for name in (name for name in before.functions if name in after.functions):
+        was, now = before.functions[name], after.functions[name]
+        if ignored := sorted(set(parameters_of(now)) & _names_read(was) - _names_read(now)):
+            yield f"`{name}` no longer uses its parameter `{ignored[0]}`"
+
+
+def _names_read(function: Function) -> set[str]:
+    return set(parameters_of(function)) & set().union(*map(names_in, function.body))
 
 
 def _changes_other_code(

@@ -30,9 +30,10 @@ from optiml.languages.triton.arguments import (
     holds_offsets,
     index_limit,
     read_calls,
+    spelled,
 )
 from optiml.languages.triton.builds import TritonBuild
-from optiml.languages.triton.entry import launches_nothing, program_of
+from optiml.languages.triton.entry import defaults_of, launches_nothing, program_of
 from optiml.languages.triton.interface import GAP, Interface, Scalars, named
 from optiml.languages.triton.moves.splices import replacing, spliced
 from optiml.languages.triton.records import Rehearsal, Spec
@@ -57,7 +58,7 @@ def study(problem: Problem, machine: Machine, *, with_oracle: bool) -> Studied:
         )
     workers, program = machine.workers, program_of(problem)
     text, entry = program.source, program.entry
-    given = read_calls([*problem.workloads, *own_tests(problem)])
+    given = read_calls([*problem.workloads, *own_tests(problem)], defaults_of(program))
     assembles = workers.place.is_gpu or "n_regs" in text  # a launcher may size its grid by the kernel's registers
     spec = Spec(program, text, str(problem.root or ""), given.interface, assembles, _ANY_BLOCK)
     warm_up(machine)
@@ -145,7 +146,8 @@ def _task(
     if options.reference:
         options = replace(options, reference=_OnTensors(options.reference, interface))
     timed, notes = len(problem.workloads), tuple(_assumptions(interface, given, sizes, shapes, options))
-    return Task(subject, options, shapes, tuple(workloads[:timed]), tuple(workloads[timed:]), notes, problem.seed)
+    task = Task(subject, options, shapes, tuple(workloads[:timed]), tuple(workloads[timed:]), notes, problem.seed)
+    return replace(task, arguments=tuple(map(spelled, problem.workloads)))
 
 
 def _limit(most: int, scalars: Scalars, sizes: learning.Sizes) -> str:
@@ -236,7 +238,7 @@ def _with_wide_literals(text: str) -> str:
     tl = next((name for name, path in script.imports.items() if path == "triton.language"), "triton.language")
     starts = (node.value for each in script.kernels.values() for node in each.body if isinstance(node, ast.Assign))
     floats = (each for each in starts if isinstance(each, ast.Constant) and isinstance(each.value, float))
-    return spliced(text, (replacing(script, each, f"{tl}.full([], {each.value}, {tl}.float64)") for each in floats))
+    return spliced(text, (replacing(script, each, f"{tl}.full([], {each.value!r}, {tl}.float64)") for each in floats))
 
 
 @dataclass(frozen=True)

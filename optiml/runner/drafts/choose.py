@@ -6,6 +6,8 @@ from optiml import llm
 from optiml.core.errors import InputError, OptimlError
 from optiml.core.records import Edit, Program
 from optiml.inputs.problem import Problem
+from optiml.languages import language_of
+from optiml.languages.triton.rules import unfit_as_draft
 from optiml.runner.candidates import Refused, build_candidate
 from optiml.runner.drafts.draft_store import DraftStore
 from optiml.runner.prepare import prepare
@@ -47,7 +49,7 @@ def choose(store: DraftStore, problem: Problem, machine: Machine) -> Choice:
         del voters[store.lineage(id)[-1]]
         objections = {n: _objection(examiner, choice.edits[n].program) for n in sorted(voters.values())}
         choice.agreeing = [n for n, objection in objections.items() if not objection]
-        built = [n for n, objection in objections.items() if not objection.startswith("it does not compile")]
+        built = [n for n, objection in objections.items() if not objection.startswith("it does not ")]
         if choice.agreeing and 2 * len(choice.agreeing) >= len(built):
             choice.faults = {n: fault for n, fault in choice.faults.items() if n not in choice.agreeing}
             choice.original = id
@@ -60,12 +62,17 @@ def choose(store: DraftStore, problem: Problem, machine: Machine) -> Choice:
 
 
 def _read(store: DraftStore, problem: Problem) -> Choice:
-    choice, blank = Choice(), Program({problem.main: ""}, problem.main, problem.options.entry or "")
+    choice, blank = (
+        Choice(),
+        Program({problem.main: ""}, problem.main, problem.options.entry or "", language=problem.language),
+    )
     for id, draft in enumerate(store.drafts):
         try:
             if draft.reply is None:
                 raise llm.BadReply(draft.error)
             edit = llm.read_draft(blank, store.commission.signature, draft.reply)
+            if problem.language == "triton" and (fault := unfit_as_draft(edit.program.source)):
+                raise llm.BadReply(fault)
             choice.edits[id] = replace(edit, program=replace(edit.program, flags=problem.options.flags))
         except llm.BadReply as error:
             choice.faults[id] = error.reason
@@ -86,7 +93,9 @@ def _as_original(problem: Problem, machine: Machine) -> Examiner:
 
 def _objection(examiner: Examiner, program: Program) -> str:
     try:
-        verdict = examiner.examine(program, build_candidate(examiner.exam, program))
+        verdict = language_of(program).examine(
+            examiner, program, build_candidate(examiner.exam, program, examiner.workers)
+        )
     except Refused as reason:
         return str(reason)
     return "" if verdict.status == "passed" else verdict.reason

@@ -2,7 +2,7 @@
 
 from optiml.core.records import Edit, Move, Program, Terms
 from optiml.languages.triton.builds import TritonBuild
-from optiml.languages.triton.moves import hints, rows, settings
+from optiml.languages.triton.moves import hints, knobs, rows, settings
 from optiml.languages.triton.moves.sites import Seen, Site, sites_of
 from optiml.languages.triton.moves.splices import spliced
 from optiml.languages.triton.script import read
@@ -26,7 +26,7 @@ _LAUNCH = "launch"  # a setting of any move on a kernel that is launched in seve
 def moves(program: Program, terms: Terms, built: Build | None) -> list[Move]:
     """For each launch of the timed workloads."""
     assert isinstance(built, TritonBuild)
-    found: dict[str, Move] = {}
+    found = {move.label: move for move in knobs.moves(program)}
     for call in built.spec.timed:
         for launch in call.launches:
             sites = sites_of(read(program.source), launch.kernel)
@@ -43,6 +43,8 @@ def require_offered(program: Program, move: Move, terms: Terms) -> None:
 
 
 def apply(program: Program, move: Move, terms: Terms) -> Edit:
+    if move.rewrite == knobs.NAME:
+        return knobs.apply(program, move)
     sites, ordinal = sites_of(read(program.source), move.kernel), int(move.settings.get(_LAUNCH, 0))
     if move.rewrite not in REWRITES or ordinal >= len(sites):
         raise Declined(f"there is no {move.label} here", "settings")

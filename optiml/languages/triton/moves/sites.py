@@ -88,7 +88,10 @@ class Site:
     def blocks(self) -> list[str]:
         """The constants that are lengths of blocks."""
         shapes = [
-            node for each in self.code for call in calls_in(each, "arange", "zeros", "full", "make_block_ptr") for node in ast.walk(call)
+            node
+            for each in self.code
+            for call in calls_in(each, "arange", "zeros", "full", "make_block_ptr")
+            for node in ast.walk(call)
         ]
         return [name for name in self.constants if name in {each.id for each in shapes if isinstance(each, ast.Name)}]
 
