@@ -48,6 +48,7 @@ class Scan:
 
     fold: Fold
     slice: Body  # the statements of a trip that the fold needs
+    keeps_nan: bool = False  # an extreme that stays a NaN once it is one, as in `if (v > m) m = v`
 
     @property
     def restarts(self) -> bool:
@@ -56,7 +57,9 @@ class Scan:
 
     @property
     def neutral(self) -> Expr:
-        """Adding +0 would change a -0 that a trip has set."""
+        """Adding +0 would change a -0 that a trip has set, and fmax with an infinity would change a NaN."""
+        if is_floating(self.fold.type) and self.fold.op in ("max", "min") and not self.keeps_nan:
+            return Name("NAN")
         keeps_sign = self.restarts and self.fold.op == "+" and is_floating(self.fold.type)
         return Unary("-", Literal("0.0f")) if keeps_sign else identity(self.fold.op, self.fold.type)
 
@@ -167,9 +170,11 @@ def _as_scan(fold: Fold, loop: Counted, carried: set[str], scope: Scope, kernel:
         needed |= more
     depends = names(_with_changes(part, fold.variable, _value_of, _value_of))
     updates = [update for each in find(part, Stmt) if (update := as_update(each))]
+    kinds = {(update.op, update.on_nan) for update in updates if update.target == Name(fold.variable)}
     if (
         fold.takes_nan
-        or any(update.op != fold.op for update in updates if update.target == Name(fold.variable))
+        or any(op != fold.op for op, _ in kinds)
+        or (len(kinds) > 1 and is_floating(fold.type))
         or depends & carried
         or any(declare.dims for declare in find(part, Declare))
         or exchanged(fold.type) != fold.type
@@ -182,7 +187,8 @@ def _as_scan(fold: Fold, loop: Counted, carried: set[str], scope: Scope, kernel:
         if store.kind != "read" and any(may_share_buffer(store, read, kernel.facts) for read in reads):
             raise Declined(f"what the loop folds into `{fold.variable}` passes through memory", "dependence")
     noting = assign(Name(RESTARTS), number(1))
-    return Scan(fold, _with_changes(part, fold.variable, lambda update, _: (update,), lambda own, _: (own, noting)))
+    noted = _with_changes(part, fold.variable, lambda update, _: (update,), lambda own, _: (own, noting))
+    return Scan(fold, noted, is_floating(fold.type) and (fold.op, "target") in kinds)
 
 
 def _slice(body: Body, needed: set[str]) -> Body:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from optiml.rewrites.reduction.folds import Carried, Choice, Fold
+from optiml.rewrites.reduction.folds import Carried, Choice, Fold, Scan
 from optiml.rewrites.reduction.helpers import Helpers
 from optiml.rewrites.reduction.online_softmax import Running
 from optiml.source.ctype import BOOL, FLOAT, INT, is_floating
@@ -62,11 +62,11 @@ class Group:
             return Call(self.helpers.function("column_reduce", op), (value,), (self.width, self.lanes))
         return Call(self.helpers.function("group_reduce", op), (value,), (self.lanes,))
 
-    def scan(self, fold: Fold, value: Expr, restarts: Expr | None) -> Expr:
+    def scan(self, scan: Scan, value: Expr, restarts: Expr) -> Expr:
         """Folds the values of the earlier lanes into the variable, and gives what it would be after all."""
         kind, sizes = ("column_scan_reduce", (self.width, self.lanes)) if self.width else ("scan_reduce", (self.lanes,))
-        arguments = (Name(fold.variable), value, *([restarts] if restarts else []))
-        return Call(self.helpers.function(kind, fold.op, segmented=bool(restarts)), arguments, sizes)
+        arguments = (Name(scan.fold.variable), value, *([restarts] if scan.restarts else []))
+        return Call(self.helpers.function(kind, scan.fold.op, scan.restarts, scan.keeps_nan), arguments, sizes)
 
     def split(self, fold: Fold, known: Mapping[str, Expr]) -> Body:
         """The value from before the loop must count once. `known` are the variables whose value is an expression."""

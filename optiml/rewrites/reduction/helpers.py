@@ -9,7 +9,7 @@ from optiml.rewrites.emit.skeleton import render
 from optiml.source.kernel import Domain, Kernel
 from optiml.source.kernel.fresh_names import claim
 from optiml.source.kernel.operators import WORDS, combined
-from optiml.source.syntax import Declare, Expr, Name
+from optiml.source.syntax import Binary, Conditional, Declare, Expr, Name
 from optiml.source.trees import find
 
 SKELETONS = Path(__file__).with_name("skeletons")
@@ -51,11 +51,12 @@ class Helpers:
     def constant(self, hint: str) -> Name:
         return Name(self.kernel.unit.fresh(hint))
 
-    def function(self, kind: str, op: str = "", segmented: bool = False) -> str:
+    def function(self, kind: str, op: str = "", segmented: bool = False, keeps_nan: bool = False) -> str:
         """The name of the function that the skeleton `kind` defines. One that an earlier rewrite added is reused."""
 
         def combine(a: str, b: str) -> Expr:
-            return combined(op, Name(a), Name(b))
+            is_beyond = Binary(">" if op == "max" else "<", Name(b), Name(a))
+            return Conditional(is_beyond, Name(b), Name(a)) if keeps_nan else combined(op, Name(a), Name(b))
 
         hint = f"{kind.removesuffix('_reduce')}_{WORDS[op]}" if op else kind
         hint = f"segmented_{hint}" if segmented else hint

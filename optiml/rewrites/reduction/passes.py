@@ -142,7 +142,7 @@ class Pass:
                 Declare(fold.type, part.name, scan.neutral),
                 *([Declare(INT, restarts.name, number(0))] if scan.restarts else []),
                 *tile.guarded(self._elements(rename(scan.slice, {fold.variable: part.name, RESTARTS: restarts.name}))),
-                constant(fold.type, following.name, self.group.scan(fold, part, restarts if scan.restarts else None)),
+                constant(fold.type, following.name, self.group.scan(scan, part, restarts)),
             ]
             after.append(assign(Name(fold.variable), following))
             after += [updated("|", Name(self.restarted(scan)), restarts)] if scan.restarts and not body else []

@@ -202,9 +202,9 @@ class Workspace:
 
         starts = []
         for scan in scans:
-            fold, restarts = scan.fold, part(own.restarted(scan), number(0)) if scan.restarts else None
+            fold, restarts = scan.fold, part(own.restarted(scan), number(0)) if scan.restarts else number(0)
             value = part(fold.variable, scan.neutral)
-            starts.append(assign(Name(fold.variable), group.scan(fold, value, restarts)))
+            starts.append(assign(Name(fold.variable), group.scan(scan, value, restarts)))
         test = constant(Type("bool"), is_earlier.name, Binary("<", group.lane, count))
         return (self._leaving(stage, work, types), test, *starts)
 
