@@ -102,6 +102,8 @@ def test_the_pool_serves_a_launcher_that_has_a_workspace_from_it_already():
         ("d_means, means, bytes", "d_totals, means, bytes"),  # which would change it too early
         ("d_means, means, bytes", "d_means, means, bytes / 2"),
         ("float mean =", "cols--; float mean ="),
+        ("float mean =", "float* other = d_totals; float mean ="),  # through which a launch could change it
+        ("!= cudaSuccess) return;", "== cudaSuccess) all = 3;"),
     ],
 )
 def test_host_work_that_a_kernel_cannot_do_stays(old, new):

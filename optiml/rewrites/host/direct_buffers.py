@@ -13,7 +13,7 @@ from optiml.rewrites.emit.kernel_edits import wrapped_list
 from optiml.rewrites.emit.skeleton import render
 from optiml.rewrites.general.host_code import allocated_by
 from optiml.rewrites.host.asynchronous import without_stalls
-from optiml.rewrites.host.launcher import Copy, Launcher, launcher_of, may_write, uncast
+from optiml.rewrites.host.launcher import Copy, Launcher, launcher_of, may_write, only_acts_on_errors, uncast
 from optiml.rewrites.rewrite import Option, ProgramRewrite, Settings
 from optiml.source.declined import Declined
 from optiml.source.edits import Splice, above_comments, splice
@@ -79,7 +79,11 @@ def check_buffers_are_staged(unit: Unit) -> tuple[Launcher, list[_Staging], list
         raise Declined("its launcher is no plain function without a result", "host_code")
     copying = [statement for staging in found for statement in staging.statements]
     first = next(at for at, statement in enumerate(body) if find(statement, Launch))
-    exits = [each for each in body if Jump("return") in find(each, Jump) and not _reports_error(each)]
+    exits = [
+        each
+        for each in body
+        if Jump("return") in find(each, Jump) and not (find(each, If) and only_acts_on_errors(each))
+    ]
     needed: list[Stmt] = [
         each for each in body[:first] if isinstance(each, If) and each.then[-1:] == (Jump("return"),) and each in exits
     ]
@@ -95,10 +99,6 @@ def check_buffers_are_staged(unit: Unit) -> tuple[Launcher, list[_Staging], list
     ):
         raise Declined("whether and what it copies depends on its other work", "host_code")
     return launcher, found, needed
-
-
-def _reports_error(statement: Stmt) -> bool:
-    return "cudaSuccess" in names(statement)
 
 
 def options(unit: Unit) -> list[Option]:

@@ -151,7 +151,7 @@ class Launcher:
                 return None
             case If(test) if not own or own[0] not in find(test, Call):
                 return None
-        return own[0] if calls and len(calls) == 1 else None
+        return own[0] if calls and len(calls) == 1 and only_acts_on_errors(statement) else None
 
     def as_copy(self, statement: Stmt) -> Copy | None:
         match self.only_call(statement):
@@ -216,7 +216,20 @@ def may_write(launcher: Launcher, statement: Stmt, pointer: str) -> bool:
             return replace(node, arguments=node.arguments[:1])
         return None
 
-    return pointer in names(replace_where(statement, without_reads))
+    partners = {name for pair in launcher.unit.terms.aliases if pointer in pair for name in pair}
+    return bool({pointer, *partners} & names(replace_where(statement, without_reads)))
+
+
+def only_acts_on_errors(statement: Stmt) -> bool:
+    """Whether each of its branches is taken just when a call has failed."""
+
+    def is_failure(test: Expr) -> bool:
+        match test:
+            case Binary("!=", left, right):
+                return Name("cudaSuccess") in (left, right)
+        return isinstance(test, Call) and test.function.startswith("cuda")
+
+    return all(is_failure(branch.test) and not branch.otherwise for branch in find(statement, If))
 
 
 def uncast(pointer: Expr) -> Expr:

@@ -79,6 +79,10 @@ def _computes(statement: Stmt, launcher: Launcher) -> bool:
 def round_trips(launcher: Launcher, variables: set[str]) -> list[Trip]:
     """Work without a copy waits for the next trip, unless a launch needs its result."""
     trips, views = [Trip()], dict[str, str]()
+    own_work = tuple(statement for statement in launcher.body if _computes(statement, launcher))
+    named = names(own_work) - {*launcher.arrays}
+    if variables & {*launcher.arrays} and any(is_pointer(launcher.scope.type_of(Name(name))) for name in named):
+        raise Declined("the host copies or changes its pointers to the device", "host_code")
     for statement in launcher.body:
         call, is_mentioned = launcher.only_call(statement), bool((names(statement) | declared(statement)) & variables)
         is_storage = bool(declared(statement) & {*launcher.arrays}) or _is_free(statement)

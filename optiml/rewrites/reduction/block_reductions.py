@@ -158,6 +158,8 @@ class _Marker:
                 return () if self.is_unrolling else (statement,)
             case Evaluate(Call("__syncwarp")) if not self.shares_more(kernel):
                 return ()
+            case Evaluate(Assign("=", target, Assign(_, Name() as own, _) as inner)) if own.name not in names(target):
+                return self.statement(Evaluate(inner), active) + self.statement(assign(target, own), active)
             case Declare(name=name) if self.points_to_followed(name):
                 return ()
             case _ if not self.is_unrolling and not self.exchanges(statement) and BARRIER not in find(statement, Stmt):

@@ -7,10 +7,11 @@ goes one trip further at each point takes that one trip in the new loop, so a su
 import copy
 from dataclasses import dataclass, replace
 
-from optiml.rewrites.reduction.folds import check_carried
+from optiml.rewrites.reduction.folds import Fold, check_carried
 from optiml.rewrites.reduction.points import may_be
+from optiml.rewrites.reduction.spans import span_of
 from optiml.rewrites.reduction.sweeps import INDEPENDENT, requests
-from optiml.source.ctype import is_unsigned
+from optiml.source.ctype import is_floating, is_unsigned
 from optiml.source.declined import Declined
 from optiml.source.kernel import (
     ONE,
@@ -26,9 +27,10 @@ from optiml.source.kernel import (
 )
 from optiml.source.kernel.calls import is_modelled
 from optiml.source.kernel.fresh_names import claim
+from optiml.source.kernel.operators import IDEMPOTENT, identity, updated
 from optiml.source.kernel.statements import constant, loop
 from optiml.source.kernel.tidy import own_jumps
-from optiml.source.syntax import Binary, Body, Call, Declare, If, Name, Stmt, Type, number
+from optiml.source.syntax import Binary, Body, Call, Declare, For, If, Name, Node, Stmt, Type, number
 from optiml.source.trees import assigned, find, has_loads, names, rename, replace_where, substitute
 
 _FEWEST_REPEATS = 32
@@ -36,11 +38,57 @@ _LEAST_SAVING = 4  # the loads that are saved, over those that stay
 
 
 def without_repeats(domain: Domain) -> Domain:
-    for axis in domain.axes:
-        is_long = (domain.kernel.facts.timed(axis.extent) or 0) >= _FEWEST_REPEATS
-        if is_long and (new := _Splitter(domain, axis).serial()):
-            return without_repeats(new)
+    for axis in domain.axes if find(domain.body, For) else ():
+        if (domain.kernel.facts.timed(axis.extent) or 0) >= _FEWEST_REPEATS:
+            bounded = _with_tight_bounds(domain, axis)
+            if new := _Splitter(bounded, axis).serial() or _Splitter(_with_own_totals(bounded), axis).serial():
+                return without_repeats(new)
     return domain
+
+
+def _with_tight_bounds(domain: Domain, axis: Axis) -> Domain:
+    """`for (j = 0; j < n; j++) if (j <= i)` stops at the point, which is below n."""
+
+    def change(node: Node) -> Stmt | None:
+        span = span_of(node, domain.scope, domain.kernel.facts) if isinstance(node, For) else None
+        for bound in span.bounds if span and len(span.bounds) > 1 else ():
+            largest = bound.at({axis.name: axis.upper - 1}) if bound.coefficient(axis.name) == ONE else None
+            rooms = (
+                [(other - largest).constant for other in span.bounds if other != bound] if span and largest else [None]
+            )
+            if span and all(room is not None and room >= 0 for room in rooms):
+                return replace(span, bounds=(bound,)).loop(domain.scope)
+        return None
+
+    return replace(domain, body=replace_where(domain.body, change))
+
+
+def _with_own_totals(domain: Domain) -> Domain:
+    """Each loop of plain folds in variables of its own, which start from nothing and are folded in afterwards."""
+    taken = domain.taken
+
+    def change(node: Node) -> Body | None:
+        own = counted(node, domain.scope) if isinstance(node, For) else None
+        folds = _plain_folds(own, domain) if own else None
+        if not own or not folds or any(is_floating(fold.type) and fold.op in IDEMPOTENT for fold in folds):  # for NaNs
+            return None
+        totals = {fold.variable: claim(f"{fold.variable}_so_far", taken) for fold in folds}
+        return (
+            *(Declare(fold.type, totals[fold.variable], identity(fold.op, fold.type)) for fold in folds),
+            rename(own.loop, totals),
+            *(updated(fold.op, Name(fold.variable), Name(totals[fold.variable])) for fold in folds),
+        )
+
+    return replace(domain, body=replace_where(domain.body, change))
+
+
+def _plain_folds(own: Counted, domain: Domain) -> tuple[Fold, ...] | None:
+    """All that the loop carries, if its trips may come in any order."""
+    try:
+        folds = check_carried(own, domain.scope, domain.kernel).folds
+    except Declined:
+        return None
+    return folds if len([fold for fold in folds if not fold.takes_nan]) == len(carried_variables(own)) else None
 
 
 def as_loop(domain: Domain, axis: Axis, body: Body) -> Stmt:
@@ -148,16 +196,9 @@ class _Splitter:
             is_fixed = all(scope.is_stable(end) and not end.names & varying for end in (newest - Poly.of(name), fixed))
             growing = _Growing(own, rises, newest, fixed)
             is_in_order = newest is last and (rises or self.lead(growing).constant in (0, -1))
-            if is_fixed and (is_in_order or self.takes_any_order(own)):
+            if is_fixed and (is_in_order or _plain_folds(own, self.domain)):
                 return growing
         return None
-
-    def takes_any_order(self, own: Counted) -> bool:
-        try:
-            carried = check_carried(own, self.domain.scope, self.domain.kernel)
-        except Declined:
-            return False
-        return len([fold for fold in carried.folds if not fold.takes_nan]) == len(carried_variables(own))
 
     def lead(self, growing: _Growing) -> Poly:
         """The trips that the first point makes, less one."""

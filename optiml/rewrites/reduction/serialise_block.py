@@ -9,14 +9,26 @@ from optiml.rewrites.reduction.folds import Fold, check_carried
 from optiml.rewrites.reduction.marks import around_marks, as_reduced, scope_of
 from optiml.rewrites.reduction.spans import dealt_in_turn
 from optiml.source import syntax
-from optiml.source.ctype import DOUBLE, FLOAT, INT, UNSIGNED
+from optiml.source.ctype import DOUBLE, FLOAT, INT, UNSIGNED, is_floating, is_integer
 from optiml.source.declined import Declined
-from optiml.source.kernel import MEMORY, ONE, ZERO, Counted, Kernel, Poly, Scope, accesses, counted, without_unused
+from optiml.source.kernel import (
+    MEMORY,
+    ONE,
+    ZERO,
+    Counted,
+    Kernel,
+    Poly,
+    Scope,
+    accesses,
+    as_update,
+    counted,
+    without_unused,
+)
 from optiml.source.kernel.fresh_names import claim
 from optiml.source.kernel.kernel import with_normal_body
 from optiml.source.kernel.operators import IDEMPOTENT, identity, is_identity, updated
 from optiml.source.kernel.phases import OWN_INDICES
-from optiml.source.kernel.statements import BARRIER, loop
+from optiml.source.kernel.statements import BARRIER, THREAD, loop
 from optiml.source.kernel.tidy import own_jumps
 from optiml.source.syntax import (
     Assign,
@@ -29,6 +41,7 @@ from optiml.source.syntax import (
     For,
     If,
     Name,
+    Node,
     Stmt,
     Type,
     Unary,
@@ -39,6 +52,7 @@ from optiml.source.trees import (
     bodies,
     chain,
     find,
+    map_bodies,
     names,
     operands,
     rename,
@@ -55,15 +69,50 @@ def raised(kernel: Kernel, body: Body) -> Body:
 
     `body` has marks for the block's reductions.
     """
-    scope = scope_of(kernel, body)
-    view = with_normal_body(kernel, scope.body)
     try:
-        return _serial(_Raiser(Block(view), scope).body(body), view)
+        seeded = _with_seeds_as_loops(kernel, body)
+        return _serial(_raiser(kernel, seeded).body(seeded), kernel)
     except Declined as refusal:
         with contextlib.suppress(Declined):
-            head, rest = _with_loop_over_threads(Block(view), body)
-            return _serial(head + _Raiser(Block(view), scope).body(rest), view)
+            raiser = _raiser(kernel, body)
+            head, rest = _with_loop_over_threads(raiser.block, body)
+            return _serial(head + raiser.body(rest), kernel)
         raise refusal from None
+
+
+def _raiser(kernel: Kernel, body: Body) -> "_Raiser":
+    scope = scope_of(kernel, body)
+    return _Raiser(Block(with_normal_body(kernel, scope.body)), scope)
+
+
+def _with_seeds_as_loops(kernel: Kernel, body: Body) -> Body:
+    """A fold that each thread starts from a value of its own starts from nothing, and takes those in a loop."""
+    scope, size = scope_of(kernel, body), number(len(Block(kernel)))
+    thread = claim("thread", kernel.taken | set(scope.declarations))
+
+    def change(inner: Body) -> Body:
+        done: list[Stmt] = []
+        for at, statement in enumerate(inner):
+            done.append(statement)
+            if not isinstance(statement, Declare) or not statement.value or statement.name not in scope.mutable:
+                continue
+            own, value = Name(statement.name), scope.resolve(statement.value)
+            user = next((each for each in inner[at + 1 :] if own.name in names(each)), None)
+            ops = {update.op for each in find(user, Stmt) if (update := as_update(each)) and update.target == own}
+            type, is_seed = scope.type_of(own), isinstance(user, For) and THREAD.name in names(value)
+            if (
+                is_seed
+                and len(ops) == 1
+                and type
+                and (is_integer(type) or is_floating(type))
+                and scope.is_pure(value, loads=True)
+            ):
+                seed = Cast(type, substitute(value, {THREAD.name: Cast(UNSIGNED, Name(thread))}))
+                done[-1] = replace(statement, value=identity(op := ops.pop(), type))
+                done.append(loop(INT, thread, THREAD, size, size, (updated(op, own, seed),)))
+        return tuple(done)
+
+    return map_bodies(body, change)
 
 
 def repeated_by_each(kernel: Kernel, body: Body) -> Body:
@@ -74,7 +123,7 @@ def repeated_by_each(kernel: Kernel, body: Body) -> Body:
         return scope.depends_on(expr) & {*scope.declarations, MEMORY} <= scope.definitions.keys()
 
     end = max((at + 1 for at, each in enumerate(body) if each == BARRIER or as_reduced(each)), default=0)
-    raiser = _Raiser(Block(with_normal_body(kernel, scope.body)), scope)
+    raiser = _raiser(kernel, body)
     head, tail = raiser.body(body[:end]), body[end:]
     common = tuple(each for each in head if not (isinstance(each, Declare) and each.name in scope.definitions))
     stores = [access for access in accesses(scope, head) if access.kind != "read" and access.space != "local"]
@@ -193,7 +242,7 @@ class _Raiser:
         others = names(rest) | {declare.name for declare in find(statement, Declare)}
         for own in loops.values():
             for fold in check_carried(own, self.scope, self.block.kernel).folds:
-                if fold.variable not in others:
+                if fold.variable not in others and not self.is_shared(fold.variable):
                     self.begin(fold)
 
     def begin(self, fold: Fold) -> None:
@@ -206,7 +255,7 @@ class _Raiser:
 
     def by_first_thread(self, body: Body) -> Body:
         local = {declare.name for declare in find(body, Declare)}
-        shared = {name for name, d in self.scope.declarations.items() if "__shared__" in d.type.qualifiers}
+        shared = set(filter(self.is_shared, self.scope.declarations))
         arrays = {a.buffer for a in accesses(self.scope, body) if a.space == "local" and a.kind != "read"}
         if own_jumps(body) or any(self.partial.get(name, _ALONE) != _ALONE for name in names(body) - local):
             raise Declined("its first thread goes on with values that the others lack")
@@ -220,11 +269,21 @@ class _Raiser:
         block, count = self.block, Poly.of(len(self.block))
         is_flat = block.kernel.block == (len(block), 1, 1)
         dealt = dealt_in_turn(statement, block.kernel, {"threadIdx.x": ONE}, count) if is_flat else None
-        own = counted(dealt or statement, self.scope)
+        own = counted(replace_where(dealt or statement, self.as_shared_update), self.scope)
         if own is None or block.kernel.facts.constant(own.step) != len(block):
             return None
         start = self.scope.form(own.start)
         return own if block.values(start - start.without(*OWN_INDICES)) == list(range(len(block))) else None
+
+    def is_shared(self, variable: str) -> bool:
+        return variable in self.scope.declarations and "__shared__" in self.scope.declarations[variable].type.qualifiers
+
+    def as_shared_update(self, node: Node) -> Stmt | None:
+        """An atomic on a shared variable, which one thread can do as a plain update."""
+        match atomic := as_atomic(node, self.scope):
+            case Atomic(pointer=Unary("&", Name(name) as total)) if atomic and self.is_shared(name):
+                return updated(atomic.op, total, atomic.value)
+        return None
 
     def strided(self, statement: For) -> For | None:
         if (own := self.as_strided(statement)) is None:
@@ -238,7 +297,9 @@ class _Raiser:
         if (names(statement) - folded) & self.partial.keys() or BARRIER in find(own.body, Stmt):
             raise Declined("it uses one thread's part of a reduction")
         for fold in carried.folds:
-            self.begin(fold)
+            if not self.is_shared(fold.variable):
+                self.begin(fold)
+        self.known = {name: value for name, value in self.known.items() if name not in folded}
         first = number(0) if base == ZERO else base.expr()
         new = loop(own.type, own.counter, first, own.stop, number(1), own.body)
         return replace(new, comments=statement.comments, remark=statement.remark)

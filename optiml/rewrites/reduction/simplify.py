@@ -2,14 +2,16 @@
 
 from optiml.rewrites.reduction.extrema import with_library_atomics
 from optiml.rewrites.reduction.pointer_loops import with_counters, with_known_distances
-from optiml.rewrites.reduction.spans import with_counted_loops, with_exits_in_tests
+from optiml.rewrites.reduction.shared_tables import without_table
+from optiml.rewrites.reduction.spans import with_counted_loops, with_exits_in_tests, with_last_trips_finished
 from optiml.rewrites.reduction.welford import in_two_passes
 from optiml.source.kernel import Kernel
+from optiml.source.kernel.calls import with_helpers
 from optiml.source.kernel.inductions import without_inductions
 from optiml.source.kernel.kernel import with_normal_body, with_timed_block
 from optiml.source.kernel.normalise import in_normal_form
 from optiml.source.kernel.phases import with_cooperation_inlined
-from optiml.source.syntax import Body, Declare, Opaque
+from optiml.source.syntax import Binary, Body, Declare, For, Literal, Name, Opaque, number
 from optiml.source.trees import find
 
 
@@ -21,13 +23,35 @@ def _simplified(kernel: Kernel) -> Kernel:
     if find(kernel.written, Opaque):
         return kernel
     if kernel.scope.obstacle:
-        kernel = with_timed_block(kernel)
+        kernel = _with_likely_block(with_timed_block(kernel))
     pointer_steps = (with_counters, _without_inductions, with_known_distances)
-    loop_steps = (with_exits_in_tests, with_counted_loops, *pointer_steps, in_two_passes)
+    loop_steps = (
+        with_last_trips_finished,
+        with_exits_in_tests,
+        _with_late_counters,
+        with_counted_loops,
+        *pointer_steps,
+        in_two_passes,
+    )
     for step in (with_library_atomics, _with_barrier_helpers_inlined, *loop_steps):
         if (body := step(kernel)) is not None:
             kernel = normalised(kernel, body)
-    return kernel
+    return without_table(kernel)
+
+
+def _with_likely_block(kernel: Kernel) -> Kernel:
+    """Where a host loop finds the size, large inputs will get the largest that it mentions. A launch tests that."""
+    if kernel.block or not kernel.launches or any(kernel.facts.constant(Name(f"blockDim.{d}")) != 1 for d in "yz"):
+        return kernel
+    code = with_helpers(kernel.source.body(kernel.launches[0].host), kernel.source)
+    values = {kernel.facts.constant(node) for node in (*find(code, Literal), *find(code, Name))}
+    size = next((size for size in (1024, 512, 256, 128, 64) if size in values), 1024)
+    return with_normal_body(kernel, kernel.body, Binary("==", Name("blockDim.x"), number(size)), block=(size, 1, 1))
+
+
+def _with_late_counters(kernel: Kernel) -> Body | None:
+    """A `while` can take in its counter's declaration only once the normal form has given later loops their own."""
+    return kernel.body if any(not loop.init for loop in find(kernel.body, For)) else None
 
 
 def _without_inductions(kernel: Kernel) -> Body | None:

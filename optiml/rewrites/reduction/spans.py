@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from optiml.rewrites.reduction.streams import outside
 from optiml.source.ctype import INT, common_type, is_integer, is_unsigned, size_of
-from optiml.source.kernel import ONE, ZERO, Kernel, Poly, Scope, counted, negated, without_unused
+from optiml.source.kernel import ONE, ZERO, Facts, Kernel, Poly, Scope, counted, negated, without_unused
 from optiml.source.kernel.fresh_names import claim
 from optiml.source.kernel.loops import MIRRORED
 from optiml.source.kernel.poly import LONG
@@ -32,6 +32,36 @@ from optiml.source.syntax import (
 from optiml.source.trees import assigned, find, names, operands, replace_where, transform
 
 _BREAK = Jump("break")
+
+
+def with_last_trips_finished(kernel: Kernel) -> Body | None:
+    """A `break` in what is the last trip anyway as a `continue`."""
+    scope = kernel.scope
+
+    def change(node: Node) -> Stmt | None:
+        own = counted(replace(node, body=()), scope) if isinstance(node, For) else None
+        if not isinstance(node, For) or not own or not kernel.facts.at_most(1, own.step):
+            return None
+        past_last = Poly.of(own.counter) + 1 - scope.form(own.stop)
+
+        def is_last(test: Expr) -> bool:
+            if not isinstance(test, Binary) or not all(
+                is_integer(scope.type_of(each)) for each in (test.left, test.right)
+            ):
+                return False
+            apart = scope.form(test.left) - scope.form(test.right)
+            return (test.op == ">=" and apart == past_last) or (test.op == "==" and past_last in (apart, -apart))
+
+        def finish(inner: Node) -> Node | None:
+            if isinstance(inner, If) and inner.then[-1:] == (_BREAK,) and any(map(is_last, operands(inner.test, "&&"))):
+                return replace(inner, then=(*inner.then[:-1], Jump("continue")))
+            return inner if isinstance(inner, For | While) else None
+
+        is_fixed = scope.is_stable(past_last) and own.counter not in assigned(node.body)
+        return replace(node, body=replace_where(node.body, finish)) if is_fixed else None
+
+    body = transform(kernel.body, change)
+    return None if body == kernel.body else body
 
 
 def with_exits_in_tests(kernel: Kernel) -> Body | None:
@@ -78,7 +108,11 @@ def with_counted_loops(kernel: Kernel) -> Body | None:
     """Each loop whose test is several bounds, or one on a function of its counter, as one that counts to a bound."""
 
     def change(node: Node) -> Stmt | None:
-        span = span_of(node, kernel) if isinstance(node, For) and not counted(node, kernel.scope) else None
+        span = (
+            span_of(node, kernel.scope, kernel.facts)
+            if isinstance(node, For) and not counted(node, kernel.scope)
+            else None
+        )
         return span.loop(kernel.scope) if span else None
 
     body = transform(kernel.body, change)
@@ -98,10 +132,9 @@ class Span:
     body: Body
 
     def stop(self, scope: Scope) -> Expr:
-        """A bound that subtracts is computed with a sign."""
-        bounds = [
-            bound.expr(wide=_may_be_negative(bound) and scope.type_of(bound.expr()) != INT) for bound in self.bounds
-        ]
+        """A bound that subtracts is computed with a sign, and so are those that it is compared with."""
+        has_sign = any(map(_may_be_negative, self.bounds))
+        bounds = [bound.expr(wide=has_sign and scope.type_of(bound.expr()) != INT) for bound in self.bounds]
         stop = bounds[0]
         for bound in bounds[1:]:
             stop = Conditional(Binary("<", stop, bound), stop, bound)
@@ -116,8 +149,7 @@ def _may_be_negative(bound: Poly) -> bool:
     return any(factor < 0 for _, factor in bound.terms)
 
 
-def span_of(statement: For, kernel: Kernel) -> Span | None:
-    scope = kernel.scope
+def span_of(statement: For, scope: Scope, facts: Facts) -> Span | None:
     match statement:
         case For((Declare(type, counter, Expr() as start),), Expr() as test, (Assign("+=", target, amount),), body):
             header = (start, test, amount)
@@ -133,7 +165,7 @@ def span_of(statement: For, kernel: Kernel) -> Span | None:
         others = tuple(each for each in body if each is not declare)
         form = scope.form(Name(declare.name)) if is_integer(scope.type_of(Name(declare.name))) else ZERO
         stride = form.coefficient(counter) or ZERO
-        if counter not in names(others) and not form.names & local and kernel.facts.at_most(1, stride):
+        if counter not in names(others) and not form.names & local and facts.at_most(1, stride):
             name, type, index, body = declare.name, declare.type, form, others
             break
     stride, standard = index.coefficient(counter) or ONE, scope.type_of(Name(name))
@@ -148,7 +180,7 @@ def span_of(statement: For, kernel: Kernel) -> Span | None:
 
     bounds, step = bounds_of(operands(test, "&&")), scope.form(amount) * stride
     first = index.at({counter: scope.form(start)})
-    if not bounds or first is None or (size_of(standard) or 0) < 4 or not kernel.facts.at_most(1, step):
+    if not bounds or first is None or (size_of(standard) or 0) < 4 or not facts.at_most(1, step):
         return None
     match rest:
         case (If(guard, then, ()),) if scope.is_pure(guard) and (more := bounds_of(operands(guard, "&&"))):
@@ -209,7 +241,7 @@ def dealt_in_turn(statement: For, kernel: Kernel, indices: dict[str, Poly], coun
     `indices` are the strides of the hardware indices in a thread's number. The threads then run other trips than they
     did, so the caller must see to it that no trip knows its thread, or a variable of that thread's own.
     """
-    span, scope, facts = span_of(statement, kernel), kernel.scope, kernel.facts
+    span, scope, facts = span_of(statement, kernel.scope, kernel.facts), kernel.scope, kernel.facts
     if span is None:
         return None
     base, apart = span.start.without(*indices), span.start.coefficient(next(iter(indices))) or ZERO
@@ -217,7 +249,9 @@ def dealt_in_turn(statement: For, kernel: Kernel, indices: dict[str, Poly], coun
     if apart == ZERO or not all(own and facts.equal(own, wanted) for own, wanted in strides):
         return None
     common = tuple(bound for bound in span.bounds if bound.names.isdisjoint(indices))
-    lengths = [bound - span.start for bound in span.bounds if bound not in common]
+    own = [bound for bound in span.bounds if bound not in common]  # less those that lie beyond a common one
+    own = [each for each in own if not any(each - span.start + base == bound for bound in common)]
+    lengths = [bound - span.start for bound in own]
     if facts.equal(span.step, apart * count) and all(length.divided(span.step) for length in lengths):
         step, ends = apart, [base + length for length in lengths]
     elif span.step == ONE and len(lengths) == 1 and facts.equal(lengths[0], apart):

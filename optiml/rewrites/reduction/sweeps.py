@@ -28,8 +28,8 @@ from optiml.source.kernel import (
 )
 from optiml.source.kernel.calls import is_atomic
 from optiml.source.kernel.tidy import own_jumps
-from optiml.source.syntax import Assign, Body, Call, Declare, Evaluate, For, Index, Name, Stmt, While
-from optiml.source.trees import bodies, find, map_bodies, names, with_bodies
+from optiml.source.syntax import Assign, Body, Call, Declare, Evaluate, For, Index, Name, Stmt, While, number
+from optiml.source.trees import bodies, find, map_bodies, names, substitute, with_bodies
 
 INDEPENDENT = "ivdep"  # the pragma of a loop whose trips were threads, so that none depends on another through memory
 FEWEST_TRIPS = 8  # for a loop to be worth sharing
@@ -143,9 +143,9 @@ def timed_trips(statement: Stmt, scope: Scope, domain: Domain) -> int | None:
     if (loop := counted(statement, scope)) is None:
         return None
     facts = domain.kernel.facts
-    middle = {axis.name: (facts.timed(axis.upper) or 2) // 2 for axis in domain.axes}
-    span = (scope.form(loop.stop) - scope.form(loop.start)).at(middle)
-    length, step = span and facts.timed(span), facts.timed(loop.step)
+    middle = {axis.name: number((facts.timed(axis.upper) or 2) // 2) for axis in domain.axes}
+    span = scope.form(loop.stop) - scope.form(loop.start)
+    length, step = facts.timed(substitute(span.expr(), middle)), facts.timed(loop.step)
     return -(-length // step) if isinstance(length, int) and step else None
 
 

@@ -74,7 +74,9 @@ def _of_trips(kernel: Kernel) -> Domain:
                 dealt := dealt_in_turn(own, kernel, strides, math.prod(map(extent_of, strides), start=ONE))
             ):
                 with contextlib.suppress(Declined):
-                    return domain_of(with_normal_body(kernel, without_unused((*ahead, dealt))))
+                    domain = domain_of(with_normal_body(kernel, without_unused((*ahead, dealt))))
+                    if all(any(axis.strided and name in axis.indices for axis in domain.axes) for name in strides):
+                        return domain
     return domain_of(kernel)
 
 

@@ -20,7 +20,7 @@ WARP_SUM = """__device__ float warp_sum(float v) {
 TREE = "__syncthreads(); for (int h = 32; h > 0; h /= 2) { if (t < h) part[t] += part[t + h]; __syncthreads(); }"
 SLICED = {
     "a sum over all earlier elements": (
-        f"{ELEMENT} float s = alpha; for (int j = 0; j <= i; j++) s += a[j]; s /= i + 1; out[i] = s;",
+        f"{ELEMENT} float s = a[i]; for (int j = 0; j < n; j++) if (j < i) s += a[j]; s /= i + 1; out[i] = s;",
         FLAT,
     ),
     "a maximum over all later ones, in memory": (
@@ -66,12 +66,46 @@ SLICED = {
         for (int j = start; j < end; j++) out[j] = a[j] * scale;""",
         "1, 96",
     ),
+    "one block whose threads start from an element each, and gather in atomics on shared variables": (
+        f"""{N} __shared__ float total; int t = threadIdx.x;
+        if (t == 0) total = alpha;
+        __syncthreads();
+        float own = t < n ? a[t] : 0;
+        for (int j = t + 64; j < n; j += 64) own += a[j];
+        atomicAdd(&total, own);
+        for (int first = 0; first < n; first += 64) {{ int j = first + t; if (j < n) atomicAdd(&total, a[j] * 2); }}
+        __syncthreads();
+        for (int j = t; j < n; j += 64) out[j] = a[j] + total;""",
+        "1, 64",
+    ),
     "a quadrature of one thread, with a break, a continue and an atomic": (
         f"{N} for (int j = 0;; j++) {{ if (j + 1 >= n) break; if (j % 3) continue; atomicAdd(sums, a[j + 1]); }}",
         "1, 1",
     ),
 }
 OTHERS = {
+    "a histogram that each block gathers in shared memory, and flushes in part": (
+        f"""{N} __shared__ float own[8]; int i = {THREAD};
+        if (threadIdx.x < 8) own[threadIdx.x] = 0;
+        __syncthreads();
+        if (i < n && a[i] > 0) atomicAdd(&own[i % 7], a[i]);
+        __syncthreads();
+        for (int j = threadIdx.x; j < 5; j += blockDim.x) if (own[j] != 0) atomicAdd(&sums[j], own[j]);""",
+        FLAT,
+        "privatise_atomics",
+        {"threads": 64, "packs": 1, "blocks": 2},
+    ),
+    "a stride loop that breaks in its last trip": (
+        f"""{N} float s = 0;
+        for (int i = {THREAD}; i < n; i += gridDim.x * blockDim.x) {{
+            if (i == n - 1) {{ s -= a[i]; break; }}
+            s += a[i];
+        }}
+        atomicAdd(sums, s);""",
+        "2, 64",
+        "aggregate_atomics",
+        {"threads": 64, "packs": 2, "blocks": 2},
+    ),
     "each element's own pass over its row": (
         f"{POINT} float s = 0; for (int j = 0; j < cols; j++) s += a[r * cols + j]; out[r * cols + c] = s - c;",
         PER_POINT,
@@ -137,7 +171,7 @@ def test_the_first_move_takes_hundreds_of_blocks(name):
     "body",
     [
         "float s = 0; for (int j = 0; j <= i; j++) s += a[j] * b[i]; out[i] = s;",  # the terms know the point
-        "float s = a[i]; for (int j = 0; j <= i; j++) s += a[j]; out[i] = s;",  # the first value does
+        "float s = a[i]; for (int j = 0; j <= i; j++) s = s * s + a[j]; out[i] = s;",  # the first value does
         "float s = 0; for (int j = i; j < n; j++) s = a[j] > 0 ? a[j] : s + 1; out[i] = s;",  # the order matters
         "if (a[i] > 0) { float s = 0; for (int j = 0; j <= i; j++) s += b[j]; out[i] = s; }",  # b may not exist
     ],
