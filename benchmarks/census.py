@@ -14,6 +14,7 @@ import random
 import re
 import signal
 import subprocess
+import sys
 import tempfile
 import time
 from collections import Counter
@@ -23,11 +24,11 @@ from optiml.core.errors import OptimlError
 from optiml.core.records import Program, Terms
 from optiml.inputs.kernel.sources import read_sources
 from optiml.rewrites.catalogue import REWRITES
+from optiml.rewrites.driver import legal_views
 from optiml.rewrites.rewrite import KernelRewrite
 from optiml.source.declined import Declined
 from optiml.source.joined_files import joined, separated
 from optiml.source.kernel import Kernel, Unit, domain_of
-from optiml.source.kernel.kernel import instances
 from optiml.source.kernel.phases import phases_of
 from optiml.source.syntax import Opaque
 from optiml.source.trees import find
@@ -96,15 +97,19 @@ def offers_of(kernel):
     found = {}
     with contextlib.suppress(TimeoutError), time_limit():
         for rewrite in [each for each in REWRITES if each.name in STRUCTURAL | ARITHMETIC]:
-            for view in (kernel, *list(kernel.analysed(instances).values())[:1]):
-                try:
-                    best = max(rewrite.options(view), key=lambda option: option.prior)
-                except TimeoutError:
-                    raise
-                except Exception:  # the search loses a rewrite that fails as it does one that declines
-                    continue
+            try:
+                moves = [
+                    (view, option) for view, options in legal_views(rewrite, kernel).values() for option in options
+                ]
+            except TimeoutError:
+                raise
+            except Exception as error:  # the search loses a rewrite that fails as it does one that declines
+                moves = []
+                if not isinstance(error, Declined):
+                    print(f"{rewrite.name} failed on {kernel.name}: {error!r}", file=sys.stderr)
+            if moves:
+                view, best = max(moves, key=lambda move: move[1].prior)
                 found[rewrite] = (view, best.settings)
-                break
     return found
 
 

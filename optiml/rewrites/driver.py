@@ -95,7 +95,7 @@ def _after(unit: Unit, rewrite: Rewrite, move: Move) -> Unit:
     if isinstance(rewrite, KernelRewrite) and move.kernel not in unit.kernels:
         raise Declined(f"there is no kernel named {move.kernel}", "settings")
     if isinstance(rewrite, KernelRewrite):
-        views = _legal_views(rewrite, unit.kernels[move.kernel])
+        views = legal_views(rewrite, unit.kernels[move.kernel])
         if (instance := str(move.settings.get(_INSTANCE, ""))) not in views:
             raise Declined(f"{move.kernel}<{instance}> is not launched", "settings")
         text = rewrite.transform(views[instance][0], settings)
@@ -120,7 +120,7 @@ def _offered(rewrite: Rewrite, unit: Unit, kernel: str) -> list[Move]:
     if isinstance(rewrite, KernelRewrite):
         options = [
             replace(option, settings={**option.settings, _INSTANCE: instance}) if instance else option
-            for instance, (_, own) in _contained(lambda: _legal_views(rewrite, unit.kernels[kernel])).items()
+            for instance, (_, own) in _contained(lambda: legal_views(rewrite, unit.kernels[kernel])).items()
             for option in own
         ]
     else:
@@ -133,7 +133,7 @@ def _offered(rewrite: Rewrite, unit: Unit, kernel: str) -> list[Move]:
     ]
 
 
-def _legal_views(rewrite: KernelRewrite, kernel: Kernel) -> dict[str, tuple[Kernel, list[Option]]]:
+def legal_views(rewrite: KernelRewrite, kernel: Kernel) -> dict[str, tuple[Kernel, list[Option]]]:
     """By instance. A new kernel need not serve all: the original stays for other instances and in-place calls."""
     try:
         return {"": (kernel, list(rewrite.options(kernel)))}

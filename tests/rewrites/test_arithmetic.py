@@ -8,7 +8,7 @@ from benchmarks.chains.generator import Chain, Kernel
 from benchmarks.chains.trial import judged
 from optiml.toolchain.build import build
 from tests.rewrites.support import assert_golden, declined, program_of, rewritten
-from tests.rewrites.test_soundness import PER_POINT, POINT, SIZES, program
+from tests.rewrites.test_soundness import PER_POINT, PER_ROW, POINT, ROW, SIZES, program
 
 OWN = "out[r * cols + c]"
 VALUE = POINT + " const float v = a[r * cols + c];"
@@ -31,10 +31,19 @@ WEIGHTS = f"""{VALUE}
 QUADS = """const int i = blockIdx.x * blockDim.x + threadIdx.x;
     if (i < rows * cols / 4) out[i] = a[4 * i] - a[4 * i + 1] * a[4 * i + 2] + a[4 * i + 3];"""
 QUAD_GRID = "rows * cols / 256 + 1, 64"
+CELLS = f"""{ROW}
+    const float x = a[r * cols];
+    const int cell = (unsigned)(int)fminf(fabsf(x), 99) % (cols + 1);
+    float s = 0;
+    for (int d = -1; d <= 1; d++)
+        if (cell + d >= 0 && cell + d < cols)
+            for (int j = ids[cell + d]; j < ids[cell + d + 1]; j++) s += b[j] - x;
+    sums[r] = s;"""
 SHARED_HELPER = "__host__ __device__ inline float wave(float v) { return sinf(v * 30) - cosf(v) * sqrtf(v); }"
 CASES = {
     "every kind of integer": (program(DIGITS), "divisors", "quotient_of<unsigned long long>"),
     "two loops, and a load": (program(WEIGHTS), "tabulate", "value_table[h]"),
+    "neighbours by cell": (program(CELLS, PER_ROW), "group_points", "r = order[place]"),
     "a short row": (program(QUADS, QUAD_GRID), "wide_accesses", "% 16 == 0"),
     "a helper that no host code calls": (
         program(f"{VALUE} {OWN} = wave(v);", above=SHARED_HELPER),
@@ -68,16 +77,18 @@ CASES = {
 def test_the_rewrites_keep_the_results():
     chains = []
     for seed, (name, (text, rewrite, sign)) in enumerate(CASES.items()):
-        after = rewritten(text, rewrite, SIZES | {"rows": 100})
+        after = rewritten(text, rewrite, SIZES | {"rows": 100 if rewrite == "tabulate" else 2**16})
         assert sign in after, name
         chains.append(Chain(seed, Kernel(text, True, False, False, False, False), after, (name,), ()))
     assert [outcome for outcome in judged(chains) if outcome.wrong or outcome.broken or outcome.compared < 4] == []
 
 
-@pytest.mark.parametrize("case", ["every kind of integer", "two loops, and a load", "a short row"])
+@pytest.mark.parametrize(
+    "case", ["every kind of integer", "two loops, and a load", "neighbours by cell", "a short row"]
+)
 def test_the_diff(case):
     text, rewrite, _ = CASES[case]
-    assert_golden(rewrite, text, rewritten(text, rewrite, SIZES | {"rows": 100}))
+    assert_golden(rewrite, text, rewritten(text, rewrite, SIZES | {"rows": 100 if rewrite == "tabulate" else 2**16}))
 
 
 def test_an_aligned_row_is_one_load():
@@ -104,6 +115,11 @@ def test_what_differs_between_threads_or_must_keep_its_bits_is_left(body, rewrit
 
 def test_the_helpers_of_an_earlier_move_keep_their_exact_fallbacks():
     assert declined(rewritten(program(f"{VALUE} {OWN} = sinf(v) * powf(v, alpha);"), "intrinsics"), "intrinsics")
+
+
+def test_points_are_not_grouped_by_what_their_own_work_changes():
+    text = program(CELLS.replace("const float x = a[", "out[r * cols] = a[r]; const float x = out["), PER_ROW)
+    assert [each.code for each in declined(text, "group_points", SIZES | {"rows": 2**16})] == ["dependence"]
 
 
 def test_a_helper_that_the_host_calls_is_left():
