@@ -232,7 +232,7 @@ class _Collector:
         hidden += [(UNKNOWN_BUFFER, "read", reads), (UNKNOWN_BUFFER, "write", writes)]
         for buffer, kind, _ in filter(lambda each: each[2], hidden):
             self.found.append(Access(buffer, None, kind, call, None, "global", place.loops, place.conditions))
-        for argument in call.arguments if call.function not in ("printf", "assert") else ():
+        for argument in call.arguments if call.function not in ("printf", "assert", "__builtin_assume_aligned") else ():
             if is_pointer(self.scope.type_of(argument)) and not (
                 isinstance(argument, Unary) and dotted(argument.operand)
             ):
