@@ -36,3 +36,10 @@ def test_by_default_only_a_heavy_target_is_waited_for():
 
 def test_searches_that_would_not_fit_in_the_gpu_together_take_turns():
     assert shares.lanes_for(captured(1, 1, 1, 1, memory_share=0.4).targets, "auto") == 2
+
+
+def test_a_light_target_gets_its_turn_after_a_heavy_one_if_there_is_time():
+    targets = captured(97, 3, memory_share=0.9).targets
+    assert list(shares.shared_out(Limits(seconds=60), targets, "auto")) == ["k0"]
+    heavy, light = (each.seconds for each in shares.shared_out(Limits(seconds=120), targets, "auto").values())
+    assert heavy + light == pytest.approx(120) and heavy > 2 * light > 60

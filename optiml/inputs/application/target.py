@@ -58,10 +58,11 @@ class Target:
         ptx = self.kernels[0].unit.compiled.ptx
         symbols = re.findall(r"(?m)^(?:\.\w+ )*\.(?:global|const) (?:\.\S+ |\d+ )+(\w+)", ptx)
         variables = tuple(symbol for symbol in symbols if _variable_name(symbol) in names)
+        values = {leaf.value(each) for leaf in self.leaves if leaf.is_integer for each in self.launches}
+        counts = tuple(sorted(each for each in values if isinstance(each, int)))
         for step in self.launcher.steps:
-            yield Wanted(
-                tuple(_wanted(each, step.first_argument) for each in step.leaves if each.is_pointer), variables
-            )
+            pointers = tuple(_wanted(each, step.first_argument) for each in step.leaves if each.is_pointer)
+            yield Wanted(pointers, variables, counts)
 
     @property
     def conditions(self) -> list[str]:

@@ -19,7 +19,7 @@ from optiml.workers.capture.records import Observation, Plan
 _LEAST_GAIN = 1.02  # of a kernel in the program, below which a patch is not worth its lines
 _SLOWER_GPU = 1.01
 _SLOWER_WALL, _WALL_SECONDS = 1.15, 0.15  # a whole process's time is no fine measurement
-_LEAST_SAVING = 0.005  # likewise, as a share of the time that the patched program is expected to take
+_LEAST_SAVING = 0.002  # likewise, as a share of the time that the patched program is expected to take
 _NO_SIBLING = "no `run` command launches it, and the instance that they launch is not patched"
 
 
@@ -48,7 +48,7 @@ class Trial:
     @functools.cached_property
     def times(self) -> dict[str, float]:
         """By the original kernels' signatures. Those of one target share its time as they did before."""
-        times = times_by_signature(each[0] for each in self.runs)
+        times = times_by_signature(map(_fastest, self.runs))
         for target in (each.target for each in self.winners):
             own = [each for each in times if each in target.kernels or f"{target.patch.namespace}::" in each]
             ms = sum(map(times.pop, own))
@@ -125,7 +125,7 @@ class Confirmation:
         trial = self._tried(tuple(winners)) if winners else Trial()
         if trial.problem or not winners or not self.must_gain:
             return trial
-        before, gaining = times_by_signature(self._baseline.timed), list[Winner]()
+        before, gaining = times_by_signature(map(_fastest, self._before)), list[Winner]()
         for winner in winners:
             old, new = sum(before.get(each, 0.0) for each in winner.target.kernels), trial.ms_of(winner.target)
             if 0 < _LEAST_GAIN * new <= old or winner.target.sibling_of in (each.target.name for each in gaining):
@@ -178,10 +178,15 @@ class Confirmation:
         return Verdict("passed", notes=(f"The patched program passes `{text}`.",))
 
     def _speedups(self, trial: Trial, figure: Callable[[Observation], float]) -> tuple[Speedup, ...]:
-        """The bounds are the extremes over the runs that were made."""
+        """Of the fastest runs. The bounds are the extremes over all that were made."""
         speedups = []
         for text, *both in zip(self._baseline.labels, self._before, trial.runs, strict=False):
             old, new = ([figure(run) for run in runs] for runs in both)
-            before, after = statistics.mean(old), statistics.mean(new)
+            before, after = min(old), min(new)
             speedups.append(Speedup(text, before, after, before / after, min(old) / max(new), max(old) / min(new)))
         return tuple(speedups)
+
+
+def _fastest(runs: Sequence[Observation]) -> Observation:
+    """Other work on the GPU only ever adds time."""
+    return min(runs, key=lambda run: run.gpu_ms)

@@ -63,12 +63,12 @@ def first_legs(limits: Limits, asked: Limits, device: str, captured: Captured) -
 
 
 def shared_out(limits: Limits, targets: Sequence[StoredTarget], device: str) -> dict[str, Limits]:
-    """The lightest may get nothing."""
+    """The lightest may get nothing, so that half of the time goes by weight."""
     shares, lanes = shares_of(targets), lanes_for(targets, device)
 
     def seconds(whole: float, share: float) -> float:
         if lanes < len(targets):
-            return whole * min(1, lanes * share)
+            return min(whole, _LEAST_SECONDS + share * (lanes * whole - len(targets) * _LEAST_SECONDS))
         return max(whole * max(_SHORTEST_LEG, math.sqrt(share / max(shares.values()))), min(whole, _LEAST_SECONDS))
 
     def part(share: float) -> Limits:
@@ -84,6 +84,6 @@ def shared_out(limits: Limits, targets: Sequence[StoredTarget], device: str) -> 
 
     parts = {name: part(share) for name, share in shares.items()}
     last = parts[targets[-1].name]
-    is_short = lanes < len(targets) and last.seconds is not None and last.seconds < _LEAST_SECONDS
+    is_short = limits.seconds is not None and len(targets) > lanes * max(1, limits.seconds / (2 * _LEAST_SECONDS))
     is_starved = last.candidates == 0 or last.gpu_runs == 0 or is_short
     return shared_out(limits, targets[:-1], device) if is_starved and len(targets) > 1 else parts

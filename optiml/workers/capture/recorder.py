@@ -2,7 +2,7 @@
 
 import bisect
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
@@ -143,7 +143,7 @@ class Recorder:
     def _snapshot(self, launch: Launched, wanted: Wanted) -> Snapshot:
         try:
             pointers = {launch.address(each.argument, each.offset): each for each in wanted.pointers}
-            pieces = self._pieces(pointers.keys() - {0})
+            pieces = self._pieces({at: each for at, each in pointers.items() if at}, wanted.counts)
             saved = tuple(replace(e, file=self._save(*_part_of(e, pointers.get(e.address)))) for e in pieces)
             places = {symbol: self.memory.variable(symbol) for symbol in wanted.variables}
             variables = {symbol: self._save(*place) for symbol, place in places.items() if all(place)}
@@ -151,7 +151,8 @@ class Recorder:
             return Snapshot(launch, problem=str(reason))
         return Snapshot(launch, saved, variables)
 
-    def _pieces(self, addresses: set[int]) -> list[Piece]:
+    def _pieces(self, addresses: dict[int, WantedPointer], counts: Sequence[int]) -> list[Piece]:
+        """In a large allocation, one ends where another launch points, unless a count says that it may go further."""
         homes = {address: self._find(address) for address in addresses}
         if None in homes.values():
             raise _Unsaved("it is given memory that came from none of cudaMalloc, its Async, Pitch and Managed forms")
@@ -159,7 +160,11 @@ class Recorder:
         for own in {own.address: own for own in homes.values() if own}.values():
             starts = {address - own.address for address in addresses if homes[address] is own}
             is_whole = own.nbytes <= WHOLE_BYTES
-            cuts = sorted({0, own.nbytes, *starts, *(() if is_whole else self.plan.cuts.get(own.number, ()))})
+            sizes = ((start, addresses[own.address + start].element_bytes) for start in starts)
+            reaches = [range(start, start + count * size) for start, size in sizes for count in counts]
+            others = () if is_whole else self.plan.cuts.get(own.number, ())
+            ends = (at for at in others if not any(at in each and each.stop <= own.nbytes for each in reaches))
+            cuts = sorted({0, own.nbytes, *starts, *ends})
             spans = [(start, end) for start, end in itertools.pairwise(cuts) if is_whole or start in starts]
             pieces += [Piece(own.address + start, end - start, own.number, "") for start, end in spans]
         return sorted(pieces, key=lambda piece: piece.address)

@@ -53,6 +53,7 @@ class Wanted:
 
     pointers: tuple[WantedPointer, ...]
     variables: tuple[str, ...]  # by symbol
+    counts: tuple[int, ...] = ()  # its integer arguments, any of which may be the length of a buffer
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,7 @@ extern "C" void run(int n) {
     float* x;
     cudaMalloc(&x, n * sizeof(float));
     scale<<<(n + 255) / 256, 256>>>(x, n);
+    if (n > 300) scale<<<1, 256>>>(x + n / 2, 1);
 }
 """,
     "main.cpp": '#include <cstdlib>\nextern "C" void run(int);\nint main(int, char** argv) { run(atoi(argv[1])); }\n',
@@ -66,7 +67,7 @@ def test_a_kernel_is_found_with_the_flags_that_it_was_built_with(folder, project
         assert (kernel.file, launch.grid) == ("kernel.cu", (2, 1, 1)) and "-DFACTOR=2" in kernel.unit.flags
 
 
-def test_of_a_long_buffer_a_part_is_saved_which_then_repeats(folder, tmp_path_factory):
+def test_a_long_buffer_reaches_past_other_launches_pointers_and_a_part_of_it_stands_for_all(folder, tmp_path_factory):
     count, run_dir = 33 << 20, tmp_path_factory.mktemp("run")
     with open_workspace(sources(folder, count), place_for("cpu", None)) as workspace:
         given = Problem({}, "", None, read_options({}), 0, run_dir)
