@@ -101,6 +101,7 @@ def _requested(search: Search, request: Request) -> None:
     elif request.steps:
         search.recipes.begin(request.steps, search.union)
     else:
+        search.recipes.made.add((request.move.rewrite, request.move.kernel))
         node.untried.remove(request.move)
         node.find_untried()
     node.expansions += 1

@@ -116,10 +116,25 @@ def _depth_limit(search: Search) -> int:
 
 
 def _from_leader(search: Search) -> Choice | None:
-    """The best program's own moves come first. A rewrite that lost is seldom the way to one that wins."""
+    """The best program's own moves come first, but for a likelier new design.
+
+    A rewrite that lost is seldom the way to one that wins.
+    """
     node = search.leader
     has_room = node.depth - search.focus.depth < _depth_limit(search)
-    return (node, likeliest(search, node)) if node.untried and has_room else None
+    if not node.untried or not has_room:
+        return None
+    choices = [(node, likeliest(search, node)), *_untried_designs(search, node)]
+    return max(choices, key=lambda choice: prior(search, *choice))
+
+
+def _untried_designs(search: Search, leader: Node) -> Iterator[Choice]:
+    """The algorithms that were on offer on the way to the leader, and have not been tried anywhere."""
+    for node in leader.lineage():
+        moves = (move for move in node.untried if move.size == "algorithm")
+        yield from ((node, move) for move in moves if (move.rewrite, move.kernel) not in search.recipes.made)
+        if node is search.focus:
+            return
 
 
 def _outgrown(search: Search) -> set[int]:

@@ -17,6 +17,7 @@ class Recipes:
         self._best: dict[int, dict[str, list[Node]]] = defaultdict(lambda: defaultdict(list))  # by plan and kernel
         self._unions: dict[str, dict[str, Recipe]] = {}
         self._offered: dict[tuple[str, str], dict[str, Move]] = defaultdict(dict)  # by rewrite and kernel, and label
+        self.made: set[tuple[str, str]] = set()  # each rewrite and kernel that has been asked for
         self._varied: set[tuple[int, str]] = set()
 
     def note(self, node: Node, saved: float) -> None:

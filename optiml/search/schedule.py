@@ -88,9 +88,9 @@ def _worth_profiling(search: Search, moment: Moment) -> Node | None:
         return None
     if not _can_profile(search, best, moment) or search.limits.gpu_share < 1:  # the others would all wait for it
         return None
-    if not root.profile_asked and skip_policy.needs_profile(search, root):
-        return root
     has_time = search.profiler.seconds + _PROFILE_SECONDS <= _PROFILE_SHARE * moment.now
+    if not root.profile_asked and skip_policy.needs_profile(search, root):
+        return root if has_time or search.limits.seconds is None else None  # the first designs are timed before it
     if not has_time or not skip_policy.needs_profile(search, best):
         return None
     last = max((search.speedup(node) or 1 for node in search.profiler.nodes), default=1)

@@ -43,3 +43,17 @@ def test_a_long_search_finds_out_early_that_its_best_program_is_wrong():
     search, entries = explore(landscape, seconds=40)
     assert len(requests(entries, "confirm")) == 1
     assert search.winner.edit.program.source.split() == sorted({*landscape.good} - landscape.wrong)
+
+
+def test_a_design_that_was_never_tried_goes_before_the_leaders_unlikely_moves():
+    class TwoDesigns(Landscape):
+        def answer(self, search, request):
+            if request.kind != "survey":
+                return super().answer(search, request)
+            designs = [Move(self.good[2], "", size="algorithm", prior=0.9), Move(self.good[0], "", size="algorithm")]
+            knobs = [Move(name, "", prior=0.2) for name in self.names if name not in self.good]
+            return Surveyed(request.id, tuple(knobs if request.node else designs))
+
+    landscape = TwoDesigns(0)
+    search, _ = explore(landscape, candidates=2)
+    assert search.winner.edit.program.source == landscape.good[0]
