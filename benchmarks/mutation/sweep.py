@@ -36,7 +36,7 @@ from optiml.verify.examiner import Examiner
 from optiml.workers.machine import cores, open_machine
 
 EQUIVALENT = Path(__file__).with_name("equivalent.json")
-OF_AN_ORIGINAL, OF_A_TUNED_FILE, OF_A_SLOW_ONE = 34, 50, 12
+OF_AN_ORIGINAL, OF_A_TUNED_FILE, OF_A_SLOW_ONE = 34, 50, 20
 SLOW = (
     "conv2d",
     "gemm_inplace",
@@ -48,7 +48,7 @@ SLOW = (
     "attention",
     "hgemm",
 )  # when tuned
-CORES_PER_GPU_JOB = 2
+CORES_PER_GPU_JOB, SAMPLED_KERNELS = 2, 10
 
 
 @dataclass(frozen=True)
@@ -80,12 +80,13 @@ def parents() -> list[Parent]:
 
 
 def quotas(sample: int | None, seed: int) -> Counter[str]:
-    """How many mutants of each parent to check."""
-    every = []
-    for parent in parents():
+    """How many mutants of each parent to check. A sample is drawn from a few kernels, since each must be prepared."""
+    every, chance, kernels = [], random.Random(seed), sorted({parent.kernel for parent in parents()})
+    kernels = chance.sample(kernels, SAMPLED_KERNELS) if sample else kernels
+    for parent in (each for each in parents() if each.kernel in kernels):
         most = OF_AN_ORIGINAL if not parent.is_tuned else OF_A_SLOW_ONE if parent.kernel in SLOW else OF_A_TUNED_FILE
         every += [parent.name for _ in mutants_of(parent.source, "")[:most]]
-    return Counter(random.Random(seed).sample(every, sample) if sample else every)
+    return Counter(chance.sample(every, sample) if sample else every)
 
 
 class Sweep:
@@ -147,7 +148,8 @@ def stored(folder: Path, parent: Parent) -> dict[str, dict]:
 def pending(parent: Parent, quota: int, options: argparse.Namespace) -> Iterator[Mutant]:
     for mutant in mutants_of(parent.source, f"{parent.name} {options.seed}"):
         rows = stored(options.out, parent)
-        if sum(row["outcome"] != "void" for row in rows.values()) >= quota or time.time() > options.deadline:
+        uncounted = ("void", "not run") if options.sample else ("void",)
+        if sum(row["outcome"] not in uncounted for row in rows.values()) >= quota or time.time() > options.deadline:
             return
         if mutant.label(parent.source) not in rows:
             yield mutant

@@ -29,6 +29,7 @@ class Sighting:
     undefined: tuple[tuple[str, str], ...] = ()  # like `races`, by kind: what else the PTX ISA leaves undefined
     reads_uninitialised: bool = False  # which is harmless if the value is discarded
     firsts: dict[str, float] = field(default_factory=dict)  # the first number of each buffer that it wrote
+    repeated: frozenset[tuple[str, int]] = frozenset()  # the loops that made a second trip
 
     @property
     def problem(self) -> str:

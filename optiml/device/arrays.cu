@@ -175,6 +175,7 @@ BOTH int64_t planted_at(int64_t i, int64_t count, int spread, uint64_t seed) {
     if (spread == SCATTERED) return random % 16 ? -1 : mix(random) >> 1;
     if (spread == STRIPES) return i % 2048 < 128 ? mix(random) >> 1 : -1;  // all go to the same few threads
     if (spread == FEW) {
+        if (i == 0) return 1;  // where masked lanes often point
         for (int which = 0; which < 6; which++)
             if (i == count - 1 - int64_t(mix(seed + which) % (count - count / 4))) return which;
         return -1;

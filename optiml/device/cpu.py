@@ -151,6 +151,7 @@ class EmulatedDevice:
             outcome.undefined,
             bool(outcome.hints),
             firsts,
+            execution.repeated,
         )
 
     def _tiled(self, workload: Workload) -> dict[str, TiledBuffer]:

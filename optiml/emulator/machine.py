@@ -135,6 +135,7 @@ def _execution(runtime: Runtime) -> Execution:
         covered=frozenset((graph.function.name, block.number) for graph, block in run.covered if block.code)
         | {(f"{graph.function.name} predicate {slot}", outcome) for graph, slot, outcome in run.chosen}
         | run.taken,
+        repeated=frozenset((graph.function.name, block.number) for graph, block in run.covered if block.repeats),
         instructions=run.instructions,
         steps=run.steps,
         partial=run.completeness.partial,

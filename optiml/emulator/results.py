@@ -73,6 +73,7 @@ class Execution:
     uninitialised: tuple[Fault, ...] = ()  # reads of undefined values, which are harmless if they are discarded
     touched: dict[str, Touched] = field(default_factory=dict)
     covered: frozenset[tuple[str, int]] = frozenset()  # basic blocks, and the outcomes of tests on parameters
+    repeated: frozenset[tuple[str, int]] = frozenset()  # the loops that made a second trip
     instructions: int = 0  # summed over threads
     steps: int = 0  # of the interpreter, each for a whole batch of blocks
     profile: Profile | None = None

@@ -117,6 +117,7 @@ API cudaLaunchKernelExC(const cudaLaunchConfig_t* config, const void* kernel, vo
     for (unsigned at = 0; at < config->numAttrs; ++at) {
         const cudaLaunchAttribute& each = config->attrs[at];
         const auto& cluster = each.val.clusterDim;
+        if (unsigned(each.id) > 63) forward("refuse", "a launch with an attribute that does not exist; check numAttrs");
         if (each.id == cudaLaunchAttributeClusterDimension) forward("cluster", cluster.x, cluster.y, cluster.z);
         if (each.id == cudaLaunchAttributeCooperative && each.val.cooperative) forward("cooperate");
         if (each.id == cudaLaunchAttributeProgrammaticStreamSerialization &&

@@ -1,5 +1,6 @@
 """Studying the original before any candidate is judged, and testing the checker itself. Runs inside a worker."""
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -15,7 +16,8 @@ from optiml.verify.exam import Exam, Test
 from optiml.workers.detect import Place
 
 _SAME_FUNCTION = 0.02  # the most by which an oracle may differ from the original on a small, ordinary test
-_INACCURATE = 1e-4
+_INACCURATE, _UNDERFLOW = 1e-4, 1e-36
+_DECOYED_TESTS = 4
 
 
 def calibrate(place: Place, exam: Exam) -> Exam:
@@ -149,9 +151,9 @@ def _test_the_checker(checker: Checker, exam: Exam) -> None:
         return bool(case.difference(decoys, roughly=True)) if is_wrong else None
 
     for words, value in (("all zeros", 0.0), ("a constant", 1.37), ("the answer to other inputs", None)):
-        cases = (case for test in tests[:4] if not (case := checker.case(exam, test)).out_of_scope)
+        cases = (case for test in tests if not (case := checker.case(exam, test)).out_of_scope)
         answers = []
-        for case in cases:
+        for case in itertools.islice(itertools.filterfalse(_underflows, cases), _DECOYED_TESTS):
             answers.append(is_refused(case, value))
             if answers[-1]:
                 break
@@ -166,6 +168,13 @@ def _test_the_checker(checker: Checker, exam: Exam) -> None:
                 f"{words} passes as its output. Either compare= "
                 "is too loose, or the original's output varies from run to run and needs a function in compare=."
             )
+
+
+def _underflows(case: Case) -> bool:
+    """As a long product does. Other tests must then tell right from wrong."""
+    lanes = (lane for buffer in case.original.values() for lane in buffer.lanes)
+    largest = np.max([np.abs(case.arrays.sample(lane, 1 << 12)).max(initial=0) for lane in lanes], initial=0)
+    return bool(largest < _UNDERFLOW)
 
 
 def _with_properties(checker: Checker, exam: Exam) -> Exam:

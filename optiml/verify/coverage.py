@@ -1,5 +1,6 @@
 """Letting the two programs choose the tests. Traces scout, and what they find is shrunk until it can be run."""
 
+import functools
 import itertools
 import math
 import threading
@@ -17,10 +18,11 @@ from optiml.verify.exam import Exam, Test, first_at_each_size
 from optiml.verify.paths import Paths
 from optiml.verify.scouts import PAST_A_SHORT, Mode, Scouts
 from optiml.verify.sizes import MOST_SECONDS, TEST_SECONDS, resized
-from optiml.verify.traces import Reach, Shapes, Traces, block_shapes, grid_shapes
+from optiml.verify.traces import Blocks, Reach, Shapes, Traces, block_shapes, grid_shapes
 
 _MOST_MODES, _MOST_PAIRS = 8, 24
 _PLAIN_MODES_SECONDS = 4.0  # for values that run no other code, and that the edit gives no cause to doubt
+_NEW_MODE_SECONDS, _SECOND_TRIP_SECONDS = 3.0, 10.0
 _BOUNDARY_SECONDS = 0.6  # for all sizes at the edit's new constants that show no new code
 _RARE_BOUNDARY = 1 << 16  # a constant from here on is seldom a tile's, so it is worth a costly test
 _CROWDED_SECONDS = 1.0
@@ -66,8 +68,29 @@ class Coverage:
             self._try_narrow_counters()
         return None
 
+    def try_second_trips(self, tested: Iterable[Test], large: Iterable[Workload]) -> None:
+        """A wrong stride shows only once its loop repeats, which may take longer inputs than any branch does."""
+        traces, crossings = self.traces, self.traces.crossings
+
+        def repeated(workload: Workload) -> Blocks:
+            return traces.candidate(workload, "glance").repeated
+
+        def repeats(loops: Blocks, workload: Workload) -> bool:
+            return loops <= repeated(workload)
+
+        whole = first_at_each_size([test for test in (*tested, *self._tests) if not test.sampled]).values()
+        known = frozenset().union(*crossings.map(repeated, [test.workload for test in whole]))
+        for base in map(self.scouts.at, (*self.exam.task.workloads, *large)):
+            if (new := repeated(base.workload) - known) and traces.is_defined(base.workload):
+                small = traces.shrunk(base, functools.partial(repeats, new))
+                if self._can_run(small):
+                    known |= new
+                    self._tests += [crossings.values(small, "integers")]  # on which no lost term hides in rounding
+                    self._tests += [crossings.values(small, "large")] if small.seconds <= _SECOND_TRIP_SECONDS else []
+
     def search(self, large: Iterable[Workload]) -> None:
         """Look further afield, for as long as a branch of either program is unreached."""
+        self._follow(self.scouts.lengthy())
         self._try_values()
         traces, bases = self.traces, [self.scouts.at(self.exam.task.workloads[0]), self.scouts.tiny]
         scouts = itertools.islice(itertools.chain(map(self.scouts.at, large), self.scouts.far(bases)), _MOST_SCOUTS)
@@ -149,10 +172,11 @@ class Coverage:
                 reach = traces.reach(test.workload)
                 is_meant = reach not in known or self._is_meant(mode, test)
                 seconds = traces.seconds(test.workload)
+                is_worth_more = reach not in known and seconds <= _NEW_MODE_SECONDS
                 if reach in known and not self.on_gpu and not self.scouts.is_pointed(mode):
                     spent += seconds
                     is_meant &= spent <= _PLAIN_MODES_SECONDS
-                if is_meant and traces.is_defined(test.workload) and seconds <= most_seconds:
+                if is_meant and traces.is_defined(test.workload) and (seconds <= most_seconds or is_worth_more):
                     self._add(traces.costed(test))
                     self._modes += [] if reach in known else [mode]
                     known.add(reach)
@@ -180,7 +204,7 @@ class Coverage:
 
     def _try_narrow_counters(self) -> None:
         """In a grid that has stopped growing, a thread's count may outgrow a byte, and a block's 16 bits."""
-        timed, tests = self.exam.task.workloads[0], list(self.scouts.past_a_short())
+        timed, tests = self.exam.task.workloads[0], self.scouts.past_a_short()
         counts = [a for a in timed.allocations if a.name in self.exam.outputs and a.element.has_integers]
         if any(each.nbytes < timed.nbytes / _PAST_A_BYTE for each in counts):
             grids = grid_shapes(self.traces.candidate(timed, "glance").calls) & grid_shapes(self._at_half(timed).calls)

@@ -92,6 +92,8 @@ class Examination:
     def _take_what_was_found(self, threads: Executor) -> None:
         coverage, is_generated = self.coverage, not callable(self.exam.task.options.tests)
         at_large_sizes = threads.submit(self._at_large_sizes, is_generated=is_generated)
+        if is_generated:
+            coverage.try_second_trips(self._taken.values(), [ladder[0] for ladder in self.large.ladders])
         tests = coverage.take_tests()
         if self.on_gpu:
             threads.submit(self._sightings, self._to_watch([*tests, *self._taken.values()]), "races")

@@ -15,6 +15,7 @@ from optiml.core.records import Calls, Program, Property, Verdict, launches
 from optiml.core.task import Subject
 from optiml.core.workload import Workload
 from optiml.device.arrays import DeviceError
+from optiml.device.python_build import PythonBuild
 from optiml.toolchain.build import Build
 from optiml.verify import inspection, ordering
 from optiml.verify.calibrate import calibrate
@@ -23,6 +24,7 @@ from optiml.verify.crossings import Crossings
 from optiml.verify.exam import Exam, Test, first_at_each_size
 from optiml.verify.examination import TESTED, Examination
 from optiml.verify.large import overlong_grid
+from optiml.verify.subscripts import stray_subscript
 from optiml.verify.timing import StoppingRule, Times, time_programs, time_unchecked
 from optiml.verify.traces import Traces
 from optiml.workers import resident
@@ -36,6 +38,7 @@ from optiml.workers.worker import Pool, WorkerLost
 T = TypeVar("T")
 _THREADS = 96  # they only wait for workers, or for each other
 _SHARE_SECONDS = 2.0  # of the emulator, for the tests that go to one worker at a time
+_SANITIZED_SECONDS, _SANITIZED_INSTRUCTIONS = 0.004, 2e9
 _HANG_SECONDS, _HANG_FACTOR = 2.0, 20  # a call that takes this long, plus so many times the original's, has hung
 
 
@@ -116,6 +119,8 @@ class Examiner:
         exam, on_gpu = self.exam, self.workers.place.is_gpu
         with ThreadPoolExecutor(_THREADS) as threads:
             racing = threads.submit(self._late_hazard, built)
+            if not isinstance(built, PythonBuild) and (stray := stray_subscript(exam.task.subject.program, program)):
+                return Verdict("failed", failure("", stray))
             crossings = Crossings(exam.task, self._original, threads.map, exam.ordinary, exam.overwritten)
             traces = Traces(crossings, remembering(self._probe(built)), exam.timed_seconds)
             if exam.is_slow:
@@ -247,7 +252,9 @@ class Examiner:
         sanitizer, subject = self.workers.sanitizer, self.exam.task.subject
         if sanitizer is None:
             return "", []
-        workloads = self._sanitizer_workloads(report)
+        workloads = list(filter(self._is_light, self._sanitizer_workloads(report)))
+        if not workloads:
+            return "", ["compute-sanitizer was not run, because the smallest test is too much work for it."]
         if inspection.has_widened_loads(built):  # memcheck would blame it for bytes that the compiler added
             workloads = list(map(_with_whole_vectors, workloads))
 
@@ -260,6 +267,12 @@ class Examiner:
                 return next(filter(None, list(both.map(new_finding, TOOLS))), ""), []
         except SanitizerUnavailable as error:
             return "", [f"Only the emulator looked for memory errors and races, because {error}."]
+
+    def _is_light(self, workload: Workload) -> bool:
+        """The tools run a kernel a thousand times slower."""
+        if self.exam.timed_seconds > _SANITIZED_SECONDS and workload.label == self.exam.task.workloads[0].label:
+            return False
+        return self._original(workload, "glance").instructions <= _SANITIZED_INSTRUCTIONS
 
     def _sanitizer_workloads(self, report: Report) -> list[Workload]:
         """The first small tests, and the smallest ones that launch each kernel of the timed workloads."""

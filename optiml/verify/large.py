@@ -29,6 +29,7 @@ Direction = tuple[dict[str, Number], list[str]]  # scalars to start from, and th
 _RUNGS = (2**23, 2**31 - 2**25, int(1.9 * 2**31), int(1.9 * 2**32))
 _FLOOR, _BISECTIONS = 2**17, 3
 _REACHED = 0.6  # of a buffer. Four traced blocks of a right kernel get at least 0.7 of the way
+_LONG = 1 << 12  # elements. A shorter buffer may wait for a last block, or a sum that a trace does not give
 _MOST_LAUNCHES = 64  # more than these grow with the size, and the launcher's own loop may overflow further up
 _MOST_WORK = 1e17  # instructions: about an hour of the largest GPU, for one call
 _BEYOND_GRIDS, _LONE = 1 << 24, 2**30 - 2**25
@@ -260,8 +261,8 @@ def _shares(workload: Workload, seen: Sighting) -> dict[tuple[str, str], float]:
 def _untouched(workload: Workload, seen: Sighting, usual: dict[tuple[str, str], float]) -> str:
     shares = _shares(workload, seen)
     for (name, verb), share in usual.items():
-        if share > _REACHED > shares[name, verb] / share:
-            count = workload.allocation(name).count
+        count = workload.allocation(name).count
+        if count >= _LONG and share > _REACHED > shares[name, verb] / share:
             return (
                 f"it {verb} only the first {round(shares[name, verb] * count)} of the {count} elements of `{name}`; "
                 "look for an index or a size that overflows, or a grid that is capped"

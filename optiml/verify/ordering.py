@@ -1,46 +1,34 @@
 """Reading a launcher's calls: does its work stay on the caller's stream, and could a graph capture it?"""
 
-from collections import defaultdict
-
 from optiml.core.records import Call, Calls, Launch
+from optiml.emulator.hazards.streams import StreamOrder
 from optiml.toolchain.build import source_name
 
-_LEGACY, _LEGACY_HANDLE, _PER_THREAD, _NON_BLOCKING = 0, 1, 2, 1
+_PER_THREAD, _NON_BLOCKING = 2, 1
 
 
 def disorder(calls: Calls, stream: int) -> str:
     """Why some work may run before the caller's earlier work on `stream`, or after its later work."""
-    # Each stream, event and the host has a set of the work that it is known to follow. Bit 0 is the caller's.
-    follows: dict[int, int] = defaultdict(int, {stream: 1})
-    events: dict[int, int] = defaultdict(int)
-    blocking, host, work = {_LEGACY, _PER_THREAD}, 0, list[Call | Launch]()
-
-    def view(of: int) -> int:
-        implied = blocking if of == _LEGACY else {of, _LEGACY} if of in blocking else {of}
-        known = host
-        for each in implied:
-            known |= follows[each]
-        return known
-
+    blocking, work = {_PER_THREAD}, list[Call | Launch]()
+    order = StreamOrder(blocking.__contains__)
+    order.add_work(stream)  # bit 0 is the caller's
     for call in calls:
-        on = _LEGACY if call.stream == _LEGACY_HANDLE else call.stream
         if isinstance(call, Launch) or call.kind == "copy":
-            if not view(on) & 1:
+            if order.add_work(call.stream) & 1:
                 return f"{_name(call)} runs on another stream than the caller's, without waiting for it"
             work.append(call)
-            follows[on] = view(on) | 1 << len(work)
         elif call.kind == "stream":
-            (blocking.discard if call.number & _NON_BLOCKING else blocking.add)(on)
+            (blocking.discard if call.number & _NON_BLOCKING else blocking.add)(call.stream)
         elif call.kind == "record":
-            events[call.event] = view(on)
+            order.record(call.event, call.stream)
         elif call.kind == "wait":
-            follows[on] |= events[call.event]
+            order.wait(call.stream, call.event)
         elif call.kind == "sync_event":
-            host |= events[call.event]
+            order.synchronise_event(call.event)
         elif call.kind.startswith("sync"):
-            for each in list(follows) if call.kind == "sync_device" else [on]:
-                host |= view(each)
-    loose = (call for index, call in enumerate(work, 1) if not view(stream) >> index & 1)
+            order.synchronise(None if call.kind == "sync_device" else call.stream)
+    unordered = order.unordered(stream)
+    loose = (call for index, call in enumerate(work, 1) if unordered >> index & 1)
     return next(
         (f"{_name(call)} is left running on a stream that the caller's does not wait for" for call in loose), ""
     )

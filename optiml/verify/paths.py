@@ -19,7 +19,7 @@ Feature = tuple[str, Work | Dim3 | int]  # a kernel with work that it does or it
 _VALUES: tuple[Distribution, ...] = ("shifted", "integers", "large", "negative", "sparse", "tiny")
 _STEPS = (1, 2, 3, 4, 5, 7, 8, 16, 32, 63, 64)
 _SMALL_ON_A_GPU = 1 << 22  # bytes
-_LONGER = 20
+_LONGER = 10
 _MOST_PATHS = 8
 _PATH_SECONDS = 1.5  # of the emulator, for the crossings of one path beyond those that every path gets
 _ENOUGH_ELEMENTS = 512  # for special values to fall into all their patterns
@@ -118,10 +118,11 @@ class Paths:
         return filter(None, crossings.map(admitted, sorted(task.shapes.sizes)))
 
     def _longer_and_offset(self, base: Test) -> Iterator[Test]:
-        """The path for offset pointers is found by no size, so it too must be given several blocks."""
+        """No size finds the path for offset pointers, so it too is given several blocks, the last nearly empty."""
         task, traces = self.exam.task, self.traces
         for name in sorted(task.shapes.sizes, key=base.workload.scalars.__getitem__)[-1:]:
-            longer = resized(task, {name: _LONGER * base.workload.scalars[name]}, base.workload)
+            past_a_tile = (1 << int(_LONGER * base.workload.scalars[name]).bit_length()) + 1
+            longer = resized(task, {name: past_a_tile}, base.workload)
             test = longer and traces.costed(traces.crossings.offset(replace(base, workload=longer)))
             if test and test.seconds <= TEST_SECONDS and traces.is_defined(test.workload):
                 yield test

@@ -94,16 +94,24 @@ class Scouts:
             for base in bases:
                 yield from self._resized(base, values)
 
+    def lengthy(self) -> list[Test]:
+        return [*self._long(_CROWDED), *self._long(_CROWDED + 1)]
+
     def crowded(self) -> Iterator[Test]:
         """Long inputs whose order or clusters overflow a buffer that random values never fill."""
-        for base in (*self._long(_CROWDED), *self._long(_CROWDED + 1)):
+        for base in self.lengthy():
             yield self.crossings.planted(base, Planted("high", "stripes"))
             yield from (self.crossings.values(base, each) for each in ("rising", "integers", "sparse"))
 
-    def past_a_short(self) -> Iterator[Test]:
+    def past_a_short(self) -> list[Test]:
         """Each size in turn beyond 16 bits, if the edit has an index or a count that narrow."""
-        is_narrower = self.edited.narrows and not self.known.narrows
-        return (self.crossings.values(base, "rising") for base in self._long(PAST_A_SHORT) if is_narrower)
+        for others in (
+            (2, 5, 17) if self.edited.narrows and not self.known.narrows else ()
+        ):  # a stencil needs an interior
+            tests = [self.crossings.values(base, "rising") for base in self._long(PAST_A_SHORT, others)]
+            if all(any(self.crossings.probe(test.workload, "glance").written.values()) for test in tests):
+                return tests
+        return []
 
     def piled_up(self, length: int) -> Iterator[Test]:
         """Long inputs whose values all go to one counter."""
@@ -140,11 +148,11 @@ class Scouts:
             if workload and workload.scalars[name] == value and workload.nbytes < self._task.subject.card.memory_bytes:
                 yield self.at(workload)
 
-    def _long(self, length: int) -> Iterator[Test]:
+    def _long(self, length: int, short: int = 2) -> Iterator[Test]:
         """Each size in turn, beside short others."""
         timed, shapes = self._task.workloads[0].scalars, self._task.shapes
         for name in (name for name in self._sizes if timed[name] > SMALL and name not in shapes.windows):
-            others = {other: 2 for other in self._sizes if other != name and timed[other] > _LONGEST_WINDOW}
+            others = {other: short for other in self._sizes if other != name and timed[other] > _LONGEST_WINDOW}
             workload = resized(self._task, others | {name: length})
             if workload and workload.nbytes < self._task.subject.card.memory_bytes:
                 yield self.at(workload)

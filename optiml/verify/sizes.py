@@ -13,6 +13,8 @@ from optiml.core.workload import Number, Workload
 
 TEST_SECONDS = 0.15  # of the emulator's time for the original, so that a full check takes seconds
 MOST_SECONDS = 20.0  # of the emulator, for both programs on the one test that reaches some code
+_OF_A_PART = 0.7  # of a size that cannot grow, which leaves room to round it up to a power of two
+_VECTOR = 16  # elements in the widest one
 _NEGLIGIBLE_SECONDS, _WORTHWHILE = 0.04, 0.9
 
 # By the number of sizes: a few tiles each way, and never square.
@@ -55,7 +57,11 @@ def wishes(task: Task, *, on_gpu: bool, values: Collection[str] = ()) -> list[Wi
     scale = _MAGNITUDES.get(max(1, len(task.shapes.sizes.intersection(large))), _MANY)
 
     def spread(turn: int = 0, factor: float = 1) -> dict[str, float]:
-        return {name: factor * scale[(index + turn) % len(scale)] for index, name in enumerate(large)}
+        wished = {name: scale[(index + turn) % len(scale)] for index, name in enumerate(large)}
+        return {
+            name: factor * min(size, _OF_A_PART * task.shapes.parts.get(name, math.inf))
+            for name, size in wished.items()
+        }
 
     def near(turn: int) -> dict[str, Number]:
         """Counts of heads shrink to save work; windows and strides change so that their own paths are left."""
@@ -146,11 +152,17 @@ def smallest(
     for divisor in (64, 8, 2):
         for name in sorted(names, key=lambda name: -workload.scalars[name]):
             while workload.scalars[name] >= divisor and seconds(workload) > _NEGLIGIBLE_SECONDS * divisor / 2:
-                smaller = resized(task, {name: workload.scalars[name] // divisor}, workload)
+                smaller = resized(task, {name: _divided(int(workload.scalars[name]), divisor)}, workload)
                 if smaller is None or seconds(smaller) > _WORTHWHILE * seconds(workload) or not reaches(smaller):
                     break
                 workload = smaller
     return workload
+
+
+def _divided(size: int, divisor: int) -> int:
+    """With the same remainder, where there is room, since launchers choose their paths by it."""
+    part = size // divisor
+    return part - (part - size) % _VECTOR if part >= 2 * _VECTOR else part
 
 
 def _without(scalars: dict[str, Number], name: str) -> dict[str, Number]:

@@ -11,7 +11,7 @@ from optiml.inputs.kernel.variables import interface_variables
 from optiml.runner.prepare import prepare
 from optiml.source import read
 from optiml.verify.timing import StoppingRule
-from tests.support import examiner_for, problem_of, shared_machine, verdict_on
+from tests.support import SUITE, examiner_for, problem_of, shared_machine, verdict_on
 
 FAULTY = """__device__ float gain[4];
 __device__ float first;
@@ -48,6 +48,31 @@ def test_what_the_original_does_itself_is_disclosed_or_out_of_scope_and_fails_no
     notes = " ".join(examiner.exam.notes)
     assert "writes 1 NaNs" in notes and "host code reads or writes `x`" in notes
     assert verdict_on(examiner, CARELESS.replace("x[i] + least", "least + x[i] * 1")).status == "passed"
+
+
+PRODUCT = """__global__ void product(const float* x, float* y, int rows, int cols) {
+    int r = blockIdx.x * 64 + threadIdx.x;
+    if (r >= rows) return;
+    float all = 1;
+    for (int c = 0; c < cols; c++) all *= x[(size_t)r * cols + c];
+    y[r] = all;
+}
+void run(const float* x, float* y, int rows, int cols) { product<<<(rows + 63) / 64, 64>>>(x, y, rows, cols); }"""
+
+
+def test_a_product_that_underflows_on_long_rows_is_judged_on_the_short_ones():
+    examiner = examiner_for(PRODUCT, {"rows": 1024, "cols": 1024})
+    assert verdict_on(examiner, PRODUCT.replace("all = 1", "all = 0")).status == "failed"
+
+
+def test_rows_are_tested_that_are_longer_than_any_of_the_given_matrix():
+    source, starts = (SUITE / "spmv_csr.cu").read_text(), np.arange(0, 1204, 4, dtype=np.int32)
+    columns, values = np.arange(1200, dtype=np.int32) % 300, np.linspace(1, 2, 1200, dtype=np.float32)
+    examiner = examiner_for(
+        source, {"row_ptr": starts, "col": columns, "val": values, "x": values[:300].copy(), "rows": 300}
+    )
+    verdict = verdict_on(examiner, source.replace("p < row_ptr[r + 1]", "p < min(row_ptr[r + 1], row_ptr[r] + 32)"))
+    assert verdict.status == "failed" and "long ones in `row_ptr`" in verdict.reason
 
 
 def test_a_read_past_the_end_of_a_given_array_is_reported_with_its_line(device):

@@ -1,6 +1,7 @@
-"""Finds races between launches and copies on streams that nothing orders."""
+"""The order of work on streams, and races between launches and copies that nothing orders."""
 
 from collections import defaultdict
+from collections.abc import Callable
 
 from optiml.emulator.footprint import Footprint
 from optiml.emulator.results import Race
@@ -11,16 +12,25 @@ _NON_BLOCKING = 1 << 40  # runtime.cpp sets this bit in the handle of such a str
 _CONFLICTS = (("write", ("read", "write", "update")), ("update", ("read", "write")), ("read", ("write", "update")))
 
 
-class Streams:
+class StreamOrder:
     """Each stream, each event and the host has a set of the work that it is known to follow, as bits."""
 
-    def __init__(self) -> None:
-        self.several = False  # the program has made a stream of its own
-        self.current = LEGACY  # of the next work
+    def __init__(self, is_blocking: Callable[[int], bool]) -> None:
+        self._is_blocking = is_blocking
         self._follows: dict[int, int] = defaultdict(int)
         self._events: dict[int, int] = defaultdict(int)
-        self._host = 0
-        self._work: list[tuple[str, Footprint]] = []
+        self._host = self._count = 0
+
+    def add_work(self, stream: int) -> int:
+        """The earlier work that it does not follow."""
+        unordered = self.unordered(stream)
+        self._follows[stream] = self._view(stream) | 1 << self._count
+        self._count += 1
+        return unordered
+
+    def unordered(self, stream: int) -> int:
+        """The work that may still be running when the stream's next begins."""
+        return ~self._view(stream) & (1 << self._count) - 1
 
     def record(self, event: int, stream: int) -> None:
         self._events[event] = self._view(stream)
@@ -33,31 +43,39 @@ class Streams:
 
     def synchronise(self, stream: int | None = None) -> None:
         """The host waits for one stream, or for all."""
-        self._host |= (1 << len(self._work)) - 1 if stream is None else self._view(stream)
+        self._host |= (1 << self._count) - 1 if stream is None else self._view(stream)
+
+    def _view(self, stream: int) -> int:
+        """The legacy stream and the blocking ones wait for each other."""
+        known = self._host | self._follows[stream]
+        for other, work in self._follows.items():
+            low, high = sorted((stream, other))
+            if low <= _LEGACY_HANDLE and (high <= _LEGACY_HANDLE or self._is_blocking(high)):
+                known |= work
+        return known
+
+
+class Streams(StreamOrder):
+    """Those of an emulated program."""
+
+    def __init__(self) -> None:
+        super().__init__(lambda stream: not stream & _NON_BLOCKING)
+        self.several = False  # the program has made a stream of its own
+        self.current = LEGACY  # of the next work
+        self._work: list[tuple[str, Footprint]] = []
 
     def submit(self, name: str, footprint: Footprint) -> Race | None:
         stream, self.current = self.current, LEGACY
         if not self.several or not footprint.exact:
             return None
-        known, earlier = self._view(stream), len(self._work)
-        self._follows[stream] = known | 1 << earlier
+        unordered = self.add_work(stream)
         self._work.append((name, footprint))
-        unordered = ~known & (1 << earlier) - 1
         while unordered:
             index = unordered.bit_length() - 1
             unordered ^= 1 << index
             if race := _conflict(*self._work[index], name, footprint):
                 return race
         return None
-
-    def _view(self, stream: int) -> int:
-        """The legacy stream and the blocking ones wait for each other."""
-        known = self._host | self._follows[stream]
-        is_legacy = stream <= _LEGACY_HANDLE
-        for other, work in self._follows.items():
-            if (is_legacy or other <= _LEGACY_HANDLE) and not (stream | other) & _NON_BLOCKING:
-                known |= work
-        return known
 
 
 def _conflict(first_name: str, first: Footprint, second_name: str, second: Footprint) -> Race | None:
