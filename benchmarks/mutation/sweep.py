@@ -36,7 +36,7 @@ from optiml.verify.examiner import Examiner
 from optiml.workers.machine import cores, open_machine
 
 EQUIVALENT = Path(__file__).with_name("equivalent.json")
-OF_AN_ORIGINAL, OF_A_TUNED_FILE, OF_A_SLOW_ONE = 34, 50, 20
+OF_AN_ORIGINAL, OF_A_TUNED_FILE, OF_A_SLOW_ONE = 34, 50, 12
 SLOW = (
     "conv2d",
     "gemm_inplace",

@@ -15,13 +15,14 @@ from optiml.core.task import seed_for
 from optiml.core.workload import Allocation, Generated, Stored, Workload
 from optiml.device.arrays import Arrays
 from optiml.device.values import stored_bytes, write_contents
+from optiml.emulator.memory import MAP_NORESERVE
 
 _TILE_BYTES = 1 << 20
 _OWN_VALUES_BYTES = 1 << 16  # longer buffers of ordinary values share a tile, since drawing one costs more than a trace
 _GAP_BYTES = 1 << 35
 _FIRST_TILES, _LAST_TILES = 256, 16  # between these, the buffer holds zeros
 _FOLDED_COUNT = 5 * mmap.PAGESIZE  # no power of two, so that an index that wraps round meets other values
-_MAP_FIXED, _MAP_NORESERVE = 0x10, 0x4000
+_MAP_FIXED = 0x10
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
 _libc.mmap.restype = ctypes.c_void_p
@@ -68,7 +69,7 @@ def _first_tile(allocation: Allocation) -> Allocation:
 
 
 def _map(address: int | None, nbytes: int, access: int = mmap.PROT_READ | mmap.PROT_WRITE, file: int = -1) -> int:
-    flags = mmap.MAP_PRIVATE | _MAP_NORESERVE | _MAP_FIXED * (address is not None) | mmap.MAP_ANON * (file < 0)
+    flags = mmap.MAP_PRIVATE | MAP_NORESERVE | _MAP_FIXED * (address is not None) | mmap.MAP_ANON * (file < 0)
     mapped: int = _libc.mmap(address, nbytes, access, flags, file, 0)
     if mapped == ctypes.c_void_p(-1).value:
         raise MemoryError(os.strerror(ctypes.get_errno()))

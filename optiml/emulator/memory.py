@@ -21,6 +21,7 @@ PEER_SHIFT = 24  # from this bit on, a shared address holds 1 + the rank of anot
 SHARED_POISON = 0x7FFB7FFB
 POISON = 0x7FFD7FFD
 
+MAP_NORESERVE = 0x4000  # so that the size of a workspace that can be traced does not depend on this machine
 _ALLOCATION_GAP = 1 << 16  # unowned bytes around an allocation, so that an overrun does not land in the next one
 
 
@@ -92,7 +93,7 @@ def host_bytes(address: int, nbytes: int) -> np.ndarray:
 
 def allocate(name: str, space: str, nbytes: int) -> Buffer:
     """Zeroed memory, whose pages cost nothing until they are touched."""
-    pages = np.frombuffer(mmap.mmap(-1, nbytes + 2 * _ALLOCATION_GAP, flags=mmap.MAP_PRIVATE), np.uint8)
+    pages = np.frombuffer(mmap.mmap(-1, nbytes + 2 * _ALLOCATION_GAP, flags=mmap.MAP_PRIVATE | MAP_NORESERVE), np.uint8)
     data = pages[_ALLOCATION_GAP : _ALLOCATION_GAP + max(nbytes, 1)]
     return Buffer(name, space, data.ctypes.data, nbytes, data)
 
