@@ -50,6 +50,7 @@ from optiml.source.trees import (
     walk,
 )
 
+AS_TUNED = "_as_tuned"  # in the name of a host variable that is true with the settings and the card that were timed
 ALLOCATED = "$allocated"  # ends the symbol of a buffer that the host code allocates itself
 _ALLOCATORS = ("cudaMalloc", "cudaMallocAsync", "cudaMallocManaged")
 _ONE = Literal("1")
@@ -240,7 +241,8 @@ class _Tracer:
                 frame.typer.declare(name, type, value, len(dims))
                 if value is None and type.name == "dim3":
                     value = Braces(())
-                known = value and not dims and ("static" not in type.qualifiers or len(type.qualifiers) > 1)
+                persists = "static" in type.qualifiers and len(type.qualifiers) == 1
+                known = not dims and not persists and AS_TUNED not in name
                 new = self.converted(value, frame.typer.of(Name(name)), frame) if known and value else self.symbol(name)
                 self.store(name, new, frame)
             case Evaluate(Assign(op, target, value)) if changed := dotted(target):

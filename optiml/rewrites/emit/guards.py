@@ -15,9 +15,10 @@ from optiml.source.ctype import MERGED, is_integer, is_unsigned, size_of
 from optiml.source.declined import Declined
 from optiml.source.edits import Span
 from optiml.source.evaluate import evaluate
+from optiml.source.host import AS_TUNED
 from optiml.source.kernel import Kernel, Scope, domain_of
 from optiml.source.kernel.calls import with_helpers
-from optiml.source.kernel.facts import AS_TUNED
+from optiml.source.kernel.fresh_names import fresh
 from optiml.source.kernel.scope import THREAD_INDICES
 from optiml.source.printer import show
 from optiml.source.syntax import (
@@ -47,7 +48,8 @@ class Guards:
 
 def guards_of(kernel: Kernel) -> Guards:
     """A launch that an earlier rewrite put under a test does not get it again."""
-    written, name = kernel.unit.kernels[kernel.name], kernel.unit.fresh(f"{kernel.name}{AS_TUNED}")
+    written = kernel.unit.kernels[kernel.name]
+    name = fresh(f"{kernel.name}{AS_TUNED}", kernel.source.identifiers, ("again",))  # no word may replace the marker
     own, launching = _settings_tests(kernel)
     tests: dict[Span | None, list[Expr]] = {}
     definition = ""

@@ -13,7 +13,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from optiml.core.records import Terms
 from optiml.source.ctype import SIZE
 from optiml.source.evaluate import Number, Values, evaluate, evaluator
-from optiml.source.host import ALLOCATED, LaunchSite
+from optiml.source.host import ALLOCATED, AS_TUNED, LaunchSite
 from optiml.source.kernel.accesses import CONSOLE, UNKNOWN_BUFFER
 from optiml.source.kernel.poly import Poly
 from optiml.source.parser import parse_expression
@@ -23,7 +23,6 @@ from optiml.source.trees import dotted, find, names, operands, substitute
 Quantity = Poly | Expr | str | int
 GRID_LIMITS = (2**31 - 1, 65535, 65535)
 STATIC_SHARED_BYTES = 48 * 1024
-AS_TUNED = "_as_tuned"  # in the name of a host variable that is true while the user's settings stay as they are
 _EDGES = (1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 100, 127, 128, 129, 255, 256, 257, 513, 1025)
 _RANDOM_SAMPLES, _FEWEST_SAMPLES, _MOST_PAIRS = 80, 12, 28
 
