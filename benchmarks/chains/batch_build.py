@@ -13,7 +13,7 @@ from optiml.toolchain.find import toolchain
 from optiml.toolchain.native import BuildError, run_tool
 
 _HEADERS = "#include <cassert>\n#include <cfloat>\n#include <cstdio>\n"
-_FOR_HALVES = "#include <cuda_bf16.h>\n#include <cuda_fp16.h>\n"
+_FOR_HALVES = "#include <cuda.h>\n#include <cuda_bf16.h>\n#include <cuda_fp16.h>\n"
 _ANY = "struct Any { void* to; template <class T> operator T*() const { return (T*)to; } };\n"
 _ENTRY = """namespace {name}_space {{
 #include "{name}.cu"
