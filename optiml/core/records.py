@@ -336,6 +336,7 @@ class Terms:
     shared: tuple[str, ...] = ()  # the definitions that code outside the program uses, which must stay as they are
     cuda: tuple[int, int] | None = None  # the release of the toolkit that builds the candidates
     setting: str = ""  # in words, its part in the application that it was taken from
+    targets: tuple[str, ...] = ()  # that the user's own flags build for, if they say: "sm_90", "arch=compute_90a,..."
     arguments: tuple[dict[str, str], ...] = ()  # of a Python entry, in each timed workload, as `--arg` takes them
 
 

@@ -10,6 +10,7 @@ from optiml.core.task import Task
 from optiml.inputs.kernel.infer import larger_sizes
 from optiml.inputs.problem import Problem
 from optiml.languages import language_of
+from optiml.toolchain.flags import targets_in
 from optiml.verify.checker import load_ahead
 from optiml.verify.exam import Exam
 from optiml.verify.examiner import Examiner, prober, remembering
@@ -82,5 +83,6 @@ def terms_of(exam: Exam) -> Terms:
         tuple(name for name in PROPERTIES if name in keep),
         (*(exam.aliases if "aliasing" in keep else ()), *shared, *((b, a) for a, b in shared)),
         shared=tuple(name for name, text in task.origin.frozen.items() if text),
+        targets=tuple(targets_in(task.options.flags)),
         arguments=task.arguments,
     )

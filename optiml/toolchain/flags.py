@@ -26,9 +26,12 @@ def host_compiler_in(flags: Sequence[str]) -> str | None:
 
 def target_for(arch: str, flags: Sequence[str]) -> str:
     """`arch`, with the suffix that the flags give that architecture, as in sm_100f."""
-    targets = " ".join(value for name, value, _ in _options(flags) if _TARGET.fullmatch(name))
-    suffixed = re.search(rf"_({arch.rstrip('af')}[af])\b", targets)
+    suffixed = re.search(rf"_({arch.rstrip('af')}[af])\b", " ".join(targets_in(flags)))
     return suffixed[1] if suffixed else arch
+
+
+def targets_in(flags: Sequence[str]) -> list[str]:
+    return [value for name, value, _ in _options(flags) if _TARGET.fullmatch(name)]
 
 
 def _options(flags: Sequence[str]) -> Iterator[tuple[str, str, list[str]]]:

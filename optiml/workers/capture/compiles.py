@@ -27,6 +27,11 @@ class Compiled:
         return self.ptx_file.read_text(errors="replace")
 
     @property
+    def newest_arch(self) -> str:
+        """Such as "90a"."""
+        return self.ptx.partition(".target sm_")[2].split(maxsplit=1)[0].rstrip(",")
+
+    @property
     def kernels(self) -> set[str]:
         return set(_ENTRY.findall(self.ptx))
 

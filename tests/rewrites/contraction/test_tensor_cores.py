@@ -7,6 +7,7 @@ import pytest
 from optiml import rewrites
 from optiml.toolchain.build import build
 from optiml.toolchain.cards import card_named
+from optiml.toolchain.flags import targets_in
 from tests.rewrites.contraction.running import assert_runs_alike, integers
 from tests.rewrites.contraction.samples import all_rewritten, product, sample
 from tests.rewrites.support import assert_golden, offered, program_of, refusal, rewritten, terms_of
@@ -51,6 +52,14 @@ def test_warpgroups_need_hopper_and_an_operand_without_guards():
     terms = replace(terms_of(CUBE), card=card_named("A100"))
     assert "9.0" in rewrites.refusals(program_of(sample("half_products")), terms)["warpgroups"]
     assert {move.kernel for move in offered(sample("half_products"), "warpgroups", CUBE)} == {"transposed"}
+
+
+@pytest.mark.parametrize(
+    ("flags", "is_offered"), [("-O3", True), ("-arch=sm_90", False), ("-gencode arch=compute_90a,code=sm_90a", True)]
+)
+def test_warpgroups_are_not_offered_where_the_users_flags_lack_wgmma(flags, is_offered):
+    targets = tuple(targets_in(flags.split()))
+    assert bool(offered(sample("half_products"), "warpgroups", CUBE, targets=targets)) == is_offered
 
 
 def test_bytes_with_zero_points_are_multiplied_exactly():
