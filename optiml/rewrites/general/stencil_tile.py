@@ -43,8 +43,9 @@ def _slides(read: Access, axis: Axis, among: list[Access], domain: Domain) -> bo
         for name in sorted(read.index.names - domain.scope.varying)
         if name not in domain.kernel.parameters
     ]
-    moves += [other.index - read.index for other in among if other.buffer == read.buffer and other.index]
-    ratios = [step.divided(move) for move in moves if move and move != ZERO]
+    apart = [other.index - read.index for other in among if other.buffer == read.buffer and other.index]
+    ratios = [step.divided(move) for move in moves + apart if move and move != ZERO]
+    ratios += [move.divided(step) for move in apart]  # a stencil may leave out its centre
     return any(ratio and 0 < abs(domain.kernel.facts.timed(ratio) or 0) <= 2 for ratio in ratios)
 
 
