@@ -111,9 +111,10 @@ def _plans(contraction: Contraction, shape: Shape) -> list[tuple[float, dict]]:
         per_sm = -(-tiles * count // sm_count)
         warps = min(per_sm, resident) * shape.threads / 32
         steps = contraction.timed(contraction.steps) / count + 256 / warps  # more warps hide more of start and end
-        work = per_sm * shape.tile_m * shape.tile_n * steps / _SHAPES[shape] / min(1.0, warps / 8) ** 0.7
+        work = per_sm * shape.tile_m * shape.tile_n * steps / _SHAPES[shape] / min(1.0, warps / 8) ** 0.5
         work /= min(1.0, warps / 16) ** 0.3 if gathers else 1  # whose loads take longer to hide
-        sliced = (work + slices.SECOND_LAUNCH_NS * _PRODUCTS_PER_NS, asdict(shape) | {slices.BLOCKS: tiles * count})
+        joining = slices.joining_ns(tiles, count, shape.tile_m * shape.tile_n, shape.threads)
+        sliced = (work + joining * _PRODUCTS_PER_NS, asdict(shape) | {slices.BLOCKS: tiles * count})
         found.append(sliced if count > 1 else (work, asdict(shape)))
     return found
 
@@ -139,7 +140,8 @@ def options(kernel: Kernel) -> list[Option]:
     saves_routines = any(_long_calls(operand.value) for operand in contraction.operands)
     groups = (contraction.rows, contraction.columns, *(() if saves_routines else (contraction.steps,)))
     least = min(map(contraction.timed, groups))
-    promise = 0.3 if least < 8 else 0.5 if is_for_tensor_cores(contraction) else 1.0
+    is_tiny = max(map(contraction.timed, groups[:2])) <= 16  # most of any tile would be idle
+    promise = 0.3 if least < 8 or is_tiny else 0.5 if is_for_tensor_cores(contraction) else 1.0
     found = [Option(settings, prior * promise) for settings, prior in zip(ranked, _PRIORS, strict=False)]
     if constants and is_heavy == _is_heavy(modes_given(contraction, {})):
         found.append(Option(ranked[0] | {FIXED: 0}, 0.4 * promise))

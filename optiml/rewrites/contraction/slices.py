@@ -15,7 +15,7 @@ from optiml.source.kernel import without_unused
 from optiml.source.syntax import number
 
 BLOCKS = "blocks"  # a setting: how many the slices of all tiles should come to
-SECOND_LAUNCH_NS = 8000  # with the workspace's allocation
+_LAUNCH_NS, _ROUND_NS, _PART_NS = 8000, 600, 0.005  # of the second launch: its start, a thread's output, a partial sum
 _SHORTEST_SLICE = 256
 
 
@@ -26,6 +26,11 @@ def timed_slices(contraction: Contraction, tiles: int, blocks: int) -> int:
     if others or accumulator.op != "+" or not may_reorder:
         return 1
     return max(1, min(blocks // tiles, contraction.timed(contraction.steps) // _SHORTEST_SLICE))
+
+
+def joining_ns(tiles: int, count: int, outputs: int, threads: int) -> float:
+    """Roughly what the workspace and the second launch take, for `count` slices of tiles with that many outputs."""
+    return _LAUNCH_NS + _ROUND_NS * outputs / (threads * count) + _PART_NS * tiles * count * outputs
 
 
 def from_zero(contraction: Contraction) -> Contraction:

@@ -147,7 +147,8 @@ def _plans(contraction: Contraction, shape: Shape, product: Product) -> list[tup
         steps = contraction.timed(contraction.steps) / count + 128 / resident
         busy = min(1, resident * shape.warps / 8) ** 0.3
         work = per_sm * shape.tile_m * shape.tile_n * steps / _SHAPES[shape] / busy
-        sliced = (work + slices.SECOND_LAUNCH_NS * _PRODUCTS_PER_NS, asdict(shape) | {slices.BLOCKS: tiles * count})
+        joining = slices.joining_ns(tiles, count, shape.tile_m * shape.tile_n, 32 * shape.warps)
+        sliced = (work + joining * _PRODUCTS_PER_NS, asdict(shape) | {slices.BLOCKS: tiles * count})
         found.append(sliced if count > 1 else (work, asdict(shape)))
     return found
 

@@ -45,17 +45,18 @@ class Shape:
         return 4 * ((self.tile_queries + 2 * self.tile_keys) * (head + 4) + self.tile_queries * (self.tile_keys + 8))
 
 
-# Each with a guess at its rate on a full card, relative to the best.
+# Each with its rate on a full card, roughly, relative to the best.
 _SHAPES = {
-    Shape(4, 8, 64): 1.0,
-    Shape(8, 4, 64): 0.8,
-    Shape(4, 8, 32): 0.78,
-    Shape(4, 4, 64): 0.75,
-    Shape(4, 4, 32): 0.62,
-    Shape(8, 2, 32): 0.45,
-    Shape(4, 2, 64): 0.44,
-    Shape(4, 1, 64): 0.22,
-    Shape(2, 1, 32): 0.15,
+    Shape(8, 8, 64): 1.0,
+    Shape(4, 8, 64): 0.97,
+    Shape(4, 8, 32): 0.92,
+    Shape(8, 4, 64): 0.85,
+    Shape(4, 4, 64): 0.8,
+    Shape(4, 4, 32): 0.72,
+    Shape(4, 2, 64): 0.56,
+    Shape(8, 2, 32): 0.55,
+    Shape(4, 1, 64): 0.35,
+    Shape(2, 1, 32): 0.22,
 }
 
 

@@ -26,8 +26,8 @@ from optiml.source.trees import chain, replace_where, substitute, unshared
 _HERE = Path(__file__).parent
 _THREADS = 256
 _PRIORS = (0.97, 0.7, 0.55, 0.4)
-# In the time of one cell's update on one SM: a launch, and a cell's load and store.
-_LAUNCH_CELLS, _MEMORY_UPDATES = 24000, 3
+# In the time of one cell's update on one SM: a launch, a cell's load and store, and a cell of a thread at an edge.
+_LAUNCH_CELLS, _MEMORY_UPDATES, _EDGE_CELLS = 30000, 4, 1200
 
 
 def check_time_loop(kernel: Kernel) -> tuple[Stencil, Counted]:
@@ -64,7 +64,7 @@ def _cost(stencil: Stencil, steps: int, width: int, cells: int) -> float:
         -(-(kernel.facts.timed(axis.extent) or 1024) // size) for axis, size in zip(stencil.axes, kept, strict=True)
     )
     per_sm = -(-blocks // kernel.terms.card.sm_count)
-    return (_LAUNCH_CELLS + max(per_sm, 2) * math.prod(tile) * (steps + _MEMORY_UPDATES)) / steps
+    return (_LAUNCH_CELLS + (per_sm * math.prod(tile) + _EDGE_CELLS * cells) * (steps + _MEMORY_UPDATES)) / steps
 
 
 def _element(stencil: Stencil) -> Type:
@@ -80,7 +80,9 @@ def options(kernel: Kernel) -> list[Option]:
     for steps in [steps for steps in (3, 5, 7, 9, 13, 31) if steps < trips]:
         cost, shape = min((_cost(stencil, steps, *shape), shape) for shape in shapes)
         left = (trips - 1) % steps + 1  # these take a launch each
-        plain = _LAUNCH_CELLS + _MEMORY_UPDATES * (stencil.domain.timed_points or 2**20) / kernel.terms.card.sm_count
+        plain = (
+            _LAUNCH_CELLS + (1 + _MEMORY_UPDATES) * (stencil.domain.timed_points or 2**20) / kernel.terms.card.sm_count
+        )
         plans += [(cost * (trips - left) + plain * left, steps, *shape)] if cost < plain else []
     return [
         Option({"steps": steps, "width": width, "cells": cells}, prior)
