@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from typing import Literal
 
 from optiml.core.formulas import broken, evaluate, names_in
 from optiml.core.options import Options
@@ -96,6 +97,7 @@ class Origin:
     groups: tuple[frozenset[str], ...] = ()  # buffers of different groups never meet in one call
     is_toy: bool = False
     keeps_values: bool = False  # no test may put other values in its buffers
+    library: Literal["cupy", "pycuda"] | None = None  # that is to launch the winner, from Python
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from optiml.core.records import Move, Program, Terms, Verdict
 from optiml.core.signature import Signature
 from optiml.core.task import Task
 from optiml.device.cuda import gpu_library
+from optiml.inputs import raw_kernels
 from optiml.inputs.infer_task import infer_task, subject_of
 from optiml.inputs.kernel.entry import Entry
 from optiml.inputs.kernel.subject import describe
@@ -50,6 +51,8 @@ def vet(exam: Exam, program: Program) -> None:
     for symbol in inspection.lost_exports(exam.original, build(exam.task, exam.original, program, None)):
         if not _is_private(subject.program, subject.card.arch, symbol):
             raise Refused(f"it no longer exports `{symbol}`")
+    if (library := exam.task.origin.library) and (reason := raw_kernels.objection(program, library, subject.card.arch)):
+        raise Refused(reason)
     for arch in exam.task.options.archs:
         try:
             nvcc.build(program, arch)

@@ -8,7 +8,6 @@ from pathlib import PurePosixPath
 from optiml.core.errors import InputError, OptimlError
 from optiml.core.records import Edit, Program
 from optiml.source.limits import MOST_BYTES, require_nesting
-from optiml.source.saved_text import is_python
 
 STRATEGY = re.compile(r"(?im)^[ \t#*_>]*+strategy[*_ ]*+(?::|$)[\s*_]*([^`\s].*)$")
 FILE_LABEL = re.compile(r"(?i)^[\s#*_/]*file(?:name)?[*_ ]*:[\s*_`]*([^\s`*]+)")
@@ -135,7 +134,7 @@ def _apply(base: Program, blocks: list[Block]) -> dict[str, str]:
         _patch(files, block)
     for name, text in files.items():
         _refuse_elisions(before[name], text)
-        _refuse_unreadable(name, text)
+        _refuse_unreadable(name, text, is_cuda=base.language == "cuda")
     code = _python_code if base.language == "triton" else _code
     if all(code(files[name]) == code(before[name]) for name in files):
         raise BadReply("The edit changes nothing but comments or spacing.")
@@ -217,11 +216,11 @@ def _refuse_elisions(before: str, after: str) -> None:
             raise BadReply(f"The line `{line.strip()}` seems to stand for code that was left out. Write all the code.")
 
 
-def _refuse_unreadable(name: str, text: str) -> None:
+def _refuse_unreadable(name: str, text: str, *, is_cuda: bool) -> None:
     if re.search(r"[\0\ud800-\udfff]", text):
         raise BadReply(f"The new {name} holds a null or a broken character.")
     try:
-        if not is_python(name):
+        if is_cuda:
             require_nesting(text, name)
     except InputError as error:
         raise BadReply(str(error)) from None

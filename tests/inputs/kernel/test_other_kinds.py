@@ -9,7 +9,6 @@ PROBLEM = "import torch\nclass Model(torch.nn.Module): ...\ndef get_inputs(): ..
     ("text", "command"),
     [
         (PROBLEM, "optiml generate ops.py --model"),
-        ("import cupy as cp\nk = cp.RawKernel('__global__ void k() {}', 'k')\n", "optiml optimize kernel.cu"),
         ("from numba import cuda\n", "Numba.*optiml generate"),
     ],
 )

@@ -77,7 +77,7 @@ def read_inlines(python: str, name: str) -> list[Inline]:
     spellings = {"load_inline", *(each.asname for each in aliases)}
     calls = [each for each in ast.walk(tree) if isinstance(each, ast.Call)]
     calls = [each for each in calls if getattr(each.func, "id", getattr(each.func, "attr", "")) in spellings]
-    reader = _Reader(python, name, tree)
+    reader = Reader(python, name, tree)
     found = [reader.inline(call) for call in sorted(calls, key=lambda call: call.lineno)]
     if not any(each.pieces for each in found):
         raise InputError(
@@ -86,7 +86,9 @@ def read_inlines(python: str, name: str) -> list[Inline]:
     return [each for each in found if each.pieces]
 
 
-class _Reader:
+class Reader:
+    """The strings of a Python file, as far as they are known before it runs."""
+
     def __init__(self, python: str, name: str, tree: ast.Module) -> None:
         self.python, self.name = python, name
         self.lines = python.split("\n")
@@ -100,23 +102,31 @@ class _Reader:
                     self.extensions.append(ast.unparse(node))
                 case ast.Assign([ast.Name(target)], value) | ast.AnnAssign(ast.Name(target), _, ast.expr() as value):
                     self.values[target] = value
+                case ast.Assign([ast.Tuple(targets)], ast.Tuple(values)) if len(targets) == len(values):
+                    self.values |= {ast.unparse(name): value for name, value in zip(targets, values, strict=True)}
+                case ast.arg(target):
+                    self.stores[target] += 1
                 case ast.Name(target, context):
                     (self.loads if isinstance(context, ast.Load) else self.stores)[target] += 1
 
     def inline(self, call: ast.Call) -> Inline:
         given = dict(zip(_PARAMETERS, call.args, strict=False)) | {each.arg or "": each.value for each in call.keywords}
-        sources, is_shared = self._resolved(given.get("cuda_sources", ast.Constant(None)))
+        code = given.get("cuda_sources", ast.Constant(None))
+        return self.inline_of(code, given.get("extra_cuda_cflags"), given.get("extra_include_paths"))
+
+    def inline_of(self, code: ast.expr, options: ast.expr | None, folders: ast.expr | None = None) -> Inline:
+        sources, is_shared = self.resolved(code)
         is_absent = isinstance(sources, ast.Constant) and not sources.value
         strings = sources.elts if isinstance(sources, ast.List | ast.Tuple) else [] if is_absent else [sources]
         groups = [self._pieces(each, is_shared) for each in strings]
         separators = [after for group in groups for after in [*[""] * (len(group) - 1), "\n"]]
-        flags, unread = self._strings(given.get("extra_cuda_cflags"))
-        flags += [f"-I{folder}" for folder in self._strings(given.get("extra_include_paths"))[0]]
+        flags, unread = self._strings(options)
+        flags += [f"-I{folder}" for folder in self._strings(folders)[0]]
         words = tuple(word for flag in flags for word in flag.split())
         pieces = tuple(piece for group in groups for piece in group)
         return Inline(self.python, pieces, tuple(separators), words, tuple(unread))
 
-    def _resolved(self, node: ast.expr) -> tuple[ast.expr, bool]:
+    def resolved(self, node: ast.expr) -> tuple[ast.expr, bool]:
         """What a name stands for, and whether anything else reads it."""
         seen: set[str] = set()
         while isinstance(node, ast.Name) and self.stores[node.id] == 1 and node.id in self.values.keys() - seen:
@@ -126,7 +136,7 @@ class _Reader:
 
     def _strings(self, listed: ast.expr | None) -> tuple[list[str], list[str]]:
         """Those of a list that can be read, and how the others are written."""
-        node = listed and self._resolved(listed)[0]
+        node = listed and self.resolved(listed)[0]
         if listed is None or isinstance(node, ast.Constant):
             return [], []
         if not isinstance(node, ast.List | ast.Tuple):
@@ -137,7 +147,7 @@ class _Reader:
         return [text for text in texts.values() if text], unread
 
     def _text(self, node: ast.expr) -> str | None:
-        match self._resolved(node)[0]:
+        match self.resolved(node)[0]:
             case ast.Constant(str() | int() | float() as value):
                 return str(value)
             case ast.FormattedValue(value, -1, None):
@@ -147,7 +157,7 @@ class _Reader:
         return None
 
     def _pieces(self, written: ast.expr, is_shared: bool, depth: int = 0) -> list[Piece]:
-        node, is_read_elsewhere = self._resolved(written)
+        node, is_read_elsewhere = self.resolved(written)
         is_shared = is_shared or is_read_elsewhere
         match node:
             case ast.BinOp(left, ast.Add(), right) if depth < 50:
@@ -156,13 +166,13 @@ class _Reader:
                 if len(arguments) == (method == "dedent"):
                     return self._pieces(arguments[0] if arguments else owner, is_shared, depth + 1)
             case ast.Constant(str()) | ast.JoinedStr() if (text := self._text(node)) is not None:
-                return [Piece(self._span(node), text, is_shared, isinstance(node, ast.JoinedStr))]
+                return [Piece(self.span(node), text, is_shared, isinstance(node, ast.JoinedStr))]
         raise InputError(
             f"The CUDA source `{ast.unparse(node)[:60]}` (line {node.lineno} of {self.name}) is only known when "
             "the file runs. Make it a string that is assigned once, or give the .cu file that it is read from."
         )
 
-    def _span(self, node: ast.expr) -> Span:
+    def span(self, node: ast.expr | ast.stmt) -> Span:
         def offset(line: int, column: int) -> int:  # ast counts bytes
             return self.starts[line - 1] + len(self.lines[line - 1].encode()[:column].decode())
 

@@ -21,6 +21,7 @@ from optiml.languages.triton.interface import Interface, Scalars, Tensor, Value,
 from optiml.languages.triton.records import Config, Launched, Rehearsal, Returned, Spec
 from optiml.languages.triton.script import read
 
+_FALLBACKS = 3  # configurations to try once one is chosen; at a size that the kernel refuses, all would fail
 _PLAIN = (bool, int, float, str, torch.dtype, type(None))
 
 
@@ -83,7 +84,8 @@ class Library(PythonLibrary):
     def preferred(self, kernel: str, configs: list[Config]) -> list[int]:
         self.rehearsal.offered[kernel] = configs
         chosen, known = self._timed.chosen.get(kernel), self.spec.known.get(kernel, configs)
-        return sorted(range(len(configs)), key=lambda at: (configs[at] in known, configs[at] != chosen))
+        order = sorted(range(len(configs)), key=lambda at: (configs[at] in known, configs[at] != chosen))
+        return order[:_FALLBACKS] if chosen else order
 
     def chose(self, kernel: str, config: Config) -> None:
         self.rehearsal.chosen[kernel] = config

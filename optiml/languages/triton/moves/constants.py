@@ -17,7 +17,7 @@ from optiml.languages.triton.moves.splices import (
     text_of,
     with_keywords,
 )
-from optiml.languages.triton.script import bound_names, calls_in, last_name, names_in, number_of
+from optiml.languages.triton.script import bound_names, calls_in, last_name, names_in, number_of, parameters_of
 from optiml.source.declined import Declined
 
 OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg")
@@ -83,13 +83,17 @@ def with_constants(site: Site, values: Mapping[str, str]) -> Iterator[Splice]:
 
 
 def definition_of(site: Site, name: str) -> ast.expr:
-    """The expression behind an argument, through one variable that is set once."""
+    """The expression behind an argument, through one variable that is surely set last."""
     argument = site.arguments[name]
     if not isinstance(argument, ast.Name):
         return argument
-    found = site.bindings(argument.id) or [each for each in site.script.tree.body if argument.id in bound_names(each)]
-    match found:
-        case [ast.Assign(targets=[ast.Name()], value=value)] if argument.id not in {a.arg for a in site.host.args.args}:
+    is_parameter = argument.id in parameters_of(site.host)
+    earlier = sorted(
+        (each for each in site.bindings(argument.id) if each.lineno < site.call.lineno), key=lambda each: each.lineno
+    )
+    globally = [each for each in site.script.tree.body if argument.id in bound_names(each) and not is_parameter]
+    match earlier[-1:] or globally:
+        case [ast.Assign(targets=[ast.Name()], value=value) as last] if not earlier or site.always_follows(last):
             return value
     return argument
 

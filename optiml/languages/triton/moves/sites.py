@@ -66,6 +66,12 @@ class Site:
         found = (each for each in ast.walk(self.host) if isinstance(each, kinds) and each is not self.host)
         return [each for each in found if name in bound_names(each)]
 
+    def always_follows(self, statement: ast.stmt) -> bool:
+        """The launch is in the statement's own block, or in one within it."""
+        blocks = (getattr(node, side, ()) for node in ast.walk(self.host) for side in ("body", "orelse"))
+        block = next((each for each in blocks if isinstance(each, list) and statement in each), [])
+        return any(self.call in ast.walk(each) for each in block)
+
     def decorator(self, *names: str) -> ast.Call | None:
         calls = (each for each in self.kernel.decorator_list if isinstance(each, ast.Call))
         return next((each for each in calls if any(name in last_name(each.func) for name in names)), None)
