@@ -118,6 +118,14 @@ class Checker:
 
     def complaint(self, exam: Exam, case: Case, stage: Stage, outcome: Outcome) -> str:
         """Everything that one call can have done wrong."""
+        found = self._complaint(exam, case, stage, outcome)
+        if found and self.device.is_gpu and not self.device.is_broken and case.test.purpose != "nonfinite":
+            # A stray store may have jumped the guard bands, into the answers that are kept for later candidates.
+            dear = [test.label for pair in exam.timed for test in pair if exam.is_slow]
+            self._cases = OrderedDict((key, each) for key, each in self._cases.items() if each.test.label in dear)
+        return found
+
+    def _complaint(self, exam: Exam, case: Case, stage: Stage, outcome: Outcome) -> str:
         if fault := case.fault_of(outcome):
             return fault
         if outcome.host_touched and not case.outcome.host_touched:

@@ -103,14 +103,17 @@ class Coverage:
 
     def _try_values(self) -> None:
         """A trace's values mean little, so the candidate is run whole."""
-        for test in map(
-            self.traces.costed, itertools.takewhile(lambda _: self.missing().blocks, self.scouts.crowded())
-        ):
-            is_cheap = self.traces.candidate(test.workload, "glance").emulated_seconds <= _CROWDED_SECONDS
-            if is_cheap and test.seconds <= MOST_SECONDS:
-                covered = self.traces.candidate(test.workload, "run").covered
-                if covered & self.missing().blocks and not self.traces.original(test.workload, "glance").problem:
-                    self._add(test)
+        traces, scouts = self.traces, self.scouts.crowded()
+
+        def covered_by(test: Test) -> Blocks:
+            is_cheap = traces.candidate(test.workload, "glance").emulated_seconds <= _CROWDED_SECONDS
+            is_fit = is_cheap and traces.seconds(test.workload) <= MOST_SECONDS
+            return traces.candidate(test.workload, "run").covered if is_fit else frozenset()
+
+        while self.missing().blocks and (batch := list(itertools.islice(scouts, _BATCH))):
+            for test, covered in zip(batch, traces.crossings.map(covered_by, batch), strict=True):
+                if covered & self.missing().blocks and not traces.original(test.workload, "glance").problem:
+                    self._add(traces.costed(test))
                     self.reached |= Reach(covered)
 
     def missing(self) -> Reach:

@@ -50,3 +50,11 @@ def test_a_tuned_kernel_passes(kernel, device):
     verdict = verdict_on(examiner, (SUITE / "oneshot" / f"{kernel}.cu").read_text())
     assert (verdict.status, verdict.reason) == ("passed", "")
     assert verdict.tests > 20
+
+
+def test_a_stray_store_does_not_cost_the_next_candidate_its_verdict(device):
+    """On a GPU it lands among the original's answers, which lie just before the buffers."""
+    source = (SUITE / "bias_gelu.cu").read_text()
+    examiner = examiner_for(source, SCALARS["bias_gelu"], device)
+    assert verdict_on(examiner, source.replace("int i =", "short i =", 1)).status == "failed"
+    assert examiner.screen(examiner.exam.original)[0].status == "passed"
