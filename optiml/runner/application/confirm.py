@@ -4,7 +4,7 @@ import functools
 import math
 import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 
 from optiml.core.application import Change, patched
@@ -44,14 +44,18 @@ class Trial:
     problem: str = ""
     runs: Sequence[Sequence[Observation]] = ()  # for each timed command
     notes: tuple[str, ...] = ()
+    known: Collection[str] = ()  # the signatures of the original's kernels
 
     @functools.cached_property
     def times(self) -> dict[str, float]:
-        """By the original kernels' signatures. Those of one target share its time as they did before."""
+        """By the original kernels' signatures. A target's share its time as before, with that of the CUB that it calls."""
         times = times_by_signature(map(_fastest, self.runs))
+        callers = [each.target for each in self.winners if any("cub::" in change.text for change in each.changes)]
+        added = [each for each in times if callers and "cub::" in each and each not in self.known]
+        library_ms = sum(map(times.pop, added))
         for target in (each.target for each in self.winners):
             own = [each for each in times if each in target.kernels or f"{target.patch.namespace}::" in each]
-            ms = sum(map(times.pop, own))
+            ms = sum(map(times.pop, own)) + (library_ms / len(callers) if target in callers else 0)
             times |= {signature: ms * before / (target.ms or 1) for signature, before in target.kernels.items()}
         return times
 
@@ -165,7 +169,8 @@ class Confirmation:
         tested = self._tested()  # now, since a verdict may have the original built again
         verdicts = [*(self.judge.verdict(at, run) for at, run in enumerate(firsts)), tested]
         problem = next((each.reason for each in verdicts if each.status != "passed"), "")
-        return Trial(winners, problem, runs, tuple(dict.fromkeys(note for each in verdicts for note in each.notes)))
+        notes = tuple(dict.fromkeys(note for each in verdicts for note in each.notes))
+        return Trial(winners, problem, runs, notes, times_by_signature(self._baseline.timed))
 
     def _tested(self) -> Verdict:
         if not (text := self._workspace.project.test):

@@ -63,7 +63,7 @@ def first_legs(limits: Limits, asked: Limits, device: str, captured: Captured) -
 
 
 def shared_out(limits: Limits, targets: Sequence[StoredTarget], device: str) -> dict[str, Limits]:
-    """The lightest may get nothing, so that half of the time goes by weight."""
+    """The lightest may get nothing, so that about half of the time goes by weight."""
     shares, lanes = shares_of(targets), lanes_for(targets, device)
 
     def seconds(whole: float, share: float) -> float:
@@ -84,6 +84,8 @@ def shared_out(limits: Limits, targets: Sequence[StoredTarget], device: str) -> 
 
     parts = {name: part(share) for name, share in shares.items()}
     last = parts[targets[-1].name]
-    is_short = limits.seconds is not None and len(targets) > lanes * max(1, limits.seconds / (2 * _LEAST_SECONDS))
+    is_short = limits.seconds is not None and len(targets) > max(
+        lanes, math.ceil(lanes * limits.seconds / (2 * _LEAST_SECONDS))
+    )
     is_starved = last.candidates == 0 or last.gpu_runs == 0 or is_short
     return shared_out(limits, targets[:-1], device) if is_starved and len(targets) > 1 else parts
