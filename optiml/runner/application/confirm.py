@@ -48,7 +48,7 @@ class Trial:
 
     @functools.cached_property
     def times(self) -> dict[str, float]:
-        """By the original kernels' signatures. A target's share its time as before, with that of the CUB that it calls."""
+        """By the original kernels' signatures. A target's kernels share its time, which includes that of its CUB."""
         times = times_by_signature(map(_fastest, self.runs))
         callers = [each.target for each in self.winners if any("cub::" in change.text for change in each.changes)]
         added = [each for each in times if callers and "cub::" in each and each not in self.known]
