@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from optiml.rewrites.contraction.views import own_copy, serial_points, widest, with_digits
 from optiml.rewrites.emit.launch_edits import at_site
 from optiml.rewrites.fusion.formulas import Memory, Reader
+from optiml.rewrites.fusion.pairs import consecutive
 from optiml.rewrites.fusion.ranges import Ranges
-from optiml.rewrites.general.fusion_legality import consecutive
 from optiml.source.ctype import is_integer, is_pointer
 from optiml.source.declined import Declined
 from optiml.source.host import LaunchSite

@@ -6,7 +6,6 @@ from optiml.rewrites.general import (
     coalesce,
     constants,
     divisors,
-    fuse,
     group_points,
     intrinsics,
     launch_bounds,
@@ -24,7 +23,6 @@ from optiml.rewrites.general import (
 from optiml.rewrites.rewrite import Rewrite
 
 REWRITES: list[Rewrite] = [
-    fuse.REWRITE,
     single_precision.REWRITE,
     parallelise.REWRITE,
     vectorize.REWRITE,

@@ -10,7 +10,7 @@ from optiml.core.records import Terms
 from optiml.inputs.application.rows import Row, row_of
 from optiml.inputs.application.target import launcher_of
 from optiml.inputs.application.units import Kernel, LeftAlone, demangled
-from optiml.rewrites.general import fuse
+from optiml.rewrites.fusion import fuse
 from optiml.runner.application.baseline import Baseline
 from optiml.source.declined import Declined
 from optiml.source.joined_files import joined

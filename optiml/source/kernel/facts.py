@@ -11,7 +11,7 @@ import random
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from optiml.core.records import Terms
-from optiml.source.ctype import SIZE
+from optiml.source.ctype import SIZE, is_pointer
 from optiml.source.evaluate import Number, Values, evaluate, evaluator
 from optiml.source.host import ALLOCATED, AS_TUNED, LaunchSite
 from optiml.source.kernel.accesses import CONSOLE, UNKNOWN_BUFFER
@@ -126,6 +126,7 @@ class Facts:
                 roots = [root for cast in casts for root in _roots(cast) or ()]
                 given = {name for name, value in site.arguments.items() if name not in self.scalars}
                 pointers = [root for name in given for root in _roots(site.arguments[name]) or () if root in roots]
+                pointers += [root for root in roots if is_pointer(site.typer.of(Name(root)))]  # of other launches
                 values = {root: 4096 * (at + 1) for at, root in enumerate(sorted(pointers))}  # aligned, and apart
                 values |= {name: 1 for name in names(site.conditions) if AS_TUNED in name}
                 checks = [each for each in find(site.conditions, Binary) if each.right == Name("cudaSuccess")]

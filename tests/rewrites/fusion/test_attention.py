@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.rewrites.contraction.running import assert_runs_alike, integers
-from tests.rewrites.support import assert_golden, declined, rewritten
+from tests.rewrites.support import assert_golden, declined, rewritten, view
 from tests.support import assert_same
 
 HEADS = {"N": 2048, "model": 256, "heads": 8}
@@ -59,6 +59,11 @@ def test_what_only_resembles_attention_or_shows_its_scores_is_declined(old, new,
     assert old in text
     (refusal,) = declined(text.replace(old, new), "attention", BIASED)
     assert code in (None, refusal.code)
+
+
+def test_the_launches_that_remain_for_calls_in_place_are_not_tuned():
+    after = rewritten(sample("biased"), "attention", BIASED, aliases=(("Q", "O"),))
+    assert not view(after, "weights", BIASED).may_be_timed
 
 
 def test_exact_precision_declines():

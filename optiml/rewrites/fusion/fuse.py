@@ -3,6 +3,7 @@
 import contextlib
 from dataclasses import replace
 
+from optiml.rewrites.contraction.analysis import is_contraction
 from optiml.rewrites.emit.guards import guards_of
 from optiml.rewrites.emit.kernel_edits import (
     Version,
@@ -13,8 +14,8 @@ from optiml.rewrites.emit.kernel_edits import (
     wrapped_list,
 )
 from optiml.rewrites.emit.launch_edits import at_site, replace_statement, without_dead_variables
-from optiml.rewrites.general.forward_stores import forwarded
-from optiml.rewrites.general.fusion_legality import (
+from optiml.rewrites.fusion.forward_stores import forwarded
+from optiml.rewrites.fusion.pairs import (
     Dense,
     Pair,
     as_later,
@@ -210,7 +211,7 @@ def options(unit: Unit) -> list[Option]:
     ]
     found = found[:1] + [option for option in found[1:] if option != found[0]]
     # Fused streams nearly always want vectors next, and a contraction its tiles.
-    if found[0].prior < 1 and len(domain_of(pairs[0].first).split.axes) > 1:
+    if is_contraction(pairs[0].first):
         return [*found, Option(found[0].settings | {THEN: "register_tiles"}, 0.92)]
     return found + [Option(option.settings | {THEN: "vectorize"}, 0.95) for option in found[:1] if option.prior == 1]
 
