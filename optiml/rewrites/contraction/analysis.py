@@ -164,7 +164,8 @@ def _around(domain: Domain, prologue: Body, loop: For, branches: tuple[Expr, ...
         loop,
         tuple(separator.operands),
         accumulators,
-        separator.is_regrouped and "nonfinite" in domain.kernel.terms.keep,
+        (separator.is_regrouped or (nest.is_regrouped and any(is_floating(a.type) for a in accumulators)))
+        and "nonfinite" in domain.kernel.terms.keep,
         tuple(slack for test in (*branches, *guards) if (slack := slack_of(test, scope))),
     )
     _check_branches_spare_no_operand(contraction, branches)

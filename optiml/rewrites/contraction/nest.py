@@ -44,6 +44,7 @@ class Nest:
     loops: tuple[Counted, ...]  # outermost first
     indices: tuple[Declare, ...]  # the temporaries that keep their names: integers and pointers without loads
     folds: tuple[Term, ...]  # all in the innermost loop
+    is_regrouped: bool  # a partial sum is gone, and any factor of it has moved into its terms
 
 
 def read_nest(loop: For, scope: Scope, reorders: bool) -> Nest:
@@ -51,7 +52,7 @@ def read_nest(loop: For, scope: Scope, reorders: bool) -> Nest:
     reader.loop(loop, {}, ())
     if not reader.folds:
         raise Declined("its loop accumulates nothing")
-    nest = Nest(tuple(reader.loops), tuple(reader.indices), tuple(reader.folds))
+    nest = Nest(tuple(reader.loops), tuple(reader.indices), tuple(reader.folds), reader.is_regrouped)
     known = {*(loop.counter for loop in nest.loops), *(declare.name for declare in nest.indices)}
     used = names(tuple(part for fold in nest.folds for part in (fold.term, *fold.guards)))
     if unknown := sorted(used & ((reader.local - known) | {fold.variable for fold in nest.folds})):
@@ -81,8 +82,10 @@ def _without_partial_sum(body: Body, scope: Scope) -> Body:
         return body
     part = Name(parts[0].name)
     others = [factor for factor in factors if factor != part]
-    # An infinite factor makes a NaN of a sum that guards leave empty, and nothing of terms that they skip.
-    if any(scope.type_of(each) != type for each in factors) or (others and any(find(inner, If))):
+    # An infinite factor makes a NaN of a sum that guards or bounds leave empty, and nothing of skipped terms.
+    loops = [counted(each, scope) for each in find(inner, For)]
+    is_whole = not any(find(inner, If)) and all(each and scope.is_uniform((each.start, each.stop)) for each in loops)
+    if any(scope.type_of(each) != type for each in factors) or (others and not is_whole):
         return body
 
     def change(node: Node) -> Stmt | None:
@@ -109,6 +112,7 @@ class _Reader:
     folds: list[Term] = field(default_factory=list)
     own: set[str] = field(default_factory=set)  # declared by the trip that is being read
     finished: bool = False
+    is_regrouped: bool = False
 
     def loop(self, statement: For, values: Values, guards: tuple[Expr, ...]) -> None:
         loop = counted(statement, self.scope)
@@ -122,7 +126,9 @@ class _Reader:
         self.finished = True
 
     def body(self, body: Body, values: Values, guards: tuple[Expr, ...]) -> None:
-        for statement in _without_partial_sum(body, self.scope) if self.reorders else body:
+        flat = _without_partial_sum(body, self.scope) if self.reorders else body
+        self.is_regrouped |= flat is not body
+        for statement in flat:
             if self.finished:
                 raise Declined("its loops are not perfectly nested")
             self.statement(statement, values, guards)

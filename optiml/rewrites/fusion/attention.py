@@ -189,6 +189,7 @@ def transform_text(unit: Unit, settings: Settings) -> str:
         replaced=", ".join(kernel.name for kernel in run.kernels),
         shape=Shape(settings["warps"], settings["thread_queries"], settings["tile_keys"]),
         head=found.head,
+        most_shared_bytes=unit.terms.card.shared_bytes_per_block,
         parameters=wrapped_list(
             f"({', '.join(f'{show_type(type)} {name}' for name, type in found.parameters.items())})", 16
         ),

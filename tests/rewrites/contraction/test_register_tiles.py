@@ -6,7 +6,7 @@ from optiml.source.syntax import Call
 from optiml.source.trees import find
 from tests.rewrites.contraction.running import assert_runs_alike, integers
 from tests.rewrites.contraction.samples import all_rewritten, product, sample
-from tests.rewrites.support import assert_golden, offered, refusal, rewritten, view
+from tests.rewrites.support import assert_golden, declined, offered, refusal, rewritten, view
 from tests.support import assert_same
 
 LAYER = {"batch": 2, "tokens": 2048, "fan_in": 1024, "out": 2048}
@@ -76,6 +76,12 @@ def test_a_gaussian_is_split_into_a_factor_for_rows_and_one_for_columns(power, e
     values = (*(operand.value for operand in contraction.operands), *contraction.accumulators[0].terms)
     assert len(find(values, Call)) == exponentials
     assert contraction.is_regrouped == (exponentials == 2)
+
+
+def test_an_infinite_factor_of_a_partial_sum_stays_an_infinity():
+    step = "{ float part = 0; for (int p = 0; p < 2; p++) part += a[i * k + l + p]; sum += part * b[l * n + j]; }"
+    assert check_contraction(view(product(step=step), scalars=CUBE)).is_regrouped  # so it is computed again
+    assert declined(product(step=step.replace("p < 2", "p < i")), "register_tiles", CUBE)
 
 
 def test_a_narrow_output_gets_a_narrow_tile():
