@@ -19,7 +19,7 @@ from optiml.toolchain.libraries import library_options
 from optiml.toolchain.native import device_library
 
 TIMING = Path(__file__).with_name("timing.cu")
-_HEAD_START, _LONGEST_HEAD_START_MS = 2.0, 30.0  # times what Python host code last took, and at most
+_SHORTEST_HEAD_START_MS, _LONGEST_HEAD_START_MS = 2.0, 30.0
 _IN_USE = "In exclusive-process mode it admits one process: end the one that nvidia-smi lists"
 
 
@@ -40,6 +40,11 @@ class Library:
             self.library.close()
         else:
             _ctypes.dlclose(self.library._handle)
+
+
+def head_start_ms(last_ms: float) -> float:
+    """For Python host code. It at least doubles after a late call, so no more than four in a row can be late."""
+    return min(max(2 * last_ms, _SHORTEST_HEAD_START_MS), _LONGEST_HEAD_START_MS)
 
 
 def _poison_of(library: ctypes.CDLL | PythonLibrary) -> ctypes.c_int:
@@ -80,17 +85,20 @@ class CudaDevice:
         return self._end(program, arguments)
 
     def timed_call(self, program: Loaded, arguments: Arguments, warm: Stage | None = None) -> tuple[Outcome, float]:
-        """With a cold L2 cache, or with as much of `warm` in it as fits."""
+        """With a cold L2 cache, or with as much of `warm` in it as fits.
+
+        The time is infinite if the GPU had to wait for Python host code, which compiled kernels or was held up.
+        """
         self._begin(program, arguments)
         for buffer in warm.buffers.values() if warm else ():
             self.native.warm_cache(ctypes.c_void_p(buffer.block.address), ctypes.c_size_t(buffer.block.nbytes))
         milliseconds = ctypes.c_float()
         stream, call = ctypes.c_void_p(arguments.stream), program.library.optiml_call
         python = program.library if isinstance(program.library, PythonLibrary) else None
-        wait_ms = ctypes.c_float(min(_HEAD_START * python.host_ms, _LONGEST_HEAD_START_MS) if python else 0)
-        self.native.time_call(call, arguments.pointers, stream, warm is None, wait_ms, ctypes.byref(milliseconds))
-        # A first call, which compiles, has no time: it would make the program look hopeless.
-        return self._end(program, arguments), math.nan if python and not python.is_warm else milliseconds.value
+        wait = ctypes.c_float(head_start_ms(python.host_ms) if python else 0)
+        self.native.time_call(call, arguments.pointers, stream, warm is None, wait, ctypes.byref(milliseconds))
+        is_late = python and (not python.is_warm or wait.value < min(python.host_ms, _LONGEST_HEAD_START_MS))
+        return self._end(program, arguments), math.inf if is_late else milliseconds.value
 
     def profiled_call(self, program: Loaded, arguments: Arguments) -> Outcome:
         self._begin(program, arguments)

@@ -89,7 +89,8 @@ def time_programs(place: Place, exam: Exam, builds: Sequence[Build], rules: Sequ
                     outcome, milliseconds = device.timed_call(programs[index], arguments, stage if warm else None)
                     announce(Step())
                     result.calls = result.calls or outcome.calls
-                    if turn > 0 or milliseconds > min(max(rule.hopeless_ms, _LOADING_MS), _LONG_MS):
+                    is_long = milliseconds > min(max(rule.hopeless_ms, _LOADING_MS), _LONG_MS)
+                    if math.isfinite(milliseconds) and (turn > 0 or is_long):
                         result.samples[-1].append(milliseconds)
                         result.clocks_ghz += [] if outcome.fault else [device.clock_ghz()]
                     if complaint := checker.complaint(exam, case, stage, outcome):

@@ -94,7 +94,7 @@ class Script:
         return [each for each in self.tree.body if each in needed]
 
     def constants(self) -> set[int | float]:
-        """Those of comparisons, `min` and `max`, with the names of plain numbers looked up."""
+        """Its floats, and the integers of comparisons, `min` and `max`, with the names of plain numbers looked up."""
         known: dict[str, int | float] = {}
         for node in ast.walk(self.tree):
             if isinstance(node, ast.Assign) and (value := number_of(node.value, known)) is not None:
@@ -105,6 +105,9 @@ class Script:
                 operands += [node.left, *node.comparators]
             elif isinstance(node, ast.Call) and last_name(node.func) in ("min", "max", "minimum", "maximum"):
                 operands += node.args
+        operands += [
+            node for node in ast.walk(self.tree) if isinstance(node, ast.Constant) and type(node.value) is float
+        ]
         return {value for each in operands if (value := number_of(each, known)) is not None}
 
     @functools.cached_property

@@ -178,7 +178,7 @@ def result_shapes(trials: Trials, sizes: Sizes) -> tuple[Sizes, tuple[Tensor, ..
 
 def views_taken(trials: Trials) -> dict[str, tuple[str, ...]]:
     """For each contiguous tensor that the original also reads to its end as a view, the pads of that view."""
-    interface, whole = trials.spec.interface, trials.shares({})
+    interface = trials.spec.interface
 
     def pads_of(index: int) -> tuple[str, ...]:
         tensor = interface.inputs[index]
@@ -192,7 +192,7 @@ def views_taken(trials: Trials) -> dict[str, tuple[str, ...]]:
 
     if not trials.is_followed:
         return {}
-    plain = [at for at, each in enumerate(interface.inputs) if each == each.laid_out() and whole[each.name] == 1]
+    plain = [at for at, each in enumerate(interface.inputs) if each == each.laid_out()]
     return {
         interface.inputs[at].name: pads for at, pads in zip(plain, side_by_side(pads_of, plain), strict=True) if pads
     }
