@@ -82,8 +82,12 @@ def pitched_rows(observations: Sequence[Observation], names: Sequence[str]) -> s
 
 
 def tight_bound(observations: Sequence[Observation], names: Sequence[str]) -> str | None:
-    """The smallest product of scalars that covers every extent, for buffers whose edges go untouched."""
-    best: tuple[float, str] | None = None
+    """The smallest product of scalars that covers every extent, for buffers whose edges go untouched.
+
+    A constant comes last where the extents differ, as those of a list that the data decide do.
+    """
+    best: tuple[tuple[bool, float], str] | None = None
+    differ = len({each.extent for each in observations}) > 1
     for degree in range(min(MOST_FACTORS, len(names) + 2) + 1):
         for chosen in itertools.combinations_with_replacement(names, degree):
             sizes = [math.prod(each.scalars[name] for name in chosen) for each in observations]
@@ -95,8 +99,9 @@ def tight_bound(observations: Sequence[Observation], names: Sequence[str]) -> st
             slack = [
                 constant * s / max(each.extent, 1) for each, s in zip(observations, sizes, strict=True) if each.whole
             ]
-            if slack and max(slack) <= 4 and (best is None or sum(slack) < best[0]):
-                best = sum(slack), _product(chosen, constant)
+            rank = (differ and not chosen, sum(slack))
+            if slack and max(slack) <= 4 and (best is None or rank < best[0]):
+                best = rank, _product(chosen, constant)
     return best[1] if best else None
 
 

@@ -167,7 +167,8 @@ class Launcher:
                 case Call("sizeof", (Name(name),)) if name in self.arrays and self.scope.declarations[name].dims:
                     return Binary("*", self.arrays[name].count, Call("sizeof", (TypeName(self.arrays[name].element),)))
                 case Call("sizeof", (Expr() as value,)) if not isinstance(value, TypeName):
-                    return Call("sizeof", (TypeName(type),)) if (type := self.scope.type_of(value)) else None
+                    own = self.scope.type_of(value)
+                    return Call("sizeof", (TypeName(own),)) if own else None
             return None
 
         form, size = self.scope.form(transform(bytes, change)), size_of(self.scope.typer.standard(element))

@@ -1,18 +1,21 @@
 """More normal form than other rewrites need, so that more loops show as reductions."""
 
+from dataclasses import replace
+
 from optiml.rewrites.reduction.extrema import with_library_atomics
 from optiml.rewrites.reduction.pointer_loops import with_counters, with_known_distances
 from optiml.rewrites.reduction.shared_tables import without_table
 from optiml.rewrites.reduction.spans import with_counted_loops, with_exits_in_tests, with_last_trips_finished
 from optiml.rewrites.reduction.welford import in_two_passes
-from optiml.source.kernel import Kernel
+from optiml.source.ctype import INT
+from optiml.source.kernel import Kernel, accesses
 from optiml.source.kernel.calls import with_helpers
 from optiml.source.kernel.inductions import without_inductions
 from optiml.source.kernel.kernel import with_normal_body, with_timed_block
 from optiml.source.kernel.normalise import in_normal_form
 from optiml.source.kernel.phases import with_cooperation_inlined
-from optiml.source.syntax import Binary, Body, Declare, For, Literal, Name, Opaque, number
-from optiml.source.trees import find
+from optiml.source.syntax import Binary, Body, Declare, For, If, Index, Literal, Name, Node, Opaque, Stmt, number
+from optiml.source.trees import find, replace_where, transform
 
 
 def simplified(kernel: Kernel) -> Kernel:
@@ -31,6 +34,7 @@ def _simplified(kernel: Kernel) -> Kernel:
         _with_late_counters,
         with_counted_loops,
         *pointer_steps,
+        _with_ends_by_index,
         in_two_passes,
     )
     for step in (with_library_atomics, _with_barrier_helpers_inlined, *loop_steps):
@@ -52,6 +56,26 @@ def _with_likely_block(kernel: Kernel) -> Kernel:
 def _with_late_counters(kernel: Kernel) -> Body | None:
     """A `while` can take in its counter's declaration only once the normal form has given later loops their own."""
     return kernel.body if any(not loop.init for loop in find(kernel.body, For)) else None
+
+
+def _with_ends_by_index(kernel: Kernel) -> Body | None:
+    """`if (i == 0) s += y[0]` reads `y[i]`, as the other trips do."""
+    scope = kernel.scope
+
+    def change(node: Node) -> Stmt | None:
+        match node:
+            case If(Binary("==", Name(name) as index, end), then) if name in scope.counters | scope.definitions.keys():
+                loads = [each.node for each in accesses(scope, then) if each.kind == "read" and each.space == "global"]
+                ends = {
+                    each: replace(each, index=index) for each in loads if isinstance(each, Index) and each.index == end
+                }
+                others = [each for each in find(node.otherwise, Index) if each in ends.values()]
+                if others and scope.type_of(index) == scope.type_of(end) == INT and scope.is_uniform(end):
+                    return replace(node, then=replace_where(then, ends.get))
+        return None
+
+    body = transform(kernel.body, change)
+    return None if body == kernel.body else body
 
 
 def _without_inductions(kernel: Kernel) -> Body | None:

@@ -98,8 +98,15 @@ def _element(node: Expr) -> Expr:
 
 def always_happen(uses: list[Access], scope: Scope) -> bool:
     """Whether every trip makes one of the accesses, so that moving the element cannot leave its buffer."""
-    paths = {use.conditions for use in uses if not use.loops}
-    return () in paths or any(len(path) == 1 and (negated(path[0], scope.typer),) in paths for path in paths)
+
+    def covers(paths: set[tuple[Expr, ...]]) -> bool:
+        def beyond(test: Expr) -> set[tuple[Expr, ...]]:
+            return {path[1:] for path in paths if path[0] == test}
+
+        tests = {path[0] for path in paths if path}
+        return () in paths or any(covers(beyond(test)) and covers(beyond(negated(test, scope.typer))) for test in tests)
+
+    return covers({use.conditions for use in uses if not use.loops})
 
 
 def pointer_name(stream: Stream) -> str:
