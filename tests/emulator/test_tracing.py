@@ -104,6 +104,11 @@ def test_launches_in_a_host_loop_are_counted_and_not_all_traced(program, period,
     assert profile.total("global_load_requests") == 300 * 512
 
 
+def test_each_of_a_kernels_few_stages_is_traced(program):
+    profile = program.trace("repeated", x=zeros(1 << 15), y=zeros(1 << 14), launches=4, period=4).profile
+    assert [each.count for each in profile.kernels] == [1, 1, 1, 1]
+
+
 def test_a_trace_that_runs_out_of_time_is_incomplete(program):
     x = zeros(2, np.int32)
     x[0] = 1  # a cycle

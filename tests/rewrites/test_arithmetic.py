@@ -43,7 +43,7 @@ SHARED_HELPER = "__host__ __device__ inline float wave(float v) { return sinf(v 
 CASES = {
     "every kind of integer": (program(DIGITS), "divisors", "quotient_of<unsigned long long>"),
     "two loops, and a load": (program(WEIGHTS), "tabulate", "value_table[h]"),
-    "neighbours by cell": (program(CELLS, PER_ROW), "group_points", "r = order[place]"),
+    "neighbours by cell": (program(CELLS, PER_ROW), "group_points", "r = place + shifts[place]"),
     "a short row": (program(QUADS, QUAD_GRID), "wide_accesses", "% 16 == 0"),
     "a helper that no host code calls": (
         program(f"{VALUE} {OWN} = wave(v);", above=SHARED_HELPER),

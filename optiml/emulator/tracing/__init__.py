@@ -22,7 +22,8 @@ from optiml.emulator.tracing.forward import Skipper
 from optiml.emulator.tracing.weights import Weights
 
 _TRACED_BLOCKS = 4
-_VARIANTS = 3  # of one kernel and geometry with other arguments; after these, only ever rarer ones are traced
+# Of one kernel and geometry with other arguments, such as its stages. Later, only ever rarer ones are traced.
+_VARIANTS, _FIRST_RARE_VARIANT = 5, 16
 _BLOCKS_COUNTED_WHEN_LATE = 2000  # executed basic blocks
 _EDGES_MATTER = 100  # blocks; in a larger grid the first and the last are run but not counted
 
@@ -64,7 +65,8 @@ class Tracer:
         run.start_work()
         variants = self._variants.setdefault((launch.kernel, launch.grid, launch.block, launch.dynamic_bytes), {})
         arguments = launch.parameters.data.tobytes()
-        if arguments not in variants and len(variants) >= _VARIANTS and len(variants).bit_count() > 1:
+        is_rare = len(variants) >= _FIRST_RARE_VARIANT and len(variants).bit_count() == 1
+        if arguments not in variants and len(variants) >= _VARIANTS and not is_rare:
             variants[arguments] = next(reversed(variants.values()))
         if arguments in variants:
             variants[arguments].count += 1

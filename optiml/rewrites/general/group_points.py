@@ -1,6 +1,9 @@
 """Points that gather from the same place, such as the particles of one cell, in neighbouring threads.
 
 Points may run in any order, so the place is only a hint: a poor one costs time, and changes no result.
+
+The order is stored as distances. A trace runs too few blocks to fill it, and so sees the points as they were, where
+zeros for indices would give every thread one point. Only a GPU can therefore show what this gains.
 """
 
 from dataclasses import replace
@@ -26,7 +29,7 @@ from optiml.source.kernel import (
     without_unused,
 )
 from optiml.source.kernel.fresh_names import claim
-from optiml.source.kernel.statements import assign
+from optiml.source.kernel.statements import assign, plus
 from optiml.source.kernel.tidy import own_jumps
 from optiml.source.syntax import Binary, Body, Conditional, Declare, Expr, For, If, Index, Name, number
 from optiml.source.trees import find, has_loads, names, rename, substitute, walk, with_bodies
@@ -103,7 +106,7 @@ def options(kernel: Kernel) -> list[Option]:
 def transform(kernel: Kernel, settings: Settings) -> str:
     (domain, keying), skeleton = check_points_gather_by_position(kernel), Path(__file__).with_suffix(".cu.jinja")
     (axis,), taken = domain.axes, domain.taken
-    own = {hint: claim(hint, taken) for hint in ("place", "count", "sizes", "groups", "order", "key")}
+    own = {hint: claim(hint, taken) for hint in ("place", "count", "sizes", "groups", "shifts", "slot", "key")}
     passed = {hint: kernel.unit.fresh(hint) for hint in ("workspace", "stage")}
     body = render(
         skeleton,
@@ -111,7 +114,7 @@ def transform(kernel: Kernel, settings: Settings) -> str:
         points=axis.upper,
         own_point=replace(axis.declare(Name(own["place"])), comments=(), remark=""),
         keying=rename(keying, {_KEY: own["key"]}),
-        grouped_point=axis.declare(Index(Name(own["order"]), Name(own["place"]))),
+        grouped_point=axis.declare(plus(Name(own["place"]), Index(Name(own["shifts"]), Name(own["place"])))),
         body=domain.body,
         **own,
         **passed,
