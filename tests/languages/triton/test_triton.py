@@ -123,7 +123,7 @@ def test_a_draft_in_triton_must_match_the_reference_and_keep_to_its_libraries():
     ("old", "new", "reason"),
     [
         ("x * scale, mask=cols < n_cols)", "x * scale, mask=cols <= n_cols)", r"layers.py:24|past the end"),
-        ("row * row_stride", "row * n_cols", "view_gap=[12]"),
+        ("out, x.stride(0),", "out, n_cols,", "view_gap=[12]"),
         ("+ eps)", "+ min(eps, 1e-6))", "eps=0.11"),
         ("tl.program_id(0).to(tl.int64)", "tl.program_id(0)", r"x_dim0=\d{6}|x_dim1=\d{6}"),
     ],
