@@ -98,13 +98,15 @@ class Frame:
         contraction = self.contraction
         vectors = [vector for vector in (*(panel.vector for panel in panels), ending.vector) if vector]
         flag = {"bool $is_aligned": chain("&&", alignment_tests(vectors))} if vectors else {}
-        when = tile_code.condition(contraction, contraction.steps, [])
+        tests = [*filter(None, [tile_code.condition(contraction, contraction.steps, [])])]
+        tests += slices.index_tests(contraction) if self.blocks else []
+        when = chain("&&", tests) if tests else None
         version = replace(
             version, grid=version.grid or tile_code.grid(contraction), when=when, extra={**version.extra, **flag}
         )
         if self.blocks:
             version = slices.with_workspace(contraction, version, self.blocks)
         if self.constants:
-            fixed = with_sizes(contraction.domain.kernel, version, self.constants, *filter(None, [when]))
+            fixed = with_sizes(contraction.domain.kernel, version, self.constants, *tests)
             version = replace(fixed, suffix=version.suffix)
         return tile_code.install_named(contraction.domain, version)

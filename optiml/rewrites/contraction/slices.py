@@ -7,12 +7,13 @@ from dataclasses import replace
 
 from optiml.rewrites.contraction import digits, tile_code
 from optiml.rewrites.contraction.analysis import Contraction
+from optiml.rewrites.contraction.panels import main_load
 from optiml.rewrites.contraction.tile_code import Ending, skeleton
 from optiml.rewrites.emit.kernel_edits import Version
 from optiml.rewrites.emit.pool import pool_keeper
 from optiml.source.ctype import is_integer
 from optiml.source.kernel import without_unused
-from optiml.source.syntax import number
+from optiml.source.syntax import Binary, Expr, Literal, number
 
 BLOCKS = "blocks"  # a setting: how many the slices of all tiles should come to
 _LAUNCH_NS, _ROUND_NS, _PART_NS = 8000, 600, 0.005  # of the second launch: its start, a thread's output, a partial sum
@@ -60,6 +61,16 @@ def ending(result: str) -> Ending:
     return Ending(
         f"const int $v = 0;\n$own_parts[blockIdx.y * $outputs + (size_t)$m * $columns + $n] = {result};", 1, None
     )
+
+
+def index_tests(contraction: Contraction) -> list[Expr]:
+    """That its author's int indices fit. nvcc may step them in 64 bits in a loop from zero, and not in a slice."""
+    every = (*contraction.batches, *contraction.rows, *contraction.columns, *contraction.steps)
+    last = {digit.name: digit.start + digit.step * (digit.extent - 1) for digit in every}
+    loads = [load for operand in contraction.operands if (load := main_load(contraction, operand))]
+    ends = [load.index.at(last) for load in loads if load.index and not load.index.wide]
+    sizes = dict.fromkeys(end for end in ends if end and end.atoms and contraction.scope.is_size(end))
+    return [Binary("<=", size.expr(wide=True), Literal("0x7fffffff")) for size in sizes]
 
 
 def with_workspace(contraction: Contraction, version: Version, blocks: int) -> Version:

@@ -58,6 +58,7 @@ def test_few_tiles_share_their_steps_among_blocks():
     before, timed = product(start="1", step="sum += 2 * a[i * k + l] * b[l * n + j];"), {"m": 32, "n": 64, "k": 2**18}
     assert offered(before, "register_tiles", timed)[0].settings["blocks"] > 100
     after = rewritten(before, "register_tiles", timed, SMALL_TILES | {"blocks": 6})
+    assert "(long long)k * n - 1 <= 0x7fffffff" in after
     for m, n, k in ((8, 36, 200), (5, 3, 67)):
         assert_runs_alike(before, after, *map(integers, (m * k, k * n, m * n)), m, n, k)
 
