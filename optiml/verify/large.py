@@ -56,6 +56,8 @@ class LargeSizes:
         """Beside tiny sizes, one gets further: to where a count of threads overflows, or at least past 16 bits."""
         start, growing = direction
         furthest, usual = max((ladder[-1].scalars[growing[0]] for ladder in ladders), default=0), list[Workload]()
+        if furthest < PAST_A_SHORT:  # a workspace grows with its square, and with the count of heads too
+            start = dict.fromkeys(self._task.shapes.sizes - self._task.shapes.windows, 2)
         for length in (PAST_A_SHORT, _LONE) if len(growing) == 1 else ():
             lone = resized(self._task, dict.fromkeys(start, 2) | {growing[0]: length})
             fits = lone and lone.nbytes < self._task.subject.card.memory_bytes
