@@ -5,7 +5,7 @@ import importlib
 import os
 import re
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
@@ -149,10 +149,10 @@ def _warm_up(machines: list[Machine], with_spare: bool, preload: Sequence[str]) 
     """Build the native helpers once, and open the devices, while the original compiles."""
     threads, cpu, place = machines[0].threads, machines[0].workers.cpu, machines[0].workers.place
     on_cpu, on_gpu = build_helpers(place, threads)
-    wait(on_cpu)
+    _await(on_cpu)
     for _ in cpu.workers:
         threads.submit(cpu.run, _load_modules, place.card, preload)
-    wait(on_gpu)
+    _await(on_gpu)
     for machine in machines:
         held = machine.workers
         if held.sanitizer and not held.place.is_exclusive:
@@ -160,6 +160,12 @@ def _warm_up(machines: list[Machine], with_spare: bool, preload: Sequence[str]) 
             if with_spare:
                 threads.submit(machine.spare.run, resident.warm_up, held.place)
                 held.sanitizer.start_ahead()
+
+
+def _await(futures: Sequence[Future[Path]]) -> None:
+    """Raises if closing the machine cancelled one, for which `concurrent.futures.wait` would never return."""
+    for future in futures:
+        future.exception()
 
 
 def _load_modules(card: Card, modules: Sequence[str]) -> None:
