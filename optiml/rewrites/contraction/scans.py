@@ -116,6 +116,8 @@ def _as_field(access: Access, domain: Domain) -> Field | None:
     used = inputs(scope, access.node)
     is_indirect = access.index.has_loads or not all(scope.is_pure(scope.inline(Name(n))) for n in access.index.names)
     tests = [test for condition in access.conditions for test in operands(condition, "&&")]
+    if access.type.pointers:  # a copy of one would lose its const
+        return None
     if used & scope.mutable or (tests and is_indirect) or not all(_bounds_nothing(test, scope) for test in tests):
         return None
     loops, trips = [], []

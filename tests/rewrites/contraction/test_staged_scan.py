@@ -47,3 +47,18 @@ def test_one_move_can_stage_a_scan_and_approximate_its_root():
 
 def test_a_matrix_product_is_left_to_the_tiles():
     assert "it is a contraction" in refusal(product(), "staged_scan", {"m": 4096, "n": 4096, "k": 4096})
+
+
+def test_a_pointer_that_hides_a_variable_of_the_file_is_not_copied():
+    text = """
+        float* x;
+        __global__ void pull(const float* x, float* y, int n) {
+            int i = blockIdx.x * 64 + threadIdx.x;
+            if (i >= n) return;
+            float sum = 0;
+            for (int j = 0; j < n; j++) sum += fabsf(x[j] - x[i]);
+            y[i] = sum;
+        }
+        void solve(const float* a, float* y, int n) { pull<<<(n + 63) / 64, 64>>>(a, y, n); }
+    """
+    assert "] = x;" not in rewritten(text, "staged_scan", {"n": 16384})
