@@ -82,7 +82,7 @@ class Library(PythonLibrary):
         self._calls.append(Launch(kernel.name, 0, error, kernel.metadata.shared, grid, kernel.block))
 
     def preferred(self, kernel: str, configs: list[Config]) -> list[int]:
-        self.rehearsal.offered[kernel] = configs
+        self.rehearsal.offered[kernel] = list({repr(each): each for each in configs}.values())
         chosen, known = self._timed.chosen.get(kernel), self.spec.known.get(kernel, configs)
         order = sorted(range(len(configs)), key=lambda at: (configs[at] in known, configs[at] != chosen))
         return order[:_FALLBACKS] if chosen else order
