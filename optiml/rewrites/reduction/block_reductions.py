@@ -9,25 +9,20 @@ from dataclasses import dataclass, field, replace
 
 from optiml.rewrites.reduction.atomics import as_atomic
 from optiml.rewrites.reduction.blocks import Block
+from optiml.rewrites.reduction.kept_statements import Keeper, OtherUse, declared, shared_variables
 from optiml.rewrites.reduction.marks import Marks
 from optiml.rewrites.reduction.partials import (
     NoExchange,
-    Own,
     Part,
     Partials,
     Source,
     Threads,
-    Value,
-    as_expression,
     is_constant,
 )
-from optiml.rewrites.reduction.streams import always_happen
-from optiml.source.ctype import is_floating, is_integer, is_pointer
+from optiml.source.ctype import is_floating, is_pointer
 from optiml.source.declined import Declined
-from optiml.source.kernel import Access, Kernel, Scope, accesses, may_share_buffer, without_unused
-from optiml.source.kernel.fresh_names import claim
+from optiml.source.kernel import Access, Kernel, accesses, may_share_buffer, without_unused
 from optiml.source.kernel.operators import ROUNDING
-from optiml.source.kernel.phases import OWN_INDICES
 from optiml.source.kernel.statements import BARRIER, assign
 from optiml.source.kernel.tidy import own_jumps
 from optiml.source.syntax import (
@@ -35,7 +30,6 @@ from optiml.source.syntax import (
     Binary,
     Body,
     Call,
-    Cast,
     Declare,
     Evaluate,
     Expr,
@@ -44,7 +38,6 @@ from optiml.source.syntax import (
     Name,
     Node,
     Stmt,
-    Type,
     Unary,
     While,
     number,
@@ -56,7 +49,6 @@ from optiml.source.trees import (
     find,
     names,
     operands,
-    replace_where,
     substitute,
     with_bodies,
 )
@@ -70,7 +62,7 @@ def has_block_reductions(kernel: Kernel) -> bool:
 
 
 def _shared_arrays(kernel: Kernel) -> frozenset[str]:
-    return frozenset(name for name in _shared(kernel.scope) if kernel.scope.declarations[name].dims)
+    return frozenset(name for name in shared_variables(kernel.scope) if kernel.scope.declarations[name].dims)
 
 
 def with_marks(kernel: Kernel) -> Body:
@@ -87,7 +79,7 @@ def _find_reductions(kernel: Kernel) -> Body:
         try:
             body = marker.marks.finished(marker.body(kernel.body, tuple(range(len(block)))))
             break
-        except _OtherUse as other:
+        except OtherUse as other:
             buffers, reason = buffers - {other.args[0]}, f"it uses `{other.args[0]}` for more than a whole reduction"
     if not marker.marks.totals:
         raise Declined(reason)
@@ -110,27 +102,11 @@ def _shuffles(tree: Node | Body) -> bool:
     return any(call.function.startswith("__shfl") for call in find(tree, Call))
 
 
-class _OtherUse(Exception):
-    """Of a shared array, which is then left as it is."""
-
-
 @dataclass
-class _Marker:
-    partials: Partials
-    marks: Marks
-    stale: set[str] = field(default_factory=set)  # variables of which only `partials` knows the value
-    fresh: set[str] = field(default_factory=set)  # that the code has set since the block last stood together
-    taken: list[Source] = field(default_factory=list)  # since then
+class _Marker(Keeper):
+    taken: list[Source] = field(default_factory=list)  # since the block last stood together
     is_unrolling: bool = False
     has_waited: bool = False
-    some_have_left: bool = False
-
-    @property
-    def scope(self) -> Scope:
-        return self.partials.scope
-
-    def is_whole(self, active: Threads) -> bool:
-        return len(active) == len(self.partials.block)
 
     def body(self, body: Body, active: Threads) -> Body:
         """Of statements ahead of which the block stands together, so that marks can go there."""
@@ -183,9 +159,6 @@ class _Marker:
         is_alias = name in self.scope.definitions and is_pointer(self.scope.type_of(Name(name)))
         return bool(names(self.scope.resolve(Name(name)) if is_alias else Name(name)) & self.partials.buffers)
 
-    def is_common(self, statement: Stmt) -> bool:
-        return self.scope.depends_on(with_bodies(statement, lambda _: ())).isdisjoint(OWN_INDICES)
-
     def branched(self, statement: If, active: Threads) -> Body | None:
         """If the threads' indices decide its test, or the first part of it."""
         first, *others = operands(statement.test, "&&")
@@ -233,7 +206,7 @@ class _Marker:
                     self.partials, self.taken, self.has_waited = trial.partials, trial.taken, trial.has_waited
                     self.stale = trial.stale - {each.name for each in find(loop, Declare)}
                     return True
-        except (_OtherUse, Declined):
+        except (OtherUse, Declined):
             pass
         return False
 
@@ -243,7 +216,7 @@ class _Marker:
             case Evaluate(Assign(_, _, value)) | Declare(value=Expr() as value) if not self.is_unrolling:
                 if not (self.exchanges(value) or isinstance(value, Name) or is_constant(value, self.scope)):
                     return None
-        trial, variables = self.partials.copy(), assigned(statement) | _declared(statement)
+        trial, variables = self.partials.copy(), assigned(statement) | declared(statement)
         try:
             trial.run(statement, active)
         except NoExchange:
@@ -267,19 +240,6 @@ class _Marker:
             return (replace(statement, value=total, type=type),)
         return (replace(assign(Name(name), total), comments=statement.comments),) if total else ()
 
-    def spelled(self, values: list[Value], active: Threads) -> Expr | None:
-        """One expression that gives each of the threads its value."""
-        first = values[0]
-        if isinstance(first, Own) and values == [Own(first.variable, thread) for thread in active]:
-            return Name(first.variable)
-        if isinstance(first, Part) and values == [Part(first.source, 1 << thread) for thread in active]:
-            return self.marks.leaf(first.source)
-        if first is None or isinstance(first, Own) or any(value != first for value in values):
-            return None
-        if isinstance(first, Part):
-            return self.marks.total(first) if first.leaves == self.partials.everyone else None
-        return as_expression(first)
-
     def gathered(self, statement: Stmt, active: Threads) -> Body:
         """An atomic with which some threads hand in parts of a total, as the first thread's atomic of the total."""
         atomic = as_atomic(statement, self.scope)
@@ -294,113 +254,6 @@ class _Marker:
             return ()
         total = self.marks.total(replace(parts[0], leaves=self.partials.everyone))
         return (If(self.is_first, self.kept(substitute(statement, {value.name: total}), (0,))),)
-
-    def kept(self, statement: Stmt, active: Threads) -> Body:
-        """The statement, with variables for what it reads of the exchanges, and what it writes for them."""
-        useful = self.useful(statement, active)
-        before, statement = self.with_variables(statement, useful)
-        more, statement = self.without_slots(statement, useful)
-        self.note_changes(statement, active)
-        if useful != active:
-            (name,) = assigned(statement) | _declared(statement)
-            self.partials.set(name, active, [Own(name, t) if t in useful else None for t in active])
-            self.stale.add(name)
-        self.some_have_left |= bool(own_jumps((statement,))) and not (
-            self.is_whole(active) and self.is_common(statement)
-        )
-        return (*before, *more, statement)
-
-    def useful(self, statement: Stmt, active: Threads) -> Threads:
-        """Where it only computes a variable, the threads whose inputs are whole: the others may compute anything."""
-        match statement:
-            case Declare(name=name, value=Expr() as value) | Evaluate(Assign(_, Name(name), value)):
-                if self.scope.is_pure(value) and name not in _shared(self.scope):
-                    inputs = [self.partials.held(each, active) for each in _read_by(statement) & self.stale]
-                    is_useful = [not any(self.is_partial(own[at]) for own in inputs) for at in range(len(active))]
-                    return tuple(itertools.compress(active, is_useful)) or active
-        return active
-
-    def is_partial(self, value: Value) -> bool:
-        return value is None or (isinstance(value, Part) and bool(value.op) and value.leaves != self.partials.everyone)
-
-    def with_variables(self, statement: Stmt, active: Threads) -> tuple[Body, Stmt]:
-        """The assignments that must go before the statement, and it with the values of other stale variables."""
-        before, values = [], {}
-        for name in sorted(_read_by(statement) & self.stale):
-            if (value := self.spelled(self.partials.held(name, active), active)) is None:
-                raise Declined(f"it uses `{name}`, which holds a part of a reduction", "dependence")
-            if name in assigned(statement):
-                before += [] if value == Name(name) else [assign(Name(name), value)]
-            elif value != Name(name):
-                values[name] = self.typed(value, self.scope.type_of(Name(name)))
-        return tuple(before), substitute(statement, values)
-
-    def typed(self, value: Expr, type: Type | None) -> Expr:
-        types = {name: source.type for (source, _), name in self.marks.totals.items()} | self.partials.types
-        own = types.get(value.name) if isinstance(value, Name) else None
-        return value if type is None or type == (own or self.scope.type_of(value)) else Cast(type, value)
-
-    def without_slots(self, statement: Stmt, active: Threads) -> tuple[Body, Stmt]:
-        """With values for the slots that it only reads, and a variable for those that it changes."""
-        partials, groups = self.partials, dict[tuple[tuple[str, int], ...], list[Access]]()
-        for access in (each for each in accesses(self.scope, (statement,)) if each.buffer in partials.buffers):
-            is_moving = access.index and access.index.names & (assigned(statement) | _declared(statement))
-            if is_moving or (slots := partials.slots_of(access, active)) is None:
-                raise _OtherUse(access.buffer)
-            groups.setdefault(tuple(slots), []).append(access)
-        before, instead, written = [], dict[int, Expr](), dict[tuple[str, int], Value]()
-        for places, uses in groups.items():
-            buffer, type, old = uses[0].buffer, uses[0].type, [partials.slots.get(slot) for slot in places]
-            value = self.spelled(old, active)
-            if all(use.kind == "read" for use in uses):
-                if value is None:
-                    raise _OtherUse(buffer)
-                instead |= {id(use.node): self.typed(value, type) for use in uses}
-                continue
-            leading = list(itertools.takewhile(lambda use: use.kind == "write", uses))
-            is_new = always_happen(leading, self.scope)
-            overlaps = any(other != places and {*other} & {*places} for other in groups)
-            if not type or overlaps or len({*places}) < len(places) or (value is None and not is_new):
-                raise _OtherUse(buffer)
-            variable = self.slot_variable(places, type)
-            before += [assign(variable, value)] if value and value != variable and not is_new else []
-            instead |= {id(use.node): variable for use in uses}
-            written |= {
-                slot: Own(variable.name, t) if len(places) > 1 else variable
-                for slot, t in zip(places, active, strict=True)
-            }
-        partials.slots |= written
-        return tuple(before), replace_where(statement, lambda node: instead.get(id(node)))
-
-    def slot_variable(self, places: tuple[tuple[str, int], ...], type: Type) -> Name:
-        """Each thread's own for its own slot. The slot of a thread that works alone stays shared."""
-        if places not in self.marks.own_slots:
-            name = claim(f"{places[0][0]}_value", self.marks.taken)
-            self.marks.own_slots[places] = Declare(
-                replace(type, qualifiers=() if len(places) > 1 else ("__shared__",)), name
-            )
-            self.partials.types[name] = type
-        return Name(self.marks.own_slots[places].name)
-
-    def note_changes(self, statement: Stmt, active: Threads) -> None:
-        partials = self.partials
-        match statement:
-            case Declare(name=name, value=Expr() as value) | Evaluate(Assign("=", Name(name), value)) if (
-                name in self.scope.mutable - _shared(self.scope)
-            ):
-                numbers = partials.integers(value, active) if is_integer(self.scope.type_of(Name(name))) else None
-                is_float = is_constant(value, self.scope) and is_floating(self.scope.type_of(Name(name)))
-                known: list[Value] | None = [*numbers] if numbers else [value] * len(active) if is_float else None
-            case _:
-                known = None
-        for name in assigned(statement) | {each.name for each in find(statement, Declare)}:
-            partials.sources.pop(name, None)
-            self.fresh.add(name)
-            if self.is_whole(active) or isinstance(statement, Declare):
-                partials.variables.pop(name, None)
-                self.stale.discard(name)
-            if known or name in partials.variables:
-                partials.set(name, active, known or [Own(name, thread) for thread in active])
 
     def together(self, statement: Stmt, active: Threads) -> Body:
         """A loop or a branch that the whole block takes alike. No partial result passes into or out of it."""
@@ -429,23 +282,3 @@ class _Marker:
             return (*new, *(assign(Name(name), value) for name, value in ends.items() if value and value != Name(name)))
 
         return (*before, replace(head, **{slot: inside(body) for slot, body in bodies(statement).items()}))  # type: ignore[arg-type]
-
-    def lose(self, variables: set[str], active: Threads) -> None:
-        for name in variables:
-            self.partials.set(name, active, [None] * len(active))
-        self.stale |= variables
-
-
-def _read_by(statement: Stmt) -> set[str]:
-    match statement:
-        case Evaluate(Assign("=", Name(), value)):
-            return names(value)
-    return names(statement) - {each.name for each in find(statement, Declare)}
-
-
-def _declared(statement: Stmt) -> set[str]:
-    return {statement.name} if isinstance(statement, Declare) else set()
-
-
-def _shared(scope: Scope) -> set[str]:
-    return {name for name, declare in scope.declarations.items() if "__shared__" in declare.type.qualifiers}
