@@ -1,6 +1,8 @@
 """What a run's own measurements say of the programs that it has not timed."""
 
 import bisect
+import math
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,19 +10,22 @@ import numpy as np
 from optiml.search.tree import Estimate, Node
 from optiml.surrogate.anchors import Anchors
 
+Design = tuple[str, str]
+_MISS, _TRIES = 2.0, 4
 _MOST_ANCHORS = 80  # the fastest, since it is among them that the choice is made
 
 
 class Calibration:
     def __init__(self) -> None:
         self.measured: list[Node] = []
-        self.designs: set[tuple[str, str]] = set()  # of which a program has been timed
+        self._tries: Counter[Design] = Counter()
         self._fastest: list[Node] = []
         self._anchors: list[Anchors] = []  # one for each workload, made when first needed
 
     def add(self, node: Node) -> bool:
         """Whether it became an anchor, which changes every estimate."""
-        self.designs |= designs_of(node)
+        is_miss = (node.measured_ms or math.inf) > _MISS * (node.predicted_ms or math.inf)
+        self._tries.update(dict.fromkeys(_designs_of(node), 1 if is_miss else _TRIES))
         if not (node.milliseconds and is_foreseeable(node)):
             return False
         self.measured.append(node)
@@ -29,6 +34,10 @@ class Calibration:
             return False
         self._anchors = []
         return True
+
+    def knows_design(self, node: Node) -> bool:
+        """A setting that was far slower than its forecast says little of the others, so a few more are tried."""
+        return all(self._tries[design] >= _TRIES for design in _designs_of(node))
 
     def update(self, nodes: Sequence[Node]) -> None:
         """Set these nodes' estimates."""
@@ -46,7 +55,7 @@ class Calibration:
             node.estimate = Estimate(*row)
 
 
-def designs_of(node: Node) -> set[tuple[str, str]]:
+def _designs_of(node: Node) -> set[Design]:
     """The changes of algorithm that made it from its parent, by rewrite and kernel."""
     return {(step.rewrite, step.kernel) for step in node.steps if step.size == "algorithm"}
 

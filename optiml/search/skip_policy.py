@@ -10,7 +10,7 @@ import zlib
 
 from optiml.core.records import Savings
 from optiml.search import budget
-from optiml.search.calibration import designs_of, is_foreseeable
+from optiml.search.calibration import is_foreseeable
 from optiml.search.state import Search
 from optiml.search.tree import Estimate, Node
 
@@ -93,7 +93,7 @@ def _may_wait(search: Search, node: Node) -> bool:
 
 def _is_new_design(search: Search, node: Node) -> bool:
     """Forecasts are worst between unlike programs, so one of each design is timed unless it seems far behind."""
-    if search.limits.gpu_runs is not None or designs_of(node) <= search.calibration.designs:
+    if search.limits.gpu_runs is not None or search.calibration.knows_design(node):
         return False
     return (node.predicted_ms or 0.0) < _BLIND_SPOT * (search.best.predicted_ms or math.inf)
 

@@ -7,7 +7,7 @@ import pytest
 
 from optiml.core import events
 from optiml.core.events import Skipped, Steered
-from optiml.core.records import Edit, Forecast, Verdict
+from optiml.core.records import Edit, Forecast, Move, Verdict
 from optiml.search import fold
 from optiml.search.budget import gpu_runs_used
 from optiml.search.skip_policy import CALIBRATING_RUNS, PATIENCE, savings
@@ -173,3 +173,28 @@ def test_a_new_algorithm_is_timed_although_its_forecast_rules_it_out(seed):
     search, _ = explore(landscape, 4, candidates=30, skip=True)
     assert landscape.good[0] in search.winner.edit.program.source.split()
     assert savings(search).skipped > 10
+
+
+class BadSetting(Foreseen):
+    """Two settings of one algorithm look alike. The likelier one is seven times slower than its forecast."""
+
+    def milliseconds(self, program):
+        return {"wide": 350.0, "narrow": 52.0}.get(program.source, 100.0)
+
+    def forecast_ms(self, program):
+        return 50.0 if program.source else 100.0
+
+    def answer(self, search, request):
+        if request.kind == "survey":
+            moves = (Move("lanes", "k", {"as": name}, "algorithm", p) for name, p in (("wide", 0.9), ("narrow", 0.3)))
+            return events.Surveyed(request.id, () if request.node else tuple(moves))
+        if request.kind == "propose":
+            program = search.root.edit.program.with_source(request.move.settings["as"])
+            return events.Proposed(request.id, Edit(program, ""))
+        return super().answer(search, request)
+
+
+def test_one_bad_setting_does_not_rule_out_its_algorithm():
+    search, entries = explore(BadSetting(0), candidates=5, skip=True)
+    assert not any(isinstance(event, Skipped) for _, event in entries)
+    assert search.winner.edit.program.source == "narrow"
