@@ -83,6 +83,11 @@ def spread(launches: Sequence[Launched], leaves: Sequence[Leaf], count: int, *, 
     for launch in (groups[at][0 if earliest else len(groups[at]) // 2] for at in chosen):
         if not any(sizes(each) == sizes(launch) and each.ms <= _ALIKE * launch.ms for each in kept):
             kept.append(launch)
+    if count > 1 and len(chosen) == 1 and kept[0].ordinal == 0:
+        # A kernel's first launch may hold the time only by its page faults, so it does not stand for others as large.
+        later = [each for group in groups if kept[0] not in group for each in group if each.grid == kept[0].grid]
+        others = spread(later, leaves, count - 1, earliest=earliest) if later else []
+        kept += [each for each in others if sizes(each) != sizes(kept[0])]
     return kept
 
 

@@ -2,6 +2,7 @@
 
 import subprocess
 import time
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -13,7 +14,9 @@ from optiml.core.events import Limits
 from optiml.core.options import Options
 from optiml.core.records import Terms
 from optiml.inputs.application.launcher import MAIN
+from optiml.inputs.application.leaves import used_leaves
 from optiml.inputs.application.patches import changes_for
+from optiml.inputs.application.samples import MOST_SAMPLES, spread
 from optiml.inputs.application.workspace import open_workspace
 from optiml.inputs.problem import Problem
 from optiml.runner import devices
@@ -107,6 +110,15 @@ def test_every_launch_counts_and_several_are_captured(app):
     assert len({each["width"] for each in workloads}) > 1
     assert workloads[0]["bias"].view(np.float32).tolist() == [1]
     assert workloads[0]["x"].view(np.float32)[:256].tolist() == [i % 7 for i in range(256)]
+
+
+@pytest.mark.parametrize("first_ms", [0.001, 0.02, 5.0])
+def test_a_first_launch_that_is_slowed_by_page_faults_does_not_stand_for_the_others(app, first_ms):
+    kernel = next(each for each in app.baseline.kernels.values() if each.definition.name == "smooth")
+    launches, leaves = [each for each in app.baseline.launches if each.symbol == kernel.symbol], used_leaves(kernel)
+    timed = [replace(each, ms=ms) for each, ms in zip(launches, [first_ms, 0.002, 0.003, 0.004, 0.007], strict=True)]
+    widths = [leaves[-1].value(each) for each in spread(timed, leaves, MOST_SAMPLES, earliest=False)]
+    assert len(set(widths)) > 1 and max(widths) >= 32 and (1 in widths) == (first_ms > 0.01)
 
 
 def test_the_hosts_name_for_a_parameter_will_do_unless_a_kernel_has_it(app):
