@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from optiml.core.errors import InputError, UnsupportedError
 from optiml.core.events import Limits, Steered
 from optiml.core.run_files import write_output
-from optiml.report.outcome import Outcome
+from optiml.report.outcome import Outcome, proviso
 from optiml.report.steering import Addition, Wishes, plan
 from optiml.search.exchanges import exchanges
 from optiml.search.state import Search, Watch
@@ -105,7 +105,7 @@ class Result(Outcome):
     def __repr__(self) -> str:
         low, high = self.interval
         gain = (
-            f"{self.speedup:.3g}x {self.evidence} ({low:.3g} to {high:.3g})"
+            f"{self.speedup:.3g}x {self.evidence} ({low:.3g} to {high:.3g}){proviso(self._winner)}"
             if self._winner
             else f"no gain {self.evidence}"
         )

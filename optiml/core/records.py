@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, get_args
 
@@ -252,6 +253,7 @@ class Verdict:
     losses: dict[Property, str] = field(default_factory=dict)  # what the original has and it lacks, and how that shows
     notes: tuple[str, ...] = ()  # what was assumed, disclosed or left unchecked
     tests: int = 0
+    flag: str = ""  # of nvcc, which the user's build must get for it to be what was timed
 
     @property
     def caveats(self) -> list[Property]:
@@ -336,8 +338,18 @@ class Terms:
     shared: tuple[str, ...] = ()  # the definitions that code outside the program uses, which must stay as they are
     cuda: tuple[int, int] | None = None  # the release of the toolkit that builds the candidates
     setting: str = ""  # in words, its part in the application that it was taken from
-    targets: tuple[str, ...] = ()  # that the user's own flags build for, if they say: "sm_90", "arch=compute_90a,..."
+    targets: tuple[str, ...] = ()  # that the user's own build is for, if that is known: "sm_90", "arch=compute_90a,..."
     arguments: tuple[dict[str, str], ...] = ()  # of a Python entry, in each timed workload, as `--arg` takes them
+
+    @property
+    def arch(self) -> str:
+        """The card's, without its own instructions if the user's build lacks those."""
+        return self.card.arch if may_use(self.card.arch, self.targets) else self.card.arch.rstrip("a")
+
+
+def may_use(arch: str, targets: Sequence[str]) -> bool:
+    """Only a build that names "90a" has that chip's own instructions. One that is not known yet can be told to."""
+    return not arch.endswith("a") or not targets or any(f"_{arch}" in target for target in targets)
 
 
 @dataclass(frozen=True)

@@ -98,6 +98,7 @@ class Origin:
     is_toy: bool = False
     keeps_values: bool = False  # no test may put other values in its buffers
     library: Literal["cupy", "pycuda"] | None = None  # that is to launch the winner, from Python
+    targets: tuple[str, ...] = ()  # that its own build is for unless flags say otherwise, as `-arch` takes them
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from optiml import rewrites
 from optiml.core.errors import InputError
-from optiml.core.records import Move, Program, Terms, Verdict
+from optiml.core.records import Move, Program, Terms, Verdict, may_use
 from optiml.core.signature import Signature
 from optiml.core.task import Task
 from optiml.device.cuda import gpu_library
@@ -21,6 +21,7 @@ from optiml.source.clang import parse
 from optiml.source.joined_files import joined
 from optiml.toolchain import build as nvcc
 from optiml.toolchain.build import Build
+from optiml.toolchain.flags import targets_in
 from optiml.toolchain.native import BuildError
 from optiml.verify import inspection
 from optiml.verify.exam import Exam
@@ -48,7 +49,11 @@ def vet(exam: Exam, program: Program) -> None:
     subject = exam.task.subject
     if change := breach(exam.task.origin.frozen, program):
         raise Refused(change)
-    for symbol in inspection.lost_exports(exam.original, build(exam.task, exam.original, program, None)):
+    built = build(exam.task, exam.original, program, None)
+    least, targets = inspection.least_architecture(built), targets_in(program.flags) or exam.task.origin.targets
+    if not may_use(least, targets) and least != inspection.least_architecture(exam.original):
+        raise Refused(f"it uses instructions of sm_{least}, which the program's own build is not for")
+    for symbol in inspection.lost_exports(exam.original, built):
         if not _is_private(subject.program, subject.card.arch, symbol):
             raise Refused(f"it no longer exports `{symbol}`")
     if (library := exam.task.origin.library) and (reason := raw_kernels.objection(program, library, subject.card.arch)):

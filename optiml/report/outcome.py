@@ -19,6 +19,11 @@ if TYPE_CHECKING:
     import pandas
 
 
+def proviso(winner: Node | None) -> str:
+    """What follows its speedup, wherever that is the headline."""
+    return f" if built with {winner.verdict.flag}" if winner and winner.verdict and winner.verdict.flag else ""
+
+
 def forecast_note(card: str) -> str:
     return f"No GPU was used: times are predicted for an {card}. Measure before you ship."
 

@@ -13,7 +13,7 @@ from optiml.report.counters import compare
 from optiml.report.facts import known_speedup
 from optiml.report.no_gain import commonest_failures, why_no_gain
 from optiml.report.number_format import BOTTLENECKS, counted, duration, times
-from optiml.report.outcome import Outcome
+from optiml.report.outcome import Outcome, proviso
 from optiml.search.state import Search
 from optiml.search.tree import Node
 
@@ -89,7 +89,7 @@ def subject(search: Search) -> str:
 
 def headline(search: Search, speedup: float) -> str:
     if search.winner:
-        return f"{times(speedup, search.started.evidence)} faster"
+        return f"{times(speedup, search.started.evidence)} faster{proviso(search.winner)}"
     return no_gain_headline(search.stop_reason if search.is_finished else "unfinished")
 
 

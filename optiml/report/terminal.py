@@ -19,7 +19,7 @@ from optiml.core.records import Progress, Verdict
 from optiml.report.application import Application
 from optiml.report.application_summary import KernelLine, columns, kernel_lines, summarize_application
 from optiml.report.number_format import counted, number, percent, spared
-from optiml.report.outcome import Outcome
+from optiml.report.outcome import Outcome, proviso
 from optiml.source.saved_text import BEST, RUNNER_UP, winner_name
 
 _QUIET_SECONDS = 10.0  # between two lines of progress in a log
@@ -46,9 +46,8 @@ def plain(text: object, style: str = "") -> Text:
 def show_result(console: Console, result: Outcome) -> None:
     low, high = result.interval
     if result.edits:
-        console.print(
-            plain(f"{result.speedup:.2f}x faster, {result.evidence} ({low:.2f}x to {high:.2f}x)", "bold green")
-        )
+        gain = f"{result.speedup:.2f}x faster{proviso(result._winner)}"
+        console.print(plain(f"{gain}, {result.evidence} ({low:.2f}x to {high:.2f}x)", "bold green"))
     else:
         console.print(plain(f"No gain {result.evidence}: the original is returned.", "bold"))
         console.print(plain(result.no_gain))

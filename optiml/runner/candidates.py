@@ -6,6 +6,7 @@ from optiml.core.records import Program, Verdict
 from optiml.languages import Refused, language_of
 from optiml.runner.other_entries import Neighbours
 from optiml.toolchain.build import Build
+from optiml.toolchain.flags import targets_in
 from optiml.verify import inspection
 from optiml.verify.cliffs import with_cliffs
 from optiml.verify.exam import Exam
@@ -41,16 +42,27 @@ def equivalence(examiner: Examiner, neighbours: Neighbours, program: Program, bu
     whole = form.confirm(form.patch_back(program)) if form else Verdict("passed")
     if whole.status != "passed":
         return whole
-    return replace(verdict, notes=(*verdict.notes, *whole.notes, *_disclosures(examiner.exam, built)))
+    notes, least = (*verdict.notes, *whole.notes, *_disclosures(examiner.exam, built)), _newer(examiner.exam, built)
+    is_unusual = least.endswith("a") and not targets_in(program.flags)  # not even -arch=native gives it
+    return replace(verdict, notes=notes, flag=_flag_for(least) if is_unusual else "")
+
+
+def _newer(exam: Exam, built: Build) -> str:
+    """The oldest target that has its instructions, unless that is the original's."""
+    least = inspection.least_architecture(built)
+    return "" if least == inspection.least_architecture(exam.original) else least
+
+
+def _flag_for(arch: str) -> str:
+    return f"-gencode=arch=compute_{arch},code=sm_{arch}"
 
 
 def _disclosures(exam: Exam, built: Build) -> list[str]:
     notes = []
     if added := sorted(inspection.approximations(built) - inspection.approximations(exam.original)):
         notes.append(f"It uses approximate instructions that the original does not: {', '.join(added)}.")
-    least = inspection.least_architecture(built)
-    if least and least != inspection.least_architecture(exam.original):
-        notes.append(f"It uses instructions that need -gencode=arch=compute_{least},code=sm_{least}.")
+    if least := _newer(exam, built):
+        notes.append(f"It uses instructions that need {_flag_for(least)}.")
     if exam.task.options.compare:
         notes.append(f"{', '.join(exam.task.options.compare)} was judged by compare=, not by the usual tolerance.")
     return notes

@@ -83,6 +83,6 @@ def terms_of(exam: Exam) -> Terms:
         tuple(name for name in PROPERTIES if name in keep),
         (*(exam.aliases if "aliasing" in keep else ()), *shared, *((b, a) for a, b in shared)),
         shared=tuple(name for name, text in task.origin.frozen.items() if text),
-        targets=tuple(targets_in(task.options.flags)),
+        targets=tuple(targets_in(task.options.flags)) or task.origin.targets,
         arguments=task.arguments,
     )

@@ -11,7 +11,9 @@ import pytest
 from optiml import InputError
 from optiml.inputs import raw_kernels
 from optiml.inputs.problem import read_problem
+from optiml.rewrites.emit.launch_edits import gets_shared_memory
 
+MOST_SHARED_BYTES = 99 << 10
 EXAMPLE = (Path(__file__).parents[2] / "examples/cupy/row_norms.py").read_text()
 PYCUDA = '''import numpy
 from pycuda.compiler import SourceModule
@@ -54,10 +56,24 @@ def with_launcher(problem, launcher):
 def run_file(text, monkeypatch):
     launches = []
 
+    class Kernel:
+        max_dynamic_shared_size_bytes = 48 << 10
+
+        def __init__(self, name):
+            self.name = name
+
+        def __call__(self, *args, **keywords):
+            launches.append((self.name, args, keywords))
+
+        def __setattr__(self, name, value):
+            if name == "max_dynamic_shared_size_bytes" and value > MOST_SHARED_BYTES:
+                raise RuntimeError("CUDA_ERROR_INVALID_VALUE")
+            super().__setattr__(name, value)
+
     def module(*_, **options):
         def function(name):
             assert "<" not in name or name in options["name_expressions"]
-            return lambda *args, **keywords: launches.append((name, args, keywords))
+            return Kernel(name)
 
         return types.SimpleNamespace(get_function=function)
 
@@ -86,6 +102,20 @@ def test_the_launch_is_read_as_a_formula_and_a_new_one_becomes_python(tmp_path, 
         ("fast<WIDTH>", (2, 1, 1), (32, 4, 1), (3, 16), 256),  # by C++'s division and unsigned difference
         ("row_norms", (99, 1, 1), (64, 1, 1), (500, 64), None),
     ]
+
+
+def test_a_kernel_that_cannot_get_its_shared_memory_gives_way(tmp_path, monkeypatch):
+    problem = reduced(EXAMPLE, tmp_path)
+    launcher = f"""__global__ void large() {{}}
+    void launch_row_norms(const float* x, float* norms, int rows, int cols, cudaStream_t s) {{
+        if (rows > 0 && {gets_shared_memory("large", "cols")}) large<<<1, 1, cols, s>>>();
+        else row_norms<<<1, 64, 0, s>>>(x, norms, rows, cols);
+    }}"""
+    (text,) = problem.form.patch_back(with_launcher(problem, launcher)).values()
+    names, launches = run_file(text, monkeypatch)
+    for cols in (MOST_SHARED_BYTES + 1, MOST_SHARED_BYTES):
+        names["launch_row_norms"](array(0), array(64), 1, cols)
+    assert [name for name, *_ in launches] == ["row_norms", "large"]
 
 
 def test_an_edit_of_the_kernel_alone_changes_only_the_string(tmp_path):

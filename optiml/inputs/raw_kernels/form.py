@@ -73,7 +73,7 @@ def reduce(problem: Problem) -> Problem:
         files={problem.main: inline.source},
         args=[{**constants, **each} if isinstance(each, Mapping) else each for each in problem.workloads],
         options=replace(options, entry=site.name, flags=flags, **geometry),
-        origin=replace(problem.origin, library=site.library),
+        origin=replace(problem.origin, library=site.library, targets=("native",)),
         setting=_SETTING.format(_NAMES[site.library]),
     )
     return replace(reduced, form=RawKernel(problem.files, site, reduced.entry().program))

@@ -19,6 +19,7 @@ from optiml.source.edits import Splice, above_comments, deletion, splice
 from optiml.source.evaluate import literal_value
 from optiml.source.printer import show, show_body
 from optiml.source.syntax import Body, Expr, Type
+from optiml.source.trees import find
 from optiml.toolchain.nvrtc import complaint
 
 STANDARD = "--std=c++17"
@@ -89,6 +90,9 @@ class Translation:
                     self._typer.declare(name, type, value)
                     yield f"{_name(name)} = {_tidy(text)}"
                 case syntax.If(test, then, otherwise):
+                    for call in find(test, syntax.Call):  # CuPy raises where C++ returns an error
+                        if request := self._request(call):
+                            yield from ("try:", _STEP + " = ".join(request), "except RuntimeError:", f"{_STEP}pass")
                     yield f"if {_tidy(self._expression(test))}:"
                     yield from (_STEP + line for line in list(self._statements(then)) or ["pass"])
                     yield from ["else:", *(_STEP + line for line in self._statements(otherwise))] if otherwise else ()
@@ -96,14 +100,21 @@ class Translation:
                     yield "return"
                 case syntax.Launch():
                     yield from self._launch(statement)
-                case syntax.Evaluate(syntax.Call("cudaFuncSetAttribute", (syntax.Name(name), which, nbytes))) if (
-                    self.library == "cupy" and show(which).endswith("MaxDynamicSharedMemorySize")
-                ):
-                    yield f"{self._kernel(name)}.max_dynamic_shared_size_bytes = {_tidy(self._expression(nbytes))}"
+                case syntax.Evaluate(call) if request := self._request(call):
+                    yield " = ".join(request)
                 case _:
                     raise Declined(show_body((statement,)).strip().split("\n")[-1], "host_code")
         self._typer.variables.clear()
         self._typer.variables.update(outer)
+
+    def _request(self, call: Expr) -> tuple[str, str] | None:
+        """If it asks for more shared memory: the kernel's limit, and the bytes."""
+        match call:
+            case syntax.Call("cudaFuncSetAttribute", (syntax.Name(name), which, nbytes)) if (
+                self.library == "cupy" and show(which).endswith("MaxDynamicSharedMemorySize")
+            ):
+                return f"{self._kernel(name)}.max_dynamic_shared_size_bytes", _tidy(self._expression(nbytes))
+        return None
 
     def _launch(self, launch: syntax.Launch) -> list[str]:
         kernel = self.source.function(launch.kernel)
@@ -169,6 +180,12 @@ class Translation:
                 return _ADDRESS[self.library].format(_name(name)) if is_pointer(self._typer.of(expr)) else _name(name)
             case syntax.Unary("-" | "!" | "~" as op, operand):
                 return f"({_OPERATORS.get(op, op)}{inner(operand)})"
+            case syntax.Binary(
+                "||",
+                syntax.Binary("==", call, syntax.Name("cudaSuccess")),
+                syntax.Unary("!", syntax.Call("cudaGetLastError")),
+            ) if request := self._request(call):
+                return f"({' >= '.join(request)})"
             case syntax.Binary(op, left, right) if op != ",":
                 return self._binary(op, left, right)
             case syntax.Conditional(test, then, otherwise):

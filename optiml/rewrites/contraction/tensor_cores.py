@@ -10,11 +10,14 @@ from optiml.rewrites.contraction.panels import WIDENINGS, Panel, main_load, pane
 from optiml.rewrites.contraction.separation import Operand, is_zero
 from optiml.rewrites.contraction.tile_code import skeleton
 from optiml.rewrites.emit.kernel_edits import Version
+from optiml.rewrites.emit.launch_edits import gets_shared_memory
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
 from optiml.source.ctype import FLOAT, INT, is_integer, size_of
 from optiml.source.declined import Declined
 from optiml.source.kernel import ZERO, Kernel
-from optiml.source.syntax import Binary, Call, Cast, Expr, Name, Type, number
+from optiml.source.kernel.calls import with_helpers
+from optiml.source.syntax import Binary, Call, Cast, Declare, Expr, Name, Type, number
+from optiml.source.trees import walk
 
 _KINDS = {"half": "f16", "__nv_bfloat16": "bf16", "float": "tf32", "char": "s8", "unsigned char": "u8"}
 _PRODUCTS_PER_NS = 1800  # of one SM, in the best shape
@@ -163,6 +166,14 @@ def options(kernel: Kernel) -> list[Option]:
     return [Option(settings | fixed, prior) for (_, settings), prior in zip(plans, _PRIORS, strict=False)]
 
 
+def _names_plain_char(kernel: Kernel) -> bool:
+    """It is unsigned beside an Arm host. The launch's guards test the sign of an alias or a template argument."""
+    source, given = kernel.source, kernel.parameters.values()
+    members = (member for type in given for member in source.member_types(kernel.typer.standard(type).name).values())
+    written = (node.type for node in walk(with_helpers(kernel.written, source)) if isinstance(node, Declare | Cast))
+    return any(type.name == "char" for type in (*given, *members, *written))
+
+
 def transform(kernel: Kernel, settings: Settings) -> str:
     frame = Frame.of(with_sum_from_zero(check_contraction(kernel)), settings)
     product, shape = check_is_matrix_product(frame.contraction), Shape(*(settings[f.name] for f in fields(Shape)))
@@ -188,6 +199,8 @@ def transform(kernel: Kernel, settings: Settings) -> str:
         "tensor_cores.constants",
         kernel=kernel.name,
         shape=shape,
+        most_shared_bytes=kernel.terms.card.shared_bytes_per_block,
+        has_plain_char=kind == "s8" and _names_plain_char(kernel),
         pack=skeleton("pack"),
         copies=any(panel.vector for panel in product.panels),
         fragment_helpers=fragment_helpers(product),
@@ -200,7 +213,7 @@ def transform(kernel: Kernel, settings: Settings) -> str:
         suffix="tensor",
         launch_bounds=f"$THREADS, {min(shape.blocks_by_registers(product), 2)}",
         preamble=constants,
-        around="cudaFuncSetAttribute(KERNEL, cudaFuncAttributeMaxDynamicSharedMemorySize, $SHARED_BYTES); LAUNCH();",
+        around=f"if {gets_shared_memory('KERNEL', '$SHARED_BYTES')} LAUNCH(); else ORIGINAL();",
     )
     return frame.install(version, product.panels, ending)
 

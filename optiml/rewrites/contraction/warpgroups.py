@@ -97,8 +97,8 @@ def check_operands_are_matrices(kernel: Kernel) -> tuple[Contraction, Product, l
     """Where a side's axes do not make one even pitch, all but the fastest become batches."""
     if kernel.terms.card.capability != (9, 0):
         raise Declined("only compute capability 9.0 has wgmma", "card")
-    if kernel.terms.targets and not any("_90a" in target for target in kernel.terms.targets):
-        raise Declined("wgmma needs sm_90a, which the program's own flags do not build for", "card")
+    if kernel.terms.arch != "90a":
+        raise Declined("wgmma needs sm_90a, which the program's own build is not for", "card")
     whole = check_contraction(kernel)
     if check_is_matrix_product(whole).kind not in ("f16", "bf16"):
         raise Declined("its operands are not half or bfloat16")

@@ -41,6 +41,12 @@ from optiml.source.trees import T, find, has_stores, names, operands, substitute
 DIM3 = Type("dim3")
 
 
+def gets_shared_memory(kernel: str, nbytes: str) -> str:
+    """A host test that opts in to more than 48 KiB. On a card with less it is false, and leaves no error behind."""
+    request = f"cudaFuncSetAttribute({kernel}, cudaFuncAttributeMaxDynamicSharedMemorySize, {nbytes})"
+    return f"({request} == cudaSuccess || !cudaGetLastError())"
+
+
 def at_site(kernel: Kernel, site: LaunchSite, tree: T) -> T:
     """Code over the kernel's parameters, as the host function would write it at the launch."""
     launch = site.statement

@@ -8,7 +8,7 @@ from optiml.rewrites.contraction import digits
 from optiml.rewrites.contraction.digits import Digit
 from optiml.rewrites.contraction.tile_code import namer
 from optiml.rewrites.emit.kernel_edits import wrapped_list
-from optiml.rewrites.emit.launch_edits import without_dead_variables
+from optiml.rewrites.emit.launch_edits import gets_shared_memory, without_dead_variables
 from optiml.rewrites.emit.skeleton import render
 from optiml.rewrites.fusion.ranges import Ranges
 from optiml.rewrites.fusion.runs import Run, points_of, runs_of
@@ -208,6 +208,7 @@ def transform_text(unit: Unit, settings: Settings) -> str:
     taken |= {*source.macros.definitions, *source.variables, *source.constants, *source.aliases}
     with_names = namer(text.partition("__global__")[0] + launch, taken, source)
     tests = [parse_expression(with_names(show(test))) for test in _tests(found, batches)]
+    tests.append(parse_expression(with_names(gets_shared_memory("$attention_tiled", "$SHARED_BYTES"))))
     views = [kernel.analysed(points_of).kernel for kernel in run.kernels]
     change = in_place_of(run, views, found.workspaces, tests, parse_statements(with_names(launch)))
     top = above_comments(source.text, site.host.span[0])

@@ -17,8 +17,21 @@ from optiml.source.host import ALLOCATED, AS_TUNED, LaunchSite
 from optiml.source.kernel.accesses import CONSOLE, UNKNOWN_BUFFER
 from optiml.source.kernel.poly import Poly
 from optiml.source.parser import parse_expression
-from optiml.source.syntax import Binary, Cast, Conditional, Expr, Index, Literal, Member, Name, Unary, number
-from optiml.source.trees import dotted, find, names, operands, substitute
+from optiml.source.syntax import (
+    Binary,
+    Call,
+    Cast,
+    Conditional,
+    Expr,
+    Index,
+    Literal,
+    Member,
+    Name,
+    Node,
+    Unary,
+    number,
+)
+from optiml.source.trees import dotted, find, names, operands, substitute, transform
 
 Quantity = Poly | Expr | str | int
 GRID_LIMITS = (2**31 - 1, 65535, 65535)
@@ -130,8 +143,8 @@ class Facts:
                 values = {root: 4096 * (at + 1) for at, root in enumerate(sorted(pointers))}  # aligned, and apart
                 values |= {name: 1 for name in names(site.conditions) if AS_TUNED in name}
                 checks = [each for each in find(site.conditions, Binary) if each.right == Name("cudaSuccess")]
-                values |= dict.fromkeys(names(tuple(checks)), 0)
-                tests = (evaluate(condition, values | scalars) for condition in site.conditions)
+                values |= dict.fromkeys(names(tuple(each for each in checks if not isinstance(each.left, Call))), 0)
+                tests = (evaluate(each, values | scalars) for each in transform(site.conditions, _as_successful))
                 if site.root == self.entry and all(test != 0 for test in tests):
                     found.append((site, {**values, **scalars}))
         return found
@@ -195,6 +208,13 @@ def _meanings(site: LaunchSite) -> dict[str, Expr]:
     geometry = {f"gridDim.{d}": size for d, size in zip("xyz", site.grid, strict=True)}
     geometry |= {f"blockDim.{d}": size for d, size in zip("xyz", site.block, strict=True)}
     return site.template | site.arguments | geometry
+
+
+def _as_successful(node: Node) -> Expr | None:
+    match node:
+        case Binary("==" | "!=" as op, Call(), Name("cudaSuccess")):
+            return number(int(op == "=="))
+    return None
 
 
 def _roots(pointer: Expr) -> set[str] | None:

@@ -8,9 +8,9 @@ from optiml import rewrites
 from optiml.toolchain.build import build
 from optiml.toolchain.cards import card_named
 from optiml.toolchain.flags import targets_in
-from tests.rewrites.contraction.running import assert_runs_alike, integers
+from tests.rewrites.contraction.running import assert_falls_back_with_less_shared_memory, assert_runs_alike, integers
 from tests.rewrites.contraction.samples import all_rewritten, product, sample
-from tests.rewrites.support import assert_golden, offered, program_of, refusal, rewritten, terms_of
+from tests.rewrites.support import assert_golden, offered, program_of, refusal, rewritten, terms_of, view
 
 CUBE = {"m": 4096, "n": 4096, "k": 4096}
 RAGGED = {"m": 136, "n": 72, "k": 200}  # aligned, with a tail on every side and more tiles of steps than stages
@@ -33,6 +33,8 @@ def test_all_layouts_and_a_guarded_nest_keep_their_results_at_whole_and_odd_size
     after = all_rewritten(after, "tensor_cores", ["shifted"], CUBE, {"blocks": 4})
     assert_runs_alike(before, after, *half_arguments(**RAGGED))
     assert_runs_alike(before, after, *half_arguments(13, 7, 67))
+    assert_falls_back_with_less_shared_memory(before, after, *half_arguments(13, 7, 67))
+    assert not view(after, "transposed", CUBE).may_be_timed
 
 
 @pytest.mark.parametrize("arch", ["90a", "90"])
@@ -66,9 +68,15 @@ def test_bytes_with_zero_points_are_multiplied_exactly():
     before = product(step="sum += (a[i * k + l] - 3) * ((int)b[l * n + j] - m % 7);").replace("float", "int")
     before = before.replace("const int*", "const signed char*")
     after = rewritten(before, "tensor_cores", CUBE)
+    assert "static_assert((char)-1 < 0" not in after
     for m, n, k in ((72, 80, 400), (7, 9, 131)):
         a, b = (integers(count, np.int8) * 31 for count in (m * k, k * n))
         assert_runs_alike(before, after, a, b, integers(m * n, np.int32), m, n, k, rtol=0)
+
+
+def test_plain_chars_are_multiplied_only_where_they_are_signed():
+    plain = rewritten(product().replace("float", "int").replace("const int*", "const char*"), "tensor_cores", CUBE)
+    assert "static_assert((char)-1 < 0" in plain
 
 
 def test_floats_are_multiplied_in_tf32_under_fast_precision():

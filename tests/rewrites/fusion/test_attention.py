@@ -3,7 +3,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.rewrites.contraction.running import assert_runs_alike, integers
+from tests.rewrites.contraction.running import assert_falls_back_with_less_shared_memory, assert_runs_alike, integers
 from tests.rewrites.support import assert_golden, declined, rewritten, view
 from tests.support import assert_same
 
@@ -25,6 +25,7 @@ def test_four_launches_become_one_and_only_the_fallback_allocates():
     after = rewritten(before, "attention", HEADS, SMALL_TILES)
     assert_golden("attention", before, after)
     assert_runs_alike(before, after, *values(*[70 * 20] * 4), 70, 20, 2, atol=1e-6)
+    assert_falls_back_with_less_shared_memory(before, after, *values(*[9 * 20] * 4), 9, 20, 2)
 
 
 def test_masked_values_that_are_not_finite_do_not_reach_earlier_queries():
