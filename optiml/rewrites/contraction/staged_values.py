@@ -48,7 +48,7 @@ from optiml.source.trees import (
 )
 
 UNKNOWN = "its use of shared memory is not a plain staging of what it loads"
-_UNSET = Name("$unset")  # the value of a slot whose store was skipped
+UNSET = Name("$unset")  # the value of a slot whose store was skipped
 _MOST_STORES, _OPEN_ROUNDS, _TRIALS = 16384, 2, 1500
 Point = dict[str, Number]  # a thread, and the counters of the loops around a store
 
@@ -87,7 +87,7 @@ class _Run:
                 case Declare(name=name) if name in scope.definitions or name in self.arrays:
                     continue
                 case Declare(_, name, value, ()) | Evaluate(Assign("=", Name(name), value)) if name not in self.arrays:
-                    self.variables[name] = _UNSET if value is None else self.value(value, Name(name))
+                    self.variables[name] = UNSET if value is None else self.value(value, Name(name))
                 case Evaluate(Assign("=", Index() as target, value)) if names(target) & self.arrays:
                     store = accesses(scope, (statement,))[-1]
                     if store.buffer not in self.arrays or store.index is None or store.width != 1:
@@ -123,7 +123,7 @@ class _Run:
 
         self.variables = {name: either(a.variables[name], b.variables[name]) for name in self.variables}
         for key, store in (b.stores | a.stores).items():
-            sides = (side.stores[key].value if key in side.stores else _UNSET for side in (a, b))
+            sides = (side.stores[key].value if key in side.stores else UNSET for side in (a, b))
             self.stores[key] = replace(store, value=either(*sides))
 
     def loop(self, statement: For) -> None:
@@ -154,7 +154,10 @@ def check_loads_stay_as_they_are(kernel: Kernel, body: Body) -> None:
 
 
 def forwarded(kernel: Kernel, arrays: set[str], filling: Body, reading: Body, is_refilled: bool) -> Body:
-    """`reading`, with what `filling` leaves in each shared element in place of the element."""
+    """`reading`, with what `filling` leaves in each shared element in place of the element.
+
+    If the arrays are refilled, the caller must show that no `UNSET` is left.
+    """
     block, scope = Block(kernel), kernel.scope
     run = _Run(block, arrays, block.threads)
     run.body(filling)
@@ -224,13 +227,13 @@ class _Array:
         slots = [self.slots(store, length) for store in self.stores]
         covered = np.unique(np.concatenate(slots), axis=0)
         has_holes = len(covered) < math.prod(covered.max(axis=0) - covered.min(axis=0) + 1)
-        is_whole = not has_holes and not any(_UNSET.name in names(store.value) for store in self.stores)
+        is_whole = not has_holes and not any(UNSET.name in names(store.value) for store in self.stores)
         if any(store.is_open for store in self.stores) and (length or has_holes or len(self.stores) > 1):
             return None
-        if self.is_refilled and not is_whole:
-            return None
         lifted = [_lifted(store, own, self.block) for store, own in zip(self.stores, slots, strict=True)]
-        zeroed = [substitute(each, {_UNSET.name: number(0)}) for each in lifted if each]
+        if self.is_refilled and not is_whole:
+            return lifted[0] if len(lifted) == 1 and not has_holes else None
+        zeroed = [substitute(each, {UNSET.name: number(0)}) for each in lifted if each]
         if len(self.stores) == 1 and not has_holes:
             return next(iter(zeroed), None)
         # Where the original may leave a slot unset, the load that stands for it must still be in bounds.
@@ -250,7 +253,7 @@ class _Array:
         wanted, found = (evaluator(_with_numbered_loads(each, kernel)) for each in (store.value, content))
         for _ in range(_TRIALS if kernel.facts.samples else 0):
             sample, at = draw.choice(kernel.facts.samples), draw.randrange(len(slots))
-            values = {**sample, **store.points[at], _UNSET.name: math.inf}
+            values = {**sample, **store.points[at], UNSET.name: math.inf}
             values |= {_coordinate(n).name: int(each) for n, each in enumerate(slots[at])}
             values |= {f"blockIdx.{d}": draw.choice((0, 1, -2, -1)) % sample[f"gridDim.{d}"] for d in "xyz"}
             if (value := wanted(values)) is None or value not in (math.inf, found(values)):

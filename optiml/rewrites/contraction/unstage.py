@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 
 from optiml.rewrites.contraction.separation import is_zero
-from optiml.rewrites.contraction.staged_values import UNKNOWN, check_loads_stay_as_they_are, forwarded
-from optiml.rewrites.contraction.tile_loops import with_integer_ceilings, with_tile_counter
+from optiml.rewrites.contraction.staged_values import UNKNOWN, UNSET, check_loads_stay_as_they_are, forwarded
+from optiml.rewrites.contraction.tile_loops import slack, with_integer_ceilings, with_tile_counter, with_whole_tiles
 from optiml.source.ctype import INT, SIZE, is_integer, size_of
 from optiml.source.declined import Declined
 from optiml.source.kernel import (
@@ -16,11 +16,11 @@ from optiml.source.kernel import (
     accesses,
     as_update,
     counted,
+    without_returns,
     without_unused,
 )
 from optiml.source.kernel.calls import is_costly
 from optiml.source.kernel.kernel import with_normal_body, with_timed_block
-from optiml.source.kernel.loops import MIRRORED
 from optiml.source.kernel.phases import waits
 from optiml.source.kernel.poly import LONG
 from optiml.source.kernel.scope import THREAD_INDICES
@@ -113,19 +113,19 @@ def _tile_by_tile(kernel: Kernel, arrays: set[str], at: int) -> Body:
         raise Declined(UNKNOWN)
     before, after = (
         tuple(s for s in part if not (isinstance(s, Declare) and s.name in arrays))
-        for part in (kernel.body[:at], kernel.body[at + 1 :])
+        for part in (kernel.body[:at], without_returns(kernel.body[at + 1 :]) or kernel.body[at + 1 :])
     )
     guard = after[-1] if after and isinstance(after[-1], If) and not after[-1].otherwise else None
     if guard and not _is_only_effect(guard, (*before, *after[:-1]), scope):
         guard = None
-    forwarder = _Forwarder(kernel, scope, arrays, before, operands(guard.test, "&&") if guard else [])
+    forwarder = _Forwarder(kernel, scope, arrays, before, operands(scope.inline(guard.test), "&&") if guard else [])
     loop = forwarder.loop(outer)
     if guard is None:
         after = forwarder.over_own_indices(after, {})
     if guard:
         own = tuple(s for s in (*before, *after[:-1]) if _is_index(s, scope))
         rest = [tuple(s for s in part if s not in own) for part in (before, after[:-1])]
-        return (*own, replace(guard, then=(*rest[0], loop, *rest[1], *guard.then)))
+        return (*own, replace(guard, then=(*forwarder.unguarded((*rest[0], loop, *rest[1])), *guard.then)))
     return (*before, loop, *after)
 
 
@@ -147,7 +147,8 @@ def _with_plain_loop(kernel: Kernel, at: int) -> Kernel:
     if not isinstance(loop := kernel.body[at], For) or BARRIER not in loop.body:
         raise Declined(UNKNOWN)
     loop = with_tile_counter(with_integer_ceilings(loop, kernel.scope), kernel.fresh("tile"), kernel.scope)
-    return with_normal_body(kernel, (*kernel.body[:at], loop, *kernel.body[at + 1 :]))
+    kernel = with_normal_body(kernel, (*kernel.body[:at], loop, *kernel.body[at + 1 :]))
+    return with_normal_body(kernel, (*kernel.body[:at], with_whole_tiles(loop, kernel.scope), *kernel.body[at + 1 :]))
 
 
 def _is_index(statement: Stmt, scope: Scope) -> bool:
@@ -170,43 +171,78 @@ class _Forwarder:
     before: Body
     known: list[Expr]  # tests that hold for every thread whose result is used
 
-    def loop(self, outer: Counted) -> For:
+    def loop(self, outer: Counted) -> Stmt:
         """One loop over all steps, in place of the loop over tiles and the loop within a tile."""
         scope = self.scope
         statements = [s for s in outer.body if not (isinstance(s, Declare) and s.name in self.arrays)]
         statements = [s for s in statements if not (isinstance(s, Declare) and s.name in scope.definitions)]
         if statements[0] == BARRIER:
             statements = [*statements[1:], BARRIER]
-        inner = counted(statements[-2], scope) if len(statements) > 3 else None
-        if inner is None or statements[-3] != BARRIER or statements[-1] != BARRIER:
+        if len(statements) < 4 or statements[-3] != BARRIER or statements[-1] != BARRIER:
             raise Declined(UNKNOWN)
-        size, stride = inner.trips(scope), outer.step.constant
+        work, active = statements[-2], None
+        if isinstance(work, If) and not work.otherwise:
+            work, active = self.without_definitions(work.then), scope.inline(work.test)
+        inner = counted(work, scope)
+        if inner is None or (active and (not scope.is_pure(active) or names(active) & {*scope.mutable, outer.counter})):
+            raise Declined(UNKNOWN)
+        size, stride = self.form(inner.stop), self.form(outer.step.expr()).constant
         starts = (scope.form(inner.start), scope.form(outer.start))
-        if not size or not size.constant or inner.step.constant != 1 or starts != (ZERO, ZERO):
+        if not size.constant or inner.step.constant != 1 or starts != (ZERO, ZERO):
             raise Declined(UNKNOWN)
         if stride not in (1, size.constant) or not scope.is_uniform(outer.stop):
             raise Declined(UNKNOWN)
         reading: Stmt = replace(inner.loop, body=unshared(self.inlined(inner.body, outer)))
-        if any(access.kind != "read" for access in accesses(scope, (reading,))):
+        if any(access.kind != "read" and access.space != "local" for access in accesses(scope, (reading,))):
             raise Declined(UNKNOWN)
         (reading,) = forwarded(self.kernel, self.arrays, tuple(statements[:-3]), (reading,), is_refilled=True)
-        body = bodies(reading)["body"]
-        scale = size.constant if stride == 1 else 1
-        within = Poly.of(inner.counter) - Poly.of(outer.counter) * scale
-        body = self.over_own_indices(body, {inner.counter: within})
-        if outer.counter in names(body):
-            raise Declined("its staged values do not depend on one running index")
         stop = scope.form(outer.stop).expr()
         tiles = stop if stride == 1 else Binary("/", Binary("+", stop, (size - 1).expr()), size.expr())
-        body, stop = self.without_padding(body, inner.counter, Binary("*", tiles, size.expr()))
+        stop, first = Binary("*", tiles, size.expr()), Poly.of(outer.counter) * (size if stride == 1 else 1)
+
+        def against_the_end(node: Node) -> Expr | None:
+            """`j < n - first` as `first + j < n`, unless a tile starts past n, where an unsigned length wraps."""
+            if not isinstance(node, Binary) or node.op != "<" or not self.slack(node):
+                return None
+            place, end = self.form(node.left), self.form(node.right) + first
+            is_end = place == Poly.of(inner.counter) and scope.is_uniform(end)
+            is_end = is_end and self.kernel.facts.at_most(stop, end + size)
+            return Binary("<", (place + first).expr(), end.expr()) if is_end else None
+
+        body = transform(bodies(reading)["body"], against_the_end)
+        body = self.over_own_indices(body, {inner.counter: Poly.of(inner.counter) - first})
+        if outer.counter in names(body):
+            raise Declined("its staged values do not depend on one running index")
+        body, stop = self.without_padding(body, inner.counter, stop)
+        if UNSET.name in names(body):
+            raise Declined("it may read what an earlier tile has left in shared memory")
         counter = Name(inner.counter)
         head = Declare(inner.type, inner.counter, number(0))
         step = (Assign("+=", counter, number(1)),)
-        return For((head,), Binary("<", counter, stop), step, body, comments=inner.loop.comments)
+        loop = For((head,), Binary("<", counter, stop), step, body, comments=inner.loop.comments)
+        return If(active, (loop,)) if active else loop
+
+    def without_definitions(self, body: Body) -> Stmt:
+        """Its one statement that is no definition."""
+        others = [s for s in body if not (isinstance(s, Declare) and s.name in self.scope.definitions)]
+        if len(others) != 1:
+            raise Declined(UNKNOWN)
+        return others[0]
+
+    def unguarded(self, body: Body) -> Body:
+        """Without the branches that every thread takes whose result is used."""
+
+        def change(node: Node) -> Body | None:
+            if not isinstance(node, If) or any(isinstance(statement, Declare) for statement in node.then):
+                return None
+            return node.then if set(operands(self.scope.inline(node.test), "&&")) <= set(self.known) else None
+
+        return transform(body, change)
 
     def inlined(self, body: Body, outer: Counted) -> Body:
         """Without the temporaries of the outer loop."""
-        own = [s.name for s in outer.body if isinstance(s, Declare) and s.name in self.scope.definitions]
+        inside = {declare.name for declare in find(body, Declare)}
+        own = [s.name for s in find(outer.body, Declare) if s.name in self.scope.definitions.keys() - inside]
         if any(has_loads(self.scope.inline(Name(name))) for name in names(body).intersection(own)):
             raise Declined(UNKNOWN)
         return substitute(body, {name: self.scope.inline(Name(name)) for name in own})
@@ -248,28 +284,32 @@ class _Forwarder:
 
     def form(self, expr: Expr) -> Poly:
         """With the block's shape as numbers."""
+        return self.scope.form(self.shaped(expr))
+
+    def shaped(self, expr: Expr) -> Expr:
         assert self.kernel.block is not None
         shape = {f"blockDim.{d}": number(size) for d, size in zip("xyz", self.kernel.block, strict=True)}
-        return self.scope.form(substitute(self.scope.resolve(expr), shape))
+        return substitute(self.scope.resolve(expr), shape)
 
     def slack(self, test: Expr) -> Poly | None:
-        """The number that is positive exactly where a comparison of integers holds."""
-        if not isinstance(test, Binary) or test.op not in MIRRORED or test.op[0] not in "<>":
-            return None
-        if not all(is_integer(self.scope.type_of(side)) for side in (test.left, test.right)):
-            return None
-        apart = self.form(test.right) - self.form(test.left)
-        return (apart if test.op[0] == "<" else -apart) + int(test.op.endswith("="))
+        return slack(self.shaped(test), self.scope)
 
     def without_padding(self, body: Body, counter: str, stop: Expr) -> tuple[Body, Expr]:
-        """Drop the tests that always hold, and the last tile's steps that only add a product of zeros."""
-        true = [slack for test in self.known if (slack := self.slack(test))]
-        tests = [test for choice in find(body, Conditional) for test in operands(choice.test, "&&")]
-        bounds = [slack + Poly.of(counter) for slack in map(self.slack, tests) if slack]
+        """Drop the tests that always hold, and the last tile's steps that are skipped or add a product of zeros."""
+        facts, true = self.kernel.facts, [room for test in self.known if (room := self.slack(test))]
+        guard = body[-1] if body and isinstance(body[-1], If) and not body[-1].otherwise else None
+        if guard and not all(isinstance(s, Declare) and self.scope.is_pure(s.value, loads=True) for s in body[:-1]):
+            guard = None
+        skips = operands(guard.test, "&&") if guard and self.scope.is_pure(guard.test, loads=True) else []
+        tests = [*skips, *(test for choice in find(body, Conditional) for test in operands(choice.test, "&&"))]
+        bounds = [room + Poly.of(counter) for room in map(self.slack, tests) if room]
         for bound in [bound for bound in bounds if self.scope.is_uniform(bound)][:1]:
-            slack = bound - Poly.of(counter)
-            if self.kernel.facts.at_most(bound, stop) and self.adds_zero(body, slack):
-                true, stop = [*true, slack], bound.expr()
+            room = bound - Poly.of(counter)
+            if facts.at_most(bound, stop) and (room in map(self.slack, skips) or self.adds_zero(body, room)):
+                true, stop = [*true, room], bound.expr()
+        if guard:
+            left = [test for test in operands(guard.test, "&&") if self.slack(test) not in true]
+            body = (*body[:-1], replace(guard, test=chain("&&", left))) if left else (*body[:-1], *guard.then)
 
         def simplify(node: Node) -> Node | None:
             if not isinstance(node, Conditional):
@@ -279,14 +319,14 @@ class _Forwarder:
 
         return transform(body, simplify), stop
 
-    def adds_zero(self, body: Body, slack: Poly) -> bool:
-        """Whether a trip changes nothing where `slack` is not positive."""
+    def adds_zero(self, body: Body, room: Poly) -> bool:
+        """Whether a trip changes nothing where `room` is not positive."""
         scope = self.scope.within(body)
 
         def vanishes(expr: Expr) -> bool:
             match expr:
                 case Conditional(test, _, otherwise):
-                    return is_zero(otherwise) and slack in map(self.slack, operands(test, "&&"))
+                    return is_zero(otherwise) and room in map(self.slack, operands(test, "&&"))
                 case Binary("*" | "+" | "-", left, right):
                     return vanishes(left) and vanishes(right)
                 case Cast(_, inner) | Call("__half2float" | "__bfloat162float" | "fabsf" | "fabs", (inner,)):

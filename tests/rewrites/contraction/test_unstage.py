@@ -105,3 +105,74 @@ def test_an_index_that_its_author_computes_in_64_bits_stays_so():
 
 def test_a_tile_stays_where_the_call_may_be_in_place():
     assert declined(CASES["halos of zeros"], "vectorize", SIZES, aliases=IN_PLACE)
+
+
+IN_CHUNKS = """__shared__ float part[16];
+    const long long t = (long long)blockIdx.x * 16 + threadIdx.x;
+    const bool live = t < (long long)rows * cols;
+    const int r = t / cols, c = t % cols;
+    float s = 0;
+    for (OUTER) {
+        FILL
+        __syncthreads();
+        WORK
+        __syncthreads();
+    }
+    if (!live) return;
+    out[t] = s;"""
+TERM = "s += fabsf(part[j] - c) * (first + j - r);"
+BY_OFFSET, LENGTH = "int first = 0; first < cols; first += 16", "const int count = min(16, cols - first);"
+SHORT_FILL = "if (first + threadIdx.x < cols) part[threadIdx.x] = b[first + threadIdx.x];"
+
+
+def in_chunks(fill, work, outer=BY_OFFSET):
+    body = IN_CHUNKS.replace("OUTER", outer).replace("FILL", fill).replace("WORK", work.replace("TERM", TERM))
+    return program(body, "((long long)rows * cols + 15) / 16, 16")
+
+
+CHUNKS = {
+    "a length": in_chunks(
+        LENGTH + " if (threadIdx.x < count) part[threadIdx.x] = b[first + threadIdx.x];",
+        "if (live) { for (int j = 0; j < count; j++) TERM }",
+    ),
+    "a loop that fills": in_chunks(
+        "int count = cols - first < 16 ? cols - first : 16;"
+        "for (int e = threadIdx.x; e < count; e += blockDim.x) part[e] = b[first + e];",
+        "for (int j = 0; j < count; j++) if (live) TERM",
+    ),
+    "two tests": in_chunks(SHORT_FILL, "for (int j = 0; j < blockDim.x && first + j < cols; j++) TERM"),
+    "a break": in_chunks(
+        "const int first = n * 16;" + SHORT_FILL,
+        "for (int j = 0; j < 16; j++) { int at = first + j; if (at >= cols) break; TERM }",
+        "int n = 0; n < (cols + 15) / 16; n++",
+    ),
+    "zeros that are skipped": in_chunks(
+        "const size_t at = first + threadIdx.x; part[threadIdx.x] = at < cols ? b[at] : 0.0f;",
+        "for (int j = 0; j < 16; j++) { if (first + j >= cols) continue; TERM }",
+    ),
+}
+
+
+def test_each_way_to_end_the_last_chunk_is_seen_through():
+    chains = []
+    for seed, (name, text) in enumerate(CHUNKS.items()):
+        after = rewritten(text, "register_tile", SIZES)
+        assert "__shared__" not in after, name
+        chains.append(Chain(seed, Kernel(text, True, False, False, False, False), after, (name,), ()))
+    assert [outcome for outcome in judged(chains) if outcome.wrong or outcome.broken or outcome.compared < 4] == []
+
+
+@pytest.mark.parametrize(
+    "work",
+    [
+        "for (int j = 0; j < 16; j++) TERM",
+        "for (int j = 0; j < 16 && first + j <= cols; j++) TERM",
+        "for (int j = 0; j < 16 && first + j < rows; j++) TERM",
+        "for (int j = 0; j < 16 && first + j < cols; j++) s += part[15 - j];",
+        "for (int j = 0; j < 16 && first + j < cols; j++) s += part[j] * j;",
+        "if (s < 9) for (int j = 0; j < 16 && first + j < cols; j++) TERM",
+        "for (int j = 0; j < 16 && first + j < cols && j != r; j++) TERM",
+    ],
+)
+def test_a_loop_that_depends_on_where_its_chunks_end_is_not(work):
+    assert declined(in_chunks(SHORT_FILL, work), "register_tile", SIZES)
