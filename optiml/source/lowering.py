@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from optiml.source.ctype import is_library_function
+from optiml.source.ctype import is_builtin_type, is_library_function
 from optiml.source.syntax import (
+    Assign,
     Binary,
     Block,
     Body,
@@ -19,6 +20,7 @@ from optiml.source.syntax import (
     If,
     Jump,
     Member,
+    Name,
     Node,
     Opaque,
     Stmt,
@@ -42,6 +44,7 @@ from optiml.source.trees import (
 
 T = TypeVar("T", bound=Tree)
 _MOST_NODES = 2000  # of a callee, with what it has taken in itself
+_MOST_ASSIGNMENTS = 6  # each may triple the size of the value
 
 
 @dataclass(frozen=True)
@@ -61,9 +64,26 @@ class Callable:
     position: int = 0  # of a lambda
     captures_copies: bool = False
 
+    @property
+    def definitions(self) -> Body:
+        """Its body, in which a variable that is assigned is declared anew: `if (x < 0) x = 0;` defines another x."""
+        types, done, left = dict(self.parameters), list[Stmt](), _MOST_ASSIGNMENTS
+        for statement in self.body:
+            match statement:
+                case Declare(type, name):
+                    types[name] = type
+                case Evaluate(Assign("=", Name(name), value)) | If(_, (Evaluate(Assign("=", Name(name), value)),), ()):
+                    own = types.get(name)
+                    if left and own and is_builtin_type(own.name) and own == Type(own.name) != Type("auto"):
+                        if isinstance(statement, If):
+                            value = Conditional(statement.test, Cast(own, value), Name(name))
+                        statement, left = Declare(own, name, value), left - 1
+            done.append(statement)
+        return tuple(done)
+
     def value(self, call: Call) -> Expr | None:
-        result = as_expression(self.body)
-        repeated = (*call.arguments, *(each.value for each in find(self.body, Declare) if each.value))
+        result = as_expression(body := self.definitions)
+        repeated = (*call.arguments, *(each.value for each in find(body, Declare) if each.value))
         if result is None or has_stores(result) or not self._takes(call) or not all(map(_is_inert, repeated)):
             return None
         values = {field: Member(call.receiver, field) for field in self.fields if call.receiver}

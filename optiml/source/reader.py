@@ -185,7 +185,7 @@ class Source(FileLevel):
             replace(node, receiver=node.receiver if node.function[0] == "." else Unary("*", node.receiver))
         )
         types = [each.type for each in walk(value) if isinstance(each, Cast | TypeName)]
-        is_closed = names(as_expression(body)) <= {*fields, *parameters}
+        is_closed = names(as_expression(own.definitions)) <= {*fields, *parameters}
         is_closed = is_closed and all(is_library_function(call.function) for call in find(body, Call))
         return value if is_closed and all(is_builtin_type(each.name) for each in types) else None
 

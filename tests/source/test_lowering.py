@@ -16,6 +16,7 @@ struct View {
     __device__ float& operator()(int i, int j) { return data[i * cols + j]; }
     __device__ float& operator[](int i) { return data[2 * i]; }
     __device__ int width() const { return cols; }
+    __device__ float near(int i) const { if (i < 0) i = 0; i = min(i, cols); return data[i]; }
 };
 class Sealed { int n; public: __device__ int size() const { return n; } };
 template <class T> constexpr T one = 1;
@@ -45,6 +46,7 @@ def body_of(text):
         ("auto put = [=](int x) { p[x] = y; }; put(x + 1);", "{ int x_ = x + 1; p[x_] = y; }"),
         ("v(x, y) = v[x] + v.width();", "v.data[(int)x * v.cols + (int)y] = v.data[2 * (int)x] + (int)v.cols;"),
         ("reinterpret_cast<float4&>(p[x]).x = (int&)y;", "reinterpret_cast<float4*>(&p[x])->x = *(int*)&y;"),
+        ("y = v.near(x);", "y = (float)v.data[(int)min((int)((int)x < 0 ? (int)0 : (int)x), v.cols)];"),
         ("y = s.size();", "y = s.size();"),
         ("if (not x or y) p[0] = one<float>;", "if (!x || y) p[0] = one<float>;"),
         ("VECTOR(N) u; AT(x) = SCALE;", "float4 u; AT(x) = SCALE;"),
@@ -69,6 +71,8 @@ def test_it_is_read_as_plain_statements(written, read_as):
         "int z = 1; auto f = [&](int i) { return z; }; { int z = 2; p[0] = f(z); }",
         "auto f = [&](int i) { return x; }; { int x = 2; p[0] = f(x); }",
         "auto f = [&](int i) { return i; }; auto g = f;",
+        "auto f = [&](int& i) { i = 2; return i; }; p[0] = f(y);",
+        "auto f = [&](int i) { y = i; return i; }; p[0] = f(x);",
         "auto f = [&](int i) { float old = atomicAdd(p, 1); return old * old; }; p[1] = f(0);",
     ],
 )
