@@ -7,7 +7,21 @@ from optiml.source.evaluate import evaluate
 from optiml.source.kernel import Scope, ceil_div, counted, negated
 from optiml.source.kernel.loops import MIRRORED
 from optiml.source.kernel.poly import Poly
-from optiml.source.syntax import Assign, Binary, Call, Cast, Conditional, Declare, Expr, For, If, Jump, Name, Node, number
+from optiml.source.syntax import (
+    Assign,
+    Binary,
+    Call,
+    Cast,
+    Conditional,
+    Declare,
+    Expr,
+    For,
+    If,
+    Jump,
+    Name,
+    Node,
+    number,
+)
 from optiml.source.trees import assigned, chain, names, operands, transform
 
 
@@ -92,7 +106,7 @@ def with_whole_tiles(loop: For, scope: Scope) -> For:
 
 def _limits(test: Expr, scope: Scope) -> list[Expr]:
     """The tests that must all hold. `j < min(a, b)` is two."""
-    found = []
+    found: list[Expr] = []
     for each in operands(test, "&&"):
         if isinstance(each, Binary) and each.op == "<" and scope.is_pure(each) and slack(each, scope):
             found += [Binary("<", each.left, bound) for bound in _least_of(each.right, scope)]

@@ -151,6 +151,12 @@ def _with_plain_loop(kernel: Kernel, at: int) -> Kernel:
     return with_normal_body(kernel, (*kernel.body[:at], with_whole_tiles(loop, kernel.scope), *kernel.body[at + 1 :]))
 
 
+def _without_zero(node: Node) -> Expr | None:
+    if isinstance(node, Binary) and node.op in ("+", "-") and node.right == number(0):
+        return node.left
+    return node.right if isinstance(node, Binary) and node.op == "+" and node.left == number(0) else None
+
+
 def _is_index(statement: Stmt, scope: Scope) -> bool:
     if not isinstance(statement, Declare) or statement.name not in scope.definitions:
         return False
@@ -182,7 +188,7 @@ class _Forwarder:
             raise Declined(UNKNOWN)
         work, active = statements[-2], None
         if isinstance(work, If) and not work.otherwise:
-            work, active = self.without_definitions(work.then), scope.inline(work.test)
+            active, work = scope.inline(work.test), self.without_definitions(work.then)
         inner = counted(work, scope)
         if inner is None or (active and (not scope.is_pure(active) or names(active) & {*scope.mutable, outer.counter})):
             raise Declined(UNKNOWN)
@@ -210,7 +216,7 @@ class _Forwarder:
             return Binary("<", (place + first).expr(), end.expr()) if is_end else None
 
         body = transform(bodies(reading)["body"], against_the_end)
-        body = self.over_own_indices(body, {inner.counter: Poly.of(inner.counter) - first})
+        body = self.over_own_indices(body, {inner.counter: Poly.of(inner.counter) - first}, outer.counter)
         if outer.counter in names(body):
             raise Declined("its staged values do not depend on one running index")
         body, stop = self.without_padding(body, inner.counter, stop)
@@ -247,7 +253,7 @@ class _Forwarder:
             raise Declined(UNKNOWN)
         return substitute(body, {name: self.scope.inline(Name(name)) for name in own})
 
-    def over_own_indices(self, body: Body, values: dict[str, Poly]) -> Body:
+    def over_own_indices(self, body: Body, values: dict[str, Poly], tile: str = "") -> Body:
         """With `values` put in, and the author's global indices in place of the hardware's."""
         scope = self.scope
         hardware: dict[str, Poly] = {}
@@ -272,8 +278,11 @@ class _Forwarder:
             if not is_arithmetic or not scope.is_pure(scope.inline(node)) or names(node) & scope.mutable:
                 return None
             moved = self.form(node).at(values)
-            if type is None or (size_of(type) or 0) < 4 or (new := moved and moved.at(hardware)) is None:
+            if type is None or (size_of(type) or 0) < 4 or moved is None:
                 return None
+            if (new := moved.at(hardware)) is None:  # the thread is inside a quotient, which keeps its author's name
+                is_running = tile in names(node) - moved.names and scope.type_of(Name(tile)) == INT
+                return transform(substitute(node, {tile: number(0)}), _without_zero) if is_running else None
             if scope.is_uniform(node) and not isinstance(node, Cast):
                 return None
             new = new.at(blocks) or new

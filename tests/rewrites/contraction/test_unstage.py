@@ -120,7 +120,7 @@ IN_CHUNKS = """__shared__ float part[16];
     }
     if (!live) return;
     out[t] = s;"""
-TERM = "s += fabsf(part[j] - c) * (first + j - r);"
+TERM = "s += fabsf(part[j] - c) * (r - first - j);"
 BY_OFFSET, LENGTH = "int first = 0; first < cols; first += 16", "const int count = min(16, cols - first);"
 SHORT_FILL = "if (first + threadIdx.x < cols) part[threadIdx.x] = b[first + threadIdx.x];"
 
