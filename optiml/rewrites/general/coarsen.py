@@ -76,7 +76,7 @@ class Coarsened:
 
 def coarsen(domain: Domain, order: Sequence[Axis], tiles: Sequence[Tile], without_edges: bool) -> Coarsened:
     taken = domain.taken
-    lanes = [_Lane.of(tile, tile.axis is order[0], taken) for tile in reversed(tiles) if tile.count > 1]
+    lanes = [Lane.of(tile, tile.axis is order[0], taken) for tile in reversed(tiles) if tile.count > 1]
     places = {lane.axis.name: lane.place for lane in lanes}
     multiples = {
         lane.first: lane.start + Poly.of(lane.first) * (1 if lane.spacing > 1 else lane.count) for lane in lanes
@@ -84,14 +84,12 @@ def coarsen(domain: Domain, order: Sequence[Axis], tiles: Sequence[Tile], withou
     plan = Plan(domain, taken, places, {lane.counter: range(lane.count) for lane in lanes}, multiples)
     body, margins = interior(domain) if without_edges else (domain.body, [])
     body = promoted(domain.scope.within(body), body, domain.kernel.facts, taken)
-    for prepare in (_from_zero, _stripped):
-        body = transform(body, functools.partial(prepare, scope=domain.scope.within(body), plan=plan))
+    for prepare in (functools.partial(from_zero, taken=taken), functools.partial(_stripped, plan=plan)):
+        body = transform(body, functools.partial(prepare, scope=domain.scope.within(body)))
         body = distinct(body, domain.scope.within(body).typer, taken, by_value=True)
-    fast = without_unused(_Jammer(domain.scope.within(body), plan, lanes).level(body, ()))
+    fast = without_unused(Jammer(domain.scope.within(body), plan, lanes).level(body, ()))
     fast = transform(fast, lambda node: () if _never_runs(node, domain.scope, plan) else None)
-    for lane in lanes:
-        margins += [Poly.of(lane.axis.name) - lane.axis.lower, lane.axis.upper - Poly.of(lane.axis.name) - 1]
-    tests = [*_margin_tests(domain, lanes, margins), *_alignment_tests(plan)]
+    tests = fast_path_tests(lanes, margins, plan)
     bounds = replace(domain, axes=tuple(lane.axis for lane in lanes)).guard() if lanes else None
     slow = _over_lanes(lanes, (If(bounds, domain.body, braces=True),) if bounds else domain.body, "unroll 1")
     slow = (replace(slow[0], comments=("// Partial tiles, edges and unaligned data: one point at a time.",)), *slow[1:])
@@ -102,7 +100,7 @@ def coarsen(domain: Domain, order: Sequence[Axis], tiles: Sequence[Tile], withou
 
 
 @dataclass(frozen=True)
-class _Lane:
+class Lane:
     axis: Axis
     count: int
     spacing: int
@@ -112,11 +110,11 @@ class _Lane:
     counter: str
 
     @staticmethod
-    def of(tile: Tile, is_contiguous: bool, taken: set[str]) -> "_Lane":
+    def of(tile: Tile, is_contiguous: bool, taken: set[str]) -> "Lane":
         name, lower = tile.axis.name, tile.axis.lower
         start = ZERO if is_contiguous and lower.constant is not None and lower.offset >= 0 else lower
         own = [claim(hint, taken) for hint in (f"{name}_tile", f"{name}_first", f"{name}_step")]
-        return _Lane(tile.axis, tile.count, tile.spacing, start, *own)
+        return Lane(tile.axis, tile.count, tile.spacing, start, *own)
 
     @property
     def place(self) -> Poly:
@@ -140,7 +138,7 @@ class _Lane:
         return Declare(replace(self.axis.type, qualifiers=("const",)), self.first, value)
 
 
-def _over_lanes(lanes: list[_Lane], body: Body, pragma: str = "unroll") -> Body:
+def _over_lanes(lanes: list[Lane], body: Body, pragma: str = "unroll") -> Body:
     points = [
         Declare(replace(lane.axis.type, qualifiers=("const",)), lane.axis.name, lane.place.expr()) for lane in lanes
     ]
@@ -150,7 +148,14 @@ def _over_lanes(lanes: list[_Lane], body: Body, pragma: str = "unroll") -> Body:
     return body
 
 
-def _margin_tests(domain: Domain, lanes: list[_Lane], margins: list[Poly]) -> list[Expr]:
+def fast_path_tests(lanes: list[Lane], margins: list[Poly], plan: Plan) -> list[Expr]:
+    """That all of a tile's points are inside the domain and away from its edges, and that its vectors are aligned."""
+    axes = [lane.axis for lane in lanes]
+    ends = [end for axis in axes for end in (Poly.of(axis.name) - axis.lower, axis.upper - Poly.of(axis.name) - 1)]
+    return [*_margin_tests(plan.domain, lanes, margins + ends), *_alignment_tests(plan)]
+
+
+def _margin_tests(domain: Domain, lanes: list[Lane], margins: list[Poly]) -> list[Expr]:
     """That no margin is negative at any of the thread's points."""
     tightest: dict[Poly, int] = {}
     for margin in margins:
@@ -186,7 +191,7 @@ def _alignment_tests(plan: Plan) -> list[Expr]:
     return tests + [is_multiple(plan.domain.spell(size), width) for size, width in wanted]
 
 
-def _from_zero(node: Node, scope: Scope, plan: Plan) -> Stmt | None:
+def from_zero(node: Node, scope: Scope, taken: set[str]) -> Stmt | None:
     """A loop over `i - r .. i + r` as one over an offset, whose trips are then the same for all points."""
     loop = counted(node, scope) if isinstance(node, For) else None
     if not loop or loop.step != ONE or not scope.form(loop.start).names & scope.varying:
@@ -194,7 +199,7 @@ def _from_zero(node: Node, scope: Scope, plan: Plan) -> Stmt | None:
     trips = loop.trips(scope)
     if trips is None or not scope.is_uniform(trips) or not scope.is_stable(scope.form(loop.start)):
         return None
-    offset = claim(f"{loop.counter}_offset", plan.taken)
+    offset = claim(f"{loop.counter}_offset", taken)
     counter = Declare(replace(loop.type, qualifiers=("const",)), loop.counter, Binary("+", loop.start, Name(offset)))
     plain = unrolled(offset, range(0), (counter, *loop.body))
     return replace(plain, test=Binary("<", Name(offset), trips.expr()), pragma="", comments=loop.loop.comments)
@@ -238,10 +243,10 @@ def _never_runs(node: Node, scope: Scope, plan: Plan) -> bool:
 
 
 @dataclass
-class _Jammer:
+class Jammer:
     scope: Scope
     plan: Plan
-    lanes: list[_Lane]
+    lanes: list[Lane]
 
     def level(self, body: Body, repeated: Body, arrays: dict[str, Expr] | None = None) -> Body:
         """One block for all lanes. `repeated` are outer temporaries that each part defines again for itself."""

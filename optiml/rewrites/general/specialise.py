@@ -10,6 +10,7 @@ from optiml.source.ctype import DOUBLE, FLOAT, is_integer
 from optiml.source.declined import Declined
 from optiml.source.evaluate import evaluate
 from optiml.source.kernel import Kernel, Unit, counted
+from optiml.source.kernel.phases import waits
 from optiml.source.syntax import Binary, Conditional, Expr, For, If, Literal, Name, Node, number
 from optiml.source.trees import chain, find, names, walk
 
@@ -88,7 +89,8 @@ def with_sizes(kernel: Kernel, version: Version, sizes: Mapping[str, float], *co
 
 def specialised(kernel: Kernel, sizes: Mapping[str, float]) -> Kernel:
     """The kernel that has the sizes as constants, in the new text."""
-    version = with_sizes(kernel, Version(None, ""), sizes)
+    is_unstaged = any(map(waits, kernel.written)) and not any(map(waits, kernel.body))
+    version = with_sizes(kernel, Version(kernel.body if is_unstaged else None, ""), sizes)
     unit = Unit(install(kernel, version), kernel.unit.entry, kernel.terms)
     return unit.kernels.get(name_of(kernel, version)) or unit.kernels[kernel.name]
 

@@ -9,15 +9,18 @@ from optiml.rewrites.general.interior import interior
 from optiml.rewrites.general.specialise import small_sizes, specialised
 from optiml.rewrites.general.threads import by_locality, folded, shape_for, thread_per_point, timed_extent
 from optiml.rewrites.general.vectorize import check_not_yet_tiled
-from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
+from optiml.rewrites.rewrite import THEN, KernelRewrite, Option, Settings
 from optiml.source.ctype import size_of
 from optiml.source.declined import Declined
-from optiml.source.kernel import ZERO, Access, Axis, Domain, Kernel, Poly, Scope, accesses, counted, domain_of
-from optiml.source.syntax import Declare
+from optiml.source.kernel import ONE, ZERO, Access, Axis, Domain, Kernel, Poly, Scope, accesses, counted, domain_of
+from optiml.source.kernel.calls import is_costly, with_helpers
+from optiml.source.syntax import Body, Call, Declare
 from optiml.source.trees import find
 
+_MOST_COSTLY_CALLS = 32  # of one point in a large tile
 
-def _linear(domain: Domain) -> list[Access]:
+
+def linear_accesses(domain: Domain) -> list[Access]:
     """The global accesses, with clamps and wrap-arounds taken as the identity that they are in the interior."""
     body, _ = interior(domain)
     scope = domain.scope.within(body)
@@ -74,7 +77,7 @@ def check_neighbours_share_loads(kernel: Kernel) -> tuple[Domain, list[Axis], li
     check_not_yet_tiled(domain)
     if any(declare.dims and declare.value for declare in find(domain.body, Declare)):
         raise Declined("each point initialises an array")
-    among, (lane, *others) = _linear(domain), by_locality(domain)
+    among, (lane, *others) = linear_accesses(domain), by_locality(domain)
     if not _has_near_lanes(domain, lane, among):
         raise Declined("neighbouring points read far apart", "no_gain")
     slides = any(_slides(read, axis, among, domain) for read in among for axis in domain.axes)
@@ -83,6 +86,16 @@ def check_neighbours_share_loads(kernel: Kernel) -> tuple[Domain, list[Axis], li
     scores = {axis.name: _reuse(domain, axis, among) for axis in others}
     ranked = sorted((axis for axis in others if scores[axis.name] or slides), key=lambda axis: -scores[axis.name])
     return domain, [lane, *(axis for axis in ranked if timed_extent(domain, axis) >= 4)], among
+
+
+def _costly_calls(body: Body, domain: Domain) -> int:
+    """Of the maths library, in one point's loops once they are unrolled."""
+    total = 0
+    for loop in filter(None, (counted(statement, domain.scope) for statement in body)):
+        trips = domain.kernel.facts.timed(loop.trips(domain.scope) or ONE) or 1
+        own = sum(map(is_costly, find(with_helpers(loop.body, domain.kernel.source), Call)))
+        total += trips * (_costly_calls(loop.body, domain) or own)
+    return total
 
 
 def options(kernel: Kernel) -> list[Option]:
@@ -94,7 +107,10 @@ def options(kernel: Kernel) -> list[Option]:
     whole = width % vector == 0 and axes[0].lower == ZERO and not interior(domain)[1]
     roomy = whole or width >= 256 * vector
     wishes: list[tuple[tuple[int, ...], float]]
-    if len(axes) == 1 or (width >= 256 * vector and not _reuse(domain, axes[1], among)):
+    is_heavy = slides and _costly_calls(domain.body, domain) > _MOST_COSTLY_CALLS
+    if is_heavy:  # a small tile already shares what depends on the offset alone, and a large one is too much code
+        wishes = [((vector,), 0.9 if roomy else 0.3), ((1, 2), 0.6)][: len(axes)]
+    elif len(axes) == 1 or (width >= 256 * vector and not _reuse(domain, axes[1], among)):
         wishes = [((2 * vector,), 0.9), ((vector,), 0.7), ((2,), 0.3), ((4 * vector,), 0.3)]
     else:
         wishes = [
@@ -111,6 +127,8 @@ def options(kernel: Kernel) -> list[Option]:
         prior *= (1.0 if slides else 0.45) * (1.0 if points >= wanted * math.prod(shape) else 0.4)
         if prior and all(size <= timed_extent(domain, axis) for size, axis in zip(shape, axes, strict=False)):
             found.append(Option({"tile": "x".join(map(str, shape))}, round(prior, 2)))
+    if is_heavy and kernel.terms.precision != "exact":
+        found += [Option(option.settings | {THEN: "intrinsics"}, option.prior + 0.05) for option in found]
     return sorted(found, key=lambda option: -option.prior)[: 7 if slides else 3]
 
 
