@@ -95,7 +95,9 @@ def check_padding_helps(kernel: Kernel) -> dict[Declare, int]:
         if not _stays_in_its_rows(kernel, array, dims[-1]):
             reason = f"a subscript of `{array.name}` may run on into the next row"
             continue
-        costs = {n: _wavefronts(kernel, array, [*dims[:-1], dims[-1] + n], element_bytes) for n in (0, 1, 2, 4, 8)}
+        has_vectors = any("align" in qualifier for qualifier in array.type.qualifiers)  # which its rows must keep
+        extras = [n for n in (0, 1, 2, 4, 8) if not has_vectors or n * element_bytes % 16 == 0]
+        costs = {n: _wavefronts(kernel, array, [*dims[:-1], dims[-1] + n], element_bytes) for n in extras}
         best = min(costs, key=costs.__getitem__)
         total += math.prod(dims[:-1]) * (dims[-1] + best) * element_bytes
         paddings |= {array: best} if best else {}

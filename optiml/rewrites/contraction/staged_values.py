@@ -167,7 +167,7 @@ def forwarded(kernel: Kernel, arrays: set[str], filling: Body, reading: Body, is
         raise Declined(UNKNOWN)
     check_loads_stay_as_they_are(kernel, tuple(map(Evaluate, values)))
     new: dict[int, Expr] = {}
-    for array in {access.buffer for access in found if access.space == "shared"}:
+    for array in {access.buffer for access in found} & arrays:
         reads, own = [each for each in found if each.buffer == array], [each for each in stores if each.array == array]
         if not own or any(
             each.kind != "read" or each.index is None or not isinstance(each.node, Index) or each.width != 1
@@ -201,10 +201,9 @@ class _Array:
             return (index,)
         ranges = {name: (0, int(threads[name])) for name in OWN_INDICES}
         for loop in filter(None, (counted(each, kernel.scope) for each in read.loops)):
-            ends = [kernel.scope.form(end).constant for end in (loop.start, loop.stop)]
-            ranges |= (
-                {loop.counter: (ends[0] or 0, (ends[1] or 0) - 1)} if None not in ends and loop.step.offset > 0 else {}
-            )
+            starts, stops, steps = map(self.block.values, (loop.start, loop.stop, loop.step))
+            if None not in starts + stops and all(step and step > 0 for step in steps):
+                ranges[loop.counter] = min(int(n or 0) for n in starts), max(int(n or 0) for n in stops) - 1
         across = Poly(tuple(term for term in index.terms if term[0] and term[1] % length))
         if any(len(atoms) > 1 or atoms[0] not in ranges for atoms, _ in across.terms):
             return ()

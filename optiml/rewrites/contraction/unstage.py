@@ -75,6 +75,8 @@ def _unstaged(kernel: Kernel) -> Kernel:
     if not arrays or at is None:
         return kernel
     kernel = _with_global_indices(kernel.analysed(with_timed_block))
+    if kernel.body.count(BARRIER) == 2:
+        kernel, arrays = _without_first_stage(kernel, arrays)
     at = next(at for at, s in enumerate(kernel.body) if waits(s))
     body = (
         _once(kernel, arrays, at)
@@ -84,6 +86,25 @@ def _unstaged(kernel: Kernel) -> Kernel:
     if names(body) & arrays or any(map(waits, body)):
         raise Declined(UNKNOWN)
     return with_normal_body(kernel, without_unused(body))
+
+
+def _without_first_stage(kernel: Kernel, arrays: set[str]) -> tuple[Kernel, set[str]]:
+    """Of arrays that are computed from other arrays, as in a stencil of a stencil. With the arrays that are left."""
+    at = kernel.body.index(BARRIER)
+    before, scope = kernel.body[:at], kernel.scope
+    first = {access.buffer for access in accesses(scope, before) if access.kind != "read"}
+    if not first < arrays or any(map(waits, before)) or any(is_costly(call) for call in find(before, Call)):
+        raise Declined(UNKNOWN)
+    quotients = tuple(node.left for node in find(kernel.body, Binary) if node.op in ("/", "%"))
+    if Name("blockIdx.x") in map(scope.resolve, quotients):
+        raise Declined("it takes its tile's place from the digits of a block's number", "thread_index")
+    check_loads_stay_as_they_are(kernel, before)
+    filling = tuple(s for s in before if not (isinstance(s, Declare) and s.dims))
+    after = forwarded(kernel, first, filling, kernel.body[at + 1 :], is_refilled=False)
+    kept = tuple(s for s in before if isinstance(s, Declare) and s.name not in first)
+    if names((*kept, *after)) & first or assigned(before) & scope.depends_on(after) & {s.name for s in kept}:
+        raise Declined(UNKNOWN)
+    return with_normal_body(kernel, (*kept, *after)), arrays - first
 
 
 def _once(kernel: Kernel, arrays: set[str], at: int) -> Body:

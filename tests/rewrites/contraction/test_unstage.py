@@ -58,7 +58,17 @@ TABLE = """extern __shared__ float table[];
     __syncthreads();
     const int r = blockIdx.y, c = blockIdx.x * blockDim.x + threadIdx.x;
     if (c < cols) out[r * cols + c] = a[r * cols + c] - table[cols - 1 - c];"""
+TWO_STAGES = """__shared__ float pixels[8][20], slopes[6][18];
+    const int x = threadIdx.x, y = threadIdx.y, left = blockIdx.x * 16, top = blockIdx.y * 4;
+    for (int i = y; i < 8; i += 4) for (int j = x; j < 20; j += 16)
+        pixels[i][j] = a[min(max(top + i - 2, 0), rows - 1) * cols + min(max(left + j - 2, 0), cols - 1)];
+    __syncthreads();
+    for (int i = y; i < 6; i += 4) for (int j = x; j < 18; j += 16) slopes[i][j] = pixels[i + 2][j] - pixels[i][j + 2];
+    __syncthreads();
+    if (top + y < rows && left + x < cols)
+        out[(top + y) * cols + left + x] = slopes[y][x + 1] * slopes[y + 2][x] + slopes[y + 1][x + 2];"""
 CASES = {
+    "a stencil of a stencil": program(TWO_STAGES, TILES),
     "halos of zeros": program(IN_LINE.replace("FILL", HALOS), LINES),
     "clamped halos": program(IN_LINE.replace("FILL", CLAMPED), LINES),
     "a flat loop over a tile": program(IN_TILE, TILES),
