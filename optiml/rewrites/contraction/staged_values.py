@@ -201,7 +201,7 @@ class _Array:
             return (index,)
         ranges = {name: (0, int(threads[name])) for name in OWN_INDICES}
         for loop in filter(None, (counted(each, kernel.scope) for each in read.loops)):
-            starts, stops, steps = map(self.block.values, (loop.start, loop.stop, loop.step))
+            starts, stops, steps = (self.block.values(each) for each in (loop.start, loop.stop, loop.step.expr()))
             if None not in starts + stops and all(step and step > 0 for step in steps):
                 ranges[loop.counter] = min(int(n or 0) for n in starts), max(int(n or 0) for n in stops) - 1
         across = Poly(tuple(term for term in index.terms if term[0] and term[1] % length))
