@@ -15,6 +15,7 @@ from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
 from optiml.source.ctype import is_unsigned
 from optiml.source.declined import Declined
 from optiml.source.kernel import Domain, Kernel, Poly, accesses, domain_of, may_share_buffer, without_unused
+from optiml.source.kernel.calls import has_long_functions
 from optiml.source.kernel.facts import STATIC_SHARED_BYTES
 from optiml.source.kernel.poly import LONG
 from optiml.source.kernel.statements import THREAD, power_of_two_above
@@ -79,6 +80,8 @@ def _whole_options(kernel: Kernel) -> list[Option]:
     if most < _FEWEST_ROWS:
         raise Declined("its rows are too long for shared memory", "resources")
     first, trust = min(most, max(_WARP, most // 4), 128), _trust(staging) * (1 if most >= _WARP else 0.6)
+    if has_long_functions(kernel.body, kernel.source):  # too few threads would be left to compute them
+        trust /= 2
     shapes = ((first, 128, 1.0), (first, 256, 0.5), (2 * first, max(128, 2 * first), 0.5), (first // 2, 64, 0.4))
     return [Option({"rows": n, "threads": t}, trust * share) for n, t, share in shapes if _FEWEST_ROWS <= n <= most]
 

@@ -16,7 +16,7 @@ from optiml.rewrites.rewrite import THEN, KernelRewrite, Option, Settings
 from optiml.source.ctype import INT, size_of
 from optiml.source.declined import Declined
 from optiml.source.kernel import ONE, ZERO, Counted, Kernel, Poly, accesses, statements, without_unused
-from optiml.source.kernel.calls import with_helpers
+from optiml.source.kernel.calls import has_long_functions, with_helpers
 from optiml.source.kernel.operators import WORDS, updated
 from optiml.source.kernel.statements import assign
 from optiml.source.syntax import (
@@ -118,6 +118,8 @@ def options(kernel: Kernel) -> list[Option]:
                 costs[own, parts] = per_sm * lanes * (own + 0.15) * (items + 8 * parts) / busy
     promise = 0.2 if not scan.is_self_contained or points < 32 else 1.0
     ranked = sorted(costs, key=costs.__getitem__)[: 5 if promise == 1 else 1]
+    if has_long_functions(scan.loop.body, kernel.source):  # the loads are a small part of such a trip
+        promise /= 2
     priors = (0.9, 0.6, 0.5, 0.4, 0.3)
     has_root = any("sqrt" in call.function for call in find(with_helpers(scan.loop.body, kernel.source), Call))
     found = [Option({"points": n, "parts": parts}, p * promise) for (n, parts), p in zip(ranked, priors, strict=False)]

@@ -24,6 +24,7 @@ from optiml.rewrites.reduction.versions import (
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
 from optiml.source.declined import Declined
 from optiml.source.kernel import Kernel
+from optiml.source.kernel.calls import has_long_functions
 from optiml.source.kernel.statements import THREAD, power_of_two_above
 
 _SHORTEST_SLICED = 48 * 1024  # one block gets through fewer trips in the time of another launch
@@ -39,14 +40,14 @@ def check_loops_can_be_shared(kernel: Kernel) -> tuple[Plan, Helpers, float]:
     along = min((requests(domain.body, axis.name, domain, domain.scope) / 32 for axis in domain.axes), default=cost)
     is_few = (timed_count(domain, domain.axes) or 0) < 512 * kernel.terms.card.sm_count
     longest = plan.longest
-    axes = {axis.name for axis in domain.axes}
-    inputs = [longest.scope.depends_on(access.node) for access in longest.accesses if access.space == "global"]
-    has_own_data = any({*axes, longest.loop.counter} <= found for found in inputs)  # else tiling would gain more
     atomics = [access.index for access in domain.accesses if access.kind == "atomic" and access.index]
     if not is_few and any(map(domain.scope.is_uniform, atomics)):
         return plan, helpers, 0.3  # one atomic for each row is still too many
+    if is_few and _is_bound_by_functions(plan):
+        return plan, helpers, 1.0
     if longest.trips is None or cost <= 1.5 * along or not domain.axes:
-        return plan, helpers, 1.0 if has_own_data or longest.trips is None or not axes else 0.6 if is_few else 0.3
+        is_sure = _has_own_data(plan) or longest.trips is None or not domain.axes
+        return plan, helpers, 1.0 if is_sure else 0.6 if is_few else 0.3
     if not is_few:
         raise Declined("its threads are many, and their accesses coalesce better than those of lanes would", "no_gain")
     return plan, helpers, 0.6 if cost <= 4 * along else 0.25
@@ -60,6 +61,8 @@ def options(kernel: Kernel) -> list[Option]:
     count, points = -(-trips // width), timed_count(plan.domain, plan.domain.axes) or 1
     if along_row(plan.longest):
         return best_options(("lanes", "packs", "resident", "scalar"), _scattering_shapes(plan, trips, width), trust)
+    if _is_bound_by_functions(plan):
+        return best_options(("lanes", "packs", "resident", "scalar"), _filling_shapes(plan, trips, points), trust)
     if has_many_rows(plan) and (nested := _nested_shapes(plan, count, points)):
         return best_options(keys, nested, trust)
     resident = _resident_shapes(count, width, reused_streams(plan, width))
@@ -68,6 +71,29 @@ def options(kernel: Kernel) -> list[Option]:
     if sliced or (resident and (resident[0][0] < 1024 or fused(plan) is plan)):
         streaming = [(lanes, packs, 0, prior / 2) for lanes, packs, _, prior in streaming[:2]]
     return best_options(keys, [*resident, *sliced, *streaming], trust)
+
+
+def _is_bound_by_functions(plan: Plan) -> bool:
+    """Whether many rows take costly functions of data that they all share, so that only idle SMs hold them back."""
+    longest, domain = plan.longest, plan.domain
+    is_many = (timed_count(domain, domain.axes) or 0) >= 4 * domain.kernel.terms.card.sm_count
+    return is_many and not _has_own_data(plan) and has_long_functions(longest.loop.body, domain.scope.source)
+
+
+def _has_own_data(plan: Plan) -> bool:
+    """If not, tiling may gain more."""
+    longest, axes = plan.longest, {axis.name for axis in plan.domain.axes}
+    inputs = [longest.scope.depends_on(access.node) for access in longest.accesses if access.space == "global"]
+    return any({*axes, longest.loop.counter} <= found for found in inputs)
+
+
+def _filling_shapes(plan: Plan, trips: int, points: int) -> list[tuple[int, int, int, int, float]]:
+    """Just lanes enough to fill the card. Packs would hide no latency, and copy each function's long code."""
+    card = plan.domain.kernel.terms.card
+    most = min(1024, max(2, power_of_two_above(trips // 8)))
+    filling = power_of_two_above(card.sm_count * card.threads_per_sm // points)
+    tried = ((2 * filling, 2, 0.95), (4 * filling, 1, 0.7), (filling, 4, 0.6))
+    return [(min(max(lanes, 2), most), packs, 0, 1, prior) for lanes, packs, prior in tried]
 
 
 def _scattering_shapes(plan: Plan, trips: int, width: int) -> list[tuple[int, int, int, int, float]]:

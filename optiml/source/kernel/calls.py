@@ -41,6 +41,7 @@ _WITHOUT_EFFECT = re.compile(r"assert|__assert_fail|__builtin_(assume|expect|unr
 _THROUGH_POINTERS = re.compile(r"(std::)?(memcpy|memset)|curand(_\w+)?|skipahead\w*|__nv_atomic_\w+")
 _TEXTURE, _SURFACE = re.compile(r"tex([123]D|Cubemap)\w*"), re.compile(r"surf([123]D|Cubemap)\w*")
 _SINGLE_INSTRUCTIONS = {"fabs", "fmax", "fmin", "fma", "floor", "ceil", "rint", "trunc", "copysign"}
+_LONG = re.compile(r"(std::)?(sin|cos|sincos|tan|pow|[lt]gamma)f?")
 _HARDWARE = ("threadIdx", "blockIdx", "blockDim", "gridDim")
 
 
@@ -52,6 +53,11 @@ def is_costly(call: Call) -> bool:
     """Whether it is a function of the maths library that takes many instructions."""
     name = call.function.rpartition("::")[2]
     return not {name, name.removesuffix("f")}.isdisjoint(MATH_FUNCTIONS - _SINGLE_INSTRUCTIONS)
+
+
+def has_long_functions(body: Body, source: Source) -> bool:
+    """Whether it calls one whose code, with a slow path, is so long that copying the call by unrolling costs time."""
+    return any(_LONG.fullmatch(call.function) for call in find(with_helpers(body, source), Call))
 
 
 def is_cooperative(call: Call) -> bool:
