@@ -1,9 +1,10 @@
-"""Powers whose exponent is only known at run time, alone and in a tile with modes."""
+"""Sines, and powers whose exponent is only known at run time, alone and in a tile with modes."""
 
 import numpy as np
 
+from optiml import rewrites
 from tests.rewrites.contraction.running import assert_runs_alike, integers
-from tests.rewrites.support import offered, rewritten
+from tests.rewrites.support import offered, program_of, rewritten, terms_of
 
 POWERS = """
 __global__ void power(const float* x, const float* p, float* y, int n) {
@@ -41,6 +42,56 @@ def test_a_fast_power_is_close_for_every_magnitude_and_special_value():
     assert "fast_power(x[i], p[i])" in after
     assert_runs_alike(POWERS, after, x, p, np.zeros_like(x), len(x), rtol=6e-7)
     assert_runs_alike(POWERS, after, x, np.zeros_like(p), np.zeros_like(x), len(x), rtol=0)
+
+
+def test_a_large_exponent_does_not_magnify_the_error():
+    bases, exponents = [1.0, 0.0, 2.0, *np.linspace(0.65, 1.5, 400)], [17, 40.5, -120, 360, 5000, 1e30]
+    x, p = (each.ravel().astype(np.float32) for each in np.meshgrid(bases, exponents))
+    after = rewritten(POWERS, "intrinsics", settings={"level": "exp"})
+    assert_runs_alike(POWERS, after, x, p, np.zeros_like(x), len(x), rtol=3e-6)
+
+
+def test_fast_sines_and_cosines_are_close_even_near_their_zeros():
+    before = POWERS.replace("powf(x[i], p[i])", "i % 2 ? sinf(x[i]) : cosf(x[i])")
+    zeros, draw = np.arange(-6400, 6400, 7) * np.pi / 2, np.random.default_rng(0)
+    angles = [
+        0.0,
+        1e-41,
+        1e-20,
+        3e38,
+        np.inf,
+        np.nan,
+        *zeros,
+        *draw.uniform(-9, 9, 3000),
+        *draw.uniform(-2e4, 2e4, 999),
+    ]
+    x = np.repeat(angles, 2).astype(np.float32)
+    after = rewritten(before, "intrinsics", settings={"level": "exp"})
+    assert "fast_sine(x[i]) : fast_cosine(x[i])" in after
+    assert_runs_alike(before, after, x, x, np.zeros_like(x), len(x), rtol=3e-7)
+
+
+def test_one_call_gives_both_of_an_angle_with_the_same_bits_until_the_angle_changes():
+    body = """{
+        float a = x[i], s = sinf(a), c = cosf(a);
+        a = sin(2 * a) - s * cos(2 * a);
+        y[i] = sinf(y[i]) * c + cosf(2 * a);
+        y[i] += cosf(y[i]);
+        const double d = sin(a / 3.0), e = cos(a / 3.0);
+        y[i] += __double2loint(d) % 64 + __double2loint(e) % 64;
+    }"""
+    before = POWERS.replace("y[i] = powf(x[i], p[i]);", body)
+    after = rewritten(before, "sincos", precision="exact")
+    assert (after.count("sincosf("), after.count("sincos(")) == (2, 1)
+    x = np.random.default_rng(0).standard_cauchy(2000).astype(np.float32) ** 3
+    assert_runs_alike(before, after, x, x, x, len(x), rtol=0)
+
+
+def test_few_threads_with_many_sines_of_common_data_first_get_lanes_without_packs():
+    text = POWERS.replace("y[i] = powf(x[i], p[i]);", "{ SUM y[i] = s; }")
+    text = text.replace("SUM", "float s = 0; for (int j = 0; j < 4000; j++) s += sinf(x[i] * p[j]);")
+    first = rewrites.moves(program_of(text), terms_of({"n": 30_000}))[0]
+    assert (first.rewrite, first.settings["resident"], first.settings["scalar"]) == ("lanes_per_row", 0, 1)
 
 
 def test_a_small_whole_exponent_is_left_to_become_a_product():

@@ -44,7 +44,7 @@ _DIVIDE, _ROOT, _NORMAL_RSQRT, _POWER, _SINE, _RECIPROCAL = _HELPERS = (
     *("fast_divide", "fast_root", "rsqrt_of_normal", "fast_power", "fast_sine", "by_reciprocal"),
 )
 _PERIODIC = {"sin": _SINE, "cos": "fast_cosine"}
-_OWN_FUNCTIONS = {*_HELPERS, *_PERIODIC.values(), "shifted_sine", "fast_power_fallback"}
+_OWN_FUNCTIONS = {*_HELPERS, *_PERIODIC.values(), "shifted_sine", "fast_sine_fallback", "fast_power_fallback"}
 _PI, _SMALLEST_NORMAL = Literal("3.1415927f"), 1e-37
 
 
