@@ -26,7 +26,7 @@ def choose(monkeypatch):
         replies = [f"File: k.cu\n```\nvoid f() {{ {x}; }}\n```" * (x != "?") for x in "".join([first, *repairs])]
         drafts = [Draft("m", "", n - len(first) if n >= len(first) else None, text) for n, text in enumerate(replies)]
         store = DraftStore(Commission("", "void f()", ("m",), len(first)), Limits(), drafts)
-        return chooser.choose(store, Problem({}, "k.cu", None, Options(entry="f"), 0, Path()), None)
+        return chooser.choose(store, Problem({"k.cu": ""}, "k.cu", None, Options(entry="f"), 0, Path()), None)
 
     return choose
 

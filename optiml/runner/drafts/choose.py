@@ -17,6 +17,8 @@ from optiml.verify.examiner import Examiner
 from optiml.workers.machine import Machine
 from optiml.workers.worker import WorkerLost
 
+_UNBUILT = ("it does not compile", "it does not run")  # such a draft has no vote
+
 
 @dataclass
 class Choice:
@@ -49,7 +51,7 @@ def choose(store: DraftStore, problem: Problem, machine: Machine) -> Choice:
         del voters[store.lineage(id)[-1]]
         objections = {n: _objection(examiner, choice.edits[n].program) for n in sorted(voters.values())}
         choice.agreeing = [n for n, objection in objections.items() if not objection]
-        built = [n for n, objection in objections.items() if not objection.startswith("it does not ")]
+        built = [n for n, objection in objections.items() if not objection.startswith(_UNBUILT)]
         if choice.agreeing and 2 * len(choice.agreeing) >= len(built):
             choice.faults = {n: fault for n, fault in choice.faults.items() if n not in choice.agreeing}
             choice.original = id
@@ -62,10 +64,8 @@ def choose(store: DraftStore, problem: Problem, machine: Machine) -> Choice:
 
 
 def _read(store: DraftStore, problem: Problem) -> Choice:
-    choice, blank = (
-        Choice(),
-        Program({problem.main: ""}, problem.main, problem.options.entry or "", language=problem.language),
-    )
+    choice = Choice()
+    blank = Program({problem.main: ""}, problem.main, problem.options.entry or "", language=problem.language)
     for id, draft in enumerate(store.drafts):
         try:
             if draft.reply is None:
