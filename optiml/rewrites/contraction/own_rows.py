@@ -12,7 +12,8 @@ from optiml.source.declined import Declined
 from optiml.source.kernel import Access, Domain, Poly, accesses, may_share_buffer, without_unused
 from optiml.source.kernel.statements import THREAD, assign, plus
 from optiml.source.parser import parse_expression
-from optiml.source.syntax import Binary, Body, Call, Cast, Expr, If, Index, Name, Type
+from optiml.source.syntax import Binary, Body, Call, Cast, Expr, If, Index, Member, Name, Node, Type, Unary
+from optiml.source.trees import rebuild, replace_where
 
 _SHORTEST_ROW = 4
 _SLOT, _COLUMN = Name("$slot"), Name("$column")
@@ -114,6 +115,21 @@ def small(size: Poly, domain: Domain) -> Expr:
     value = size.narrow_expr()
     types = {domain.scope.type_of(atom.expr) for atom in size.atoms if not atom.startswith("$")}
     return value if types <= {INT} else Cast(INT, value)
+
+
+def in_tiles(code: Body, elements: dict[Expr, Expr]) -> Body:
+    """With the tiles' elements in place of the arrays'. Addresses stay, since accesses through them are listed too."""
+
+    def change(node: Node, is_addressed: bool = False) -> Node | None:
+        if not isinstance(node, Expr):
+            return None
+        if node in elements and not is_addressed:
+            return elements[node]
+        if (isinstance(node, Unary) and node.op == "&") or (is_addressed and isinstance(node, Member)):
+            return rebuild(node, lambda inner: change(inner, is_addressed=True))
+        return rebuild(node, change)
+
+    return replace_where(code, change)
 
 
 def with_work(body: Body, work: Body, depth: int) -> Body:

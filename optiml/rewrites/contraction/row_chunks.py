@@ -4,7 +4,7 @@ import itertools
 import re
 from dataclasses import dataclass, replace
 
-from optiml.rewrites.contraction.own_rows import Copy, Rows, Staging, at_point, copied, rows_in, small
+from optiml.rewrites.contraction.own_rows import Copy, Rows, Staging, at_point, copied, in_tiles, rows_in, small
 from optiml.rewrites.contraction.row_spans import Span, writes_first
 from optiml.rewrites.contraction.tile_code import skeleton
 from optiml.source.ctype import is_floating, is_integer, is_pointer
@@ -14,7 +14,7 @@ from optiml.source.kernel.statements import constant, plus
 from optiml.source.parser import parse_expression
 from optiml.source.printer import show_body
 from optiml.source.syntax import Alias, Binary, Body, Call, Cast, Conditional, Declare, Expr, If, Name, Stmt, number
-from optiml.source.trees import names, replace_where
+from optiml.source.trees import names
 
 _WIDEST_HALO, _MOST_TRIPS = 16, 2**30  # a step past the last trip must fit an int
 _DONE, _TRIP, _IS_ACTIVE = Poly.of("$done"), Poly.of("$trip"), Name("$is_active")
@@ -98,7 +98,7 @@ def _in_chunks(each: _Pass, chunk: int, domain: Domain, is_last: bool) -> str:
     loop = each.loop
     passed = (_DONE + _TRIP).narrow_expr()
     value = plus(loop.start, passed) if loop.step == ONE else Binary("-", loop.start, passed)
-    body = replace_where(loop.body, lambda node: elements.get(node) if isinstance(node, Expr) else None)
+    body = in_tiles(loop.body, elements)
     return skeleton(
         "row_chunks",
         comments="\n".join(loop.loop.comments),

@@ -7,7 +7,7 @@ import contextlib
 import re
 
 from optiml.rewrites.contraction import tile_code
-from optiml.rewrites.contraction.own_rows import Copy, Staging, at_point, copied, rows_in, small, with_work
+from optiml.rewrites.contraction.own_rows import Copy, Staging, at_point, copied, in_tiles, rows_in, small, with_work
 from optiml.rewrites.contraction.row_chunks import in_chunks
 from optiml.rewrites.emit.kernel_edits import Version
 from optiml.rewrites.general.threads import folded
@@ -21,7 +21,7 @@ from optiml.source.kernel.poly import LONG
 from optiml.source.kernel.statements import THREAD, power_of_two_above
 from optiml.source.printer import show_operand
 from optiml.source.syntax import Binary, Body, Cast, Declare, Expr, If, Member, Name, number
-from optiml.source.trees import chain, replace_where
+from optiml.source.trees import chain
 
 _FEWEST_ROWS, _WARP, _SPARE_COLUMNS = 8, 32, 8
 
@@ -58,7 +58,7 @@ def _whole(kernel: Kernel) -> Staging:
             loads.append(Copy(rows, origin, number(0), small(width, domain)))
         if span := rows.stored:
             stores.append(Copy(rows, origin, small(span.first - origin, domain), small(span.last + 1 - origin, domain)))
-    work = replace_where(work, lambda node: elements.get(node) if isinstance(node, Expr) else None)
+    work = in_tiles(work, elements)
     text = tile_code.skeleton(
         "whole_rows",
         loads=copied(domain, loads, is_back=False, depth=depth),

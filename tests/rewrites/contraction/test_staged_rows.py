@@ -27,7 +27,7 @@ SPELLINGS = {
         float s = x[r * n + k];
         for (int j = 0; j < k; j++) s -= y[r * n + j] / (k + 1);
         y[r * n + k] = s; }""",
-    "later_ones": "for (int k = 0; k < n; k++) y[r * n + k] = k < n - 1 ? y[r * n + k + 1] : x[r];",
+    "later_ones": "for (int k = 0; k < n; k++) y[r * n + k] = k < n - 1 ? y[r * n + k + 1] : &y[r * n + k] - y;",
 }
 
 
