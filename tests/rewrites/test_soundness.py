@@ -1,6 +1,7 @@
 """Ways in which a rewrite could be wrong without the checker's small, ordinary inputs showing it."""
 
 import cProfile
+import ctypes
 import pstats
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from optiml.core.records import Program, Terms
 from optiml.source.printer import show_body
 from optiml.toolchain.build import build
 from optiml.toolchain.cards import card_named
+from tests.rewrites.contraction.running import assert_runs
 from tests.rewrites.support import declined, offered, program_of, rewritten, terms_of, view
 
 KERNELS = Path(__file__).with_name("kernels")
@@ -106,6 +108,29 @@ def test_the_hard_cases_keep_their_results():
         after = rewritten(text, rewrite, SIZES, aliases=IN_PLACE if in_place else ())
         chains.append(Chain(seed, kernel, after, (name,), ()))
     assert [outcome for outcome in judged(chains) if outcome.wrong or outcome.broken or outcome.compared < 4] == []
+
+
+@pytest.mark.parametrize(
+    ("rewrite", "body", "geometry"),
+    [
+        (
+            "register_tiles",
+            POINT + "for (int j = 0; j < k; j++) out[r * cols + c] += a[r * k + j] * b[j * cols + c];",
+            PER_POINT,
+        ),
+        ("lanes_per_row", ROW + "for (int j = 0; j < k; j++) out[r] += a[r * k + j];", PER_ROW),
+        (
+            "register_tile",
+            POINT + "for (int j = 0; j < k; j++) out[r * cols + c] += a[r * ld + c + j] * b[j];",
+            PER_POINT,
+        ),
+    ],
+    ids=["contraction", "reduction", "coarsening"],
+)
+def test_an_accumulator_is_not_touched_where_its_loop_makes_no_trip(rewrite, body, geometry):
+    text = program(body, geometry).replace("void solve", 'extern "C" void solve')
+    after = rewritten(text, rewrite, SIZES | {"k": 4096 if "b[j]" not in body else 7})
+    assert_runs(after, *[ctypes.c_void_p()] * 5, 64, 256, ctypes.c_longlong(256), 0, 0, ctypes.c_float())
 
 
 def test_a_fixed_grid_is_not_taken_to_cover_every_size():

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from optiml.rewrites.contraction.digits import Digits, timed_extent
-from optiml.rewrites.general.register_accumulator import promoted
+from optiml.rewrites.general.register_accumulator import in_registers
 from optiml.source.declined import Declined
 from optiml.source.kernel import Domain, Poly, Scope, accesses, may_share_buffer
 from optiml.source.kernel.inductions import without_inductions
@@ -60,8 +60,7 @@ def needed(definitions: tuple[Declare, ...], uses: tuple[Node, ...]) -> tuple[De
 def readings(domain: Domain) -> Iterator[Domain]:
     """The domain as it is and with its flat indices split, each with accumulators in registers and no inductions."""
     for whole in dict.fromkeys((domain, domain.split)):
-        each = replace(whole, body=without_inductions(whole.body, whole.scope))
-        yield replace(each, body=promoted(each.scope, each.body, each.kernel.facts, each.taken))
+        yield in_registers(replace(whole, body=without_inductions(whole.body, whole.scope)))
 
 
 def check_can_move(tiling: Tiling, values: tuple[Expr, ...], given: set[str]) -> None:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from optiml.rewrites.emit.kernel_edits import aligned
 from optiml.rewrites.general.gathers import gathers
 from optiml.rewrites.general.interior import interior
-from optiml.rewrites.general.register_accumulator import promoted
+from optiml.rewrites.general.register_accumulator import with_registers
 from optiml.rewrites.general.registers import Plan
 from optiml.rewrites.general.short_loops import constant_range, unrolled
 from optiml.rewrites.general.windows import with_windows
@@ -83,7 +83,8 @@ def coarsen(domain: Domain, order: Sequence[Axis], tiles: Sequence[Tile], withou
     }
     plan = Plan(domain, taken, places, {lane.counter: range(lane.count) for lane in lanes}, multiples)
     body, margins = interior(domain) if without_edges else (domain.body, [])
-    body = promoted(domain.scope.within(body), body, domain.kernel.facts, taken)
+    body, trips = with_registers(domain, body, taken)
+    margins += [count - 1 for count in trips]
     for prepare in (functools.partial(from_zero, taken=taken), functools.partial(_stripped, plan=plan)):
         body = transform(body, functools.partial(prepare, scope=domain.scope.within(body)))
         body = distinct(body, domain.scope.within(body).typer, taken, by_value=True)

@@ -1,5 +1,6 @@
 """Keep an element that a loop updates in a register, and store it once."""
 
+import copy
 import re
 from dataclasses import replace
 
@@ -8,7 +9,7 @@ from optiml.rewrites.emit.kernel_edits import Version, install, with_body
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
 from optiml.source.ctype import is_integer, size_of
 from optiml.source.declined import Declined
-from optiml.source.kernel import Access, Counted, Kernel, Scope, accesses, counted, may_overlap
+from optiml.source.kernel import Access, Counted, Domain, Kernel, Poly, Scope, accesses, counted, may_overlap
 from optiml.source.kernel.facts import Facts
 from optiml.source.kernel.fresh_names import claim
 from optiml.source.kernel.statements import assign
@@ -16,6 +17,7 @@ from optiml.source.kernel.tidy import own_jumps
 from optiml.source.parser import parse_expression
 from optiml.source.syntax import (
     Assign,
+    Binary,
     Body,
     Cast,
     Declare,
@@ -40,19 +42,19 @@ def promoted(
     facts: Facts,
     taken: set[str],
     only_in_loops: bool = True,
-    tests_trips: bool = False,
+    trips: list[Poly] | None = None,
     known: tuple[Expr, ...] = (),
 ) -> Body:
     """The body with a register for each element that a loop in it stores to again and again, where that is legal.
 
     Between the first and the last statement that touch the element, nothing else may touch it under another name, wait
     for other threads or jump out. The element must be touched for certain, or the added load and store could be out of
-    bounds. A loop is taken to make a trip if it does for positive sizes; with `tests_trips`, the new code asks,
-    unless the test is `known` to hold.
+    bounds. So the new code asks whether its loops make a trip, unless the test is `known` to hold. Or, if they do for
+    positive sizes, their counts are added to `trips`, and the caller must see to it that those are positive.
     """
 
     def again_in(new: Body, *tests: Expr) -> Body:
-        return promoted(scope.within(new), new, facts, taken, only_in_loops, tests_trips, (*known, *tests))
+        return promoted(scope.within(new), new, facts, taken, only_in_loops, trips, (*known, *tests))
 
     by_statement = [accesses(scope, (statement,)) for statement in body]
     everything = [(at, access) for at, found in enumerate(by_statement) for access in found]
@@ -68,16 +70,43 @@ def promoted(
                 continue
             own = [a for n in region for a in seen[n] if a.kind == "write" and _is_same(a, held)]
             statements = body[region.start : region.stop]
-            if (tests := _certainty(own, statements, scope, facts if not tests_trips else None)) is not None:
+            if (tests := _certainty(own, statements, scope, facts, trips)) is not None:
                 kept = _with_register(held, statements, scope, taken)
                 if tests := [test for test in tests if test not in known]:
                     kept = (If(chain("&&", tests), again_in(kept, *tests)),)
                 return again_in((*body[: region.start], *kept, *body[region.stop :]))
 
     def within(inner: Body) -> Body:
-        return promoted(scope, inner, facts, taken, only_in_loops, tests_trips)
+        return promoted(scope, inner, facts, taken, only_in_loops, trips)
 
     return tuple(with_bodies(statement, within) for statement in body)
+
+
+def with_registers(domain: Domain, body: Body, taken: set[str]) -> tuple[Body, list[Poly]]:
+    """A body for its points, and the counts of trips that must be positive, or it would touch more than `body`."""
+    trips: list[Poly] = []
+    body = promoted(domain.scope.within(body), body, domain.kernel.facts, taken, trips=trips)
+
+    def has_no_points_without(count: Poly) -> bool:
+        return any((spare := (count - axis.extent).constant) is not None and spare >= 0 for axis in domain.axes)
+
+    return body, [count for count in dict.fromkeys(trips) if not has_no_points_without(count)]
+
+
+def in_registers(domain: Domain) -> Domain:
+    """With the loops' accumulators in registers. Where a loop makes no trip, the original runs."""
+    body, trips = with_registers(domain, domain.body, domain.taken)
+    kernel = domain.kernel
+    if trips:
+        kernel = copy.copy(kernel)
+        kernel.needs = [*kernel.needs, *map(_is_positive, trips)]
+    return replace(domain, kernel=kernel, body=body)
+
+
+def _is_positive(count: Poly) -> Expr:
+    """Each side is a sum without subtractions, so that unsigned sizes cannot wrap round."""
+    gains = Poly(tuple((atoms, factor) for atoms, factor in count.terms if factor > 0), count.wide)
+    return Binary(">", gains.expr(), (gains - count).expr())
 
 
 def _phase_around(at: int, body: Body, scope: Scope) -> range:
@@ -141,19 +170,23 @@ def _changing(statements: Body, scope: Scope) -> set[str]:
     return assigned(statements) | exposed | {declare.name for declare in find(statements, Declare)}
 
 
-def _certainty(writes: list[Access], statements: Body, scope: Scope, facts: Facts | None) -> list[Expr] | None:
+def _certainty(
+    writes: list[Access], statements: Body, scope: Scope, facts: Facts, trips: list[Poly] | None
+) -> list[Expr] | None:
     """The tests under which one of the writes is sure to happen, and without which the statements do nothing."""
     for write in sorted((each for each in writes if not each.conditions), key=lambda each: len(each.loops)):
         loops = [loop for each in write.loops if (loop := counted(each, scope))]
-        doubtful = [loop for loop in loops if not _makes_a_trip(loop, scope, facts)]
+        doubtful = [loop for loop in loops if not _makes_a_trip(loop, scope, None if trips is None else facts)]
         if len(loops) < len(write.loops):
             continue
         if not doubtful:
+            if trips is not None:
+                trips += [count for loop in loops if (count := loop.trips(scope)) and count.constant is None]
             return []
         nest = [statements, *(loop.body for loop in loops)][: loops.index(doubtful[-1]) + 1]
         bounds = tuple(bound for loop in doubtful for bound in (loop.start, loop.stop))
         is_ahead = doubtful == loops[:1] or not (has_loads(bounds) or names(bounds) & _changing(statements, scope))
-        if not facts and is_ahead and all(len(each) == 1 for each in nest) and scope.is_pure(bounds, loads=True):
+        if trips is None and is_ahead and all(len(each) == 1 for each in nest) and scope.is_pure(bounds, loads=True):
             return [_first_test(loop, scope) for loop in doubtful]
     return None
 
@@ -226,7 +259,7 @@ def check_accumulators(kernel: Kernel) -> Body:
     kernel.check_nothing_is_volatile()
     if not any(access.kind == "write" and access.loops and access.space == "global" for access in kernel.accesses):
         raise Declined("no loop stores to global memory")
-    body = promoted(kernel.scope, kernel.body, kernel.facts, set(kernel.taken), tests_trips=True)
+    body = promoted(kernel.scope, kernel.body, kernel.facts, set(kernel.taken))
     if body == kernel.body:
         raise Declined("no loop stores to one element that nothing else in it may touch", "dependence")
     return body

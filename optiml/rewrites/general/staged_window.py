@@ -12,7 +12,7 @@ from optiml.rewrites.emit.kernel_edits import Version, install
 from optiml.rewrites.emit.skeleton import render
 from optiml.rewrites.general.coarsen import Jammer, Lane, Tile, fast_path_tests, from_zero
 from optiml.rewrites.general.interior import interior
-from optiml.rewrites.general.register_accumulator import promoted
+from optiml.rewrites.general.register_accumulator import with_registers
 from optiml.rewrites.general.registers import Plan
 from optiml.rewrites.general.specialise import specialised, steady_sizes
 from optiml.rewrites.general.stencil_tile import linear_accesses
@@ -88,7 +88,8 @@ def check_long_window(kernel: Kernel) -> _Window:
     if sizes := {name: value for name, value in steady_sizes(kernel).items() if name in strides[0].names}:
         domain = domain_of(specialised(kernel, sizes)).split
     (body, margins), taken, facts = interior(domain), domain.taken, domain.kernel.facts
-    body = promoted(domain.scope.within(body), body, facts, taken)
+    body, trips = with_registers(domain, body, taken)
+    margins += [count - 1 for count in trips]
     body = rebuilt(body, functools.partial(from_zero, scope=domain.scope.within(body), taken=taken))
     body = unshared(distinct(body, domain.scope.within(body).typer, taken, by_value=True))
     scope, local = domain.scope.within(body), {declare.name for declare in find(body, Declare)}

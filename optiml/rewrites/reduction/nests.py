@@ -4,7 +4,7 @@ import contextlib
 from dataclasses import replace
 
 from optiml.rewrites.general.parallelise import check_independent_trips
-from optiml.rewrites.general.register_accumulator import promoted
+from optiml.rewrites.general.register_accumulator import in_registers
 from optiml.rewrites.reduction.atomics import Atomic, deferrable, has_fixed_order
 from optiml.rewrites.reduction.points import timed_count
 from optiml.rewrites.reduction.repeats import as_loop, without_repeats
@@ -37,8 +37,7 @@ def _find_nest(kernel: Kernel) -> Domain:
         with contextlib.suppress(Declined):
             domain = domain_of_atomics(simplified(kernel)).split
             domain = _by_address(domain)
-    domain = domain or serial_domain(kernel)
-    domain = replace(domain, body=promoted(domain.scope, domain.body, domain.kernel.facts, domain.taken))
+    domain = in_registers(domain or serial_domain(kernel))
     domain = without_repeats(_widened(domain))
     with contextlib.suppress(Declined):
         return _with_totals(domain)

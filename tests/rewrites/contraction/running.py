@@ -32,6 +32,11 @@ def _run(text, arguments, arch="90a", **card):
     return arrays, {kernel.name: kernel.symbol in ran for kernel in built.resources}
 
 
+def assert_runs(text, *arguments):
+    """Without faults or races."""
+    _run(text, arguments)
+
+
 def assert_runs_alike(before, after, *arguments, rtol=2e-7, atol=0, arch="90a"):
     """Without faults or races, every added kernel runs, and all arrays end up equal but for a last bit."""
     (expected, old), (found, new) = _run(before, arguments), _run(after, arguments, arch)
