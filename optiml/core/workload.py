@@ -41,7 +41,7 @@ class Planted:
     """Values that replace some of a distribution's. Floats go into buffers of floats, and integers into the others."""
 
     values: Special | tuple[Number, ...]
-    spread: Literal["few", "sparse", "rising", "falling", "stripes"]  # "rising" goes from none to all, in runs
+    spread: Literal["few", "sparse", "rising", "falling", "stripes", "all"]  # "rising": from none to all, in runs
 
 
 @dataclass(frozen=True)

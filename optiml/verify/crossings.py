@@ -44,6 +44,7 @@ _SPREAD_WORDS = {
     "rising": "more and more",
     "falling": "fewer and fewer",
     "stripes": "stripes of",
+    "all": "only",
 }
 _NONFINITE = ("nan", "-inf", "+inf", "nonfinite")
 _MODERATE, _OVERFLOWING = 2.0**10, 2.0**101  # a sum absorbs its other terms from the first on, and overflows beyond
@@ -88,6 +89,12 @@ class Crossings:
         """The two tests on NaN and infinities that find most."""
         kinds: list[Special] = ["-inf", "nonfinite"] if self.inputs(base, floats=True) else []
         return self._survived(base, [self.planted(base, Planted(kind, "rising")) for kind in kinds])
+
+    def past_stand_ins(self, base: Test, added: Iterable[float]) -> list[Test]:
+        """A large new constant may stand in for an infinity. Only a whole row past it shows that, however long."""
+        if not self.inputs(base, floats=True) or not any(_MODERATE < abs(each) < _OVERFLOWING for each in added):
+            return []
+        return self._survived(base, [self.planted(base, Planted(kind, "all")) for kind in ("deep", "high")])
 
     def specials(self, base: Test, constants: Constants, *, to_the_limit: bool) -> list[Test]:
         """The other special values, and those that the code compares with."""

@@ -99,6 +99,8 @@ class Paths:
         """Those that find most come first."""
         crossings, constants = self.traces.crossings, self.scouts.known | self.scouts.edited
         yield from self._past_guards(base)
+        new, old = ({abs(value) for value in each.floats} for each in (self.scouts.edited, self.scouts.known))
+        yield from crossings.past_stand_ins(base, new - old)
         yield from self._longer_and_offset(base)
         yield from (crossings.values(base, each) for each in _VALUES[:2])
         yield from crossings.specials(base, constants, to_the_limit=self._divides_roughly)

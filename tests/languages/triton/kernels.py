@@ -81,6 +81,21 @@ def product(a, b):
 
 
 @triton.jit
+def peak_kernel(x, out, n, BLOCK: tl.constexpr):
+    row, best = tl.program_id(0).to(tl.int64), -float("inf")
+    for start in range(0, n, BLOCK):
+        cols = start + tl.arange(0, BLOCK)
+        best = tl.maximum(best, tl.max(tl.load(x + row * n + cols, mask=cols < n, other=-float("inf"))))
+    tl.store(out + row, best)
+
+
+def peak(x):
+    x, out = x.contiguous(), torch.empty(x.shape[0], device="cuda")
+    peak_kernel[(x.shape[0],)](x, out, x.shape[1], BLOCK=512)
+    return out
+
+
+@triton.jit
 def square_kernel(x, y, n, BLOCK: tl.constexpr):
     at = tl.program_id(0) * n + tl.arange(0, BLOCK)
     values = tl.load(x + at, mask=tl.arange(0, BLOCK) < n)

@@ -31,6 +31,7 @@ CALLS = {
     "rms_norm": (LAYERS, {"x": "randn(8192, 1000)"}),
     "gate": (KERNELS, {"a": "randn(4194304)"}),
     "mean": (KERNELS, {"x": "randn(4, 1048576)"}),
+    "peak": (KERNELS, {"x": "randn(8192, 4096)"}),
     "product": (KERNELS, {"a": "randn(512, 512, dtype=float16)", "b": "randn(512, 512, dtype=float16)"}),
     "Square.backward": (KERNELS, {"x": "randn(4096, 64)"}),
 }
@@ -155,6 +156,13 @@ def test_a_wrong_edit_fails_on_the_sizes_strides_or_scalars_that_show_it(old, ne
 def test_an_edit_may_not_reach_outside_or_change_what_no_test_runs(changes, reason):
     with pytest.raises(Refused, match=reason):
         built(prepared("gate"), edited(prepared("gate"), *changes))
+
+
+def test_a_finite_stand_in_for_minus_infinity_fails_on_a_long_row_that_is_all_below_it():
+    examiner = prepared("peak")
+    program = edited(examiner, ('int64), -float("inf")', "int64), -1e4"))
+    verdict = language_of(program).examine(examiner, program, built(examiner, program))
+    assert verdict.status == "failed" and "only hugely negative" in verdict.reason
 
 
 def test_a_new_branch_that_no_test_takes_is_refused():
