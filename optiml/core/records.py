@@ -340,6 +340,7 @@ class Terms:
     setting: str = ""  # in words, its part in the application that it was taken from
     targets: tuple[str, ...] = ()  # that the user's own build is for, if that is known: "sm_90", "arch=compute_90a,..."
     arguments: tuple[dict[str, str], ...] = ()  # of a Python entry, in each timed workload, as `--arg` takes them
+    nbytes: dict[str, str] = field(default_factory=dict)  # of each buffer whose length is known as a formula
 
     @property
     def arch(self) -> str:

@@ -3,6 +3,7 @@
 import logging
 from dataclasses import replace
 
+from optiml.core.formulas import evaluate
 from optiml.core.options import PROPERTIES
 from optiml.core.probe import Probe
 from optiml.core.records import Terms
@@ -62,7 +63,7 @@ def _toy_warning(task: Task, probe: Probe) -> str:
 
 def terms_of(exam: Exam) -> Terms:
     task = exam.task
-    workload, buffers = task.workloads[0], {}
+    workload, buffers, nbytes = task.workloads[0], {}, {}
     for parameter in (each for each in task.subject.signature if each.is_buffer):
         home = workload.home(parameter.name)
         if home is None:
@@ -72,6 +73,8 @@ def terms_of(exam: Exam) -> Terms:
         role = "scratch, free to overwrite" if parameter.name in task.options.scratch else role
         extent = task.shapes.extents.get(home, workload.allocation(home).count)
         buffers[parameter.name] = f"{role}, {parameter.element.name}" + ("" if task.arguments else f"[{extent}]")
+        if _has_true_extent(task, home):
+            nbytes[parameter.name] = f"{parameter.element.size} * ({extent})"
     shared = [(name, home) for name in buffers if (home := workload.home(name)) and home != name]
     keep = exam.required_properties
     return Terms(
@@ -85,4 +88,12 @@ def terms_of(exam: Exam) -> Terms:
         shared=tuple(name for name, text in task.origin.frozen.items() if text),
         targets=tuple(targets_in(task.options.flags)) or task.origin.targets,
         arguments=task.arguments,
+        nbytes=nbytes,
     )
+
+
+def _has_true_extent(task: Task, home: str) -> bool:
+    """A formula may count padding after the last row, which the caller's buffer lacks."""
+    extent = task.shapes.extents.get(home)
+    own = ((each, allocation) for each in task.workloads for allocation in each.allocations if allocation.name == home)
+    return extent is not None and all((evaluate(extent, each.scalars) or 0) <= a.count for each, a in own)

@@ -1,11 +1,11 @@
 """A target's winner as changes to the application: behind a stub, which leaves to the original kernel whatever its
 guards turn away, or else in that kernel's place."""
 
-import itertools
 import re
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from optiml.core.application import Change
 from optiml.core.formulas import in_c, names_in
@@ -24,6 +24,7 @@ from optiml.source.directives import INCLUDE, directives, included
 from optiml.source.tokens import closing, code_only, tokenize
 
 _WIDTH = 110
+_ARE_APART = Path(__file__).with_name("are_apart.cuh")
 _HEADERS = {"__half": "cuda_fp16.h", "__nv_bfloat16": "cuda_bf16.h", "__nv_fp8": "cuda_fp8.h"}
 
 
@@ -97,9 +98,10 @@ def changes_for(patch: Patch, winner: str, terms: Terms, given: Mapping[str, str
     if patch.in_place and not conditions:
         changes += _in_place(patch, patch.in_place, _own_text(patch.code, text))
     else:
-        guards = [*patch.guards, *_apart(patch, terms), *conditions]
+        guards = [*patch.guards, *(apart := _apart(patch, terms)), *conditions]
         stub = _function(patch.head, [_condition(guards), f"    return {patch.call}", *patch.fallback])
-        own = _enclosed(patch, _own_text(patch.code, _without_unchanged_kernels(patch.code, text)))
+        own = _own_text(patch.code, _without_unchanged_kernels(patch.code, text))
+        own = _enclosed(patch, f"{own}\n\n{_ARE_APART.read_text().rstrip()}" if apart else own)
         changes += [*patch.changes, replace(patch.place, text=f"\n\n{own}\n\n{stub}")]
     return [_in_manner_of(given[each.file], each) for each in changes]
 
@@ -160,13 +162,22 @@ def _enclosed(patch: Patch, text: str) -> str:
     return f'extern "C++" {{\n{text}\n}}' if patch.has_c_linkage else text
 
 
-def _apart(patch: Patch, terms: Terms) -> Iterator[str]:
-    """No call that was tested wrote a buffer which it was given twice."""
-    written = {name for name in patch.pointees if not terms.buffers.get(name, "").startswith("input")}
-    for a, b in itertools.combinations(patch.pointees, 2):
-        if written & {a, b}:
-            cast = "" if patch.pointees[a] == patch.pointees[b] else "(const void*)"
-            yield f"{cast}{patch.paths[a]} != {patch.paths[b]}"
+def _apart(patch: Patch, terms: Terms) -> list[str]:
+    """No tested call wrote a buffer that overlaps another. Where a length is unknown, one byte is certain."""
+    written = [name for name in patch.pointees if not terms.buffers.get(name, "").startswith("input")]
+    if not written or len(patch.pointees) < 2:
+        return []
+    names = dict.fromkeys([*written, *patch.pointees])
+    ranges = (f"{{{patch.paths[name]}, {_in_64_bits(terms.nbytes.get(name, '1'), patch.paths)}}}" for name in names)
+    return [f"{patch.namespace}::buffers_are_apart({len(written)}, {{{', '.join(ranges)}}})"]
+
+
+def _in_64_bits(formula: str, paths: Mapping[str, str]) -> str:
+    text = in_c(formula.replace("//", "/"))
+    if re.search(r"\w\(", text):  # the arguments of `min` and `max` must have one type
+        text = re.sub(r"\b\d+\b", r"\g<0>ll", text)
+    text = text[1:-1] if text.startswith("(") else text
+    return renamed(text, {name: f"(long long){paths[name]}" for name in names_in(formula)})
 
 
 def _untested_sizes(patch: Patch, terms: Terms) -> Iterator[str]:
@@ -182,8 +193,8 @@ def _untested_sizes(patch: Patch, terms: Terms) -> Iterator[str]:
 
 
 def _condition(guards: Sequence[str]) -> str:
-    """Lines break between guards only."""
-    joined = " && ".join(guard.replace(" ", "\0") for guard in guards).replace(" &&", "\0&&")
+    """Lines break between guards, and between the ranges of buffers."""
+    joined = " && ".join(re.sub(r"(?<!\},) ", "\0", guard) for guard in guards).replace(" &&", "\0&&")
     lines = textwrap.wrap(f"if\0({joined})", _WIDTH, break_long_words=False, break_on_hyphens=False)
     return "\n        ".join(lines).replace("\0", " ")
 

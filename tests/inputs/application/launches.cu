@@ -1,6 +1,7 @@
 // Each kernel is launched in another way.
 #include <cstdio>
 #include <cstdlib>
+#include <initializer_list>
 #include <type_traits>
 
 #define CHECK(call) if (call) exit(1)
@@ -74,6 +75,10 @@ __global__ void swept(float* x, int n) {
     if (i < n) x[i] += 14;
 }
 
+__global__ void viewed(const float* x, float* y, int n) {
+    for (int i = 0; i < n; i++) y[i] = x[i] + 15;
+}
+
 #define i 0  // too late for the kernels
 
 template <typename T> void run(int n) {
@@ -109,4 +114,5 @@ int main(int argc, char** argv) {
     configured<<<(n + threads - 1) / threads, threads>>>(x, n);
     cudaMemcpy(&last, x, sizeof(float), cudaMemcpyDeviceToHost);
     capped<<<min((n + 63) / 64, 1000), 64>>>(x, n);
+    for (int gap : {64, 64, 64, 1, -63, -64}) viewed<<<1, 1>>>(x + 64, x + 64 + gap, 64);
 }

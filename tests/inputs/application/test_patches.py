@@ -36,6 +36,11 @@ def in_launcher(launcher):
     return launcher.program.source.replace("    dim3 block(", "    (void)stream;\n    dim3 block(")
 
 
+def backwards(launcher):
+    """It is right only for buffers that are apart."""
+    return launcher.program.source.replace("int i = 0; i < n; i++", "int i = n - 1; i >= 0; i--")
+
+
 def fused(launcher):
     terms = Terms(launcher.steps[0].kernel.unit.card)
     move = next(each for each in rewrites.moves(launcher.program, terms) if each.rewrite == "fuse")
@@ -54,7 +59,9 @@ EDITS = {
     "relaunched(float const*, float*, int)": in_launcher,
     "configured(float*, int)": in_body,
     "capped(float*, int)": in_body,
+    "viewed(float const*, float*, int)": backwards,
 }
+NBYTES = {"viewed": {"x": "4 * (n)", "y": "4 * (max(n // 1, 1))"}}
 
 
 @pytest.fixture(scope="module")
@@ -70,7 +77,8 @@ def app(tmp_path_factory):
             row, name = rows[signature], rows[signature].kernels[0].definition.name
             launcher = launcher_of(row, units, lean=name != "viewing")[0]
             patch = patch_for(launcher, row, stub_for(row.kernels, units), units, f"optimized_{name}")
-            changes[name] = changes_for(patch, edit(launcher), Terms(workspace.place.card), GIVEN, is_by_hand=False)
+            terms = Terms(workspace.place.card, nbytes=NBYTES.get(name, {}))
+            changes[name] = changes_for(patch, edit(launcher), terms, GIVEN, is_by_hand=False)
         yield SimpleNamespace(baseline=baseline, rows=rows, changes=changes)
 
 
@@ -88,6 +96,9 @@ def test_the_patched_program_agrees_and_runs_every_winner(app):
     assert set(re.findall(r"optimized_(\w+)::", ran)) == app.changes.keys() - {"plain", "branching"}
     assert "square<float>" not in ran and "shift<float>" not in ran and "shift<int>" in ran
     assert "swept(" not in ran  # at any of its block sizes
+    names = demangled(seen.totals, with_parameters=False)
+    counts = {names[symbol]: total.launches for symbol, total in seen.totals.items()}
+    assert (counts["viewed"], counts["optimized_viewed::viewed_tuned"]) == (2, 4)  # the original where they overlap
 
 
 def test_only_launches_that_can_fuse_are_searched_together(app):
