@@ -251,7 +251,7 @@ def test_a_file_in_a_package_has_its_own_imports(tmp_path):
     [
         (("TILE = 128", "from nowhere import TILE"), {"a": "randn(8)"}, {}, "cannot be imported.*nowhere"),
         (("    gate_kernel[grid]", "    b and gate_kernel[grid]"), {"a": "randn(8)"}, {}, "launches no Triton kernel"),
-        ((), {"x": "randn(8, 8)"}, {}, "several entry points: mean, Square.backward"),
+        ((), {"x": "randn(8, 8)"}, {}, "several entry points: mean, peak, Square.backward"),
         ((), {"x": "randn(8)"}, {"entry": "mean"}, r"fails with these arguments: .*py:\d+: IndexError"),
         ((), {}, {"entry": "mean"}, "Give `x` in args"),
         ((), {}, {"entry": "mean_kernel"}, "Pass entry='mean'"),
