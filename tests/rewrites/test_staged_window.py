@@ -42,9 +42,9 @@ def test_windows_of_any_direction_and_stride_with_a_short_last_chunk():
         move = Move("staged_window", name, {"points": 4})
         after = rewrites.apply(program_of(after), move, terms_of(SIZES)).program.source
     assert after.count("__shared__") == len(KERNELS)
-    n, taps = 1700, 131
-    inputs = integers(3 * n), integers(n, np.float64), integers(taps), integers(4 * n)
-    assert_runs_alike(before, after, *inputs, n, 1, taps, 3)
+    for n, taps in ((1700, 131), (1699, 8)):
+        inputs = integers(3 * n), integers(n, np.float64), integers(taps), integers(4 * n)
+        assert_runs_alike(before, after, *inputs, n, 1, taps, 3)
 
 
 def test_the_diff():

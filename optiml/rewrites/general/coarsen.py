@@ -153,7 +153,7 @@ def fast_path_tests(lanes: list[Lane], margins: list[Poly], plan: Plan) -> list[
     """That all of a tile's points are inside the domain and away from its edges, and that its vectors are aligned."""
     axes = [lane.axis for lane in lanes]
     ends = [end for axis in axes for end in (Poly.of(axis.name) - axis.lower, axis.upper - Poly.of(axis.name) - 1)]
-    return [*_margin_tests(plan.domain, lanes, margins + ends), *_alignment_tests(plan)]
+    return [*_margin_tests(plan.domain, lanes, margins + ends), *alignment_tests(plan)]
 
 
 def _margin_tests(domain: Domain, lanes: list[Lane], margins: list[Poly]) -> list[Expr]:
@@ -184,7 +184,7 @@ def _margin_tests(domain: Domain, lanes: list[Lane], margins: list[Poly]) -> lis
     return tests
 
 
-def _alignment_tests(plan: Plan) -> list[Expr]:
+def alignment_tests(plan: Plan) -> list[Expr]:
     tests = []
     for to in sorted(set(plan.alignments.values()), reverse=True):
         tests.append(parse_expression(aligned(*(b for b, own in plan.alignments.items() if own == to), to=to)))

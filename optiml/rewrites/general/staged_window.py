@@ -10,7 +10,7 @@ from pathlib import Path
 
 from optiml.rewrites.emit.kernel_edits import Version, install
 from optiml.rewrites.emit.skeleton import render
-from optiml.rewrites.general.coarsen import Jammer, Lane, Tile, fast_path_tests, from_zero
+from optiml.rewrites.general.coarsen import Jammer, Lane, Tile, alignment_tests, fast_path_tests, from_zero
 from optiml.rewrites.general.interior import interior
 from optiml.rewrites.general.register_accumulator import with_registers
 from optiml.rewrites.general.registers import Plan
@@ -135,6 +135,13 @@ def options(kernel: Kernel) -> list[Option]:
     return [Option({"points": points}, prior) for points, prior in zip(fitting, (0.95, 0.6), strict=False)]
 
 
+def _around(loop: For, jammed: Body) -> tuple[Body, For, Body]:
+    for at, statement in enumerate(jammed):
+        if isinstance(statement, For) and statement.test == loop.test:
+            return jammed[:at], statement, jammed[at + 1 :]
+    raise Declined("its points cannot take their taps together", "loop")
+
+
 def _staged(window: _Window, block: Lane, lane: Lane, plan: Plan) -> Body:
     """What a thread does in a block whose points are all away from the edges."""
     loop, stem, width = window.loop, window.reads[0].buffer.rpartition(".")[2], lane.count * window.stride
@@ -149,10 +156,13 @@ def _staged(window: _Window, block: Lane, lane: Lane, plan: Plan) -> Body:
     body = without_unused(tuple(open_loop if each is loop.loop else each for each in window.body))
     scope = window.domain.scope.within((Declare(window.type, registers.name, None, (number(2 * width),)), *body))
     scope.typer.declare(own["count"], INT)
-    jammed = Jammer(scope, plan, [lane]).level(body, ())
-    shared = next((each for each in jammed if isinstance(each, For) and each.test == open_loop.test), None)
-    if shared is None:
-        raise Declined("its points cannot take their taps together", "loop")
+    # Only what follows the loop moves vectors, under a test of its own, so that unaligned data are staged too.
+    multiples = {lane.first: lane.start + Poly.of(lane.first) * lane.count}
+    aligned = Plan(plan.domain, set(plan.taken), plan.places, plan.lanes, multiples)
+    ahead, shared, finish = _around(open_loop, Jammer(scope, plan, [lane]).level(body, ()))
+    *_, by_vectors = _around(open_loop, Jammer(scope, aligned, [lane]).level(body, ()))
+    if aligned.alignments:
+        finish = (If(chain("&&", alignment_tests(aligned)), by_vectors, finish),)
 
     # A window that runs backwards is staged in reverse, so that the taps still rise through it.
     rises = window.index.coefficient(loop.counter) == ONE
@@ -194,7 +204,7 @@ def _staged(window: _Window, block: Lane, lane: Lane, plan: Plan) -> Body:
     start = statements.constant(
         lane.axis.type, lane.first, parse_expression(f"{block.first} + threadIdx.x * {lane.count}")
     )
-    return without_unused((tile, start, *replace_where(jammed, lambda node: chunks if node is shared else None)))
+    return without_unused((tile, start, *ahead, *chunks, *finish))
 
 
 def transform(kernel: Kernel, settings: Settings) -> str:
@@ -204,14 +214,15 @@ def transform(kernel: Kernel, settings: Settings) -> str:
     domain, taken, (axis, *others) = window.domain, set(window.taken), by_locality(window.domain)
     lane = Lane.of(Tile(axis, points), True, taken)
     block = replace(lane, count=_THREADS * points, first=claim(f"{axis.name}_block", taken))
-    multiples = {lane.first: lane.start + Poly.of(lane.first) * points}
-    plan = Plan(domain, taken, {axis.name: lane.place}, {lane.counter: range(points)}, multiples)
+    plan = Plan(
+        domain, taken, {axis.name: lane.place}, {lane.counter: range(points)}, {lane.first: Poly.of(lane.first)}
+    )
     fast = _staged(window, block, lane, plan)
     point = parse_expression(f"{block.first} + {lane.counter} * {_THREADS} + threadIdx.x")
     bounded = If(replace(domain, axes=(axis,)).guard() or Name("true"), domain.body, braces=True)
     each = (statements.constant(axis.type, axis.name, point), bounded)
     slow = statements.loop(INT, lane.counter, number(0), number(points), number(1), each, "unroll 1")
-    slow_path = statements.under(("// Partial blocks, edges and unaligned data: one point at a time.",), (slow,))
+    slow_path = statements.under(("// Partial blocks and edges: one point at a time.",), (slow,))
     body: Body = (
         block.declaration(domain),
         If(chain("&&", fast_path_tests([block], window.margins, plan)), fast, slow_path),
