@@ -78,7 +78,8 @@ def apply(program: Program, move: Move, terms: Terms) -> Edit:
 def require_offered(program: Program, move: Move, terms: Terms) -> None:
     """Declined unless a survey of the program would find the move."""
     rewrite, unit = _named(move.rewrite), Unit(joined(program), program.entry, terms)
-    offered = _offered(rewrite, unit, move.kernel if isinstance(rewrite, KernelRewrite) else "")
+    kernel = move.kernel if isinstance(rewrite, KernelRewrite) else ""
+    offered = _offered(rewrite, unit, kernel) if kernel in ("", *unit.kernels) else []
     if all(each.settings != move.settings for each in offered):
         raise Declined(f"{move.label} is not offered here", "settings")
 
