@@ -70,7 +70,7 @@ def _whole(kernel: Kernel) -> Staging:
 
 def _trust(staging: Staging) -> float:
     """Scattered stores cost more than scattered loads, which L1 often serves."""
-    return 0.95 if any(rows.stored for rows in staging.staged) else 0.7
+    return 0.8 if any(rows.stored for rows in staging.staged) else 0.7
 
 
 def _whole_options(kernel: Kernel) -> list[Option]:
