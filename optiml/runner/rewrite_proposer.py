@@ -1,6 +1,6 @@
 """The built-in rewrites as a proposer. These run in a worker, so that they take no time from the search's thread."""
 
-from optiml.core.events import RETUNE, Proposed, Request, Surveyed
+from optiml.core.events import Proposed, Request, Surveyed
 from optiml.core.records import Edit, Program, Terms
 from optiml.languages import language_of
 from optiml.source.declined import Declined
@@ -19,7 +19,7 @@ def propose(request: Request, program: Program, terms: Terms) -> Proposed:
     for move in request.steps or (request.move,):
         program = edits[-1].program if edits else program
         try:
-            if request.move.rewrite == RETUNE:  # its settings were offered for another program
+            if request.steps:  # their settings were offered for other programs
                 language.require_offered(program, move, terms)
             edits.append(language.apply(program, move, terms))
         except Declined as reason:

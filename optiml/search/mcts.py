@@ -54,6 +54,7 @@ def _opening(search: Search) -> Steps:
         return ()
     begun = (*(each.move for each in root.children), *(each.move for each in search.pending.values()))
     likely = [move for move in (*root.untried, *begun) if move and move.prior > _OPENING_PRIOR]
+    likely = [move for move in likely if move.kernel or move.size != "algorithm"]  # those replace the kernels
     best = {move.kernel: move for move in sorted(likely, key=lambda move: prior(search, root, move))}
     heavy = [name for name, share in sorted(root.diagnosis.kernel_shares.items()) if share >= _OPENING_SHARE]
     steps = tuple(best[name] for name in (*heavy, "") if name in best)
