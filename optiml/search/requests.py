@@ -28,7 +28,7 @@ class Moment:
 def resource_of(search: Search, request: Request) -> Resource:
     if request.is_for_model:
         return "model"
-    return "gpu" if search.is_measured and request.kind in ("measure", "examine", "profile", "confirm") else "cpu"
+    return device_of(search) if request.kind in ("measure", "examine", "profile", "confirm") else "cpu"
 
 
 def request_for(search: Search, kind: RequestKind, node: Node) -> Request:

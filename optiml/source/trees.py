@@ -245,6 +245,11 @@ def _assigned(node: Node) -> frozenset[str]:
     return frozenset(filter(None, found)).union(*map(_assigned, children(node)))
 
 
+def declared_by(statement: Stmt) -> set[str]:
+    """The name that the statement itself declares, if any."""
+    return {statement.name} if isinstance(statement, Declare) else set()
+
+
 def assigned(tree: Tree) -> set[str]:
     """The variables that may change after their declaration: assigned, stepped, or with their address taken."""
     return set().union(*map(_assigned, _roots(tree)))

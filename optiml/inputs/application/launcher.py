@@ -12,6 +12,7 @@ from optiml.inputs.application.launch_sites import CONFIGURATION, LATER, Stub
 from optiml.inputs.application.leaves import Leaf, declared, parameter_names, spelled, used_leaves
 from optiml.inputs.application.own_code import OwnCode, flat_kernel, renamed
 from optiml.inputs.application.units import Kernel
+from optiml.inputs.kernel.launcher import dim3_arguments
 from optiml.source.joined_files import joined
 from optiml.source.kernel.fresh_names import claim, fresh
 from optiml.workers.capture.records import Launched
@@ -71,7 +72,11 @@ class Launcher:
             given = {axis: name for name, (own, axis) in self.blocks.items() if own == at}
             sizes = [formula or given[axis] for axis, formula in enumerate(geometry.grid)]
             rebuilding, arguments = self._arguments(step)
-            lines += [*rebuilding, f"dim3 {block}({_trimmed(geometry.block)});", f"dim3 {grid}({_trimmed(sizes)});"]
+            lines += [
+                *rebuilding,
+                f"dim3 {block}({dim3_arguments(geometry.block)});",
+                f"dim3 {grid}({dim3_arguments(sizes)});",
+            ]
             configuration = f"{grid}, {block}, {shared}, {self._stream}"
             if self.opts_in[at]:
                 kernel = copy.original if stub else copy.name
@@ -227,7 +232,3 @@ def launcher_for(steps: tuple[Step, ...], code: OwnCode, launches: Sequence[Laun
 
 def _program(steps: Sequence[Step], code: OwnCode, entry: str, *texts: str) -> Program:
     return Program({**code.context, MAIN: f"{code.text(*texts)}\n"}, MAIN, entry, steps[0].kernel.unit.flags)
-
-
-def _trimmed(sizes: Sequence[object]) -> str:
-    return ", ".join(map(str, sizes)).removesuffix(", 1").removesuffix(", 1")

@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from optiml import rewrites
@@ -63,10 +63,12 @@ def added_parameters(kernel: Function, launch: Launch) -> dict[str, str]:
     return axes | {stream: f"cudaStream_t {stream} = 0"}
 
 
-def launcher_text(kernel: Function, name: str, launch: Launch, indent: str) -> str:
-    def trimmed(sizes: tuple[object, ...]) -> str:
-        return ", ".join(map(str, sizes)).removesuffix(", 1").removesuffix(", 1")
+def dim3_arguments(sizes: Sequence[object]) -> str:
+    """Without the trailing ones."""
+    return ", ".join(map(str, sizes)).removesuffix(", 1").removesuffix(", 1")
 
+
+def launcher_text(kernel: Function, name: str, launch: Launch, indent: str) -> str:
     head, target = 'extern "C" ', kernel.qualified_name
     if kernel.template_parameters:
         declared = (
@@ -80,8 +82,8 @@ def launcher_text(kernel: Function, name: str, launch: Launch, indent: str) -> s
     grid, block = (word if word not in arguments else f"launch_{word}" for word in ("grid", "block"))
     return (
         f"{head}void {name}({', '.join([*parameters, *added.values()])}) {{\n"
-        f"{indent}dim3 {block}({trimmed(launch.block)});\n"
-        f"{indent}dim3 {grid}({trimmed(launch.grid)});\n"
+        f"{indent}dim3 {block}({dim3_arguments(launch.block)});\n"
+        f"{indent}dim3 {grid}({dim3_arguments(launch.grid)});\n"
         f"{indent}{target}<<<{grid}, {block}, {launch.shared_bytes}, {[*added][-1]}>>>({', '.join(arguments)});\n"
         "}\n"
     )

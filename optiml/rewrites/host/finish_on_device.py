@@ -7,7 +7,7 @@ from optiml.rewrites.emit.kernel_edits import comment, wrapped_list
 from optiml.rewrites.emit.launch_edits import without_dead_variables
 from optiml.rewrites.host.asynchronous import check_one_stream, without_stalls
 from optiml.rewrites.host.launcher import Launcher
-from optiml.rewrites.host.round_trips import Trip, declared, round_trips, travelling
+from optiml.rewrites.host.round_trips import Trip, round_trips, travelling
 from optiml.rewrites.reduction import lanes_per_row
 from optiml.rewrites.rewrite import Option, ProgramRewrite, Settings
 from optiml.source.declined import Declined
@@ -18,7 +18,7 @@ from optiml.source.kernel.statements import assign
 from optiml.source.parser import parse_statements
 from optiml.source.printer import show_body, show_type
 from optiml.source.syntax import Assign, Body, Declare, Launch, Literal, Name, Stmt, Type, Unary, number
-from optiml.source.trees import assigned, find, names
+from optiml.source.trees import assigned, declared_by, find, names
 
 _NOTE = "What the host did between launches, with no copy to it and back."
 
@@ -116,7 +116,7 @@ def transform(unit: Unit, settings: Settings) -> str:
         edits.append(_inserted(unit, last, parse_statements(f"cudaFree({pointer});")))
     edits += [edit for launch in takers for edit in _taking_pointers(unit, launch, kept, types)]
     gone = [
-        each for each in launcher.body if not isinstance(each, Launch) and (names(each) | declared(each)) & variables
+        each for each in launcher.body if not isinstance(each, Launch) and (names(each) | declared_by(each)) & variables
     ]
     top = above_comments(source.text, function.span[0])
     edits.append(Splice((top, top), "\n\n".join([*kernels.values(), ""])))
@@ -127,7 +127,7 @@ def transform(unit: Unit, settings: Settings) -> str:
 
 
 def _mentioned(body: Body) -> set[str]:
-    return names(body) | {name for statement in body for name in declared(statement)}
+    return names(body) | {name for statement in body for name in declared_by(statement)}
 
 
 def _as_parameter(type: Type) -> Type:

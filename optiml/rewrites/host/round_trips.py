@@ -29,7 +29,7 @@ from optiml.source.syntax import (
     Unary,
     number,
 )
-from optiml.source.trees import assigned, find, names, rename, transform
+from optiml.source.trees import assigned, declared_by, find, names, rename, transform
 
 
 @dataclass
@@ -38,10 +38,6 @@ class Trip:
 
     statements: list[Stmt] = field(default_factory=list)
     body: Body = ()  # what they do, on the device's memory
-
-
-def declared(statement: Stmt) -> set[str]:
-    return {statement.name} if isinstance(statement, Declare) else set()
 
 
 def _host_side(copy: Copy, launcher: Launcher) -> tuple[str, Expr] | None:
@@ -59,13 +55,15 @@ def travelling(launcher: Launcher) -> set[str]:
     """The variables that come from the device or go there, and all that are computed from them or for their arrays."""
     copies = [copy for statement in launcher.body if (copy := launcher.as_copy(statement))]
     found = {side[0] for copy in copies if (side := _host_side(copy, launcher))}
-    outer = {name for statement in launcher.body for name in declared(statement)}
+    outer = {name for statement in launcher.body for name in declared_by(statement)}
     while True:
         touching = [
-            each for each in launcher.body if _computes(each, launcher) and (names(each) | declared(each)) & found
+            each for each in launcher.body if _computes(each, launcher) and (names(each) | declared_by(each)) & found
         ]
         more = {
-            name for each in touching for name in assigned(each) | declared(each) | (names(each) & {*launcher.arrays})
+            name
+            for each in touching
+            for name in assigned(each) | declared_by(each) | (names(each) & {*launcher.arrays})
         }
         if more & outer <= found:
             return found
@@ -84,8 +82,11 @@ def round_trips(launcher: Launcher, variables: set[str]) -> list[Trip]:
     if variables & {*launcher.arrays} and any(is_pointer(launcher.scope.type_of(Name(name))) for name in named):
         raise Declined("the host copies or changes its pointers to the device", "host_code")
     for statement in launcher.body:
-        call, is_mentioned = launcher.only_call(statement), bool((names(statement) | declared(statement)) & variables)
-        is_storage = bool(declared(statement) & {*launcher.arrays}) or _is_free(statement)
+        call, is_mentioned = (
+            launcher.only_call(statement),
+            bool((names(statement) | declared_by(statement)) & variables),
+        )
+        is_storage = bool(declared_by(statement) & {*launcher.arrays}) or _is_free(statement)
         if is_mentioned and not isinstance(statement, Launch):
             trips[-1].statements += [] if is_storage else [statement]
         elif not _computes(statement, launcher) and not (call and call.function in (*WAITS, "cudaMalloc")):
@@ -176,7 +177,7 @@ def _filled(name: str, work: Body, launcher: Launcher) -> Body:
 
 def _check_is_arithmetic(statement: Stmt, launcher: Launcher) -> None:
     scope = launcher.scope
-    types = [scope.type_of(Name(name)) for name in (names(statement) | declared(statement)) - {*launcher.arrays}]
+    types = [scope.type_of(Name(name)) for name in (names(statement) | declared_by(statement)) - {*launcher.arrays}]
     is_plain = all(type and is_builtin_type(type.name) and not type.pointers for type in types)
     is_known = all(is_library_function(call.function) or call.function == "sizeof" for call in find(statement, Call))
     is_global = (

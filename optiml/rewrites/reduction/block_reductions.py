@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 
 from optiml.rewrites.reduction.atomics import as_atomic
 from optiml.rewrites.reduction.blocks import Block
-from optiml.rewrites.reduction.kept_statements import Keeper, OtherUse, declared, shared_variables
+from optiml.rewrites.reduction.kept_statements import Keeper, OtherUse, shared_variables
 from optiml.rewrites.reduction.marks import Marks
 from optiml.rewrites.reduction.partials import (
     NoExchange,
@@ -46,6 +46,7 @@ from optiml.source.trees import (
     assigned,
     bodies,
     chain,
+    declared_by,
     find,
     names,
     operands,
@@ -216,7 +217,7 @@ class _Marker(Keeper):
             case Evaluate(Assign(_, _, value)) | Declare(value=Expr() as value) if not self.is_unrolling:
                 if not (self.exchanges(value) or isinstance(value, Name) or is_constant(value, self.scope)):
                     return None
-        trial, variables = self.partials.copy(), assigned(statement) | declared(statement)
+        trial, variables = self.partials.copy(), assigned(statement) | declared_by(statement)
         try:
             trial.run(statement, active)
         except NoExchange:

@@ -34,6 +34,7 @@ from optiml.source.syntax import (
 )
 from optiml.source.trees import (
     assigned,
+    declared_by,
     find,
     names,
     replace_where,
@@ -84,7 +85,7 @@ class Keeper:
         more, statement = self.without_slots(statement, useful)
         self.note_changes(statement, active)
         if useful != active:
-            (name,) = assigned(statement) | declared(statement)
+            (name,) = assigned(statement) | declared_by(statement)
             self.partials.set(name, active, [Own(name, t) if t in useful else None for t in active])
             self.stale.add(name)
         self.some_have_left |= bool(own_jumps((statement,))) and not (
@@ -126,7 +127,7 @@ class Keeper:
         """With values for the slots that it only reads, and a variable for those that it changes."""
         partials, groups = self.partials, dict[tuple[tuple[str, int], ...], list[Access]]()
         for access in (each for each in accesses(self.scope, (statement,)) if each.buffer in partials.buffers):
-            is_moving = access.index and access.index.names & (assigned(statement) | declared(statement))
+            is_moving = access.index and access.index.names & (assigned(statement) | declared_by(statement))
             if is_moving or (slots := partials.slots_of(access, active)) is None:
                 raise OtherUse(access.buffer)
             groups.setdefault(tuple(slots), []).append(access)
@@ -195,10 +196,6 @@ def _read_by(statement: Stmt) -> set[str]:
         case Evaluate(Assign("=", Name(), value)):
             return names(value)
     return names(statement) - {each.name for each in find(statement, Declare)}
-
-
-def declared(statement: Stmt) -> set[str]:
-    return {statement.name} if isinstance(statement, Declare) else set()
 
 
 def shared_variables(scope: Scope) -> set[str]:

@@ -31,7 +31,7 @@ from optiml.source.kernel.operators import IDEMPOTENT, identity, updated
 from optiml.source.kernel.statements import constant, loop
 from optiml.source.kernel.tidy import own_jumps
 from optiml.source.syntax import Binary, Body, Call, Declare, For, If, Name, Node, Stmt, Type, number
-from optiml.source.trees import assigned, find, has_loads, names, rename, replace_where, substitute
+from optiml.source.trees import assigned, declared_by, find, has_loads, names, rename, replace_where, substitute
 
 _FEWEST_REPEATS = 32
 _LEAST_SAVING = 4  # the loads that are saved, over those that stay
@@ -173,7 +173,7 @@ class _Splitter:
                     later = tuple(each for each in statements[at:] if any(each is own for own in fixed))
                     stuck |= _outer(statement) & (assigned(statement) | assigned(later))
             varying = self.varying(known) | stuck
-            kept = [each for each in fixed if not (_outer(each) | _declared(each)) & varying]
+            kept = [each for each in fixed if not (_outer(each) | declared_by(each)) & varying]
             if len(kept) == len(fixed):
                 return fixed
             fixed = kept
@@ -184,7 +184,7 @@ class _Splitter:
         if own is None or own.step not in (ONE, -ONE) or not self.only_reads(statement):
             return None
         carried, varying = carried_variables(own), self.varying(known)
-        starts = [each for each in before if _declared(each) & carried]
+        starts = [each for each in before if declared_by(each) & carried]
         if len(starts) != len(carried) or carried & names(before) or names(tuple(starts)) & varying:
             return None
         if names(own.body) & varying - carried - {each.name for each in find(statement, Declare)}:
@@ -258,10 +258,6 @@ def _by_guard(body: Body) -> tuple[Body, Body]:
         case (*ahead, If(_, then, ()) as guard):
             return (*ahead, replace(guard, then=())), sum(_by_guard(then), ())
     return body, ()
-
-
-def _declared(statement: Stmt) -> set[str]:
-    return {statement.name} if isinstance(statement, Declare) else set()
 
 
 def _outer(statement: Stmt) -> set[str]:
