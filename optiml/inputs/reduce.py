@@ -17,8 +17,6 @@ def reduce(problem: Problem, machine: Machine, *, prefers_launcher: bool = False
 
     `prefers_launcher` is for comparing with other versions, which need all of the files.
     """
-    if problem.language == "triton":
-        return problem
     if problem.is_target:
         return with_origin(problem)
     if has_raw_kernels(problem.files[problem.main]):

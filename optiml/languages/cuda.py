@@ -10,10 +10,13 @@ from optiml.core.signature import Signature
 from optiml.core.task import Task
 from optiml.device.cuda import gpu_library
 from optiml.inputs import raw_kernels
+from optiml.inputs.excerpt import Excerpted
 from optiml.inputs.infer_task import infer_task, subject_of
 from optiml.inputs.kernel.entry import Entry
 from optiml.inputs.kernel.subject import describe
 from optiml.inputs.problem import Problem
+from optiml.inputs.pytorch import extension
+from optiml.inputs.reduce import reduce
 from optiml.languages.protocol import Refused, Studied
 from optiml.rewrites import apply, require_offered
 from optiml.source import read
@@ -30,11 +33,37 @@ from optiml.verify.frozen import breach
 from optiml.verify.widen import corresponds, widened
 from optiml.workers.machine import Machine, Workers
 
-__all__ = ["apply", "build", "examine", "make_ready", "moves", "require_offered", "study", "vet"]
+__all__ = ["apply", "reduce", "require_offered"]  # the parts of the protocol that are defined elsewhere
+MOVES_NEED_BUILD = False
+_KEPT_FREE = 4  # workers, for the preparation
 _FAST_INTRINSIC = re.compile(
     r"__(exp|exp10|log|log2|log10|sin|cos|sincos|tan|tanh|pow|fdivide)f|rsqrtf|h2?(exp2?|tanh_approx)"
 )
 _RELOCATABLE = re.compile(r"-dc|--device-c|(-rdc|--relocatable-device-code)(=true)?")
+
+
+def counterpart(given: Problem, problem: Problem, files: dict[str, str], main: str) -> Program:
+    if extension.is_extension(given):
+        return extension.counterpart(given, problem, files, main)
+    files = {**given.files, **files}
+    if isinstance(problem.form, Excerpted):
+        files, change = problem.form.counterpart(files, main)
+        if change:
+            raise Refused(change)
+    return _in_place_of(problem.entry().program, problem, files, main)
+
+
+def spelled_arguments(problem: Problem) -> tuple[dict[str, str], ...]:
+    return ()
+
+
+def warm_up(problem: Problem, machine: Machine) -> None:
+    """While the original compiles. A worker's first survey starts clang, and takes several times as long as others."""
+    cpu, terms = machine.workers.cpu, Terms(machine.workers.place.card)
+    if spare := cpu.workers[_KEPT_FREE:]:
+        program = problem.entry().program
+        for _ in spare:
+            machine.threads.submit(cpu.run, moves, program, terms, None)
 
 
 def study(problem: Problem, machine: Machine, *, with_oracle: bool) -> Studied:
@@ -43,6 +72,10 @@ def study(problem: Problem, machine: Machine, *, with_oracle: bool) -> Studied:
     task = infer_task(problem, machine)
     original = nvcc.build(task.subject.program, task.subject.card.arch, task.subject.epilogue)
     return Studied(task, original, wide, entry.guess)
+
+
+def vet_draft(program: Program) -> None:
+    """Building it shows all that is wrong with it."""
 
 
 def vet(exam: Exam, program: Program) -> None:
@@ -114,3 +147,11 @@ def _wide(entry: Entry, problem: Problem, machine: Machine) -> tuple[Build, Sign
     except (BuildError, InputError):
         return None
     return (built, wide.signature) if corresponds(signature, wide.signature) else None
+
+
+def _in_place_of(original: Program, problem: Problem, files: dict[str, str], main: str) -> Program:
+    """A bare candidate for a bare kernel gets a launcher in the same way."""
+    name = original.entry.split("<")[0]
+    if original.source != problem.files[problem.main] and read(files[main]).function(name) is None:
+        return replace(problem, files=files, main=main).entry().program
+    return replace(original, files=files, main=main)

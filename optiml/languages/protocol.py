@@ -39,8 +39,25 @@ class Studied:
 class Language(Protocol):
     """A module with these functions."""
 
+    MOVES_NEED_BUILD: bool  # its settings are known only by running it
+
+    def reduce(self, problem: Problem, machine: Machine, *, prefers_launcher: bool = False) -> Problem:
+        """To a program with one entry point. `prefers_launcher` is for comparing with other versions."""
+
+    def counterpart(self, given: Problem, problem: Problem, files: dict[str, str], main: str) -> Program:
+        """Another version in the form of `problem`, which is `given` reduced. Or Refused."""
+
+    def spelled_arguments(self, problem: Problem) -> tuple[dict[str, str], ...]:
+        """Each workload in words for a model, unless the entry's signature and scalars say it all."""
+
+    def warm_up(self, problem: Problem, machine: Machine) -> None:
+        """Begins whatever the workers would otherwise do when a search first needs them."""
+
     def study(self, problem: Problem, machine: Machine, *, with_oracle: bool) -> Studied:
         """How the entry is called, and at which other sizes it can be."""
+
+    def vet_draft(self, program: Program) -> None:
+        """Raises Refused if a model's first version, which has no original, uses what it may not."""
 
     def vet(self, exam: Exam, program: Program) -> None:
         """Raises Refused if the edit touches what it may not."""

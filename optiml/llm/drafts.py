@@ -4,7 +4,8 @@ import re
 
 from optiml.core.records import Edit, Program, Terms
 from optiml.llm.prompt_builder import MAX_ERROR_CHARACTERS, render
-from optiml.llm.replies import COMMENT_OR_STRING, TOKEN, BadReply, after_reasoning, read_reply
+from optiml.llm.replies import BadReply, after_reasoning, read_reply
+from optiml.llm.syntax import COMMENT_OR_STRING, TOKEN
 
 
 def is_python_signature(signature: str) -> bool:

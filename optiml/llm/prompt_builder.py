@@ -8,10 +8,10 @@ from pathlib import Path, PurePosixPath
 import jinja2
 
 from optiml.core.records import Brief, Program
+from optiml.llm.syntax import SYNTAXES
 
 MAX_ERROR_CHARACTERS = 2000  # a compiler's first errors cause the rest
 _CONTEXT_LINES = 3
-_FENCES = {"cuda": "cuda", "triton": "python"}  # the tag of each language's code blocks
 
 
 def prompt(brief: Brief) -> str:
@@ -29,7 +29,7 @@ def prompt(brief: Brief) -> str:
 
 def render(template: str, language: str = "cuda", **values: object) -> str:
     """The card, the rules and the knobs are worded in the language's own folder of prompts/."""
-    values |= {"language": language, "fence": _FENCES[language]}
+    values |= {"language": language, "fence": SYNTAXES[language].fence, "language_title": SYNTAXES[language].title}
     return _templates().get_template(f"{template}.md.jinja").render(values).replace("\r\n", "\n")
 
 

@@ -7,16 +7,14 @@ from pathlib import PurePosixPath
 
 from optiml.core.errors import InputError, OptimlError
 from optiml.core.records import Edit, Program
-from optiml.source.limits import MOST_BYTES, require_nesting
+from optiml.llm.syntax import SYNTAXES, TOKEN, Syntax, tokens_of
+from optiml.source.limits import MOST_BYTES
 
 STRATEGY = re.compile(r"(?im)^[ \t#*_>]*+strategy[*_ ]*+(?::|$)[\s*_]*([^`\s].*)$")
 FILE_LABEL = re.compile(r"(?i)^[\s#*_/]*file(?:name)?[*_ ]*:[\s*_`]*([^\s`*]+)")
 FENCE = re.compile(r"\s*+(`{3,}+|~{3,}+)\s*+([^`]*)")
 SEARCH, DIVIDER, REPLACE = (re.compile(rf"\s*{mark}\s*") for mark in ("<{4,} *SEARCH", "={4,}", ">{4,} *REPLACE"))
-TOKEN = re.compile(r"\w+|\S")
-COMMENT_OR_STRING = re.compile(r'//[^\n]*|/\*.*?(?:\*/|\Z)|("(?:\\.|[^"\\\n])*"?)', re.DOTALL)
 
-PYTHON_COMMENT_OR_STRING = re.compile(r'#[^\n]*|("(?:\\.|[^"\\\n])*"?)')
 _LONGEST_PLACEHOLDER = 400  # characters in its line
 _CODE = r"(?:rest|code|kernels?|functions?|launcher|helpers?|implementation|body|file|logic|everything else)"
 _KEPT = r"(?:unchanged|unmodified|(?:the )?same(?: as (?:before|above|(?:in )?(?:the )?original))?|as before|omitted)"
@@ -132,11 +130,11 @@ def _apply(base: Program, blocks: list[Block]) -> dict[str, str]:
     files = {**before, **written}
     for block in patches:
         _patch(files, block)
+    syntax = SYNTAXES[base.language]
     for name, text in files.items():
         _refuse_elisions(before[name], text)
-        _refuse_unreadable(name, text, is_cuda=base.language == "cuda")
-    code = _python_code if base.language == "triton" else _code
-    if all(code(files[name]) == code(before[name]) for name in files):
+        _refuse_unreadable(name, text, syntax)
+    if all(syntax.code(files[name]) == syntax.code(before[name]) for name in files):
         raise BadReply("The edit changes nothing but comments or spacing.")
     return {
         name: base.files[name] if text == before[name] else _endings(base.files[name], text)
@@ -148,7 +146,7 @@ def _whole_files(base: Program, blocks: list[Block]) -> dict[str, str]:
     entry = base.entry.partition("<")[0].rpartition("::")[2].partition(".")[0].strip()
 
     def has_entry(code: str) -> bool:
-        return entry in _code(code)
+        return entry in tokens_of(code)
 
     written = {}
     fragment = ""
@@ -159,7 +157,7 @@ def _whole_files(base: Program, blocks: list[Block]) -> dict[str, str]:
             raise BadReply(
                 f"There is no file {label[1]}, and none can be added. The files are: {', '.join(base.files)}."
             )
-        if name is None and (label or "__global__" in block.code or "triton.jit" in block.code):
+        if name is None and (label or SYNTAXES[base.language].kernel_mark in block.code):
             name = _most_like(base.files, block.code)
         if name is None:
             continue
@@ -183,8 +181,8 @@ def _named(files: dict[str, str], label: str) -> str | None:
 
 
 def _most_like(files: dict[str, str], code: str) -> str:
-    words = set(_code(code))
-    theirs = {name: set(_code(text)) for name, text in files.items()}
+    words = set(tokens_of(code))
+    theirs = {name: set(tokens_of(text)) for name, text in files.items()}
     return max(files, key=lambda name: len(words & theirs[name]) / max(len(words | theirs[name]), 1))
 
 
@@ -216,24 +214,13 @@ def _refuse_elisions(before: str, after: str) -> None:
             raise BadReply(f"The line `{line.strip()}` seems to stand for code that was left out. Write all the code.")
 
 
-def _refuse_unreadable(name: str, text: str, *, is_cuda: bool) -> None:
+def _refuse_unreadable(name: str, text: str, syntax: Syntax) -> None:
     if re.search(r"[\0\ud800-\udfff]", text):
         raise BadReply(f"The new {name} holds a null or a broken character.")
     try:
-        if is_cuda:
-            require_nesting(text, name)
+        syntax.require_readable(text, name)
     except InputError as error:
         raise BadReply(str(error)) from None
-
-
-def _code(text: str) -> list[str]:
-    return TOKEN.findall(COMMENT_OR_STRING.sub(lambda found: found[1] or " ", text))
-
-
-def _python_code(text: str) -> list[str]:
-    """Indentation counts, and `//` divides."""
-    lines = PYTHON_COMMENT_OR_STRING.sub(lambda found: found[1] or "", text).split("\n")
-    return [line.rstrip() for line in lines if line.strip()]
 
 
 def _endings(original: str, text: str) -> str:

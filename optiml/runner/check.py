@@ -3,16 +3,12 @@
 from dataclasses import replace
 
 from optiml.core.errors import UnsupportedError
-from optiml.core.records import Program, Verdict
-from optiml.inputs.excerpt import Excerpted
+from optiml.core.records import Verdict
 from optiml.inputs.problem import Problem
-from optiml.inputs.pytorch import extension
-from optiml.inputs.reduce import reduce
-from optiml.languages.triton.entry import program_of
+from optiml.languages import language_of
 from optiml.runner.candidates import Refused, build_candidate, equivalence
 from optiml.runner.other_entries import Neighbours
 from optiml.runner.prepare import prepare
-from optiml.source import read
 from optiml.workers.machine import Machine, open_machine
 
 
@@ -26,23 +22,10 @@ def check_candidate(problem: Problem, files: dict[str, str], main: str, device: 
             return Verdict("unsupported", str(reason))
 
 
-def counterpart_of(given: Problem, problem: Problem, files: dict[str, str], main: str) -> Program:
-    """Another version in the form of `problem`, which is `given` reduced."""
-    if given.language == "triton":
-        return program_of(given).with_source(files[main])
-    if extension.is_extension(given):
-        return extension.counterpart(given, problem, files, main)
-    files = {**given.files, **files}
-    if isinstance(problem.form, Excerpted):
-        files, change = problem.form.counterpart(files, main)
-        if change:
-            raise Refused(change)
-    return _in_place_of(problem.entry().program, problem, files, main)
-
-
 def verdict_on_files(given: Problem, files: dict[str, str], main: str, machine: Machine) -> Verdict:
-    problem = reduce(given, machine, prefers_launcher=True)
-    program = counterpart_of(given, problem, files, main)
+    language = language_of(given)
+    problem = language.reduce(given, machine, prefers_launcher=True)
+    program = language.counterpart(given, problem, files, main)
     # The candidate is whole already, so nothing is patched back, and its author may have changed any part.
     problem = replace(problem, form=None, origin=replace(problem.origin, frozen={}, is_toy=False))
     examiner = prepare(problem, machine)
@@ -54,11 +37,3 @@ def verdict_on_files(given: Problem, files: dict[str, str], main: str, machine: 
         reason = f"{verdict.losses['nonfinite']} If no input is ever NaN or infinite, pass allow='nonfinite'."
         verdict = replace(verdict, status="failed", reason=reason)
     return replace(verdict, notes=(*examiner.exam.notes, *verdict.notes))
-
-
-def _in_place_of(original: Program, problem: Problem, files: dict[str, str], main: str) -> Program:
-    """A bare candidate for a bare kernel gets a launcher in the same way."""
-    name = original.entry.split("<")[0]
-    if original.source != problem.files[problem.main] and read(files[main]).function(name) is None:
-        return replace(problem, files=files, main=main).entry().program
-    return replace(original, files=files, main=main)

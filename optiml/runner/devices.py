@@ -10,9 +10,8 @@ from typing import Protocol
 from optiml.core import events
 from optiml.core.errors import OptimlError
 from optiml.core.events import Answer, Request, Started
-from optiml.core.records import Terms
 from optiml.inputs.problem import Problem
-from optiml.inputs.reduce import reduce
+from optiml.languages import language_of
 from optiml.runner import rewrite_proposer
 from optiml.runner.evaluator import Evaluator
 from optiml.runner.other_entries import Neighbours
@@ -24,7 +23,6 @@ from optiml.workers.machine import Machine, open_machine
 from optiml.workers.worker import WorkerLost
 
 LOG = logging.getLogger("optiml")
-_KEPT_FREE = 4  # workers, for the preparation
 
 
 class DeviceLost(Exception):
@@ -85,8 +83,9 @@ def local_devices(call: Call, cores: int | None = None, *, is_alone: bool = True
     ) as first:
         if call.opened:
             call.opened(first)
-        problem, machines = reduce(call.problem, first), [first, *first.others]
-        _warm_up_rewrites(problem, first)
+        language = language_of(call.problem)
+        problem, machines = language.reduce(call.problem, first), [first, *first.others]
+        language.warm_up(problem, first)
         share = max(1, len(first.workers.cpu.workers) // len(machines))
 
         def opened(machine: Machine) -> LocalDevice:
@@ -100,12 +99,3 @@ def local_devices(call: Call, cores: int | None = None, *, is_alone: bool = True
             except (OptimlError, WorkerLost) as error:
                 LOG.warning("GPU %s is not used: %s", machine.workers.place.ordinal, error)
         yield devices
-
-
-def _warm_up_rewrites(problem: Problem, machine: Machine) -> None:
-    """While the original compiles. A worker's first survey starts clang, and takes several times as long as others."""
-    cpu, terms = machine.workers.cpu, Terms(machine.workers.place.card)
-    if (spare := cpu.workers[_KEPT_FREE:]) and problem.language == "cuda":
-        program = problem.entry().program
-        for _ in spare:
-            machine.threads.submit(cpu.run, rewrite_proposer.survey, 0, program, terms)

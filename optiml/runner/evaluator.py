@@ -78,7 +78,7 @@ class Evaluator:
         return replace(self.examiner.exam.original, folder=self._folders[program.digest])
 
     def _survey(self, id: int, program: Program, terms: Terms) -> events.Surveyed:
-        built = self._built(program) if program.language == "triton" else None  # its settings are known by running it
+        built = self._built(program) if language_of(program).MOVES_NEED_BUILD else None
         return self.machine.workers.cpu.run(rewrite_proposer.survey, id, program, terms, built)
 
     def _build(self, id: int, program: Program, *, will_be_timed: bool) -> events.Built:

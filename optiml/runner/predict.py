@@ -8,9 +8,7 @@ from dataclasses import replace
 from optiml.core.errors import InputError
 from optiml.core.records import Doubt, Prediction
 from optiml.inputs.problem import Problem
-from optiml.inputs.reduce import reduce
 from optiml.languages import Refused, language_of
-from optiml.runner.check import counterpart_of
 from optiml.runner.forecaster import Forecaster, Foreseen
 from optiml.surrogate import speedup
 from optiml.workers.machine import open_machine
@@ -26,8 +24,8 @@ _DOUBTS: dict[Doubt, str] = {
 def predict_candidates(given: Problem, candidates: Sequence[tuple[dict[str, str], str]]) -> list[Prediction]:
     """Each candidate is its files and the name of the main one."""
     with open_machine("cpu", given.options.gpu, with_spare=False) as machine:
-        problem = reduce(given, machine, prefers_launcher=True)
-        language = language_of(problem)
+        language = language_of(given)
+        problem = language.reduce(given, machine, prefers_launcher=True)
         studied = language.study(problem, machine, with_oracle=False)
         task, original = studied.task, studied.original
         subject, forecaster = task.subject, Forecaster(task, machine.workers.cpu)
@@ -36,7 +34,7 @@ def predict_candidates(given: Problem, candidates: Sequence[tuple[dict[str, str]
         def predict(index: int) -> Prediction:
             which = f"Candidate {index + 1} of {len(candidates)}"
             try:
-                program = counterpart_of(given, problem, *candidates[index])
+                program = language.counterpart(given, problem, *candidates[index])
                 built = language.build(task, original, program, machine.workers)
             except Refused as reason:
                 raise InputError(f"{which} cannot stand in for the original: {reason}.") from None

@@ -5,9 +5,12 @@ from dataclasses import replace
 from optiml.core.errors import InputError
 from optiml.core.records import Program, Verdict
 from optiml.core.task import Task
+from optiml.inputs.problem import Problem
 from optiml.languages.protocol import Refused
 from optiml.languages.triton import rehearsing, rules
+from optiml.languages.triton.arguments import spelled
 from optiml.languages.triton.builds import TritonBuild
+from optiml.languages.triton.entry import program_of
 from optiml.languages.triton.moves import apply, moves, require_offered
 from optiml.languages.triton.records import Spec
 from optiml.languages.triton.rehearsing import pinned, rehearse, side_by_side
@@ -17,10 +20,32 @@ from optiml.toolchain.build import Build
 from optiml.toolchain.native import BuildError
 from optiml.verify.exam import Exam, Test, first_at_each_size
 from optiml.verify.examiner import Examiner
-from optiml.workers.machine import Workers
+from optiml.workers.machine import Machine, Workers
 
-__all__ = ["apply", "build", "examine", "make_ready", "moves", "require_offered", "study", "vet"]
+__all__ = ["apply", "moves", "require_offered", "study"]  # the parts of the protocol that are defined elsewhere
+MOVES_NEED_BUILD = True
 _LARGER_BLOCKS = 4  # a candidate's may be so many times the largest that the original is tested with
+
+
+def reduce(problem: Problem, machine: Machine, *, prefers_launcher: bool = False) -> Problem:
+    return problem
+
+
+def counterpart(given: Problem, problem: Problem, files: dict[str, str], main: str) -> Program:
+    return program_of(given).with_source(files[main])
+
+
+def spelled_arguments(problem: Problem) -> tuple[dict[str, str], ...]:
+    return tuple(map(spelled, problem.workloads))
+
+
+def warm_up(problem: Problem, machine: Machine) -> None:
+    """`study` sees to that, since `check` and `predict` need it too."""
+
+
+def vet_draft(program: Program) -> None:
+    if fault := rules.unfit_as_draft(program.source):
+        raise Refused(fault)
 
 
 def vet(exam: Exam, program: Program) -> None:

@@ -7,7 +7,6 @@ from optiml.core.errors import InputError, OptimlError
 from optiml.core.records import Edit, Program
 from optiml.inputs.problem import Problem
 from optiml.languages import language_of
-from optiml.languages.triton.rules import unfit_as_draft
 from optiml.runner.candidates import Refused, build_candidate
 from optiml.runner.drafts.draft_store import DraftStore
 from optiml.runner.prepare import prepare
@@ -71,11 +70,10 @@ def _read(store: DraftStore, problem: Problem) -> Choice:
             if draft.reply is None:
                 raise llm.BadReply(draft.error)
             edit = llm.read_draft(blank, store.commission.signature, draft.reply)
-            if problem.language == "triton" and (fault := unfit_as_draft(edit.program.source)):
-                raise llm.BadReply(fault)
+            language_of(problem).vet_draft(edit.program)
             choice.edits[id] = replace(edit, program=replace(edit.program, flags=problem.options.flags))
-        except llm.BadReply as error:
-            choice.faults[id] = error.reason
+        except (llm.BadReply, Refused) as error:
+            choice.faults[id] = str(error)
     return choice
 
 

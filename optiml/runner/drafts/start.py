@@ -9,7 +9,7 @@ from optiml.core.events import Drafted
 from optiml.core.options import PROPERTIES
 from optiml.core.records import Terms
 from optiml.inputs.problem import Problem
-from optiml.languages.triton.arguments import spelled
+from optiml.languages import language_of
 from optiml.runner.drafts.choose import Choice, choose
 from optiml.runner.drafts.draft_store import Draft, DraftStore
 from optiml.runner.drafts.draw import draw
@@ -60,7 +60,7 @@ def _terms(problem: Problem, machine: Machine) -> Terms:
     buffers |= {name: f"scratch, {buffers.get(name, 'free to overwrite')}" for name in options.scratch}
     keep = tuple(name for name in PROPERTIES if name not in options.allow)
     card, cuda = machine.workers.place.card, toolchain().release
-    arguments = tuple(map(spelled, problem.workloads)) if problem.language == "triton" else ()
+    arguments = language_of(problem).spelled_arguments(problem)
     return Terms(card, scalars, buffers, options.precision, options.assume, keep, cuda=cuda, arguments=arguments)
 
 
