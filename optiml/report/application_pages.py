@@ -8,6 +8,7 @@ from optiml.report import assets
 from optiml.report.application import UNCONFIRMED, Application, names
 from optiml.report.application_summary import LEGEND, columns, kernel_lines, summarize_application
 from optiml.report.downloads import Download
+from optiml.report.outcome import models_of
 from optiml.report.pages import render
 from optiml.report.payload import patch_payload, run_payload
 
@@ -52,7 +53,7 @@ def setting(application: Application) -> dict[str, str]:
         **commands,
         "GPU" if run.evidence == "measured" else "Forecast for": run.card,
         **{name: version for name, version in versions.items() if version != "unknown"},
-        "Model": ", ".join(sorted({name for each in searches for name in each.limits.models})) or "none",
+        "Model": models_of(searches),
         "Dollars": f"${dollars:.2f}" if (dollars := sum(each.spent.dollars for each in searches)) else "",
     }
     return {name: value for name, value in rows.items() if value}

@@ -1,5 +1,6 @@
 """What a search found, as plain values."""
 
+from collections.abc import Collection
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -26,6 +27,10 @@ def proviso(winner: Node | None) -> str:
 
 def forecast_note(card: str) -> str:
     return f"No GPU was used: times are predicted for an {card}. Measure before you ship."
+
+
+def models_of(searches: Collection[Search]) -> str:
+    return ", ".join(sorted({name for search in searches for name in search.model.names})) or "none"
 
 
 class Outcome:

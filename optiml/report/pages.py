@@ -14,7 +14,7 @@ from optiml.report.counters import compare
 from optiml.report.downloads import downloads
 from optiml.report.facts import evidence_of, known_speedup
 from optiml.report.number_format import duration, number, spared, times
-from optiml.report.outcome import Outcome
+from optiml.report.outcome import Outcome, models_of
 from optiml.report.payload import packed, patch_payload, run_payload
 from optiml.report.summary import summarize, winning_path
 from optiml.search.state import Search
@@ -122,7 +122,7 @@ def environment(search: Search) -> dict[str, str]:
     return {
         "GPU" if search.is_measured else "Forecast for": f"{card.name} (sm_{card.arch}, {card.sm_count} SMs)",
         **{name: version for name, version in started.environment.items() if version != "unknown"},
-        "Model": ", ".join(search.limits.models) or "none",
+        "Model": models_of([search]),
         "Seed": str(started.seed),
         **{f"{name}=": value for name, value in started.keywords.items()},
         "Original's hash": started.program.digest,

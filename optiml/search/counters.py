@@ -44,6 +44,7 @@ class Conversation:
     """With the language model."""
 
     is_available: bool = False
+    names: set[str] = field(default_factory=set)  # the models of all legs so far
     waiting: int = 0  # its candidates that have no outcome yet
     silences: Counter[str] = field(default_factory=Counter)  # by model: requests in a row that its server failed
     lost: set[str] = field(default_factory=set)  # the models that this leg has given up

@@ -29,6 +29,7 @@ def apply(search: Search, at: float, event: Event) -> None:
         case Limits():
             search.limits, search.stop_reason, search.is_finished, search.prepared_at = event, "", False, at
             search.model = replace(search.model, is_available=bool(event.models), silences=Counter(), lost=set())
+            search.model.names.update(event.models)
             search.profiler.is_available, search.closing.confirmations = search.is_measured, 0
         case Request():
             _requested(search, event)

@@ -13,14 +13,16 @@ from typer.testing import CliRunner
 
 import optiml
 from optiml.cli import app
+from optiml.core.events import Limits
 from optiml.core.options import read_options
 from optiml.core.records import Verdict
 from optiml.report.check_command import recheck
 from optiml.report.counters import compare
+from optiml.report.pages import environment
 from optiml.report.summary import summarize
 from optiml.report.terminal import show_result
 from tests.report.pages import unlabelled
-from tests.report.runs import AWKWARD, RECORDED, AllFail, NoGain, Programs, awkward, made_up, recorded
+from tests.report.runs import AWKWARD, RECORDED, AllFail, Awkward, NoGain, Programs, awkward, leg, made_up, recorded
 
 ENDINGS = (".html", ".md", ".json", ".csv", ".graphml")
 
@@ -43,6 +45,11 @@ def test_the_summary_answers_the_five_questions():
     text = Page(result._repr_html_()).text
     answers = ("faster", "measured on NVIDIA H200", "Between", "Why it helped", "roofline", *result.edits)
     assert [each for each in answers if each not in text] == []
+
+
+def test_a_model_of_an_earlier_leg_is_still_named(tmp_path):
+    leg(tmp_path, Awkward(0), Limits(candidates=2, model="earlier", rewrites=False))
+    assert environment(leg(tmp_path, Programs(0), Limits(candidates=4))._search)["Model"] == "earlier"
 
 
 def test_counters_come_from_ncu_only_if_it_saw_both_programs():
