@@ -10,8 +10,10 @@ Run `round` once for the first prompts, and again after each round of replies. I
 does nothing for a task with no new reply. Between rounds, OUT may move to another machine with the same model of GPU:
 `--pack` writes all that is needed. Only `round` and `referee` need a GPU.
 
-A task is a name, such as sort or knn. sort.blind gets all nine prompts at once, and so no feedback, but the same
+A task is a name, such as sort or knn. sort.blind gets all its prompts at once, and so no feedback, but the same
 checker and tuning. sort.unprofiled is the search, with prompts that do not say how the program runs.
+
+The cheapest run with a model is `round knn.blind --calls 6`, and after its replies `round --finish 100`.
 """
 
 import argparse
@@ -39,8 +41,8 @@ from optiml.core import application, journal
 from optiml.search import fold
 from optiml.search.state import Search
 
-CALLS = 9
 ARMS = ("", "blind", "unprofiled")
+FOR_A_LEG = ("out", "prompts", "calls", "finish", "device", "candidates")
 APPS = json.loads((HERE / "apps" / "apps.json").read_text())
 PROJECTS = Path(tempfile.gettempdir(), "optiml-apps")  # a run needs its project at the same path on every machine
 PROFILE = re.compile(r"(?ms)^# How it runs\n.*?(?=^# )|^Start from the bottleneck[^\n]*\n")
@@ -66,11 +68,12 @@ def leg(task: str, options: argparse.Namespace) -> None:
     replies = replies_in(run)
     keywords = {"model": "ask", "prompts": options.prompts, "device": options.device, "learn": False, "run_dir": run}
     if arm == "blind":
-        keywords |= {"prompts": 1} if replies else {"prompts": CALLS, "rewrites": False}
+        keywords |= {"prompts": 1} if replies else {"prompts": options.calls, "rewrites": False}
+    keywords |= {"model": None, "rewrites": True, "seconds": options.finish} if options.finish else {}
     keywords |= {"candidates": options.candidates} if options.candidates else {}
     if name not in APPS:
         result = optiml.optimize(HARD / f"{name}.cu", arguments(name), **keywords, **KEYWORDS.get(name, {}))
-    elif replies and arm != "blind":
+    elif replies and arm != "blind" and not options.finish:
         result = optiml.tell(run, {})  # which leaves the kernels with no new reply alone
     else:
         result = optiml.optimize(PROJECTS / name, build=APPS[name]["build"], run=APPS[name]["run"], **keywords)
@@ -104,12 +107,14 @@ def one_round(tasks: list[str], options: argparse.Namespace) -> None:
                 id: path for id in open_prompts(run) if (path := out / "replies" / f"{task}-{id}.md").exists()
             }:
                 optiml.tell(run, {id: path.read_text() for id, path in files.items()}, resume=False)
+            if options.finish:
+                stamp(run).unlink(missing_ok=True)
             if not stamp(run).exists() and start < deadline:
-                words = [f"--{name}={getattr(options, name)}" for name in ("out", "prompts", "device", "candidates")]
+                words = [f"--{name}={getattr(options, name)}" for name in FOR_A_LEG]
                 subprocess.run([sys.executable, __file__, "leg", task, *words], timeout=deadline - start, check=False)
         except (optiml.OptimlError, subprocess.TimeoutExpired) as error:
             print(f"{task}: {error}", flush=True)
-        write_prompts(task, out)
+        write_prompts(task, out, options.calls)
         print(
             f"{task}: {'done' if stamp(run).exists() else 'NOT DONE'} in {time.monotonic() - start:.0f} s", flush=True
         )
@@ -125,12 +130,12 @@ def open_prompts(run: Path) -> dict[int, str]:
     return optiml.ask(run) if searches(run) else {}
 
 
-def write_prompts(task: str, out: Path) -> None:
+def write_prompts(task: str, out: Path, calls: int) -> None:
     run = out / "runs" / task
     for old in (out / "prompts").glob(f"{task}-*.md"):
         old.unlink()
     prompts = list(open_prompts(run).items()) if stamp(run).exists() else []
-    for id, text in prompts[: max(0, CALLS - replies_in(run))]:
+    for id, text in prompts[: max(0, calls - replies_in(run))]:
         (out / "prompts" / f"{task}-{id}.md").write_text(PROFILE.sub("", text) if "unprofiled" in task else text)
 
 
@@ -221,6 +226,8 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=RESULTS / "model")
     parser.add_argument("--to", type=Path, help="another folder for `keep` or `example` to write")
     parser.add_argument("--prompts", type=int, default=3, help="in a round; the same in every round")
+    parser.add_argument("--calls", type=int, default=9, help="for each task, over all rounds")
+    parser.add_argument("--finish", type=float, default=0, help="a last round, with no prompts: `seconds=` for the run")
     parser.add_argument("--jobs", type=int, default=6, help="tasks at once; they take turns on the GPU")
     parser.add_argument("--seconds", type=float, default=86400, help="after which a round's legs are killed")
     parser.add_argument("--pack", type=Path, help="a .tar.xz file of OUT to write after the round")
