@@ -9,8 +9,8 @@ from typing import TypeVar
 
 from optiml.core.records import Edit, Move, Program, Terms
 from optiml.rewrites.catalogue import REWRITES
-from optiml.rewrites.contraction.unstage import unstaged
 from optiml.rewrites.rewrite import THEN, KernelRewrite, Option, Rewrite
+from optiml.rewrites.serial.unstage import unstaged
 from optiml.source.declined import Declined
 from optiml.source.joined_files import joined, separated
 from optiml.source.kernel import Kernel, Unit, domain_of

@@ -5,12 +5,12 @@ import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from optiml.rewrites.contraction import digits
-from optiml.rewrites.contraction.digits import Digit, Digits
 from optiml.rewrites.contraction.nest import Nest, Term, read_nest
 from optiml.rewrites.contraction.separation import Operand, Separator, loads_of, neutral
 from optiml.rewrites.contraction.tile_axes import Tiling, check_can_move, fixed, inputs
 from optiml.rewrites.contraction.views import views
+from optiml.rewrites.emit import digits
+from optiml.rewrites.emit.digits import Digit, Digits
 from optiml.source.ctype import is_floating, is_integer, is_unsigned
 from optiml.source.declined import Declined
 from optiml.source.kernel import ONE, ZERO, Axis, Domain, Kernel, Poly, Scope, negated

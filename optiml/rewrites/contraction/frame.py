@@ -7,10 +7,11 @@ from optiml.rewrites.contraction import slices, tile_code
 from optiml.rewrites.contraction.analysis import Accumulator, Contraction
 from optiml.rewrites.contraction.modes import deciding_parameters
 from optiml.rewrites.contraction.panels import Panel
-from optiml.rewrites.contraction.tile_code import Ending, skeleton
+from optiml.rewrites.contraction.tile_code import Ending
 from optiml.rewrites.contraction.vectors import alignment_tests
 from optiml.rewrites.emit.kernel_edits import Version
-from optiml.rewrites.general.specialise import steady_scalars, with_sizes
+from optiml.rewrites.emit.skeleton import skeleton
+from optiml.rewrites.pointwise.specialise import steady_scalars, with_sizes
 from optiml.rewrites.rewrite import Settings
 from optiml.source.kernel import ZERO, Poly
 from optiml.source.printer import show

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
+from optiml.rewrites.arithmetic.powers import as_product, is_power
 from optiml.rewrites.contraction.analysis import Accumulator, Contraction
 from optiml.rewrites.contraction.separation import neutral
-from optiml.rewrites.general.powers import as_product, is_power
 from optiml.source.ctype import FLOAT
 from optiml.source.evaluate import evaluate
 from optiml.source.kernel import Scope, negated

@@ -3,10 +3,10 @@
 from dataclasses import dataclass, replace
 
 from optiml.rewrites.contraction.analysis import Contraction
-from optiml.rewrites.contraction.digits import UNKNOWN_EXTENT, Digits, declarations
 from optiml.rewrites.contraction.separation import Operand, is_zero, loads_of
 from optiml.rewrites.contraction.tile_axes import inputs, needed
 from optiml.rewrites.contraction.vectors import Vector, as_vector, contiguous_run
+from optiml.rewrites.emit.digits import UNKNOWN_EXTENT, Digits, declarations
 from optiml.source.ctype import INT
 from optiml.source.kernel import Access
 from optiml.source.syntax import COMPARISONS, Binary, Body, Call, Cast, Conditional, Expr, Index, Name, Type, number

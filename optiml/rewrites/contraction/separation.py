@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field, replace
 from typing import Literal as OneOf
 
+from optiml.rewrites.arithmetic.float_ranges import least
 from optiml.rewrites.contraction.nest import Term
 from optiml.rewrites.contraction.tile_axes import inputs
-from optiml.rewrites.general.ranges import least
 from optiml.source.ctype import is_floating, is_integer, is_unsigned
 from optiml.source.declined import Declined
 from optiml.source.kernel import Access, Scope, accesses

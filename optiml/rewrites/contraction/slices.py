@@ -5,12 +5,14 @@ The kernel is launched twice. First each block leaves its sums in a workspace; t
 
 from dataclasses import replace
 
-from optiml.rewrites.contraction import digits, tile_code
+from optiml.rewrites.contraction import tile_code
 from optiml.rewrites.contraction.analysis import Contraction
 from optiml.rewrites.contraction.panels import main_load
-from optiml.rewrites.contraction.tile_code import Ending, skeleton
+from optiml.rewrites.contraction.tile_code import Ending
+from optiml.rewrites.emit import digits
 from optiml.rewrites.emit.kernel_edits import Version
 from optiml.rewrites.emit.pool import pool_keeper
+from optiml.rewrites.emit.skeleton import skeleton
 from optiml.source.ctype import is_integer
 from optiml.source.kernel import without_unused
 from optiml.source.syntax import Binary, Expr, Literal, number

@@ -8,9 +8,9 @@ from optiml.rewrites.contraction.analysis import Contraction, check_contraction
 from optiml.rewrites.contraction.frame import FIXED, Frame, constant_sizes
 from optiml.rewrites.contraction.panels import WIDENINGS, Panel, main_load, panel_of
 from optiml.rewrites.contraction.separation import Operand, is_zero
-from optiml.rewrites.contraction.tile_code import skeleton
 from optiml.rewrites.emit.kernel_edits import Version
 from optiml.rewrites.emit.launch_edits import gets_shared_memory
+from optiml.rewrites.emit.skeleton import skeleton
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
 from optiml.source.ctype import FLOAT, INT, is_integer, size_of
 from optiml.source.declined import Declined

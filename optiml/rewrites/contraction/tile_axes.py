@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from optiml.rewrites.contraction.digits import Digits, timed_extent
-from optiml.rewrites.general.register_accumulator import in_registers
+from optiml.rewrites.emit.digits import Digits, timed_extent
+from optiml.rewrites.pointwise.register_accumulator import in_registers
 from optiml.source.declined import Declined
 from optiml.source.kernel import Domain, Poly, Scope, accesses, may_share_buffer
 from optiml.source.kernel.inductions import without_inductions

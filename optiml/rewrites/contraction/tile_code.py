@@ -3,16 +3,15 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from pathlib import Path
 
-from optiml.rewrites.contraction import digits
+from optiml.rewrites.arithmetic.float_ranges import with_reciprocal
 from optiml.rewrites.contraction.analysis import Accumulator, Contraction
-from optiml.rewrites.contraction.digits import Digits
 from optiml.rewrites.contraction.tile_axes import Tiling, needed
 from optiml.rewrites.contraction.vectors import Vector, alignment_tests, as_vector
+from optiml.rewrites.emit import digits
+from optiml.rewrites.emit.digits import Digits
 from optiml.rewrites.emit.kernel_edits import Version, install
-from optiml.rewrites.emit.skeleton import render
-from optiml.rewrites.general.ranges import with_reciprocal
+from optiml.rewrites.emit.skeleton import skeleton
 from optiml.source import Source
 from optiml.source.ctype import FLOAT, size_of
 from optiml.source.kernel import Domain, accesses, without_unused
@@ -37,12 +36,7 @@ from optiml.source.syntax import (
 )
 from optiml.source.trees import chain, find, has_stores, names, replace_where, transform
 
-SKELETONS = Path(__file__).with_name("skeletons")
 _PLACEHOLDER = re.compile(r"\$(\w+)")
-
-
-def skeleton(name: str, **values: object) -> str:
-    return render(SKELETONS / f"{name}.cu.jinja", **values)
 
 
 def namer(for_host: str, taken: set[str], source: Source) -> Callable[[str], str]:

@@ -4,8 +4,8 @@ from collections import defaultdict
 from dataclasses import dataclass
 from itertools import takewhile
 
-from optiml.rewrites.contraction.digits import Digits
 from optiml.rewrites.contraction.tile_axes import inputs
+from optiml.rewrites.emit.digits import Digits
 from optiml.rewrites.emit.kernel_edits import aligned
 from optiml.source.ctype import is_floating, is_integer, size_of
 from optiml.source.kernel import ONE, Access, Domain, Poly

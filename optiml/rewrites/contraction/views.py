@@ -4,11 +4,11 @@ import contextlib
 from collections.abc import Iterator
 from dataclasses import replace
 
-from optiml.rewrites.contraction.digits import divisor_tests
 from optiml.rewrites.contraction.tile_axes import readings
-from optiml.rewrites.contraction.unstage import unstaged
-from optiml.rewrites.general.parallelise import check_independent_trips
-from optiml.rewrites.reduction.serial import serial_domain
+from optiml.rewrites.emit.digits import divisor_tests
+from optiml.rewrites.pointwise.parallelise import check_independent_trips
+from optiml.rewrites.serial.serial_domain import serial_domain
+from optiml.rewrites.serial.unstage import unstaged
 from optiml.source.ctype import INT, is_integer
 from optiml.source.declined import Declined
 from optiml.source.kernel import ONE, ZERO, Axis, Domain, Kernel, Poly, Scope, counted, domain_of, without_unused

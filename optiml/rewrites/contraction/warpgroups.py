@@ -2,9 +2,8 @@
 
 from dataclasses import asdict, dataclass, replace
 
-from optiml.rewrites.contraction import digits, tile_code
+from optiml.rewrites.contraction import tile_code
 from optiml.rewrites.contraction.analysis import Contraction, check_contraction
-from optiml.rewrites.contraction.digits import Digits
 from optiml.rewrites.contraction.frame import Frame
 from optiml.rewrites.contraction.panels import Panel
 from optiml.rewrites.contraction.tensor_cores import (
@@ -13,9 +12,11 @@ from optiml.rewrites.contraction.tensor_cores import (
     fragment_helpers,
     with_sum_from_zero,
 )
-from optiml.rewrites.contraction.tile_code import skeleton
 from optiml.rewrites.contraction.vectors import contiguous_run
+from optiml.rewrites.emit import digits
+from optiml.rewrites.emit.digits import Digits
 from optiml.rewrites.emit.kernel_edits import Version
+from optiml.rewrites.emit.skeleton import skeleton
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
 from optiml.source.declined import Declined
 from optiml.source.kernel import ONE, ZERO, Kernel, Poly

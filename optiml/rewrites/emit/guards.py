@@ -6,11 +6,10 @@ shows. Where any of that no longer holds, the original runs.
 
 import contextlib
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from optiml.rewrites.emit.launch_edits import at_site, tests_around
 from optiml.rewrites.emit.preprocessor import ARCH, conditions, expansions
-from optiml.rewrites.emit.skeleton import render
+from optiml.rewrites.emit.skeleton import skeleton
 from optiml.source.ctype import MERGED, is_integer, is_unsigned, size_of
 from optiml.source.declined import Declined
 from optiml.source.edits import Span
@@ -87,8 +86,8 @@ def _definition(kernel: Kernel, name: str, tests: list[Expr]) -> str:
     parts += [f"!__builtin_strcmp({spelled}({use}), {spelled}({meaning}))" for use, meaning in macros]
     if not parts and not on_macros:
         return ""
-    return render(
-        Path(__file__).with_name("as_tuned.cu.jinja"),
+    return skeleton(
+        "as_tuned",
         kernel=kernel.name,
         name=name,
         value=("\n    && " if macros else " && ").join(parts) or "true",

@@ -1,8 +1,6 @@
 """The host function that lets the stream-ordered pool keep a call's workspace for the next call."""
 
-from pathlib import Path
-
-from optiml.rewrites.emit.skeleton import render
+from optiml.rewrites.emit.skeleton import skeleton
 from optiml.source import Function
 from optiml.source.kernel import Unit
 
@@ -20,4 +18,4 @@ def pool_keeper(unit: Unit) -> tuple[str, str]:
         if keeps_pool(function) and function.span[0] < first and function.qualified_name == function.name:
             return function.name, ""
     name = unit.fresh(_NAME)
-    return name, render(Path(__file__).with_name("keep_pool_memory.cu.jinja"), name=name)
+    return name, skeleton("keep_pool_memory", name=name)

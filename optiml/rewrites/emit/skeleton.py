@@ -28,6 +28,16 @@ def _template(path: Path) -> jinja2.Template:
     return environment.from_string(path.read_text())
 
 
+def skeleton(name: str, /, **values: object) -> str:
+    """The one of that name in any package's skeletons/, filled in."""
+    return render(_paths()[f"{name}.cu.jinja"], **values)
+
+
+@functools.cache
+def _paths() -> dict[str, Path]:
+    return {path.name: path for path in Path(__file__).parents[1].rglob("*.cu.jinja")}
+
+
 def render(path: Path, **values: object) -> str:
     """Fill in a Jinja skeleton that is indented by fours.
 

@@ -6,8 +6,3 @@ reads what they compute, `softmax` sees attention in that, and `workspaces` edit
 sums, heads of up to 256 elements and at least 16 queries, with any scale, bias or mask, but no template and no softmax
 that already runs.
 """
-
-from optiml.rewrites.fusion import attention, fuse, recompute
-from optiml.rewrites.rewrite import Rewrite
-
-REWRITES: list[Rewrite] = [attention.REWRITE, fuse.REWRITE, recompute.REWRITE]

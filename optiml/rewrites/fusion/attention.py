@@ -2,20 +2,19 @@
 
 import math
 from dataclasses import asdict, dataclass
-from pathlib import Path
 
-from optiml.rewrites.contraction import digits
-from optiml.rewrites.contraction.digits import Digit
+from optiml.rewrites.arithmetic.float_ranges import with_reciprocal
 from optiml.rewrites.contraction.tile_code import namer
+from optiml.rewrites.emit import digits
+from optiml.rewrites.emit.digits import Digit
 from optiml.rewrites.emit.kernel_edits import wrapped_list
 from optiml.rewrites.emit.launch_edits import gets_shared_memory, without_dead_variables
-from optiml.rewrites.emit.skeleton import render
+from optiml.rewrites.emit.skeleton import skeleton
 from optiml.rewrites.fusion.ranges import Ranges
 from optiml.rewrites.fusion.runs import Run, points_of, runs_of
 from optiml.rewrites.fusion.softmax import KEY, QUERY, Attention, as_attention
 from optiml.rewrites.fusion.workspaces import in_place_of, upkeep_of
-from optiml.rewrites.general.ranges import with_reciprocal
-from optiml.rewrites.reduction.online_softmax import EXPONENTIALS
+from optiml.rewrites.loops.online_softmax import EXPONENTIALS
 from optiml.rewrites.rewrite import Option, ProgramRewrite, Settings
 from optiml.source.ctype import FLOAT, INT
 from optiml.source.declined import Declined
@@ -26,7 +25,6 @@ from optiml.source.printer import reindent, show, show_type
 from optiml.source.syntax import Binary, Call, Expr, Index, Name, Node, Type, number
 from optiml.source.trees import find, names, substitute, transform
 
-_SKELETONS = Path(__file__).with_name("skeletons")
 _WIDEST_HEAD, _FEWEST_QUERIES, _MOST_SUMS = 256, 16, 128
 _PRIORS = (1.0, 0.7, 0.5, 0.35)
 
@@ -178,8 +176,8 @@ def transform_text(unit: Unit, settings: Settings) -> str:
         return with_reciprocal(node, scope) if isinstance(node, Binary) and is_by_size else None
 
     site = run.sites[-1]
-    text = render(
-        _SKELETONS / "attention.cu.jinja",
+    text = skeleton(
+        "attention",
         a=attention,
         printed=printed,
         is_plain=lambda value: isinstance(value, Index) and scope.type_of(value) == FLOAT,
@@ -197,8 +195,8 @@ def transform_text(unit: Unit, settings: Settings) -> str:
         batches=digits.extent(batches),
         output=found.output,
     )
-    launch = render(
-        _SKELETONS / "attention.launch.cu.jinja",
+    launch = skeleton(
+        "attention.launch",
         queries=attention.queries,
         batches=digits.extent(batches) if batches else None,
         stream=site.stream,

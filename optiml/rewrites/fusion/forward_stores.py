@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from optiml.rewrites.emit.kernel_edits import braced, wrapped_list
 from optiml.rewrites.emit.launch_edits import replace_statement, without_dead_variables
-from optiml.rewrites.general.host_code import allocated_by, is_only
-from optiml.rewrites.general.register_accumulator import promoted
+from optiml.rewrites.host.runtime_calls import allocated_by, is_only
+from optiml.rewrites.pointwise.register_accumulator import promoted
 from optiml.source.edits import Splice, deletion, line_start, splice
 from optiml.source.host import ALLOCATED
 from optiml.source.kernel import Kernel, Unit, without_unused

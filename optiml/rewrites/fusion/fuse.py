@@ -5,44 +5,19 @@ from dataclasses import replace
 
 from optiml.rewrites.contraction.analysis import is_contraction
 from optiml.rewrites.emit.guards import guards_of
-from optiml.rewrites.emit.kernel_edits import (
-    Version,
-    above_comments,
-    braced,
-    comment,
-    launch_at,
-    wrapped_list,
-)
+from optiml.rewrites.emit.kernel_edits import Version, braced, comment, launch_at, wrapped_list
 from optiml.rewrites.emit.launch_edits import at_site, replace_statement, without_dead_variables
+from optiml.rewrites.emit.threads import folded, shape_for, thread_per_point
 from optiml.rewrites.fusion.forward_stores import forwarded
-from optiml.rewrites.fusion.pairs import (
-    Dense,
-    Pair,
-    as_later,
-    check_point_to_point,
-    consecutive,
-    facts_of_both,
-)
-from optiml.rewrites.general.host_code import WAITS, is_only
-from optiml.rewrites.general.threads import folded, shape_for, thread_per_point
+from optiml.rewrites.fusion.pairs import Dense, Pair, as_later, check_point_to_point, consecutive, facts_of_both
+from optiml.rewrites.host.runtime_calls import WAITS, is_only
 from optiml.rewrites.rewrite import THEN, Option, ProgramRewrite, Settings
 from optiml.source.declined import Declined
-from optiml.source.edits import Splice, deletion, splice
+from optiml.source.edits import Splice, above_comments, deletion, splice
 from optiml.source.kernel import ONE, Unit, domain_of
 from optiml.source.kernel.fresh_names import claim
 from optiml.source.printer import show_type
-from optiml.source.syntax import (
-    Binary,
-    Body,
-    Declare,
-    Expr,
-    For,
-    If,
-    Launch,
-    Name,
-    Type,
-    While,
-)
+from optiml.source.syntax import Binary, Body, Declare, Expr, For, If, Launch, Name, Type, While
 from optiml.source.trees import chain, find, names, rename, transform, walk
 
 Parameters = dict[str, tuple[Type, Expr]]  # each with its type and the host's argument

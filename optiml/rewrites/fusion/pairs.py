@@ -4,13 +4,7 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from optiml.rewrites.general.host_code import (
-    WAITS,
-    blocks_of,
-    runtime_calls,
-    stream_of,
-    uses_managed_variables,
-)
+from optiml.rewrites.host.runtime_calls import WAITS, blocks_of, runtime_calls, stream_of, uses_managed_variables
 from optiml.source.ctype import size_of
 from optiml.source.declined import Declined
 from optiml.source.host import LaunchSite

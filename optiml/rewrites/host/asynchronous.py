@@ -1,9 +1,10 @@
 """Drop the waits between launches, and take per-call workspace from the stream-ordered pool."""
 
-from optiml.rewrites.emit.kernel_edits import above_comments, noted
+from optiml.rewrites.emit.kernel_edits import noted
 from optiml.rewrites.emit.launch_edits import is_governed
 from optiml.rewrites.emit.pool import keeps_pool, pool_keeper
-from optiml.rewrites.general.host_code import (
+from optiml.rewrites.host.launcher import Launcher, launcher_of
+from optiml.rewrites.host.runtime_calls import (
     WAITS,
     allocated_by,
     blocks_of,
@@ -12,11 +13,10 @@ from optiml.rewrites.general.host_code import (
     stream_of,
     uses_managed_variables,
 )
-from optiml.rewrites.host.launcher import Launcher, launcher_of
 from optiml.rewrites.rewrite import Option, ProgramRewrite, Settings
 from optiml.source import Function
 from optiml.source.declined import Declined
-from optiml.source.edits import Splice, deletion, margin, splice
+from optiml.source.edits import Splice, above_comments, deletion, margin, splice
 from optiml.source.kernel import Unit
 from optiml.source.printer import reindent, show
 from optiml.source.syntax import Body, Call, Declare, Evaluate, Expr, Jump, Launch, Literal, Name, Stmt

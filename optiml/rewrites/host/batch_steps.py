@@ -6,20 +6,19 @@ are: a queue decides at run time where a batch ends. Every element below the ker
 """
 
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from optiml.rewrites.emit.guards import guards_of
 from optiml.rewrites.emit.launch_edits import is_governed, replace_statement
-from optiml.rewrites.emit.skeleton import render
-from optiml.rewrites.general.host_code import runtime_calls, stream_of
+from optiml.rewrites.emit.skeleton import skeleton
 from optiml.rewrites.host.asynchronous import without_stalls
 from optiml.rewrites.host.launcher import only_acts_on_errors
+from optiml.rewrites.host.runtime_calls import runtime_calls, stream_of
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
 from optiml.source.ctype import is_builtin_type, is_integer, size_of
 from optiml.source.declined import Declined
 from optiml.source.edits import Splice, margin, splice
+from optiml.source.host import AS_TUNED
 from optiml.source.kernel import ONE, Access, Kernel, Poly, Unit, may_share_buffer, without_returns, without_unused
-from optiml.source.kernel.facts import AS_TUNED
 from optiml.source.kernel.fresh_names import claim
 from optiml.source.printer import reindent, show_type
 from optiml.source.syntax import (
@@ -197,8 +196,8 @@ def transform(kernel: Kernel, settings: Settings) -> str:
     hints = {"bits": "TILE_BITS", "threads": "TILE_THREADS", "spread": "spread_bits"}
     hints |= {word: f"{kernel.name}_{word}" for word in ("steps", "batched", "queue")}
     words = {key: unit.fresh(hint) for key, hint in hints.items()}
-    text = render(
-        Path(__file__).with_name("batch_steps.cu.jinja"),
+    text = skeleton(
+        "batch_steps",
         **words,
         kernel=kernel.name,
         settings=settings,

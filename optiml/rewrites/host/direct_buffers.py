@@ -7,13 +7,12 @@ buffer, still get the copies.
 import itertools
 import re
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from optiml.rewrites.emit.kernel_edits import wrapped_list
-from optiml.rewrites.emit.skeleton import render
-from optiml.rewrites.general.host_code import allocated_by
+from optiml.rewrites.emit.skeleton import skeleton
 from optiml.rewrites.host.asynchronous import without_stalls
 from optiml.rewrites.host.launcher import Copy, Launcher, launcher_of, may_write, only_acts_on_errors, uncast
+from optiml.rewrites.host.runtime_calls import allocated_by
 from optiml.rewrites.rewrite import Option, ProgramRewrite, Settings
 from optiml.source.declined import Declined
 from optiml.source.edits import Splice, above_comments, splice
@@ -119,7 +118,7 @@ def with_inner_launcher(unit: Unit) -> str:
     source, function, test = unit.source, launcher.function, unit.fresh("is_on_device")
     parts = [_inner_launcher(launcher, found, needed)]
     if any(each.may_be_on_host for each in found):
-        parts.insert(0, reindent(render(Path(__file__).with_name("is_on_device.cu.jinja"), name=test), source.indent))
+        parts.insert(0, reindent(skeleton("is_on_device", name=test), source.indent))
     top, body = above_comments(source.text, function.span[0]), _outer_body(launcher, found, needed, test)
     edits = [
         Splice((top, top), "\n\n".join([*parts, ""])),

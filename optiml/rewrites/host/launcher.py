@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, replace
 
 from optiml.rewrites.emit.launch_edits import replace_statement
-from optiml.rewrites.general.host_code import runtime_calls
+from optiml.rewrites.host.runtime_calls import runtime_calls
 from optiml.source import Function, Source
 from optiml.source.ctype import is_builtin_type, size_of
 from optiml.source.declined import Declined

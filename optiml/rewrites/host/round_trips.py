@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field, replace
 
-from optiml.rewrites.general.host_code import WAITS
 from optiml.rewrites.host.launcher import Copy, Launcher, may_write
+from optiml.rewrites.host.runtime_calls import WAITS
 from optiml.source.ctype import is_builtin_type, is_library_function, is_pointer
 from optiml.source.declined import Declined
 from optiml.source.kernel import ONE, accesses, counted

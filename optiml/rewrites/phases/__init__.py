@@ -3,8 +3,3 @@
 Helpers that wait or shuffle are read as part of the kernel, and so are cub::BlockReduce and cooperative groups' blocks
 and tiles of 32. A rewritten kernel has plain CUDA in their place.
 """
-
-from optiml.rewrites.phases import merge_warps, pack_blocks, warp_atomics
-from optiml.rewrites.rewrite import Rewrite
-
-REWRITES: list[Rewrite] = [merge_warps.REWRITE, pack_blocks.REWRITE, warp_atomics.REWRITE]

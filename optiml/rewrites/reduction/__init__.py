@@ -6,22 +6,3 @@ shares, trees, shuffles, shared atomics, loops that threads repeat), it is first
 cannot share a `break` on the data, a recurrence such as `s = a * s + x`, a compensated sum, a row in a local array, a
 tree that carries an index, or a block's own scan.
 """
-
-from optiml.rewrites.reduction import (
-    aggregate_atomics,
-    lanes_per_column,
-    lanes_per_row,
-    look_ahead,
-    privatise_atomics,
-    shuffle_trees,
-)
-from optiml.rewrites.rewrite import Rewrite
-
-REWRITES: list[Rewrite] = [
-    aggregate_atomics.REWRITE,
-    privatise_atomics.REWRITE,
-    lanes_per_row.REWRITE,
-    lanes_per_column.REWRITE,
-    look_ahead.REWRITE,
-    shuffle_trees.REWRITE,
-]

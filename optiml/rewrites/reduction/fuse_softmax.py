@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from optiml.rewrites.reduction.folds import Carried, Fold
-from optiml.rewrites.reduction.online_softmax import EXPONENTIALS, Running
+from optiml.rewrites.loops.folds import Carried, Fold
+from optiml.rewrites.loops.online_softmax import EXPONENTIALS, Running
 from optiml.rewrites.reduction.streams import streams_of
 from optiml.rewrites.reduction.sweeps import Plan, Sweep
 from optiml.source.ctype import DOUBLE, FLOAT

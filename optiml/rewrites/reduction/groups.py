@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from optiml.rewrites.reduction.folds import Carried, Choice, Fold, Scan
-from optiml.rewrites.reduction.helpers import Helpers
-from optiml.rewrites.reduction.online_softmax import Running
+from optiml.rewrites.emit.helpers import Helpers
+from optiml.rewrites.loops.folds import Carried, Choice, Fold, Scan
+from optiml.rewrites.loops.online_softmax import Running
 from optiml.source.ctype import BOOL, FLOAT, INT, is_floating
 from optiml.source.kernel import Counted, Scope
 from optiml.source.kernel.operators import IDEMPOTENT, exchanged, identity, is_identity, widened

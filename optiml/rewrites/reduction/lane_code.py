@@ -5,7 +5,7 @@ Lanes share the trips of each sweep. They all run the code between sweeps, but o
 
 from dataclasses import dataclass, field, replace
 
-from optiml.rewrites.reduction.folds import Fold
+from optiml.rewrites.loops.folds import Fold
 from optiml.rewrites.reduction.groups import Group
 from optiml.rewrites.reduction.hazards import LEADER, Touch, conflict, touches_of
 from optiml.rewrites.reduction.passes import Pass, Shape

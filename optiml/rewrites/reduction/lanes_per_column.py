@@ -2,14 +2,12 @@
 
 from dataclasses import replace
 
+from optiml.rewrites.emit.helpers import Helpers
 from optiml.rewrites.reduction.groups import Group
-from optiml.rewrites.reduction.helpers import Helpers
 from optiml.rewrites.reduction.lane_code import check_lowers
 from optiml.rewrites.reduction.layouts import in_columns
 from optiml.rewrites.reduction.nests import nest_of
-from optiml.rewrites.reduction.points import (
-    timed_count,
-)
+from optiml.rewrites.reduction.points import timed_count
 from optiml.rewrites.reduction.sweeps import GUESSED_TRIPS, Plan, check_plan, requests
 from optiml.rewrites.reduction.versions import best_options, installed, reused_streams, slices_for
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings

@@ -2,15 +2,13 @@
 
 import math
 
+from optiml.rewrites.emit.helpers import Helpers
 from optiml.rewrites.reduction.fuse_softmax import fused
 from optiml.rewrites.reduction.groups import Group
-from optiml.rewrites.reduction.helpers import Helpers
 from optiml.rewrites.reduction.lane_code import check_lowers
 from optiml.rewrites.reduction.layouts import in_rows
 from optiml.rewrites.reduction.nests import nest_of
-from optiml.rewrites.reduction.points import (
-    timed_count,
-)
+from optiml.rewrites.reduction.points import timed_count
 from optiml.rewrites.reduction.sweeps import Plan, check_plan, requests
 from optiml.rewrites.reduction.vector_atomics import along_row, in_vectors
 from optiml.rewrites.reduction.versions import (

@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass, replace
 
+from optiml.rewrites.emit.helpers import Helpers
 from optiml.rewrites.emit.kernel_edits import Version
+from optiml.rewrites.emit.skeleton import skeleton
 from optiml.rewrites.reduction.groups import Group
-from optiml.rewrites.reduction.helpers import Helpers, skeleton
 from optiml.rewrites.reduction.points import may_be, no_shared_bytes, numbered
 from optiml.rewrites.rewrite import Settings
 from optiml.source.ctype import BOOL, INT, size_of

@@ -6,17 +6,17 @@ come out as they did, whatever code keeps them.
 
 from dataclasses import dataclass, replace
 
+from optiml.rewrites.emit.helpers import Helpers
 from optiml.rewrites.emit.kernel_edits import install
 from optiml.rewrites.reduction.groups import Group
-from optiml.rewrites.reduction.helpers import Helpers
 from optiml.rewrites.reduction.idle_trips import ACTS, Trips
 from optiml.rewrites.reduction.in_step import InStep
 from optiml.rewrites.reduction.layouts import in_rows
 from optiml.rewrites.reduction.loop_form import prepared
 from optiml.rewrites.reduction.points import timed_count
-from optiml.rewrites.reduction.serial import serial_domain
 from optiml.rewrites.reduction.sweeps import check_sweep, requests, timed_trips
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
+from optiml.rewrites.serial.serial_domain import serial_domain
 from optiml.source.ctype import INT, size_of
 from optiml.source.declined import Declined
 from optiml.source.kernel import ONE, Domain, Kernel, accesses, counted, without_unused

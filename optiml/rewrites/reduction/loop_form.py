@@ -3,7 +3,7 @@
 import itertools
 from dataclasses import replace
 
-from optiml.rewrites.reduction.helpers import Helpers
+from optiml.rewrites.emit.helpers import Helpers
 from optiml.rewrites.reduction.streams import element_type, outside
 from optiml.source.ctype import INT, UNSIGNED, is_floating, is_integer, size_of
 from optiml.source.kernel import (

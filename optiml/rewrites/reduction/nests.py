@@ -3,16 +3,16 @@
 import contextlib
 from dataclasses import replace
 
-from optiml.rewrites.general.parallelise import check_independent_trips
-from optiml.rewrites.general.register_accumulator import in_registers
-from optiml.rewrites.reduction.atomics import Atomic, deferrable, has_fixed_order
+from optiml.rewrites.atomics.updates import Atomic, deferrable, has_fixed_order
+from optiml.rewrites.pointwise.parallelise import check_independent_trips
+from optiml.rewrites.pointwise.register_accumulator import in_registers
 from optiml.rewrites.reduction.points import timed_count
 from optiml.rewrites.reduction.repeats import as_loop, without_repeats
-from optiml.rewrites.reduction.serial import serial_domain
-from optiml.rewrites.reduction.simplify import simplified
 from optiml.rewrites.reduction.streams import outside
 from optiml.rewrites.reduction.sweeps import GUESSED_TRIPS, timed_trips
-from optiml.rewrites.reduction.ungather_atomics import domain_of_atomics
+from optiml.rewrites.serial.gathered_atomics import domain_of_atomics
+from optiml.rewrites.serial.serial_domain import serial_domain
+from optiml.rewrites.serial.simplify import simplified
 from optiml.source.ctype import is_floating
 from optiml.source.declined import Declined
 from optiml.source.kernel import MEMORY, Domain, Kernel, without_unused

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from optiml.rewrites.reduction.folds import RESTARTS, Scan
+from optiml.rewrites.loops.folds import RESTARTS, Scan
 from optiml.rewrites.reduction.groups import SLICE, Group, rescaling
 from optiml.rewrites.reduction.streams import Stream, multiples, packable
 from optiml.rewrites.reduction.sweeps import Sweep

@@ -7,9 +7,9 @@ goes one trip further at each point takes that one trip in the new loop, so a su
 import copy
 from dataclasses import dataclass, replace
 
-from optiml.rewrites.reduction.folds import Fold, check_carried
+from optiml.rewrites.loops.bounds import span_of
+from optiml.rewrites.loops.folds import Fold, check_carried
 from optiml.rewrites.reduction.points import may_be
-from optiml.rewrites.reduction.spans import span_of
 from optiml.rewrites.reduction.sweeps import INDEPENDENT, requests
 from optiml.source.ctype import is_floating, is_unsigned
 from optiml.source.declined import Declined

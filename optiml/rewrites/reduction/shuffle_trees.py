@@ -1,12 +1,12 @@
 """Replace a barrier tree in shared memory by shuffles."""
 
+from optiml.rewrites.atomics.float_extrema import restored
+from optiml.rewrites.emit.helpers import Helpers
 from optiml.rewrites.emit.kernel_edits import Version, install
-from optiml.rewrites.reduction.block_reductions import needs_barriers, with_marks
-from optiml.rewrites.reduction.extrema import restored
-from optiml.rewrites.reduction.helpers import Helpers
-from optiml.rewrites.reduction.marks import as_reduced, scope_of
-from optiml.rewrites.reduction.simplify import normalised, simplified
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
+from optiml.rewrites.serial.block_reductions import needs_barriers, with_marks
+from optiml.rewrites.serial.marks import as_reduced, scope_of
+from optiml.rewrites.serial.simplify import normalised, simplified
 from optiml.source.declined import Declined
 from optiml.source.kernel import Kernel, accesses
 from optiml.source.kernel.statements import BARRIER, assign

@@ -10,10 +10,10 @@ import itertools
 from dataclasses import dataclass, field, replace
 
 from optiml.rewrites.emit.pool import pool_keeper
-from optiml.rewrites.reduction.folds import Carried, Fold
+from optiml.rewrites.emit.skeleton import skeleton
+from optiml.rewrites.loops.folds import Carried, Fold
 from optiml.rewrites.reduction.fuse_softmax import fused
 from optiml.rewrites.reduction.groups import SLICE, Group
-from optiml.rewrites.reduction.helpers import skeleton
 from optiml.rewrites.reduction.passes import Pass
 from optiml.rewrites.reduction.sweeps import Plan
 from optiml.source.ctype import INT, is_floating, is_integer

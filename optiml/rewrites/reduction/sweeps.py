@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from optiml.rewrites.reduction.extrema import STAND_IN
-from optiml.rewrites.reduction.folds import Carried, check_carried
-from optiml.rewrites.reduction.helpers import Helpers
+from optiml.rewrites.atomics.float_extrema import STAND_IN
+from optiml.rewrites.emit.helpers import Helpers
+from optiml.rewrites.loops.folds import Carried, check_carried
 from optiml.rewrites.reduction.loop_form import prepared
 from optiml.rewrites.reduction.streams import Stream, streams_of
 from optiml.source.ctype import is_floating, size_of

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from optiml.rewrites.reduction.atomics import Atomic
-from optiml.rewrites.reduction.helpers import Helpers
+from optiml.rewrites.atomics.updates import Atomic
+from optiml.rewrites.emit.helpers import Helpers
 from optiml.rewrites.reduction.streams import Stream, pointer_name
 from optiml.source.kernel import Counted, without_unused
 from optiml.source.kernel.statements import assign, constant, plus, times, unrolled

@@ -1,6 +1,6 @@
 """The atomics of a loop whose trips go to neighbouring addresses, and those that a pack can issue as one."""
 
-from optiml.rewrites.reduction.atomics import Atomic, as_atomic
+from optiml.rewrites.atomics.updates import Atomic, as_atomic
 from optiml.rewrites.reduction.streams import element_type, outside
 from optiml.rewrites.reduction.sweeps import Sweep
 from optiml.source.ctype import FLOAT

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
+from optiml.rewrites.atomics.float_extrema import restored
 from optiml.rewrites.emit.kernel_edits import Version, aligned, install
-from optiml.rewrites.reduction.extrema import restored
 from optiml.rewrites.reduction.fuse_softmax import fused
 from optiml.rewrites.reduction.lane_code import lowered
 from optiml.rewrites.reduction.layouts import Layout

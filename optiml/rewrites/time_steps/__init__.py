@@ -4,8 +4,3 @@ The launcher's counted loop must only launch and swap, and the kernel store one 
 four away, however they are clamped or guarded. Both buffers end as they did. Periodic fields, several fields, and a
 copy in place of the swap are not covered.
 """
-
-from optiml.rewrites.rewrite import Rewrite
-from optiml.rewrites.time_steps import tiled
-
-REWRITES: list[Rewrite] = [tiled.REWRITE]

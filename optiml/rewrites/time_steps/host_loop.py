@@ -1,6 +1,6 @@
 """A host loop that does nothing but launch one kernel and swap two of its buffers."""
 
-from optiml.rewrites.general.host_code import WAITS, runtime_calls
+from optiml.rewrites.host.runtime_calls import WAITS, runtime_calls
 from optiml.source.declined import Declined
 from optiml.source.kernel import ONE, Counted, Kernel, Scope, counted
 from optiml.source.syntax import Assign, Body, Call, Declare, Evaluate, For, If, Jump, Name

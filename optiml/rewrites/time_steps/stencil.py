@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from optiml.rewrites.contraction.views import own_copy, with_digits
-from optiml.rewrites.general.short_loops import constant_range
+from optiml.rewrites.loops.short_loops import constant_range
 from optiml.rewrites.time_steps.edges import SHORTEST_AXIS, Edges, places
 from optiml.source.declined import Declined
 from optiml.source.evaluate import Values, evaluator
@@ -25,18 +25,7 @@ from optiml.source.kernel import (
     may_share_buffer,
 )
 from optiml.source.kernel.facts import as_expr
-from optiml.source.syntax import (
-    Assign,
-    Binary,
-    Body,
-    Declare,
-    Evaluate,
-    Expr,
-    For,
-    If,
-    Index,
-    While,
-)
+from optiml.source.syntax import Assign, Binary, Body, Declare, Evaluate, Expr, For, If, Index, While
 from optiml.source.trees import chain, find, operands
 
 WIDEST_REACH = 4

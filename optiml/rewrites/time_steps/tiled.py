@@ -1,13 +1,12 @@
 """Keep a tile of a stencil's field in shared memory for several time steps. Tiles overlap by what their rims lose."""
 
 import math
-from pathlib import Path
 
 from optiml.rewrites.contraction.tile_axes import needed
 from optiml.rewrites.contraction.tile_code import install_named
 from optiml.rewrites.emit.kernel_edits import Version
-from optiml.rewrites.emit.skeleton import render
-from optiml.rewrites.general.interior import interior
+from optiml.rewrites.emit.skeleton import skeleton
+from optiml.rewrites.pointwise.interior import interior
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
 from optiml.rewrites.time_steps.edges import SHORTEST_AXIS
 from optiml.rewrites.time_steps.host_loop import check_ping_pong
@@ -23,7 +22,6 @@ from optiml.source.printer import show, show_operand
 from optiml.source.syntax import Binary, Body, Call, Cast, Expr, Index, Name, Type, number
 from optiml.source.trees import chain, replace_where, substitute, unshared
 
-_HERE = Path(__file__).parent
 _THREADS = 256
 _PRIORS = (0.97, 0.7, 0.55, 0.4)
 # In the time of one cell's update on one SM: a launch, a cell's load and store, and a cell of a thread at an edge.
@@ -137,8 +135,8 @@ def transform(kernel: Kernel, settings: Settings) -> str:
         "type": _element(stencil),
         "sides": list(zip("XY", stencil.axes, stencil.reach, strict=False)),
     }
-    body = render(
-        _HERE / "tiled.cu.jinja",
+    body = skeleton(
+        "time_steps",
         **values,
         heads=needed(stencil.heads, (stencil.guard,)),
         inner=_on_tile(stencil, inner, Index(Name("$values"), Name("$cell"))) if has_interior else None,
@@ -158,7 +156,7 @@ def transform(kernel: Kernel, settings: Settings) -> str:
         when=show(chain("&&", [more, are_apart(Name(stencil.source), Name(stencil.target)), _conditions(stencil)])),
         suffix="steps",
         launch_bounds="$THREADS, 3",
-        preamble=render(_HERE / "constants.cu.jinja", **values, **settings, kernel=kernel.name, threads=_THREADS),
+        preamble=skeleton("time_steps.constants", **values, **settings, kernel=kernel.name, threads=_THREADS),
         around=f"LAUNCH(); {loop.counter} += $STEPS - 1;",
     )
     return install_named(domain, version)

@@ -9,10 +9,10 @@ from optiml.source import Source
 from optiml.source.ctype import INT, INTEGER_BYTES, UNSIGNED, Typer, is_integer, is_pointer, is_unsigned, size_of
 from optiml.source.declined import Declined
 from optiml.source.evaluate import Number, evaluate, wrapping
-from optiml.source.host import as_expression
 from optiml.source.kernel.calls import is_cooperative, is_modelled, is_output, is_private, is_pure
 from optiml.source.kernel.poly import ZERO, Atom, Poly
 from optiml.source.kernel.tidy import own_jumps
+from optiml.source.lowering import as_expression
 from optiml.source.parser import parse_expression, parse_type
 from optiml.source.syntax import (
     BUILTINS,

@@ -4,7 +4,7 @@ import pytest
 
 from benchmarks.chains.generator import Chain, Kernel
 from benchmarks.chains.trial import judged
-from optiml.rewrites.contraction.unstage import unstaged
+from optiml.rewrites.serial.unstage import unstaged
 from optiml.source.kernel import domain_of
 from tests.rewrites.support import assert_golden, declined, rewritten, view
 from tests.rewrites.test_soundness import IN_PLACE, SIZES, program

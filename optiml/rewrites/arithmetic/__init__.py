@@ -1,0 +1,1 @@
+"""Rewrites of single expressions: cheaper instructions, narrower types, and values that are computed once."""

@@ -1,0 +1,1 @@
+"""Rewrites that issue fewer atomics, or nearer ones."""

@@ -1,0 +1,1 @@
+"""Tuning constants, and hints to the compiler."""

@@ -1,0 +1,1 @@
+"""What loops carry from trip to trip, and their many spellings as counted loops."""

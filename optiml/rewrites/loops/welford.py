@@ -1,0 +1,77 @@
+"""Welford's running mean and variance as two passes, which lanes can share and which are at least as accurate."""
+
+import itertools
+import math
+from dataclasses import replace
+
+from optiml.rewrites.loops.online_softmax import Trip, Unknown
+from optiml.source.ctype import DOUBLE, FLOAT, is_integer
+from optiml.source.evaluate import evaluate
+from optiml.source.kernel import ONE, Counted, Kernel, Scope, accesses, carried_variables, counted, without_unused
+from optiml.source.kernel.statements import assign, constant
+from optiml.source.syntax import Assign, Binary, Body, Cast, Declare, Evaluate, Expr, If, Name, Stmt, number
+from optiml.source.trees import assigned, map_bodies, names
+
+_VALUES = (1.5, -2.25, 40.0, 0.0, 0.375, -7.0, 3.0)
+
+
+def in_two_passes(kernel: Kernel) -> Body | None:
+    def change(body: Body) -> Body:
+        done: list[Stmt] = []
+        for at, statement in enumerate(body):
+            zeros = {d.name for d in body[:at] if isinstance(d, Declare) and d.value and evaluate(d.value) == 0}
+            own = counted(statement, kernel.scope)
+            zeros -= assigned(body[:at])
+            is_fresh = own is not None and carried_variables(own) <= zeros
+            done += (own and is_fresh and _two_passes(own, zeros, kernel)) or (statement,)
+        return tuple(done)
+
+    body = map_bodies(kernel.body, change)
+    return None if body == kernel.body or kernel.terms.precision == "exact" else body
+
+
+def _two_passes(own: Counted, zeros: set[str], kernel: Kernel) -> Body | None:
+    scope, carried = kernel.scope, sorted(carried_variables(own))
+    reads_only = all(access.kind == "read" for access in accesses(scope, own.body))
+    if len(carried) not in (2, 3) or own.step != ONE or own.start != number(0) or not reads_only:
+        return None
+    for mean, squares, *count in itertools.permutations(carried):
+        types = [scope.type_of(Name(name)) for name in (mean, squares)]
+        if (
+            not {*types} <= {FLOAT, DOUBLE}
+            or (value := _value_if_welford(own, scope, (mean, squares, *count), zeros)) is None
+        ):
+            continue
+        inputs = tuple(each for each in own.body if isinstance(each, Declare))
+        apart = constant(types[0] or FLOAT, kernel.fresh("deviation"), Binary("-", value, Name(mean)))
+        share = Binary("/", Cast(types[0] or FLOAT, number(1)), own.stop)  # a plain sum could overflow
+        adding = (Evaluate(Assign("+=", Name(mean), Binary("*", value, share))),)
+        squaring = (apart, Evaluate(Assign("+=", Name(squares), Binary("*", Name(apart.name), Name(apart.name)))))
+        first, second = (replace(own.loop, body=without_unused(inputs + work)) for work in (adding, squaring))
+        counts = tuple(If(Binary(">", own.stop, number(0)), (assign(Name(name), own.stop),)) for name in count)
+        if not names(first.body[:-1]) & set(carried) and all(
+            isinstance(s, Declare) or names(s) & set(carried) for s in own.body
+        ):
+            return first, *counts, replace(second, comments=())
+    return None
+
+
+def _value_if_welford(own: Counted, scope: Scope, variables: tuple[str, ...], zeros: set[str]) -> Expr | None:
+    """The loop's one input, if running it on some values gives their mean, squared deviations and number."""
+    state: dict[str, float] = {name: 0 if is_integer(scope.type_of(Name(name))) else 0.0 for name in variables}
+    inputs: set[Expr] = set()
+    for at, value in enumerate(_VALUES):
+        trip = Trip(dict(state), value, inputs, scope, {**dict.fromkeys(zeros - state.keys(), 0), own.counter: at})
+        try:
+            trip.run(own.body)
+        except (Unknown, ArithmeticError):
+            return None
+        state = {name: trip.state[name] for name in state}
+        seen = _VALUES[: at + 1]
+        middle = sum(seen) / len(seen)
+        expected = (middle, sum((each - middle) ** 2 for each in seen), len(seen))
+        if not all(
+            math.isclose(got, wanted, abs_tol=1e-9) for got, wanted in zip(state.values(), expected, strict=False)
+        ):
+            return None
+    return inputs.pop() if len(inputs) == 1 and not names(tuple(inputs)) & assigned(own.body) else None

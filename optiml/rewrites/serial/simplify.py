@@ -1,0 +1,95 @@
+"""More normal form than other rewrites need, so that more loops show as reductions."""
+
+from dataclasses import replace
+
+from optiml.rewrites.atomics.float_extrema import with_library_atomics
+from optiml.rewrites.loops.bounds import with_counted_loops, with_exits_in_tests, with_last_trips_finished
+from optiml.rewrites.loops.pointer_loops import with_counters, with_known_distances
+from optiml.rewrites.loops.welford import in_two_passes
+from optiml.rewrites.serial.shared_tables import without_table
+from optiml.source.ctype import INT
+from optiml.source.kernel import Kernel, accesses
+from optiml.source.kernel.calls import with_helpers
+from optiml.source.kernel.inductions import without_inductions
+from optiml.source.kernel.kernel import with_normal_body, with_timed_block
+from optiml.source.kernel.normalise import in_normal_form
+from optiml.source.kernel.phases import with_cooperation_inlined
+from optiml.source.syntax import Binary, Body, Declare, For, If, Index, Literal, Name, Node, Opaque, Stmt, number
+from optiml.source.trees import find, replace_where, transform
+
+
+def simplified(kernel: Kernel) -> Kernel:
+    return kernel.analysed(_simplified)
+
+
+def _simplified(kernel: Kernel) -> Kernel:
+    if find(kernel.written, Opaque):
+        return kernel
+    if kernel.scope.obstacle:
+        kernel = _with_likely_block(with_timed_block(kernel))
+    pointer_steps = (with_counters, _without_inductions, with_known_distances)
+    loop_steps = (
+        with_last_trips_finished,
+        with_exits_in_tests,
+        _with_late_counters,
+        with_counted_loops,
+        *pointer_steps,
+        _with_ends_by_index,
+        in_two_passes,
+    )
+    for step in (with_library_atomics, _with_barrier_helpers_inlined, *loop_steps):
+        if (body := step(kernel)) is not None:
+            kernel = normalised(kernel, body)
+    return without_table(kernel)
+
+
+def _with_likely_block(kernel: Kernel) -> Kernel:
+    """Where a host loop finds the size, large inputs will get the largest that it mentions. A launch tests that."""
+    if kernel.block or not kernel.launches or any(kernel.facts.constant(Name(f"blockDim.{d}")) != 1 for d in "yz"):
+        return kernel
+    code = with_helpers(kernel.source.body(kernel.launches[0].host), kernel.source)
+    values = {kernel.facts.constant(node) for node in (*find(code, Literal), *find(code, Name))}
+    size = next((size for size in (1024, 512, 256, 128, 64) if size in values), 1024)
+    return with_normal_body(kernel, kernel.body, Binary("==", Name("blockDim.x"), number(size)), block=(size, 1, 1))
+
+
+def _with_late_counters(kernel: Kernel) -> Body | None:
+    """A `while` can take in its counter's declaration only once the normal form has given later loops their own."""
+    return kernel.body if any(not loop.init for loop in find(kernel.body, For)) else None
+
+
+def _with_ends_by_index(kernel: Kernel) -> Body | None:
+    """`if (i == 0) s += y[0]` reads `y[i]`, as the other trips do."""
+    scope = kernel.scope
+
+    def change(node: Node) -> Stmt | None:
+        match node:
+            case If(Binary("==", Name(name) as index, end), then) if name in scope.counters | scope.definitions.keys():
+                loads = [each.node for each in accesses(scope, then) if each.kind == "read" and each.space == "global"]
+                ends = {
+                    each: replace(each, index=index) for each in loads if isinstance(each, Index) and each.index == end
+                }
+                others = [each for each in find(node.otherwise, Index) if each in ends.values()]
+                if others and scope.type_of(index) == scope.type_of(end) == INT and scope.is_uniform(end):
+                    return replace(node, then=replace_where(then, ends.get))
+        return None
+
+    body = transform(kernel.body, change)
+    return None if body == kernel.body else body
+
+
+def _without_inductions(kernel: Kernel) -> Body | None:
+    body = without_inductions(kernel.body, kernel.scope)
+    return None if body == kernel.body else body
+
+
+def normalised(kernel: Kernel, body: Body) -> Kernel:
+    taken = kernel.taken | {declare.name for declare in find(body, Declare)}
+    return with_normal_body(
+        kernel, in_normal_form(body, kernel.source, kernel.function, kernel.typer, kernel.constants, taken)
+    )
+
+
+def _with_barrier_helpers_inlined(kernel: Kernel) -> Body | None:
+    body = with_cooperation_inlined(kernel, only_barriers=True)
+    return None if body == kernel.body else body

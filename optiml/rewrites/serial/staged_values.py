@@ -1,0 +1,345 @@
+"""What a block's threads leave in its shared arrays, as a function of the place in the array.
+
+The stores are run for every thread. Whatever the spelling, each index in a stored value then turns out to be an affine
+function of the coordinates of its slot, or the staging is not understood.
+"""
+
+import itertools
+import math
+import random
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from optiml.rewrites.serial.block_threads import Block
+from optiml.source.ctype import INT, is_integer, size_of
+from optiml.source.declined import Declined
+from optiml.source.evaluate import Number, evaluator
+from optiml.source.kernel import ZERO, Access, Kernel, Poly, accesses, counted, may_share_buffer
+from optiml.source.kernel.phases import OWN_INDICES
+from optiml.source.syntax import (
+    Assign,
+    Binary,
+    Body,
+    Call,
+    Cast,
+    Conditional,
+    Declare,
+    Evaluate,
+    Expr,
+    For,
+    If,
+    Index,
+    Name,
+    Node,
+    number,
+)
+from optiml.source.trees import (
+    assigned,
+    chain,
+    find,
+    has_loads,
+    names,
+    operands,
+    rebuild,
+    replace_where,
+    substitute,
+    transform,
+)
+
+UNKNOWN = "its use of shared memory is not a plain staging of what it loads"
+UNSET = Name("$unset")  # the value of a slot whose store was skipped
+_MOST_STORES, _OPEN_ROUNDS, _TRIALS = 16384, 2, 1500
+Point = dict[str, Number]  # a thread, and the counters of the loops around a store
+
+
+@dataclass(frozen=True)
+class _Store:
+    array: str
+    index: Poly
+    value: Expr  # without temporaries
+    points: list[Point]
+    is_open: bool  # its loop goes on past these points, as far as a size of the launch says
+
+
+@dataclass
+class _Run:
+    """Each variable and each element stands for the expression that it holds."""
+
+    block: Block
+    arrays: set[str]
+    points: list[Point]
+    is_open: bool = False
+    variables: dict[str, Expr] = field(default_factory=dict)
+    stores: dict[tuple[str, Poly, int], _Store] = field(default_factory=dict)
+
+    def value(self, expr: Expr, target: Expr) -> Expr:
+        scope = self.block.kernel.scope
+        if not scope.is_pure(expr, loads=True):
+            raise Declined(UNKNOWN)
+        value, type = substitute(scope.inline(expr), self.variables), scope.type_of(target)
+        return value if type is None or scope.type_of(expr) == type else Cast(type, value)
+
+    def body(self, body: Body) -> None:
+        scope = self.block.kernel.scope
+        for statement in body:
+            match statement:
+                case Declare(name=name) if name in scope.definitions or name in self.arrays:
+                    continue
+                case Declare(_, name, value, ()) | Evaluate(Assign("=", Name(name), value)) if name not in self.arrays:
+                    self.variables[name] = UNSET if value is None else self.value(value, Name(name))
+                case Evaluate(Assign("=", Index() as target, value)) if names(target) & self.arrays:
+                    store = accesses(scope, (statement,))[-1]
+                    if store.buffer not in self.arrays or store.index is None or store.width != 1:
+                        raise Declined(UNKNOWN)
+                    own = _Store(store.buffer, store.index, self.value(value, target), self.points, self.is_open)
+                    self.stores[own.array, own.index, id(self.points)] = own
+                case If():
+                    self.branch(statement)
+                case For():
+                    self.loop(statement)
+                case _:
+                    raise Declined(UNKNOWN)
+
+    def fork(self, body: Body, points: list[Point], is_open: bool = False) -> "_Run":
+        other = _Run(self.block, self.arrays, points, self.is_open or is_open, dict(self.variables), dict(self.stores))
+        other.body(body)
+        return other
+
+    def branch(self, branch: If) -> None:
+        """A test that the thread's indices decide picks the threads of a store. Any other is part of its value."""
+        points, tests = self.points, []
+        picks = not branch.otherwise and assigned(branch).isdisjoint(self.variables)
+        for test in operands(self.value(branch.test, branch.test), "&&"):
+            holds = self.block.values(test, points)
+            if None in holds or not picks:
+                tests.append(test)
+            elif not all(holds):
+                points = list(itertools.compress(points, holds))
+        a, b = self.fork(branch.then, points), self.fork(branch.otherwise, points)
+
+        def either(then: Expr, otherwise: Expr) -> Expr:
+            return Conditional(chain("&&", tests), then, otherwise) if tests and then != otherwise else then
+
+        self.variables = {name: either(a.variables[name], b.variables[name]) for name in self.variables}
+        for key, store in (b.stores | a.stores).items():
+            sides = (side.stores[key].value if key in side.stores else UNSET for side in (a, b))
+            self.stores[key] = replace(store, value=either(*sides))
+
+    def loop(self, statement: For) -> None:
+        own, block = counted(statement, self.block.kernel.scope), self.block
+        if own is None or assigned(own.body) & self.variables.keys():
+            raise Declined(UNKNOWN)
+        starts, stops, steps = (block.values(each, self.points) for each in (own.start, own.stop, own.step))
+        body, is_open = own.body, None in stops
+        if is_open and not block.kernel.scope.is_uniform(own.stop):
+            raise Declined(UNKNOWN)
+        if None in starts or not all(step and step > 0 for step in steps):
+            raise Declined(UNKNOWN)
+        if is_open and statement.test:
+            body = (If(statement.test, body),)
+            stops = [(start or 0) + _OPEN_ROUNDS * (step or 0) for start, step in zip(starts, steps, strict=True)]
+        trips = [range(*(int(each or 0) for each in bounds)) for bounds in zip(starts, stops, steps, strict=True)]
+        if sum(map(len, trips)) > _MOST_STORES:
+            raise Declined(UNKNOWN)
+        points = [point | {own.counter: at} for point, values in zip(self.points, trips, strict=True) for at in values]
+        self.stores = self.fork(body, points, is_open).stores
+
+
+def check_loads_stay_as_they_are(kernel: Kernel, body: Body) -> None:
+    loads = [access for access in accesses(kernel.scope, body) if access.space == "global"]
+    changes = [access for access in kernel.accesses if access.space == "global" and access.kind != "read"]
+    if any(may_share_buffer(load, change, kernel.facts) for load in loads for change in changes):
+        raise Declined("it may change what it has staged", "dependence")
+
+
+def forwarded(kernel: Kernel, arrays: set[str], filling: Body, reading: Body, is_refilled: bool) -> Body:
+    """`reading`, with what `filling` leaves in each shared element in place of the element.
+
+    If the arrays are refilled, the caller must show that no `UNSET` is left.
+    """
+    block, scope = Block(kernel), kernel.scope
+    run = _Run(block, arrays, block.threads)
+    run.body(filling)
+    stores, found = [store for store in run.stores.values() if store.points], accesses(scope, reading)
+    values = tuple(store.value for store in stores)
+    if names(values) & (arrays | scope.mutable) or not scope.is_pure(values, loads=True):
+        raise Declined(UNKNOWN)
+    check_loads_stay_as_they_are(kernel, tuple(map(Evaluate, values)))
+    new: dict[int, Expr] = {}
+    for array in {access.buffer for access in found} & arrays:
+        reads, own = [each for each in found if each.buffer == array], [each for each in stores if each.array == array]
+        if not own or any(
+            each.kind != "read" or each.index is None or not isinstance(each.node, Index) or each.width != 1
+            for each in reads
+        ):
+            raise Declined(UNKNOWN)
+        new |= _Array(block, own, is_refilled).values(reads)
+    return replace_where(reading, lambda node: new.get(id(node)))
+
+
+@dataclass
+class _Array:
+    block: Block
+    stores: list[_Store]
+    is_refilled: bool  # so a slot that is skipped keeps the value of an earlier tile
+
+    def values(self, reads: list[Access]) -> dict[int, Expr]:
+        """It is taken as one line, then as rows of each length that its indices suggest."""
+        forms = [*(store.index for store in self.stores), *(each.index or ZERO for each in reads)]
+        lengths = {factor for form in forms for atoms, factor in form.terms if atoms and factor > 1}
+        for length in (0, *sorted(lengths, reverse=True)):
+            places = [self.coordinates_read(each, length) for each in reads]
+            if all(places) and (content := self.content(length)):
+                return {id(each.node): _at(content, place) for each, place in zip(reads, places, strict=True)}
+        raise Declined("it reads a shared element whose origin cannot be told")
+
+    def coordinates_read(self, read: Access, length: int) -> tuple[Poly, ...]:
+        """Empty if the read may run on from one row into the next."""
+        index, (kernel, threads) = read.index or ZERO, (self.block.kernel, self.block.threads[-1])
+        if not length:
+            return (index,)
+        ranges = {name: (0, int(threads[name])) for name in OWN_INDICES}
+        for loop in filter(None, (counted(each, kernel.scope) for each in read.loops)):
+            starts, stops, steps = (self.block.values(each) for each in (loop.start, loop.stop, loop.step.expr()))
+            if None not in starts + stops and all(step and step > 0 for step in steps):
+                ranges[loop.counter] = min(int(n or 0) for n in starts), max(int(n or 0) for n in stops) - 1
+        across = Poly(tuple(term for term in index.terms if term[0] and term[1] % length))
+        if any(len(atoms) > 1 or atoms[0] not in ranges for atoms, _ in across.terms):
+            return ()
+        low, high = (
+            sum(pick(factor * end for end in ranges[atoms[0]]) for atoms, factor in across.terms) for pick in (min, max)
+        )
+        column = across + ((low + index.offset) % length - low)
+        row = (index - column).divided(length)
+        return (column, row) if row is not None and high + column.offset < length else ()
+
+    def slots(self, store: _Store, length: int) -> np.ndarray:
+        places = self.block.values(store.index, store.points)
+        if None in places:
+            raise Declined(UNKNOWN)
+        flat = np.array(places, dtype=np.int64)
+        return np.stack([flat % length, flat // length], axis=1) if length else flat[:, None]
+
+    def content(self, length: int) -> Expr | None:
+        """One expression of the coordinates, for all the stores."""
+        slots = [self.slots(store, length) for store in self.stores]
+        covered = np.unique(np.concatenate(slots), axis=0)
+        has_holes = len(covered) < math.prod(covered.max(axis=0) - covered.min(axis=0) + 1)
+        is_whole = not has_holes and not any(UNSET.name in names(store.value) for store in self.stores)
+        if any(store.is_open for store in self.stores) and (length or has_holes or len(self.stores) > 1):
+            return None
+        lifted = [_lifted(store, own, self.block) for store, own in zip(self.stores, slots, strict=True)]
+        if self.is_refilled and not is_whole:
+            return lifted[0] if len(lifted) == 1 and not has_holes else None
+        zeroed = [substitute(each, {UNSET.name: number(0)}) for each in lifted if each]
+        if len(self.stores) == 1 and not has_holes:
+            return next(iter(zeroed), None)
+        # Where the original may leave a slot unset, the load that stands for it must still be in bounds.
+        candidates = [each for each in (*map(_with_lower_bounds, zeroed), *zeroed) if is_whole or _is_bounded(each)]
+        return next(
+            (
+                each
+                for each in candidates
+                if all(self.agree(each, *pair) for pair in zip(self.stores, slots, strict=True))
+            ),
+            None,
+        )
+
+    def agree(self, content: Expr, store: _Store, slots: np.ndarray) -> bool:
+        """At sampled launches, in the blocks at the ends of the grid, with each element as a number of its own."""
+        kernel, draw = self.block.kernel, random.Random(0)
+        wanted, found = (evaluator(_with_numbered_loads(each, kernel)) for each in (store.value, content))
+        for _ in range(_TRIALS if kernel.facts.samples else 0):
+            sample, at = draw.choice(kernel.facts.samples), draw.randrange(len(slots))
+            values = {**sample, **store.points[at], UNSET.name: math.inf}
+            values |= {_coordinate(n).name: int(each) for n, each in enumerate(slots[at])}
+            values |= {f"blockIdx.{d}": draw.choice((0, 1, -2, -1)) % sample[f"gridDim.{d}"] for d in "xyz"}
+            if (value := wanted(values)) is None or value not in (math.inf, found(values)):
+                return False
+        return bool(kernel.facts.samples)
+
+
+def _coordinate(at: int) -> Name:
+    return Name(f"${at}")
+
+
+def _with_numbered_loads(value: Expr, kernel: Kernel) -> Expr:
+    buffers = sorted(kernel.parameters)
+
+    def change(node: Node) -> Expr | None:
+        if isinstance(node, Index) and isinstance(node.base, Name) and node.base.name in buffers:
+            return Binary(
+                "+", Binary("*", node.index, number(len(buffers) * 1009)), number(buffers.index(node.base.name) + 101)
+            )
+        return None
+
+    return transform(kernel.scope.resolve(value), change)
+
+
+def _lifted(store: _Store, slots: np.ndarray, block: Block) -> Expr | None:
+    """The stored value over the coordinates of its slot, and not over the thread and the counters."""
+    scope, own = block.kernel.scope, {name for name in store.points[0] if not name.startswith("blockDim")}
+    shape = {name: number(int(size)) for name, size in store.points[0].items() if name not in own}
+
+    def fitted(part: Poly) -> Poly | None:
+        values = block.values(part.narrow_expr(), store.points)
+        if None in values or (store.is_open and not set(part.atoms) <= own):
+            return None
+        moved, rises = slots - slots[0], np.array(values, dtype=np.int64) - int(values[0] or 0)
+        slopes = np.rint(np.linalg.lstsq(moved, rises, rcond=None)[0]).astype(np.int64)
+        line = (int(slope) * (Poly.of(_coordinate(n)) - int(slots[0, n])) for n, slope in enumerate(slopes))
+        return sum(line, Poly.of(int(values[0] or 0))) if np.array_equal(moved @ slopes, rises) else None
+
+    def change(node: Node) -> Node:
+        if not names(node) & own:
+            return node
+        if (
+            isinstance(node, Expr)
+            and is_integer(type := scope.type_of(node))
+            and (size_of(type) or 0) >= 4
+            and not has_loads(node)
+        ):
+            form = scope.form(substitute(scope.resolve(node), shape))
+            parts = form.strides(lambda atom: atom.names <= own).items()
+            lines = [
+                (Poly(((atoms, 1),)), part if part.constant is not None else fitted(part)) for atoms, part in parts
+            ]
+            if all(line is not None and not factor.names & own for factor, line in lines):
+                lifted = sum((factor * (line or ZERO) for factor, line in lines), ZERO)
+                return Cast(type or INT, lifted.expr(wide=size_of(type) == 8))
+        return rebuild(node, change)
+
+    value = change(store.value)
+    return value if isinstance(value, Expr) and not names(value) & own else None
+
+
+def _is_bounded(content: Expr) -> bool:
+    """Whether each coordinate is tested from both sides."""
+    tests = [test for choice in find(content, Conditional) for test in operands(choice.test, "&&")]
+    sides = [names(tuple(test for test in tests if isinstance(test, Binary) and test.op[0] == op)) for op in "<>"]
+    return all(name in side for side in sides for name in names(content) if name[1:].isdigit() and name[0] == "$")
+
+
+def _with_lower_bounds(content: Expr) -> Expr:
+    """`i < n` as `i >= 0 && i < n`, and `min(i, n)` as `max(min(i, n), 0)`, which a halo to the left needs."""
+
+    def moves(index: Expr) -> bool:
+        return any(name.startswith("$") for name in names(index))
+
+    def change(node: Node) -> Expr | None:
+        match node:
+            case Conditional(test):
+                tests = operands(test, "&&")
+                indices = [each.left for each in tests if isinstance(each, Binary) and each.op[0] == "<"]
+                lower = [Binary(">=", index, number(0)) for index in indices if moves(index)]
+                return replace(node, test=chain("&&", dict.fromkeys([*lower, *tests])))
+            case Call("min", (index, _)) if moves(index):
+                return Call("max", (node, number(0)))
+        return None
+
+    return transform(content, change)
+
+
+def _at(content: Expr, place: tuple[Poly, ...]) -> Expr:
+    return substitute(content, {_coordinate(n).name: Cast(INT, each.narrow_expr()) for n, each in enumerate(place)})
