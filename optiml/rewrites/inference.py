@@ -147,9 +147,7 @@ class _Sized:
         guards = [t for access in self.stores for t in (*access.conditions, *(loop.test for loop in access.loops)) if t]
         literals = []
         for test in [*find(tuple(guards), Binary), *find(self.scope.body, Binary)]:
-            if test.op in ("<", "<=", ">", ">=") and all(
-                is_integer(self.scope.type_of(s)) for s in (test.left, test.right)
-            ):
+            if test.op in ("<", "<=", ">", ">=") and self.scope.are_integers(test.left, test.right):
                 left, right = self.first_value(test.left), self.first_value(test.right)
                 for index, bound, inclusive in ((left, right, test.op == "<="), (right, left, test.op == ">=")):
                     blocks = self.reaching(index, bound + inclusive, d) if self.is_size(bound) else None
@@ -218,7 +216,7 @@ class _Sized:
         dynamic = [
             d
             for d in (*find(self.scope.body, Declare), *self.kernel.source.variables.values())
-            if "extern" in d.type.qualifiers and "__shared__" in d.type.qualifiers
+            if "extern" in d.type.qualifiers and d.is_shared
         ]
         if not dynamic:
             return number(0)

@@ -93,6 +93,10 @@ def is_floating(type: Type | None) -> bool:
     return type is not None and not type.pointers and type.name in FLOAT_BYTES
 
 
+def is_number(type: Type | None) -> bool:
+    return is_integer(type) or is_floating(type)
+
+
 def is_pointer(type: Type | None) -> bool:
     return type is not None and type.pointers > 0
 

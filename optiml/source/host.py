@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from optiml.source.ctype import Typer, is_floating, is_integer, is_library_function, is_pointer
+from optiml.source.ctype import Typer, is_floating, is_integer, is_library_function, is_number, is_pointer
 from optiml.source.lowering import as_expression
 from optiml.source.outline import Function
 from optiml.source.reader import Source
@@ -40,6 +40,7 @@ from optiml.source.syntax import (
 from optiml.source.trees import (
     assigned,
     bodies,
+    declared_in,
     dotted,
     find,
     has_loads,
@@ -47,6 +48,8 @@ from optiml.source.trees import (
     operands,
     rebuild,
     replace_where,
+    stored_value,
+    uncast,
     walk,
 )
 
@@ -176,7 +179,7 @@ class _Tracer:
 
     def member(self, owner: Expr, type: Type | None, name: str) -> Expr:
         fields = (type and self.source.struct_fields(type.name)) or ()
-        owner = _uncast(owner)
+        owner = uncast(owner)
         if isinstance(owner, Braces) and name in fields and fields.index(name) < len(owner.items):
             return owner.items[fields.index(name)]
         return Member(owner, name) if dotted(owner) else self.symbol(name)
@@ -199,7 +202,7 @@ class _Tracer:
         )
         if fields and dotted(expr) and frame.typer.of(expr) == to:
             return Braces(tuple(self.value(Member(expr, name), frame) for name in fields))
-        if isinstance(expr, Braces) and len(expr.items) == 1 and (is_integer(to) or is_floating(to)):
+        if isinstance(expr, Braces) and len(expr.items) == 1 and is_number(to):
             expr = expr.items[0]
         value, source_type = self.value(expr, frame), frame.typer.of(expr)
         if to == Type("dim3") and isinstance(value, Name) and not is_integer(source_type):
@@ -247,7 +250,7 @@ class _Tracer:
                 self.store(name, new, frame)
             case Evaluate(Assign(op, target, value)) if changed := dotted(target):
                 self.calls(value, frame)
-                value = value if op == "=" else Binary(op[:-1], target, value)
+                value = stored_value(op, target, value)
                 self.store(changed, self.converted(value, frame.typer.of(target), frame), frame)
             case Evaluate(Call("swap" | "std::swap", (Name(a), Name(b)))):
                 frame.variables |= {a: self.value(Name(b), frame), b: self.value(Name(a), frame)}
@@ -271,7 +274,7 @@ class _Tracer:
             callee = self.source.callee(call)
             if call.function in _ALLOCATORS and call.arguments:
                 for name in assigned(call.arguments[0]):
-                    if isinstance(target := _uncast(call.arguments[0]), Unary) and dotted(target.operand) == name:
+                    if isinstance(target := uncast(call.arguments[0]), Unary) and dotted(target.operand) == name:
                         self.store(name, Name(f"{name}${next(self.counter)}{ALLOCATED}"), frame)
             if callee is None:
                 self.trace.values += [self.value(argument, frame) for argument in call.arguments]
@@ -345,7 +348,7 @@ class _Tracer:
 
 def _free_names(body: Body, function: Function) -> set[str]:
     """Among them are the functions whose address is taken, or that a statement calls which is not understood."""
-    return names(body) - {each.name for each in find(body, Declare)} - {each.name for each in function.parameters}
+    return names(body) - declared_in(body) - {each.name for each in function.parameters}
 
 
 def _knowing(conditions: tuple[Expr, ...], values: tuple[Expr, ...]) -> tuple[Expr, ...]:
@@ -371,10 +374,6 @@ def _passed_by_reference(calls: list[Call], source: Source) -> set[str]:
 def _as_member(name: str) -> Expr:
     base, _, member = name.rpartition(".")
     return Member(_as_member(base), member) if base else Name(name)
-
-
-def _uncast(expr: Expr) -> Expr:
-    return _uncast(expr.operand) if isinstance(expr, Cast) else expr
 
 
 def _components(size: Expr) -> tuple[Expr, Expr, Expr]:

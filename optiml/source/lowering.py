@@ -33,6 +33,7 @@ from optiml.source.trees import (
     assigned,
     bodies,
     chain,
+    declared_in,
     find,
     has_stores,
     names,
@@ -139,7 +140,7 @@ def as_branches(value: Expr, cases: Sequence[Case]) -> Body | None:
 
 def with_lambdas_inlined(body: Body, lambdas: Mapping[str, Callable]) -> Body | None:
     """None unless every use is a call that can be replaced."""
-    taken = {each.name for each in find(body, Declare)}.union(names(body), *(names(f.body) for f in lambdas.values()))
+    taken = declared_in(body).union(names(body), *(names(f.body) for f in lambdas.values()))
     for name, own in reversed([*lambdas.items()]):
         inner = {*(parameter for parameter, _ in own.parameters), *(each.name for each in find(own.body, Declare))}
         free = names(own.body) - inner

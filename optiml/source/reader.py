@@ -14,18 +14,9 @@ from optiml.source.file_level import FileLevel
 from optiml.source.lowering import Callable, as_expression, through_pointer, with_lambdas_inlined
 from optiml.source.outline import Function, function_of, type_tokens
 from optiml.source.parser import parse_type
-from optiml.source.syntax import (
-    Body,
-    Call,
-    Cast,
-    Expr,
-    Node,
-    Type,
-    TypeName,
-    Unary,
-)
+from optiml.source.syntax import Body, Call, Cast, Expr, Node, Type, TypeName, Unary
 from optiml.source.tokens import between, code_only, spell, tokenize
-from optiml.source.trees import dotted, find, names, transform, walk
+from optiml.source.trees import dotted, find, names, transform, types_in
 
 _FIRST_LINE = re.compile(r"\{[^\n]*\n(?:[ \t\r]*\n)*([ \t]+)\S")
 
@@ -184,7 +175,7 @@ class Source(FileLevel):
         value = own.value(
             replace(node, receiver=node.receiver if node.function[0] == "." else Unary("*", node.receiver))
         )
-        types = [each.type for each in walk(value) if isinstance(each, Cast | TypeName)]
+        types = types_in(value)
         is_closed = names(as_expression(own.definitions)) <= {*fields, *parameters}
         is_closed = is_closed and all(is_library_function(call.function) for call in find(body, Call))
         return value if is_closed and all(is_builtin_type(each.name) for each in types) else None

@@ -158,6 +158,10 @@ class Declare(Stmt):
     direct: bool = field(default=False, compare=False, repr=False, kw_only=True)
     joined: bool = field(default=False, compare=False, repr=False, kw_only=True)
 
+    @property
+    def is_shared(self) -> bool:
+        return "__shared__" in self.type.qualifiers
+
 
 @dataclass(frozen=True)
 class Alias(Stmt):

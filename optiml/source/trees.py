@@ -10,21 +10,27 @@ from optiml.source.syntax import (
     Binary,
     Body,
     Call,
+    Cast,
     Conditional,
     Declare,
     Expr,
+    For,
     Index,
     Member,
     Name,
     Node,
     Opaque,
     Stmt,
+    Type,
+    TypeName,
     Unary,
+    While,
 )
 
 Tree = Node | tuple[Node, ...] | None
 T = TypeVar("T", bound=Tree)
 N = TypeVar("N", bound=Node)
+S = TypeVar("S", bound=Stmt)
 R = TypeVar("R")
 STEPS = ("++", "--", "post++", "post--")
 _ADDRESSED = (Stmt, Index, Unary, Member, Call)
@@ -172,9 +178,46 @@ def bodies(statement: Stmt) -> dict[str, Body]:
     return {slot: getattr(statement, slot) for slot in ("then", "otherwise", "body") if hasattr(statement, slot)}
 
 
-def with_bodies(statement: Stmt, change: Callable[[Body], Body]) -> Stmt:
+def with_bodies(statement: S, change: Callable[[Body], Body]) -> S:
     changed: dict[str, Any] = {slot: change(inner) for slot, inner in bodies(statement).items()}
     return _with(statement, changed) if changed else statement
+
+
+def head_of(statement: S) -> S:
+    """A loop or a branch without the statements in it. Any other statement is its own head."""
+    return with_bodies(statement, lambda _: ())
+
+
+def uncommented(statement: S) -> S:
+    return dataclasses.replace(statement, comments=(), remark="")
+
+
+def loops_in(tree: Tree) -> list[For | While]:
+    return [*find(tree, For), *find(tree, While)]
+
+
+def types_in(tree: Tree) -> list[Type]:
+    """As they are written."""
+    return [node.type for node in walk(tree) if isinstance(node, Declare | Cast | TypeName)]
+
+
+def contains(tree: Tree, node: Node) -> bool:
+    """Whether this very node is in it, and not just an equal one."""
+    return any(each is node for each in walk(tree))
+
+
+def is_choice(node: Node) -> bool:
+    """Whether its first operand decides which of the others are evaluated."""
+    return isinstance(node, Conditional) or (isinstance(node, Binary) and node.op in ("&&", "||"))
+
+
+def uncast(expr: Expr) -> Expr:
+    return uncast(expr.operand) if isinstance(expr, Cast) else expr
+
+
+def stored_value(op: str, target: Expr, value: Expr) -> Expr:
+    """What an assignment with that operator leaves in its target."""
+    return value if op == "=" else Binary(op[:-1], target, value)
 
 
 def dotted(expr: Node) -> str | None:
@@ -250,6 +293,11 @@ def declared_by(statement: Stmt) -> set[str]:
     return {statement.name} if isinstance(statement, Declare) else set()
 
 
+def declared_in(tree: Tree) -> set[str]:
+    """The names that it declares, at any depth."""
+    return {declare.name for declare in find(tree, Declare)}
+
+
 def assigned(tree: Tree) -> set[str]:
     """The variables that may change after their declaration: assigned, stepped, or with their address taken."""
     return set().union(*map(_assigned, _roots(tree)))
@@ -290,3 +338,14 @@ def operands(expr: Expr, op: str) -> list[Expr]:
 
 def chain(op: str, parts: Iterable[Expr]) -> Expr:
     return functools.reduce(lambda left, right: Binary(op, left, right), parts)
+
+
+def conjuncts(tests: Iterable[Expr]) -> list[Expr]:
+    """The parts of tests that must all hold."""
+    return [part for test in tests for part in operands(test, "&&")]
+
+
+def all_of(tests: Iterable[Expr | None]) -> Expr | None:
+    """The test that they all hold, with each once. None if there are none."""
+    distinct = dict.fromkeys(conjuncts(filter(None, tests)))
+    return chain("&&", distinct) if distinct else None

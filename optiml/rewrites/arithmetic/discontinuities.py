@@ -7,7 +7,7 @@ import re
 from collections.abc import Collection, Iterator
 
 from optiml.source import Function
-from optiml.source.ctype import is_floating, is_integer, is_pointer
+from optiml.source.ctype import is_floating, is_integer, is_number, is_pointer
 from optiml.source.kernel import Scope, as_update
 from optiml.source.parser import parse_type
 from optiml.source.syntax import (
@@ -26,7 +26,6 @@ from optiml.source.syntax import (
     Member,
     Name,
     Node,
-    Type,
     Unary,
 )
 from optiml.source.trees import children, find, names, walk
@@ -99,11 +98,7 @@ def _holders(place: Place, scope: Scope) -> set[Place]:
         return _holders((*referred, *place[1:]), scope) if referred[0] != name else {place}
     if not declare or not is_pointer(scope.type_of(Name(name))) or declare.dims:
         return {place}
-    return {(each,) for each in scope.depends_on(Name(name)) if not _is_number(scope.type_of(Name(each)))}
-
-
-def _is_number(type: Type | None) -> bool:
-    return is_integer(type) or is_floating(type)
+    return {(each,) for each in scope.depends_on(Name(name)) if not is_number(scope.type_of(Name(each)))}
 
 
 def _meets(some: set[Place], others: set[Place]) -> bool:

@@ -8,8 +8,8 @@ from optiml.source.declined import Declined
 from optiml.source.kernel import Kernel, Scope, without_unused
 from optiml.source.kernel.fresh_names import claim
 from optiml.source.printer import show_type
-from optiml.source.syntax import Assign, Binary, Call, Expr, For, Name, Node, Opaque, Type, TypeName, While
-from optiml.source.trees import dotted, find, has_stores, names, rebuild
+from optiml.source.syntax import Assign, Binary, Call, Expr, For, Name, Node, Opaque, Type, TypeName
+from optiml.source.trees import dotted, find, has_stores, loops_in, names, rebuild
 
 Divisor = tuple[Expr, Type]  # over the kernel's parameters, with the type in which the division is done
 _MOST_DIVISORS = 12
@@ -49,7 +49,7 @@ def check_divisions_by_sizes(kernel: Kernel) -> list[Binary]:
 def options(kernel: Kernel) -> list[Option]:
     """A division costs some 25 instructions, so it matters where a thread does little else."""
     divisions = check_divisions_by_sizes(kernel)
-    loops: list[For | While] = [*find(kernel.body, For), *find(kernel.body, While)]
+    loops = loops_in(kernel.body)
     innermost = [loop for loop in loops if not find(loop.body, For)]
     inner = [_as_division(node) for node in (*find(tuple(innermost), Binary), *find(tuple(innermost), Assign))]
     hot = {(each.left, each.right) for each in divisions if not loops or each in inner}

@@ -1,6 +1,5 @@
 """Changing single expressions of device code in place, so that all other text stays as it is."""
 
-import functools
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -13,6 +12,7 @@ from optiml.source.declined import Declined
 from optiml.source.edits import Span, Splice
 from optiml.source.host import LaunchSite
 from optiml.source.kernel import Kernel, Scope
+from optiml.source.kernel.scope import function_scope
 from optiml.source.parser import parse_type
 from optiml.source.printer import show, show_operand
 from optiml.source.syntax import (
@@ -22,7 +22,6 @@ from optiml.source.syntax import (
     Body,
     Braces,
     Call,
-    Cast,
     Conditional,
     Declare,
     Evaluate,
@@ -36,7 +35,7 @@ from optiml.source.syntax import (
     TypeName,
 )
 from optiml.source.tokens import between
-from optiml.source.trees import bodies, chain, children, names, operands, rebuild, walk, with_bodies
+from optiml.source.trees import bodies, chain, children, head_of, names, operands, rebuild, types_in
 
 _HOLE = Literal("")
 
@@ -52,7 +51,7 @@ def device_code(kernel: Kernel) -> list[tuple[Function, Scope]]:
     own = [helper for helper in helpers.values() if "constexpr" not in _specifiers(source, helper)]
     while others := [helper for helper in own if _may_run_on_the_host(source, helper, own)]:
         own = [helper for helper in own if helper not in others]
-    return [(kernel.function, kernel.written_scope), *((helper, _helper_scope(source, helper)) for helper in own)]
+    return [(kernel.function, kernel.written_scope), *((helper, function_scope(source, helper)) for helper in own)]
 
 
 def _specifiers(source: Source, helper: Function) -> list[str]:
@@ -76,11 +75,6 @@ def _may_run_on_the_host(source: Source, helper: Function, others: list[Function
         if helper.name in (re.findall(r"\w+", t.text) if t.kind == "directive" else [t.text])
     ]
     return not host_specifier(source, helper) or not all(any(start <= at < end for start, end in spans) for at in uses)
-
-
-@functools.lru_cache(maxsize=64)
-def _helper_scope(source: Source, helper: Function) -> Scope:
-    return Scope(source, source.body(helper), source.typer(helper), source.constants)
 
 
 def exact_values(kernel: Kernel) -> dict[Function, set[Node]]:
@@ -148,7 +142,7 @@ class _Change:
         scope, templated = self.scope, {name for _, name, _ in self.function.template_parameters}
         written = scope.source.parameter_types(self.function) | {n: d.type for n, d in scope.declarations.items()}
         types = [written[name] for name in sorted(names(statement) & written.keys())]
-        types += [node.type for node in walk(statement) if isinstance(node, Declare | Cast)]
+        types += types_in(statement)
         if isinstance(statement, Jump):
             types.append(parse_type(self.function.return_type))
         named = dict.fromkeys(Type(t.name) for t in types if t.name in scope.source.aliases or t.name in templated)
@@ -185,7 +179,7 @@ def splices(body: Body, change: Callable[[Stmt], Stmt]) -> list[Splice]:
     """The smallest edits that turn each statement, without the statements nested in it, into `change` of it."""
     found: list[Splice] = []
     for statement in body:
-        head = with_bodies(statement, lambda _: ())
+        head = head_of(statement)
         found += _differences(head, change(head)) or ()
         for inner in bodies(statement).values():
             found += splices(inner, change)

@@ -21,8 +21,8 @@ from optiml.source.edits import Splice, above_comments, splice
 from optiml.source.evaluate import evaluate
 from optiml.source.kernel import Kernel, Scope
 from optiml.source.printer import reindent
-from optiml.source.syntax import Assign, Binary, Call, Cast, Conditional, Declare, Expr, For, Literal, Node, Type, While
-from optiml.source.trees import Tree, assigned, chain, find, names, operands, replace_where
+from optiml.source.syntax import Assign, Binary, Call, Cast, Conditional, Declare, Expr, For, Literal, Node, Type
+from optiml.source.trees import Tree, assigned, chain, find, loops_in, names, operands, replace_where
 
 # Each level takes in those before it. The first two have small relative errors over all floats. The last has absolute
 # errors, and needs precision="fast".
@@ -97,7 +97,7 @@ def _double_quotient(top: Expr, bottom: Expr, scope: Scope) -> Expr | None:
         by_operator = [node.right for node in find(tree, Binary) if node.op == "/"]
         return [*by_operator, *(node.value for node in find(tree, Assign) if node.op == "/=")].count(bottom)
 
-    loops = [loop for loop in (*find(scope.body, For), *find(scope.body, While)) if quotients(loop)]
+    loops = [loop for loop in loops_in(scope.body) if quotients(loop)]
     changing = [{*assigned(loop), *(declare.name for declare in find(loop, Declare))} for loop in loops]
     is_hoisted = any(each.isdisjoint(names(bottom)) and not each.isdisjoint(names(top)) for each in changing)
     is_repeated = quotients(scope.body) > 1 and names(bottom).isdisjoint(scope.mutable)
@@ -151,7 +151,7 @@ def _definition(helper: str) -> str:
 
 def _is_in_a_loop(kernel: Kernel, edits: list[Splice]) -> bool:
     """Whether one of the edits is in an innermost loop of the kernel, or in a helper that such a loop calls."""
-    loops: list[For | While] = [*find(kernel.written, For), *find(kernel.written, While)]
+    loops = loops_in(kernel.written)
     loops = [loop for loop in loops if not any(inner.pragma == "" for inner in find(loop.body, For))]
     helpers = [kernel.source.function(call.function) for call in find(tuple(loops), Call)]
     spans = [part.span for part in (*loops, *helpers) if part and part.span]

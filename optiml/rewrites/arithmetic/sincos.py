@@ -6,16 +6,14 @@ from optiml.rewrites.emit.kernel_edits import Version, install
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
 from optiml.source.ctype import DOUBLE, FLOAT
 from optiml.source.declined import Declined
-from optiml.source.kernel import Kernel, Scope, accesses, may_share_buffer
+from optiml.source.kernel import Kernel, Scope, accesses, may_change
 from optiml.source.kernel.accesses import UNKNOWN_BUFFER
 from optiml.source.kernel.fresh_names import claim
 from optiml.source.syntax import (
     Alias,
     Assign,
-    Binary,
     Body,
     Call,
-    Conditional,
     Declare,
     Evaluate,
     Expr,
@@ -27,7 +25,7 @@ from optiml.source.syntax import (
     Type,
     Unary,
 )
-from optiml.source.trees import assigned, children, find, map_bodies, names, replace_where, walk
+from optiml.source.trees import assigned, children, find, is_choice, map_bodies, names, replace_where, walk
 
 _WORDS = {"sin": "sine", "cos": "cosine"}
 _BOTH = {FLOAT: "sincosf", DOUBLE: "sincos"}
@@ -46,9 +44,10 @@ def _key(node: Node, scope: Scope) -> _Key | None:
 
 
 def _surely_computed(node: Node, scope: Scope) -> list[_Key]:
-    is_choice = isinstance(node, Conditional) or (isinstance(node, Binary) and node.op in ("&&", "||"))
     own = [key] if (key := _key(node, scope)) else []
-    return own + [key for child in children(node)[: 1 if is_choice else None] for key in _surely_computed(child, scope)]
+    return own + [
+        key for child in children(node)[: 1 if is_choice(node) else None] for key in _surely_computed(child, scope)
+    ]
 
 
 def _reach(block: Body, angle: Expr, kernel: Kernel) -> int:
@@ -58,7 +57,7 @@ def _reach(block: Body, angle: Expr, kernel: Kernel) -> int:
 
     def changes(code: Stmt) -> bool:
         stores = [access for access in accesses(scope, (code,)) if access.kind != "read"]
-        is_stored = any(may_share_buffer(load, store, kernel.facts) for load in loads for store in stores)
+        is_stored = may_change(stores, loads, kernel.facts)
         is_variable = any(store.buffer in {*names(angle), UNKNOWN_BUFFER} for store in stores)  # through a pointer
         return is_stored or is_variable or not assigned(code).isdisjoint({*names(angle), *(a.buffer for a in loads)})
 

@@ -20,7 +20,7 @@ from optiml.source.kernel import (
     Scope,
     accesses,
     counted,
-    may_share_buffer,
+    may_change,
     without_unused,
 )
 from optiml.source.kernel.calls import is_costly, with_helpers
@@ -38,17 +38,15 @@ from optiml.source.syntax import (
     Declare,
     Evaluate,
     Expr,
-    For,
     Index,
     Name,
     Node,
     Opaque,
     Stmt,
     Type,
-    While,
     number,
 )
-from optiml.source.trees import bodies, chain, children, find, names, operands, replace_where, walk, with_bodies
+from optiml.source.trees import all_of, bodies, children, find, head_of, loops_in, names, operands, replace_where, walk
 
 _THREAD = parse_expression("(threadIdx.z * blockDim.y + threadIdx.y) * blockDim.x + threadIdx.x")
 _THREADS = parse_expression("blockDim.x * blockDim.y * blockDim.z")
@@ -76,7 +74,7 @@ def _cost(value: Expr, scope: Scope) -> int:
     return (
         sum(_POWER if is_power(call) else _FUNCTION for call in costly)
         + _DIVISION * len(divisions)
-        + _POWER * len([*find(code, For), *find(code, While)])
+        + _POWER * len(loops_in(code))
     )
 
 
@@ -84,7 +82,7 @@ def _tables_in(body: Body, loops: tuple[Counted, ...], kernel: Kernel) -> Iterat
     """`loops` are those around the body that take the same single steps in every thread."""
     scope = kernel.scope
     for statement in body:
-        yield from _largest_tables(with_bodies(statement, lambda _: ()), loops, kernel) if loops else ()
+        yield from _largest_tables(head_of(statement), loops, kernel) if loops else ()
         own = counted(statement, scope)
         is_regular = own and own.step == ONE and all(scope.is_size(scope.form(end)) for end in (own.start, own.stop))
         for inner in bodies(statement).values():
@@ -135,8 +133,7 @@ def _may_load_first(load: Access, loops: tuple[Counted, ...], kernel: Kernel) ->
         each.loops == tuple(own.loop for own in loops) and all(map(is_bound_of_points, each.conditions))
         for each in same
     )
-    changes = [access for access in kernel.accesses if access.kind != "read"]
-    return is_sure and not any(may_share_buffer(load, change, kernel.facts) for change in changes)
+    return is_sure and not may_change(kernel.accesses, [load], kernel.facts)
 
 
 def _timed_entries(table: _Table, kernel: Kernel) -> int:
@@ -203,7 +200,7 @@ def transform(kernel: Kernel, settings: Settings) -> str:
             fits.append(Binary("<=", table.entries.expr(wide=True), number(capacity)))
     body = without_unused((*head, BARRIER, *replace_where(kernel.body, lambda node: lookups.get(id(node)))))
     note = "What all threads would compute alike in a loop comes from a table, which the block fills first."
-    return install(kernel, Version(body, note, when=chain("&&", dict.fromkeys(fits)) if fits else None))
+    return install(kernel, Version(body, note, when=all_of(fits)))
 
 
 REWRITE = KernelRewrite(

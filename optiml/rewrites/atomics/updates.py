@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 from optiml.rewrites.atomics.float_extrema import STAND_IN
 from optiml.rewrites.reduction.streams import outside
-from optiml.source.ctype import FLOAT, is_floating, is_integer, size_of
+from optiml.source.ctype import FLOAT, is_floating, is_number, size_of
 from optiml.source.declined import Declined
 from optiml.source.kernel import Access, Domain, Kernel, Scope, distance, may_share_buffer
 from optiml.source.kernel.operators import ATOMICS
-from optiml.source.syntax import Binary, Call, Cast, Declare, Evaluate, Expr, Node, Type, Unary
-from optiml.source.trees import find, has_stores
+from optiml.source.syntax import Binary, Call, Evaluate, Expr, Node, Type, Unary
+from optiml.source.trees import declared_in, find, has_stores
 
 _OPERATORS = {function: op for op, function in ATOMICS.items()} | {"atomicSub": "+"}
 
@@ -47,14 +47,14 @@ class Atomic:
 def as_atomic(statement: Node, scope: Scope) -> Atomic | None:
     match statement:
         case Evaluate(Call(function, (pointer, value))) if own_helper := STAND_IN.fullmatch(function):
-            value = value if scope.type_of(value) == FLOAT else Cast(FLOAT, value)
+            value = scope.converted(value, FLOAT)
             return None if has_stores(statement) else Atomic(statement, own_helper[1], pointer, value, FLOAT, function)
         case Evaluate(Call(function, (pointer, value))) if function in _OPERATORS and not has_stores(statement):
             type = (own := scope.type_of(pointer)) and own.element
-            if type and (is_integer(type) or is_floating(type)) and (size_of(type) or 0) >= 4:
+            if type and is_number(type) and (size_of(type) or 0) >= 4:
                 if scope.source.function(function) and not (function == "atomicAdd" and type.name == "double"):
                     return None  # the file's own overload, other than the usual stand-in for old cards
-                value = value if scope.type_of(value) == type else Cast(type, value)
+                value = scope.converted(value, type)
                 value = Unary("-", value) if function == "atomicSub" else value
                 return Atomic(statement, _OPERATORS[function], pointer, value, type, ATOMICS[_OPERATORS[function]])
     return None
@@ -108,4 +108,4 @@ def shared_by_points(pointer: Expr, domain: Domain) -> Expr | None:
     """The pointer as code outside of the body would write it, if it is the same for all points."""
     if not domain.scope.is_uniform(pointer):
         return None
-    return outside(pointer, {declare.name for declare in find(domain.body, Declare)}, domain.scope)
+    return outside(pointer, declared_in(domain.body), domain.scope)

@@ -14,7 +14,7 @@ from optiml.source.kernel.fresh_names import claim
 from optiml.source.kernel.operators import ATOMICS, WORDS, identity, updated
 from optiml.source.kernel.tidy import own_jumps
 from optiml.source.syntax import Binary, Body, Call, Declare, Evaluate, Expr, For, If, Name, Node, Opaque, Stmt, While
-from optiml.source.trees import assigned, find, has_loads, names, replace_where, with_bodies
+from optiml.source.trees import assigned, declared_in, find, has_loads, names, replace_where, with_bodies
 
 
 def _atomics(body: Body, scope: Scope) -> list[Atomic]:
@@ -55,7 +55,7 @@ class _Sinker:
         if own_jumps((loop,)) or not all(is_modelled(call, scope.source) for call in find(loop, Call)):
             return None
         atomics, inside = _atomics((loop,), scope), accesses(scope, (loop,))
-        changing = assigned(loop) | scope.mutable & names(loop) | {each.name for each in find(loop, Declare)}
+        changing = assigned(loop) | scope.mutable & names(loop) | declared_in(loop)
         if any(access.kind == "atomic" and access.node not in _calls(atomics) for access in inside):
             return None
         for atomic in atomics:
@@ -79,7 +79,7 @@ def _calls(atomics: list[Atomic]) -> list[Expr]:
 
 def _shared(scope: Scope) -> set[str]:
     """Variables whose address is taken count as changed, but the address of these never changes."""
-    shared = {name: d for name, d in scope.declarations.items() if "__shared__" in d.type.qualifiers}
+    shared = {name: d for name, d in scope.declarations.items() if d.is_shared}
     return {name for name, d in (scope.source.variables | shared).items() if not d.type.pointers}
 
 

@@ -16,7 +16,7 @@ from optiml.rewrites.rewrite import Settings
 from optiml.source.kernel import ZERO, Poly
 from optiml.source.printer import show
 from optiml.source.syntax import Binary
-from optiml.source.trees import chain, find, names
+from optiml.source.trees import all_of, chain, find, names
 
 FIXED = "fixed"  # a setting: whether windows and modes are compiled in
 _WIDEST_WINDOW = 11
@@ -101,7 +101,7 @@ class Frame:
         flag = {"bool $is_aligned": chain("&&", alignment_tests(vectors))} if vectors else {}
         tests = [*filter(None, [tile_code.condition(contraction, contraction.steps, [])])]
         tests += slices.index_tests(contraction) if self.blocks else []
-        when = chain("&&", tests) if tests else None
+        when = all_of(tests)
         version = replace(
             version, grid=version.grid or tile_code.grid(contraction), when=when, extra={**version.extra, **flag}
         )

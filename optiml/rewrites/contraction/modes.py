@@ -84,7 +84,7 @@ def _assuming(terms: Terms, true: Expr, false: Expr, scope: Scope) -> Terms:
         if open_tests and false not in tests:
             return Conditional(chain("&&", open_tests), node.then, node.otherwise)
         side, type = node.otherwise if false in tests else node.then, scope.type_of(node)
-        return side if type is None or scope.type_of(side) == type else Cast(type, side)
+        return scope.converted(side, type)
 
     def is_idle(accumulator: Accumulator, term: Expr) -> bool:
         return isinstance(term, Cast) and term.operand == neutral(accumulator.op, term.type)

@@ -7,7 +7,6 @@ from optiml.source.declined import Declined
 from optiml.source.kernel import Counted, Scope, as_update, counted, negated
 from optiml.source.syntax import (
     Assign,
-    Binary,
     Block,
     Body,
     Cast,
@@ -22,7 +21,7 @@ from optiml.source.syntax import (
     Stmt,
     Type,
 )
-from optiml.source.trees import assigned, chain, find, names, operands, substitute, transform
+from optiml.source.trees import assigned, chain, declared_in, find, names, operands, stored_value, substitute, transform
 
 _LARGEST_TERM = 2000  # in nodes
 Values = dict[str, Expr | None]  # of the temporaries in scope; None before the first assignment
@@ -48,7 +47,7 @@ class Nest:
 
 
 def read_nest(loop: For, scope: Scope, reorders: bool) -> Nest:
-    reader = _Reader(scope, reorders, {declare.name for declare in find(loop, Declare)})
+    reader = _Reader(scope, reorders, declared_in(loop))
     reader.loop(loop, {}, ())
     if not reader.folds:
         raise Declined("its loop accumulates nothing")
@@ -98,7 +97,7 @@ def _without_partial_sum(body: Body, scope: Scope) -> Body:
         inner, lambda n: replace(n, body=_without_partial_sum(n.body, scope)) if isinstance(n, For) else None
     )
     new = (*(statement for statement in ahead if statement is not parts[0]), transform(flat, change))
-    is_hidden = names(tuple(others)) & (assigned(inner) | {declare.name for declare in find(inner, Declare)})
+    is_hidden = names(tuple(others)) & (assigned(inner) | declared_in(inner))
     return body if part.name in names(new) or is_hidden else new
 
 
@@ -148,7 +147,7 @@ class _Reader:
                 else:
                     values[name] = value and converted(self.value(value, values), name, self.scope)
             case Evaluate(Assign(op, Name(name) as target, value)) if name in self.own:
-                whole = value if op == "=" else Binary(op[:-1], target, value)
+                whole = stored_value(op, target, value)
                 values[name] = converted(self.value(whole, values), name, self.scope)
             case If():
                 self.branch(statement, values, guards)

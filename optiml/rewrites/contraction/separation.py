@@ -6,13 +6,13 @@ from typing import Literal as OneOf
 from optiml.rewrites.arithmetic.float_ranges import least
 from optiml.rewrites.contraction.nest import Term
 from optiml.rewrites.contraction.tile_axes import inputs
-from optiml.source.ctype import is_floating, is_integer, is_unsigned
+from optiml.source.ctype import is_floating, is_number, is_unsigned
 from optiml.source.declined import Declined
 from optiml.source.kernel import Access, Scope, accesses
 from optiml.source.kernel.operators import identity
 from optiml.source.printer import show
 from optiml.source.syntax import Binary, Call, Cast, Conditional, Evaluate, Expr, Literal, Name, Type, Unary, number
-from optiml.source.trees import chain, find, names, operands, rebuild, replace_where
+from optiml.source.trees import chain, find, is_choice, names, operands, rebuild, replace_where
 
 Side = OneOf["row", "column"]
 
@@ -86,7 +86,7 @@ class Separator:
         self.is_regrouped |= is_floating(type) and bool(fold.guards or names(tuple(fixed)) or len(factors) > 2)
         parts = []
         for side, (first, *others) in groups.items():
-            value = chain("*", [first if self.scope.type_of(first) == type else Cast(type, first), *others])
+            value = chain("*", [self.scope.converted(first, type), *others])
             if guards := [guard for guard in fold.guards if self.sides(guard) <= {side}]:
                 value = Conditional(chain("&&", guards), value, Cast(type, number(0)))
             parts.append(self.operand(side, value))
@@ -136,8 +136,7 @@ class Separator:
         """Operands are loaded whatever a condition says, so it may look at data and must not bound an index."""
         loads = loads_of(expr, self.scope)
         nodes = [load.node for load in loads]
-        is_choice = isinstance(expr, Conditional) or (isinstance(expr, Binary) and expr.op in ("&&", "||"))
-        for load in loads if is_choice else ():
+        for load in loads if is_choice(expr) else ():
             tests = replace_where(load.conditions, lambda node: number(0) if node in nodes else None)
             is_indirect = load.index is None or load.index.has_loads
             if tests and (is_indirect or inputs(self.scope, tests) & (self.rows | self.columns | self.steps)):
@@ -147,7 +146,7 @@ class Separator:
         known = next((operand for operand in self.operands if operand.value == value), None)
         if known is None:
             type = self.scope.type_of(value)
-            if type is None or not (is_floating(type) or is_integer(type)):
+            if type is None or not is_number(type):
                 raise Declined(f"`{show(value)}` is not a plain number")
             count = sum(operand.side == side for operand in self.operands)
             known = Operand(f"${'a' if side == 'row' else 'b'}{count + 1 if count else ''}", side, value, type)

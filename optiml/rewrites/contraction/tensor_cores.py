@@ -16,8 +16,8 @@ from optiml.source.ctype import FLOAT, INT, is_integer, size_of
 from optiml.source.declined import Declined
 from optiml.source.kernel import ZERO, Kernel
 from optiml.source.kernel.calls import with_helpers
-from optiml.source.syntax import Binary, Call, Cast, Declare, Expr, Name, Type, number
-from optiml.source.trees import walk
+from optiml.source.syntax import Binary, Call, Cast, Expr, Name, Type, number
+from optiml.source.trees import types_in
 
 _KINDS = {"half": "f16", "__nv_bfloat16": "bf16", "float": "tf32", "char": "s8", "unsigned char": "u8"}
 _PRODUCTS_PER_NS = 1800  # of one SM, in the best shape
@@ -170,7 +170,7 @@ def _names_plain_char(kernel: Kernel) -> bool:
     """It is unsigned beside an Arm host. The launch's guards test the sign of an alias or a template argument."""
     source, given = kernel.source, kernel.parameters.values()
     members = (member for type in given for member in source.member_types(kernel.typer.standard(type).name).values())
-    written = (node.type for node in walk(with_helpers(kernel.written, source)) if isinstance(node, Declare | Cast))
+    written = types_in(with_helpers(kernel.written, source))
     return any(type.name == "char" for type in (*given, *members, *written))
 
 

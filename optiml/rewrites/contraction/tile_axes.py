@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from optiml.rewrites.emit.digits import Digits, timed_extent
 from optiml.rewrites.pointwise.register_accumulator import in_registers
 from optiml.source.declined import Declined
-from optiml.source.kernel import Domain, Poly, Scope, accesses, may_share_buffer
+from optiml.source.kernel import Domain, Poly, Scope, accesses, may_change
 from optiml.source.kernel.inductions import without_inductions
 from optiml.source.syntax import Body, Declare, Evaluate, Expr, Name, Node
-from optiml.source.trees import find, names
+from optiml.source.trees import declared_in, names
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,13 +66,9 @@ def readings(domain: Domain) -> Iterator[Domain]:
 def check_can_move(tiling: Tiling, values: tuple[Expr, ...], given: set[str]) -> None:
     """Decline unless another thread can compute the values, at another time, from the axes and the `given` names."""
     domain, definitions = tiling.domain, needed(tiling.definitions, values)
-    local = {declare.name for declare in find(domain.body, Declare)} - {declare.name for declare in definitions}
+    local = declared_in(domain.body) - {declare.name for declare in definitions}
     if changing := sorted(names((*values, *definitions)) & (local - given)):
         raise Declined(f"a value that threads would share uses `{changing[0]}`, which has no fixed definition")
     reads = accesses(domain.scope, (*definitions, *map(Evaluate, values)))
-    for store in domain.accesses:
-        for read in reads if store.kind != "read" else ():
-            if may_share_buffer(store, read, domain.kernel.facts):
-                raise Declined(
-                    f"it stores to `{store.buffer}`, which may overlap its input `{read.buffer}`", "dependence"
-                )
+    if may_change(domain.accesses, reads, domain.kernel.facts):
+        raise Declined("it stores to a buffer that may overlap one of its inputs", "dependence")

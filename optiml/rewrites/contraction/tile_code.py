@@ -34,7 +34,7 @@ from optiml.source.syntax import (
     Unary,
     number,
 )
-from optiml.source.trees import chain, find, has_stores, names, replace_where, transform
+from optiml.source.trees import all_of, find, has_stores, names, replace_where, stored_value, transform
 
 _PLACEHOLDER = re.compile(r"\$(\w+)")
 
@@ -160,7 +160,7 @@ def ending(tiling: Tiling, point: Body, widest: int, any_size: bool = False) -> 
         return Ending(skeleton("ending", point=without_unused(body), vector=None), 1, None)
     assert isinstance(store, Evaluate) and isinstance(store.expr, Assign)
     op, target, value = store.expr.op, store.expr.target, store.expr.value
-    value = value if op == "=" else Binary(op[:-1], target, value)
+    value = stored_value(op, target, value)
     single = without_unused(body) if any_size else ()
     body = (*body[:-1], replace(store, expr=Assign("=", Name("$out.at[$v]"), value)))
     text = skeleton("ending", point=without_unused(body, names(target)), vector=vector, single=single)
@@ -189,7 +189,7 @@ def condition(tiling: Tiling, steps: Digits, vectors: list[Vector | None]) -> Ex
     groups = (tiling.batches, tiling.rows, tiling.columns, steps)
     tests = [test for group in groups for test in digits.range_tests(group)]
     tests += alignment_tests([vector for vector in vectors if vector])
-    return chain("&&", dict.fromkeys(tests)) if tests else None
+    return all_of(tests)
 
 
 def loop_comments(contraction: Contraction) -> str:

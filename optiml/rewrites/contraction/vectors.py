@@ -7,7 +7,7 @@ from itertools import takewhile
 from optiml.rewrites.contraction.tile_axes import inputs
 from optiml.rewrites.emit.digits import Digits
 from optiml.rewrites.emit.kernel_edits import aligned
-from optiml.source.ctype import is_floating, is_integer, size_of
+from optiml.source.ctype import is_number, size_of
 from optiml.source.kernel import ONE, Access, Domain, Poly
 from optiml.source.kernel.poly import without_implied
 from optiml.source.kernel.statements import is_multiple
@@ -58,7 +58,7 @@ def contiguous_run(index: Poly, digits: Digits, domain: Domain, pitch: Poly = ON
 def as_vector(access: Access, digits: Digits, width: int, domain: Domain) -> Vector | None:
     """None also if the timed sizes would not take the vector path."""
     kernel, type = domain.kernel, access.type
-    is_plain = access.width == 1 and (is_floating(type) or is_integer(type)) and access.space == "global"
+    is_plain = access.width == 1 and is_number(type) and access.space == "global"
     if access.index is None or type is None or not is_plain or access.buffer.partition(".")[0] not in kernel.parameters:
         return None
     if access.index.names & domain.scope.mutable:

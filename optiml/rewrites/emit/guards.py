@@ -18,7 +18,7 @@ from optiml.source.host import AS_TUNED
 from optiml.source.kernel import Kernel, Scope, domain_of
 from optiml.source.kernel.calls import with_helpers
 from optiml.source.kernel.fresh_names import fresh
-from optiml.source.kernel.scope import THREAD_INDICES
+from optiml.source.kernel.scope import THREAD_INDICES, function_scope
 from optiml.source.printer import show
 from optiml.source.syntax import (
     Binary,
@@ -26,7 +26,6 @@ from optiml.source.syntax import (
     Call,
     Cast,
     Conditional,
-    Declare,
     Expr,
     If,
     Literal,
@@ -36,7 +35,7 @@ from optiml.source.syntax import (
     TypeName,
     number,
 )
-from optiml.source.trees import find, names, replace_where, walk
+from optiml.source.trees import find, names, replace_where, types_in, walk
 
 
 @dataclass(frozen=True)
@@ -101,15 +100,11 @@ def _settings_tests(kernel: Kernel) -> tuple[list[Expr], list[Expr]]:
     """Over the names that the kernel sees, and over those that only its launches do."""
     is_free = _is_free_of_its_launch(kernel)
     code = with_helpers(_without_block_sizes(kernel.written) if is_free else kernel.written, kernel.source)
-    types = [
-        *kernel.parameters.values(),
-        *(node.type for node in walk(code) if isinstance(node, Declare | Cast | TypeName)),
-    ]
+    types = [*kernel.parameters.values(), *types_in(code)]
     own = [*_value_tests(_settings(code, kernel), kernel.written_scope), *_type_tests(types, kernel.written_scope)]
     launching: list[Expr] = []
     for site in kernel.launches:
-        source, launch = kernel.source, site.statement
-        scope = Scope(source, source.body(site.host), source.typer(site.host), source.constants)
+        source, launch, scope = kernel.source, site.statement, function_scope(kernel.source, site.host)
         if launch.template or kernel.template:
             passed = [*source.parameter_types(site.host).values(), *(each.type for each in find(launch, TypeName))]
             launching += _type_tests(passed, scope)

@@ -8,8 +8,8 @@ from optiml.rewrites.emit.skeleton import skeleton
 from optiml.source.kernel import Domain, Kernel
 from optiml.source.kernel.fresh_names import claim
 from optiml.source.kernel.operators import WORDS, combined
-from optiml.source.syntax import Binary, Conditional, Declare, Expr, Name
-from optiml.source.trees import find
+from optiml.source.syntax import Binary, Conditional, Expr, Name
+from optiml.source.trees import declared_in
 
 
 @dataclass
@@ -23,7 +23,7 @@ class Helpers:
     definitions: dict[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.taken |= self.kernel.taken | {declare.name for declare in find(self.kernel.body, Declare)}
+        self.taken |= self.kernel.taken | declared_in(self.kernel.body)
 
     @staticmethod
     def around(domain: Domain) -> "Helpers":

@@ -35,7 +35,18 @@ from optiml.source.syntax import (
     TypeName,
     number,
 )
-from optiml.source.trees import T, chain, find, names, operands, replace_where, substitute, transform
+from optiml.source.trees import (
+    T,
+    all_of,
+    chain,
+    find,
+    names,
+    operands,
+    replace_where,
+    substitute,
+    transform,
+    uncommented,
+)
 
 _TUNED_FOR = "it was tuned for these template arguments"
 
@@ -149,7 +160,7 @@ def _completed(kernel: Kernel, version: Version) -> Version:
         values = facts.over_samples(substitute(as_expr(size), constants))
         if any(chosen != 0 and (value is None or value > limit) for value, chosen in zip(values, applies, strict=True)):
             tests.append(Binary("<=", as_expr(size), number(limit)))
-    return replace(version, extra={**implied, **version.extra}, when=chain("&&", tests) if tests else None)
+    return replace(version, extra={**implied, **version.extra}, when=all_of(tests))
 
 
 def _header(kernel: Kernel, name: str, version: Version) -> str:
@@ -198,7 +209,7 @@ def braced(kernel: Kernel, body: Body | str) -> str:
 
 
 def _dispatch(kernel: Kernel, site: LaunchSite, named: list[tuple[str, Version]], guards: Guards) -> Body:
-    result: Body = (replace(site.statement, comments=(), remark=""),)
+    result: Body = (uncommented(site.statement),)
     for name, version in reversed(named):
         tests = list(guards.tests.get(site.statement.span, ()))
         if version.when is not None:
@@ -210,7 +221,7 @@ def _dispatch(kernel: Kernel, site: LaunchSite, named: list[tuple[str, Version]]
         tests = [at_site(kernel, site, test) for test in instance_tests(kernel)]
         if len(site.statement.template) < len(site.template) or any(_passes(instance_tests(kernel), s) for s in others):
             raise Declined("its launch cannot tell this instance from another", "launch")
-        return (If(chain("&&", tests), result, (replace(site.statement, comments=(), remark=""),), constexpr=True),)
+        return (If(chain("&&", tests), result, (uncommented(site.statement),), constexpr=True),)
     return result
 
 
@@ -287,7 +298,7 @@ def launch_at(kernel: Kernel, site: LaunchSite, name: str, version: Version) -> 
             tests.append(host(_is_above(kernel, as_expr(size))))
     itself = Call(f"&{called}", (), old.template) if old.template else Name(called)
     around = substitute(_for_host(kernel, site, version, parse_statements(version.around)), {"KERNEL": itself})
-    holes = {Evaluate(Call("LAUNCH")): body, Evaluate(Call("ORIGINAL")): (replace(old, comments=(), remark=""),)}
+    holes = {Evaluate(Call("LAUNCH")): body, Evaluate(Call("ORIGINAL")): (uncommented(old),)}
     body = replace_where(around, lambda node: holes.get(node) if isinstance(node, Evaluate) else None)
     if tests:
         return (If(chain("&&", tests), body),)

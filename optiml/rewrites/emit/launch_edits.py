@@ -36,7 +36,18 @@ from optiml.source.syntax import (
     number,
 )
 from optiml.source.tokens import between, code_only
-from optiml.source.trees import T, find, has_stores, names, operands, substitute, transform, variable_of, walk
+from optiml.source.trees import (
+    T,
+    contains,
+    find,
+    has_stores,
+    names,
+    operands,
+    substitute,
+    transform,
+    uncommented,
+    variable_of,
+)
 
 DIM3 = Type("dim3")
 
@@ -106,7 +117,7 @@ def _component(site: LaunchSite, size: Expr, at: int, values: set[Expr]) -> Expr
 
 def tests_around(source: Source, site: LaunchSite) -> list[Expr]:
     """The tests of the branches that the launch stands in, as the host function spells them."""
-    branches = [b for b in find(source.body(site.host), If) if any(node is site.statement for node in walk(b.then))]
+    branches = [b for b in find(source.body(site.host), If) if contains(b.then, site.statement)]
     return [test for branch in branches for test in operands(branch.test, "&&")]
 
 
@@ -189,7 +200,7 @@ def _dead_statements(source: Source, function: Function, read_before: Counter[st
             dead.discard(name)
     edits = []
     for span in dict.fromkeys(d.span for d in declarations if d.name in dead and d.span):
-        left = tuple(replace(d, comments=(), remark="") for d in declarations if d.span == span and d.name not in dead)
+        left = tuple(uncommented(d) for d in declarations if d.span == span and d.name not in dead)
         edits.append(replace_statement(source, left[0], left) if left else deletion(source.text, span))
     for store in stores:
         if isinstance(store.expr, Assign) and variable_of(store.expr.target) in dead and store.span:

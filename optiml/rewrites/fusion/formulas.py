@@ -33,7 +33,7 @@ from optiml.source.syntax import (
     Unary,
     number,
 )
-from optiml.source.trees import find, names, rebuild, replace_where, walk
+from optiml.source.trees import find, names, rebuild, replace_where, stored_value, walk
 
 _FOLD, _OLD = "$fold", "$old"
 _LARGEST_FORMULA = 5000  # in nodes
@@ -197,7 +197,7 @@ class Reader:
                 case Declare():
                     self.declare(statement, memory)
                 case Evaluate(Assign(op, target, value)):
-                    self.assign(target, value if op == "=" else Binary(op[:-1], target, value), memory)
+                    self.assign(target, stored_value(op, target, value), memory)
                 case Block(inner):
                     self.body(inner, memory)
                 case If():
@@ -285,7 +285,7 @@ class Reader:
             return Name("$unknown")
         if update is None or update.op not in ("+", "max") or scope.type_of(old) != FLOAT:
             return value
-        term = update.value if scope.type_of(update.value) == FLOAT else Cast(FLOAT, update.value)
+        term = scope.converted(update.value, FLOAT)
         own = f"${max((int(inner.counter[1:]) for inner in folds_in(term)), default=0) + 1}"
         scope.typer.declare(own, INT)
         term = self.ranges.tidy(term, {counter: Name(own)})

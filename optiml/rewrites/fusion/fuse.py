@@ -17,8 +17,8 @@ from optiml.source.edits import Splice, above_comments, deletion, splice
 from optiml.source.kernel import ONE, Unit, domain_of
 from optiml.source.kernel.fresh_names import claim
 from optiml.source.printer import show_type
-from optiml.source.syntax import Binary, Body, Declare, Expr, For, If, Launch, Name, Type, While
-from optiml.source.trees import chain, find, names, rename, transform, walk
+from optiml.source.syntax import Binary, Body, Declare, Expr, For, If, Launch, Name, Type
+from optiml.source.trees import chain, find, loops_in, names, rename, transform, uncommented
 
 Parameters = dict[str, tuple[Type, Expr]]  # each with its type and the host's argument
 
@@ -35,7 +35,7 @@ def check_fusable(pair: Pair) -> tuple[Dense, Dense]:
     if max(first.span[1], second.span[1]) > pair.early.host.span[0]:
         raise Declined("a kernel is defined after its launch", "host_code")
     numberings = check_point_to_point(pair)
-    if any(isinstance(node, For | While) for node in walk(domain_of(pair.second).body)):
+    if loops_in(domain_of(pair.second).body):
         raise Declined(f"{second.name} has loops, which are better tuned in a kernel of their own", "no_gain")
     return numberings
 
@@ -146,7 +146,7 @@ def _fused(unit: Unit, pair: Pair) -> tuple[str, str]:
         for test in own.tests.get(site.statement.span, ())
     ]
     if tests:
-        both = tuple(replace(site.statement, comments=(), remark="") for site in (pair.early, pair.late))
+        both = tuple(uncommented(site.statement) for site in (pair.early, pair.late))
         launch = (If(chain("&&", dict.fromkeys(tests)), launch, both),)
         definition = "\n\n".join(filter(None, [*dict.fromkeys(own.definition for own in guards), definition]))
     gone = [pair.early.statement, *(statement for statement in pair.between if is_only(statement, source, *WAITS))]

@@ -9,7 +9,7 @@ from optiml.rewrites.fusion.formulas import folds_in
 from optiml.rewrites.fusion.runs import Run, points_of, runs_of
 from optiml.rewrites.fusion.workspaces import in_place_of, upkeep_of
 from optiml.rewrites.rewrite import Option, ProgramRewrite, Settings
-from optiml.source.ctype import INT, is_floating, is_integer, size_of
+from optiml.source.ctype import INT, is_number, size_of
 from optiml.source.declined import Declined
 from optiml.source.edits import Splice, above_comments, splice
 from optiml.source.host import LaunchSite
@@ -18,7 +18,7 @@ from optiml.source.kernel.fresh_names import claim, fresh
 from optiml.source.kernel.poly import LONG
 from optiml.source.printer import show_type
 from optiml.source.syntax import Binary, Body, Call, Cast, Expr, For, Index, Jump, Launch, Name, Type, While
-from optiml.source.trees import find, names, replace_where, substitute, transform
+from optiml.source.trees import find, names, replace_where, substitute, transform, uncommented
 
 _LONGEST_FORMULA = 150  # in nodes
 
@@ -47,7 +47,7 @@ def check_filling(run: Run) -> Filling:
     store = memory.stores[buffer]
     ranges, type = memory.ranges, (run.host.type_of(Name(buffer)) or INT).element
     count = run.host.form(allocations[0].arguments[1]).divided(size_of(type) or 1)
-    element = ranges.add("element", count) if count and (is_floating(type) or is_integer(type)) else ""
+    element = ranges.add("element", count) if count and is_number(type) else ""
     place = ranges.solve(store.index, store.variables, Poly.of(element)) if element else None
     if place is None or buffer in names(store.value):
         raise Declined(f"it does not fill all of `{buffer}`", "dependence")
@@ -181,7 +181,7 @@ def transform_text(unit: Unit, settings: Settings) -> str:
     )
     readers = {at: _reader(filling, at, function) for at in filling.readers}
     launches = [readers[at][1] if at in readers else site.statement for at, site in enumerate(run.sites)][1:]
-    new = tuple(replace(launch, comments=(), remark="") for launch in launches)
+    new = tuple(uncommented(launch) for launch in launches)
     change = in_place_of(run, [first.analysed(points_of).kernel, *later], [filling.buffer], filling.tests, new)
     top = above_comments(source.text, run.sites[0].host.span[0])
     definitions = [*change.definitions, helper, *(text for text, _ in readers.values())]

@@ -14,6 +14,7 @@ from optiml.source.declined import Declined
 from optiml.source.host import LaunchSite
 from optiml.source.kernel import Domain, Facts, Kernel, Scope, Unit
 from optiml.source.kernel.facts import are_apart
+from optiml.source.kernel.scope import function_scope
 from optiml.source.syntax import Binary, Body, Call, Cast, Expr, Index, Member, Name, Node, Type, Unary, number
 from optiml.source.trees import assigned, find, names, transform
 
@@ -32,8 +33,7 @@ class Run:
 
     @functools.cached_property
     def host(self) -> Scope:
-        source, function = self.unit.source, self.sites[0].host
-        return Scope(source, source.body(function), source.typer(function), source.constants)
+        return function_scope(self.unit.source, self.sites[0].host)
 
     def facts(self, variables: Iterable[str]) -> Facts:
         """Of the host's variables, as if they were a kernel's parameters."""

@@ -1,7 +1,7 @@
 """The buffers that only link the launches of a run, and the host code that does without them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from optiml.rewrites.emit.guards import guards_of
 from optiml.rewrites.emit.launch_edits import replace_statement
@@ -10,7 +10,7 @@ from optiml.rewrites.host.runtime_calls import WAITS, blocks_of, is_only
 from optiml.source.edits import Splice, deletion
 from optiml.source.kernel import Kernel
 from optiml.source.syntax import Body, Call, Declare, Evaluate, Expr, If, Name, Opaque, Stmt
-from optiml.source.trees import assigned, chain, find, names, walk
+from optiml.source.trees import assigned, chain, contains, find, names, uncommented
 
 _UPKEEP = ("cudaMalloc", "cudaMallocAsync", "cudaFree", "cudaFreeAsync")
 
@@ -22,7 +22,7 @@ def upkeep_of(run: Run, buffer: str) -> Body | None:
     found = [
         s for s in statements if (call := is_only(s, unit.source, *_UPKEEP)) and buffer in names(call.arguments[0])
     ]
-    outermost = tuple(s for s in found if not any(_holds(other, s) for other in found if other is not s))
+    outermost = tuple(s for s in found if not any(contains(other, s) for other in found if other is not s))
     if declare := run.host.declarations.get(buffer):
         is_own = "static" not in declare.type.qualifiers and any(buffer in assigned(s) for s in outermost)
     else:
@@ -30,10 +30,6 @@ def upkeep_of(run: Run, buffer: str) -> Body | None:
     known = (*outermost, *(site.statement for site in run.sites))
     is_seen = find(body, Name).count(Name(buffer)) > find(known, Name).count(Name(buffer))
     return outermost if is_own and not is_seen and buffer not in names(tuple(find(body, Opaque))) else None
-
-
-def _holds(outer: Stmt, inner: Stmt) -> bool:
-    return any(node is inner for node in walk(outer))
 
 
 @dataclass(frozen=True)
@@ -60,7 +56,7 @@ def in_place_of(
         new += (Evaluate(Call("cudaDeviceSynchronize")),)
     if needs or tests:
         ahead, behind = ([Opaque(source.text[slice(*pair[at].span or (0, 0))]) for pair in upkeep] for at in (0, 1))
-        old = (*ahead, *(replace(site.statement, comments=(), remark="") for site in run.sites), *behind)
+        old = (*ahead, *(uncommented(site.statement) for site in run.sites), *behind)
         new = (If(chain("&&", dict.fromkeys([*needs, *tests])), new, old),)
     gone = [*(site.statement for site in run.sites[:-1]), *(statement for pair in upkeep for statement in pair)]
     gone += [statement for statement in run.between if is_only(statement, source, *WAITS)]

@@ -21,7 +21,7 @@ from optiml.source.kernel import Unit
 from optiml.source.printer import reindent, show
 from optiml.source.syntax import Body, Call, Declare, Evaluate, Expr, Jump, Launch, Literal, Name, Stmt
 from optiml.source.tokens import closing
-from optiml.source.trees import find, has_loads, with_bodies
+from optiml.source.trees import find, has_loads, head_of
 
 # Calls that are ordered with the launches of the default stream, with the place of the stream in those that take one.
 _ORDERED = ("cudaMalloc", "cudaFree", "cudaMemset", "cudaMemcpy", "cudaMemcpyToSymbol")
@@ -42,7 +42,7 @@ def check_one_stream(unit: Unit) -> tuple[Launcher, Expr]:
         raise Declined("the host uses a managed variable, for which the device must have finished", "host_code")
     streams = {stream_of(launch) for launch in find(body, Launch)}
     for statement in [statement for statement in _statements(body) if not isinstance(statement, Launch)]:
-        head = launcher.without_own_work(with_bodies(statement, lambda _: ()))
+        head = launcher.without_own_work(head_of(statement))
         called = head.expr.function if isinstance(head, Evaluate) and isinstance(head.expr, Call) else ""
         is_harmless = called.endswith("swap") or keeps_pool(unit.source.function(called))
         calls = [] if is_harmless and not has_loads(head) else runtime_calls(head, unit.source)

@@ -18,7 +18,17 @@ from optiml.source.ctype import is_builtin_type, is_integer, size_of
 from optiml.source.declined import Declined
 from optiml.source.edits import Splice, margin, splice
 from optiml.source.host import AS_TUNED
-from optiml.source.kernel import ONE, Access, Kernel, Poly, Unit, may_share_buffer, without_returns, without_unused
+from optiml.source.kernel import (
+    ONE,
+    Access,
+    Kernel,
+    Poly,
+    Unit,
+    may_change,
+    may_share_buffer,
+    without_returns,
+    without_unused,
+)
 from optiml.source.kernel.fresh_names import claim
 from optiml.source.printer import reindent, show_type
 from optiml.source.syntax import (
@@ -41,7 +51,7 @@ from optiml.source.syntax import (
     Type,
     While,
 )
-from optiml.source.trees import find, names, operands, replace_where, with_bodies
+from optiml.source.trees import conjuncts, find, head_of, names, replace_where
 
 _TILE_BYTES = 32 * 1024
 _MOST_SCALAR_BYTES = 40  # of a step, so that a batch fits a kernel's parameters
@@ -78,7 +88,7 @@ def check_elements_meet_partners(kernel: Kernel) -> _Network:
     ):
         raise Declined("its threads do not each take one element of a line", "thread_index")
     changes = [access for access in kernel.accesses if access.kind != "read" and access.space != "local"]
-    found = [a for a in kernel.accesses if any(may_share_buffer(a, change, kernel.facts) for change in changes)]
+    found = [access for access in kernel.accesses if may_change(changes, [access], kernel.facts)]
     own, partners = ([access for access in found if (access.index == form) == side] for side in (True, False))
     masks = {_mask_of(access.index, form, kernel) for access in partners}
     is_plain = all(
@@ -109,7 +119,7 @@ def _mask_of(index: Poly | None, point: Poly, kernel: Kernel) -> Expr | None:
 def _limits(access: Access, point: Poly, partner: Poly | None, kernel: Kernel) -> tuple[set[Expr], set[Expr]]:
     """The sizes that both indices are below when the access happens, and those that the point's is below."""
     scope, below = kernel.scope, list[tuple[Poly, Expr]]()
-    for test in (part for condition in access.conditions for part in operands(condition, "&&")):
+    for test in conjuncts(access.conditions):
         if (
             isinstance(test, Binary)
             and test.op in ("<", ">")
@@ -145,7 +155,7 @@ def _host_loop(kernel: Kernel) -> Stmt:
         if isinstance(statement, Launch):
             is_alone = statement.kernel == kernel.name and statement.config[2:3] in ((), (Literal("0"),))
         else:
-            calls = runtime_calls(with_bodies(statement, lambda _: ()), source)
+            calls = runtime_calls(head_of(statement), source)
             leaves = isinstance(statement, If) and Jump("return") in find(statement, Jump)
             is_alone = calls == [] and (not leaves or only_acts_on_errors(statement))
         if not is_alone:

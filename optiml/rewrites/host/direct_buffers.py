@@ -6,12 +6,12 @@ buffer, still get the copies.
 
 import itertools
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from optiml.rewrites.emit.kernel_edits import wrapped_list
 from optiml.rewrites.emit.skeleton import skeleton
 from optiml.rewrites.host.asynchronous import without_stalls
-from optiml.rewrites.host.launcher import Copy, Launcher, launcher_of, may_write, only_acts_on_errors, uncast
+from optiml.rewrites.host.launcher import Copy, Launcher, launcher_of, may_write, only_acts_on_errors
 from optiml.rewrites.host.runtime_calls import allocated_by
 from optiml.rewrites.rewrite import Option, ProgramRewrite, Settings
 from optiml.source.declined import Declined
@@ -21,7 +21,7 @@ from optiml.source.kernel.facts import are_apart
 from optiml.source.printer import reindent, show_body, show_type
 from optiml.source.syntax import Body, Call, Cast, Declare, Evaluate, Expr, If, Jump, Launch, Name, Opaque, Stmt, Type
 from optiml.source.tokens import tokenize
-from optiml.source.trees import assigned, chain, find, names
+from optiml.source.trees import assigned, chain, find, names, uncast, uncommented
 
 
 @dataclass(frozen=True)
@@ -185,7 +185,7 @@ def _ends(launcher: Launcher, statement: Stmt, found: list[_Staging]) -> bool:
 def _as_written(statement: Stmt, unit: Unit) -> Stmt:
     """A call keeps the macro that checks it."""
     if isinstance(statement, Declare) or statement.span is None:
-        return replace(statement, comments=(), remark="")
+        return uncommented(statement)
     return Opaque(unit.text[slice(*statement.span)])
 
 

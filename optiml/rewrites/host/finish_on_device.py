@@ -18,7 +18,7 @@ from optiml.source.kernel.statements import assign
 from optiml.source.parser import parse_statements
 from optiml.source.printer import show_body, show_type
 from optiml.source.syntax import Assign, Body, Declare, Launch, Literal, Name, Stmt, Type, Unary, number
-from optiml.source.trees import assigned, declared_by, find, names
+from optiml.source.trees import assigned, declared_by, declared_in, find, names
 
 _NOTE = "What the host did between launches, with no copy to it and back."
 
@@ -55,7 +55,7 @@ def check_round_trips(unit: Unit) -> tuple[Launcher, set[str], list[Trip]]:
             for own in (trip.statements[0], trip.statements[-1])
         )
         between = tuple(each for each in launcher.body[first:last] if not launcher.only_call(each))
-        if names(trip.body) & assigned(between) - variables - {each.name for each in find(trip.body, Declare)}:
+        if names(trip.body) & assigned(between) - variables - declared_in(trip.body):
             raise Declined("the host changes the inputs of its work while it does that", "host_code")
     return launcher, variables, trips
 
@@ -88,7 +88,7 @@ def transform(unit: Unit, settings: Settings) -> str:
             for name in sorted(names(each.target))
         ]
         pointers = {own: replace(types[name], pointers=1) for name, own in kept.items()}
-        inputs = names(body) - {each.name for each in find(body, Declare)}
+        inputs = names(body) - declared_in(body)
         parameters = {
             name: type for name in sorted(inputs) if (type := pointers.get(name) or launcher.written_type(name))
         }

@@ -18,7 +18,6 @@ from optiml.source.syntax import (
     Body,
     Braces,
     Call,
-    Cast,
     Declare,
     Evaluate,
     Expr,
@@ -38,7 +37,7 @@ from optiml.source.syntax import (
     While,
     number,
 )
-from optiml.source.trees import assigned, chain, find, names, replace_where, transform
+from optiml.source.trees import assigned, chain, find, names, replace_where, transform, uncast, uncommented
 
 _VECTOR = re.compile(r"(?:std::)?vector<\s*([\w ]+?)\s*>")
 _BY_VALUE = re.compile(r"cuda\w+|malloc|calloc|free")
@@ -185,7 +184,7 @@ class Launcher:
         for span in dict.fromkeys(statement.span for statement in statements):
             left = [each for each in self.body if each.span == span and not any(each is own for own in statements)]
             if left:
-                left = [replace(each, comments=(), remark="") for each in left]
+                left = [uncommented(each) for each in left]
                 edits.append(replace_statement(self.source, left[0], tuple(left)))
             elif span:
                 edits.append(deletion(self.source.text, span))
@@ -231,10 +230,6 @@ def only_acts_on_errors(statement: Stmt) -> bool:
         return isinstance(test, Call) and test.function.startswith("cuda")
 
     return all(is_failure(branch.test) and not branch.otherwise for branch in find(statement, If))
-
-
-def uncast(pointer: Expr) -> Expr:
-    return uncast(pointer.operand) if isinstance(pointer, Cast) else pointer
 
 
 def _in_plain_words(node: Node) -> Stmt | None:

@@ -204,7 +204,7 @@ class _Judge:
         for function, nodes in self.constraints:
             known, shared = constants | self.template(function, constants, forced), 0
             for node in nodes:
-                if isinstance(node, Declare) and function and "__shared__" in node.type.qualifiers:
+                if isinstance(node, Declare) and function and node.is_shared:
                     size = size_of(Type(standard_name(self.unit.source.aliases.get(node.type.name, node.type).name)))
                     shared += (size or 4) * math.prod(self.value(dim, known) or 0 for dim in node.dims)
                 elif isinstance(node, Declare):

@@ -6,7 +6,8 @@ import re
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
 from optiml.source.declined import Declined
 from optiml.source.edits import Splice, splice
-from optiml.source.kernel import Kernel, Scope
+from optiml.source.kernel import Kernel
+from optiml.source.kernel.scope import function_scope
 from optiml.source.printer import show
 from optiml.source.syntax import Call, Declare, For, Name
 from optiml.source.trees import chain, find, names
@@ -25,7 +26,7 @@ def _spelled(kernel: Kernel, threads: int) -> str:
     """By the user's constants, if they set the block: a bound that stayed behind would make the launch fail."""
     source, spellings = kernel.source, set()
     for site in kernel.launches:
-        scope = Scope(source, source.body(site.host), source.typer(site.host), source.constants)
+        scope = function_scope(source, site.host)
         block = site.statement.config[1]
         while isinstance(block, Name) and block.name in scope.definitions:
             block = scope.definitions[block.name]
@@ -45,9 +46,7 @@ def _present(kernel: Kernel) -> re.Match[str] | None:
 
 def options(kernel: Kernel) -> list[Option]:
     threads, card = check_one_block_size(kernel), kernel.terms.card
-    if not find(kernel.written, For) or not any(
-        d.dims and "__shared__" not in d.type.qualifiers for d in find(kernel.written, Declare)
-    ):
+    if not find(kernel.written, For) or not any(d.dims and not d.is_shared for d in find(kernel.written, Declare)):
         raise Declined("it keeps too little in registers for their budget to matter", "no_gain")
     if not _present(kernel):
         _spelled(kernel, threads)

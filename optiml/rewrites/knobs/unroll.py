@@ -5,8 +5,8 @@ from optiml.source.declined import Declined
 from optiml.source.edits import Splice, line_start, margin, splice
 from optiml.source.kernel import Kernel, counted
 from optiml.source.kernel.tidy import own_jumps
-from optiml.source.syntax import For, While
-from optiml.source.trees import find, has_loads, walk
+from optiml.source.syntax import For
+from optiml.source.trees import find, has_loads, loops_in
 
 
 def check_long_inner_loops(kernel: Kernel) -> list[int]:
@@ -23,7 +23,7 @@ def check_long_inner_loops(kernel: Kernel) -> list[int]:
         ):
             continue
         trips = kernel.facts.timed(scope.form(loop.stop) - scope.form(loop.start)) if loop else None
-        is_innermost = not any(isinstance(node, For | While) for node in walk(statement.body))
+        is_innermost = not loops_in(statement.body)
         if is_innermost and has_loads(statement.body) and (trips is None or abs(trips) > 16):
             starts.append(span[0])
     if not starts:

@@ -29,7 +29,7 @@ from optiml.source.syntax import (
     Type,
     While,
 )
-from optiml.source.trees import assigned, find, names, operands, replace_where, transform
+from optiml.source.trees import assigned, declared_in, find, names, operands, replace_where, transform
 
 _BREAK = Jump("break")
 
@@ -45,9 +45,7 @@ def with_last_trips_finished(kernel: Kernel) -> Body | None:
         past_last = Poly.of(own.counter) + 1 - scope.form(own.stop)
 
         def is_last(test: Expr) -> bool:
-            if not isinstance(test, Binary) or not all(
-                is_integer(scope.type_of(each)) for each in (test.left, test.right)
-            ):
+            if not isinstance(test, Binary) or not scope.are_integers(test.left, test.right):
                 return False
             apart = scope.form(test.left) - scope.form(test.right)
             return (test.op == ">=" and apart == past_last) or (test.op == "==" and past_last in (apart, -apart))
@@ -79,7 +77,7 @@ def with_exits_in_tests(kernel: Kernel) -> Body | None:
                 pass
             case _:
                 return None
-        if not scope.is_pure(test) or not (plain := outside(test, {each.name for each in find(head, Declare)}, scope)):
+        if not scope.is_pure(test) or not (plain := outside(test, declared_in(head), scope)):
             return None
         is_endless = node.test is None or (scope.constant(node.test) or 0) != 0
         whole = plain if node.test is None or is_endless else Binary("&&", node.test, plain)
@@ -160,7 +158,7 @@ def span_of(statement: For, scope: Scope, facts: Facts) -> Span | None:
         return None
     name, index = counter, Poly.of(counter)
     head, rest = _definitions(body, scope)
-    local = {each.name for each in find(body, Declare)}
+    local = declared_in(body)
     for declare in find(head, Declare):  # the body may know the counter only through an index that it computes
         others = tuple(each for each in body if each is not declare)
         form = scope.form(Name(declare.name)) if is_integer(scope.type_of(Name(declare.name))) else ZERO
@@ -190,7 +188,7 @@ def span_of(statement: For, scope: Scope, facts: Facts) -> Span | None:
 
 def _may_wrap(test: Expr, counter: str, start: Poly, scope: Scope) -> bool:
     """Whether it may compare a negative number as an unsigned one, as in `(unsigned)(j - 3) < 16`."""
-    if not isinstance(test, Binary) or not all(is_integer(scope.type_of(side)) for side in (test.left, test.right)):
+    if not isinstance(test, Binary) or not scope.are_integers(test.left, test.right):
         return False
     parts = [node for node in find(scope.resolve(test), Expr) if is_unsigned(scope.type_of(node))]
     small, large = (test.left, test.right) if test.op[0] == "<" else (test.right, test.left)
@@ -218,11 +216,9 @@ def _least_of(expr: Expr, scope: Scope) -> list[Expr]:
     match form.atoms[0].expr if len(form.atoms) == 1 and form == Poly.of_atom(form.atoms[0]) else None:
         case Call("min" | "std::min", (a, b)):
             return _least_of(a, scope) + _least_of(b, scope)
-        case Conditional(Binary("<" | "<=", left, right) | Binary(">" | ">=", right, left), a, b) if (
-            is_integer(scope.type_of(left))
-            and is_integer(scope.type_of(right))
-            and (scope.form(left), scope.form(right)) == (scope.form(a), scope.form(b))
-        ):
+        case Conditional(Binary("<" | "<=", left, right) | Binary(">" | ">=", right, left), a, b) if scope.are_integers(
+            left, right
+        ) and (scope.form(left), scope.form(right)) == (scope.form(a), scope.form(b)):
             return _least_of(a, scope) + _least_of(b, scope)
     return [expr]
 

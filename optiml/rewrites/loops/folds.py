@@ -1,10 +1,10 @@
 """What the variables that a loop carries from trip to trip do, if lanes can each do a part of it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from optiml.rewrites.loops.online_softmax import Running, as_running
-from optiml.source.ctype import common_type, is_floating, is_integer
+from optiml.source.ctype import common_type, is_floating, is_integer, is_number
 from optiml.source.declined import Declined
 from optiml.source.kernel import Counted, Kernel, Scope, accesses, as_update, carried_variables, may_share_buffer
 from optiml.source.kernel.loops import as_selection
@@ -27,7 +27,7 @@ from optiml.source.syntax import (
     While,
     number,
 )
-from optiml.source.trees import assigned, bodies, find, names, replace_where, with_bodies
+from optiml.source.trees import assigned, bodies, find, names, replace_where, uncommented, with_bodies
 
 RESTARTS = "$restarts"
 
@@ -130,7 +130,7 @@ def _as_fold(variable: str, loop: Counted, scope: Scope) -> Fold:
     updates = [update for update in found if update and update.target == Name(variable)]
     ops, type = {update.op for update in updates} or {"+"}, scope.type_of(Name(variable))
     others = assigned(_with_changes(own, variable, _value_of, _value_of))
-    if len(ops) != 1 or not ops <= WORDS.keys() or variable in others or not (is_integer(type) or is_floating(type)):
+    if len(ops) != 1 or not ops <= WORDS.keys() or variable in others or not is_number(type):
         raise Declined(
             f"`{variable}` passes from trip to trip, and is no sum, product, maximum or minimum", "dependence"
         )
@@ -157,7 +157,7 @@ def _as_choice(statement: If, body: Body, carried: set[str], scope: Scope) -> Ch
     if names((*chosen.values.values(), *chosen.other_tests)) & carried or names(rest) & chosen.values.keys():
         return None
     types = {name: scope.type_of(Name(name)) for name in chosen.values}
-    known = {name: type for name, type in types.items() if type and (is_integer(type) or is_floating(type))}
+    known = {name: type for name, type in types.items() if type and is_number(type)}
     if len(known) < len(types):
         return None
     fold = Fold(chosen.best, "max" if chosen.op[0] == ">" else "min", known.pop(chosen.best))
@@ -201,4 +201,4 @@ def _slice(body: Body, needed: set[str]) -> Body:
                 kept.append(inner)
         elif assigned(statement) & needed or (isinstance(statement, Declare) and statement.name in needed):
             kept.append(statement)
-    return tuple(replace(statement, comments=(), remark="") for statement in kept)
+    return tuple(uncommented(statement) for statement in kept)

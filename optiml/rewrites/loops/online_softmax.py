@@ -30,7 +30,7 @@ from optiml.source.syntax import (
     Type,
     Unary,
 )
-from optiml.source.trees import assigned, find, has_loads, names
+from optiml.source.trees import assigned, find, has_loads, names, stored_value
 
 EXPONENTIALS = frozenset({"exp", "expf", "__expf", "std::exp"})
 _FUNCTIONS: dict[str, Callable[..., float]] = {"+": operator.add, "-": operator.sub, "*": operator.mul}
@@ -103,7 +103,7 @@ class Trip:
                 case _ if not names(statement) & self.state.keys():
                     continue
                 case Evaluate(Assign(op, Name(name) as target, value)) if name in self.state:
-                    new = self.of(value if op == "=" else Binary(op[:-1], target, value))
+                    new = self.of(stored_value(op, target, value))
                     self.state[name] = self.converted(new, self.scope.type_of(target))
                 case If(test, then, otherwise) if all(names(s) & self.state.keys() for s in (*then, *otherwise)):
                     self.run(then if self.of(test) else otherwise)

@@ -34,7 +34,7 @@ from optiml.source.syntax import (
     Type,
     number,
 )
-from optiml.source.trees import bodies, find, names, replace_where, substitute, walk, with_bodies
+from optiml.source.trees import bodies, find, head_of, names, replace_where, substitute, types_in, with_bodies
 
 WARP, _FEWEST_THREADS, _MOST_REGISTERS = 32, 64, 96
 _FACTORS, _PRIORS, _PRIORS_IN_LARGE_BLOCKS = (4, 2, 8), (0.5, 0.3, 0.25), (0.65, 0.45, 0.35)
@@ -57,7 +57,7 @@ def _axis(phases: Phases) -> int:
 
 def _factors(phases: Phases) -> list[int]:
     """Whole warps merge, so that lanes stay together for their shuffles."""
-    own = [d for d in find(phases.body, Declare) if d.dims and "__shared__" not in d.type.qualifiers]
+    own = [d for d in find(phases.body, Declare) if d.dims and not d.is_shared]
     words = sum(math.prod(phases.scope.form(size).constant or _MOST_REGISTERS for size in d.dims) for d in own)
     fitting = [n for n in _FACTORS if n * words <= _MOST_REGISTERS]
     if (block := phases.kernel.block) is None:
@@ -70,7 +70,7 @@ def _factors(phases: Phases) -> list[int]:
 def _may_take_neighbours(phases: Phases) -> bool:
     """Whether a thread may stand for rows that lie side by side, which changes who shares a warp."""
     code = with_helpers(phases.body, phases.scope.source)
-    casts = [node.type for node in walk(code) if isinstance(node, Declare | Cast)]
+    casts = types_in(code)
     in_step = any(is_cooperative(call) and call != BARRIER.expr for call in find(code, Call))
     return _axis(phases) > 0 and not in_step and not any("volatile" in type.qualifiers for type in casts)
 
@@ -116,7 +116,7 @@ class _Merger:
                 continue
             first = {name: substitute(copy, {self.part: number(0)}) for name, copy in copies.items()}
             inner: dict[str, Any] = {slot: self.body(nested, copies) for slot, nested in bodies(statement).items()}
-            done.append(replace(substitute(with_bodies(statement, lambda _: ()), first), **inner))
+            done.append(replace(substitute(head_of(statement), first), **inner))
         return tuple(done)
 
     def phase(self, body: Body, copies: dict[str, Expr], later: set[str]) -> Body:

@@ -41,7 +41,7 @@ def _shared_bytes(scope: Scope) -> int:
     """Of one block. Each variable becomes a row of an array, and must keep the alignment that a cast may rely on."""
     outer = [scope.source.variables[name] for name in names(scope.body) & scope.source.variables.keys()]
     is_cast, total = any(cast.type.pointers for cast in find(scope.body, Cast)), 0
-    for declare in [each for each in (*outer, *find(scope.body, Declare)) if "__shared__" in each.type.qualifiers]:
+    for declare in [each for each in (*outer, *find(scope.body, Declare)) if each.is_shared]:
         sizes = [size_of(scope.typer.standard(declare.type)), *(scope.form(size).constant for size in declare.dims)]
         size = math.prod(each or 0 for each in sizes)
         if not size or declare in outer or (is_cast and declare.dims and size % _WIDEST_ACCESS):
@@ -75,7 +75,7 @@ def transform_text(kernel: Kernel, settings: Settings) -> str:
     ]
     if threads < WARP and BARRIER.expr in find(scope.body, Call):
         head.append(constant(UNSIGNED, mask.name, parse_expression(f"{2**threads - 1:#x}u << ({first_lane})")))
-    shared = {d.name for d in find(scope.body, Declare) if "__shared__" in d.type.qualifiers}
+    shared = {d.name for d in find(scope.body, Declare) if d.is_shared}
 
     def change(node: Node) -> Node | None:
         if isinstance(node, Declare) and node.name in shared:

@@ -28,7 +28,7 @@ from optiml.source.kernel import (
     accesses,
     ceil_div,
     counted,
-    may_share_buffer,
+    may_change,
     without_unused,
 )
 from optiml.source.kernel.fresh_names import claim
@@ -52,10 +52,9 @@ from optiml.source.syntax import (
     Name,
     Node,
     Stmt,
-    While,
     number,
 )
-from optiml.source.trees import bodies, chain, find, names, substitute, transform, walk, with_bodies
+from optiml.source.trees import bodies, chain, find, loops_in, names, substitute, transform, uncommented, with_bodies
 
 _STRIP = 8  # trips of a long innermost loop that share one window
 
@@ -215,7 +214,7 @@ def _stripped(node: Node, scope: Scope, plan: Plan) -> Body | None:
         return (replace(loop.loop, pragma=loop.loop.pragma or f"unroll {_STRIP // 2}"),)
     start, trips = scope.form(loop.start), loop.trips(scope) or ZERO
     is_long = scope.is_uniform(trips) and (plan.domain.kernel.facts.timed(trips) or 0) >= 2 * _STRIP
-    if not is_long or not scope.is_uniform(start) or any(isinstance(n, For | While) for n in walk(loop.body)):
+    if not is_long or not scope.is_uniform(start) or loops_in(loop.body):
         return None
     strip, step = claim(f"{loop.counter}_first", plan.taken), claim(f"{loop.counter}_step", plan.taken)
     plan.multiples[strip] = start + Poly.of(strip) * _STRIP
@@ -271,7 +270,7 @@ class Jammer:
     def is_shared(self, statement: Stmt) -> bool:
         """Whether all lanes can run it as one: a long loop or a branch around one, or a value that they agree on."""
         if isinstance(statement, Declare):
-            return statement.name in self.scope.definitions and self.is_common(statement.value)
+            return statement.name in self.scope.definitions and self.is_common(self.scope.definitions[statement.name])
         if isinstance(statement, If):
             inner = [s for side in bodies(statement).values() for s in side if not isinstance(s, Declare)]
             return self.is_common(statement.test) and any(map(self.is_shared, inner))
@@ -280,23 +279,18 @@ class Jammer:
             return False
         if constant_range(statement, self.scope) and not gathers(loop.loop, self.scope, self.plan.places):
             return False
-        return self.is_common((loop.start, loop.stop, *loop.loop.step), own=loop.counter)
+        return self.is_common(loop.start, loop.stop, *loop.loop.step, own=loop.counter)
 
-    def is_common(self, tree: Node | tuple[Node, ...] | None, own: str = "") -> bool:
-        inputs = names(tree) - {own}
+    def is_common(self, *values: Expr, own: str = "") -> bool:
+        inputs = names(values) - {own}
         variables = inputs & (set(self.scope.declarations) - self.scope.counters)
-        calls = tuple(find(tree, Call))
+        calls = tuple(find(values, Call))
         if inputs & {*self.plan.places, *self.scope.mutable} or not self.scope.is_pure(calls, loads=True):
             return False
         if not all(self.is_shared(self.scope.declarations[name]) for name in variables):
             return False
-        changes = [access for access in self.plan.domain.accesses if access.kind != "read"]
-        reads = accesses(
-            self.scope,
-            tuple(Evaluate(e) for e in (tree if isinstance(tree, tuple) else (tree,)) if isinstance(e, Expr)),
-        )
-        facts = self.plan.domain.kernel.facts
-        return not any(may_share_buffer(read, change, facts) for read in reads for change in changes)
+        reads = accesses(self.scope, tuple(map(Evaluate, values)))
+        return not may_change(self.plan.domain.accesses, reads, self.plan.domain.kernel.facts)
 
     def part(self, segment: Body, repeated: Body, arrays: dict[str, Expr], later: set[str]) -> tuple[Body, Body]:
         """A run of statements for all lanes, and the temporaries to repeat after it. Its other results go in arrays."""
@@ -328,7 +322,7 @@ class Jammer:
         looped = () if is_idle else without_unused(_over_lanes(self.lanes, work))
         return (*heads, *loads, *looped, *stores), (
             *repeated,
-            *(replace(d, comments=(), remark="") for d in cheap if d.name in later),
+            *(uncommented(d) for d in cheap if d.name in later),
         )
 
 

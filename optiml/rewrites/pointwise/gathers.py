@@ -6,21 +6,8 @@ from dataclasses import replace
 from optiml.source.ctype import is_integer, is_pointer
 from optiml.source.kernel import Domain, Scope, accesses
 from optiml.source.kernel.fresh_names import claim
-from optiml.source.syntax import (
-    Assign,
-    Binary,
-    Conditional,
-    Declare,
-    Evaluate,
-    Expr,
-    For,
-    Index,
-    Name,
-    Node,
-    Stmt,
-    Unary,
-)
-from optiml.source.trees import find, has_loads, replace_where, transform
+from optiml.source.syntax import Assign, Declare, Evaluate, Expr, For, Index, Name, Node, Stmt, Unary
+from optiml.source.trees import find, has_loads, is_choice, replace_where, transform, walk
 
 
 def gathers(loop: For, scope: Scope, lanes: Collection[str]) -> bool:
@@ -58,8 +45,7 @@ def _index_loads(statement: Stmt, scope: Scope) -> list[Index]:
             parts, addresses = (value, value), [value] if is_pointer(scope.type_of(Name(name))) else []
         case _:
             return []
-    branches = find(parts, Conditional) or any(node.op in ("&&", "||") for node in find(parts, Binary))
-    if branches or not scope.is_pure(parts, loads=True):
+    if any(map(is_choice, walk(parts))) or not scope.is_pure(parts, loads=True):
         return []
     loads = find((*addresses, *(access.index for access in find(parts, Index))), Index)
     located = [node.operand for node in find(parts, Unary) if node.op == "&"]

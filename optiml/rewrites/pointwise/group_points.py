@@ -30,8 +30,8 @@ from optiml.source.kernel import (
 from optiml.source.kernel.fresh_names import claim
 from optiml.source.kernel.statements import assign, plus
 from optiml.source.kernel.tidy import own_jumps
-from optiml.source.syntax import Binary, Body, Conditional, Declare, Expr, For, If, Index, Name, number
-from optiml.source.trees import find, has_loads, names, rename, substitute, walk, with_bodies
+from optiml.source.syntax import Binary, Body, Declare, Expr, For, If, Index, Name, number
+from optiml.source.trees import contains, find, has_loads, head_of, is_choice, names, rename, substitute, walk
 
 _THREADS, _FEWEST_POINTS, _MOST_POINTS = 128, 2**15, 2**30
 _KEY = "$key"
@@ -48,14 +48,14 @@ def _is_from_a_position(access: Access, domain: Domain) -> bool:
 def _up_to(element: Index, body: Body, scope: Scope) -> Body | None:
     """What the statements compute on their way to the element, in the first trip of each loop. It ends with the key."""
     for at, statement in enumerate(body):
-        if not any(node is element for node in walk(statement)):
+        if not contains(statement, element):
             continue
-        head = with_bodies(statement, lambda _: ())
+        head = head_of(statement)
         ahead = tuple(each for each in (*body[:at], *getattr(statement, "init", ())) if isinstance(each, Declare))
         if own_jumps(body[:at]):
             return None
-        if any(node is element for node in walk(head)):
-            is_chosen = find(head, Conditional) or any(each.op in ("&&", "||") for each in find(head, Binary))
+        if contains(head, element):
+            is_chosen = any(map(is_choice, walk(head)))
             return None if is_chosen and has_loads(element.index) else (*ahead, assign(Name(_KEY), element.index))
         if isinstance(statement, For | If) and statement.test:
             inner = statement.body if isinstance(statement, For) else statement.then

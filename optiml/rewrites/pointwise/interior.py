@@ -11,7 +11,6 @@ from optiml.source.syntax import (
     Block,
     Body,
     Call,
-    Cast,
     Conditional,
     Declare,
     Expr,
@@ -22,7 +21,7 @@ from optiml.source.syntax import (
     Unary,
     number,
 )
-from optiml.source.trees import bodies, find, substitute, transform, with_bodies
+from optiml.source.trees import bodies, declared_in, head_of, substitute, transform
 
 TRUE, FALSE = Name("true"), Name("false")
 Ranges = dict[str, tuple[Poly, Poly]]  # the first and last value of each loop counter
@@ -56,10 +55,10 @@ class _Finder:
             inner = dict(ranges)
             if (loop := counted(statement, self.scope)) and loop.step == ONE:
                 inner[loop.counter] = (self.scope.form(loop.start), self.scope.form(loop.stop) - 1)
-            head = transform(with_bodies(statement, lambda _: ()), lambda node: self.simpler(node, ranges))
+            head = transform(head_of(statement), lambda node: self.simpler(node, ranges))
             if isinstance(head, If) and isinstance(statement, If) and head.test in (TRUE, FALSE):
                 taken = self.body(statement.then if head.test == TRUE else statement.otherwise, ranges)
-                later = {declare.name for declare in find(body[body.index(statement) + 1 :], Declare)}
+                later = declared_in(body[body.index(statement) + 1 :])
                 clash = any(
                     isinstance(s, Declare) and s.name in later | {d.name for d in done if isinstance(d, Declare)}
                     for s in taken
@@ -89,7 +88,7 @@ class _Finder:
                 return None if first is None else self.as_type_of(node, a if first else b)
             case Call("abs", (value,)) if self.decided(">=", value, number(0), ranges):
                 return value
-            case Binary("%", value, modulus) if self.are_integers(value, modulus):
+            case Binary("%", value, modulus) if self.are_indices(value, modulus):
                 return self.unwrapped(node, ranges)
             case Call(function) if self.scope.source.function(function) and is_integer(self.scope.type_of(node)):
                 known, resolved = len(self.margins), self.scope.resolve(node)
@@ -99,13 +98,13 @@ class _Finder:
 
     def as_type_of(self, whole: Expr, part: Expr) -> Expr | None:
         type = self.scope.type_of(whole)
-        return None if type is None else part if self.scope.type_of(part) == type else Cast(type, part)
+        return None if type is None else self.scope.converted(part, type)
 
-    def are_integers(self, *values: Expr) -> bool:
+    def are_indices(self, *values: Expr) -> bool:
         return all(is_integer(self.scope.type_of(value)) and self.scope.is_pure(value) for value in values)
 
     def decided(self, op: str, left: Expr, right: Expr, ranges: Ranges) -> bool | None:
-        if not self.are_integers(left, right):
+        if not self.are_indices(left, right):
             return None
         a, b = self.scope.form(left), self.scope.form(right)
         if not self.scope.depends_on(a - b) & self.scope.varying:

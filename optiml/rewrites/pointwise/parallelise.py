@@ -17,7 +17,7 @@ from optiml.source.kernel import (
     carried_variables,
     counted,
     domain_of,
-    may_share_buffer,
+    may_change,
 )
 from optiml.source.kernel.tidy import own_jumps
 from optiml.source.syntax import Declare, For
@@ -38,10 +38,10 @@ def check_independent_trips(domain: Domain) -> Domain:
         raise Declined(f"the loop over `{loop.counter}` carries `{variables[0]}` from trip to trip", "dependence")
     if reason := carried(loop, scope, facts):
         raise Declined(reason, "dependence")
-    changes = [access for access in accesses(scope, loop.body) if access.kind != "read"]
-    if any(may_share_buffer(read, change, facts) for read in accesses(scope, ahead) for change in changes):
+    inside = accesses(scope, loop.body)
+    if may_change(inside, accesses(scope, ahead), facts):
         raise Declined(f"the loop over `{loop.counter}` may change what is loaded ahead of it", "dependence")
-    if any(access.kind == "atomic" for access in changes):
+    if any(access.kind == "atomic" for access in inside):
         raise Declined("it uses atomics", "atomics")
     axis = Axis(loop.counter, replace(loop.type, qualifiers=()), lower, upper, (), comments=loop.loop.comments)
     return replace(domain, axes=(*domain.axes, axis), body=(*ahead, *loop.body))

@@ -33,7 +33,18 @@ from optiml.source.syntax import (
     Type,
     Unary,
 )
-from optiml.source.trees import assigned, chain, find, has_loads, names, replace_where, substitute, walk, with_bodies
+from optiml.source.trees import (
+    assigned,
+    chain,
+    declared_in,
+    find,
+    has_loads,
+    names,
+    replace_where,
+    substitute,
+    walk,
+    with_bodies,
+)
 
 
 def promoted(
@@ -167,7 +178,7 @@ def _region(store: Access, body: Body, by_statement: list[list[Access]], scope: 
 def _changing(statements: Body, scope: Scope) -> set[str]:
     """The variables that they declare or may change, through a pointer too."""
     exposed = assigned(tuple(node for node in find(scope.body, Unary) if node.op == "&"))
-    return assigned(statements) | exposed | {declare.name for declare in find(statements, Declare)}
+    return assigned(statements) | exposed | declared_in(statements)
 
 
 def _certainty(
@@ -207,7 +218,7 @@ def _first_test(loop: Counted, scope: Scope) -> Expr:
 def _with_register(store: Access, statements: Body, scope: Scope, taken: set[str]) -> Body:
     assert store.index is not None and store.type is not None
     own = [a for a in _seen_as(store, accesses(scope, statements), scope) if _is_same(a, store)]
-    inner = {declare.name for declare in find(statements, Declare)}
+    inner = declared_in(statements)
     element = next((access.node for access in own if not names(access.node) & inner), None)
     whole = Index(parse_expression(store.buffer), store.index.expr(wide=True))
     element = element or (Member(whole, store.node.name) if isinstance(store.node, Member) else whole)

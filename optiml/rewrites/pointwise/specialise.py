@@ -12,7 +12,7 @@ from optiml.source.evaluate import evaluate
 from optiml.source.kernel import Kernel, Unit, counted
 from optiml.source.kernel.phases import waits
 from optiml.source.syntax import Binary, Conditional, Expr, For, If, Literal, Name, Node, number
-from optiml.source.trees import chain, find, names, walk
+from optiml.source.trees import all_of, find, names, walk
 
 _SMALL = 32  # windows, strides, paddings and channel counts
 _SHORT = 64  # trips of a loop that gains from being unrolled in full
@@ -84,7 +84,7 @@ def with_sizes(kernel: Kernel, version: Version, sizes: Mapping[str, float], *co
     tests += conditions
     listed = ", ".join(f"{name} = {value}" for name, value in sizes.items())
     note = f"Compiled for {listed}. {version.note}".strip()
-    return replace(version, note=note, when=chain("&&", tests) if tests else None, suffix="fixed", fixed=sizes)
+    return replace(version, note=note, when=all_of(tests), suffix="fixed", fixed=sizes)
 
 
 def specialised(kernel: Kernel, sizes: Mapping[str, float]) -> Kernel:

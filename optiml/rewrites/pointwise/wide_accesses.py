@@ -6,7 +6,7 @@ It then moves them in one access: the members of a struct, or the few elements o
 from optiml.rewrites.emit.kernel_edits import Version, aligned, install
 from optiml.rewrites.loops.short_loops import constant_range
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
-from optiml.source.ctype import is_floating, is_integer, size_of
+from optiml.source.ctype import is_number, size_of
 from optiml.source.declined import Declined
 from optiml.source.kernel import ONE, Access, Kernel, Poly, Scope, counted
 from optiml.source.parser import parse_expression
@@ -18,7 +18,7 @@ _HINT = "__builtin_assume_aligned"
 
 def _member_bytes(type: Type, scope: Scope) -> list[int]:
     """Of a number, or of each number in a struct of them. Empty if anything else is in it."""
-    if is_integer(type) or is_floating(type):
+    if is_number(type):
         return [size_of(type) or 0]
     parts = [_member_bytes(scope.typer.standard(each), scope) for each in scope.source.member_types(type.name).values()]
     return [size for part in parts for size in part] if all(parts) and not type.pointers else []

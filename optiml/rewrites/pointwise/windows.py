@@ -10,8 +10,8 @@ from optiml.rewrites.pointwise.registers import Element, Plan, Registers, Use, W
 from optiml.source.ctype import size_of
 from optiml.source.kernel import ONE, ZERO, Access, Poly, Scope, accesses, counted, may_overlap
 from optiml.source.parser import parse_expression
-from optiml.source.syntax import Body, Call, Declare, Expr, If, Index, Member, Stmt, Unary
-from optiml.source.trees import find, replace_where, transform
+from optiml.source.syntax import Body, Call, Expr, If, Index, Member, Stmt, Unary
+from optiml.source.trees import declared_in, find, replace_where, transform
 
 _MOST_ELEMENTS = 200
 
@@ -27,7 +27,7 @@ def with_windows(segment: Body, per_lane: set[str], scope: Scope, plan: Plan) ->
     loads: list[Stmt] = []
     stores: list[Stmt] = []
     registers: dict[int, Expr] = {}
-    for window in _windows(found, per_lane | {declare.name for declare in find(segment, Declare)}, scope, plan):
+    for window in _windows(found, per_lane | declared_in(segment), scope, plan):
         sure = [use for use in window.uses if _is_certain(use.access, certain)]
         valid = set().union(*(use.elements for use in sure))
         written = set().union(*(use.elements for use in sure if use.access.kind == "write"))

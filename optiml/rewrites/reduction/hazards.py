@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 from optiml.rewrites.reduction.passes import Pass
 from optiml.source.kernel import ZERO, Access, Facts, Poly, may_share_buffer
-from optiml.source.syntax import Declare
-from optiml.source.trees import find
+from optiml.source.trees import declared_in
 
 LEADER = (ZERO,)
 
@@ -25,7 +24,7 @@ class Touch:
 
 def touches_of(own: Pass, found: Iterable[Access]) -> list[Touch]:
     loop, scope = own.sweep.loop, own.sweep.scope
-    local, start = {declare.name for declare in find(loop.body, Declare)}, scope.form(own.start)
+    local, start = declared_in(loop.body), scope.form(own.start)
 
     def owner(index: Poly | None) -> tuple[Poly, ...] | None:
         stride = index and index.coefficient(loop.counter)

@@ -3,10 +3,10 @@
 import functools
 from dataclasses import dataclass, replace
 
-from optiml.source.kernel import Access, Counted, Facts, Scope, accesses, carried_variables, may_share_buffer
+from optiml.source.kernel import Access, Counted, Facts, Scope, accesses, carried_variables, may_change
 from optiml.source.kernel.calls import LOADS, is_pure
-from optiml.source.syntax import Body, Braces, Call, Declare, Evaluate, Expr, If, Jump, Name, Node, Stmt
-from optiml.source.trees import T, Tree, assigned, bodies, children, find, transform
+from optiml.source.syntax import Body, Braces, Call, Evaluate, Expr, If, Jump, Name, Node, Stmt
+from optiml.source.trees import T, Tree, assigned, bodies, children, declared_in, find, transform
 
 ACTS = Evaluate(Name("$acts"))  # stands in a probe where the trip would do something
 _STATE = "$state"  # among the inputs of a value, if earlier trips may change it
@@ -39,11 +39,11 @@ class Trips:
         return [store for store in stores if store.buffer not in self._own]
 
     def reads_changes(self, load: Access) -> bool:
-        return any(may_share_buffer(load, change, self.facts) for change in self.changes)
+        return may_change(self.changes, [load], self.facts)
 
     @functools.cached_property
     def _own(self) -> set[str]:
-        return {declare.name for declare in find(self.loop.body, Declare)}
+        return declared_in(self.loop.body)
 
     def _probe(self, body: Body, control: frozenset[str]) -> Body:
         """`control` are the variables that decide whether the statements run."""
@@ -57,7 +57,7 @@ class Trips:
                 return (ACTS,)
             inside = control | self._inputs(statement.test)
             then, otherwise = self._probe(statement.then, inside), self._probe(statement.otherwise, inside)
-            outlasting = (self._changed(statement) & self._own) - {d.name for d in find(statement, Declare)}
+            outlasting = (self._changed(statement) & self._own) - declared_in(statement)
             if then == otherwise == (ACTS,) or (outlasting and body[at + 1 :]):
                 return (ACTS,)
             kept.append(replace(statement, then=then, otherwise=otherwise))

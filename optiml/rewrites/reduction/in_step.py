@@ -9,7 +9,7 @@ from optiml.source.kernel import Access, Domain, accesses, may_share_buffer
 from optiml.source.kernel.accesses import UNKNOWN_BUFFER
 from optiml.source.kernel.tidy import own_jumps, step_apart
 from optiml.source.syntax import Binary, Body, Declare, For, If, Jump, Stmt, number
-from optiml.source.trees import assigned, bodies, find, with_bodies
+from optiml.source.trees import assigned, bodies, contains, declared_in, head_of, with_bodies
 
 
 @dataclass(frozen=True)
@@ -22,15 +22,12 @@ class InStep:
     def lowered(self) -> Body:
         if any(store.buffer == UNKNOWN_BUFFER for store in self._stores(self.domain.body)):
             raise Declined("it stores through a pointer that may lead anywhere", "dependence")
-        end = 1 + next(at for at, statement in enumerate(self.domain.body) if self._holds_loop(statement))
+        end = 1 + next(at for at, statement in enumerate(self.domain.body) if contains(statement, self.loop))
         together, alone = self.domain.body[:end], self.domain.body[end:]
         if any(store.kind == "atomic" and self._is_read(store) for store in self._stores(self.domain.body)):
             raise Declined("its lanes could see different values of what other points update", "atomics")
         leaving = If(Binary("!=", self.group.lane, number(0)), (Jump("return"),))
         return (*self._body(together), *self._wait(alone), leaving, *alone) if alone else self._body(together)
-
-    def _holds_loop(self, statement: Stmt) -> bool:
-        return any(loop is self.loop for loop in find(statement, For))
 
     def _stores(self, body: Body) -> list[Access]:
         return [a for a in accesses(self.domain.scope, body) if a.kind != "read" and a.space != "local"]
@@ -57,7 +54,7 @@ class InStep:
                 leading.clear()
 
         for statement in (part for whole in body for part in self._parts(whole)):
-            if self._stores((statement,)) and not self._holds_loop(statement) and not self._lasts(statement):
+            if self._stores((statement,)) and not contains(statement, self.loop) and not self._lasts(statement):
                 leading.append(statement)
             else:
                 lead()
@@ -72,11 +69,11 @@ class InStep:
         """Whether the lanes that skipped it would afterwards differ from one that ran it."""
         found = accesses(self.domain.scope, (statement,))
         changed = assigned(statement) | {a.buffer for a in found if a.space == "local" and a.kind != "read"}
-        own = {declare.name for declare in find(statement, Declare)}
+        own = declared_in(statement)
         return isinstance(statement, Declare) or bool(changed - own or own_jumps((statement,)))
 
     def _for_all(self, statement: Stmt) -> Stmt:
-        if self._stores((with_bodies(statement, lambda _: ()),)):
+        if self._stores((head_of(statement),)):
             raise Declined("one of its statements both stores to memory and sets a variable")
         if statement is self.loop:
             return replace(self.loop, body=(*self.opening, *self._body(self.loop.body)), pragma="")

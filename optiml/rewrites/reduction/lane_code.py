@@ -17,7 +17,7 @@ from optiml.source.kernel import Access, accesses, may_share_buffer
 from optiml.source.kernel.statements import under
 from optiml.source.kernel.tidy import own_jumps
 from optiml.source.syntax import Block, Body, Declare, Expr, For, If, Stmt, While
-from optiml.source.trees import assigned, bodies, find, names, replace_where, with_bodies
+from optiml.source.trees import assigned, bodies, declared_in, find, head_of, names, replace_where, with_bodies
 
 ROWS_IN_FLIGHT = 4  # of a loop around a sweep
 
@@ -138,7 +138,7 @@ class _Block:
         self.settle(found)
         if own_jumps((statement,)):
             self.store(list(self.dirty))
-        local = {declare.name for declare in find(statement, Declare)}
+        local = declared_in(statement)
         changed = assigned(statement) | {a.buffer for a in every if a.space == "local" and a.kind != "read"}
         lasts = bool(changed - local or own_jumps((statement,))) or isinstance(statement, Declare)
         stores = any(access.kind != "read" for access in found)
@@ -162,7 +162,7 @@ class _Block:
 
     def compound(self, statement: Stmt, local: set[str]) -> None:
         domain, repeats = self.plan.domain, isinstance(statement, For | While)
-        head = with_bodies(statement, lambda _: ())
+        head = head_of(statement)
         tests = [Touch(access) for access in accesses(domain.scope, (head,)) if access.space != "local"]
         if any(test.access.kind != "read" for test in tests):
             raise Declined("the test of a branch or loop stores to memory")
@@ -207,7 +207,7 @@ class _Block:
 
     def foldable_around(self, statement: Stmt) -> frozenset[Fold]:
         """The folds that nothing else in the statement mentions, so that lanes need to join them only after it."""
-        sweeps, local = self.plan.within(statement), {declare.name for declare in find(statement, Declare)}
+        sweeps, local = self.plan.within(statement), declared_in(statement)
 
         def is_private(fold: Fold) -> bool:
             own = {id(sweep.loop.loop) for sweep in sweeps if fold in sweep.carried.folds}

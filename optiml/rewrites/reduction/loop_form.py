@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from optiml.rewrites.emit.helpers import Helpers
 from optiml.rewrites.reduction.streams import element_type, outside
-from optiml.source.ctype import INT, UNSIGNED, is_floating, is_integer, size_of
+from optiml.source.ctype import INT, UNSIGNED, is_number, size_of
 from optiml.source.kernel import (
     MEMORY,
     ONE,
@@ -38,7 +38,17 @@ from optiml.source.syntax import (
     Unary,
     number,
 )
-from optiml.source.trees import assigned, chain, find, has_loads, has_stores, names, replace_where, substitute
+from optiml.source.trees import (
+    assigned,
+    chain,
+    declared_in,
+    find,
+    has_loads,
+    has_stores,
+    names,
+    replace_where,
+    substitute,
+)
 
 
 def prepared(own: Counted, scope: Scope, helpers: Helpers) -> Body:
@@ -102,7 +112,7 @@ def _with_choice_as_branch(own: Counted, scope: Scope, helpers: Helpers) -> Body
 
 def _with_best_value(own: Counted, scope: Scope, helpers: Helpers) -> Body | None:
     """`if (x[j] > x[best]) best = j` keeps `x[best]` in a variable."""
-    local = {declare.name for declare in find(own.body, Declare)}
+    local = declared_in(own.body)
     stores = any(access.kind != "read" for access in accesses(scope, own.body))
     for statement in own.body if not stores and own.step.constant == 1 else ():
         match statement:
@@ -131,7 +141,7 @@ def _with_previous_element(own: Counted, scope: Scope, helpers: Helpers) -> Body
             found = accesses(scope, (*head, last))
         case _:
             return None
-    store, local = found[-1], {declare.name for declare in find(own.body, Declare)}
+    store, local = found[-1], declared_in(own.body)
     type = element_type(helpers.kernel, store.buffer)
     stride = store.index and store.index.coefficient(own.counter)
     if not type or not store.index or not stride or not stride.terms or not scope.is_stable(store.index):
@@ -167,8 +177,8 @@ def _as_one_store(statement: Stmt, scope: Scope) -> Stmt:
     match statement:
         case If(test, (Evaluate(Assign("=", target, a)),), (Evaluate(Assign("=", other, b)),)) if target == other:
             type = scope.type_of(target)
-            if type and (is_integer(type) or is_floating(type)) and scope.is_pure((test, target), loads=True):
-                a, b = (each if scope.type_of(each) == type else Cast(type, each) for each in (a, b))
+            if type and is_number(type) and scope.is_pure((test, target), loads=True):
+                a, b = (scope.converted(each, type) for each in (a, b))
                 return replace(assign(target, Conditional(test, a, b)), comments=statement.comments)
     return statement
 

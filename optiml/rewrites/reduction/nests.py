@@ -19,7 +19,7 @@ from optiml.source.kernel import MEMORY, Domain, Kernel, without_unused
 from optiml.source.kernel.fresh_names import claim
 from optiml.source.kernel.operators import WORDS, identity, updated
 from optiml.source.syntax import Binary, Braces, Declare, Expr, For, If, Name, Node, Stmt
-from optiml.source.trees import find, replace_where
+from optiml.source.trees import declared_in, find, replace_where
 
 _FEWEST_INNER_TRIPS = 32
 
@@ -60,7 +60,7 @@ def _widened(domain: Domain) -> Domain:
 
 def _fixed_pointer(atomic: Atomic, domain: Domain) -> Expr | None:
     """Its address, if that is one for all trips of a point."""
-    pointer = outside(atomic.pointer, {declare.name for declare in find(domain.body, Declare)}, domain.scope)
+    pointer = outside(atomic.pointer, declared_in(domain.body), domain.scope)
     return None if pointer is None or MEMORY in domain.scope.depends_on(pointer) else pointer
 
 

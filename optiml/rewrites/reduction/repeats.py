@@ -22,7 +22,7 @@ from optiml.source.kernel import (
     accesses,
     carried_variables,
     counted,
-    may_share_buffer,
+    may_change,
     without_unused,
 )
 from optiml.source.kernel.calls import is_modelled
@@ -31,7 +31,17 @@ from optiml.source.kernel.operators import IDEMPOTENT, identity, updated
 from optiml.source.kernel.statements import constant, loop
 from optiml.source.kernel.tidy import own_jumps
 from optiml.source.syntax import Binary, Body, Call, Declare, For, If, Name, Node, Stmt, Type, number
-from optiml.source.trees import assigned, declared_by, find, has_loads, names, rename, replace_where, substitute
+from optiml.source.trees import (
+    assigned,
+    declared_by,
+    declared_in,
+    find,
+    has_loads,
+    names,
+    rename,
+    replace_where,
+    substitute,
+)
 
 _FEWEST_REPEATS = 32
 _LEAST_SAVING = 4  # the loads that are saved, over those that stay
@@ -149,12 +159,8 @@ class _Splitter:
     def only_reads(self, statement: Stmt) -> bool:
         """And only what no point changes."""
         domain = self.domain
-        changes = [access for access in domain.accesses if access.kind != "read"]
-        found = accesses(domain.scope, (statement,))
         is_known = all(is_modelled(call, domain.kernel.source) for call in find(statement, Call))
-        is_changed = any(
-            may_share_buffer(access, change, domain.kernel.facts) for access in found for change in changes
-        )
+        is_changed = may_change(domain.accesses, accesses(domain.scope, (statement,)), domain.kernel.facts)
         return is_known and not is_changed and not own_jumps((statement,))
 
     def varying(self, known: set[str]) -> set[str]:
@@ -187,7 +193,7 @@ class _Splitter:
         starts = [each for each in before if declared_by(each) & carried]
         if len(starts) != len(carried) or carried & names(before) or names(tuple(starts)) & varying:
             return None
-        if names(own.body) & varying - carried - {each.name for each in find(statement, Declare)}:
+        if names(own.body) & varying - carried - declared_in(statement):
             return None
         if not all(map(self.only_reads, starts)) or (own.step != ONE and is_unsigned(scope.type_of(Name(own.counter)))):
             return None
@@ -261,4 +267,4 @@ def _by_guard(body: Body) -> tuple[Body, Body]:
 
 
 def _outer(statement: Stmt) -> set[str]:
-    return names(statement) - {each.name for each in find(statement, Declare)}
+    return names(statement) - declared_in(statement)

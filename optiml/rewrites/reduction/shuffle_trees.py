@@ -32,7 +32,7 @@ def options(kernel: Kernel) -> list[Option]:
 
 def transform(kernel: Kernel, settings: Settings) -> str:
     kernel, body, size = check_block_is_whole_warps(kernel)
-    helpers, shares = Helpers(kernel), any("__shared__" in declare.type.qualifiers for declare in find(body, Declare))
+    helpers, shares = Helpers(kernel), any(declare.is_shared for declare in find(body, Declare))
     waits = shares or needs_barriers(kernel, accesses(scope_of(kernel, body)))
 
     def change(node: Node) -> Body | None:

@@ -16,8 +16,8 @@ from optiml.rewrites.reduction.fuse_softmax import fused
 from optiml.rewrites.reduction.groups import SLICE, Group
 from optiml.rewrites.reduction.passes import Pass
 from optiml.rewrites.reduction.sweeps import Plan
-from optiml.source.ctype import INT, is_floating, is_integer
-from optiml.source.kernel import accesses, may_share_buffer
+from optiml.source.ctype import INT, is_number
+from optiml.source.kernel import accesses, may_change
 from optiml.source.kernel.operators import IDEMPOTENT, exchanged, identity
 from optiml.source.kernel.statements import THREAD, assign, constant, plus, times
 from optiml.source.kernel.tidy import own_jumps
@@ -38,7 +38,7 @@ from optiml.source.syntax import (
     Type,
     number,
 )
-from optiml.source.trees import assigned, chain, find, names, with_bodies
+from optiml.source.trees import assigned, chain, declared_in, head_of, names
 
 MOST_BLOCKS = 4096  # with more, the card is full anyway
 _RETURN = Jump("return")
@@ -52,8 +52,8 @@ def in_stages(plan: Plan) -> Plan | None:
     changes = [access for access in accesses(scope, body) if access.kind != "read" and access.space != "local"]
 
     def runs_once(statement: Stmt) -> bool:
-        found = accesses(scope, (with_bodies(statement, lambda _: ()) if plan.sweep_of(statement) else statement,))
-        return any(may_share_buffer(access, change, facts) for access in found for change in changes)
+        found = accesses(scope, (head_of(statement) if plan.sweep_of(statement) else statement,))
+        return may_change(changes, found, facts)
 
     if len(places) < len(plan.sweeps) or own_jumps(body[: places[-1]]) or any(runs_once(body[at]) for at in places):
         return None
@@ -62,16 +62,14 @@ def in_stages(plan: Plan) -> Plan | None:
     staged = Plan(replace(plan.domain, body=(*ahead, *body[places[-1] :])), plan.sweeps)
     handed = [name for each in ahead if isinstance(each, Block) for name in _handed_on(each, staged)]
     types = [scope.type_of(Name(name)) for name in handed]
-    return staged if all(is_integer(type) or is_floating(type) for type in types) else None
+    return staged if all(is_number(type) for type in types) else None
 
 
 def _handed_on(block: Block, plan: Plan) -> list[str]:
     """The variables that the statements set, and later ones use."""
     body = plan.domain.body
     stores = [access for access in accesses(plan.domain.scope, block.body) if access.kind != "read"]
-    inner = {each.name for each in find(block, Declare)} - {
-        each.name for each in block.body if isinstance(each, Declare)
-    }
+    inner = declared_in(block) - {each.name for each in block.body if isinstance(each, Declare)}
     changed = assigned(block) | {access.buffer for access in stores if access.space == "local"}
     changed |= {each.name for each in block.body if isinstance(each, Declare)}
     later = body[1 + next(at for at, each in enumerate(body) if each is block) :]

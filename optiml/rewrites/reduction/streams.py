@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass, field
 
-from optiml.source.ctype import is_floating, is_integer, size_of
+from optiml.source.ctype import is_number, size_of
 from optiml.source.kernel import ONE, ZERO, Access, Counted, Kernel, Poly, Scope, accesses, may_share_buffer, negated
 from optiml.source.kernel.calls import LOADS
 from optiml.source.kernel.poly import without_implied
 from optiml.source.kernel.statements import is_multiple
-from optiml.source.syntax import Call, Declare, Expr, Index, Name, Type, Unary
-from optiml.source.trees import find, names, substitute
+from optiml.source.syntax import Call, Expr, Index, Name, Type, Unary
+from optiml.source.trees import declared_in, names, substitute
 
 
 @dataclass(frozen=True)
@@ -49,12 +49,12 @@ def streams_of(loop: Counted, scope: Scope, kernel: Kernel) -> list[Stream]:
 
 
 def _as_stream(uses: list[Access], loop: Counted, scope: Scope, kernel: Kernel) -> Stream | None:
-    first, local = uses[0], {declare.name for declare in find(loop.body, Declare)}
+    first, local = uses[0], declared_in(loop.body)
     type = element_type(kernel, first.buffer)
     if type is None or first.index is None or not scope.is_stable(first.index) or first.index.names & local:
         return None
     standard, stride = scope.typer.standard(type), first.index.coefficient(loop.counter)
-    if stride is None or stride == ZERO or not (is_integer(standard) or is_floating(standard)):
+    if stride is None or stride == ZERO or not is_number(standard):
         return None
     if not all(use.type == standard and _is_plain(use) for use in uses) or not always_happen(uses, scope):
         return None

@@ -28,8 +28,8 @@ from optiml.source.kernel import (
 )
 from optiml.source.kernel.calls import is_atomic
 from optiml.source.kernel.tidy import own_jumps
-from optiml.source.syntax import Assign, Body, Call, Declare, Evaluate, For, Index, Name, Stmt, While, number
-from optiml.source.trees import bodies, find, map_bodies, names, substitute, with_bodies
+from optiml.source.syntax import Assign, Body, Call, Evaluate, For, Index, Name, Stmt, While, number
+from optiml.source.trees import bodies, declared_in, find, head_of, map_bodies, names, substitute, with_bodies
 
 INDEPENDENT = "ivdep"  # the pragma of a loop whose trips were threads, so that none depends on another through memory
 FEWEST_TRIPS = 8  # for a loop to be worth sharing
@@ -86,7 +86,7 @@ def check_sweep(statement: Stmt, scope: Scope, domain: Domain) -> Sweep:
     trips = timed_trips(statement, scope, domain)
     if trips is not None and trips < FEWEST_TRIPS:
         raise Declined(f"the loop over `{loop.counter}` is too short to share", "no_gain")
-    local = {declare.name for declare in find(loop.body, Declare)}
+    local = declared_in(loop.body)
     for access in accesses(scope, loop.body):
         if access.kind != "read" and access.space == "local" and access.buffer not in local:
             raise Declined(f"the loop over `{loop.counter}` changes the local array `{access.buffer}`", "dependence")
@@ -105,7 +105,7 @@ def check_sweep(statement: Stmt, scope: Scope, domain: Domain) -> Sweep:
 def _without_appends(loop: Counted, folds: Carried, scope: Scope, domain: Domain) -> Counted:
     """Without the stores that add to a list: no two meet, as each is at a count that then rises."""
     found, counts = accesses(scope, loop.body), {scan.fold.variable for scan in folds.scans if not scan.restarts}
-    local = {declare.name for declare in find(loop.body, Declare)} | carried_variables(loop) | {loop.counter}
+    local = declared_in(loop.body) | carried_variables(loop) | {loop.counter}
     steps = [update for statement in find(loop.body, Stmt) if (update := as_update(statement))]
     counts -= names(tuple(s.target for s in steps if s.op != "+" or scope.constant(s.value) != 1))
 
@@ -185,7 +185,7 @@ def check_plan(domain: Domain, helpers: Helpers, variable_of: Callable[[Sweep], 
         parts = {id(inner): cheapest(inner) for inner in bodies(statement).values()}
         trips = timed_trips(statement, domain.scope, domain) or GUESSED_TRIPS
         cost = sum(cost for *_, cost in parts.values()) * (trips if isinstance(statement, For | While) else 1)
-        cost += requests((with_bodies(statement, lambda _: ()),), "", domain, domain.scope)
+        cost += requests((head_of(statement),), "", domain, domain.scope)
         inside = [sweep for _, sweeps, _ in parts.values() for sweep in sweeps]
         serial = (with_bodies(statement, lambda inner: parts[id(inner)][0]) if inside else statement,), inside, cost
         if not isinstance(statement, For | While):

@@ -5,8 +5,8 @@ from optiml.rewrites.reduction.streams import element_type, outside
 from optiml.rewrites.reduction.sweeps import Sweep
 from optiml.source.ctype import FLOAT
 from optiml.source.kernel import ONE, Access, Kernel, may_share_buffer
-from optiml.source.syntax import Declare, Expr
-from optiml.source.trees import assigned, find
+from optiml.source.syntax import Expr
+from optiml.source.trees import assigned, declared_in
 
 VECTOR = 4  # floats in one atomic
 
@@ -24,7 +24,7 @@ def in_vectors(sweep: Sweep, width: int, kernel: Kernel) -> list[tuple[Atomic, E
     if width % VECTOR or kernel.terms.card.capability < (9, 0) or sweep.carried.scans or sweep.second_phase:
         return []
     body, found = sweep.loop.body, []
-    local = {declare.name for declare in find(body, Declare)}
+    local = declared_in(body)
     for atomic in filter(None, (as_atomic(statement, sweep.scope) for statement in body)):
         own = next((access for access in along_row(sweep) if access.node is atomic.statement.expr), None)
         if not own or not own.index or (atomic.function, atomic.type) != ("atomicAdd", FLOAT):

@@ -19,7 +19,7 @@ from optiml.source.kernel.statements import times
 from optiml.source.parser import parse_expression
 from optiml.source.printer import show
 from optiml.source.syntax import Binary, Expr, number
-from optiml.source.trees import chain
+from optiml.source.trees import all_of
 
 _LONGEST_ROW = parse_expression("1 << 30")  # so that a step past its end fits an int
 
@@ -77,7 +77,7 @@ def installed(plan: Plan, layout: Layout, width: int, settings: Settings) -> str
     elif is_resident:
         more += f". The {layout.noun} stays in registers between passes"
     shape, constants = Shape(layout.packs, width, stop if is_resident else None, frozenset(bounded)), layout.constants
-    when = chain("&&", tests) if tests else None
+    when = all_of(tests)
     if staged:
         workspace, note = Workspace(staged, group), f"In each of several blocks, {note}"
         versions = [_sliced(workspace, layout, shape, f"{note}{more}.", tests)]
@@ -101,7 +101,7 @@ def _sliced(workspace: Workspace, layout: Layout, shape: Shape, note: str, tests
     return replace(
         layout.version(body, note),
         grid=(layout.blocks, workspace.slices),
-        when=chain("&&", tests) if tests else None,
+        when=all_of(tests),
         extra=workspace.parameters(),
         around=workspace.launches(layout.blocks),
     )

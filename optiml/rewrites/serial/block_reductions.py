@@ -35,7 +35,18 @@ from optiml.source.syntax import (
     While,
     number,
 )
-from optiml.source.trees import assigned, bodies, chain, declared_by, find, names, operands, substitute, with_bodies
+from optiml.source.trees import (
+    assigned,
+    bodies,
+    chain,
+    declared_by,
+    declared_in,
+    find,
+    head_of,
+    names,
+    operands,
+    substitute,
+)
 
 _MOST_ROUNDS = 1025
 
@@ -188,7 +199,7 @@ class _Marker(Keeper):
                 active, work = sides[0], loop.body + steps
                 if not active:
                     self.partials, self.taken, self.has_waited = trial.partials, trial.taken, trial.has_waited
-                    self.stale = trial.stale - {each.name for each in find(loop, Declare)}
+                    self.stale = trial.stale - declared_in(loop)
                     return True
         except (OtherUse, Declined):
             pass
@@ -243,7 +254,7 @@ class _Marker(Keeper):
         """A loop or a branch that the whole block takes alike. No partial result passes into or out of it."""
         if not self.is_whole(active) or self.is_unrolling:
             raise Declined("not every thread of a block may reach one of its barriers", "divergent_barrier")
-        changed = assigned(statement) - {each.name for each in find(statement, Declare)}
+        changed = assigned(statement) - declared_in(statement)
         known = {name: self.spelled(self.partials.held(name, active), active) for name in sorted(changed & self.stale)}
         lost = {name for name, value in known.items() if value is None}
         before = [assign(Name(name), value) for name, value in known.items() if value and value != Name(name)]
@@ -251,7 +262,7 @@ class _Marker(Keeper):
         self.partials.slots = {slot: value for slot, value in self.partials.slots.items() if slot[0] not in written}
         self.note_changes(statement, active)
         self.lose(lost, active)
-        (head,) = self.kept(with_bodies(statement, lambda _: ()), active)
+        (head,) = self.kept(head_of(statement), active)
 
         def inside(body: Body) -> Body:
             inner = replace(self, partials=self.partials.copy(), stale=set(self.stale))

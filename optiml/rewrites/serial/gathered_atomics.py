@@ -50,7 +50,7 @@ from optiml.source.syntax import (
     While,
     number,
 )
-from optiml.source.trees import assigned, bodies, find, names, substitute
+from optiml.source.trees import assigned, bodies, declared_in, find, names, substitute
 
 
 def domain_of_atomics(kernel: Kernel) -> Domain:
@@ -149,7 +149,7 @@ def _scattered(body: Body, kernel: Kernel) -> Body:
         variable = atomic and _gathered_variable(atomic, scope)
         start = next((k for k, each in enumerate(body) if isinstance(each, Declare) and each.name == variable), None)
         if atomic and variable and start is not None and not own_jumps(body[start:at]):
-            local = {declare.name for declare in find(body, Declare)} - {variable}
+            local = declared_in(body) - {variable}
             pointer, value = outside(atomic.pointer, local, scope), outside(atomic.value, local, scope)
             if pointer and value:
                 gathering = _clamped(body[start:at], atomic, variable, scope)
@@ -219,7 +219,7 @@ def _moved(body: Body, atomic: Atomic, variable: str, scope: Scope, is_used: boo
     def issued(value: Expr) -> Body:
         if isinstance(value, Conditional) and is_identity(atomic.op, atomic.type, value.otherwise):
             return (If(value.test, issued(value.then)),)
-        value = value if scope.type_of(value) == atomic.type else Cast(atomic.type, value)
+        value = scope.converted(value, atomic.type)
         return (atomic.call(atomic.pointer, substitute(atomic.value, {variable: value})),)
 
     done: list[Stmt] = []

@@ -14,7 +14,7 @@ from optiml.source.kernel.phases import OWN_INDICES
 from optiml.source.kernel.statements import assign
 from optiml.source.kernel.tidy import own_jumps
 from optiml.source.syntax import Assign, Body, Cast, Declare, Evaluate, Expr, Name, Stmt, Type
-from optiml.source.trees import assigned, declared_by, find, names, replace_where, substitute, with_bodies
+from optiml.source.trees import assigned, declared_by, declared_in, head_of, names, replace_where, substitute
 
 
 class OtherUse(Exception):
@@ -37,7 +37,7 @@ class Keeper:
         return len(active) == len(self.partials.block)
 
     def is_common(self, statement: Stmt) -> bool:
-        return self.scope.depends_on(with_bodies(statement, lambda _: ())).isdisjoint(OWN_INDICES)
+        return self.scope.depends_on(head_of(statement)).isdisjoint(OWN_INDICES)
 
     def spelled(self, values: list[Value], active: Threads) -> Expr | None:
         """One expression that gives each of the threads its value."""
@@ -150,7 +150,7 @@ class Keeper:
                 known: list[Value] | None = [*numbers] if numbers else [value] * len(active) if is_float else None
             case _:
                 known = None
-        for name in assigned(statement) | {each.name for each in find(statement, Declare)}:
+        for name in assigned(statement) | declared_in(statement):
             partials.sources.pop(name, None)
             self.fresh.add(name)
             if self.is_whole(active) or isinstance(statement, Declare):
@@ -169,8 +169,8 @@ def _read_by(statement: Stmt) -> set[str]:
     match statement:
         case Evaluate(Assign("=", Name(), value)):
             return names(value)
-    return names(statement) - {each.name for each in find(statement, Declare)}
+    return names(statement) - declared_in(statement)
 
 
 def shared_variables(scope: Scope) -> set[str]:
-    return {name for name, declare in scope.declarations.items() if "__shared__" in declare.type.qualifiers}
+    return {name for name, declare in scope.declarations.items() if declare.is_shared}

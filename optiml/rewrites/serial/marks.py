@@ -33,7 +33,7 @@ def scope_of(kernel: Kernel, body: Body) -> Scope:
     def change(node: Node) -> Stmt | None:
         return assign(Name(mark[0]), Name(mark[0])) if (mark := as_reduced(node)) else None
 
-    return Scope(kernel.source, replace_where(body, change), kernel.typer, kernel.constants)
+    return kernel.scope_of(replace_where(body, change))
 
 
 def around_marks(body: Body, scope: Scope) -> tuple[Body, dict[str, str], Body]:

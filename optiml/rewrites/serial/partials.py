@@ -7,7 +7,7 @@ All threads run each statement together, which is one valid schedule of a kernel
 from dataclasses import dataclass, field, replace
 
 from optiml.rewrites.serial.block_threads import Block
-from optiml.source.ctype import DOUBLE, FLOAT, is_floating, is_integer, is_library_constant, size_of
+from optiml.source.ctype import DOUBLE, FLOAT, is_integer, is_library_constant, is_number, size_of
 from optiml.source.evaluate import evaluator
 from optiml.source.kernel import Access, Scope, accesses, as_update
 from optiml.source.kernel.operators import IDEMPOTENT, WORDS, is_identity
@@ -29,7 +29,7 @@ from optiml.source.syntax import (
     Unary,
     number,
 )
-from optiml.source.trees import has_loads, has_stores, names, replace_where
+from optiml.source.trees import has_loads, has_stores, names, replace_where, stored_value
 
 Threads = tuple[int, ...]
 Slot = tuple[str, int]
@@ -145,7 +145,7 @@ class Partials:
             case Declare(_, name, Expr() as value, ()):
                 target: Expr = Name(name)
             case Evaluate(Assign(op, target, value)):
-                value = value if op == "=" else Binary(op[:-1], target, value)
+                value = stored_value(op, target, value)
             case If(test, (Evaluate(Assign("=", target, value)),), ()):
                 value = Conditional(test, value, target)
             case _:
@@ -155,7 +155,7 @@ class Partials:
         values = self._converted(self.values(value, active), self.scope.type_of(target))
         if not isinstance(target, Name):
             self.slots |= zip(self._slots_at(target, active), values, strict=True)
-        elif (own := self.scope.declarations.get(target.name)) and "__shared__" not in own.type.qualifiers:
+        elif (own := self.scope.declarations.get(target.name)) and not own.is_shared:
             self.set(target.name, active, values)
         else:
             raise NoExchange
@@ -201,7 +201,7 @@ class Partials:
             return value
         if value.variable not in self.sources:
             type = self.types.get(value.variable) or self.scope.type_of(Name(value.variable))
-            if not type or not (is_integer(type) or is_floating(type)) or (size_of(type) or 0) < 4:
+            if not type or not is_number(type) or (size_of(type) or 0) < 4:
                 raise NoExchange
             self.sources[value.variable] = Source(value.variable, type)
         return Part(self.sources[value.variable], 1 << value.thread)

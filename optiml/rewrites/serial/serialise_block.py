@@ -9,7 +9,7 @@ from optiml.rewrites.loops.folds import Fold, check_carried
 from optiml.rewrites.serial.block_threads import Block
 from optiml.rewrites.serial.marks import around_marks, as_reduced, scope_of
 from optiml.source import syntax
-from optiml.source.ctype import DOUBLE, FLOAT, INT, UNSIGNED, is_floating, is_integer
+from optiml.source.ctype import DOUBLE, FLOAT, INT, UNSIGNED, is_number
 from optiml.source.declined import Declined
 from optiml.source.kernel import (
     MEMORY,
@@ -51,7 +51,9 @@ from optiml.source.trees import (
     assigned,
     bodies,
     chain,
+    declared_in,
     find,
+    head_of,
     map_bodies,
     names,
     operands,
@@ -100,13 +102,7 @@ def _with_seeds_as_loops(kernel: Kernel, body: Body) -> Body:
             user = next((each for each in inner[at + 1 :] if own.name in names(each)), None)
             ops = {update.op for each in find(user, Stmt) if (update := as_update(each)) and update.target == own}
             type, is_seed = scope.type_of(own), isinstance(user, For) and THREAD.name in names(value)
-            if (
-                is_seed
-                and len(ops) == 1
-                and type
-                and (is_integer(type) or is_floating(type))
-                and scope.is_pure(value, loads=True)
-            ):
+            if is_seed and len(ops) == 1 and type and is_number(type) and scope.is_pure(value, loads=True):
                 seed = Cast(type, substitute(value, {THREAD.name: Cast(UNSIGNED, Name(thread))}))
                 done[-1] = replace(statement, value=identity(op := ops.pop(), type))
                 done.append(loop(INT, thread, THREAD, size, size, (updated(op, own, seed),)))
@@ -127,7 +123,7 @@ def repeated_by_each(kernel: Kernel, body: Body) -> Body:
     head, tail = raiser.body(body[:end]), body[end:]
     common = tuple(each for each in head if not (isinstance(each, Declare) and each.name in scope.definitions))
     stores = [access for access in accesses(scope, head) if access.kind != "read" and access.space != "local"]
-    shared = {name for name, declare in scope.declarations.items() if "__shared__" in declare.type.qualifiers}
+    shared = {name for name, declare in scope.declarations.items() if declare.is_shared}
     is_own = scope_of(kernel, head).depends_on(common) & OWN_INDICES or names(tail) & raiser.partial.keys()
     if not end or stores or is_own or assigned(tail) & shared or any(map(as_reduced, find(tail, Stmt))):
         raise Declined("it uses threadIdx for more than striding over a row", "thread_index")
@@ -176,7 +172,7 @@ class _Raiser:
                 return self.by_first_thread((If(chain("&&", tests[1:]), then),))
             case For() if plain := self.strided(statement):
                 return (plain,)
-        head = with_bodies(statement, lambda _: ())
+        head = head_of(statement)
         self.check_is_uniform(head)
         if not bodies(statement):
             self.known = {name: value for name, value in self.known.items() if name not in assigned(statement)}
@@ -227,7 +223,7 @@ class _Raiser:
             return raiser.body(body)
 
         new = with_bodies(statement, inner)
-        local = {declare.name for declare in find(statement, Declare)}
+        local = declared_in(statement)
         if any({name: op for name, op in each.items() if name not in local} != before for each in left):
             raise Declined("a thread's part of a reduction passes out of a branch or loop")
         self.known = {name: value for name, value in self.known.items() if name not in changed}
@@ -239,7 +235,7 @@ class _Raiser:
             id(each): own for each in find(statement, For) if each is not statement and (own := self.as_strided(each))
         }
         rest = replace_where(statement, lambda node: () if id(node) in loops else None)
-        others = names(rest) | {declare.name for declare in find(statement, Declare)}
+        others = names(rest) | declared_in(statement)
         for own in loops.values():
             for fold in check_carried(own, self.scope, self.block.kernel).folds:
                 if fold.variable not in others and not self.is_shared(fold.variable):
@@ -254,7 +250,7 @@ class _Raiser:
         self.known.pop(fold.variable, None)
 
     def by_first_thread(self, body: Body) -> Body:
-        local = {declare.name for declare in find(body, Declare)}
+        local = declared_in(body)
         shared = set(filter(self.is_shared, self.scope.declarations))
         arrays = {a.buffer for a in accesses(self.scope, body) if a.space == "local" and a.kind != "read"}
         if own_jumps(body) or any(self.partial.get(name, _ALONE) != _ALONE for name in names(body) - local):
@@ -292,7 +288,7 @@ class _Raiser:
         carried = check_carried(own, self.scope, self.block.kernel)
         folded = {fold.variable for fold in carried.folds}
         stays = [a for a in accesses(self.scope, own.body) if a.kind != "read" and a.space != "global"]
-        if assigned(own.body) - {d.name for d in find(own.body, Declare)} != folded or stays or own_jumps(own.body):
+        if assigned(own.body) - declared_in(own.body) != folded or stays or own_jumps(own.body):
             raise Declined("a strided loop carries more than sums, maxima and the like")
         if (names(statement) - folded) & self.partial.keys() or BARRIER in find(own.body, Stmt):
             raise Declined("it uses one thread's part of a reduction")

@@ -41,7 +41,7 @@ def without_table(kernel: Kernel) -> Kernel:
     """The kernel itself, unless its three phases clear its one shared variable, update it and flush it."""
     runs = itertools.groupby(kernel.body, lambda statement: statement == BARRIER)
     scope, phases = kernel.scope, [tuple(run) for waits, run in runs if not waits]
-    shared = [declare.name for declare in find(kernel.body, Declare) if "__shared__" in declare.type.qualifiers]
+    shared = [declare.name for declare in find(kernel.body, Declare) if declare.is_shared]
     if len(shared) != 1 or len(phases) != 3 or len(phases[2]) != 1 or not kernel.block or kernel.block[1:] != (1, 1):
         return kernel
     (table,), (head, work, (last,)), taken = shared, phases, kernel.taken | set(scope.declarations)

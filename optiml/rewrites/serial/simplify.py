@@ -14,8 +14,8 @@ from optiml.source.kernel.inductions import without_inductions
 from optiml.source.kernel.kernel import with_normal_body, with_timed_block
 from optiml.source.kernel.normalise import in_normal_form
 from optiml.source.kernel.phases import with_cooperation_inlined
-from optiml.source.syntax import Binary, Body, Declare, For, If, Index, Literal, Name, Node, Opaque, Stmt, number
-from optiml.source.trees import find, replace_where, transform
+from optiml.source.syntax import Binary, Body, For, If, Index, Literal, Name, Node, Opaque, Stmt, number
+from optiml.source.trees import declared_in, find, replace_where, transform
 
 
 def simplified(kernel: Kernel) -> Kernel:
@@ -84,7 +84,7 @@ def _without_inductions(kernel: Kernel) -> Body | None:
 
 
 def normalised(kernel: Kernel, body: Body) -> Kernel:
-    taken = kernel.taken | {declare.name for declare in find(body, Declare)}
+    taken = kernel.taken | declared_in(body)
     return with_normal_body(
         kernel, in_normal_form(body, kernel.source, kernel.function, kernel.typer, kernel.constants, taken)
     )

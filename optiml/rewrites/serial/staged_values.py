@@ -15,7 +15,7 @@ from optiml.rewrites.serial.block_threads import Block
 from optiml.source.ctype import INT, is_integer, size_of
 from optiml.source.declined import Declined
 from optiml.source.evaluate import Number, evaluator
-from optiml.source.kernel import ZERO, Access, Kernel, Poly, accesses, counted, may_share_buffer
+from optiml.source.kernel import ZERO, Access, Kernel, Poly, accesses, counted, may_change
 from optiml.source.kernel.phases import OWN_INDICES
 from optiml.source.syntax import (
     Assign,
@@ -148,8 +148,7 @@ class _Run:
 
 def check_loads_stay_as_they_are(kernel: Kernel, body: Body) -> None:
     loads = [access for access in accesses(kernel.scope, body) if access.space == "global"]
-    changes = [access for access in kernel.accesses if access.space == "global" and access.kind != "read"]
-    if any(may_share_buffer(load, change, kernel.facts) for load in loads for change in changes):
+    if may_change(kernel.accesses, loads, kernel.facts):
         raise Declined("it may change what it has staged", "dependence")
 
 

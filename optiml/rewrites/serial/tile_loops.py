@@ -87,7 +87,7 @@ def slack(test: Expr, scope: Scope) -> Poly | None:
     """The number that is positive exactly where a comparison of integers holds."""
     if not isinstance(test, Binary) or test.op not in MIRRORED or test.op[0] not in "<>":
         return None
-    if not all(is_integer(scope.type_of(side)) for side in (test.left, test.right)):
+    if not scope.are_integers(test.left, test.right):
         return None
     apart = scope.form(test.right) - scope.form(test.left)
     return (apart if test.op[0] == "<" else -apart) + int(test.op.endswith("="))
@@ -117,7 +117,7 @@ def _limits(test: Expr, scope: Scope) -> list[Expr]:
 
 def _least_of(bound: Expr, scope: Scope) -> list[Expr]:
     match value := scope.resolve(bound):
-        case Call("min" | "::min" | "std::min", (a, b)) if all(is_integer(scope.type_of(each)) for each in (a, b)):
+        case Call("min" | "::min" | "std::min", (a, b)) if scope.are_integers(a, b):
             return [a, b]
         case Conditional(test, a, b) if is_integer(scope.type_of(value)) and (room := slack(test, scope)):
             return [a, b] if (room - scope.form(b) + scope.form(a)).constant in (0, 1) else [bound]

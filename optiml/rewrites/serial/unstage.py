@@ -48,6 +48,7 @@ from optiml.source.trees import (
     assigned,
     bodies,
     chain,
+    declared_in,
     find,
     has_loads,
     names,
@@ -70,7 +71,7 @@ def unstaged(kernel: Kernel) -> Kernel:
 
 
 def _unstaged(kernel: Kernel) -> Kernel:
-    arrays = {d.name for d in find(kernel.body, Declare) if "__shared__" in d.type.qualifiers}
+    arrays = {d.name for d in find(kernel.body, Declare) if d.is_shared}
     at = next((at for at, s in enumerate(kernel.body) if waits(s)), None)
     if not arrays or at is None:
         return kernel
@@ -268,7 +269,7 @@ class _Forwarder:
 
     def inlined(self, body: Body, outer: Counted) -> Body:
         """Without the temporaries of the outer loop."""
-        inside = {declare.name for declare in find(body, Declare)}
+        inside = declared_in(body)
         own = [s.name for s in find(outer.body, Declare) if s.name in self.scope.definitions.keys() - inside]
         if any(has_loads(self.scope.inline(Name(name))) for name in names(body).intersection(own)):
             raise Declined(UNKNOWN)
@@ -308,7 +309,7 @@ class _Forwarder:
                 return None
             new = new.at(blocks) or new
             index = new.expr(wide=True) if size_of(type) == 8 else new.narrow_expr()
-            return index if scope.type_of(index) == type else Cast(type, index)
+            return scope.converted(index, type)
 
         return without_unused(replace_where(body, change))
 

@@ -12,7 +12,7 @@ from optiml.source.kernel import Access, Counted, Domain, Kernel, Scope, accesse
 from optiml.source.kernel.loops import as_selection
 from optiml.source.kernel.tidy import own_jumps
 from optiml.source.syntax import Binary, Body, Declare, Evaluate, Expr, If, Index, Name, Node, Type, Unary
-from optiml.source.trees import assigned, find, names, operands, replace_where
+from optiml.source.trees import assigned, conjuncts, declared_in, find, names, replace_where
 
 _MOST_VALUES = 128  # of one load, over the trips of the loops around it
 
@@ -115,7 +115,7 @@ def _as_field(access: Access, domain: Domain) -> Field | None:
         return None
     used = inputs(scope, access.node)
     is_indirect = access.index.has_loads or not all(scope.is_pure(scope.inline(Name(n))) for n in access.index.names)
-    tests = [test for condition in access.conditions for test in operands(condition, "&&")]
+    tests = conjuncts(access.conditions)
     if access.type.pointers:  # a copy of one would lose its const
         return None
     if used & scope.mutable or (tests and is_indirect) or not all(_bounds_nothing(test, scope) for test in tests):
@@ -151,7 +151,7 @@ def _bounds_nothing(test: Expr, scope: Scope) -> bool:
 def _merges(body: Body, prologue: Body, scope: Scope) -> tuple[Merge, ...] | None:
     """If everything that the loop changes is only folded into: a sum, an extreme, or an extreme with its place."""
     arrays = {access.buffer for access in accesses(scope, body) if access.kind != "read"}
-    carried = (assigned(body) | arrays) - {declare.name for declare in find(body, Declare)}
+    carried = (assigned(body) | arrays) - declared_in(body)
     found: list[Merge] = []
 
     def take(node: Node) -> Body | None:

@@ -14,7 +14,7 @@ from optiml.source.kernel import Kernel, counted
 from optiml.source.kernel.facts import STATIC_SHARED_BYTES
 from optiml.source.printer import show
 from optiml.source.syntax import Binary, Declare, Expr, Index, Name, Node, Opaque, Unary, number
-from optiml.source.trees import find, names, operands, replace_where
+from optiml.source.trees import conjuncts, find, names, replace_where
 
 BANKS = LANES = 32
 
@@ -50,7 +50,7 @@ def _stays_in_its_rows(kernel: Kernel, array: Declare, length: int) -> bool:
                 return False
             trips = [(t, a, b) for t, a, b in zip(threads, *ends, strict=True) if a < b]
             threads = [t | {loop.counter: at} for t, a, b in trips for at in (a, b - 1)]
-        for test in [test for condition in access.conditions for test in operands(condition, "&&")]:
+        for test in conjuncts(access.conditions):
             threads = [t for t, holds in zip(threads, block.values(test, threads), strict=True) if holds != 0]
         if not all(at is not None and 0 <= at < length for at in block.values(last, threads)):
             return False
@@ -79,7 +79,7 @@ def _wavefronts(kernel: Kernel, array: Declare, dims: list[int], element_bytes: 
 
 def check_padding_helps(kernel: Kernel) -> dict[Declare, int]:
     """The elements to add to the rows of each array."""
-    arrays = [d for d in find(kernel.written, Declare) if "__shared__" in d.type.qualifiers and len(d.dims) > 1]
+    arrays = [d for d in find(kernel.written, Declare) if d.is_shared and len(d.dims) > 1]
     if not arrays or kernel.block is None:
         raise Declined("it has no shared array with rows, or no fixed block shape")
     paddings: dict[Declare, int] = {}

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from optiml.rewrites.emit.skeleton import skeleton
 from optiml.rewrites.staging.own_rows import Copy, Rows, Staging, at_point, copied, in_tiles, rows_in, small
 from optiml.rewrites.staging.row_spans import Span, writes_first
-from optiml.source.ctype import is_floating, is_integer, is_pointer
+from optiml.source.ctype import is_number, is_pointer
 from optiml.source.declined import Declined
 from optiml.source.kernel import MEMORY, ONE, ZERO, Counted, Domain, Kernel, Poly, counted, domain_of, without_unused
 from optiml.source.kernel.statements import constant, plus
@@ -117,7 +117,7 @@ def _for_all_threads(declare: Declare, domain: Domain) -> Declare:
     if value is None or (scope.is_pure(value) and scope.depends_on(value).isdisjoint({*scope.mutable, MEMORY})):
         return declare
     type = scope.type_of(value)
-    has_zero = is_integer(type) or is_floating(type) or is_pointer(type)
+    has_zero = is_number(type) or is_pointer(type)
     if declare.dims or declare.type.is_reference or not type or not has_zero:
         raise Declined(f"`{declare.name}` has no value for a thread without a point")
     zero = number(0) if is_pointer(type) else Cast(type, number(0))

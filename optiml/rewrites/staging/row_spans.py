@@ -11,7 +11,7 @@ from optiml.source.kernel.poly import Atom
 from optiml.source.kernel.statements import assign
 from optiml.source.kernel.tidy import negated, own_jumps
 from optiml.source.syntax import Assign, Binary, Body, Call, Conditional, Evaluate, Expr, If, Index, Stmt, number
-from optiml.source.trees import map_bodies, operands
+from optiml.source.trees import conjuncts, map_bodies
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ class Spans:
         for loop in loops.values():
             is_sure &= loop.step in (ONE, -ONE) and scope.is_size(scope.form(loop.start))
             is_sure &= scope.is_size(scope.form(loop.stop))
-        for test in (part for condition in access.conditions for part in operands(condition, "&&")):
+        for test in conjuncts(access.conditions):
             name, narrower = self.narrowed(test, ranges) or (None, None)
             is_sure &= own is not None and name == own.counter
             if name and narrower:

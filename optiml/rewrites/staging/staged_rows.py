@@ -15,14 +15,14 @@ from optiml.rewrites.staging.own_rows import Copy, Staging, at_point, copied, in
 from optiml.rewrites.staging.row_chunks import in_chunks
 from optiml.source.ctype import is_unsigned
 from optiml.source.declined import Declined
-from optiml.source.kernel import Domain, Kernel, Poly, accesses, domain_of, may_share_buffer, without_unused
+from optiml.source.kernel import Domain, Kernel, Poly, accesses, domain_of, may_change, without_unused
 from optiml.source.kernel.calls import has_long_functions
 from optiml.source.kernel.facts import STATIC_SHARED_BYTES
 from optiml.source.kernel.poly import LONG
 from optiml.source.kernel.statements import THREAD, power_of_two_above
 from optiml.source.printer import show_operand
 from optiml.source.syntax import Binary, Body, Cast, Declare, Expr, If, Member, Name, number
-from optiml.source.trees import chain
+from optiml.source.trees import all_of
 
 _FEWEST_ROWS, _WARP, _SPARE_COLUMNS = 8, 32, 8
 
@@ -30,12 +30,10 @@ _FEWEST_ROWS, _WARP, _SPARE_COLUMNS = 8, 32, 8
 def _guarded_work(domain: Domain) -> tuple[Body, int]:
     """What a point does inside the guards that any thread can test for it at any time, and how many those are."""
     scope, work, depth = domain.scope, domain.body, 0
-    changes = [access for access in domain.accesses if access.kind != "read"]
     while work and isinstance(guard := work[-1], If) and not guard.otherwise:
         tests = without_unused(with_work(domain.body, (), depth + 1))
         is_plain = all(isinstance(each, Declare) and scope.is_pure(each.value, loads=True) for each in work[:-1])
-        loads = accesses(scope, tests)
-        is_changed = any(may_share_buffer(load, change, domain.kernel.facts) for load in loads for change in changes)
+        is_changed = may_change(domain.accesses, accesses(scope, tests), domain.kernel.facts)
         if not is_plain or not scope.is_pure(guard.test, loads=True) or is_changed:
             break
         work, depth = guard.then, depth + 1
@@ -127,7 +125,7 @@ def _condition(domain: Domain, margins: list[Poly]) -> Expr | None:
         if is_unsigned(domain.scope.type_of(spelled)) and not (is_name and (is_upper or bound >= 0)):
             spelled = Cast(LONG, spelled)
         tests.append(Binary("<=", spelled, number(-bound)) if is_upper else Binary(">=", spelled, number(bound)))
-    return chain("&&", tests) if tests else None
+    return all_of(tests)
 
 
 def transform(kernel: Kernel, settings: Settings) -> str:

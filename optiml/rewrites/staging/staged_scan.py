@@ -39,7 +39,7 @@ from optiml.source.syntax import (
     While,
     number,
 )
-from optiml.source.trees import chain, find, names, replace_where, substitute
+from optiml.source.trees import all_of, chain, find, names, replace_where, substitute
 from optiml.source.trees import transform as rebuilt
 
 _STAGED_BYTES, _MERGED_BYTES = 16 * 1024, 30 * 1024  # together within the 48 kB that a block may declare
@@ -265,7 +265,7 @@ def _condition(scan: Scan, inner: dict[Counted, int]) -> Expr | None:
         Binary("==", stop.expr(), number(trips)) for stop, trips in stops.items() if stop.constant is None
     ]
     tests = [test for test in (tile_code.condition(scan, (scan.item,), []), *tests) if test]
-    return chain("&&", tests) if tests else None
+    return all_of(tests)
 
 
 def _is_safe_for_idle_points(scan: Scan, inner: dict[Counted, int]) -> bool:

@@ -18,7 +18,7 @@ from optiml.rewrites.pointwise.registers import Plan
 from optiml.rewrites.pointwise.specialise import specialised, steady_sizes
 from optiml.rewrites.pointwise.vectorize import check_not_yet_tiled
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
-from optiml.source.ctype import INT, is_floating, is_integer, size_of
+from optiml.source.ctype import INT, is_number, size_of
 from optiml.source.declined import Declined
 from optiml.source.kernel import (
     ONE,
@@ -30,7 +30,7 @@ from optiml.source.kernel import (
     accesses,
     counted,
     domain_of,
-    may_share_buffer,
+    may_change,
     statements,
     without_unused,
 )
@@ -39,7 +39,7 @@ from optiml.source.kernel.normalise import distinct
 from optiml.source.kernel.tidy import own_jumps
 from optiml.source.parser import parse_expression, parse_statements
 from optiml.source.syntax import Binary, Body, Declare, Evaluate, For, If, Index, Name, Node, Type, While, number
-from optiml.source.trees import chain, find, replace_where, substitute, unshared
+from optiml.source.trees import chain, declared_in, find, replace_where, substitute, unshared
 from optiml.source.trees import transform as rebuilt
 
 _THREADS, _VECTOR_BYTES = 128, 16
@@ -90,7 +90,7 @@ def check_long_window(kernel: Kernel) -> _Window:
     margins += [count - 1 for count in trips]
     body = rebuilt(body, functools.partial(from_zero, scope=domain.scope.within(body), taken=taken))
     body = unshared(distinct(body, domain.scope.within(body).typer, taken, by_value=True))
-    scope, local = domain.scope.within(body), {declare.name for declare in find(body, Declare)}
+    scope, local = domain.scope.within(body), declared_in(body)
     for loop in filter(None, (counted(statement, scope) for statement in body)):
         bounds, found = (scope.form(loop.start), scope.form(loop.stop)), accesses(scope, (loop.loop,))
         is_plain = loop.step == ONE and all(map(scope.is_size, bounds)) and (size_of(loop.type) or 4) >= 4
@@ -111,11 +111,10 @@ def check_long_window(kernel: Kernel) -> _Window:
 
 def _can_be_staged(read: Access, domain: Domain) -> bool:
     pointer = domain.scope.type_of(parse_expression(read.buffer))
-    is_number = (is_integer(read.type) or is_floating(read.type)) and size_of(read.type) in (4, 8)
+    is_word = is_number(read.type) and size_of(read.type) in (4, 8)
     is_plain = read.space == "global" and isinstance(read.node, Index) and read.width == 1 and not read.conditions
-    changes = [access for access in domain.accesses if access.kind != "read"]
-    is_steady = not any(may_share_buffer(read, change, domain.kernel.facts) for change in changes)
-    return bool(pointer and pointer.element == read.type) and is_number and is_plain and is_steady
+    is_steady = not may_change(domain.accesses, [read], domain.kernel.facts)
+    return bool(pointer and pointer.element == read.type) and is_word and is_plain and is_steady
 
 
 def options(kernel: Kernel) -> list[Option]:

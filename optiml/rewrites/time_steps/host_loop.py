@@ -2,17 +2,17 @@
 
 from optiml.rewrites.host.runtime_calls import WAITS, runtime_calls
 from optiml.source.declined import Declined
-from optiml.source.kernel import ONE, Counted, Kernel, Scope, counted
+from optiml.source.kernel import ONE, Counted, Kernel, counted
+from optiml.source.kernel.scope import function_scope
 from optiml.source.syntax import Assign, Body, Call, Declare, Evaluate, For, If, Jump, Name
-from optiml.source.trees import assigned, find, names
+from optiml.source.trees import assigned, declared_in, find, names
 
 
 def check_ping_pong(kernel: Kernel, source: str, target: str) -> Counted:
     """The loop, each of whose trips reads the parameter `source` from what the last one wrote through `target`."""
     site, file = kernel.launches[0], kernel.source
-    launch, body = site.statement, file.body(site.host)
-    scope = Scope(file, body, file.typer(site.host), file.constants)
-    around = [each for each in find(body, For) if any(statement is launch for statement in each.body)]
+    launch, scope = site.statement, function_scope(file, site.host)
+    around = [each for each in find(scope.body, For) if any(statement is launch for statement in each.body)]
     loop = counted(around[0], scope) if around and all(s.statement is launch for s in kernel.all_launches) else None
     if loop is None or loop.step != ONE or not scope.is_pure(loop.stop):
         raise Declined("it is not launched once, in a counted loop", "host_code")
@@ -24,7 +24,7 @@ def check_ping_pong(kernel: Kernel, source: str, target: str) -> Counted:
     if len(pair) != 2 or not _swaps(moves, *pair) or names(others) & (assigned(loop.body) | {*pair}):
         raise Declined("its loop does not swap the buffer that it reads with the one that it writes", "host_code")
     for statement in [s for s in loop.body if s is not launch and s not in moves]:
-        calls, own = runtime_calls(statement, file), {declare.name for declare in find(statement, Declare)}
+        calls, own = runtime_calls(statement, file), declared_in(statement)
         is_idle = calls is not None and all(call.function in WAITS for call in calls) and assigned(statement) <= own
         prints = any("printf" in call.function for call in find(statement, Call)) and not find(statement, If)
         if not is_idle or prints or names(statement) & {*pair} or isinstance(statement, Jump):

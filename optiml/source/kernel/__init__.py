@@ -11,7 +11,14 @@
 """
 
 from optiml.source.kernel.accesses import Access, accesses, address
-from optiml.source.kernel.dependences import carried, carried_variables, distance, may_overlap, may_share_buffer
+from optiml.source.kernel.dependences import (
+    carried,
+    carried_variables,
+    distance,
+    may_change,
+    may_overlap,
+    may_share_buffer,
+)
 from optiml.source.kernel.domain import Axis, Domain
 from optiml.source.kernel.facts import Facts
 from optiml.source.kernel.find_domain import domain_of
@@ -44,6 +51,7 @@ __all__ = [
     "counted",
     "distance",
     "domain_of",
+    "may_change",
     "may_overlap",
     "may_share_buffer",
     "negated",

@@ -10,20 +10,8 @@ from typing import TypeGuard
 
 from optiml.source import Function, Source
 from optiml.source.ctype import MATH_FUNCTIONS, Typer, is_builtin_type, is_library_function
-from optiml.source.syntax import (
-    Assign,
-    Body,
-    Call,
-    Cast,
-    Declare,
-    Evaluate,
-    Launch,
-    Node,
-    Opaque,
-    Type,
-    Unary,
-)
-from optiml.source.trees import STEPS, assigned, find, names, variable_of, walk
+from optiml.source.syntax import Assign, Body, Call, Evaluate, Launch, Node, Opaque, Type, Unary
+from optiml.source.trees import STEPS, assigned, find, names, types_in, variable_of, walk
 
 LOADS = frozenset({"__ldg", "__ldca", "__ldcg", "__ldcs", "__ldlu", "__ldcv"})
 STORES = frozenset({"__stwb", "__stcg", "__stcs", "__stwt"})
@@ -96,7 +84,7 @@ def is_private(call: Call, source: Source, in_warps: bool = False) -> bool:
 def _is_private_function(function: Function, source: Source, in_warps: bool) -> bool:
     functions = [function, *helpers_of(source.body(function), source)]
     code = sum(map(source.body, functions), ())
-    types = [node.type for node in walk(code) if isinstance(node, Declare | Cast)]
+    types = types_in(code)
     types += [type for each in functions for type in source.parameter_types(each).values()]
     outer = [source.variables[name].type for name in names(code) & source.variables.keys()]
     outside = [call for call in find(code, Call) if not _definitions(call, source)]

@@ -4,7 +4,7 @@ import math
 import re
 from dataclasses import replace
 
-from optiml.source.ctype import is_floating, is_integer, size_of
+from optiml.source.ctype import is_integer, is_number, size_of
 from optiml.source.kernel.fresh_names import claim
 from optiml.source.kernel.inline import always_evaluated
 from optiml.source.kernel.kernel import Kernel
@@ -29,10 +29,9 @@ from optiml.source.syntax import (
     Node,
     Stmt,
     Type,
-    TypeName,
     number,
 )
-from optiml.source.trees import find, map_bodies, names, replace_where, transform, walk
+from optiml.source.trees import declared_in, find, map_bodies, names, replace_where, transform, types_in
 
 _ALL_LANES = Literal("0xffffffffu")
 _OPERATORS = {"plus": "+", "Sum": "+", "greater": "max", "maximum": "max", "Max": "max"}
@@ -56,9 +55,9 @@ def _operator(functor: Expr, type: Type | None, kernel: Kernel) -> str | None:
     """For a library's own functor, where the plain form's order of operations may differ from the library's."""
     name = functor.function if isinstance(functor, Call) else functor.type.name if isinstance(functor, Cast) else ""
     op = _OPERATORS.get(name.partition("<")[0].rpartition("::")[2]) if name.startswith(_LIBRARIES) else None
-    is_number = type is not None and (is_integer(type) or is_floating(type)) and exchanged(type) == type
+    is_plain = type is not None and is_number(type) and exchanged(type) == type
     must_keep_order = op in ROUNDING and not is_integer(type) and kernel.terms.precision == "exact"
-    return op if type and (is_number or (op == "+" and not size_of(type))) and not must_keep_order else None
+    return op if type and (is_plain or (op == "+" and not size_of(type))) and not must_keep_order else None
 
 
 def _halving(counter: str, first: int, body: Body) -> For:
@@ -106,7 +105,7 @@ def _without_groups(body: Body, kernel: Kernel) -> Body:
                 return parse_expression(_RANKS[groups[group]][method])
             case Call(method, arguments, _, group) if group in groups and method in _EXCHANGES:
                 type = kernel.scope.type_of(arguments[0])
-                if is_integer(type) or is_floating(type):
+                if is_number(type):
                     return Call(f"__{method[1:]}_sync", (_ALL_LANES, *arguments))
         return None
 
@@ -144,7 +143,7 @@ def without_block_reduce(body: Body, kernel: Kernel) -> Body:
             storage |= {declare.name: Type(found[1])} if owner != declare.type.name else {}
     if not storage or kernel.block[2] > 1 or size & (size - 1):
         return body
-    taken = kernel.taken | names(body) | {declare.name for declare in find((*body, *kernel.body), Declare)}
+    taken = kernel.taken | names(body) | declared_in((*body, *kernel.body))
     rank = plus(times(Name("threadIdx.y"), number(kernel.block[0])), THREAD) if kernel.block[1] > 1 else THREAD
 
     def reduced(statement: Stmt) -> Body:
@@ -170,7 +169,7 @@ def without_block_reduce(body: Body, kernel: Kernel) -> Body:
         return is_alias or (isinstance(node, Declare) and node.name in storage)
 
     new = map_bodies(body, lambda inner: sum((reduced(each) for each in inner if not is_storage(each)), ()))
-    types = [node.type.name.partition("::")[0] for node in walk(new) if isinstance(node, Declare | Cast | TypeName)]
+    types = [type.name.partition("::")[0] for type in types_in(new)]
     is_named = any("BlockReduce" in aliases.get(type, Type(type)).name for type in types)
     return body if is_named or names(new) & storage.keys() else new
 

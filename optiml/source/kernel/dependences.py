@@ -1,6 +1,6 @@
 """Which accesses may touch the same location."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from optiml.source.ctype import size_of
 from optiml.source.kernel.accesses import UNKNOWN_BUFFER, Access, accesses
@@ -8,14 +8,19 @@ from optiml.source.kernel.facts import Facts
 from optiml.source.kernel.loops import Counted, counted
 from optiml.source.kernel.poly import ONE, ZERO, Poly
 from optiml.source.kernel.scope import Scope
-from optiml.source.syntax import Declare
-from optiml.source.trees import assigned, find
+from optiml.source.trees import assigned, declared_in
 
 
 def may_share_buffer(a: Access, b: Access, facts: Facts) -> bool:
     if a.buffer == b.buffer or UNKNOWN_BUFFER in (a.buffer, b.buffer):
         return True
     return a.space == b.space == "global" and facts.may_alias(a.buffer, b.buffer)
+
+
+def may_change(among: Iterable[Access], loads: Iterable[Access], facts: Facts) -> bool:
+    """Whether a store or an atomic among some accesses may be to the buffer of one of the loads."""
+    changes = [access for access in among if access.kind != "read"]
+    return any(may_share_buffer(load, change, facts) for load in loads for change in changes)
 
 
 def distance(a: Access, b: Access, scope: Scope, facts: Facts) -> Poly | None:
@@ -44,7 +49,7 @@ def may_overlap(a: Access, b: Access, scope: Scope, facts: Facts) -> bool:
 def carried(loop: Counted, scope: Scope, facts: Facts) -> str | None:
     """Why one trip of the loop may depend on another through memory, or None. Atomics commute with each other."""
     inside = accesses(scope, (loop.loop,))
-    local = {declare.name for declare in find(loop.body, Declare)}
+    local = declared_in(loop.body)
     start, trips = scope.form(loop.start), loop.trips(scope)
     extent = (scope.form(loop.stop) - start) * (-1 if (loop.step.constant or 1) < 0 else 1)
     for buffer in dict.fromkeys(access.buffer for access in inside if access.kind != "read"):
@@ -55,7 +60,7 @@ def carried(loop: Counted, scope: Scope, facts: Facts) -> str | None:
 
 def carried_variables(loop: Counted) -> set[str]:
     """The variables from outside the loop that it changes."""
-    return assigned(loop.body) - {declare.name for declare in find(loop.body, Declare)}
+    return assigned(loop.body) - declared_in(loop.body)
 
 
 def is_private(

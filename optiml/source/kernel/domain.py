@@ -14,7 +14,7 @@ from optiml.source.kernel.poly import LONG, ZERO, Poly
 from optiml.source.kernel.scope import Scope
 from optiml.source.kernel.tidy import without_unused
 from optiml.source.syntax import Binary, Body, Cast, Declare, Expr, If, Name, Node, Type
-from optiml.source.trees import chain, find, names, operands, replace_where, substitute, transform
+from optiml.source.trees import chain, declared_in, find, names, operands, replace_where, substitute, transform
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ class Domain:
     def is_private(self, buffer: str) -> bool:
         """Whether the indices show that no two points touch an element of the buffer that either changes."""
         extents = {axis.name: axis.extent for axis in self.axes}
-        local = {declare.name for declare in find(self.body, Declare)}
+        local = declared_in(self.body)
         return is_private(buffer, self.accesses, extents, self.scope, self.kernel.facts, local)
 
     @property
@@ -126,7 +126,7 @@ class Domain:
         A digit that only numbers the tiles of another axis is joined with that axis.
         """
         domain = self
-        taken = self.kernel.taken | {declare.name for declare in find(self.kernel.body, Declare)}
+        taken = self.kernel.taken | declared_in(self.kernel.body)
         taken |= {axis.name for axis in self.axes}
         invented: set[str] = set()
         while found := _next_split(domain):

@@ -31,7 +31,7 @@ from optiml.source.syntax import (
     Unary,
     number,
 )
-from optiml.source.trees import dotted, find, names, operands, substitute, transform
+from optiml.source.trees import conjuncts, dotted, find, names, substitute, transform
 
 Quantity = Poly | Expr | str | int
 GRID_LIMITS = (2**31 - 1, 65535, 65535)
@@ -181,7 +181,7 @@ class Facts:
         first, second = (_roots(given) if (given := _argument(site, name)) else None for name in (a, b))
         if first is None or second is None:
             return True
-        tests = [test for condition in site.conditions for test in operands(condition, "&&")]
+        tests = conjuncts(site.conditions)
         pairs = {frozenset((x, y)) for x, y in self.terms.aliases if are_apart(Name(x), Name(y)) not in tests}
         for x in first:
             for y in second:

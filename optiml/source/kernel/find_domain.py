@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from optiml.source.ctype import INT, is_integer, is_unsigned, size_of
 from optiml.source.declined import Declined
 from optiml.source.kernel.accesses import CONSOLE, accesses
-from optiml.source.kernel.dependences import may_share_buffer
+from optiml.source.kernel.dependences import may_change
 from optiml.source.kernel.domain import Axis, Domain
 from optiml.source.kernel.fresh_names import claim
 from optiml.source.kernel.kernel import Kernel
@@ -90,7 +90,7 @@ def _find_domain(kernel: Kernel) -> Domain:
     unread = [index for index in _SPEED if _is_left_at_one(kernel, index)]
     kernel.needs += [Binary("==", extent_of(index).expr(), number(1)) for index in unread]
     single = {index: number(0) for index in _SPEED if index in unread or kernel.facts.constant(extent_of(index)) == 1}
-    scope = Scope(kernel.source, body, kernel.typer, kernel.constants)
+    scope = kernel.scope_of(body)
     joined = _Finder(kernel, scope, single, _numberings(kernel, scope, single, lambda indices: True))
     try:
         return joined.domain(body)
@@ -299,9 +299,7 @@ class _Finder:
 
     def is_unchanged(self, declare: Declare) -> bool:
         """Whether each point may compute it again: nothing in the kernel changes what it loads."""
-        changes = [access for access in accesses(self.scope) if access.kind != "read"]
-        loads = accesses(self.scope, (declare,))
-        is_stored_to = any(may_share_buffer(load, change, self.kernel.facts) for load in loads for change in changes)
+        is_stored_to = may_change(accesses(self.scope), accesses(self.scope, (declare,)), self.kernel.facts)
         return self.scope.is_pure(declare.value, loads=True) and not is_stored_to
 
     def is_size(self, form: Poly) -> bool:

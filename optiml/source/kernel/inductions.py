@@ -26,7 +26,7 @@ from optiml.source.syntax import (
     Unary,
     number,
 )
-from optiml.source.trees import assigned, find, map_bodies, names, substitute, transform
+from optiml.source.trees import assigned, declared_in, find, map_bodies, names, substitute, transform
 
 
 def without_inductions(body: Body, scope: Scope) -> Body:
@@ -68,7 +68,7 @@ def _closed(statement: Stmt, scope: Scope) -> Body:
         return (statement,)
     if own.counter in names(others):  # those steps see the next trip's counter
         return (statement,)
-    changing = assigned(plain) | {declare.name for declare in find(plain, Declare)}
+    changing = assigned(plain) | declared_in(plain)
     trip: Expr = Name(own.counter) if own.start == number(0) else Binary("-", Name(own.counter), own.start)
     span = own.stop if own.start == number(0) else Binary("-", own.stop, own.start)
     trips = Conditional(Binary("<", own.start, own.stop), span, number(0))
@@ -79,7 +79,7 @@ def _closed(statement: Stmt, scope: Scope) -> Body:
                 head, tail, type = plain.body[:at], plain.body[at + 1 :], scope.type_of(variable)
                 is_index = is_pointer(type) or (is_integer(type) and is_integer(scope.type_of(amount)))
                 is_fixed = scope.is_pure(amount) and not names((amount, own.start)) & changing
-                is_local = name in {declare.name for declare in find(plain, Declare)}
+                is_local = name in declared_in(plain)
                 is_stepped_once = not is_local and name not in assigned(head + tail)
                 if not (is_index and is_fixed and is_stepped_once) or (size_of(type) or 0) < 4:
                     continue

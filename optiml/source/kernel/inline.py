@@ -34,6 +34,7 @@ from optiml.source.syntax import (
 from optiml.source.trees import (
     assigned,
     children,
+    declared_in,
     find,
     has_loads,
     has_stores,
@@ -117,7 +118,7 @@ class Inliner:
     def can_see(self, callee: Function, call: Call) -> bool:
         """Whether each name in the helper means the same in the kernel."""
         body = self.body_of(callee)
-        own = {p.name for p in callee.parameters} | {declare.name for declare in find(body, Declare)}
+        own = {p.name for p in callee.parameters} | declared_in(body)
         is_plain = call.receiver is None and len(callee.parameters) == len(call.arguments)
         is_plain &= not any("(" in type.name for type in self.source.parameter_types(callee).values())  # `T (&a)[N]`
         return is_plain and not (names(body) - own) & self.locals and self.scope.startswith(_namespace(callee))

@@ -21,7 +21,7 @@ from optiml.source.kernel.scope import Scope
 from optiml.source.parser import parse_expression
 from optiml.source.printer import show
 from optiml.source.syntax import Binary, Body, Conditional, Declare, Expr, Member, Name, Type, TypeName, number
-from optiml.source.trees import dotted, find, names, unshared
+from optiml.source.trees import declared_in, dotted, find, names, unshared
 
 T = TypeVar("T")
 _RESERVED = {"min", "max", "abs", "exp", "log", "pow", "half", "y0", "y1", "j0", "j1", "warpSize", "index", "round"}
@@ -107,7 +107,7 @@ class Kernel:
 
     @functools.cached_property
     def written_scope(self) -> Scope:
-        return Scope(self.source, self.written, self.typer, self.constants)
+        return self.scope_of(self.written)
 
     @functools.cached_property
     def body(self) -> Body:
@@ -116,7 +116,11 @@ class Kernel:
 
     @functools.cached_property
     def scope(self) -> Scope:
-        return Scope(self.source, self.body, self.typer, self.constants)
+        return self.scope_of(self.body)
+
+    def scope_of(self, body: Body) -> Scope:
+        """Of another body over its parameters."""
+        return Scope(self.source, body, self.typer, self.constants)
 
     @functools.cached_property
     def accesses(self) -> list[Access]:
@@ -196,11 +200,11 @@ class Kernel:
         file_level = {*source.macros.definitions, *source.variables, *source.constants, *source.aliases}
         own = {*self.parameters, *(name for _, name, _ in self.function.template_parameters), *self.function.calls}
         functions = {function.name for function in source.functions}
-        return file_level | own | functions | names(body) | {d.name for d in find(body, Declare)} | _RESERVED
+        return file_level | own | functions | names(body) | declared_in(body) | _RESERVED
 
     def fresh(self, hint: str) -> str:
         """A name for a new local variable. The same hint gives the same name."""
-        return fresh(hint, self.taken | {declare.name for declare in find(self.body, Declare)})
+        return fresh(hint, self.taken | declared_in(self.body))
 
     def imply(self, size: Expr, hint: str) -> str:
         """A name for a size that only the launch knows. A new kernel that mentions it gets it as a parameter."""
@@ -221,7 +225,7 @@ def with_normal_body(kernel: Kernel, body: Body, *needs: Expr, block: tuple[int,
     x, y, z = map(number, block or (0, 0, 0))
     launches = [replace(site, block=(x, y, z)) for site in kernel.launches] if block else kernel.launches
     other = Kernel(kernel.unit, kernel.function, launches)
-    other.body, other.taken = unshared(body), kernel.taken | {declare.name for declare in find(body, Declare)}
+    other.body, other.taken = unshared(body), kernel.taken | declared_in(body)
     other.needs = [*kernel.needs, *needs]
     return other
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from optiml.source import Function, Source
-from optiml.source.ctype import Typer, is_builtin_type, is_floating, is_integer, is_pointer
+from optiml.source.ctype import Typer, is_builtin_type, is_integer, is_number, is_pointer
 from optiml.source.kernel.calls import is_pure
 from optiml.source.kernel.fresh_names import NEW_VALUE, claim
 from optiml.source.kernel.inline import Inliner
@@ -19,7 +19,6 @@ from optiml.source.syntax import (
     Block,
     Body,
     Call,
-    Cast,
     Conditional,
     Declare,
     Evaluate,
@@ -40,14 +39,18 @@ from optiml.source.trees import (
     assigned,
     bodies,
     children,
+    declared_in,
     find,
     has_loads,
     has_stores,
+    head_of,
     map_bodies,
     names,
     rename,
+    stored_value,
     substitute,
     transform,
+    uncommented,
     unshared,
     walk,
     with_bodies,
@@ -63,7 +66,7 @@ def in_normal_form(
     outer, typer = typer, replace(typer, variables=dict(typer.variables))
     typer.aliases = {**typer.aliases, **{alias.name: alias.type for alias in find(body, Alias)}}
     parameters = source.parameter_types(function)
-    own = set(parameters) | {declare.name for declare in find(body, Declare)}
+    own = set(parameters) | declared_in(body)
     body = Inliner(source, typer, taken, own, function.qualified_name).inline(body)
     visible = {*parameters, *source.constants, *source.variables}
     body = _unshadowed(body, visible, taken)
@@ -99,7 +102,7 @@ def _decided(body: Body, source: Source, typer: Typer, constants: Mapping[str, E
         chosen, type = node.then if outcome else node.otherwise, scope.type_of(node)
         if type is None:
             return None
-        return chosen if scope.type_of(chosen) == type else Cast(type, chosen)
+        return scope.converted(chosen, type)
 
     return transform(body, change)
 
@@ -110,7 +113,7 @@ def _unshadowed(body: Body, visible: set[str], taken: set[str]) -> Body:
     while rest:
         statement = rest.pop(0)
         if isinstance(statement, Block):
-            later = names(tuple(rest)) | {declare.name for declare in find(tuple(rest), Declare)}
+            later = names(tuple(rest)) | declared_in(tuple(rest))
             rest[:0] = _unshadowed(statement.body, visible | later, taken)
             continue
         own = statement.init if isinstance(statement, For) else (statement,)
@@ -163,11 +166,11 @@ def _compound(node: Node, typer: Typer) -> Expr | None:
     match node:
         case Assign("=", target, Binary("+" | "-" | "*" | "/" | "|" | "&" | "^" | ">>" | "<<" as op, left, right)):
             type = typer.of(target)
-            is_number = is_integer(type) or is_floating(type) or is_pointer(type)
+            is_builtin = is_number(type) or is_pointer(type)
             if not has_stores(node.value) and not has_stores(target) and not find(target, Call):
-                if left == target and (is_number or type is None):
+                if left == target and (is_builtin or type is None):
                     return Assign(f"{op}=", target, right)
-                if right == target and op in "+*|&^" and is_number:
+                if right == target and op in "+*|&^" and is_builtin:
                     return Assign(f"{op}=", target, left)
     return None
 
@@ -240,7 +243,7 @@ def _with_init(loop: For, before: list[Stmt], after: Body, source: Source) -> Fo
                 if not moves or escapes or counter in names(between):
                     return loop
                 del before[at]
-                return replace(loop, init=(replace(start, comments=(), remark=""),))
+                return replace(loop, init=(uncommented(start),))
     return loop
 
 
@@ -308,7 +311,7 @@ def _declared_at_first_use(declare: Declare, body: Body) -> Body | None:
             done.append(replace(statement, init=(definition,)))
             continue
         nested = {slot: _declared_at_first_use(declare, inner) for slot, inner in bodies(statement).items()}
-        if not nested or None in nested.values() or declare.name in names(with_bodies(statement, lambda _: ())):
+        if not nested or None in nested.values() or declare.name in names(head_of(statement)):
             return None
         done.append(replace(statement, **nested))  # type: ignore[arg-type]
     return tuple(done)
@@ -331,7 +334,7 @@ def _single_assignments(body: Body, declared: dict[str, Type], live: set[str], t
                 if is_index and name not in nested and not (aliased or has_loads(value) or has_stores(value)):
                     new = claim(name, taken, NEW_VALUE)
                     declared[new], typer.variables[new] = replace(declared[name], suffix=()), typer.of(target)
-                    value = value if op == "=" else Binary(op[:-1], target, value)
+                    value = stored_value(op, target, value)
                     definition = Declare(
                         declared[new], new, value, comments=statement.comments, remark=statement.remark
                     )

@@ -38,7 +38,19 @@ from optiml.source.syntax import (
     While,
     number,
 )
-from optiml.source.trees import assigned, bodies, find, has_loads, names, rename, replace_where, walk, with_bodies
+from optiml.source.trees import (
+    assigned,
+    bodies,
+    declared_in,
+    find,
+    has_loads,
+    head_of,
+    names,
+    rename,
+    replace_where,
+    walk,
+    with_bodies,
+)
 
 OWN_INDICES = frozenset(f"threadIdx.{d}" for d in "xyz")
 WITHIN_BLOCK = OWN_INDICES | {f"blockDim.{d}" for d in "xyz"}
@@ -64,7 +76,7 @@ def _find_cooperation(kernel: Kernel) -> Scope:
     body = with_cooperation_inlined(kernel)
     if body is not kernel.body:
         body = in_normal_form(body, kernel.source, kernel.function, kernel.typer, kernel.constants, kernel.taken)
-    scope = Scope(kernel.source, body, kernel.typer, kernel.constants)
+    scope = kernel.scope_of(body)
     for node in walk(body):
         if node != BARRIER.expr and (refusal := scope.unknown_effect(node, in_warps=True)):
             raise refusal
@@ -80,7 +92,7 @@ def _find_phases(kernel: Kernel) -> Phases:
         raise Declined(f"it changes its parameter `{changed[0]}`", "parameter")
     taken = kernel.taken | set(scope.declarations)
     if (body := _with_common_counters_apart(scope.body, scope, taken)) != scope.body:
-        scope = Scope(kernel.source, body, kernel.typer, kernel.constants)
+        scope = kernel.scope_of(body)
     return Phases(kernel, _Splitter(scope, taken).body(body, is_last=True), scope)
 
 
@@ -88,8 +100,8 @@ def _with_common_counters_apart(body: Body, scope: Scope, taken: set[str]) -> Bo
     """A loop that all threads take alike gets a counter of its own, where another of that name differs between them."""
     done: list[Stmt] = []
     for statement in body:
-        head = with_bodies(statement, lambda _: ())
-        own = {declare.name for declare in find(head, Declare)} if isinstance(statement, For) else set()
+        head = head_of(statement)
+        own = declared_in(head) if isinstance(statement, For) else set()
         is_common = not scope.depends_on(tuple(map(Name, names(head) - own))) & OWN_INDICES
         if is_common and scope.depends_on(tuple(map(Name, own))) & OWN_INDICES:
             statement = rename(statement, {name: claim(name, taken, ("all", "common")) for name in sorted(own)})
@@ -176,11 +188,11 @@ class _Splitter:
 
     def is_control(self, statement: Stmt) -> bool:
         """Loops without a barrier count too, so that the threads that one stands for can share their trips."""
-        head = with_bodies(statement, lambda _: ())
+        head = head_of(statement)
         inputs = self.scope.depends_on(head)
         if not bodies(statement) or inputs & OWN_INDICES:
             return False
-        own, inner = {each.name for each in find(head, Declare)}, sum(bodies(statement).values(), ())
+        own, inner = declared_in(head), sum(bodies(statement).values(), ())
         if assigned(head) - own or assigned(inner) & own or not self.scope.is_pure(tuple(find(head, Call)), loads=True):
             return False
         if self.some_have_left and (MEMORY in inputs or inputs & self.scope.mutable or has_loads(head)):
@@ -190,7 +202,7 @@ class _Splitter:
         if isinstance(statement, If) and own_jumps((statement,)):
             variables = [self.scope.declarations[name] for name in inputs & self.scope.declarations.keys()]
             fixed = {*self.scope.definitions, *self.scope.counters}
-            return MEMORY not in inputs or all(d.name in fixed or "__shared__" in d.type.qualifiers for d in variables)
+            return MEMORY not in inputs or all(d.name in fixed or d.is_shared for d in variables)
         return MEMORY not in inputs and bool(counted(statement, self.scope)) and not own_jumps(inner)
 
 
@@ -224,7 +236,7 @@ class _CooperationInliner(Inliner):
         body = self.body_of(callee)
         if any(isinstance(node, Opaque | Alias) for node in walk(body)):
             return None
-        if any("static" in d.type.qualifiers and "__shared__" not in d.type.qualifiers for d in find(body, Declare)):
+        if any("static" in d.type.qualifiers and not d.is_shared for d in find(body, Declare)):
             return None
         if self.only_barriers:
             return callee if any(map(is_cooperative, find(with_helpers(body, self.source), Call))) else None
@@ -235,8 +247,8 @@ class _CooperationInliner(Inliner):
         if callee is None or expansion is None:
             return None
         steps, result = expansion
-        shared = [d for d in find(steps, Declare) if "__shared__" in d.type.qualifiers]
-        if any(names(d.dims) & {each.name for each in find(steps, Declare)} for d in shared):
+        shared = [d for d in find(steps, Declare) if d.is_shared]
+        if any(names(d.dims) & declared_in(steps) for d in shared):
             return None
         instance = self.source.template_values(callee, call.template, [self.typer.of(a) for a in call.arguments])
         first = {d.name: self.arrays.setdefault((callee, *instance.values(), at), d) for at, d in enumerate(shared)}

@@ -13,6 +13,7 @@ from optiml.source.kernel.calls import is_cooperative, is_modelled, is_output, i
 from optiml.source.kernel.poly import ZERO, Atom, Poly
 from optiml.source.kernel.tidy import own_jumps
 from optiml.source.lowering import as_expression
+from optiml.source.outline import Function
 from optiml.source.parser import parse_expression, parse_type
 from optiml.source.syntax import (
     BUILTINS,
@@ -38,15 +39,16 @@ from optiml.source.trees import (
     Tree,
     assigned,
     bodies,
+    declared_in,
     find,
     has_loads,
     has_stores,
+    head_of,
     names,
     rebuild,
     substitute,
     transform,
     walk,
-    with_bodies,
 )
 
 THREAD_INDICES = frozenset(name for name in BUILTINS if "Idx" in name)
@@ -142,6 +144,13 @@ class Scope:
         """With a standard name ("half", "unsigned", "unsigned long long") and no qualifiers; None if unknown."""
         return self.typer.of(expr)
 
+    def are_integers(self, *values: Expr) -> bool:
+        return all(is_integer(self.type_of(value)) for value in values)
+
+    def converted(self, value: Expr, to: Type | None) -> Expr:
+        """With a cast, unless it has that type or the type is unknown."""
+        return value if to is None or self.type_of(value) == self.typer.standard(to) else Cast(to.bare, value)
+
     def is_pure(self, tree: Tree, loads: bool = False) -> bool:
         """Whether evaluating it changes nothing, and (unless `loads`) reads no memory."""
         calls = [call for call in find(tree, Call) if not (loads and call.function == "__ldg")]
@@ -182,12 +191,9 @@ class Scope:
             return None
         given = dict(zip(types, call.arguments, strict=True))
         if not callee.template_parameters:
-            given = {name: self._converted(argument, types[name]) for name, argument in given.items()}
-            return self.resolve(self._converted(substitute(value, given), parse_type(callee.return_type)))
+            given = {name: self.converted(argument, types[name]) for name, argument in given.items()}
+            return self.resolve(self.converted(substitute(value, given), parse_type(callee.return_type)))
         return self.resolve(substitute(value, given))
-
-    def _converted(self, value: Expr, to: Type) -> Expr:
-        return value if self.type_of(value) == self.typer.standard(to) else Cast(to.bare, value)
 
     def inline(self, expr: Expr) -> Expr:
         """With every temporary substituted, loads too. The caller must know that no store comes between."""
@@ -332,13 +338,13 @@ class Scope:
 
         def visit(body: Body, control: set[str]) -> None:
             for statement in body:
-                head = with_bodies(statement, lambda _: ())
+                head = head_of(statement)
                 inputs = _inputs(head) | (set() if self.is_pure(_values(head), loads=True) else {MEMORY})
                 for name in assigned(head):
                     flows[name] |= inputs | control
                 if isinstance(statement, For | While) and own_jumps(statement.body):
                     inputs |= _inputs(statement.body)
-                    for name in assigned(head) - {declare.name for declare in find(head, Declare)}:
+                    for name in assigned(head) - declared_in(head):
                         flows[name] |= inputs  # it outlives the loop, with the value at which that was left
                 for declare in find(head, Declare):
                     flows[declare.name] |= inputs if declare is head else _inputs(declare)
@@ -384,6 +390,12 @@ class Scope:
     def check_threads_are_independent(self) -> None:
         if self.obstacle:
             raise self.obstacle
+
+
+@functools.lru_cache(maxsize=64)
+def function_scope(source: Source, function: Function) -> Scope:
+    """Of a launcher or a helper, as it is written."""
+    return Scope(source, source.body(function), source.typer(function), source.constants)
 
 
 def _inputs(tree: Tree | Poly) -> set[str]:

@@ -8,7 +8,6 @@ from optiml.source.syntax import (
     Binary,
     Body,
     Call,
-    Conditional,
     Declare,
     Evaluate,
     Expr,
@@ -21,7 +20,19 @@ from optiml.source.syntax import (
     While,
     number,
 )
-from optiml.source.trees import bodies, chain, find, has_stores, map_bodies, names, operands, replace_where
+from optiml.source.trees import (
+    bodies,
+    chain,
+    declared_in,
+    find,
+    has_stores,
+    is_choice,
+    map_bodies,
+    names,
+    operands,
+    replace_where,
+    walk,
+)
 
 _OPPOSITE = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "==": "!=", "!=": "=="}
 
@@ -61,7 +72,7 @@ def without_jumps(body: Body, kind: str, typer: Typer | None = None) -> Body | N
         rest = body[at + 1 :]
         leaves = [bool(side) and side[-1] == Jump(kind) for side in (statement.then, statement.otherwise)]
         declared = {d.name for d in (*statement.then, *statement.otherwise) if isinstance(d, Declare)}
-        if rest and (not any(leaves) or declared & (names(rest) | {d.name for d in find(rest, Declare)})):
+        if rest and (not any(leaves) or declared & (names(rest) | declared_in(rest))):
             hidden = statement.otherwise if leaves[0] else statement.then
             if not any(leaves) or any(isinstance(inner, Declare) for inner in hidden):
                 return None
@@ -98,11 +109,9 @@ def without_unused(body: Body, keep: frozenset[str] | set[str] = frozenset()) ->
 
 def step_apart(statement: Stmt) -> Body:
     """`s += *p++` as two statements."""
-    if not isinstance(statement, Evaluate | Declare) or find(statement, Conditional):
+    if not isinstance(statement, Evaluate | Declare) or any(map(is_choice, walk(statement))):
         return (statement,)
     mentions: list[Expr] = [*find(statement, Name)]
     steps = [n for n in find(statement, Unary) if n.op in ("post++", "post--") and mentions.count(n.operand) == 1]
-    if any(node.op in ("&&", "||") for node in find(statement, Binary)):
-        return (statement,)
     new = replace_where(statement, lambda node: node.operand if node in steps else None)
     return (new, *(Evaluate(Assign(f"{step.op[-1]}=", step.operand, number(1))) for step in steps))
