@@ -7,6 +7,7 @@ import numpy as np
 
 from optiml.emulator import calls
 from optiml.emulator.barriers import Barriers, ClusterBarrier, deadlock
+from optiml.emulator.contraction import contracted
 from optiml.emulator.flow import Block, Loop, graph_of
 from optiml.emulator.hazards.members import Meeting
 from optiml.emulator.instructions import decode
@@ -97,7 +98,7 @@ class Scheduler:
         if (self.sleepers or self.syncing) and block.collectives and not self._hold_incomplete_warps(group):
             return
         if block.steps is None:
-            block.steps = [decode(instruction, group.graph) for instruction in block.instructions]
+            block.steps = [decode(each, group.graph) for each in contracted(block.instructions, group.graph)]
         run, length = batch.run, block.work
         run.covered.add((group.graph, block))
         run.steps += length
