@@ -70,6 +70,7 @@ def _parse(formula: str) -> ast.expr:
     return tree.body
 
 
+@functools.lru_cache(4096)
 def names_in(formula: str) -> frozenset[str]:
     nodes = list(ast.walk(_parse(formula)))
     called = [node.func for node in nodes if isinstance(node, ast.Call)]

@@ -72,7 +72,7 @@ class Case:
         if test.unusual and not self.out_of_scope:
             self.out_of_scope = self._beyond_compare()
 
-    @property
+    @functools.cached_property
     def nbytes(self) -> int:
         return self.workload.nbytes + 4 * sum(buffer.allocation.nbytes for buffer in self.original.values())
 
@@ -177,6 +177,8 @@ class Case:
 
     def _lane_difference(self, name: str, index: int, actual: View, own: float | tuple[float, float] | None) -> str:
         original, initial, truth = (each[name].lanes[index] for each in (self.original, self.initial, self._truth))
+        if not self.arrays.count_different(actual, original).count:  # which spares deriving a tolerance
+            return ""
         noise = self._noise_view(name, index) if (name, index) in self._noise else View()
         if (name, index) not in self._tolerances:
             chosen = tolerance.fixed(*own) if isinstance(own, tuple) else self._derived(original, truth, noise)

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import time
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -18,6 +19,7 @@ from optiml.verify import inspection, ordering
 from optiml.verify.case import Case, Sample
 from optiml.verify.exam import Exam, Test
 from optiml.verify.reordering import depends_on_order
+from optiml.verify.sizes import MOST_SECONDS
 from optiml.workers.detect import Place
 from optiml.workers.resident import device_at
 from optiml.workers.steps import Step
@@ -28,7 +30,7 @@ if TYPE_CHECKING:
 
 _SAMPLED_SECONDS, _WHOLE_SECONDS = 4, 30  # beyond those expected
 _CPU_CACHE_BYTES = 200 << 20
-_REPEATS = 3
+_REPEATS, _REPEATING_SECONDS = 3, 0.5
 
 
 @dataclass
@@ -41,6 +43,7 @@ class Report:
     calls: dict[str, Calls] = field(default_factory=dict)  # by the label of each test that it passed
     covered: dict[str, frozenset[tuple[str, int]]] = field(default_factory=dict)  # on the CPU, by the same labels
     original_covered: set[tuple[str, int]] = field(default_factory=set)
+    longest_seconds: float = 0.0  # of its calls
 
     def followed_by(self, later: "Report") -> "Report":
         calls, covered = self.calls | later.calls, self.covered | later.covered
@@ -150,7 +153,9 @@ class Checker:
                 if case.out_of_scope:
                     continue
                 stage = self.stage(case)
+                start = time.perf_counter()
                 outcome = self.call(exam, test, program, stage)
+                report.longest_seconds = max(report.longest_seconds, time.perf_counter() - start)
                 if test.sampled and not _is_comparable(exam, built, case, stage, outcome):
                     continue
                 if outcome.unsupported:
@@ -168,8 +173,10 @@ class Checker:
         """How the same call gave different bits, if it did."""
         with self.loaded(built) as program:
             for case in (case for test in tests if not (case := self.case(exam, test)).out_of_scope):
-                first = None
+                first, start = None, time.perf_counter()
                 for shuffle in range(_REPEATS + 2 * self.device.is_gpu):
+                    if self.device.is_gpu and shuffle > 1 and time.perf_counter() - start > _REPEATING_SECONDS:
+                        break
                     stage = self.stage(case)
                     outcome = self.call(exam, case.test, program, stage, shuffle)
                     if outcome.fault or outcome.unsupported:
@@ -193,7 +200,9 @@ class Checker:
     def _seconds(self, exam: Exam, test: Test) -> float:
         if self.device.is_gpu:
             return exam.call_seconds
-        return _SAMPLED_SECONDS + 5 * test.seconds if test.sampled else _WHOLE_SECONDS + 20 * test.seconds
+        if test.sampled:
+            return _SAMPLED_SECONDS + 5 * test.seconds
+        return _WHOLE_SECONDS + 20 * min(test.seconds, MOST_SECONDS)
 
     def _call(
         self,

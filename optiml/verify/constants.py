@@ -16,6 +16,7 @@ from optiml.toolchain.native import run_tool
 from optiml.verify import inspection
 
 _COMPARING = ("setp", "set", "min", "max")
+_AFFINE = ("mov", "cvt", "add", "mad", "mul", "shl", "shr", "or")
 _TO_WHOLE = frozenset({"rni", "rzi", "rmi", "rpi"})
 _LARGE = 1 << 12  # from here on, a constant that host code merely loads is more likely a bound than a block's size
 _HOST_IMMEDIATE = re.compile(r"(?m)\t(cmp|test|tst|and|mov)\w*\s.*?[$#](0x[0-9a-f]+|\d+)")
@@ -30,6 +31,7 @@ class Constants:
     divisors: frozenset[float] = frozenset()
     rounds: bool = False  # floats to whole numbers
     narrows: bool = False  # an index or a count to 16 bits
+    narrows_grid: bool = False  # a thread's whole index along x, which is then wrong in any large grid
 
     def __or__(self, other: "Constants") -> "Constants":
         return Constants(*(getattr(self, each.name) | getattr(other, each.name) for each in fields(self)))
@@ -84,6 +86,7 @@ def _of_function(function: Function) -> Constants:
         frozenset(value for each in code if each.opcode == "div" for value in _immediates(each)),
         any(each.opcode == "cvt" and not _TO_WHOLE.isdisjoint(each.modifiers) for each in code),
         any(_is_narrowing(each) and _is_counted(each, graph) for each in code),
+        any(_is_narrowing(each) and _is_grid_index(each, graph) for each in code),
     )
 
 
@@ -107,6 +110,15 @@ def _is_counted(instruction: Instruction, graph: Graph) -> bool:
             stack += [source for source in graph.definitions[slot] if source not in seen]
             seen.update(graph.definitions[slot])
     return grows
+
+
+def _is_grid_index(instruction: Instruction, graph: Graph) -> bool:
+    """Whether its operand is `blockIdx.x`, scaled and shifted."""
+    steps = [instruction]
+    for each in steps:
+        sources = (source for slot in each.reads for source in graph.definitions[slot] if source.opcode in _AFFINE)
+        steps += [source for source in dict.fromkeys(sources) if source not in steps]
+    return any(Symbol("%ctaid.x") in each.operands for each in steps)
 
 
 def _immediates(instruction: Instruction) -> list[int | float]:

@@ -3,7 +3,6 @@
 import functools
 import itertools
 import math
-import threading
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 
@@ -18,14 +17,15 @@ from optiml.verify.exam import Exam, Test, first_at_each_size
 from optiml.verify.paths import Paths
 from optiml.verify.scouts import PAST_A_SHORT, Mode, Scouts
 from optiml.verify.sizes import MOST_SECONDS, TEST_SECONDS, resized
-from optiml.verify.traces import Blocks, Reach, Shapes, Traces, block_shapes, grid_shapes
+from optiml.verify.traces import GPU_SECONDS, Blocks, Reach, Shapes, Traces, block_shapes, grid_shapes
 
 _MOST_MODES, _MOST_PAIRS = 8, 24
 _PLAIN_MODES_SECONDS = 4.0  # for values that run no other code, and that the edit gives no cause to doubt
 _NEW_MODE_SECONDS, _SECOND_TRIP_SECONDS = 3.0, 10.0
 _BOUNDARY_SECONDS = 0.6  # for all sizes at the edit's new constants that show no new code
 _RARE_BOUNDARY = 1 << 16  # a constant from here on is seldom a tile's, so it is worth a costly test
-_CROWDED_SECONDS = 1.0
+_CROWDED_SECONDS, _LAST_RESORT_SECONDS = 1.0, 150.0
+_COPIES = 16  # of a test's buffers that must fit on the card
 _PAST_A_BYTE = 260
 _MOST_SCOUTS, _BATCH = 192, 16
 
@@ -42,16 +42,17 @@ class Coverage:
         self._paths = Paths(exam, built, traces, self.scouts, on_gpu=on_gpu)
         self._tests: list[Test] = []
         self._modes: list[Mode] = []
-        self._noting = threading.Lock()  # a GPU and the emulator report side by side
+        self._too_costly: list[Test] = []  # to run whole
+        self._only_traced: Blocks = frozenset()  # what nothing but those has reached
         self._grids: Shapes = frozenset()
 
     def note(self, report: Report, tests: Iterable[Test] = ()) -> None:
         """What the report's tests reached. Each size among `tests` is also a path that may be crossed."""
         shapes = frozenset().union(*map(block_shapes, report.calls.values()))
         blocks = frozenset().union(*report.covered.values())
-        with self._noting:
-            self.reached |= Reach(blocks, frozenset(report.original_covered), shapes)
-            self._grids = self._grids.union(*map(grid_shapes, report.calls.values()))
+        self.reached |= Reach(blocks, frozenset(report.original_covered), shapes)
+        self._only_traced -= blocks
+        self._grids = self._grids.union(*map(grid_shapes, report.calls.values()))
         for test in first_at_each_size([test for test in tests if test.label in report.calls]).values():
             blocks = report.covered.get(test.label, frozenset())
             self._paths.add(test, Reach(blocks, shapes=block_shapes(report.calls[test.label])))
@@ -66,6 +67,11 @@ class Coverage:
             self._try_boundaries()
             self._follow(self.scouts.sentinels())
             self._try_narrow_counters()
+        scouts = self.scouts
+        if scouts.edited.narrows_grid and not scouts.known.narrows and not scouts.past_a_short():
+            return Verdict(
+                "unsupported", "it keeps a thread's index in 16 bits, and no test can be made that is larger"
+            )
         return None
 
     def try_second_trips(self, tested: Iterable[Test], large: Iterable[Workload]) -> None:
@@ -120,6 +126,25 @@ class Coverage:
         """The blocks of the kernels that were never launched, and of the branches that never ran."""
         original = branches_of(self.exam.original).missing(self.reached.original)
         return Reach(branches_of(self.built).missing(self.reached.blocks), original)
+
+    @property
+    def tested(self) -> Blocks:
+        """The candidate's blocks that ran in a call whose results were compared."""
+        return self.reached.blocks - self._only_traced
+
+    def last_resorts(self, passed: Collection[str]) -> list[Test]:
+        """Rather than refuse the candidate, run whole at many times the usual cost what a few blocks did not settle."""
+        traces, tests = self.traces, []
+        for test in (each for each in self._too_costly if each.label not in passed):
+            profile, nbytes = traces.candidate(test.workload, "glance").profile, test.workload.nbytes
+            is_followed = profile is not None and profile.complete  # or garbage decided what the trace did
+            seconds = traces.seconds(test.workload, *([] if is_followed else [traces.original]))
+            fits_the_gpu = self.on_gpu and _COPIES * nbytes < self.exam.task.subject.card.memory_bytes
+            if seconds <= _LAST_RESORT_SECONDS or (fits_the_gpu and traces.gpu_seconds(test.workload) <= GPU_SECONDS):
+                # Integers from their whole range, since crowded keys often take a slow path.
+                tests.append(traces.crossings.values(replace(test, sampled=False, seconds=seconds), "large"))
+                self.needed = [tests[-1] if each == test else each for each in self.needed]
+        return tests
 
     @property
     def modes(self) -> list[Mode]:
@@ -241,9 +266,14 @@ class Coverage:
             self._paths.add(self._add(small), self.traces.reach(small.workload))
 
     def _add(self, test: Test) -> Test:
-        self.reached |= self.traces.reach(test.workload)
-        if not self._can_run(test):
+        reach = self.traces.reach(test.workload)
+        new, self.reached = reach.blocks - self.reached.blocks, self.reached | reach
+        if self._can_run(test):
+            self._only_traced -= reach.blocks
+        else:
             test = replace(test, sampled=True, seconds=MOST_SECONDS)
+            self._only_traced |= new
+            self._too_costly.append(test)
             if self.traces.sampled_seconds(test.workload) > 2 * MOST_SECONDS:
                 self.notes.append(f"The code that runs only from {test.workload.label} on was traced, but not run.")
                 return test

@@ -14,7 +14,7 @@ from optiml.toolchain.build import Build
 
 # A difference fails a required test, and on the others costs the property of that name.
 Purpose = Literal["required", "nonfinite", "alignment", "aliasing"]
-_SLOW_SECONDS = 0.04
+SLOW_SECONDS = 0.04
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ class Exam:
     @property
     def is_slow(self) -> bool:
         """Whether its calls at the timed size must be few."""
-        return self.timed_seconds > _SLOW_SECONDS
+        return self.timed_seconds > SLOW_SECONDS
 
     @property
     def aliases(self) -> tuple[tuple[str, str], ...]:

@@ -1,8 +1,9 @@
 """The full check of one candidate, after it has passed the first of the planned tests."""
 
 import itertools
+import math
 from collections.abc import Iterable, Sequence
-from concurrent.futures import Executor
+from concurrent.futures import Executor, Future
 from dataclasses import replace
 from typing import Protocol
 
@@ -47,6 +48,19 @@ def _shape(test: Test) -> str:
     return repr((Stage.layout(test.workload), test.workload.arguments))
 
 
+def _watched(traces: Traces, test: Test, mode: Mode, alike: Test | None = None) -> Sighting:
+    """Only a trace, of it or of a test of its shape, if it is not small."""
+    seen = traces.candidate((alike or test).workload, "glance")
+    is_small = mode != "glance" and not seen.problem and seen.emulated_seconds <= _WATCHED_SECONDS
+    return traces.candidate(test.workload, mode) if is_small else replace(seen, fault="")
+
+
+def look_ahead(traces: Traces, tests: Iterable[Test]) -> None:
+    """Make the probes that an examination beside a GPU begins with. They are remembered."""
+    watching = traces.crossings.map(lambda test: _watched(traces, test, "races"), tests)
+    list(itertools.chain(LargeSizes(traces).ladders, watching))
+
+
 class Examination:
     def __init__(
         self,
@@ -59,7 +73,7 @@ class Examination:
         on_gpu: bool,
     ) -> None:
         self.exam, self.program, self.built, self.run, self.on_gpu = exam, program, built, run, on_gpu
-        self.original, self.candidate, self.map = traces.original, traces.candidate, traces.crossings.map
+        self.traces, self.original, self.map = traces, traces.original, traces.crossings.map
         self.coverage = Coverage(exam, built, traces, on_gpu=on_gpu)
         self.large = LargeSizes(traces)
         self.calls: dict[str, Calls] = {}  # of the tests that it passed
@@ -75,12 +89,13 @@ class Examination:
         try:
             climbing, running = threads.submit(lambda: self.large.ladders), threads.submit(self._take, planned)
             covered = self._watch(first_at_each_size(first).values(), "races") if self.on_gpu else report.covered
-            running.result()
+            if not self.on_gpu:  # a GPU's tests show no code, so nothing need wait for them
+                running.result()
             self.coverage.note(replace(report, covered=covered), first)
             if verdict := self.coverage.explore(self.calls):
                 return verdict
             climbing.result()
-            self._take_what_was_found(threads)
+            self._take_what_was_found(threads, running)
         except _Ended as ended:
             return ended.verdict
         if not self.calls or any(test.label not in self.calls for test in self.coverage.needed):
@@ -89,14 +104,15 @@ class Examination:
             return Verdict("unsupported", reason)
         return Verdict("passed", losses=self._losses, notes=tuple(self.coverage.notes), tests=len(self.calls))
 
-    def _take_what_was_found(self, threads: Executor) -> None:
+    def _take_what_was_found(self, threads: Executor, planned: Future[None]) -> None:
         coverage, is_generated = self.coverage, not callable(self.exam.task.options.tests)
         at_large_sizes = threads.submit(self._at_large_sizes, is_generated=is_generated)
         if is_generated:
-            coverage.try_second_trips(self._taken.values(), [ladder[0] for ladder in self.large.ladders])
+            coverage.try_second_trips(self.exam.tests, [ladder[0] for ladder in self.large.ladders])
         tests = coverage.take_tests()
         if self.on_gpu:
-            threads.submit(self._sightings, self._to_watch([*tests, *self._taken.values()]), "races")
+            threads.submit(self._sightings, self._to_watch([*tests, *self.exam.tests]), "races")
+            planned.result()
             self._take(tests)
         sampled, suspected = at_large_sizes.result()
         self.calls |= sampled.calls
@@ -104,15 +120,20 @@ class Examination:
         if self.on_gpu:
             self._watch(self._to_watch(self._taken.values()), "races")
             self._watch_while_unreached(list({_shape(test): test for test in self._taken.values()}.values()), "glance")
-            self._watch_while_unreached(sorted(self._taken.values(), key=lambda test: not test.unusual), "run")
+            self._run_while_unreached(_WATCHED_SECONDS)
         if is_generated and coverage.missing():
             coverage.search(self.large.workloads)
             self._take(tests := coverage.take_tests())
             self._watch(self._to_watch(tests) if self.on_gpu else (), "races")
+        if self.on_gpu and self._new_unreached():
+            self._run_while_unreached(math.inf)
+        if any(test.label not in self.calls for test in coverage.needed) or self._new_unreached():
+            self._take(tests := coverage.last_resorts(self.calls))
+            self._watch(tests if self.on_gpu else (), "glance")
 
     def _at_large_sizes(self, *, is_generated: bool) -> tuple[Report, list[Test]]:
         """The report on the sampled tests, and whole ones that a trace has called for."""
-        offsets = "alignment" in self.exam.required_properties and "alignment" not in self._losses
+        offsets = "alignment" in self.exam.required_properties
         found, tests = self.large.findings(self.coverage.modes, offsets=offsets) if is_generated else ("", [])
         untested = (timed for timed, _ in self.exam.timed if timed.label not in self.calls and not self.on_gpu)
         sampled = [*filter(None, map(self.large.sampled, untested)), *(test for test in tests if test.sampled)]
@@ -141,7 +162,8 @@ class Examination:
         while True:
             report = self.run(tests, emulated=any(test.sampled for test in tests))
             self.calls |= report.calls
-            self.coverage.note(report)
+            if any(report.covered.values()):  # or it ran on a GPU, beside the search for paths
+                self.coverage.note(report)
             if report.test is None or not self._is_undefined(report.test):
                 return report
             tests = tests[tests.index(report.test) + 1 :]
@@ -161,11 +183,14 @@ class Examination:
 
     def _sightings(self, tests: list[Test], mode: Mode) -> dict[str, Sighting]:
         def watched(test: Test) -> tuple[str, Sighting]:
-            seen = self.candidate(self._alike.setdefault(_shape(test), test).workload, "glance")
-            is_small = mode != "glance" and not seen.problem and seen.emulated_seconds <= _WATCHED_SECONDS
-            return test.label, self.candidate(test.workload, mode) if is_small else replace(seen, fault="")
+            return test.label, _watched(self.traces, test, mode, self._alike.setdefault(_shape(test), test))
 
         return dict(self.map(watched, tests))
+
+    def _run_while_unreached(self, most_seconds: float) -> None:
+        """Special values first. They may send a call down a path that takes as long as the original."""
+        tests = (test for test in self._taken.values() if test.seconds <= most_seconds)
+        self._watch_while_unreached(sorted(tests, key=lambda test: not test.unusual), "run")
 
     def _watch_while_unreached(self, tests: list[Test], mode: Mode) -> None:
         for first in range(0, len(tests), _WATCHED_TOGETHER):
@@ -203,23 +228,21 @@ class Examination:
             "compared: their results are not final, or are not those of the original's blocks"
         )
 
+    def _new_unreached(self) -> list[Place]:
+        before = self.exam.task.subject.program, self.exam.original, self.coverage.reached.original
+        return new_unreached(*before, self.program, self.built, self.coverage.tested)
+
     def _unreached(self) -> str:
-        coverage, original = self.coverage, self.exam.task.subject.program
-
-        def places() -> list[Place]:
-            reached = coverage.reached
-            before = original, self.exam.original, reached.original
-            return new_unreached(*before, self.program, self.built, reached.blocks)
-
+        coverage = self.coverage
         if self._obstacle:
             coverage.notes.append(f"Its branches and races were not followed on the CPU: {self._obstacle}")
             return ""
         # Code for calls that the original cannot take, or that allow= has given up, needs no test.
         untaken = (test for label, test in self._taken.items() if label not in self.calls)
         outside = itertools.chain(untaken, coverage.scouts.outside(self.exam.tests))
-        while places() and (test := next(outside, None)):
-            coverage.reached |= Reach(self.candidate(test.workload, "glance").covered)
-        unreached = places()
+        while self._new_unreached() and (test := next(outside, None)):
+            coverage.reached |= Reach(self.traces.candidate(test.workload, "glance").covered)
+        unreached = self._new_unreached()
         if any(symbol.startswith(_QUESTIONS) for symbol in self.built.symbols):
             branches = branches_of(self.built)
             launched = {function for function, _ in coverage.reached.blocks}

@@ -22,7 +22,7 @@ from optiml.verify.calibrate import calibrate
 from optiml.verify.checker import Report, Spoiled, failure, find_variation, run_tests
 from optiml.verify.crossings import Crossings
 from optiml.verify.exam import Exam, Test, first_at_each_size
-from optiml.verify.examination import TESTED, Examination
+from optiml.verify.examination import TESTED, Examination, look_ahead
 from optiml.verify.large import overlong_grid
 from optiml.verify.subscripts import stray_subscript
 from optiml.verify.timing import StoppingRule, Times, time_programs, time_unchecked
@@ -123,18 +123,20 @@ class Examiner:
                 return Verdict("failed", failure("", stray))
             crossings = Crossings(exam.task, self._original, threads.map, exam.ordinary, exam.overwritten)
             traces = Traces(crossings, remembering(self._probe(built)), exam.timed_seconds)
-            if exam.is_slow:
-                exam = replace(exam, tests=tuple(traces.affordable_on_gpu(exam.tests)))
             # One test at each size shows which kernels each launches, so that the sanitizer can start beside the rest.
-            tests = exam.of("required")
+            tests = traces.affordable(exam).of("required")
             by_size = first_at_each_size(tests)
             first = [test for test in tests if not on_gpu or test.quick or test is by_size[test.workload.label]]
+            if on_gpu:  # the emulator's part begins meanwhile
+                threads.submit(look_ahead, traces, by_size.values())
             report = self._spread(built, first)
             if report.status != "passed":
                 return Verdict(report.status, report.reason)
             sanitizing = threads.submit(self._sanitize, built, report)
             run = functools.partial(self._spread, built)
-            examination = Examination(replace(self.exam, tests=exam.tests), program, built, traces, run, on_gpu=on_gpu)
+            if on_gpu:  # on made-up values the candidate may be the slower one
+                traces = replace(traces, timed_seconds=max(exam.timed_seconds, report.longest_seconds))
+            examination = Examination(traces.affordable(self.exam), program, built, traces, run, on_gpu=on_gpu)
             verdict = examination.verdict(report, first, threads)
             found, unchecked = sanitizing.result()
             found = found or racing.result()

@@ -24,9 +24,10 @@ from optiml.verify.traces import Shapes, Traces, block_shapes
 
 Direction = tuple[dict[str, Number], list[str]]  # scalars to start from, and those of them that grow
 
-# Elements in the largest buffer: past 65535 rows; just under 2^31; and so far past 2^31 and 2^32 that an index which
-# wraps round leaves nearly half of the buffer untouched.
-_RUNGS = (2**23, 2**31 - 2**25, int(1.9 * 2**31), int(1.9 * 2**32))
+# Elements in the largest buffer: past 65535 rows; just under 2^31; so near it that a grid's stride overflows, though
+# rounding up to a tile does not; and so far past 2^31 and 2^32 that an index which wraps round leaves nearly half of
+# the buffer untouched.
+_RUNGS = (2**23, 2**31 - 2**25, 2**31 - 2**16, int(1.9 * 2**31), int(1.9 * 2**32))
 _FLOOR, _BISECTIONS = 2**17, 3
 _REACHED = 0.6  # of a buffer. Four traced blocks of a right kernel get at least 0.7 of the way
 _LONG = 1 << 12  # elements. A shorter buffer may wait for a last block, or a sum that a trace does not give
@@ -142,11 +143,11 @@ class LargeSizes:
         for below, elements in itertools.pairwise((_FLOOR, *_RUNGS)):
             if not reaches(elements):
                 # A grid's limit or a workspace stops it short of 2^31, and the candidate must get as far.
-                low, high = float(below), float(elements)
-                for _ in range(_BISECTIONS if elements < 2**31 else 0):
+                low, high, is_short = float(below), float(elements), elements <= _RUNGS[1]
+                for _ in range(_BISECTIONS if is_short else 0):
                     middle = math.sqrt(low * high)
                     low, high = (middle, high) if reaches(middle) else (low, middle)
-                return ladder if elements > 2**31 else ladder[:1] + ladder[1:][-1:]
+                return ladder[:1] + ladder[1:][-1:] if is_short else ladder
             if len(launches(self.traces.original(ladder[-1], "glance").calls)) > _MOST_LAUNCHES:
                 break
         return ladder
@@ -244,7 +245,7 @@ def _grown(task: Task, start: dict[str, Number], growing: list[str], elements: f
         return int(max(evaluate(extent, scalars) or 0 for extent in task.shapes.extents.values()))
 
     low, high = -12.0, 36.0  # the factor's logarithm
-    for _ in range(14):
+    for _ in range(24):
         middle = (low + high) / 2
         low, high = (middle, high) if longest(scaled(2**middle)) <= elements else (low, middle)
     workload = resized(task, scaled(2**low))

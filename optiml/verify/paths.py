@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from optiml.core.records import Dim3
+from optiml.core.scalars import SMALL
 from optiml.core.workload import Distribution, Workload
 from optiml.toolchain.build import Build
 from optiml.verify import inspection
@@ -20,7 +21,9 @@ _VALUES: tuple[Distribution, ...] = ("shifted", "integers", "large", "negative",
 _STEPS = (1, 2, 3, 4, 5, 7, 8, 16, 32, 63, 64)
 _SMALL_ON_A_GPU = 1 << 22  # bytes
 _LONGER = 10
-_MOST_PATHS = 8
+_VECTOR, _TILE = 16, 64  # elements
+_MOST_PATHS, _SWEPT_PATHS = 8, 2
+_SWEEP_SECONDS = {False: 1.5, True: 0.05}  # for the remainders of one path, by whether there is a GPU
 _PATH_SECONDS = 1.5  # of the emulator, for the crossings of one path beyond those that every path gets
 _ENOUGH_ELEMENTS = 512  # for special values to fall into all their patterns
 
@@ -33,6 +36,7 @@ class Paths:
         self._choices: set[tuple[str, int]] = set()
         self._crossed: set[Feature] = set()
         self._crossed_sources: set[object] = set()
+        self._sweeps_left = 0 if callable(exam.task.options.tests) else _SWEPT_PATHS
         added = inspection.approximations(built) - inspection.approximations(exam.original)
         self._divides_roughly = any(each.startswith(("div", "rcp")) for each in added)
 
@@ -48,8 +52,11 @@ class Paths:
         paths = list(self._distinct())
         shrunk = zip(spread(self._shrunk, paths), paths, strict=True)
         bases = [(test, modes) for test, (_, gained) in shrunk if self._is_worth_crossing(test, gained)]
+        swept = spread(self._remainders, [test for test, _ in bases[: self._sweeps_left]])
+        self._sweeps_left = max(0, self._sweeps_left - len(bases))
         bases += [(self.traces.costed(test), ()) for mode in modes if (test := self.scouts.with_mode(tiny, mode))]
-        return [test for tests in spread(lambda base: list(self._crossings_of(*base)), bases) for test in tests]
+        crossed = spread(lambda base: list(self._crossings_of(*base)), bases)
+        return [test for tests in (*crossed, *swept) for test in tests]
 
     def _features(self, reach: Reach) -> set[Feature]:
         return {*self._branches.work(reach.blocks), *reach.shapes, *(reach.blocks & self._choices)}
@@ -98,7 +105,7 @@ class Paths:
     def _further_values(self, base: Test) -> Iterator[Test]:
         """Those that find most come first."""
         crossings, constants = self.traces.crossings, self.scouts.known | self.scouts.edited
-        yield from self._past_guards(base)
+        yield from self._past_guards(base).values()
         new, old = ({abs(value) for value in each.floats} for each in (self.scouts.edited, self.scouts.known))
         yield from crossings.past_stand_ins(base, new - old)
         yield from self._longer_and_offset(base)
@@ -107,7 +114,7 @@ class Paths:
         yield from crossings.empty(base)
         yield from (crossings.values(base, each) for each in _VALUES[2:])
 
-    def _past_guards(self, base: Test) -> Iterator[Test]:
+    def _past_guards(self, base: Test) -> dict[str, Test]:
         """For each size, the next larger one that the launcher's guards, such as `n % 4 == 0`, send the same way."""
         task, crossings, shapes = self.exam.task, self.traces.crossings, self._shapes_at(base)
 
@@ -117,7 +124,29 @@ class Paths:
             alike = (test for test in tests if self._shapes_at(test) == shapes)
             return next((test for test in alike if self.traces.is_defined(test.workload)), None)
 
-        return filter(None, crossings.map(admitted, sorted(task.shapes.sizes)))
+        names = sorted(task.shapes.sizes)
+        return {name: test for name, test in zip(names, crossings.map(admitted, names), strict=True) if test}
+
+    def _remainders(self, base: Test) -> list[Test]:
+        """Sizes on the same path with every remainder by the widest vector, each in another part of a tile."""
+        task, traces, sizes = self.exam.task, self.traces, base.workload.scalars
+        long = {name for name in task.shapes.sizes - task.shapes.windows if task.workloads[0].scalars[name] > SMALL}
+        steps = {n: each.workload.scalars[n] - sizes[n] for n, each in self._past_guards(base).items() if n in long}
+
+        def at(turn: int) -> Test | None:
+            # An odd factor for each size keeps their remainders apart.
+            offsets = (step * (_VECTOR + 1) * (turn * (2 * i + 1) % _VECTOR) for i, step in enumerate(steps.values()))
+            moved = {name: sizes[name] + offset % _TILE for name, offset in zip(steps, offsets, strict=True)}
+            workload = resized(task, moved, base.workload)
+            return self.scouts.at(workload) if workload else None
+
+        tests = traces.prefetch(filter(None, map(at, range(1, _VECTOR) if steps else ())), traces.original)
+        dearer = base.seconds / max(traces.seconds(base.workload, traces.original), 1e-6)
+        costed = (replace(each, seconds=dearer * traces.seconds(each.workload, traces.original)) for each in tests)
+        tests = sorted((each for each in costed if traces.is_defined(each.workload)), key=lambda each: each.seconds)
+        costs = (traces.gpu_seconds(each.workload) if self.on_gpu else each.seconds for each in tests)
+        totals = itertools.accumulate(costs)
+        return [test for test, total in zip(tests, totals, strict=True) if total <= _SWEEP_SECONDS[self.on_gpu]]
 
     def _longer_and_offset(self, base: Test) -> Iterator[Test]:
         """No size finds the path for offset pointers, so it too is given several blocks, the last nearly empty."""

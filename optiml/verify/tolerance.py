@@ -68,7 +68,7 @@ def typical_magnitude(magnitudes: np.ndarray) -> float:
 def _pooled(magnitude: np.ndarray, noise: np.ndarray, rounding: np.ndarray) -> np.ndarray:
     """For each binade, the largest noise among values no larger. Small values so keep small bounds."""
     pooled = np.zeros(BINADES)
-    if not magnitude.size:
+    if not noise.any():
         return pooled
     # Rounding errors form a continuum. Beyond a gap lie jumps, where a comparison came out the other way:
     # those excuse their own element only.

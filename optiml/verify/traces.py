@@ -2,14 +2,14 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 from optiml.core.probe import Probe, Sighting
 from optiml.core.records import Calls, Dim3, launches
 from optiml.core.workload import Workload
 from optiml.verify.crossings import Crossings
-from optiml.verify.exam import Test, first_at_each_size
+from optiml.verify.exam import SLOW_SECONDS, Exam, Test, first_at_each_size
 from optiml.verify.sizes import smallest
 
 _FREE_BYTES, _SECONDS_PER_BYTE = 1 << 28, 1e-8  # a call with a huge stride does little, in buffers that fit nowhere
@@ -50,7 +50,7 @@ class Traces:
 
     crossings: Crossings
     candidate: Probe
-    timed_seconds: float = 0.0  # see Exam
+    timed_seconds: float = 0.0  # what the slower program takes on the first timed workload, on a GPU
 
     @property
     def original(self) -> Probe:
@@ -72,10 +72,11 @@ class Traces:
         seen = self.original(workload, "glance")
         return not (seen.problem or seen.suspect or seen.cut_short)
 
-    def seconds(self, workload: Workload) -> float:
-        """What the emulator would take to run both programs whole."""
+    def seconds(self, workload: Workload, *probes: Probe) -> float:
+        """What the emulator would take to run it whole, by default with both programs."""
+        probes = probes or (self.original, self.candidate)
         filling = max(0, workload.nbytes - _FREE_BYTES) * _SECONDS_PER_BYTE
-        return filling + sum(probe(workload, "glance").emulated_seconds for probe in (self.original, self.candidate))
+        return filling + sum(probe(workload, "glance").emulated_seconds for probe in probes)
 
     def sampled_seconds(self, workload: Workload) -> float:
         """The same for a few blocks of each launch."""
@@ -84,7 +85,7 @@ class Traces:
         return sum(math.inf if each is None else each * _SECONDS_PER_STEP for each in steps)
 
     def gpu_seconds(self, workload: Workload) -> float:
-        """What the original would take on the card, going by its work or by its longest warp. 0 without a card."""
+        """What a call would take on the card, going by the original's work or its longest warp. 0 without a card."""
         workloads = workload, self.crossings.task.workloads[0]
         if not self.timed_seconds:
             return 0.0
@@ -92,9 +93,11 @@ class Traces:
         shares = (part / whole for part, whole in zip(here, timed, strict=True) if whole)
         return self.timed_seconds * max(shares, default=workloads[0].nbytes / max(workloads[1].nbytes, 1))
 
-    def affordable_on_gpu(self, tests: Sequence[Test]) -> list[Test]:
-        """The timed calls, whose answers are known already, the quick ones, and the cheapest of the others."""
-        timed = self.crossings.task.workloads
+    def affordable(self, exam: Exam) -> Exam:
+        """Of slow calls, only the timed ones, whose answers are known, the quick ones and the cheapest others."""
+        if self.timed_seconds <= SLOW_SECONDS:
+            return exam
+        tests, timed = exam.tests, exam.task.workloads
         optional = [test for test in tests if not (test.quick or test.workload in timed)]
         sizes = first_at_each_size(optional)
         costs = dict(
@@ -103,7 +106,8 @@ class Traces:
         optional.sort(key=lambda test: costs[test.workload.label])
         totals = itertools.accumulate(costs[test.workload.label] for test in optional)
         beyond = [test for test, total in zip(optional, totals, strict=True) if total > GPU_SECONDS]
-        return [test for test in tests if test not in beyond or costs[test.workload.label] < _NEGLIGIBLE_SECONDS]
+        kept = (test for test in tests if test not in beyond or costs[test.workload.label] < _NEGLIGIBLE_SECONDS)
+        return replace(exam, tests=tuple(kept))
 
     def costed(self, test: Test) -> Test:
         return replace(test, seconds=self.seconds(test.workload))
