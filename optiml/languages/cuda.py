@@ -78,11 +78,11 @@ def vet_draft(program: Program) -> None:
     """Building it shows all that is wrong with it."""
 
 
-def vet(exam: Exam, program: Program) -> None:
+def vet(exam: Exam, program: Program, workers: Workers | None) -> None:
     subject = exam.task.subject
     if change := breach(exam.task.origin.frozen, program):
         raise Refused(change)
-    built = build(exam.task, exam.original, program, None)
+    built = build(exam.task, exam.original, program, workers)
     least, targets = inspection.least_architecture(built), targets_in(program.flags) or exam.task.origin.targets
     if not may_use(least, targets) and least != inspection.least_architecture(exam.original):
         raise Refused(f"it uses instructions of sm_{least}, which the program's own build is not for")

@@ -59,7 +59,7 @@ class Language(Protocol):
     def vet_draft(self, program: Program) -> None:
         """Raises Refused if a model's first version, which has no original, uses what it may not."""
 
-    def vet(self, exam: Exam, program: Program) -> None:
+    def vet(self, exam: Exam, program: Program, workers: Workers | None) -> None:
         """Raises Refused if the edit touches what it may not."""
 
     def build(self, task: Task, original: Build, program: Program, workers: Workers | None) -> Build:

@@ -19,7 +19,7 @@ __all__ = ["Refused", "build_candidate", "equivalence", "full_check", "may_win"]
 def build_candidate(exam: Exam, program: Program, workers: Workers | None = None) -> Build:
     """Or Refused."""
     language = language_of(program)
-    language.vet(exam, program)
+    language.vet(exam, program, workers)
     return language.build(exam.task, exam.original, program, workers)
 
 

@@ -13,6 +13,7 @@ from optiml.core.records import Card, KernelResources
 from optiml.device.python_build import PythonBuild, PythonLibrary
 from optiml.languages.triton.records import IMPORT_SECONDS, Launched, Spec
 from optiml.languages.triton.script import read
+from optiml.toolchain.build import Build
 from optiml.toolchain.cache import cached_folder
 from optiml.workers.worker_state import allowing
 
@@ -57,10 +58,7 @@ class TritonBuild(PythonBuild):
     @property
     def entry_type(self) -> str:
         """What it returns."""
-        calls = ([(each.name, each.text, each.shape) for each in call.returned] for call in self.spec.timed)
-        return "; ".join(
-            ", ".join(f"{n}: {text}{list(shape) if shape else ''}" for n, text, shape in each) for each in calls
-        )
+        return "; ".join(each.returns for each in self.spec.timed)
 
     @property
     def host_constants(self) -> tuple[frozenset[int], frozenset[float]]:
@@ -71,7 +69,8 @@ class TritonBuild(PythonBuild):
     @property
     def new_branches(self) -> frozenset[tuple[str, int]]:
         spec = self.spec
-        return frozenset(spec.key_of(each) for each in read(spec.program.source).branches if spec.is_new(each))
+        new = filter(spec.is_new, read(spec.program.source).branches)
+        return frozenset(map(spec.key_of, new)) - spec.reached
 
     def on_emulator(self, card: Card) -> "Module":
         import_libraries()
@@ -85,6 +84,11 @@ class TritonBuild(PythonBuild):
         from optiml.languages.triton.host.library import Library
 
         return Library(self.spec, Gpu(card, ordinal))
+
+
+def spec_of(built: Build) -> Spec:
+    assert isinstance(built, TritonBuild)
+    return built.spec
 
 
 @functools.cache

@@ -1,12 +1,13 @@
 """How a Python function is called with a workload: its tensors are buffers, and their sizes are scalars."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 from optiml.core.formulas import evaluate
 from optiml.core.signature import Element, Parameter, Signature
-from optiml.core.workload import Number
+from optiml.core.task import Shapes
+from optiml.core.workload import Allocation, Number, Pointer, Workload
 
 GAP = "view_gap"  # a scalar: from 1 on rows lie apart, and from 2 on elements too, in the tensors that may be views
 Scalars = Mapping[str, Number]
@@ -54,6 +55,11 @@ class Value:
     items: "tuple[Value, ...] | None" = None
     constant: bool | int | float | str | None = None
 
+    @property
+    def spelled(self) -> str:
+        items = self.items and f"({', '.join(each.spelled for each in self.items)})"
+        return items or self.tensor or self.scalar or repr(self.constant)
+
 
 @dataclass(frozen=True)
 class Interface:
@@ -71,11 +77,19 @@ class Interface:
         pointers = (Parameter(each.name, "pointer", Element.of(each.dtype)) for each in self.tensors)
         return (*pointers, *(Parameter(name, "scalar", Element.of(dtype)) for name, dtype in self.scalars.items()))
 
-    def constants(self) -> Iterator[str]:
-        """The arguments that no test varies, as they would be written."""
-        for name, value in self.arguments.items():
-            if not (value.tensor or value.scalar or value.items is not None):
-                yield f"{name}={value.constant!r}"
+    def with_gradients(self) -> "Interface":
+        """For a backward pass, which takes one for each result."""
+        results = (each for each in self.outputs if each.name.startswith("result") and "float" in each.dtype)
+        return replace(self, inputs=(*self.inputs, *(replace(each, name=f"grad_{each.name}") for each in results)))
+
+    def workload(self, shapes: Shapes, scalars: Scalars, given: Collection[str] = ()) -> Workload:
+        """With ordinary values in the tensors that are not `given`."""
+        tensors = [each for each in self.tensors if each.name not in given]
+        values = {each.name: shapes.generated(each.name, scalars, "normal", 0) for each in tensors}
+        allocations = (
+            Allocation(t.name, Element.of(t.dtype), evaluate(t.extent, scalars), values[t.name]) for t in tensors
+        )
+        return Workload(tuple(allocations), {**{each.name: Pointer(each.name) for each in tensors}, **scalars})
 
 
 def named(name: str, value: Any) -> Iterator[tuple[str, Any]]:

@@ -9,13 +9,15 @@ from optiml.inputs.problem import Problem
 from optiml.languages.protocol import Refused
 from optiml.languages.triton import rehearsing, rules
 from optiml.languages.triton.arguments import spelled
-from optiml.languages.triton.builds import TritonBuild
+from optiml.languages.triton.builds import TritonBuild, spec_of
 from optiml.languages.triton.entry import program_of
 from optiml.languages.triton.moves import apply, moves, require_offered
 from optiml.languages.triton.records import Spec
 from optiml.languages.triton.rehearsing import pinned, rehearse, side_by_side
 from optiml.languages.triton.script import read
 from optiml.languages.triton.study import study
+from optiml.languages.triton.variant_checks import examine_variants
+from optiml.languages.triton.variants import variants_of
 from optiml.toolchain.build import Build
 from optiml.toolchain.native import BuildError
 from optiml.verify.exam import Exam, Test, first_at_each_size
@@ -48,17 +50,22 @@ def vet_draft(program: Program) -> None:
         raise Refused(fault)
 
 
-def vet(exam: Exam, program: Program) -> None:
+def vet(exam: Exam, program: Program, workers: Workers | None) -> None:
+    assert workers is not None
+    spec = replace(spec_of(exam.original), program=program)
     try:
-        if change := rules.breach(replace(_spec_of(exam.original), program=program), exam.covered):
-            raise Refused(change)
+        change = rules.breach(spec, exam.covered)
+        if change:  # it may be to code that another kind of call reaches
+            change = rules.breach(spec, exam.covered.union(*(each.covered for each in variants_of(exam, workers))))
     except InputError as error:
         raise Refused(str(error)) from None
+    if change:
+        raise Refused(change)
 
 
 def build(task: Task, original: Build, program: Program, workers: Workers | None) -> Build:
     assert workers is not None
-    usual = _spec_of(original)
+    usual = spec_of(original)
     if program == usual.program:
         return original
     known = {
@@ -78,29 +85,32 @@ def build(task: Task, original: Build, program: Program, workers: Workers | None
 
 
 def make_ready(examiner: Examiner, built: Build) -> None:
-    _compile_for([each for each in examiner.exam.tests if each.quick], _spec_of(built), examiner.workers)
+    _compile_for([each for each in examiner.exam.tests if each.quick], spec_of(built), examiner.workers)
 
 
 def examine(examiner: Examiner, program: Program, built: Build) -> Verdict:
-    spec, workers = _spec_of(built), examiner.workers
+    spec, workers = spec_of(built), examiner.workers
     if workers.place.is_gpu:
         _compile_for(list(examiner.exam.tests), spec, workers)
-    verdict = examiner.examine(program, built)
+    varied, reached = examine_variants(examiner.exam, spec, workers)
+    if varied.status != "passed":
+        return varied
+    verdict = _joined(examiner.examine(program, TritonBuild.of(replace(spec, reached=reached))), varied)
     others = other_ways(examiner.exam.original, built) if verdict.status == "passed" else []
     side_by_side(lambda each: make_ready(examiner, each[1]), others)
     for words, other in others:
         found = examiner.screen(other)[0]
         if found.status != "passed":
             return Verdict(found.status, f"{words}, {found.reason}")
-        verdict = replace(verdict, losses=found.losses | verdict.losses, tests=verdict.tests + found.tests)
+        verdict = _joined(verdict, found)
     return verdict
 
 
 def other_ways(original: Build, built: Build) -> list[tuple[str, Build]]:
     """An autotuner tries its kernel out on the user's tensors, and may then choose any of its configurations."""
-    spec, ways = _spec_of(built), {}
+    spec, ways = spec_of(built), {}
     first, trees = spec.timed[0], (read(spec.original).tree, read(spec.program.source).tree)
-    known = _spec_of(original).timed[0].offered if rules.differs_in_settings_only(*trees, blocks=False) else {}
+    known = spec_of(original).timed[0].offered if rules.differs_in_settings_only(*trees, blocks=False) else {}
     if any(len(configs) > 1 >= len(known.get(kernel, ())) for kernel, configs in first.offered.items()):
         advice = "name what a kernel updates in restore_value= or reset_to_zero="
         ways[f"when triton.autotune first tries its kernel out ({advice})"] = replace(spec, tunes=True)
@@ -116,6 +126,6 @@ def _compile_for(tests: list[Test], spec: Spec, workers: Workers) -> None:
     side_by_side(lambda test: rehearse(spec, test.workload, workers), varied)
 
 
-def _spec_of(built: Build) -> Spec:
-    assert isinstance(built, TritonBuild)
-    return built.spec
+def _joined(verdict: Verdict, passed: Verdict) -> Verdict:
+    losses, notes = passed.losses | verdict.losses, (*verdict.notes, *passed.notes)
+    return replace(verdict, losses=losses, notes=notes, tests=verdict.tests + passed.tests)

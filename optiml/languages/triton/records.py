@@ -45,6 +45,10 @@ class Rehearsal:
     chosen: dict[str, Config] = field(default_factory=dict)
     raised: str = ""
 
+    @property
+    def returns(self) -> str:
+        return ", ".join(f"{each.name}: {each.text}{list(each.shape) if each.shape else ''}" for each in self.returned)
+
 
 @dataclass(frozen=True)
 class Spec:
@@ -57,6 +61,7 @@ class Spec:
     timed: tuple[Rehearsal, ...] = ()  # autotuners keep to what these chose, and to the first's at other sizes
     known: dict[str, list[Config]] = field(default_factory=dict)  # any configuration that is not here comes first
     tunes: bool = False  # each call is like a first one, in which autotuners try their kernels out
+    reached: frozenset[tuple[str, int]] = frozenset()  # the branches that have been tested in other kinds of call
 
     def key_of(self, branch: Branch) -> tuple[str, int]:
         """A line that the edit wrote, if there is one."""

@@ -8,8 +8,8 @@ from optiml.core.errors import UnsupportedError
 from optiml.core.formulas import evaluate
 from optiml.core.probe import Sighting
 from optiml.core.scalars import SMALL
-from optiml.core.signature import Element
-from optiml.core.workload import Allocation, Generated, Number, Pointer, Workload
+from optiml.core.task import Shapes
+from optiml.core.workload import Number, Workload
 from optiml.inputs.kernel.extent_formulas import Observation, exact_product, plain_factors
 from optiml.languages.triton.arguments import Given, index_limit
 from optiml.languages.triton.interface import GAP, Interface, Scalars, Tensor, Value
@@ -84,12 +84,8 @@ class Trials:
 
     def _workload(self, interface: Interface, scalars: Scalars) -> Workload:
         """Indices are all zero, which suits any size."""
-        limits = {name: index_limit(each) and 1 for name, each in self.given.tensors[0].items()}
-        allocations = (
-            Allocation(t.name, Element.of(t.dtype), evaluate(t.extent, scalars), Generated("normal", 0, limits[t.name]))
-            for t in interface.inputs
-        )
-        return Workload(tuple(allocations), {**{each.name: Pointer(each.name) for each in interface.inputs}, **scalars})
+        limits = {name: "1" for name, each in self.given.tensors[0].items() if index_limit(each)}
+        return interface.workload(Shapes(limits=limits), scalars)
 
 
 @dataclass(frozen=True)

@@ -1,22 +1,19 @@
 """From a Python file and its arguments to a task, its original and its oracle."""
 
-import ast
-import contextlib
 import importlib.metadata
 import importlib.util
 import itertools
 import re
-from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 from optiml.core.errors import InputError, UnsupportedError
 from optiml.core.formulas import broken, evaluate
-from optiml.core.options import Options, Reference, require_known
+from optiml.core.options import Options, require_known
 from optiml.core.records import Card
-from optiml.core.signature import Element, Signature
 from optiml.core.task import Shapes, Subject, Task
-from optiml.core.workload import Allocation, Pointer, Workload
+from optiml.core.workload import Pointer, Workload
 from optiml.inputs.infer_task import own_tests
 from optiml.inputs.kernel.arguments import given_workload, require_fit
 from optiml.inputs.problem import Problem
@@ -34,12 +31,10 @@ from optiml.languages.triton.arguments import (
 )
 from optiml.languages.triton.builds import TritonBuild
 from optiml.languages.triton.entry import defaults_of, launches_nothing, program_of
-from optiml.languages.triton.interface import GAP, Interface, Scalars, named
-from optiml.languages.triton.moves.splices import replacing, spliced
+from optiml.languages.triton.interface import GAP, Interface, Scalars
+from optiml.languages.triton.oracles import OnTensors, wide_build
 from optiml.languages.triton.records import Rehearsal, Spec
 from optiml.languages.triton.rehearsing import build, warm_up
-from optiml.languages.triton.script import read
-from optiml.toolchain.build import Build
 from optiml.toolchain.native import BuildError
 from optiml.workers.machine import Machine, Workers
 
@@ -70,10 +65,10 @@ def study(problem: Problem, machine: Machine, *, with_oracle: bool) -> Studied:
     interface = _with_views(
         replace(learning.substituted(given.interface, sizes.formulas), outputs=outputs), viewing.result()
     )
-    interface = _with_gradients(interface) if entry.endswith(".backward") else interface
+    interface = interface.with_gradients() if entry.endswith(".backward") else interface
     task = _task(problem, Subject(program, workers.place.card, interface.signature), interface, trials, sizes)
     spec = replace(spec, interface=interface)
-    wide = machine.threads.submit(_wide, spec, task, workers) if with_oracle else None
+    wide = machine.threads.submit(wide_build, spec, task, workers) if with_oracle else None
     try:
         original = build(replace(spec, most_per_thread=_ANY_BLOCK), task.workloads, workers)
     except BuildError as error:
@@ -112,13 +107,6 @@ def _with_views(interface: Interface, pads: Mapping[str, tuple[str, ...]]) -> In
     return replace(interface, inputs=inputs, scalars=interface.scalars | ({GAP: "int64"} if pads else {}))
 
 
-def _with_gradients(interface: Interface) -> Interface:
-    results = (each for each in interface.outputs if each.name.startswith("result") and "float" in each.dtype)
-    return replace(
-        interface, inputs=(*interface.inputs, *(replace(each, name=f"grad_{each.name}") for each in results))
-    )
-
-
 def _task(
     problem: Problem, subject: Subject, interface: Interface, trials: learning.Trials, sizes: learning.Sizes
 ) -> Task:
@@ -144,7 +132,7 @@ def _task(
     has_offsets = any(isinstance(each, Pointer) and each.offset for each in workloads[0].arguments.values())
     shapes = replace(shapes, resizable=not (pinned or has_offsets))
     if options.reference:
-        options = replace(options, reference=_OnTensors(options.reference, interface))
+        options = replace(options, reference=OnTensors(options.reference, interface))
     timed, notes = len(problem.workloads), tuple(_assumptions(interface, given, sizes, shapes, options))
     task = Task(subject, options, shapes, tuple(workloads[:timed]), tuple(workloads[timed:]), notes, problem.seed)
     return replace(task, arguments=tuple(map(spelled, problem.workloads)))
@@ -170,30 +158,16 @@ def _workload(
         raise InputError(f"The workload {Workload((), {**scalars}).label} does not satisfy `{unmet[0]}`.")
     arrays = {name: each for name, each in tensors.items() if not isinstance(each, Random)}
     own = given_workload(arrays, interface.signature, problem.arrays_dir, card)
-    rest = _generated(interface, shapes, scalars, arrays)
+    rest = interface.workload(shapes, scalars, arrays)
     workload = Workload((*own.allocations, *rest.allocations), {**own.arguments, **rest.arguments})
     require_fit({each.name: each.nbytes for each in workload.allocations}, card, workload.label)
     return workload
-
-
-def _generated(interface: Interface, shapes: Shapes, scalars: Scalars, given: Collection[str]) -> Workload:
-    """With the tensors that are not `given`."""
-    tensors = [each for each in interface.tensors if each.name not in given]
-    allocations = (
-        Allocation(
-            t.name, Element.of(t.dtype), evaluate(t.extent, scalars), shapes.generated(t.name, scalars, "normal", 0)
-        )
-        for t in tensors
-    )
-    return Workload(tuple(allocations), {**{each.name: Pointer(each.name) for each in tensors}, **scalars})
 
 
 def _assumptions(
     interface: Interface, given: Given, sizes: learning.Sizes, shapes: Shapes, options: Options
 ) -> Iterator[str]:
     yield "Its tensors are " + ", ".join(f"{t.name}[{', '.join(t.shape)}]" for t in interface.tensors) + "."
-    if constants := list(interface.constants()):
-        yield f"Every test has {', '.join(constants)}. For other values of a number, add calls with tests=."
     if views := [f"`{each.name}`" for each in interface.inputs if GAP in each.extent]:
         yield f"Tests with a `{GAP}` pass strided views as {', '.join(views)}."
     if sizes.conditions:
@@ -210,51 +184,3 @@ def _tuning_notes(original: TritonBuild, workers: Workers) -> Iterator[str]:
         settings = ", ".join(f"{name}={value}" for name, value in config.items())
         count = len(first.offered[kernel])
         yield f"The original's `{kernel}` has the best of its {count} configurations, {evidence}: {settings}."
-
-
-def _wide(spec: Spec, task: Task, workers: Workers) -> tuple[Build, Signature] | None:
-    """The original with its narrowest floating-point type a step wider, in its tensors and in its text."""
-    if task.options.precision == "exact":
-        return None
-    is_half = any(each.dtype.endswith("float16") for each in spec.interface.inputs)
-    narrow, wide = (r"b?float16", "float32") if is_half else (r"float32", "float64")
-    sides = (spec.interface.inputs, spec.interface.outputs)
-    inputs, outputs = (tuple(replace(t, dtype=re.sub(narrow, wide, t.dtype)) for t in side) for side in sides)
-    # A comparison is left alone, so that the wide tensors take the branch for their own type.
-    program = spec.program.with_source(re.sub(rf"(?<![=!]= )\b(tl|torch)\.{narrow}\b", rf"\1.{wide}", spec.original))
-    program = program if is_half else program.with_source(_with_wide_literals(program.source))
-    for results in (outputs, spec.interface.outputs):  # those of PyTorch's default type stay as they are
-        interface = replace(spec.interface, inputs=inputs, outputs=results)
-        workload = _generated(interface, task.shapes, task.workloads[0].scalars, {})
-        with contextlib.suppress(BuildError):
-            wider = replace(spec, program=program, interface=interface)
-            return build(wider, [workload], workers, tunes=False), interface.signature
-    return None
-
-
-def _with_wide_literals(text: str) -> str:
-    """A sum that starts as `0.0` is a float32, and a loop may not change its type."""
-    script = read(text)
-    tl = next((name for name, path in script.imports.items() if path == "triton.language"), "triton.language")
-    starts = (node.value for each in script.kernels.values() for node in each.body if isinstance(node, ast.Assign))
-    floats = (each for each in starts if isinstance(each, ast.Constant) and isinstance(each.value, float))
-    return spliced(text, (replacing(script, each, f"{tl}.full([], {each.value!r}, {tl}.float64)") for each in floats))
-
-
-@dataclass(frozen=True)
-class _OnTensors:
-    """The user's `reference`, which takes and returns what the entry does, as the checker calls an oracle."""
-
-    function: Reference
-    interface: Interface
-
-    def __call__(self, **values: Any) -> dict[str, Any]:
-        import torch
-
-        from optiml.languages.triton.host.library import arguments_for
-
-        flat = {each: torch.from_numpy(values[each.name]) for each in self.interface.inputs}
-        tensors = {each.name: data.as_strided(*each.at(values)) for each, data in flat.items()}
-        answers = dict(named("result", self.function(**arguments_for(self.interface, tensors, values))))
-        results = {t.name: answers[t.name] for t in self.interface.outputs if answers.get(t.name) is not None}
-        return results | {each.name: data for each, data in flat.items() if data._version}  # what it changed in place

@@ -8,18 +8,20 @@ TILE = 128
 
 
 @triton.jit
-def gate_kernel(a, b, out, n, HAS_B: tl.constexpr, BLOCK: tl.constexpr):
+def gate_kernel(a, b, out, n, factor, HAS_B: tl.constexpr, BLOCK: tl.constexpr):
     offsets = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)  # one block each
     x = tl.load(a + offsets, mask=offsets < n)
     if HAS_B:
         x *= tl.load(b + offsets, mask=offsets < n)
-    tl.store(out + offsets, x * 2, mask=offsets < n)
+    tl.store(out + offsets, x * factor, mask=offsets < n)
 
 
-def gate(a, b=None):
+def gate(a, b=None, factor=2):
     out = torch.empty_like(a)
     grid = (triton.cdiv(a.numel(), TILE),)
-    gate_kernel[grid](a, b, out, a.numel(), b is not None, TILE)
+    gate_kernel[grid](a, b, out, a.numel(), factor, b is not None, TILE)
+    if torch.cuda.get_device_capability() < (7, 0):
+        out.zero_()
     return out
 
 

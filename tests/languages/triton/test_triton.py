@@ -145,10 +145,10 @@ def test_a_wrong_edit_fails_on_the_sizes_strides_or_scalars_that_show_it(old, ne
         ([("    return out\n", "    open('x', 'w')\n    return out\n")], "uses `open`"),
         ([("    return out\n", "    return out + a\n")], "leaves work to PyTorch"),
         ([("    return out\n", "    return out, 1\n")], "must be|must return"),
-        ([("def gate(a, b=None)", "def gate(a)")], "changes the parameters"),
-        ([("x *= tl.load", "x += tl.load")], "kernels.py:15, which callers may reach"),
+        ([("def gate(a, b=None,", "def gate(a, b,")], "changes the parameters"),
+        ([("out.zero_()", "pass")], "kernels.py:24, which callers may reach"),
         ([("axis=0) / n)", "axis=0))")], "`mean_kernel`"),
-        ([("x * 2,", "x * two,")], r"kernels.py:16: Triton cannot compile it.*two"),
+        ([("x * factor,", "x * factor * two,")], r"kernels.py:16: Triton cannot compile it.*two"),
         ([("offsets < n)", "offsets < 9)")] * 3, "no longer uses its parameter `n`"),
         ([("def gate(", "def gate((")], "not valid Python"),
     ],
@@ -156,6 +156,22 @@ def test_a_wrong_edit_fails_on_the_sizes_strides_or_scalars_that_show_it(old, ne
 def test_an_edit_may_not_reach_outside_or_change_what_no_test_runs(changes, reason):
     with pytest.raises(Refused, match=reason):
         built(prepared("gate"), edited(prepared("gate"), *changes))
+
+
+@pytest.mark.parametrize(
+    ("changes", "reason"),
+    [
+        ([("x *= tl.load", "x += tl.load")], r"with b=float32\[a_dim0\], `result"),
+        ([("x * factor,", "x * (factor // 2 * 2),")], "with factor=3, `result"),
+        ([("empty_like(a)", "empty_like(a, dtype=torch.float32)")], "with bfloat16 for float32, it returns"),
+    ],
+)
+def test_an_edit_must_hold_for_other_modes_optional_tensors_and_types(changes, reason, device):
+    examiner = prepared("gate", device)
+    program = edited(examiner, *changes)
+    verdict = language_of(program).examine(examiner, program, built(examiner, program))
+    assert verdict.status == "failed"
+    assert re.match(reason, verdict.reason), verdict.reason
 
 
 def test_a_finite_stand_in_for_minus_infinity_fails_on_a_long_row_that_is_all_below_it():
@@ -171,7 +187,7 @@ def test_a_new_branch_that_no_test_takes_is_refused():
         examiner, ("    return out\n", "    if a.dim() == 3:\n        out = out.view(-1)\n    return out\n")
     )
     verdict = language_of(program).examine(examiner, program, built(examiner, program))
-    assert (verdict.status, "kernels.py:24" in verdict.reason) == ("unsupported", True)
+    assert (verdict.status, "kernels.py:26" in verdict.reason) == ("unsupported", True)
 
 
 def test_an_autotuner_may_not_run_a_kernel_that_accumulates_twice():
