@@ -14,12 +14,10 @@ from mcp.server.mcpserver.exceptions import ToolError
 
 import optiml
 from optiml.api.application import ApplicationResult
-from optiml.api.progress import WATCH
 from optiml.api.result import Result
 from optiml.core.events import ASK
 from optiml.core.options import read_options
-from optiml.report.terminal import progress_line
-from optiml.search.budget import progress
+from optiml.report.terminal import PREPARING, WATCH, progress_line
 from optiml.search.state import Search
 
 Tool = Callable[..., dict[str, Any]]
@@ -158,11 +156,11 @@ def _offered(tool: Tool) -> Callable[..., Awaitable[dict[str, Any]]]:
 
     @functools.wraps(tool)
     async def call(context: Context, **arguments: Any) -> dict[str, Any]:
-        message, begun = "Studying the original", time.monotonic()
+        message, begun = PREPARING, time.monotonic()
 
         def watch(search: Search, now: float) -> None:
             nonlocal message
-            message = progress_line(progress(search, now))
+            message = progress_line(search, now)
 
         def work() -> dict[str, Any]:
             WATCH.set(watch)

@@ -15,11 +15,13 @@ from tests.test_asking import SOURCE, optiml_command
 def test_what_one_file_leaves_goes_to_the_later_ones():
     shares = {}
 
-    def search(file, folder, limits):
-        shares[str(folder)] = limits.candidates, limits.dollars
+    def search(file, folder, share):
+        shares[str(folder)] = share["candidates"], share["dollars"]
         if file.name == "broken.cu":
             raise optiml.InputError("It does not compile.")
-        return SimpleNamespace(cost={"candidates": min(limits.candidates, 4), "dollars": 1.0}, stop_reason="exhausted")
+        return SimpleNamespace(
+            cost={"candidates": min(share["candidates"], 4), "dollars": 1.0}, stop_reason="exhausted"
+        )
 
     files = [Path(name) for name in ("a/k.cu", "broken.cu", "a/k.cu", "b/k.cu", "last.cu")]
     search_each(files, Path("out"), Limits(candidates=42, dollars=4.0), search)
@@ -29,8 +31,8 @@ def test_what_one_file_leaves_goes_to_the_later_ones():
 def test_checks_on_the_cpu_count_against_the_shared_gpu_runs():
     results = []
 
-    def search(file, folder, limits):
-        results.append(made_up(Programs(0, "predicted"), gpu_runs=limits.gpu_runs))
+    def search(file, folder, share):
+        results.append(made_up(Programs(0, "predicted"), **share))
         return results[-1]
 
     search_each([Path("a.cu"), Path("b.cu"), Path("c.cu")], Path("out"), Limits(gpu_runs=30), search)

@@ -9,7 +9,7 @@ from rich.console import Console
 from typer.testing import CliRunner
 
 from optiml.cli import app
-from optiml.cli.options import TaskOptions, numbers
+from optiml.cli.options import as_keywords, numbers
 from optiml.core.records import Verdict
 from optiml.report.terminal import show_verdict
 from tests.support import SUITE
@@ -71,7 +71,7 @@ def test_an_error_that_names_keywords_gives_their_flags_too():
 
 
 def test_an_index_range_reaches_the_library_as_it_was_typed():
-    assert TaskOptions({"arg": ["ids=randint(0, n / 2)", "n=8"]}).args() == {"ids": "randint(0, n / 2)", "n": 8}
+    assert as_keywords({"arg": ["ids=randint(0, n / 2)", "n=8"]})["args"] == {"ids": "randint(0, n / 2)", "n": 8}
 
 
 def test_the_users_file_is_never_the_one_written(tmp_path):

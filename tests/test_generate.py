@@ -117,7 +117,7 @@ def test_no_draft_is_asked_for_beyond_the_cap_until_it_is_raised(tmp_path):
         (WORDS, {"signature": None}, "must declare a host function"),
         (WORDS, {"signature": "__global__ void k(float* x)"}, "must declare a host function"),
         (WORDS, {"drafts": 1}, "two must agree"),
-        (WORDS, {"model": []}, "must be a model's name"),
+        (WORDS, {"model": []}, "is no model's name"),
         (WORDS, {"model": "ask"}, "Pass run_dir="),
     ],
 )

@@ -1,25 +1,32 @@
 """Optimizing an application, and its result."""
 
 import functools
-import os
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from optiml.api.folder import PROMPTS_WAIT, Folder, explaining_a_full_disk
+from optiml.api.folder import Folder, explaining_a_full_disk
 from optiml.api.limits import checked_limits
 from optiml.api.progress import watched
 from optiml.api.result import Result
-from optiml.core.application import DATABASE, TARGETS, ApplicationRun, Project, read_application
+from optiml.core.application import TARGETS, ApplicationRun, Project, read_application
 from optiml.core.errors import InputError
-from optiml.core.events import ASK, Abandoned, Limits
+from optiml.core.events import Abandoned, Limits
 from optiml.core.journal import has_begun, read_journal
-from optiml.core.options import Args
 from optiml.core.records import Speedup
 from optiml.report.application import Application
+from optiml.report.application_pages import summary_html
 from optiml.report.outcome import Outcome
+from optiml.report.reports import application_report
 from optiml.report.steering import Wishes, plan
+from optiml.runner.application.capture import Captured
+from optiml.runner.application.prompts import is_due, number_of, searches_in, waiting_prompts
+from optiml.runner.application.run import Legs, Vet, run_application
+from optiml.runner.application.shares import Leg, first_legs, shared_out
+from optiml.runner.panel import Panel
+from optiml.runner.prompt_files import write_prompts
+from optiml.runner.stored import Call, load_call
 from optiml.search import fold
 from optiml.search.exchanges import exchanges
 from optiml.search.state import Search, Watch
@@ -29,50 +36,16 @@ if TYPE_CHECKING:
     from anywidget import AnyWidget
 
     from optiml.report.widget import ApplicationExplorer
-    from optiml.runner.application.capture import Captured
-    from optiml.runner.application.run import Legs, Vet
-    from optiml.runner.application.shares import Leg
-    from optiml.runner.stored import Call
-
-_FOR_ONE_SOURCE = ("entry", "grid", "block", "shared_bytes", "tests", "reference")
-
-
-@dataclass(frozen=True)
-class Commands:
-    """The keywords that only an application takes."""
-
-    build: str | None = None
-    run: str | Sequence[str] | None = None
-    test: str | None = None
-    kernels: str | Sequence[str] | None = None
-
-    def are_for(self, source: object) -> bool:
-        """Whether it is an application: anything but one source, as text or a path, without these keywords."""
-        if self != Commands() or not isinstance(source, str | os.PathLike):
-            return self != Commands() or isinstance(source, list | tuple)
-        return os.path.isdir(os.path.expanduser(source)) or os.path.basename(source) == DATABASE  # noqa: PTH111, PTH112, PTH119
-
-
-@dataclass(frozen=True)
-class Settings:
-    """The other arguments of `optimize`, but for its limits."""
-
-    args: Args | Sequence[Args] | None
-    task: Mapping[str, Any]
-    seed: int
-    device: str
-    price: tuple[float, float] | None
-    learn: bool
 
 
 class ApplicationResult(Result):
     """Its figures and its files are the whole application's. `trials` and `tree` are those of the heaviest target."""
 
-    def __init__(self, folder: Folder, call: "Call | None" = None) -> None:
+    def __init__(self, folder: Folder, call: Call | None = None) -> None:
         self._home, self._call = folder, call
         self._widget: ApplicationExplorer | None = None
         self._read()
-        super().__init__(self._heaviest, folder.path if folder.is_lasting else None, folder=folder.path)
+        super().__init__(self._heaviest, folder.run_dir, folder=folder.path)
 
     @property
     def kernels(self) -> "pandas.DataFrame":
@@ -152,16 +125,12 @@ class ApplicationResult(Result):
         return f"<optiml.Result: {gain}, {len(self._application.edited)} of {len(self._run.kernels)} kernels patched>"
 
     def _repr_html_(self) -> str:
-        from optiml.report.application_pages import summary_html
-
         return summary_html(self._application)
 
     def _exchanges(self) -> Iterable[dict[str, Any]]:
         return (row | {"target": name} for name, search in self._searches.items() for row in exchanges(search))
 
     def _report(self, ending: str) -> str:
-        from optiml.report.reports import application_report
-
         return application_report(self, self._application, ending)
 
     def _explorer(self) -> "AnyWidget":
@@ -176,9 +145,7 @@ class ApplicationResult(Result):
         return Application(self._run, self._searches)
 
     @property
-    def _begun_by(self) -> "Call":
-        from optiml.runner.stored import load_call
-
+    def _begun_by(self) -> Call:
         return self._call or load_call(self._home.path)
 
     @property
@@ -197,31 +164,27 @@ class ApplicationResult(Result):
         if not self._searches:
             raise InputError(f"The run in {self._home.path} ended before any search began, so it has no result.")
 
-    def _take_replies(self, watch: Watch | None, wishes: Wishes) -> Result:
+    def _take_replies(self, wishes: Wishes) -> Result:
         """Only the searches with news go on, if there are any. They drop the prompts that were not on offer."""
-        from optiml.runner.application.prompts import is_due, number_of, searches_in, waiting_prompts
-
         offered = waiting_prompts(self._home.path)
         digits = {folder.name: digit for digit, folder in searches_in(self._home.path).items()}
         due = [name for name in self._searches if is_due(self._home.path / TARGETS / name)]
         searches = {name: self._searches[name] for name in due} or self._searches
 
-        def with_news(captured: "Captured") -> dict[str, "Leg"]:
+        def with_news(captured: Captured) -> dict[str, Leg]:
             legs = self._legs(searches, wishes, captured)
             for name, leg in legs.items():
                 unseen = [id for id in searches[name].waiting_prompts if number_of(id, digits[name]) not in offered]
                 legs[name] = replace(leg, steering=[Abandoned(id, is_free=True) for id in unseen])
             return legs
 
-        return self._go_on_with(with_news, watch)
+        return self._go_on_with(with_news)
 
-    def _resume(self, watch: Watch | None, wishes: Wishes) -> Result:
-        return self._go_on_with(lambda captured: self._legs(self._searches, wishes, captured), watch)
+    def _resume(self, wishes: Wishes) -> Result:
+        return self._go_on_with(lambda captured: self._legs(self._searches, wishes, captured))
 
-    def _legs(self, searches: Mapping[str, Search], wishes: Wishes, captured: "Captured") -> dict[str, "Leg"]:
+    def _legs(self, searches: Mapping[str, Search], wishes: Wishes, captured: Captured) -> dict[str, Leg]:
         """Further amounts are shared out among the targets, and a hint goes to each. Nodes are the heaviest's."""
-        from optiml.runner.application.shares import Leg, shared_out
-
         searched = [each for each in captured.targets if each.name in searches]
         shares, legs = shared_out(Limits(**wishes.more), searched, self._begun_by.device), {}  # type: ignore[arg-type]
         for name, search in searches.items():
@@ -231,10 +194,9 @@ class ApplicationResult(Result):
             legs[name] = Leg(checked_limits(limits), steering)
         return legs
 
-    def _go_on_with(self, legs: "Legs", watch: Watch | None) -> Result:
+    def _go_on_with(self, legs: Legs) -> Result:
         self._read()
-        leg = functools.partial(_leg, self._home, self._run.project, self._begun_by, legs)
-        _ = leg(watch) if watch else watched(leg, has_one_tree=False)
+        _leg(self._home, self._run.project, self._begun_by, legs)
         self._read()
         self._hold(self._heaviest)
         self._update_summaries()
@@ -243,54 +205,22 @@ class ApplicationResult(Result):
         return self
 
 
-def optimize_application(
-    folder: Folder, source: object, commands: Commands, settings: Settings, limits: Limits, watch: Watch
-) -> ApplicationResult:
-    """`limits` are as the user gave them."""
-    from optiml.core.options import read_options
-    from optiml.inputs.application.project import read_project
-    from optiml.inputs.problem import Problem, checked_seed
-    from optiml.runner.stored import ARRAYS, Call
-
-    options = read_options(settings.task)
-    if name := next((name for name in _FOR_ONE_SOURCE if getattr(options, name)), None):
-        raise InputError(
-            f"{name}= describes one launcher, and an application's kernels get their launches from the program. "
-            "Leave it out: the program's own arguments set the sizes, and kernels= chooses among the kernels."
-        )
-    project = read_project(source, options, commands.build, commands.run, commands.test, commands.kernels)
-    problem = Problem({}, "", settings.args, options, checked_seed(settings.seed), folder.path / ARRAYS)
-    call = Call(problem, settings.device, settings.price, bool(settings.learn))
-    return begin_application(folder, project, call, limits, watch)
-
-
-def begin_application(
-    folder: Folder, project: Project, call: "Call", limits: Limits, watch: Watch, vet: "Vet | None" = None
-) -> ApplicationResult:
-    """Or go on with it, if the folder holds its run."""
-    from optiml.runner.application.shares import first_legs
-    from optiml.runner.panel import Panel
-
-    checked = checked_limits(limits)
-    if checked.model == ASK:
-        folder.require_lasting(PROMPTS_WAIT)
+def begin_application(folder: Folder, project: Project, call: Call, limits: Limits, vet: Vet | None = None) -> Result:
+    """Or go on with it, if the folder holds its run. `limits` are as the user gave them."""
+    checked = folder.checked(limits)
     Panel(checked, call.price, learn=False)  # so that a model which cannot be used is refused before the build
-    legs = functools.partial(first_legs, checked, limits, call.device)
-    return _leg(folder, project, call, legs, watch, vet)
+    return _leg(folder, project, call, functools.partial(first_legs, checked, limits, call.device), vet)
 
 
-def _leg(
-    folder: Folder, project: Project, call: "Call", legs: "Legs", watch: Watch, vet: "Vet | None" = None
-) -> ApplicationResult:
-    from optiml.runner.application.prompts import waiting_prompts
-    from optiml.runner.application.run import run_application
-    from optiml.runner.prompt_files import write_prompts
+def _leg(folder: Folder, project: Project, call: Call, legs: Legs, vet: Vet | None = None) -> Result:
+    def leg(watch: Watch) -> Result:
+        with explaining_a_full_disk(folder.path):
+            run = run_application(folder.path, project, call, legs, watch, vet)
+            result = ApplicationResult(folder, call)
+            if any(search.is_asking for search in result._searches.values()):
+                write_prompts(folder.path, waiting_prompts(folder.path))
+            found = replace(call.problem, files=run.given, main=result._main, root=Path(project.folder))
+            folder.deliver(result, call if project.files else replace(call, problem=found))
+        return result
 
-    with explaining_a_full_disk(folder.path):
-        run = run_application(folder.path, project, call, legs, watch, vet)
-        result = ApplicationResult(folder, call)
-        if any(search.is_asking for search in result._searches.values()):
-            write_prompts(folder.path, waiting_prompts(folder.path))
-        found = replace(call.problem, files=run.given, main=result._main, root=Path(project.folder))
-        folder.deliver(result, call if project.files else replace(call, problem=found))
-    return result
+    return watched(leg, has_one_tree=False)

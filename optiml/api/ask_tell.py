@@ -8,18 +8,21 @@ from pathlib import Path
 
 from optiml.api.application import ApplicationResult
 from optiml.api.folder import Folder
+from optiml.api.generate import from_drafts
 from optiml.api.limits import checked_limits
-from optiml.api.program import resume_stored
+from optiml.api.program import resume_stored, stored_search
 from optiml.api.result import Result
 from optiml.core.application import is_application
 from optiml.core.errors import InputError
 from optiml.core.events import Limits, Request
-from optiml.core.journal import Journal, has_begun, read_journal
+from optiml.core.journal import Journal, has_begun
 from optiml.report.steering import Wishes, plan
 from optiml.runner.application.prompts import is_due, number_of, searches_in, waiting_prompts
+from optiml.runner.conversation import answer_from, subject_of
 from optiml.runner.drafts.draft_store import DraftStore, read_drafts
+from optiml.runner.stored import load_call
 from optiml.search import fold
-from optiml.search.state import Search, Watch
+from optiml.search.state import Search
 
 
 def ask(run_dir: str | os.PathLike[str]) -> dict[int, str]:
@@ -28,7 +31,7 @@ def ask(run_dir: str | os.PathLike[str]) -> dict[int, str]:
     if is_application(folder):
         return waiting_prompts(folder)
     store = _drafting(folder)
-    return store.open_prompts if store else _search(folder).waiting_prompts
+    return store.open_prompts if store else stored_search(folder).waiting_prompts
 
 
 def tell(
@@ -53,7 +56,7 @@ def tell(
         store.save(folder)
     else:
         _record(folder, replies)
-    return go_on(folder, None, more) if resume else None
+    return go_on(folder, more) if resume else None
 
 
 def budget_for(candidates: int | None, gpu_runs: int | None, seconds: float | None, *, resume: bool) -> Wishes:
@@ -66,18 +69,15 @@ def budget_for(candidates: int | None, gpu_runs: int | None, seconds: float | No
     return Wishes(more)
 
 
-def go_on(run_dir: Path, watch: Watch | None, more: Wishes) -> Result:
+def go_on(run_dir: Path, more: Wishes) -> Result:
     """From the folder alone."""
-    from optiml.api.generate import from_drafts
-    from optiml.runner.stored import load_call
-
     folder = Folder(run_dir)
     if is_application(run_dir):
-        return ApplicationResult(folder)._take_replies(watch, more)
+        return ApplicationResult(folder)._take_replies(more)
     if store := _drafting(run_dir):
         limits = replace(store.limits, **more.more)  # type: ignore[arg-type]
-        return from_drafts(folder, replace(store, limits=limits), load_call(folder.path), watch)
-    return resume_stored(folder, *plan(_search(run_dir), more), watch)
+        return from_drafts(folder, replace(store, limits=limits), load_call(folder.path))
+    return resume_stored(folder, *plan(stored_search(run_dir), more))
 
 
 def has_news(run_dir: Path) -> bool:
@@ -96,17 +96,8 @@ def _drafting(run_dir: Path) -> DraftStore | None:
     return None if has_begun(run_dir) else read_drafts(run_dir)
 
 
-def _search(run_dir: Path) -> Search:
-    entries = read_journal(run_dir)
-    if not entries:
-        raise InputError(f"The run in {run_dir} ended before its search began. Start it again.")
-    return fold.replay(entries)
-
-
 def _record(run_dir: Path, replies: Mapping[int, str]) -> None:
     """All of them, or none."""
-    from optiml.runner.conversation import answer_from, subject_of
-
     offered, told, homes = ask(run_dir), dict[int, str](), dict[int, tuple[Journal, Search, Request]]()
     with contextlib.ExitStack() as stack:
         for digit, folder in _search_folders(run_dir).items():

@@ -7,7 +7,12 @@ from typing import Unpack
 
 from optiml.core.options import Args, TaskKeywords
 from optiml.core.records import Verdict
+from optiml.inputs.application.program import whole_program
+from optiml.inputs.application.staging import apart_from_copies
 from optiml.inputs.kernel.sources import SourceInput
+from optiml.inputs.problem import read_candidate, read_problem
+from optiml.runner.application.versions import check_program
+from optiml.runner.check import check_candidate
 
 
 def check(
@@ -20,12 +25,6 @@ def check(
     **task: Unpack[TaskKeywords],
 ) -> Verdict:
     """Test whether `candidate` does what `original` does. Raises InputError if the original or `args` is at fault."""
-    from optiml.inputs.application.program import whole_program
-    from optiml.inputs.application.staging import apart_from_copies
-    from optiml.inputs.problem import read_candidate, read_problem
-    from optiml.runner.application.versions import check_program
-    from optiml.runner.check import check_candidate
-
     with tempfile.TemporaryDirectory(prefix="optiml-") as folder:
         problem = read_problem(original, args, task, seed, Path(folder))
         problem, (version,) = apart_from_copies(problem, [read_candidate(candidate, task)])

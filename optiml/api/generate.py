@@ -5,10 +5,10 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import Any, Unpack
 
 from optiml.api.folder import PROMPTS_WAIT, Folder
-from optiml.api.limits import checked_limits, with_request
+from optiml.api.limits import checked_limits, model_names, with_request
 from optiml.api.result import Result
 from optiml.core.errors import InputError
 from optiml.core.events import ASK, Limits, Started
@@ -16,11 +16,9 @@ from optiml.core.journal import has_begun, read_journal
 from optiml.core.options import Args, TaskKeywords
 from optiml.inputs.pytorch import kernelbench
 from optiml.runner.drafts.draft_store import Commission, DraftStore, read_drafts
+from optiml.runner.drafts.start import first_kernels
 from optiml.runner.prompt_files import read_text
-from optiml.search.state import Watch
-
-if TYPE_CHECKING:
-    from optiml.runner.stored import Call
+from optiml.runner.stored import Call, store_call
 
 _SIGNATURE = re.compile(r'(?:extern\s*"C"\s*)?(?:\w+\s+)+(\w+)\s*\([^(){};]*\*[^(){};]*\)')
 _PYTHON_SIGNATURE = re.compile(r"def (\w+)\(.+\)( -> [^:]+)?")
@@ -53,71 +51,57 @@ def generate(
     Without a `reference`, agreement between the drafts is the only evidence. Several models take turns with the drafts,
     and share the search.
     """
-    models: Any = model  # checked with the commission
+    models: Any = model  # checked below
     limits = Limits(candidates, gpu_runs, seconds, dollars, models, skip=True)
     limits = with_request(limits, max_tokens, reasoning_effort, request_fields)
-    return commission(Folder(run_dir), description, signature, model, args, drafts, limits, price, device, seed, task)
-
-
-def commission(
-    folder: Folder,
-    description: str | os.PathLike[str],
-    signature: str | None,
-    model: str | Sequence[str],
-    args: Args | Sequence[Args] | None,
-    drafts: int,
-    limits: Limits,
-    price: tuple[float, float] | None,
-    device: str,
-    seed: int,
-    task: Mapping[str, Any],
-    watch: Watch | None = None,
-) -> Result:
-    words = _words(description)
+    folder, words, keywords = Folder(run_dir), _words(description), dict[str, Any](task)
     bench = kernelbench.read_problem(description) if kernelbench.is_problem(words) else None
     if bench is not None:
         if signature is not None:
             raise InputError("A PyTorch problem file has a signature of its own. Leave signature= out.")
         folder.require_lasting("The answer to a problem file is written")
         words, signature, args = bench.description, bench.signature, args or bench.args
-        task = {**bench.task, "reference": bench.reference, **{name: each for name, each in task.items() if each}}
+        keywords = {**bench.task, "reference": bench.reference, **{name: each for name, each in task.items() if each}}
     signature = " ".join(str(signature or "").split()).rstrip(";: ")
-    in_python = _PYTHON_SIGNATURE.fullmatch(signature)
-    declared = in_python or _SIGNATURE.fullmatch(signature)
-    if declared is None or "__global__" in signature:
-        raise InputError(
-            'signature= must declare a host function, such as "void run(const float* x, float* y, int n)", '
-            'or for Triton a Python function, such as "def run(x, eps)".'
-        )
-    models = tuple(model) if isinstance(model, list | tuple) else (model,)
-    fewest = 1 if task.get("reference") else 2
-    if not models or not all(isinstance(each, str) and each.strip() for each in models):
-        raise InputError(f"model={model!r} must be a model's name, or a list of them.")
-    if not isinstance(drafts, int) or not fewest <= drafts <= 32:
-        raise InputError(f"drafts={drafts!r} must be from {fewest} to 32. Without a reference, two must agree.")
-    wanted = Commission(words, signature, tuple(map(str, models)), drafts)
+    entry, blank = _declared(signature)
+    wanted = _commission(words, signature, model, drafts, has_reference=bool(keywords.get("reference")))
     limits = checked_limits(replace(limits, model=wanted.models[0] if ASK in wanted.models else wanted.models))
     if ASK in wanted.models:
         folder.require_lasting(PROMPTS_WAIT)
-    blank = f"import triton\n\n\n{signature}: ...\n" if in_python else f"{signature};"
-    call = folder.call_for(blank, args, {**task, "entry": declared[1]}, seed, device, price, True)
+    problem = folder.problem_for(blank, args, keywords | {"entry": entry}, seed)
     store = read_drafts(folder.path) or DraftStore(wanted, limits)
     if store.commission != wanted or (not store.drafts and has_begun(folder.path)):
         raise InputError(f"{folder.path} holds a run with another description, signature or model. Use a new folder.")
-    return from_drafts(folder, replace(store, limits=limits), replace(call, bench=bench), watch)
+    return from_drafts(folder, replace(store, limits=limits), Call(problem, device, price, bench=bench))
 
 
-def from_drafts(folder: Folder, store: DraftStore, call: "Call", watch: Watch | None) -> Result:
-    from optiml.runner.drafts.start import first_kernels
-    from optiml.runner.stored import store_call
-
+def from_drafts(folder: Folder, store: DraftStore, call: Call) -> Result:
     if has_begun(folder.path):
         given = read_journal(folder.path)[0][1]
         assert isinstance(given, Started)
-        return folder.search(replace(call, problem=replace(call.problem, files=given.given)), store.limits, watch=watch)
+        return folder.search(replace(call, problem=replace(call.problem, files=given.given)), store.limits)
     store_call(call, folder.path)
     problem, drafted = first_kernels(store, call, folder.path)
-    return folder.search(replace(call, problem=problem), store.limits, [drafted], watch)
+    return folder.search(replace(call, problem=problem), store.limits, [drafted])
+
+
+def _declared(signature: str) -> tuple[str, str]:
+    """The entry's name, and a source that only declares it."""
+    if found := _PYTHON_SIGNATURE.fullmatch(signature):
+        return found[1], f"import triton\n\n\n{signature}: ...\n"
+    if (found := _SIGNATURE.fullmatch(signature)) and "__global__" not in signature:
+        return found[1], f"{signature};"
+    raise InputError(
+        'signature= must declare a host function, such as "void run(const float* x, float* y, int n)", '
+        'or for Triton a Python function, such as "def run(x, eps)".'
+    )
+
+
+def _commission(words: str, signature: str, model: Any, drafts: int, *, has_reference: bool) -> Commission:
+    fewest = 1 if has_reference else 2
+    if not isinstance(drafts, int) or not fewest <= drafts <= 32:
+        raise InputError(f"drafts={drafts!r} must be from {fewest} to 32. Without a reference, two must agree.")
+    return Commission(words, signature, model_names(model), drafts)
 
 
 def _words(description: str | os.PathLike[str]) -> str:

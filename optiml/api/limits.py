@@ -8,6 +8,7 @@ from typing import Any
 
 from optiml.core.errors import InputError
 from optiml.core.events import ASK, Limits
+from optiml.llm.wire import OWN_FIELDS
 
 DEFAULT_SECONDS = 60.0  # when no limit is given and there is no model
 DEFAULT_CANDIDATES = 200  # when a model is used and nothing but dollars is limited
@@ -44,8 +45,6 @@ def checked_limits(limits: Limits) -> Limits:
 
 def with_request(limits: Limits, max_tokens: Any, reasoning_effort: Any, request_fields: Any) -> Limits:
     """The limits, with what the user wants of each request to a server."""
-    from optiml.llm.wire import OWN_FIELDS
-
     if limits.dollars is not None and limits.model in (None, ASK):
         _LOG.warning("dollars= caps the calls to a model's server, and this run names none. Pass model=NAME.")
     if max_tokens is not None and (type(max_tokens) is not int or max_tokens < 1):
@@ -62,14 +61,18 @@ def with_request(limits: Limits, max_tokens: Any, reasoning_effort: Any, request
     return replace(limits, max_tokens=max_tokens, request_fields=fields)
 
 
-def _checked_model(model: Any) -> str | tuple[str, ...] | None:
-    if model is None:
-        return None
+def model_names(model: Any) -> tuple[str, ...]:
     models = tuple(model) if isinstance(model, list | tuple) else (model,)
     if not models or not all(isinstance(each, str) and each.strip() for each in models):
         advice = f"Give a name, a list of names, or {ASK!r} to answer the prompts yourself."
         raise InputError(f"model={model!r} is no model's name. {advice}")
-    models = tuple(dict.fromkeys(models))
+    return models
+
+
+def _checked_model(model: Any) -> str | tuple[str, ...] | None:
+    if model is None:
+        return None
+    models = tuple(dict.fromkeys(model_names(model)))
     if ASK in models and len(models) > 1:
         raise InputError(f"model={ASK!r} cannot share a search with other models.")
     return models if len(models) > 1 else models[0]

@@ -6,19 +6,21 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Unpack, cast
 
-from optiml.api.application import ApplicationResult, Commands, Settings, optimize_application
+from optiml.api.application import ApplicationResult, begin_application
 from optiml.api.folder import Folder
 from optiml.api.limits import with_request
-from optiml.api.program import optimize_source, resume_stored
-from optiml.api.progress import watched
+from optiml.api.program import optimize_source, resume_stored, stored_search
 from optiml.api.result import Result
-from optiml.core.application import is_application
+from optiml.core.application import DATABASE, is_application
 from optiml.core.errors import InputError
 from optiml.core.events import Limits
-from optiml.core.journal import read_journal
-from optiml.core.options import Args, TaskKeywords
+from optiml.core.options import Args, TaskKeywords, read_options
+from optiml.inputs.application.project import read_project
 from optiml.inputs.kernel.sources import SourceInput
-from optiml.search import fold
+from optiml.inputs.problem import Problem, checked_seed
+from optiml.runner.stored import ARRAYS, Call
+
+_FOR_ONE_SOURCE = ("entry", "grid", "block", "shared_bytes", "tests", "reference")
 
 
 def optimize(
@@ -59,23 +61,32 @@ def optimize(
     models: Any = model  # checked with the limits
     limits = Limits(candidates, gpu_runs, seconds, dollars, models, rewrites, prompts=prompts, judge=judge, skip=skip)
     limits = with_request(limits, max_tokens, reasoning_effort, request_fields)
-    folder, commands = Folder(run_dir), Commands(build, run, test, kernels)
-    if commands.are_for(kernel_src):
-        settings = Settings(args, task, seed, device, price, learn)
-        leg = functools.partial(optimize_application, folder, kernel_src, commands, settings, limits)
-        return watched(leg, has_one_tree=False)
-    call = folder.call_for(cast(SourceInput, kernel_src), args, task, seed, device, price, learn)
-    return optimize_source(folder, call, limits)
+    folder, commands = Folder(run_dir), (build, run, test, kernels)
+    if all(each is None for each in commands) and not is_project(kernel_src):
+        problem = folder.problem_for(cast(SourceInput, kernel_src), args, task, seed)
+        return optimize_source(folder, Call(problem, device, price, bool(learn)), limits)
+    options = read_options(task)
+    if name := next((name for name in _FOR_ONE_SOURCE if getattr(options, name)), None):
+        raise InputError(
+            f"{name}= describes one launcher, and an application's kernels get their launches from the program. "
+            "Leave it out: the program's own arguments set the sizes, and kernels= chooses among the kernels."
+        )
+    project = read_project(kernel_src, options, *commands)
+    problem = Problem({}, "", args, options, checked_seed(seed), folder.path / ARRAYS)
+    return begin_application(folder, project, Call(problem, device, price, bool(learn)), limits)
+
+
+def is_project(source: object) -> bool:
+    """Several sources, a folder or a compilation database, and not one source as text or a path."""
+    if not isinstance(source, str | os.PathLike):
+        return isinstance(source, list | tuple)
+    return os.path.isdir(os.path.expanduser(source)) or os.path.basename(source) == DATABASE  # noqa: PTH111, PTH112, PTH119
 
 
 def load(run_dir: str | os.PathLike[str]) -> Result:
     """The result of a stored run. It needs no compiler and no GPU."""
-    if is_application(Path(run_dir).expanduser()):
-        return ApplicationResult(Folder(run_dir))
-    entries = read_journal(Path(run_dir).expanduser())
-    if not entries:
-        raise InputError(f"The run in {run_dir} ended before its search began, so it has no result.")
     folder = Folder(run_dir)
-    return Result(
-        fold.replay(entries), Path(run_dir), functools.partial(resume_stored, folder), folder.path, is_loaded=True
-    )
+    if is_application(folder.path):
+        return ApplicationResult(folder)
+    go_on = functools.partial(resume_stored, folder)
+    return Result(stored_search(Path(run_dir).expanduser()), Path(run_dir), go_on, folder.path, is_loaded=True)

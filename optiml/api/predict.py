@@ -9,7 +9,12 @@ from typing import Unpack
 from optiml.core.errors import InputError
 from optiml.core.options import Args, TaskKeywords
 from optiml.core.records import Prediction
+from optiml.inputs.application.program import whole_program
+from optiml.inputs.application.staging import apart_from_copies
 from optiml.inputs.kernel.sources import SourceInput
+from optiml.inputs.problem import read_candidate, read_problem
+from optiml.runner.application.versions import predict_programs
+from optiml.runner.predict import predict_candidates
 
 
 def predict(
@@ -22,12 +27,6 @@ def predict(
 
     The card is `gpu=`, else the one present, else an H100. Raises InputError if a source does not compile.
     """
-    from optiml.inputs.application.program import whole_program
-    from optiml.inputs.application.staging import apart_from_copies
-    from optiml.inputs.problem import read_candidate, read_problem
-    from optiml.runner.application.versions import predict_programs
-    from optiml.runner.predict import predict_candidates
-
     if isinstance(candidates, str | os.PathLike):
         candidates = [candidates]
     if not isinstance(candidates, Iterable):

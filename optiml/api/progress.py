@@ -1,6 +1,5 @@
-"""What a search shows while it runs, when it is called from Python: the live tree in a notebook, and else nothing."""
+"""What a search shows while it runs: what its caller has asked for, else the live tree in a notebook, else nothing."""
 
-import contextvars
 import importlib.util
 import sys
 import time
@@ -8,20 +7,19 @@ from collections.abc import Callable
 from typing import Any
 
 from optiml.api.result import Result
-from optiml.search.budget import progress
+from optiml.report.terminal import PREPARING, WATCH, progress_line
 from optiml.search.state import Search, Watch
 
 Leg = Callable[[Watch], Result]
-WATCH = contextvars.ContextVar[Watch]("watch", default=lambda search, now: None)  # of searches outside a notebook
 
 
 def watched(leg: Leg, *, has_one_tree: bool = True) -> Result:
     shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
-    if not hasattr(shell, "kernel"):
-        return leg(WATCH.get())
+    if WATCH.get() or not hasattr(shell, "kernel"):
+        return leg(WATCH.get() or (lambda search, now: None))
     from IPython.display import display
 
-    output = display({"text/plain": "Studying the original"}, raw=True, display_id=True)
+    output = display({"text/plain": PREPARING}, raw=True, display_id=True)
     return (_with_tree if has_one_tree and importlib.util.find_spec("anywidget") else _with_line)(leg, output)
 
 
@@ -43,14 +41,12 @@ def _with_tree(leg: Leg, output: Any) -> Result:
 
 
 def _with_line(leg: Leg, output: Any) -> Result:
-    from optiml.report.terminal import progress_line
-
     due = 0.0
 
     def watch(search: Search, now: float) -> None:
         nonlocal due
         if time.monotonic() >= due:
-            output.update({"text/plain": progress_line(progress(search, now))}, raw=True)
+            output.update({"text/plain": progress_line(search, now)}, raw=True)
             due = time.monotonic() + 1
 
     try:

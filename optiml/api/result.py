@@ -11,10 +11,14 @@ from typing import TYPE_CHECKING, Any
 from optiml.core.errors import InputError, UnsupportedError
 from optiml.core.events import Limits, Steered
 from optiml.core.run_files import write_output
+from optiml.inputs.pytorch.operator import custom_op
 from optiml.report.outcome import Outcome, proviso
+from optiml.report.pages import summary_html
+from optiml.report.reports import ENDINGS, search_report
 from optiml.report.steering import Addition, Wishes, plan
+from optiml.runner.stored import obstacle_to_resuming, with_encodings
 from optiml.search.exchanges import exchanges
-from optiml.search.state import Search, Watch
+from optiml.search.state import Search
 
 if TYPE_CHECKING:
     from anywidget import AnyWidget
@@ -22,8 +26,7 @@ if TYPE_CHECKING:
 
     from optiml.report.widget import Explorer
 
-# Runs one more leg, with these limits on the run's totals, this steering, and a watch or None.
-GoOn = Callable[[Limits, Sequence[Steered], Watch | None], "Result"]
+GoOn = Callable[[Limits, Sequence[Steered]], "Result"]  # runs one more leg, with these limits on the run's totals
 
 
 class Result(Outcome):
@@ -33,7 +36,7 @@ class Result(Outcome):
         self,
         search: Search,
         run_dir: Path | None,
-        go_on: "GoOn | None" = None,
+        go_on: GoOn | None = None,
         folder: Path | None = None,
         *,
         is_loaded: bool = False,
@@ -56,8 +59,6 @@ class Result(Outcome):
 
     def report(self, path: str | os.PathLike[str]) -> Path:
         """Write the run to a file whose name ends in .html, .md, .json, .csv or .graphml. Returns its path."""
-        from optiml.report.reports import ENDINGS
-
         path = Path(path).expanduser()
         if path.suffix.lower() not in ENDINGS:
             raise InputError(
@@ -88,12 +89,10 @@ class Result(Outcome):
         under the limits that it had.
         """
         more = {"candidates": candidates, "gpu_runs": gpu_runs, "seconds": seconds, "dollars": dollars}
-        return self._resume(None, Wishes(more, model, focus, prune, hint, add, parent))
+        return self._resume(Wishes(more, model, focus, prune, hint, add, parent))
 
     def to_torch(self) -> Any:
         """The winner, or the original if nothing was better, as a PyTorch operator with the entry's arguments."""
-        from optiml.inputs.pytorch.operator import custom_op
-
         return custom_op(self._search.started, (self._winner or self._search.root).edit.program)
 
     def export(self, path: str | os.PathLike[str]) -> int:
@@ -112,8 +111,6 @@ class Result(Outcome):
         return f"<optiml.Result: {gain}, {len(self._search.nodes) - 1} candidates>"
 
     def _repr_html_(self) -> str:
-        from optiml.report.pages import summary_html
-
         return summary_html(self, self._search)
 
     def _ipython_display_(self) -> None:
@@ -133,9 +130,6 @@ class Result(Outcome):
             summary.update(self._bundle(), raw=True)
 
     def _report(self, ending: str) -> str:
-        from optiml.report.reports import search_report
-        from optiml.runner.stored import with_encodings
-
         self._search.started = with_encodings(self._search.started, self._folder)
         return search_report(self, self._search, ending)
 
@@ -148,14 +142,12 @@ class Result(Outcome):
 
     def _adopt(self, explorer: "Explorer") -> None:
         """From now on it shows this result, and its controls resume it."""
-        from optiml.runner.stored import obstacle_to_resuming
-
         obstacle = obstacle_to_resuming(self._folder, self._search.started) if self._is_loaded else ""
         self._explorers.append(explorer)
-        explorer.steer_with(self._resume, obstacle and f"This run cannot go on here. {obstacle}")
+        explorer.steer_with(self.resume, obstacle and f"This run cannot go on here. {obstacle}")
         explorer.show(self._search)
 
-    def _resume(self, watch: Watch | None, wishes: Wishes) -> "Result":
+    def _resume(self, wishes: Wishes) -> "Result":
         if self._go_on is None:
             raise InputError("This result has no run to go on with.")
         if not self._searching.acquire(blocking=False):
@@ -163,7 +155,7 @@ class Result(Outcome):
             where = f"from its explorer ({doing[0]}). Wait, or press Stop there" if doing else "in another thread"
             raise InputError(f"A search is already running on this result, {where}.")
         try:
-            later = self._go_on(*plan(self._search, wishes), watch)
+            later = self._go_on(*plan(self._search, wishes))
         finally:
             self._searching.release()
         if type(later) is not type(self):  # an earlier release's run of a whole program, which began anew

@@ -8,13 +8,11 @@ import typer
 
 from optiml.api import ask_tell
 from optiml.api.optimize import load
-from optiml.cli.options import option
-from optiml.cli.output import Json, clear_errors, live_progress, out, print_result
+from optiml.cli.options import Json, Run, option
+from optiml.cli.output import clear_errors, err, out, print_result
 from optiml.core.errors import InputError, UnsupportedError
-from optiml.report.terminal import plain
+from optiml.report.terminal import live_progress, plain
 from optiml.runner.prompt_files import how_to_answer, read_replies, waiting_replies, write_prompts
-
-Run = Annotated[Path, typer.Argument(help="The run's folder.")]
 
 
 def ask(run: Run, as_json: Json = False) -> None:
@@ -47,8 +45,8 @@ def tell(
             raise InputError(f"No replies were found. {how_to_answer(run)}")
         ask_tell.tell(run, told, resume=False)
         try:
-            with live_progress() as watch:
-                result = ask_tell.go_on(run, watch, more) if resume else None
+            with live_progress(err):
+                result = ask_tell.go_on(run, more) if resume else None
         except (InputError, UnsupportedError) as error:
             raise type(error)(f"The replies are stored, but the search cannot go on. {error}") from None
     if result is not None:

@@ -2,13 +2,13 @@
 
 import json
 import os
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import typer
 
 from optiml.api.result import Result
+from optiml.cli.options import LIMITS
 from optiml.cli.output import described, is_unchecked, out, print_result
 from optiml.core.errors import InputError, OptimlError
 from optiml.core.events import Limits
@@ -19,16 +19,15 @@ Outcomes = dict[Path, Result | OptimlError]
 
 
 def search_each(
-    files: Sequence[Path], folder: Path, limits: Limits, search: Callable[[Path, Path, Limits], Result]
+    files: Sequence[Path], folder: Path, limits: Limits, search: Callable[[Path, Path, Mapping[str, float]], Result]
 ) -> Outcomes:
     """Each gets an even share of what those before it left. A file that fails does not stop the rest; Ctrl-C does."""
-    left = {name: getattr(limits, name) for name in ("candidates", "gpu_runs", "seconds", "dollars")}
-    left = {name: amount for name, amount in left.items() if amount is not None}
+    left = {name: amount for name in LIMITS if (amount := getattr(limits, name)) is not None}
     names, outcomes = _folder_names(files), Outcomes()
     for index, (file, name) in enumerate(names.items()):
         share = {unit: type(getattr(limits, unit))(amount / (len(names) - index)) for unit, amount in left.items()}
         try:
-            result = outcomes[file] = search(file, folder / name, replace(limits, **share))
+            result = outcomes[file] = search(file, folder / name, share)
         except OptimlError as error:
             outcomes[file] = error
             continue

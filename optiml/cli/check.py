@@ -3,28 +3,26 @@
 import json
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import optiml
-from optiml.cli.options import Device, Seed, TaskOptions, with_task_options
-from optiml.cli.output import Json, clear_errors, err, out
+from optiml.cli.options import MACHINE, TASK, Json, as_keywords, with_options
+from optiml.cli.output import clear_errors, err, out
 from optiml.report import terminal
 
 
-@with_task_options
+@with_options(MACHINE, TASK)
 def check(
-    task: TaskOptions,
     original: Annotated[Path, typer.Argument(help="The source that is taken to be right.")],
     candidate: Annotated[Path, typer.Argument(help="The source to test against it.")],
-    device: Device = "auto",
-    seed: Seed = 0,
     as_json: Json = False,
+    **shared: Any,
 ) -> None:
     """Test whether CANDIDATE does what ORIGINAL does."""
     with clear_errors(as_json), terminal.working(err, "Checking"):
-        verdict = optiml.check(original, candidate, task.args(), device=device, seed=seed, **task.keywords())
+        verdict = optiml.check(original, candidate, **as_keywords(shared))
     if as_json:
         print(json.dumps(asdict(verdict) | {"caveats": verdict.caveats}))
     else:

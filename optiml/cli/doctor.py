@@ -4,7 +4,8 @@ import json
 
 import typer
 
-from optiml.cli.output import Json, out
+from optiml.cli.options import Json
+from optiml.cli.output import out
 from optiml.report import terminal
 
 

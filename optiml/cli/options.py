@@ -1,10 +1,11 @@
-"""The options that describe a task, which several commands share."""
+"""The options that several commands share. Most are the library's keywords of the same names."""
 
 import contextlib
-import functools
 import inspect
+import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
@@ -21,10 +22,30 @@ def option(help: str, metavar: str | None = None, panel: str = "Task") -> Any:
     return typer.Option(help=help, metavar=metavar, rich_help_panel=panel, show_default=False)
 
 
+Command = Callable[..., None]
 Several = list[str] | None
-Device = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")]
-Seed = Annotated[int, typer.Option(help="Seeds the test inputs and the search.")]
-_TASK_OPTIONS = {
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+Run = Annotated[Path, typer.Argument(help="The run's folder.")]
+Out = Annotated[Path | None, typer.Option("--out", help="The run's folder; an existing run resumes.")]
+MACHINE = {
+    "device": Annotated[str | None, typer.Option(help="auto (the default), cpu, cuda, cuda:N or ray.")],
+    "seed": Annotated[int | None, typer.Option(help="Seeds the test inputs and the search.")],
+}
+LIMITS = {
+    "candidates": Annotated[int | None, option("Programs to try.", panel="Limits")],
+    "gpu_runs": Annotated[int | None, option("Timings and profiles.", panel="Limits")],
+    "seconds": Annotated[float | None, option("Wall time; 60 if there is no model and no limit.", panel="Limits")],
+    "dollars": Annotated[float | None, option("The most to spend on the model.", panel="Limits")],
+}
+REQUESTS = {
+    "price": Annotated[str | None, option("Dollars per million tokens, if they are not listed.", "IN,OUT", "Model")],
+    "max_tokens": Annotated[int | None, option("The longest reply, with reasoning; 32768 by default.", panel="Model")],
+    "reasoning_effort": Annotated[str | None, option("As the server names it: low, medium or high.", panel="Model")],
+    "request_field": Annotated[
+        Several, option("A further field of each request: temperature=0.7. Repeatable.", "NAME=JSON", "Model")
+    ],
+}
+TASK = {
     "arg": Annotated[
         Several,
         option(
@@ -57,38 +78,24 @@ _TASK_OPTIONS = {
 }
 
 
-class TaskOptions:
-    """The task options as they were typed. They are read on demand, so that a command can report their errors."""
+def with_options(*groups: Mapping[str, Any]) -> Callable[[Command], Command]:
+    """Replace a command's `**shared` by these options. typer reads them from the signature."""
 
-    def __init__(self, given: dict[str, Any]) -> None:
-        self._given = given
+    def decorated(command: Command) -> Command:
+        *own, _ = inspect.signature(command).parameters.values()
+        keyword = inspect.Parameter.KEYWORD_ONLY
+        own += [inspect.Parameter(n, keyword, default=None, annotation=each[n]) for each in groups for n in each]
+        command.__signature__ = inspect.Signature(own)  # type: ignore[attr-defined]
+        command.__annotations__ = {each.name: each.annotation for each in own}
+        return command
 
-    def args(self) -> dict[str, Any]:
-        return {name: _value(name, text) for name, text in _pairs("--arg", self._given["arg"]).items()}
-
-    def keywords(self) -> dict[str, Any]:
-        given = self._given
-        task = {name: value for name, value in given.items() if value and name not in ("arg", "input")}
-        task |= {"inputs": given["input"]} if given["input"] else {}
-        task |= {name: split_outside_brackets(given[name], ",") for name in ("grid", "block") if given[name]}
-        tolerances = {name: numbers("--compare", text) for name, text in _pairs("--compare", given["compare"]).items()}
-        compare = {name: each if len(each) > 1 else each[0] for name, each in tolerances.items()}
-        return task | {"extents": _pairs("--extents", given["extents"]), "compare": compare}
+    return decorated
 
 
-def with_task_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Replace a command's `task` parameter by all the task options. typer reads them from the signature."""
-
-    @functools.wraps(command)
-    def run(**given: Any) -> None:
-        command(task=TaskOptions({name: given.pop(name) for name in _TASK_OPTIONS}), **given)
-
-    own = [each for each in inspect.signature(command).parameters.values() if each.name != "task"]
-    keyword = inspect.Parameter.KEYWORD_ONLY
-    shared = [inspect.Parameter(name, keyword, default=None, annotation=kind) for name, kind in _TASK_OPTIONS.items()]
-    run.__signature__ = inspect.Signature([*own, *shared])  # type: ignore[attr-defined]
-    run.__annotations__ = {each.name: each.annotation for each in (*own, *shared)}
-    return run
+def as_keywords(typed: Mapping[str, Any]) -> dict[str, Any]:
+    """The options that were given, as the library takes them."""
+    given = {name: value for name, value in typed.items() if value not in (None, "", [])}
+    return {_RENAMED.get(name, name): _READERS.get(name, lambda same: same)(value) for name, value in given.items()}
 
 
 def _value(name: str, text: str) -> Any:
@@ -120,11 +127,38 @@ def numbers(option: str, text: str) -> tuple[Any, ...]:
     )
 
 
-def _pairs(option: str, items: Several) -> dict[str, str]:
+def _pairs(option: str, items: list[str]) -> dict[str, str]:
     pairs = {}
-    for item in items or ():
+    for item in items:
         name, equals, value = (part.strip() for part in item.partition("="))
         if not (name and equals and value) or name in pairs:
             raise InputError(f"{option} {item!r}: write NAME=VALUE, once for each name.")
         pairs[name] = value
     return pairs
+
+
+def _tolerance(text: str) -> Any:
+    found = numbers("--compare", text)
+    return found if len(found) > 1 else found[0]
+
+
+def _field(name: str, text: str) -> Any:
+    """A value that is not JSON is text."""
+    try:
+        return json.loads(text)
+    except ValueError:
+        if text.startswith(("{", "[")):
+            raise InputError(f"--request-field {name}: the value is not JSON.") from None
+        return text
+
+
+_RENAMED = {"arg": "args", "input": "inputs", "kernel": "kernels", "request_field": "request_fields"}
+_READERS: dict[str, Callable[[Any], Any]] = {
+    "arg": lambda items: {name: _value(name, text) for name, text in _pairs("--arg", items).items()},
+    "grid": lambda text: split_outside_brackets(text, ","),
+    "block": lambda text: split_outside_brackets(text, ","),
+    "extents": lambda items: _pairs("--extents", items),
+    "compare": lambda items: {name: _tolerance(text) for name, text in _pairs("--compare", items).items()},
+    "price": lambda text: numbers("--price", text),
+    "request_field": lambda items: {n: _field(n, text) for n, text in _pairs("--request-field", items).items()},
+}

@@ -1,10 +1,11 @@
 """What every command prints in the same way."""
 
 import contextlib
+import itertools
 import json
 import re
 from collections.abc import Iterator
-from typing import Annotated
+from pathlib import Path
 
 import typer
 from rich.console import Console
@@ -17,10 +18,7 @@ from optiml.report import terminal
 from optiml.report.no_gain import why_no_gain
 from optiml.report.reports import application_attributes, attributes
 from optiml.runner.prompt_files import how_to_answer
-from optiml.search.budget import progress
-from optiml.search.state import Watch
 
-Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 out, err = Console(soft_wrap=True), Console(stderr=True, soft_wrap=True)
 _FLAGS = {name: f"--{name.replace('_', '-')}" for name in (*TaskKeywords.__annotations__, "model", "price", "dollars")}
 _FLAGS |= {"args": "--arg NAME=VALUE", "extents": "--extents NAME=FORMULA", "inputs": "--input", "run_dir": "--out"}
@@ -48,12 +46,6 @@ def _flags_in(message: str) -> str:
     return f"\nOn the command line: {', '.join(flags)}" if flags else ""
 
 
-@contextlib.contextmanager
-def live_progress() -> Iterator[Watch]:
-    with terminal.live_progress(err) as show:
-        yield lambda search, now: show(progress(search, now))
-
-
 def described(result: Result) -> dict[str, object]:
     more = application_attributes(result._application) if isinstance(result, ApplicationResult) else {}
     return attributes(result) | more | {"run_dir": str(result.run_dir)}
@@ -79,3 +71,8 @@ def print_result(result: Result, as_json: bool) -> None:
         terminal.show_result(out, result)
     if result.stop_reason == "waiting" and result.run_dir:
         out.print(terminal.plain(how_to_answer(result.run_dir)))
+
+
+def new_folder(name: str) -> Path:
+    folders = (Path("runs", f"{name}-{number}") for number in itertools.count(1))
+    return next(folder for folder in folders if not folder.exists())

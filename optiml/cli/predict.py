@@ -3,27 +3,27 @@
 import json
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import optiml
-from optiml.cli.options import TaskOptions, with_task_options
-from optiml.cli.output import Json, clear_errors, err, out
+from optiml.cli.options import TASK, Json, as_keywords, with_options
+from optiml.cli.output import clear_errors, err, out
 from optiml.report.number_format import duration, times
 from optiml.report.terminal import plain, working
 
 
-@with_task_options
+@with_options(TASK)
 def predict(
-    task: TaskOptions,
     original: Annotated[Path, typer.Argument(help="The source to compare with.")],
     candidates: Annotated[list[Path], typer.Argument(help="The sources to forecast.")],
     as_json: Json = False,
+    **shared: Any,
 ) -> None:
     """Forecast each CANDIDATE's speedup over ORIGINAL, with no GPU. It does not check that they are right."""
     with clear_errors(as_json), working(err, "Tracing"):
-        predictions = optiml.predict(original, candidates, task.args(), **task.keywords())
+        predictions = optiml.predict(original, candidates, **as_keywords(shared))
     pairs = list(zip(candidates, predictions, strict=True))
     if as_json:
         rows = [{"candidate": str(path), **asdict(each)} for path, each in pairs]

@@ -9,7 +9,8 @@ import typer
 from optiml.api.application import ApplicationResult
 from optiml.api.optimize import load
 from optiml.api.result import Result
-from optiml.cli.output import Json, clear_errors, out
+from optiml.cli.options import Json, Run
+from optiml.cli.output import clear_errors, out
 from optiml.core.errors import InputError
 from optiml.core.run_files import write_output
 from optiml.core.text import encoded
@@ -21,7 +22,7 @@ _WITHOUT = f"Write an application's patch without this kernel's edit instead, to
 
 
 def report(
-    run: Annotated[Path, typer.Argument(help="The run's folder.")],
+    run: Run,
     paths: Annotated[list[Path] | None, typer.Option("--out", "-o", help=_HELP, show_default=False)] = None,
     without: Annotated[list[str] | None, typer.Option(help=_WITHOUT, metavar="KERNEL", show_default=False)] = None,
     as_json: Json = False,

@@ -3,7 +3,8 @@
 import json
 from dataclasses import asdict
 
-from optiml.cli.output import Json, clear_errors, err, out
+from optiml.cli.options import Json
+from optiml.cli.output import clear_errors, err, out
 from optiml.report.terminal import plain
 
 

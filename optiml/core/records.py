@@ -277,15 +277,6 @@ class Speedup:
 
 
 @dataclass(frozen=True)
-class Progress:
-    candidates: int
-    speedup: float  # of the best so far, unconfirmed
-    evidence: Literal["measured", "predicted"]
-    left: dict[str, float]  # of each limit
-    is_confirming: bool
-
-
-@dataclass(frozen=True)
 class Usage:
     """What a model call cost."""
 

@@ -6,7 +6,8 @@ import shlex
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,13 +16,17 @@ from rich.status import Status
 from rich.table import Column, Table
 from rich.text import Text
 
-from optiml.core.records import Progress, Verdict
+from optiml.core.records import Verdict
 from optiml.report.application import Application
 from optiml.report.application_summary import KernelLine, columns, kernel_lines, summarize_application
 from optiml.report.number_format import counted, number, percent, spared
 from optiml.report.outcome import Outcome, proviso
+from optiml.search.budget import amounts_left
+from optiml.search.state import Search, Watch
 from optiml.source.saved_text import BEST, RUNNER_UP, winner_name
 
+WATCH = ContextVar[Watch | None]("watch", default=None)  # follows the searches that this thread begins
+PREPARING = "Studying the original"
 _QUIET_SECONDS = 10.0  # between two lines of progress in a log
 _PATIENCE_SECONDS = 0.5  # before the first
 _MOST_KERNELS = 15  # of an application, beside those in its patch
@@ -153,26 +158,31 @@ def working(console: Console, activity: str) -> Iterator[Status]:
 
 
 @contextlib.contextmanager
-def live_progress(console: Console) -> Iterator[Callable[[Progress], None]]:
-    """One line that rewrites itself on a terminal, and a line now and then anywhere else."""
+def live_progress(console: Console) -> Iterator[None]:
+    """Of the searches within: one line that rewrites itself on a terminal, and a line now and then anywhere else."""
     last = -_QUIET_SECONDS
-    with working(console, "Studying the original") as status:
 
-        def show(progress: Progress) -> None:
-            nonlocal last
-            line = plain(progress_line(progress))
-            status.update(line)
-            if not console.is_terminal and time.monotonic() - last >= _QUIET_SECONDS:
-                console.print(line)
-                last = time.monotonic()
+    def show(search: Search, now: float) -> None:
+        nonlocal last
+        line = plain(progress_line(search, now))
+        status.update(line)
+        if not console.is_terminal and time.monotonic() - last >= _QUIET_SECONDS:
+            console.print(line)
+            last = time.monotonic()
 
-        yield show
+    with working(console, PREPARING) as status:
+        outer = WATCH.set(show)
+        try:
+            yield
+        finally:
+            WATCH.reset(outer)
 
 
-def progress_line(progress: Progress) -> str:
-    left = ", ".join(f"{number(max(0, amount))} {unit}" for unit, amount in progress.left.items())
-    stage = "confirming the best" if progress.is_confirming else f"left: {left}"
-    return f"{progress.candidates} candidates; best so far {progress.speedup:.2f}x {progress.evidence}; {stage}"
+def progress_line(search: Search, now: float) -> str:
+    left = ", ".join(f"{number(max(0, amount))} {unit}" for unit, amount in amounts_left(search, now).items())
+    stage = "confirming the best" if search.stop_reason else f"left: {left}"
+    best = f"{search.speedup(search.best) or 1:.2f}x {search.started.evidence}"
+    return f"{len(search.nodes) - 1} candidates; best so far {best}; {stage}"
 
 
 def _show_list(console: Console, title: str, items: Sequence[str]) -> None:

@@ -13,15 +13,12 @@ from optiml.report import assets
 from optiml.report.application import Application
 from optiml.report.application_pages import explorer_html
 from optiml.report.payload import packed, run_payload
-from optiml.report.steering import Wishes
-from optiml.report.terminal import progress_line
-from optiml.search.budget import progress
-from optiml.search.state import Search, Watch
+from optiml.report.terminal import PREPARING, WATCH, progress_line
+from optiml.search.state import Search
 
-Resume = Callable[[Watch, Wishes], object]
+Resume = Callable[..., object]  # a result's `resume`
 
 _PLACEHOLDER = "<optiml explorer: it shows in a running notebook>"
-_PREPARING = "Studying the original"
 _REDRAW_SECONDS = 0.7
 _REDRAW_SHARE = 0.05  # of the search's own thread, at most
 
@@ -31,7 +28,7 @@ class Explorer(anywidget.AnyWidget):
     _css = assets.styles("summary", "explorer")
 
     packed = traitlets.Unicode().tag(sync=True)
-    activity = traitlets.Unicode(_PREPARING).tag(sync=True)  # empty unless a search is running
+    activity = traitlets.Unicode(PREPARING).tag(sync=True)  # empty unless a search is running
     error = traitlets.Unicode().tag(sync=True)
     is_steerable = traitlets.Bool().tag(sync=True)  # the cell's own search has ended
     obstacle = traitlets.Unicode().tag(sync=True)  # why the run cannot go on
@@ -60,7 +57,7 @@ class Explorer(anywidget.AnyWidget):
                 raise KeyboardInterrupt  # as Ctrl-C does: the search confirms its best, and ends
         start, spent = time.monotonic(), time.thread_time()
         if start >= self._next_redraw:
-            self.show(search, progress_line(progress(search, now)))
+            self.show(search, progress_line(search, now))
             self._next_redraw = start + max(_REDRAW_SECONDS, (time.thread_time() - spent) / _REDRAW_SHARE)
 
     def steer_with(self, resume: Resume, obstacle: str) -> None:
@@ -71,14 +68,15 @@ class Explorer(anywidget.AnyWidget):
             self._must_stop.set()
         elif self._resume and not self.activity:
             self._must_stop.clear()
-            self.error, self.activity = "", _PREPARING
+            self.error, self.activity = "", PREPARING
             # The kernel stays free, so that it hears of a click on Stop.
             threading.Thread(target=self._go_on, args=(self._resume, message["resume"]), daemon=True).start()
 
     def _go_on(self, resume: Resume, keywords: dict[str, Any]) -> None:
         """A leg that ends well is shown by its result, which also ends the activity."""
+        WATCH.set(self.watch)
         try:
-            resume(self.watch, Wishes({"candidates": keywords.pop("candidates")}, **keywords))
+            resume(**keywords)
         except Exception as error:  # no cell is there to show it
             self.error = str(error) if isinstance(error, OptimlError) else repr(error)
             self.activity = ""

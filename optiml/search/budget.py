@@ -1,6 +1,5 @@
 """What a run has used of its limits."""
 
-from optiml.core.records import Progress
 from optiml.search.state import Search
 
 _CONFIRMING_CALLS = 8  # about how often the confirmation calls the original at the timed sizes
@@ -64,7 +63,7 @@ def dollars_left(search: Search) -> float:
     return float("inf") if limit is None else limit - search.spent.dollars - promised
 
 
-def progress(search: Search, now: float) -> Progress:
+def amounts_left(search: Search, now: float) -> dict[str, float]:
     limits = search.limits
     amounts = {
         "candidates": (limits.candidates, len(search.nodes) - 1),
@@ -72,6 +71,4 @@ def progress(search: Search, now: float) -> Progress:
         "s": (limits.seconds, round(now)),
         "dollars": (limits.dollars, search.spent.dollars),
     }
-    left = {unit: limit - used for unit, (limit, used) in amounts.items() if limit is not None}
-    speedup = search.speedup(search.best) or 1.0
-    return Progress(len(search.nodes) - 1, speedup, search.started.evidence, left, bool(search.stop_reason))
+    return {unit: limit - used for unit, (limit, used) in amounts.items() if limit is not None}

@@ -159,7 +159,7 @@ def test_the_command_to_check_again_is_read_back_as_it_was_meant(monkeypatch):
     started = replace(recorded()._search.started, keywords=read_options(keywords).described(), seed=3)
     calls = []
 
-    def check(original, candidate, args, *, device, seed, **task):
+    def check(original, candidate, args, *, seed, **task):
         calls.append((str(original), str(candidate), args, seed, read_options(task)))
         return Verdict("passed")
 

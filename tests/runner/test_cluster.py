@@ -1,5 +1,6 @@
 """A real Ray cluster of two nodes on loopback, with the CPU evaluator."""
 
+import contextvars
 import logging
 import os
 import uuid
@@ -9,9 +10,9 @@ import numpy as np
 import pytest
 
 import optiml
-from optiml.api.folder import Folder
-from optiml.core.events import Limits, Measured
+from optiml.core.events import Measured
 from optiml.core.journal import read_journal
+from optiml.report.terminal import WATCH
 from optiml.runner.devices import DeviceLost
 from optiml.toolchain.cache import cache_root
 from optiml.workers import machine
@@ -41,18 +42,18 @@ def cluster(request, monkeypatch, home):
         nodes.shutdown()
 
 
-def test_the_trials_of_a_node_that_is_killed_are_retried(cluster, tmp_path, caplog):
+def test_the_trials_of_a_node_that_is_killed_are_retried(cluster, caplog):
     killed = []
 
     def kill_when_both_build(search, now):
         if not killed and Counter(request.kind for request in search.pending.values())["build"] == 2:
             killed.append(cluster())
 
-    folder = Folder(tmp_path)
     unbuilt = f"{SOURCE}// {uuid.uuid4()}\n"  # cached builds would be over before a node could be killed in one
-    call = folder.call_for(unbuilt, SIZES, {}, 0, "ray", None, False)
+    context = contextvars.copy_context()
+    context.run(WATCH.set, kill_when_both_build)
     with caplog.at_level(logging.WARNING, "optiml"):
-        result = folder.search(call, Limits(candidates=3), watch=kill_when_both_build)
+        result = context.run(optiml.optimize, unbuilt, SIZES, device="ray", candidates=3, learn=False)
     assert killed
     assert ["Lost a worker" in each.message for each in caplog.records if each.name == "optiml"] == [True]
     assert len(result.trials) == 4
