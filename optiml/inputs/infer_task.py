@@ -55,7 +55,7 @@ def infer_task(problem: Problem, machine: Machine) -> Task:
     ranges = index_ranges([*problem.workloads, *own], subject.signature)
     task = infer(subject, options, given, tests, ranges, expressions, probe, machine.threads.map, entry, problem.origin)
     notes = (*entry.notes, *task.assumptions)
-    return with_parts(replace(task, seed=problem.seed, assumptions=notes), probe)
+    return with_parts(replace(task, seed=problem.seed, assumptions=notes), probe, machine.threads.map)
 
 
 def own_tests(problem: Problem) -> list[Args]:

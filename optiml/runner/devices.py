@@ -78,11 +78,9 @@ def local_devices(call: Call, cores: int | None = None, *, is_alone: bool = True
         call.problem.options.gpu,
         with_spare=True,
         every_gpu=True,
-        workers=cores or call.cores,
+        workers=call.share.pool if call.share else cores,
         preload=[rewrite_proposer.__name__],
     ) as first:
-        if call.opened:
-            call.opened(first)
         language = language_of(call.problem)
         problem, machines = language.reduce(call.problem, first), [first, *first.others]
         language.warm_up(problem, first)

@@ -95,5 +95,10 @@ def terms_of(exam: Exam) -> Terms:
 def _has_true_extent(task: Task, home: str) -> bool:
     """A formula may count padding after the last row, which the caller's buffer lacks."""
     extent = task.shapes.extents.get(home)
+    is_unknown = bool(task.shapes.parts) and home not in task.options.extents  # it is only the captured length
     own = ((each, allocation) for each in task.workloads for allocation in each.allocations if allocation.name == home)
-    return extent is not None and all((evaluate(extent, each.scalars) or 0) <= a.count for each, a in own)
+    return (
+        extent is not None
+        and not is_unknown
+        and all((evaluate(extent, each.scalars) or 0) <= a.count for each, a in own)
+    )

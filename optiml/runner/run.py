@@ -43,7 +43,13 @@ def search_in(run_dir: Path, call: Call, limits: Limits, steering: Sequence[Even
                 journal.append(clock(), event)
                 fold.apply(search, clock(), event)
             dispatcher = Dispatcher(devices, panel, limits.prompts)
-            drive(search, journal, dispatcher, dispatcher.capacity, clock, watch, panel.is_turned_away)
+
+            def tick(search: Search, now: float) -> None:
+                if call.share:
+                    dispatcher.capacity["cpu"] = call.share.cores(search)
+                watch(search, now)
+
+            drive(search, journal, dispatcher, dispatcher.capacity, clock, tick, panel.is_turned_away)
     if call.learn:
         experience.remember(search)
         panel.remember(search)

@@ -18,13 +18,22 @@ from optiml.core.run_files import CALL, write_run_file
 from optiml.inputs.kernel.arrays import is_whole, load_array, store_array
 from optiml.inputs.problem import Problem
 from optiml.inputs.pytorch import kernelbench
+from optiml.search.state import Search
 from optiml.source.saved_text import saved_bytes
 from optiml.workers.detect import has_driver
-from optiml.workers.machine import Machine
+from optiml.workers.worker import Pool
 
 FORMAT = 1
 ARRAYS = "arrays"
 _NOT_PLAIN = ("args", "options", "arrays_dir", "form", "origin")
+
+
+@dataclass(frozen=True)
+class Share:
+    """A search's part of a machine on which several run side by side."""
+
+    pool: Pool
+    cores: Callable[[Search], int]  # how many jobs it may have under way, as things now stand
 
 
 @dataclass(frozen=True)
@@ -34,8 +43,7 @@ class Call:
     price: tuple[float, float] | None = None
     learn: bool = True
     bench: kernelbench.Bench | None = None  # the problem file that `generate` was given
-    cores: int | None = None  # its share of the machine's, where several searches run side by side
-    opened: Callable[[Machine], None] | None = None  # is given its machine, by closing which it can end a preparation
+    share: Share | None = None
 
     @property
     def local_device(self) -> str:

@@ -109,7 +109,8 @@ def _worth_examining(search: Search, moment: Moment) -> bool:
         return True
     if limits.seconds is None or limits.gpu_runs is not None or search.examinations.asked_at:
         return False
-    affordable = _EXAMINING_SHARE * limits.gpu_share * (moment.now - search.prepared_at) - search.examinations.seconds
+    share = limits.gpu_share if search.examinations.longest else 1.0  # a search that is cut off still has its first
+    affordable = _EXAMINING_SHARE * share * (moment.now - search.prepared_at) - search.examinations.seconds
     if min(affordable, budget.seconds_left(search, moment.now)) < (search.examinations.longest or _EXAMINING_SECONDS):
         return False
     sure = max((search.speedup(node) or 1 for node in search.nodes if node.is_examined and node.is_eligible), default=1)

@@ -49,12 +49,6 @@ class Machine:
             used, self.workers.device = self.workers.device, self.spare
             used.close()
 
-    def close(self) -> None:
-        """From another thread. All that uses its workers then fails."""
-        for machine in (self, *self.others):
-            for pool in (machine.workers.cpu, machine.workers.device, machine.spare):
-                pool.close()
-
 
 def cores() -> int:
     return min(len(os.sched_getaffinity(0)), _MOST_WORKERS)
@@ -67,10 +61,10 @@ def open_machine(
     *,
     with_spare: bool,
     every_gpu: bool = False,
-    workers: int | None = None,
+    workers: Pool | int | None = None,
     preload: Sequence[str] = (),
 ) -> Iterator[Machine]:
-    """`preload` names modules that the CPU workers import while they would otherwise wait."""
+    """`workers` are the CPU's, or their number. They import the modules in `preload` while they would else wait."""
     _require_known(device)
     with contextlib.ExitStack() as stack:
         threads = ThreadPoolExecutor(4 * cores() + 32)
@@ -84,7 +78,8 @@ def open_machine(
             sanitizer = opened(Sanitizer(place)) if place.is_gpu else None
             return Machine(Workers(place, device, cpu, sanitizer), opened(GpuPool(place)), threads)
 
-        cpu, first = opened(Pool(min(workers or cores(), cores()))), opened(GpuPool())
+        cpu = opened(workers if isinstance(workers, Pool) else Pool(min(workers or cores(), cores())))
+        first = opened(GpuPool())
         for worker in cpu.workers:
             worker.start()
         places = _places(device, gpu, first)[: None if every_gpu else 1]

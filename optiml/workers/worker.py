@@ -137,8 +137,8 @@ class Worker:
 class Pool:
     """Workers that are lent to one thread at a time. The last one used goes first, since its caches are warm."""
 
-    def __init__(self, size: int) -> None:
-        self.workers = [Worker() for _ in range(size)]
+    def __init__(self, size: int, memory_bytes: int = _MEMORY_LIMIT) -> None:
+        self.workers = [Worker(memory_bytes) for _ in range(size)]
         self._idle: queue.LifoQueue[Worker] = queue.LifoQueue()
         for worker in self.workers:
             self._idle.put(worker)
@@ -158,6 +158,34 @@ class Pool:
     def close(self) -> None:
         for worker in self.workers:
             worker.close()
+
+
+class Loan(Pool):
+    """One user's access to a pool that others use too. Closing it ends only the work that this user gave it."""
+
+    def __init__(self, pool: Pool, size: int) -> None:
+        """It counts on `size` of the workers, and may borrow any."""
+        self.workers, self._pool = pool.workers[:size], pool
+        self._busy, self._is_closed, self._lock = set[Worker](), False, threading.Lock()
+
+    @contextlib.contextmanager
+    def borrow(self) -> Iterator[Worker]:
+        with self._pool.borrow() as worker:
+            with self._lock:
+                if self._is_closed:
+                    raise RuntimeError("the worker is closed")
+                self._busy.add(worker)
+            try:
+                yield worker
+            finally:
+                with self._lock:
+                    self._busy.remove(worker)
+
+    def close(self) -> None:
+        with self._lock:
+            self._is_closed = True
+            for worker in self._busy:
+                worker.stop()
 
 
 def _cause_of_death(process: subprocess.Popen[bytes], log: IO[bytes]) -> str:

@@ -25,13 +25,13 @@ def captured(*times, memory_share=0.0):
 def test_the_users_seconds_cover_the_capture_and_the_confirmation():
     heavy, light = shares.first_legs(Limits(seconds=100), Limits(seconds=100), "auto", captured(97, 3)).values()
     assert light.limits.seconds < heavy.limits.seconds < light.deadline == 100 - 10 - 15
-    assert heavy.deadline == light.deadline + 10
+    assert (heavy.deadline, heavy.grace, light.grace) == (light.deadline, 10, 0)
     assert heavy.limits.gpu_share > 5 * light.limits.gpu_share
 
 
 def test_by_default_only_a_heavy_target_is_waited_for():
     heavy, light = shares.first_legs(Limits(seconds=60), Limits(), "auto", captured(97, 3)).values()
-    assert (heavy.limits.seconds, heavy.deadline) == (60, math.inf) and light.deadline < 80
+    assert (heavy.limits.seconds, heavy.grace, light.grace) == (60, math.inf, 0) and 10 + light.deadline + 15 < 120
 
 
 def test_searches_that_would_not_fit_in_the_gpu_together_take_turns():

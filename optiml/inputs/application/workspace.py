@@ -66,9 +66,9 @@ class Workspace:
         command = f"export {ARCH}={self.place.card.arch.removesuffix('a')}; {self.project.build}"
         return run_command(self._command(command, self.mirror, self.folder, BUILD_SECONDS))
 
-    def restore(self, given: Mapping[str, str]) -> None:
+    def restore(self) -> None:
         """The original's build, if a patched one has taken its place."""
-        if any(text != given[name] for name, text in self._written.items()):
+        if (given := {name: self.given(name) or "" for name in self._written}) != self._written:
             self.build(given)
 
     def build_original(self) -> list[Compiled]:

@@ -1,15 +1,17 @@
 """Which integer arrays steer the original, and the range of values that is valid for each."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from optiml.core.formulas import evaluate, names_in
 from optiml.core.probe import Sighting
-from optiml.core.workload import Allocation, Generated
+from optiml.core.workload import Allocation, Generated, Number
 from optiml.inputs.kernel.extent_formulas import exact_product
 from optiml.inputs.kernel.observer import Observer, Sample, observations
 
 _LIMITS = (7, 102)  # whose highest values have few remainders in common
+_TRIPS, _MORE_WORK = (3, 7), 1.5  # limits at which a loop makes two trips and six, and what that adds to the work
 
 
 @dataclass
@@ -27,9 +29,13 @@ def index_arrays(observer: Observer, samples: Sequence[Sample], formulas: Mappin
     explained = frozenset().union(*map(names_in, formulas.values()))
     spare = [name for name in observer.sizes if name not in explained]
     constants = sorted({formula for formula in formulas.values() if formula.isdigit() and int(formula) > 1})
-    for array in observer.workload.allocations:
-        if not array.element.has_integers or not zeros.read[array.name] or array.name in found.limits:
-            continue
+    integers = [each for each in observer.workload.allocations if each.element.has_integers]
+    arrays = [each for each in integers if zeros.read[each.name] and each.name not in found.limits]
+    if observer.is_captured and any(observer.map(functools.partial(_counts_trips, observer, scalars), arrays)):
+        found.pinned |= {each.name for each in arrays}  # long made-up loops would take the emulator many seconds
+        found.dependent |= set(zeros.read)
+        return found
+    for array in arrays:
         if limit := _guarded_limit(observer, samples[0], array, [*observer.integers, *constants]):
             found.limits[array.name] = limit
             continue
@@ -57,6 +63,11 @@ def index_arrays(observer: Observer, samples: Sequence[Sample], formulas: Mappin
                 name for seen in (wild, modest) for name, n in seen.extents.items() if n > zeros.extents[name]
             }
     return found
+
+
+def _counts_trips(observer: Observer, scalars: Mapping[str, Number], array: Allocation) -> bool:
+    few, more = (observer.see(scalars, "glance", {array.name: Generated("highest", limit=n)}) for n in _TRIPS)
+    return more.instructions > _MORE_WORK * few.instructions > 0
 
 
 def _guarded_limit(observer: Observer, zeros: Sample, array: Allocation, bounds: Sequence[str]) -> str | None:

@@ -55,12 +55,12 @@ def infer(
         if SMALL < first.scalars[n] <= longest / 4 and (small_default(n, expressions) or 99) <= SMALL
     ]
     typical = first.with_arguments(dict.fromkeys(windows, 3))
-    observer = Observer(probe, map, typical, integers, options.assume, expressions, ranges)
+    is_captured = bool(origin.groups) and all(isinstance(each.contents, Stored) for each in first.allocations)
+    observer = Observer(probe, map, typical, integers, options.assume, expressions, ranges, is_captured)
     found, as_it_is = _findings(observer)
     sized = {*options.extents, *(each.name for each in given[0].allocations)}
     if broken(found.needs, first.scalars) and not origin.groups and all(a.name in sized for a in first.allocations):
         found = as_it_is  # the caller's buffers may be padded for it
-    is_captured = bool(origin.groups) and all(isinstance(each.contents, Stored) for each in first.allocations)
     if is_captured and (broken((*found.needs, *found.layout), first.scalars) or _shortage(first, found)):
         found = Findings(problem=_UNLIKE)
     if is_captured and found.limits and races_on_random_indices(replace(observer, deadline=math.inf), found):

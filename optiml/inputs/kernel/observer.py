@@ -40,6 +40,7 @@ class Observer:
     conditions: tuple[str, ...]
     expressions: Sequence[str]  # sizes that the source computes
     limits: Mapping[str, str]  # integer arrays hold limit - 1; those not named, 0
+    is_captured: bool = False  # so that an array which cannot be made up has values of its own
     deadline: float = field(default_factory=lambda: time.monotonic() + PATIENCE_SECONDS)
     _seen: dict[str, Sighting] = field(default_factory=dict)
 

@@ -66,8 +66,9 @@ class Trial:
 @dataclass
 class Confirmation:
     judge: Judge
+    given: dict[str, str]  # the files that a patch may change
     must_gain: bool  # False if the search was for other sizes than the program's
-    deadline: float = math.inf  # by time.monotonic, for finding out which winner is at fault
+    deadline: float = math.inf  # by time.monotonic, for the builds after the first
     reasons: dict[str, str] = field(default_factory=dict)  # why each winner that is left out is, by its target
 
     def __post_init__(self) -> None:
@@ -125,14 +126,15 @@ class Confirmation:
         return kept
 
     def _gaining(self, winners: Sequence[Winner]) -> Trial:
-        """Tried again without those that gain nothing in the program."""
+        """Tried again without those that gain little in the program, or only without the slower if time is short."""
         trial = self._tried(tuple(winners)) if winners else Trial()
         if trial.problem or not winners or not self.must_gain:
             return trial
         before, gaining = times_by_signature(map(_fastest, self._before)), list[Winner]()
+        least = _LEAST_GAIN if time.monotonic() + self._workspace.build_seconds < self.deadline else 1.0
         for winner in winners:
             old, new = sum(before.get(each, 0.0) for each in winner.target.kernels), trial.ms_of(winner.target)
-            if 0 < _LEAST_GAIN * new <= old or winner.target.sibling_of in (each.target.name for each in gaining):
+            if 0 < least * new <= old or winner.target.sibling_of in (each.target.name for each in gaining):
                 gaining.append(winner)
             elif winner.target.sibling_of:
                 self.reasons[winner.target.name] = _NO_SIBLING
@@ -158,7 +160,7 @@ class Confirmation:
         return self._workspace.place.is_gpu and min(run.seconds for run in runs) > most
 
     def _tried(self, winners: tuple[Winner, ...]) -> Trial:
-        built = self._workspace.build(patched(dict(self.judge.given), [c for each in winners for c in each.changes]))
+        built = self._workspace.build(patched(self.given, [c for each in winners for c in each.changes]))
         if built.status != 0:
             words = gist(built.output.replace(str(self._workspace.folder), "."))
             return Trial(winners, f"the program does not build: {words}")

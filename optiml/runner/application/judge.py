@@ -1,7 +1,9 @@
 """Whether a run of a changed application agrees with the original's."""
 
+import contextlib
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 from optiml.core.options import Options
@@ -18,7 +20,6 @@ _HANG_FACTOR, _HANG_SECONDS = 10, 30.0
 class Judge:
     baseline: Baseline
     options: Options
-    given: Mapping[str, str] = field(default_factory=dict)  # the files that a patch may have replaced in its workspace
     _noisy: dict[int, Observation] = field(default_factory=dict)
 
     def run(self, at: int, plan: Plan) -> Observation:
@@ -29,9 +30,19 @@ class Judge:
     def noise(self, at: int) -> Observation:
         """The original once more, with other rounding."""
         if at not in self._noisy:
-            self.baseline.workspace.restore(self.given)
+            self.baseline.workspace.restore()
             self._noisy[at] = self.run(at, self.baseline.plan_beside(at, nudges=self.options.precision != "exact"))
         return self._noisy[at]
+
+    @contextlib.contextmanager
+    def noise_beside(self) -> Iterator[None]:
+        """While an idle GPU waits for other work. Once a patch is built, the noise would cost a build too."""
+        workspace = self.baseline.workspace
+        quick = [at for at, run in enumerate(self.baseline.runs) if run.seconds < workspace.build_seconds]
+        with ThreadPoolExecutor(1) as thread:
+            for at in quick if workspace.place.is_gpu else ():
+                thread.submit(self.noise, at)  # if it fails, it does so again when it is needed
+            yield
 
     def verdict(self, at: int, after: Observation) -> Verdict:
         before, text = self.baseline.runs[at], self.baseline.labels[at]

@@ -45,7 +45,7 @@ from optiml.runner.application.capture import (
 )
 from optiml.runner.application.confirm import Confirmation, Winner
 from optiml.runner.application.judge import Judge
-from optiml.runner.application.searches import search_all
+from optiml.runner.application.searches import search_all, shared_workers
 from optiml.runner.application.shares import Leg
 from optiml.runner.stored import ARRAYS, Call, store_call
 from optiml.search import fold
@@ -69,13 +69,16 @@ def run_application(
     """`call` has the options for every target, `legs` says what each is to do, and `vet` may raise to end a new run."""
     start, place = time.monotonic(), place_for(call.local_device, call.problem.options.gpu)
     with _held(run_dir), contextlib.ExitStack() as stack:
+        pool = stack.enter_context(shared_workers(place))
         baseline = functools.cache(lambda: Baseline(stack.enter_context(open_workspace(project, place))))
+        judge = functools.cache(lambda: Judge(baseline(), call.problem.options))
         if is_application(run_dir):
             run, captured, calls = *_resumed(run_dir, project, call, place), dict[str, Call]()
         else:
             if vet:
                 vet(baseline())
-            captured, calls = capture(baseline(), call, run_dir)
+            with judge().noise_beside():
+                captured, calls = capture(baseline(), call, run_dir)
             captured = replace(captured, seconds=time.monotonic() - start)
             run = _begun(run_dir, project, call, captured, place)
         going = legs(captured)
@@ -83,7 +86,7 @@ def run_application(
         if bare and not calls:
             calls = capture_again(baseline(), call, run_dir, bare)
         searching = time.monotonic()
-        searches = search_all(run_dir, captured.targets, going, calls, call.device, watch)
+        searches = search_all(run_dir, captured.targets, going, calls, call.device, watch, pool)
         searches = _with_resting(searches, run_dir, captured)
         kernels, winners = _outcomes(captured, searches, is_own_size=not call.problem.args)
         finished = {name: each for name, each in searches.items() if isinstance(each, Search)}
@@ -97,9 +100,8 @@ def run_application(
             run = replace(run, gpu_times=captured.gpu_times, wall_times=(), notes=captured.notes)
             run = replace(run, kernels=tuple(kernels.values()))
         elif tried != run.tried:
-            judge = Judge(baseline(), call.problem.options, captured.given)
             deadline = max((each.deadline for each in going.values()), default=math.inf) + captured.confirming_seconds
-            confirmation = Confirmation(judge, must_gain=not call.problem.args, deadline=searching + deadline)
+            confirmation = Confirmation(judge(), captured.given, not call.problem.args, searching + deadline)
             run = _confirmed(run, captured, kernels, winners, confirmation)
             run = _at_other_sizes(run, finished) if call.problem.args else run
         else:

@@ -9,14 +9,15 @@ from optiml.core.events import ASK, Abandoned, Limits, Steered
 from optiml.runner.application.capture import Captured, StoredTarget
 from optiml.workers.machine import cores
 
-CORES_EACH = 2
+_CORES_EACH = 2
+_JOBS_A_CORE = 1.25  # since a job spends some of its time waiting
 _LEAST_SECONDS = 30.0  # in which a target can be prepared and a few candidates checked
 _SHORTEST_LEG = 0.6  # of the heaviest's, so that the light ones are confirmed and gone before it needs the device
-_WHOLE_SECONDS, _FEWEST_SECONDS = 110.0, 45.0  # on a GPU by default: for the whole run, and at least for its searches
+_WHOLE_SECONDS, _FEWEST_SECONDS = 116.0, 55.0  # on a GPU by default: for the whole run, and at least for its searches
 _EMULATED_SECONDS = 180.0  # for the searches with no GPU, where they follow one another
-_OVERRUN, _MOST_OVERRUN_SECONDS = 0.2, 15.0  # kept back for confirmations that wait for each other
+_OVERRUN, _MOST_OVERRUN_SECONDS = 0.15, 10.0  # kept back for confirmations that wait for each other
 _SIBLING = 0.05  # what an instance that was never launched counts for, beside the one that was
-_HEAVY = 0.15  # a target with this share of the time is worth waiting for,
+_HEAVY = 0.15  # a target with this share of the time is worth waiting for while its gain is still unchecked,
 _GRACE = 0.1  # and for so much longer than the user's seconds
 
 
@@ -24,13 +25,18 @@ _GRACE = 0.1  # and for so much longer than the user's seconds
 class Leg:
     limits: Limits
     steering: Sequence[Steered | Abandoned] = ()
-    deadline: float = math.inf  # in seconds since the searches began. It is then given up, however far it got
+    deadline: float = math.inf  # in seconds since the searches began. It is then given up, however far it got,
+    grace: float = 0.0  # or so much later if most of its gain would be lost
 
 
 def lanes_for(targets: Sequence[StoredTarget], device: str) -> int:
     """How many searches run side by side. One takes all of a cluster."""
     needs = itertools.accumulate(sorted((each.memory_share for each in targets), reverse=True))
-    return 1 if device == "ray" else max(1, min(sum(need < 1 for need in needs), cores() // CORES_EACH))
+    return 1 if device == "ray" else max(1, min(sum(need < 1 for need in needs), cores() // _CORES_EACH))
+
+
+def cores_for(share: float) -> int:
+    return max(1, round(_JOBS_A_CORE * cores() * share))
 
 
 def shares_of(targets: Sequence[StoredTarget]) -> dict[str, float]:
@@ -48,18 +54,19 @@ def first_legs(limits: Limits, asked: Limits, device: str, captured: Captured) -
         limits = replace(limits, candidates=limits.candidates * len(targets))
     if limits.seconds is None:
         return {name: Leg(share) for name, share in shared_out(limits, targets, device).items()}
-    if asked.seconds is None:
-        waves = math.ceil(len(targets) / lanes_for(targets, device))
-        room = _WHOLE_SECONDS - captured.seconds - captured.confirming_seconds - _MOST_OVERRUN_SECONDS
-        seconds = min(limits.seconds * waves, max(room, _FEWEST_SECONDS) if captured.is_measured else _EMULATED_SECONDS)
-        deadline, grace = seconds + _MOST_OVERRUN_SECONDS if captured.is_measured else math.inf, math.inf
-    else:
+    waves = math.ceil(len(targets) / lanes_for(targets, device))
+    if asked.seconds is not None:
         left = max(limits.seconds - captured.seconds, 0.0)
-        deadline, grace = left - min(captured.confirming_seconds, left / 2), _GRACE * limits.seconds
-        seconds = deadline - min(_OVERRUN * deadline, _MOST_OVERRUN_SECONDS)
+        most, deadline, grace = math.inf, left - min(captured.confirming_seconds, left / 2), _GRACE * limits.seconds
+    elif captured.is_measured:
+        deadline = max(_WHOLE_SECONDS - captured.seconds - captured.confirming_seconds, _FEWEST_SECONDS)
+        most, grace = limits.seconds * waves, math.inf
+    else:
+        most, deadline, grace = min(limits.seconds * waves, _EMULATED_SECONDS), math.inf, 0.0
+    seconds = min(most, deadline - min(_OVERRUN * deadline, _MOST_OVERRUN_SECONDS))
     heavy = {each.name for each in targets if each.ms >= min(_HEAVY * whole, targets[0].ms)}
     shares = shared_out(replace(limits, seconds=seconds), targets, device)
-    return {name: Leg(share, deadline=deadline + (grace if name in heavy else 0)) for name, share in shares.items()}
+    return {name: Leg(share, (), deadline, grace if name in heavy else 0.0) for name, share in shares.items()}
 
 
 def shared_out(limits: Limits, targets: Sequence[StoredTarget], device: str) -> dict[str, Limits]:

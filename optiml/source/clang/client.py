@@ -20,12 +20,13 @@ from optiml.source.limits import require_expansion
 from optiml.toolchain.cache import cached_folder
 from optiml.toolchain.find import toolchain
 from optiml.workers.steps import Step
-from optiml.workers.worker import Worker, WorkerLost
+from optiml.workers.worker import Pool, WorkerLost
 from optiml.workers.worker_state import announce
 
 DEFAULT_ARCH = "90a"
 MOST_SECONDS = 90
 _MOST_BYTES = 4 << 30
+_MOST_WORKERS = 4  # another starts only while the others are busy
 _SPACED_CHEVRONS = re.compile(r"(?<!operator)<<\s+<|>>\s+>(?=\s*\()")
 _ALIAS = "optiml_type_"
 
@@ -89,7 +90,7 @@ def _arguments(texts: Iterable[str], flags: Sequence[str], arch: str) -> list[st
 
 def _ask(request: str, *arguments: object) -> Any:
     try:
-        return _worker(os.getpid()).run(_answer, request, arguments)
+        return _workers(os.getpid()).run(_answer, request, arguments)
     except WorkerLost as lost:
         raise InputError(f"clang could not read the source: {lost.cause}.") from None
 
@@ -100,8 +101,8 @@ def _answer(request: str, arguments: tuple[object, ...]) -> object:
 
 
 @functools.cache
-def _worker(process: int) -> Worker:
-    """A forked process gets one of its own."""
-    worker = Worker(_MOST_BYTES)
-    atexit.register(worker.close)
-    return worker
+def _workers(process: int) -> Pool:
+    """A forked process gets its own."""
+    pool = Pool(min(_MOST_WORKERS, len(os.sched_getaffinity(0)) // 2 or 1), _MOST_BYTES)
+    atexit.register(pool.close)
+    return pool

@@ -23,6 +23,7 @@ from optiml.workers.capture.gpu_process import GpuProcess
 from optiml.workers.capture.recorder import PlanComplete, Recorder
 from optiml.workers.capture.records import Observation, Plan
 from optiml.workers.detect import Place
+from optiml.workers.machine import cores
 from optiml.workers.steps import Step
 from optiml.workers.worker import Worker, WorkerLost
 from optiml.workers.worker_state import announce
@@ -65,6 +66,7 @@ def _environment(command: Command, plan: Plan | None) -> dict[str, str]:
     elif plan:
         ours["CUDA_INJECTION64_PATH"] = libraries.cupti_library()
     environment = given | {name: str(path) for name, path in ours.items()} | {"CCACHE_DISABLE": "1"}
+    environment.setdefault("CMAKE_BUILD_PARALLEL_LEVEL", str(cores()))  # a Makefile may not say what waits for what
     environment["LD_PRELOAD"] = " ".join([*map(str, preloaded), given.get("LD_PRELOAD", "")]).strip()
     environment["PATH"] = os.pathsep.join([given.get("PATH", os.defpath), str(toolchain().nvcc.parent)])
     if plan and plan.wanted:

@@ -17,6 +17,7 @@ _PART_ELEMENTS = 4096 * 3 * 3 * 5 * 7  # whole pages, and whole rows for most sh
 _MOST_SAVED_BYTES = 16 << 30  # of all launches together
 _CHUNK_BYTES = 16 << 20
 _EVERY_LAUNCH = 48  # of a kernel; later ones are looked at ever more rarely
+_NUDGED_LAUNCHES = {0, *(4**power for power in range(16))}
 _MOST_CLEARED, _MOST_FINALS = 4096, 256
 _WINDOWS, _WINDOW_BYTES = 64, 512 << 10
 
@@ -128,8 +129,8 @@ class Recorder:
         self.seen.finals.add(own.number)
 
     def _nudge(self, own: _Allocation, ordinal: int) -> None:
-        """As another order of operations would, before a kernel's launches 0, 1, 2, 4 and so on."""
-        if ordinal.bit_count() > 1 or (own.number, ordinal) in self._nudged:
+        """As another order of operations would, before a kernel's launches 0, 1, 4, 16 and so on."""
+        if ordinal not in _NUDGED_LAUNCHES or (own.number, ordinal) in self._nudged:
             return
         self._nudged.add((own.number, ordinal))
         random = np.random.default_rng([abs(own.number), ordinal])

@@ -89,7 +89,7 @@ def text_with(app, name):
 def test_the_patched_program_agrees_and_runs_every_winner(app):
     built = app.baseline.workspace.build(patched(GIVEN, [each for own in app.changes.values() for each in own]))
     assert built.status == 0, built.output
-    judge = Judge(app.baseline, Options(precision="exact"), GIVEN)
+    judge = Judge(app.baseline, Options(precision="exact"))
     seen = judge.run(0, app.baseline.plan_beside(0))
     assert judge.verdict(0, seen).status == "passed"
     ran = " ".join(demangled(seen.totals, with_parameters=True).values())

@@ -1,5 +1,6 @@
 """A small project with its own build, from its capture to a confirmed patch. The winners are made by hand."""
 
+import contextlib
 import subprocess
 import time
 from dataclasses import replace
@@ -30,6 +31,7 @@ from optiml.runner.application.shares import Leg
 from optiml.runner.stored import Call
 from optiml.source.saved_text import diff
 from optiml.workers.machine import place_for
+from optiml.workers.worker import Pool
 
 KERNELS = """#pragma once
 struct Cell { int count; long start; int unused[3]; };
@@ -131,7 +133,7 @@ def test_a_winner_that_fails_only_in_the_program_is_left_out_and_the_other_is_ke
         app, "smooth_float", "    dim3 block", "    static int calls;\n    if (++calls > 4) return;\n    dim3 block"
     )
     right = winner(app, "tally", "atomicAdd(total, ", "atomicAdd(total + 0, ")
-    confirmation = Confirmation(Judge(app.baseline, Options(), app.captured.given), must_gain=False)
+    confirmation = Confirmation(Judge(app.baseline, Options()), app.captured.given, must_gain=False)
     trial = confirmation.best([lazy, right])
     assert trial.winners == (right,) and "`y` ends up different" in confirmation.reasons[lazy.target.name]
     assert not any("only as far as" in note for note in trial.notes)
@@ -150,7 +152,8 @@ def test_a_preparation_that_passes_its_deadline_is_given_up_and_the_other_search
     monkeypatch.setattr(devices, "prepare", stuck)
     monkeypatch.setattr(shares, "cores", lambda: 4)
     legs = {"smooth_float": Leg(Limits(candidates=0), deadline=0), "tally": Leg(Limits(candidates=0))}
-    found = search_all(app.run_dir, app.captured.targets, legs, app.calls, "auto", lambda search, now: None)
+    with contextlib.closing(Pool(2)) as pool:
+        found = search_all(app.run_dir, app.captured.targets, legs, app.calls, "auto", lambda search, now: None, pool)
     assert "time ran out" in str(found["smooth_float"]) and found["tally"].is_finished
 
 
