@@ -60,6 +60,9 @@ int attribute(cudaDeviceAttr which) {
     return value;
 }
 
+int address_range(size_t* start, size_t* size, size_t address) {
+    return *size = 0, forward("address_range", start, size, address), !*size;
+}
 int unknown_driver_function() { return forward("refuse", "a function of the CUDA driver"); }
 
 }  // namespace
@@ -304,8 +307,9 @@ IGNORED(cudaProfilerStop)
 
 // Programs ask for driver functions up front, and may never call them at the sizes that are checked.
 static cudaError_t find(const char* name, void** function, cudaDriverEntryPointQueryResult* status) {
-    const bool is_known = !strcmp(name, "cuTensorMapEncodeTiled");
-    answer(function, is_known ? (void*)&cuTensorMapEncodeTiled : (void*)&unknown_driver_function);
+    answer(function, !strcmp(name, "cuTensorMapEncodeTiled") ? (void*)&cuTensorMapEncodeTiled
+                     : !strcmp(name, "cuMemGetAddressRange") ? (void*)&address_range
+                                                             : (void*)&unknown_driver_function);
     return answer(status, cudaDriverEntryPointSuccess);
 }
 #if CUDART_VERSION >= 12050

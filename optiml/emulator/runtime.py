@@ -240,6 +240,11 @@ class Runtime:
         is_the_hosts = buffer is not None and buffer.address in self.module.allocations and not buffer.is_fenced
         self.put(answer, UNREGISTERED if buffer is None else PINNED if is_the_hosts else ON_DEVICE, ctypes.c_int)
 
+    def on_address_range(self, start: int, nbytes: int, address: int) -> None:
+        if buffer := self.run.memory.find(address):
+            self.put(start, buffer.address)
+            self.put(nbytes, buffer.nbytes)
+
     def on_free(self, address: int) -> int:
         if address in self.module.allocations:
             self.run.memory.remove(self.module.allocations.pop(address))

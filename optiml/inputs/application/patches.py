@@ -24,7 +24,7 @@ from optiml.source.directives import INCLUDE, directives, included
 from optiml.source.tokens import closing, code_only, tokenize
 
 _WIDTH = 110
-_ARE_APART = Path(__file__).with_name("are_apart.cuh")
+_GUARDS = {"bytes_to_end": "bytes_to_end.cuh", "buffers_are_apart": "are_apart.cuh"}  # the file that defines each
 _HEADERS = {"__half": "cuda_fp16.h", "__nv_bfloat16": "cuda_bf16.h", "__nv_fp8": "cuda_fp8.h"}
 
 
@@ -46,6 +46,7 @@ class Patch:
     is_in_header: bool
     has_c_linkage: bool
     in_place: InPlace | None = None
+    in_arenas: tuple[str, ...] = ()  # the pointers that another was seen to follow in one allocation
 
 
 def patch_for(launcher: Launcher, row: Row, stub: Stub, units: Units, namespace: str) -> Patch:
@@ -82,6 +83,7 @@ def patch_for(launcher: Launcher, row: Row, stub: Stub, units: Units, namespace:
         is_in_header=last.place.file != unit.sources.main and not unit.sources.main.endswith(DRIVER),
         has_c_linkage=not all(kernel.symbol.startswith("_") for kernel in row.kernels),
         in_place=in_place(launcher, units, namespace),
+        in_arenas=tuple(_in_arenas(launcher, row)),
     )
 
 
@@ -101,7 +103,8 @@ def changes_for(patch: Patch, winner: str, terms: Terms, given: Mapping[str, str
         guards = [*patch.guards, *(apart := _apart(patch, terms)), *conditions]
         stub = _function(patch.head, [_condition(guards), f"    return {patch.call}", *patch.fallback])
         own = _own_text(patch.code, _without_unchanged_kernels(patch.code, text))
-        own = _enclosed(patch, f"{own}\n\n{_ARE_APART.read_text().rstrip()}" if apart else own)
+        called = (Path(__file__).with_name(file) for name, file in _GUARDS.items() if f"::{name}(" in "".join(apart))
+        own = _enclosed(patch, "\n\n".join([own, *(each.read_text().rstrip() for each in called)]))
         changes += [*patch.changes, replace(patch.place, text=f"\n\n{own}\n\n{stub}")]
     return [_in_manner_of(given[each.file], each) for each in changes]
 
@@ -163,13 +166,27 @@ def _enclosed(patch: Patch, text: str) -> str:
 
 
 def _apart(patch: Patch, terms: Terms) -> list[str]:
-    """No tested call wrote a buffer that overlaps another. Where a length is unknown, one byte is certain."""
+    """No tested call wrote a buffer that overlaps another. One of unknown length may fill its allocation."""
+
+    def length(name: str) -> str:
+        if name in terms.nbytes:
+            return _in_64_bits(terms.nbytes[name], patch.paths)
+        return "1" if name in patch.in_arenas else f"{patch.namespace}::bytes_to_end({patch.paths[name]})"
+
     written = [name for name in patch.pointees if not terms.buffers.get(name, "").startswith("input")]
     if not written or len(patch.pointees) < 2:
         return []
     names = dict.fromkeys([*written, *patch.pointees])
-    ranges = (f"{{{patch.paths[name]}, {_in_64_bits(terms.nbytes.get(name, '1'), patch.paths)}}}" for name in names)
+    ranges = (f"{{{patch.paths[name]}, {length(name)}}}" for name in names)
     return [f"{patch.namespace}::buffers_are_apart({len(written)}, {{{', '.join(ranges)}}})"]
+
+
+def _in_arenas(launcher: Launcher, row: Row) -> Iterator[str]:
+    pointers = [leaf for leaf in launcher.leaves if leaf.is_pointer]
+    seen = [[launch.places.get(leaf.address(launch), (-1, 0)) for leaf in pointers] for launch in row.launches]
+    for at, leaf in enumerate(pointers):
+        if any(other[0] == places[at][0] and other > places[at] for places in seen for other in places):
+            yield leaf.name
 
 
 def _in_64_bits(formula: str, paths: Mapping[str, str]) -> str:

@@ -26,7 +26,12 @@ _HOST_SEES_MEMORY = (
 )
 _OTHER_STREAMS = ("cudaStreamCreate", "cudaStreamPerThread")
 _CALL = r"cuda(GetLastError|PeekAtLastError|DeviceSynchronize) \( \)"
-_CHECK_OR_WAIT = re.compile(rf'{_CALL}|\w+ \( {_CALL}( , ("[^"]*"|__FILE__|__LINE__))* \)')
+_CHECKED = r'(?P<check>\w+ \( )?{}(?(check)( , ("[^"]*"|__FILE__|__LINE__))* \))'  # bare, or in a macro's hands
+CHECK_OR_WAIT = re.compile(_CHECKED.format(_CALL))
+_ALLOCATION = re.compile(
+    _CHECKED.format(r"cudaMalloc \( (\( void \* \* \) )?& (?P<name>\w+) , (?P<value>((?!cuda).)*) \)")
+)
+_POINTER = re.compile(r"(const |unsigned )*\w+ \* (?P<name>\w+)(?P<value>)( = (nullptr|NULL|0))?")
 _GEOMETRY = re.compile(r"(const )?(dim3|int|unsigned( int)?|size_t) (?P<name>\w+) [=({](?P<value>.*)")
 _EFFECTS = re.compile(r"\+\+|--|(?<![=!<>])=(?!=)|<<=|>>=")
 
@@ -151,12 +156,12 @@ def is_plain(site: LaunchSite, unit: Unit) -> bool:
 
 
 def _is_idle(statement: Sequence[Token], sinking: set[str], unit: Unit) -> bool:
-    """A check for errors, a wait, or the declaration of a size whose name the launches that pass it do not use."""
+    """A check for errors, a wait, or a new size or buffer whose name the launches that pass it do not use."""
     words = " ".join(token.text for token in statement[:-1])
-    if found := _GEOMETRY.fullmatch(words):
+    if found := _GEOMETRY.fullmatch(words) or _POINTER.fullmatch(words) or _ALLOCATION.fullmatch(words):
         is_written_out = all(token.kind != "directive" for token in statement)
         return is_written_out and found["name"] not in sinking and _only_computes(found["value"], unit)
-    return bool(_CHECK_OR_WAIT.fullmatch(words))
+    return bool(CHECK_OR_WAIT.fullmatch(words))
 
 
 def _only_computes(expressions: str, unit: Unit) -> bool:

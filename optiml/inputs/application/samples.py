@@ -45,10 +45,11 @@ def likeness_of(launches: Sequence[Launched], leaves: Sequence[Leaf]) -> Likenes
     for leaf in (each for each in leaves if each.layout.kind == "number"):
         values = [leaf.value(launch) for launch in launches]
         is_telling = all(isinstance(value, int) and value > SMALL for value in values)  # small ones agree by chance
-        name = "" if is_telling else re.sub(rf"_({'|'.join(LATER)}|\d+)$", "", leaf.name)
-        first = earlier.setdefault((leaf.layout.spelling, name, repr(values)), leaf)
-        if bisect.bisect(starts, first.argument) < bisect.bisect(starts, leaf.argument):
-            twins.append((leaf.name, first.name))
+        names = [re.sub(rf"_({'|'.join(LATER)}|\d+)$", "", leaf.name), *([""] if is_telling else [])]
+        alike = [earlier.setdefault((leaf.layout.spelling, name, repr(values)), leaf) for name in names]
+        step = bisect.bisect(starts, leaf.argument)
+        if first := next((each for each in alike if bisect.bisect(starts, each.argument) < step), None):
+            twins.append((leaf.name, dict(twins).get(first.name, first.name)))  # its namesake, if sizes are square
     pointers = pointers_of(launches[0], leaves)
     return Likeness(pointers.nulls, (*pointers.twins, *twins))
 

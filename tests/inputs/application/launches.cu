@@ -79,17 +79,23 @@ __global__ void viewed(const float* x, float* y, int n) {
     for (int i = 0; i < n; i++) y[i] = x[i] + 15;
 }
 
+__global__ void unmeasured(const float* x, float* y, int n) {
+    for (int i = 0; i < n; i++) y[i] = x[i] + 16;
+}
+
 #define i 0  // too late for the kernels
 
 template <typename T> void run(int n) {
-    T *x, *y, *z;
-    cudaMalloc(&x, n * sizeof(T)), cudaMalloc(&y, n * sizeof(T)), cudaMalloc(&z, n * sizeof(T));
+    T *x, *y;
+    cudaMalloc(&x, n * sizeof(T)), cudaMalloc(&y, n * sizeof(T));
     overloaded<<<1, 64>>>(x);
     special<<<1, 64>>>(x);
     chosen<T><<<1, 1>>>(x);
     square<<<(n + 63) / 64, 64>>>(x, y, n);
     CHECK(cudaGetLastError());
     CHECK(cudaDeviceSynchronize());
+    T* z;
+    CHECK(cudaMalloc((void**)&z, n * sizeof(T)));
     dim3 blocks((n + 31) / 32);
     shift<<<blocks, 32>>>(y, z, n);
 }
@@ -115,4 +121,5 @@ int main(int argc, char** argv) {
     cudaMemcpy(&last, x, sizeof(float), cudaMemcpyDeviceToHost);
     capped<<<min((n + 63) / 64, 1000), 64>>>(x, n);
     for (int gap : {64, 64, 64, 1, -63, -64}) viewed<<<1, 1>>>(x + 64, x + 64 + gap, 64);
+    for (float* to : {y, y, y, x + 1}) unmeasured<<<1, 1>>>(x, to, 64);
 }

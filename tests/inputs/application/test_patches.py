@@ -1,6 +1,7 @@
 """Winners go into a program however its kernels are launched. One build of it has them all."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -60,6 +61,7 @@ EDITS = {
     "configured(float*, int)": in_body,
     "capped(float*, int)": in_body,
     "viewed(float const*, float*, int)": backwards,
+    "unmeasured(float const*, float*, int)": backwards,
 }
 NBYTES = {"viewed": {"x": "4 * (n)", "y": "4 * (max(n // 1, 1))"}}
 
@@ -75,6 +77,9 @@ def app(tmp_path_factory):
         rows = {signatures[row.kernels[0].symbol]: row for row in rows_to_search(baseline)}
         for signature, edit in EDITS.items():
             row, name = rows[signature], rows[signature].kernels[0].definition.name
+            row = (
+                replace(row, launches=row.launches[:3]) if name == "unmeasured" else row
+            )  # the last is another input's
             launcher = launcher_of(row, units, lean=name != "viewing")[0]
             patch = patch_for(launcher, row, stub_for(row.kernels, units), units, f"optimized_{name}")
             terms = Terms(workspace.place.card, nbytes=NBYTES.get(name, {}))
@@ -99,6 +104,7 @@ def test_the_patched_program_agrees_and_runs_every_winner(app):
     names = demangled(seen.totals, with_parameters=False)
     counts = {names[symbol]: total.launches for symbol, total in seen.totals.items()}
     assert (counts["viewed"], counts["optimized_viewed::viewed_tuned"]) == (2, 4)  # the original where they overlap
+    assert (counts["unmeasured"], counts["optimized_unmeasured::unmeasured_tuned"]) == (1, 3)
 
 
 def test_only_launches_that_can_fuse_are_searched_together(app):
