@@ -68,7 +68,7 @@ class FileLevel:
         return None if found is None else tuple(found)
 
     def member_types(self, struct: str) -> dict[str, Type]:
-        return self._structs.get(struct, {})
+        return self._structs.get(struct.rpartition("::")[2], {})
 
     @functools.cached_property
     def identifiers(self) -> frozenset[str]:

@@ -57,6 +57,7 @@ AS_TUNED = "_as_tuned"  # in the name of a host variable that is true with the s
 ALLOCATED = "$allocated"  # ends the symbol of a buffer that the host code allocates itself
 _ALLOCATORS = ("cudaMalloc", "cudaMallocAsync", "cudaMallocManaged")
 _ONE = Literal("1")
+_DEEPEST_MEMBER = 3
 _LARGEST_VALUE = 300  # in nodes
 
 
@@ -184,6 +185,17 @@ class _Tracer:
             return owner.items[fields.index(name)]
         return Member(owner, name) if dotted(owner) else self.symbol(name)
 
+    def member_value(self, member: Member, frame: _Frame) -> Expr:
+        inner = members_of(member, self.source, frame.typer)
+        return Braces(tuple(self.member_value(each, frame) for each in inner)) if inner else self.value(member, frame)
+
+    def with_members(self, variable: Expr, value: Expr, typer: Typer) -> dict[str, Expr]:
+        """The value by the variable's name, and those of a struct's members, by names such as "p.grid.n"."""
+        found = {dotted(variable) or "": value}
+        for each in members_of(variable, self.source, typer):
+            found |= self.with_members(each, self.member(value, typer.of(variable), each.name), typer)
+        return found
+
     def enter(self, callee: Function, call: Call, frame: _Frame) -> _Frame:
         given = tuple(self.value(argument, frame) for argument in call.template)
         template = self.source.template_values(callee, given, [frame.typer.of(value) for value in call.arguments])
@@ -200,8 +212,8 @@ class _Tracer:
         fields = (
             ("x", "y", "z") if to == Type("dim3") else to and not to.pointers and self.source.struct_fields(to.name)
         )
-        if fields and dotted(expr) and frame.typer.of(expr) == to:
-            return Braces(tuple(self.value(Member(expr, name), frame) for name in fields))
+        if fields and to and dotted(expr) and _unscoped(frame.typer.of(expr)) == _unscoped(to):
+            return Braces(tuple(self.member_value(Member(expr, name), frame) for name in fields))
         if isinstance(expr, Braces) and len(expr.items) == 1 and is_number(to):
             expr = expr.items[0]
         value, source_type = self.value(expr, frame), frame.typer.of(expr)
@@ -328,11 +340,8 @@ class _Tracer:
         typer = self.source.typer(kernel, bound_types(template))
         arguments: dict[str, Expr] = {}
         for parameter, argument in zip(kernel.parameters, statement.arguments, strict=True):
-            type = typer.of(Name(parameter.name))
-            arguments[parameter.name] = self.converted(argument, type, frame)
-            fields = self.source.struct_fields(type.name) if type and not type.pointers else None
-            for name in fields or ():
-                arguments[f"{parameter.name}.{name}"] = self.member(arguments[parameter.name], type, name)
+            own = Name(parameter.name)
+            arguments |= self.with_members(own, self.converted(argument, typer.of(own), frame), typer)
         grid, block = (_components(self.converted(size, Type("dim3"), frame)) for size in statement.config[:2])
         shared = self.value(statement.config[2], frame) if len(statement.config) > 2 else Literal("0")
         x, y, z, bx, by, bz, shared, *values = _knowing(frame.conditions, (*grid, *block, shared, *arguments.values()))
@@ -356,6 +365,17 @@ def _knowing(conditions: tuple[Expr, ...], values: tuple[Expr, ...]) -> tuple[Ex
     tests = [test for condition in conditions for test in operands(condition, "&&") if isinstance(test, Binary)]
     known = {test.left: test.right for test in tests if test.op == "==" and isinstance(test.right, Literal)}
     return replace_where(values, known.get) if known else values
+
+
+def members_of(variable: Expr, source: Source, typer: Typer) -> list[Member]:
+    """Those of a plain struct. Only to some depth, since a struct may hold its namesake from another namespace."""
+    type, depth = typer.of(variable), (dotted(variable) or "").count(".")
+    fields = source.struct_fields(type.name) if type and not type.pointers and depth < _DEEPEST_MEMBER else None
+    return [Member(variable, name) for name in fields or ()]
+
+
+def _unscoped(type: Type | None) -> Type | None:
+    return type and replace(type, name=type.name.rpartition("::")[2])
 
 
 def bound_types(template: Mapping[str, Expr]) -> dict[str, Type]:

@@ -11,7 +11,7 @@ from optiml.core.records import Terms
 from optiml.source import Function, read
 from optiml.source.ctype import INT, is_integer, is_unsigned, size_of
 from optiml.source.declined import Declined
-from optiml.source.host import LaunchSite, all_launches, bound_types
+from optiml.source.host import LaunchSite, all_launches, bound_types, members_of
 from optiml.source.kernel.accesses import Access, accesses
 from optiml.source.kernel.facts import Facts, are_apart
 from optiml.source.kernel.fresh_names import FILE_LEVEL, fresh
@@ -20,7 +20,7 @@ from optiml.source.kernel.poly import LONG
 from optiml.source.kernel.scope import Scope
 from optiml.source.parser import parse_expression
 from optiml.source.printer import show
-from optiml.source.syntax import Binary, Body, Conditional, Declare, Expr, Member, Name, Type, TypeName, number
+from optiml.source.syntax import Binary, Body, Conditional, Declare, Expr, Name, Type, TypeName, number
 from optiml.source.trees import declared_in, dotted, find, names, unshared
 
 T = TypeVar("T")
@@ -128,13 +128,10 @@ class Kernel:
 
     @functools.cached_property
     def facts(self) -> Facts:
-        scalars = [name for name in self.parameters if is_integer(self.typer.of(Name(name)))]
-        for name, type in self.parameters.items():
-            members = self.source.member_types(self.typer.standard(type).name) if not type.pointers else {}
-            scalars += [
-                f"{name}.{member}" for member in members if is_integer(self.typer.of(Member(Name(name), member)))
-            ]
-        types = {name: self.typer.of(parse_expression(name)) for name in scalars}
+        variables: list[Expr] = [*map(Name, self.parameters)]
+        for each in variables:  # it grows by the members of structs, and then by theirs
+            variables += members_of(each, self.source, self.typer)
+        types = {dotted(each) or "": type for each in variables if is_integer(type := self.typer.of(each))}
         largest = {
             name: 2 ** (8 * max(size_of(type) or 0, 4) - (not is_unsigned(type))) - 1 for name, type in types.items()
         }
