@@ -1,6 +1,6 @@
 """Every built-in rewrite. Of two moves with one prior, the earlier rewrite's comes first."""
 
-from optiml.rewrites.arithmetic import divisors, intrinsics, sincos, single_precision, tabulate
+from optiml.rewrites.arithmetic import divisors, intrinsics, round_near_zero, sincos, single_precision, tabulate
 from optiml.rewrites.atomics import aggregate_atomics, privatise_atomics, warp_atomics
 from optiml.rewrites.contraction import register_tiles, tensor_cores, warpgroups
 from optiml.rewrites.fusion import attention, fuse, recompute
@@ -20,7 +20,15 @@ from optiml.rewrites.pointwise import (
 )
 from optiml.rewrites.reduction import lanes_per_column, lanes_per_row, look_ahead, shuffle_trees
 from optiml.rewrites.rewrite import Rewrite
-from optiml.rewrites.staging import pad_shared, staged_rows, staged_scan, staged_window, tiled_transpose
+from optiml.rewrites.staging import (
+    pad_shared,
+    staged_rows,
+    staged_scan,
+    staged_segments,
+    staged_window,
+    tabulate_axes,
+    tiled_transpose,
+)
 from optiml.rewrites.time_steps import tiled
 
 REWRITES: list[Rewrite] = [
@@ -33,6 +41,7 @@ REWRITES: list[Rewrite] = [
     register_tiles.REWRITE,
     staged_rows.REWRITE,
     staged_scan.REWRITE,
+    staged_segments.REWRITE,
     tiled_transpose.REWRITE,
     pad_shared.REWRITE,
     aggregate_atomics.REWRITE,
@@ -57,11 +66,13 @@ REWRITES: list[Rewrite] = [
     register_accumulator.REWRITE,
     group_points.REWRITE,
     tabulate.REWRITE,
+    tabulate_axes.REWRITE,
     wide_accesses.REWRITE,
     specialise.REWRITE,
     divisors.REWRITE,
     intrinsics.REWRITE,
     sincos.REWRITE,
+    round_near_zero.REWRITE,
     block_shape.REWRITE,
     alternatives.REWRITE,
     constants.REWRITE,

@@ -54,25 +54,29 @@ def refusals(program: Program, terms: Terms) -> dict[str, str]:
 def apply(program: Program, move: Move, terms: Terms) -> Edit:
     """The program after the move, or Declined if the move is not legal for it.
 
-    The setting `then` names a second rewrite, whose most promising move is made on the kernel that the first wrote.
+    The setting `then` names further rewrites. The most promising move of each is made on the kernel that was written
+    last. At least one must apply.
     """
     rewrite, before = _named(move.rewrite), Unit(joined(program), program.entry, terms)
-    unit = _contained(lambda: _after(before, rewrite, move))
-    if follower := move.settings.get(THEN):
-        old = {before.text[slice(*kernel.function.body_span)] for kernel in before.kernels.values()}
-        written = [
-            k.name
-            for k in unit.kernels.values()
-            if k.may_be_timed and unit.text[slice(*k.function.body_span)] not in old
-        ]
-        second = _named(str(follower))
-        if not written:
-            raise Declined(f"it wrote no kernel for {second.name}", "settings")
-        best = max(_offered(second, unit, written[0]), key=lambda each: each.prior)
-        unit = _contained(functools.partial(_after, unit, second, best))
+    unit = alone = _contained(lambda: _after(before, rewrite, move))
+    followers = str(move.settings[THEN]).split("+") if THEN in move.settings else []
+    for follower in map(_named, followers):
+        with contextlib.suppress(Declined):
+            best = max(_offered(follower, unit, _written(before, unit)), key=lambda each: each.prior)
+            unit = _contained(functools.partial(_after, unit, follower, best))
+    if followers and unit is alone:
+        raise Declined(f"{move.settings[THEN]} cannot follow it", "settings")
     details = move.label.removeprefix(move.rewrite)
     title = rewrite.title if details == "()" else f"{rewrite.title} {details}"
     return Edit(separated(program, unit.text), title, rewrite.rationale)
+
+
+def _written(before: Unit, after: Unit) -> str:
+    old = {before.text[slice(*kernel.function.body_span)] for kernel in before.kernels.values()}
+    for kernel in after.kernels.values():
+        if kernel.may_be_timed and after.text[slice(*kernel.function.body_span)] not in old:
+            return kernel.name
+    raise Declined("it wrote no kernel", "settings")
 
 
 def require_offered(program: Program, move: Move, terms: Terms) -> None:

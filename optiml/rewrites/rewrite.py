@@ -8,7 +8,7 @@ from optiml.core.records import BottleneckKind, EditSize
 from optiml.source.kernel import Kernel, Unit
 
 Settings = Mapping[str, Any]
-THEN = "then"  # a setting of any move: the rewrite that follows it at once, which saves the search a level
+THEN = "then"  # a setting of any move: the rewrites that follow it at once, as in "a+b", to save the search levels
 
 
 @dataclass(frozen=True)

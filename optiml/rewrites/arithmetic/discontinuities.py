@@ -28,7 +28,7 @@ from optiml.source.syntax import (
     Node,
     Unary,
 )
-from optiml.source.trees import children, find, names, walk
+from optiml.source.trees import children, find, names, operands, walk
 
 STEPWISE = re.compile(
     r"(std::)?(floor|ceil|l*round|l*rint|nearbyint|trunc|fmod|remainder|modf|frexp)f?|__\w+(2|_as_)u?(int|ll)\w*"
@@ -94,11 +94,23 @@ def _read(node: Node, scope: Scope, helpers: Collection[str]) -> Iterator[Place]
 def _holders(place: Place, scope: Scope) -> set[Place]:
     """The place in terms of the buffers that its variable may lead into, if that is a pointer or a reference."""
     name, declare = place[0], scope.declarations.get(place[0])
-    if declare and declare.value and declare.type.is_reference and (referred := _place(declare.value, scope)):
+    if declare and (referred := _referred(declare, scope)):
         return _holders((*referred, *place[1:]), scope) if referred[0] != name else {place}
     if not declare or not is_pointer(scope.type_of(Name(name))) or declare.dims:
         return {place}
     return {(each,) for each in scope.depends_on(Name(name)) if not is_number(scope.type_of(Name(each)))}
+
+
+def _referred(declare: Declare, scope: Scope) -> Place:
+    """What a reference stands for, or the array whose elements a pointer stays with. Empty for any other variable."""
+    match declare.value:
+        case Expr() as value if declare.type.is_reference:
+            return _place(value, scope)
+        case Unary("&", Index(array)) | Binary("+", array) | (Name() as array) if declare.name not in scope.mutable:
+            array = operands(array, "+")[0]
+            is_same = is_pointer(type := scope.type_of(array)) and type == scope.type_of(Name(declare.name))
+            return _place(array, scope) if is_same else ()
+    return ()
 
 
 def _meets(some: set[Place], others: set[Place]) -> bool:
@@ -108,7 +120,7 @@ def _meets(some: set[Place], others: set[Place]) -> bool:
 def _flows(scope: Scope) -> Iterator[tuple[Place, Node]]:
     """Each value that is stored, with where to. A reference holds no value of its own."""
     for node in walk(scope.body):
-        if isinstance(node, Declare) and node.value and not (node.type.is_reference and _place(node.value, scope)):
+        if isinstance(node, Declare) and node.value and not _referred(node, scope):
             yield (node.name,), node.value
         elif isinstance(node, Assign):
             places = [place] if (place := _place(node.target, scope)) else [(name,) for name in names(node.target)]

@@ -7,6 +7,7 @@ from dataclasses import replace
 from optiml.rewrites.arithmetic.expression_edits import device_code, exact_values, splices
 from optiml.rewrites.arithmetic.powers import as_product, is_power
 from optiml.source import Function
+from optiml.source.ctype import FLOAT
 from optiml.source.edits import splice
 from optiml.source.evaluate import evaluate
 from optiml.source.kernel import Kernel, Scope
@@ -34,7 +35,8 @@ def _powers(kernel: Kernel) -> Iterator[tuple[Function, Scope, Call, Expr]]:
 def _product(call: Call, exponent: float | None, scope: Scope) -> Expr | None:
     if exponent is None:
         return None
-    return as_product(replace(call, arguments=(call.arguments[0], Literal(repr(float(exponent))))), scope)
+    literal = Literal(f"{float(exponent)}{'f' if scope.type_of(call) == FLOAT else ''}")
+    return as_product(replace(call, arguments=(call.arguments[0], literal)), scope)
 
 
 def small_exponents(kernel: Kernel, steady: Mapping[str, float]) -> dict[str, float]:
@@ -46,6 +48,31 @@ def small_exponents(kernel: Kernel, steady: Mapping[str, float]) -> dict[str, fl
     for _, scope, call, exponent in _powers(kernel):
         found |= names(exponent) if _product(call, evaluate(exponent, exact), scope) else set()
     return {name: value for name, value in exact.items() if name in found}
+
+
+def timed_exponents(kernel: Kernel) -> dict[Expr, list[float]]:
+    """For each exponent as it is spelled, its timed values that make the power a product and have no branch yet."""
+    found: dict[Expr, list[float]] = {}
+    for _, scope, call, exponent in _powers(kernel):
+        own, launches = call.arguments[1], kernel.facts.timed_launches
+        timed = {evaluate(substitute(exponent, site.arguments), given) for site, given in launches}
+        tests = [test for test in find(scope.body, Binary) if test.op in ("==", "!=") and test.left == own]
+        timed -= {scope.constant(test.right) for test in tests}
+        if scope.constant(own) is None and scope.is_pure(own):
+            found[own] = sorted(float(value) for value in timed if value and _product(call, value, scope))
+    return found
+
+
+def by_exponent(call: Call, exponents: list[float], general: Expr, scope: Scope) -> Expr:
+    """The power as a product if its exponent is one of those, and else as `general`."""
+    for exponent in exponents:
+        test: Expr = Binary("==", call.arguments[1], Literal(f"{exponent}f"))
+        match _product(call, exponent, scope):
+            case Conditional(in_range, product):
+                general = Conditional(Binary("&&", test, in_range), product, general)
+            case Expr() as product:
+                general = Conditional(test, product, general)
+    return general
 
 
 def with_products(kernel: Kernel) -> str:

@@ -1,6 +1,6 @@
 """What the spelling of a float expression shows about its range."""
 
-from optiml.source.ctype import FLOAT, is_integer
+from optiml.source.ctype import DOUBLE, FLOAT, is_integer
 from optiml.source.kernel import Scope
 from optiml.source.syntax import Binary, Call, Cast, Expr, Literal, Name
 
@@ -15,11 +15,11 @@ def least(expr: Expr, scope: Scope) -> float | None:
         case Binary("+", left, right):
             a, b = least(left, scope), least(right, scope)
             return None if a is None or b is None else a + b
-        case Binary("*", left, right) if left == right and scope.type_of(left) == FLOAT:
+        case Binary("*", left, right) if left == right and scope.type_of(left) in (FLOAT, DOUBLE):
             return 0 if scope.is_pure(left, loads=True) else None
         case Call("fabsf" | "fabs"):
             return 0
-        case Name(name) if name in scope.definitions and scope.type_of(expr) == FLOAT:
+        case Name(name) if name in scope.definitions and scope.type_of(expr) in (FLOAT, DOUBLE):
             return least(scope.definitions[name], scope)
     return None
 

@@ -2,7 +2,9 @@
 
 import functools
 import math
+from collections.abc import Mapping
 
+from optiml.rewrites.arithmetic.exponents import by_exponent, timed_exponents
 from optiml.rewrites.arithmetic.expression_edits import (
     approximations,
     check_bits_may_change,
@@ -10,7 +12,7 @@ from optiml.rewrites.arithmetic.expression_edits import (
     host_specifier,
 )
 from optiml.rewrites.arithmetic.float_ranges import least
-from optiml.rewrites.arithmetic.powers import as_product
+from optiml.rewrites.arithmetic.powers import as_product, is_power
 from optiml.rewrites.emit.kernel_edits import noted
 from optiml.rewrites.emit.skeleton import skeleton
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
@@ -22,7 +24,7 @@ from optiml.source.evaluate import evaluate
 from optiml.source.kernel import Kernel, Scope
 from optiml.source.printer import reindent
 from optiml.source.syntax import Assign, Binary, Call, Cast, Conditional, Declare, Expr, For, Literal, Node, Type
-from optiml.source.trees import Tree, assigned, chain, find, loops_in, names, operands, replace_where
+from optiml.source.trees import Tree, assigned, chain, find, loops_in, names, operands, replace_where, transform
 
 # Each level takes in those before it. The first two have small relative errors over all floats. The last has absolute
 # errors, and needs precision="fast".
@@ -104,7 +106,19 @@ def _double_quotient(top: Expr, bottom: Expr, scope: Scope) -> Expr | None:
     return Call(_RECIPROCAL, (top, bottom)) if is_hoisted or is_repeated else None
 
 
-def _approximated(node: Node, function: Function, scope: Scope, level: str) -> Expr | None:
+def _power(call: Call, exponents: list[float], scope: Scope) -> Expr:
+    """A product with a root takes a fifth of the instructions of any routine that serves all exponents."""
+    is_float = _float_function(call, scope) == "pow"
+
+    def fast(node: Node) -> Expr | None:
+        return Call(_ROOT, node.arguments) if isinstance(node, Call) and node.function == "sqrtf" else None
+
+    return transform(by_exponent(call, exponents, Call(_POWER, call.arguments) if is_float else call, scope), fast)
+
+
+def _approximated(
+    node: Node, function: Function, scope: Scope, level: str, exponents: Mapping[Expr, list[float]]
+) -> Expr | None:
     if function.name in _OWN_FUNCTIONS:
         return None
     name = _float_function(node, scope) if isinstance(node, Call) else None
@@ -119,8 +133,8 @@ def _approximated(node: Node, function: Function, scope: Scope, level: str) -> E
             return Call(_ROOT, (value,))
         case Call(_, (value,)) if name == "rsqrt":
             return root if (root := _inverse_root(value, scope)) != Call("rsqrtf", (value,)) else None
-        case Call(_, (base, exponent)) if name == "pow" and level != "division" and not as_product(node, scope):
-            return Call(_POWER, (base, exponent))
+        case Call(_, (_, exponent)) if is_power(node) and level != "division" and not as_product(node, scope):
+            return _power(node, exponents.get(exponent, []), scope)
         case Call(_, (value,)) if name in _PERIODIC and level != "division":
             precise = Call(_PERIODIC[name], (value,))
             if level != "all" or not scope.is_pure(value, loads=True):
@@ -138,7 +152,8 @@ def check_functions_to_approximate(kernel: Kernel, level: str) -> list[Splice]:
     for name in _HELPERS:
         if name in kernel.source.identifiers and _definition(name) not in " ".join(kernel.source.text.split()):
             raise Declined(f"the program has a `{name}` of its own")
-    return approximations(kernel, functools.partial(_approximated, level=level))
+    exponents = kernel.analysed(timed_exponents)
+    return approximations(kernel, functools.partial(_approximated, level=level, exponents=exponents))
 
 
 def _helpers_in(edit: Splice) -> set[str]:

@@ -50,7 +50,7 @@ from optiml.source.trees import all_of, bodies, children, find, head_of, loops_i
 
 _THREAD = parse_expression("(threadIdx.z * blockDim.y + threadIdx.y) * blockDim.x + threadIdx.x")
 _THREADS = parse_expression("blockDim.x * blockDim.y * blockDim.z")
-_FUNCTION, _POWER, _DIVISION, _WORTH = 12, 40, 8, 12  # in instructions, roughly
+_FUNCTION, _POWER, _DIVISION, WORTH = 12, 40, 8, 12  # in instructions, roughly
 _MOST_ENTRIES, _FEWEST_ENTRIES, _USUAL_TRIPS, _MOST_TABLES = 512, 64, 16, 4
 
 
@@ -67,7 +67,7 @@ class _Table:
         return math.prod(self.trips, start=ONE)
 
 
-def _cost(value: Expr, scope: Scope) -> int:
+def cost(value: Expr, scope: Scope) -> int:
     code = with_helpers((Evaluate(value),), scope.source)
     costly = [call for call in find(code, Call) if is_costly(call) and names(call) - scope.constants.keys()]
     divisions = [each for each in find(value, Binary) if each.op == "/" and is_floating(scope.type_of(each))]
@@ -105,7 +105,7 @@ def _as_table(node: Expr, loops: tuple[Counted, ...], kernel: Kernel) -> _Table 
     inputs = names(value := scope.inline(node))
     own = tuple(each for each in loops if each.counter in inputs)
     counters = {each.counter for each in own}
-    if not own or inputs & {*scope.declarations, *scope.varying} != counters or _cost(value, scope) < _WORTH:
+    if not own or inputs & {*scope.declarations, *scope.varying} != counters or cost(value, scope) < WORTH:
         return None
     if not all(_may_load_first(load, own, kernel) for load in accesses(scope, (Evaluate(value),))):
         return None
@@ -144,7 +144,7 @@ def check_values_repeat(kernel: Kernel) -> list[_Table]:
     scope = kernel.scope
     is_plain = not any(isinstance(node, Opaque | Alias) for node in walk(kernel.body))
     is_plain = is_plain and scope.mutable.isdisjoint(kernel.parameters)
-    found = sorted(_tables_in(kernel.body, (), kernel) if is_plain else (), key=lambda each: -_cost(each.value, scope))
+    found = sorted(_tables_in(kernel.body, (), kernel) if is_plain else (), key=lambda each: -cost(each.value, scope))
     if not found:
         raise Declined("it has no loop in which all threads compute the same costly value")
     if any(len(site.statement.config) > 2 and evaluate(site.statement.config[2]) != 0 for site in kernel.launches):
@@ -156,7 +156,7 @@ def check_values_repeat(kernel: Kernel) -> list[_Table]:
 
 
 def options(kernel: Kernel) -> list[Option]:
-    saved = sum(_cost(table.value, kernel.scope) for table in kernel.analysed(check_values_repeat))
+    saved = sum(cost(table.value, kernel.scope) for table in kernel.analysed(check_values_repeat))
     return [Option(prior=0.9 if saved >= _POWER else 0.65)]
 
 

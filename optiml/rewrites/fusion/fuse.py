@@ -12,13 +12,14 @@ from optiml.rewrites.fusion.forward_stores import forwarded
 from optiml.rewrites.fusion.pairs import Dense, Pair, as_later, check_point_to_point, consecutive, facts_of_both
 from optiml.rewrites.host.runtime_calls import WAITS, is_only
 from optiml.rewrites.rewrite import THEN, Option, ProgramRewrite, Settings
+from optiml.rewrites.staging import tabulate_axes
 from optiml.source.declined import Declined
 from optiml.source.edits import Splice, above_comments, deletion, splice
 from optiml.source.kernel import ONE, Unit, domain_of
 from optiml.source.kernel.fresh_names import claim
 from optiml.source.printer import show_type
 from optiml.source.syntax import Binary, Body, Declare, Expr, For, If, Launch, Name, Type
-from optiml.source.trees import chain, find, loops_in, names, rename, transform, uncommented
+from optiml.source.trees import chain, find, names, rename, transform, uncommented
 
 Parameters = dict[str, tuple[Type, Expr]]  # each with its type and the host's argument
 
@@ -35,8 +36,9 @@ def check_fusable(pair: Pair) -> tuple[Dense, Dense]:
     if max(first.span[1], second.span[1]) > pair.early.host.span[0]:
         raise Declined("a kernel is defined after its launch", "host_code")
     numberings = check_point_to_point(pair)
-    if loops_in(domain_of(pair.second).body):
-        raise Declined(f"{second.name} has loops, which are better tuned in a kernel of their own", "no_gain")
+    domain = domain_of(pair.second)
+    if any(access.loops and domain.axes_of(access.node) for access in domain.accesses):
+        raise Declined(f"{second.name} has loops over data, which are better tuned in a kernel of their own", "no_gain")
     return numberings
 
 
@@ -186,6 +188,9 @@ def options(unit: Unit) -> list[Option]:
     ]
     found = found[:1] + [option for option in found[1:] if option != found[0]]
     # Fused streams nearly always want vectors next, and a contraction its tiles.
+    with contextlib.suppress(Declined):
+        if tabulate_axes.options(pairs[0].second):
+            return [*found, Option(found[0].settings | {THEN: "tabulate_axes"}, 1.0)]
     if is_contraction(pairs[0].first):
         return [*found, Option(found[0].settings | {THEN: "register_tiles"}, 0.92)]
     return found + [Option(option.settings | {THEN: "vectorize"}, 0.95) for option in found[:1] if option.prior == 1]

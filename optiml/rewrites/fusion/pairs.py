@@ -1,6 +1,7 @@
 """Whether each point of one launch needs only the matching point of the launch before it."""
 
 import itertools
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -28,7 +29,7 @@ class Pair:
 
 @dataclass(frozen=True)
 class Dense:
-    """A domain whose points an index numbers from zero without gaps."""
+    """A domain whose points an index numbers: from zero and without gaps, unless it is padded."""
 
     domain: Domain
     access: Access
@@ -138,6 +139,28 @@ def check_point_to_point(pair: Pair) -> tuple[Dense, Dense]:
     raise refusals[0]
 
 
+def _padded(domain: Domain, access: Access) -> tuple[Dense, list[Poly]] | None:
+    """For a field with gaps, such as ghost cells: its strides, and all the sizes that say where each point is."""
+    if access.index is None or access.width > 1 or not domain.is_private(access.buffer):
+        return None
+    digits = tuple((axis, access.index.coefficient(axis.name) or ZERO) for axis in domain.axes)
+    sizes = [size for axis, stride in digits for size in (axis.lower, axis.upper, stride)]
+    sizes.append(access.index - sum((stride * Poly.of(axis.name) for axis, stride in digits), ZERO))
+    count = math.prod((axis.extent for axis in domain.axes), start=ONE)
+    return (Dense(domain, access, digits, count), sizes) if all(map(domain.scope.is_size, sizes)) else None
+
+
+def _matching(first: Domain, second: Domain, a: Access, b: Access, facts: Facts) -> tuple[Dense, Dense]:
+    """Either index numbers as many points without gaps, or both kernels have the same axes and the same index."""
+    producer, consumer = dense(first, a), dense(second, b)
+    if producer and consumer and facts.equal(producer.count, as_later(consumer.count, second.kernel)):
+        return producer, consumer
+    early, late = _padded(first, a), _padded(second, b) if len(first.axes) == len(second.axes) else None
+    if early and late and all(map(facts.equal, early[1], (as_later(size, second.kernel) for size in late[1]))):
+        return early[0], late[0]
+    raise Declined(f"the points of {first.kernel.name} and {second.kernel.name} do not match one to one", "dependence")
+
+
 def _numberings(first: Domain, second: Domain, facts: Facts) -> tuple[Dense, Dense]:
     def partner(access: Access) -> str:
         return access.buffer + LATER * (access.buffer in second.kernel.parameters)
@@ -151,11 +174,7 @@ def _numberings(first: Domain, second: Domain, facts: Facts) -> tuple[Dense, Den
     links = [(a, b) for a, b in conflicts if a.kind == "write"]
     if not links:
         raise Declined(f"{second.kernel.name} uses nothing that {first.kernel.name} wrote")
-    producer, consumer = dense(first, links[0][0]), dense(second, links[0][1])
-    if not producer or not consumer or not facts.equal(producer.count, as_later(consumer.count, second.kernel)):
-        raise Declined(
-            f"the points of {first.kernel.name} and {second.kernel.name} do not match one to one", "dependence"
-        )
+    producer, consumer = _matching(first, second, *links[0], facts)
     for a, b in conflicts:
         same_place = a.index == producer.access.index and b.index == consumer.access.index
         if not (same_place and facts.coincide(a.buffer, partner(b)) and size_of(a.type) == size_of(b.type) is not None):
