@@ -53,7 +53,7 @@ def problem(given):
     result = optiml.optimize(EXAMPLES / "gated_norm.cu", bench.args, candidates=given.candidates, **task)
     print(result, flush=True)
     print(
-        *kernelbench.write_answer(bench, result.source, result._search.started, given.out / "problem").notes,
+        *kernelbench.write_answer(bench, result.source, result._search.started, given.out / "problem"),
         sep="\n",
         flush=True,
     )

@@ -78,8 +78,7 @@ class Folder:
         write_winner(result.files, call.problem, self.path)
         write_winner(result.runner_up, call.problem, self.path, RUNNER_UP)
         if call.bench is not None:
-            answer = write_answer(call.bench, result.source, result._search.started, self.path)
-            result._search.notes += [f"ModelNew is in {answer.path}.", *answer.notes]
+            result._search.notes += write_answer(call.bench, result.source, result._search.started, self.path)
         if call.problem.options.in_place:
             try:
                 write_in_place(result.files, call.problem, self.path, is_lasting=self.run_dir is not None)

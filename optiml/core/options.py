@@ -105,7 +105,8 @@ def require_known(names: Iterable[str], known: Iterable[str], what: str) -> None
 
 
 def listed(names: Sequence[str]) -> str:
-    return ", ".join(names[:_MOST_LISTED]) + f" and {len(names) - _MOST_LISTED} more" * (len(names) > _MOST_LISTED)
+    more = len(names) - _MOST_LISTED
+    return ", ".join(names[:_MOST_LISTED]) + (f" and {more} more" if more > 0 else "")
 
 
 def _several(value: Any) -> tuple[Any, ...]:

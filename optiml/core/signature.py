@@ -1,7 +1,7 @@
 """The entry point's parameters."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -14,6 +14,11 @@ def numpy_dtype(name: str) -> np.dtype:
     import ml_dtypes
 
     return np.dtype(ml_dtypes.bfloat16)
+
+
+def dtype_name(array: Any) -> str:
+    """Of an array or a tensor, as numpy spells it."""
+    return str(array.dtype).removeprefix("torch.")
 
 
 @dataclass(frozen=True)

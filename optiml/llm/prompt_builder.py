@@ -1,13 +1,11 @@
 """From a brief to a prompt. The words are in prompts/."""
 
 import difflib
-import functools
 import re
-from pathlib import Path, PurePosixPath
-
-import jinja2
+from pathlib import PurePosixPath
 
 from optiml.core.records import Brief, Program
+from optiml.core.templates import templates
 from optiml.llm.syntax import SYNTAXES
 
 MAX_ERROR_CHARACTERS = 2000  # a compiler's first errors cause the rest
@@ -30,19 +28,7 @@ def prompt(brief: Brief) -> str:
 def render(template: str, language: str = "cuda", **values: object) -> str:
     """The card, the rules and the knobs are worded in the language's own folder of prompts/."""
     values |= {"language": language, "fence": SYNTAXES[language].fence, "language_title": SYNTAXES[language].title}
-    return _templates().get_template(f"{template}.md.jinja").render(values).replace("\r\n", "\n")
-
-
-@functools.cache
-def _templates() -> jinja2.Environment:
-    loader = jinja2.FileSystemLoader(Path(__file__).with_name("prompts"))
-    return jinja2.Environment(
-        loader=loader,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
+    return templates("optiml.llm", "prompts").get_template(f"{template}.md.jinja").render(values).replace("\r\n", "\n")
 
 
 def _compact(text: str) -> str:

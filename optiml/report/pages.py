@@ -5,8 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-import jinja2
-
+from optiml.core.templates import templates
 from optiml.core.text import RAW_BYTE
 from optiml.report import assets
 from optiml.report.check_command import recheck
@@ -36,14 +35,7 @@ def _fenced(text: str, language: str) -> str:
     return f"{fence}{language}\n{text.removesuffix(chr(10))}\n{fence}"
 
 
-_templates = jinja2.Environment(
-    loader=jinja2.PackageLoader("optiml.report"),
-    autoescape=jinja2.select_autoescape(["html.jinja"]),
-    undefined=jinja2.StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-    keep_trailing_newline=True,
-)
+_templates = templates("optiml.report", "templates")
 _templates.filters |= {
     "inline": _inline,
     "fenced": _fenced,

@@ -4,23 +4,18 @@ It crosses from one project to another, so it holds only numbers and the names o
 also stored titles and a model's edits, which are passed over.
 """
 
-import contextlib
-import fcntl
 import statistics
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
-
-import msgspec
 
 from optiml.core.events import DRAFT, MODEL, USER
-from optiml.core.files import PRIVATE, create
-from optiml.core.home import data_dir
+from optiml.core.home import append_records, read_records
 from optiml.core.records import BottleneckKind, Card, Lesson
 from optiml.search.state import Search
 
 FORMAT = 1
+_FILE = "experience.jsonl"
 _NOT_BUILT_IN = (MODEL, USER, DRAFT)
 
 
@@ -37,15 +32,12 @@ class Outcome:
 
 
 def remember(search: Search) -> None:
-    """A home that cannot be written costs the next run its lessons, and this one nothing."""
-    outcomes = list(_outcomes(search)) if search.is_measured and not search.is_disturbed else []
-    if not outcomes:
-        return
-    with contextlib.suppress(OSError), create(_path(), PRIVATE).open("ab") as file:
-        fcntl.flock(file, fcntl.LOCK_EX)
+    def new(outcomes: list[Outcome]) -> Iterator[Outcome]:
         known = {(each.card, each.source_hash) for each in _read()}
-        lines = [msgspec.json.encode(each) for each in outcomes if (each.card, each.source_hash) not in known]
-        file.write(b"".join(b"\n" + line for line in lines))  # the newline first, to end a torn line
+        yield from (each for each in outcomes if (each.card, each.source_hash) not in known)
+
+    if search.is_measured and not search.is_disturbed and (outcomes := list(_outcomes(search))):
+        append_records(_FILE, new(outcomes))
 
 
 def recall(card: Card) -> tuple[Lesson, ...]:
@@ -68,18 +60,5 @@ def _outcomes(search: Search) -> Iterator[Outcome]:
             yield Outcome(FORMAT, card, parent.bottleneck, move.rewrite, gain, node.edit.program.digest)
 
 
-def _path() -> Path:
-    return data_dir() / "experience.jsonl"
-
-
 def _read() -> Iterator[Outcome]:
-    """Torn lines, and those of a newer format, are passed over and left in place."""
-    try:
-        lines = _path().read_bytes().splitlines()
-    except OSError:
-        return
-    for line in lines:
-        with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError):
-            outcome = msgspec.json.decode(line, type=Outcome)
-            if outcome.format <= FORMAT and outcome.gain > 0:
-                yield outcome
+    return (each for each in read_records(_FILE, Outcome) if each.format <= FORMAT and each.gain > 0)

@@ -262,6 +262,14 @@ def names(tree: Tree) -> set[str]:
     return set().union(*map(_names, _roots(tree)))
 
 
+def base_of(expr: Expr | None) -> str:
+    """The name from which subscripts, members, `&` and `*` lead to it, or ""."""
+    match expr:
+        case Index(base) | Member(base) | Unary("&" | "*", base):
+            return base_of(base)
+    return expr.name if isinstance(expr, Name) else ""
+
+
 def variable_of(target: Expr) -> str | None:
     """The variable that a store to `target` changes, unless it goes through a subscript or a pointer."""
     while isinstance(target, Member):

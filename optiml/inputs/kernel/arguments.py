@@ -12,7 +12,7 @@ import numpy as np
 from optiml.core.errors import InputError
 from optiml.core.options import Args, require_known
 from optiml.core.records import Card
-from optiml.core.signature import COMPLEX_PARTS, OPAQUE, Element, Lane, Parameter, Signature, numpy_dtype
+from optiml.core.signature import COMPLEX_PARTS, OPAQUE, Element, Lane, Parameter, Signature, dtype_name, numpy_dtype
 from optiml.core.workload import Allocation, Argument, Number, Pointer, Stored, Workload
 from optiml.inputs.kernel.arrays import store_bytes
 
@@ -154,7 +154,7 @@ def _tensor_span(parameter: Parameter, tensor: Any) -> _Span:
     count = 1 + sum((n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True))
     flat = tensor.detach().as_strided((count if tensor.numel() else 0,), (1,))
     skew = tensor.storage_offset() * tensor.element_size() % 16
-    dtype = str(tensor.dtype).removeprefix("torch.")
+    dtype = dtype_name(tensor)
     return _Span(parameter, dtype, str(tensor.device), tensor.data_ptr(), skew, flat.view(torch.uint8).cpu().numpy())
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from optiml.core.errors import InputError
 from optiml.core.files import whole_file
-from optiml.core.signature import numpy_dtype
+from optiml.core.signature import dtype_name, numpy_dtype
 
 
 def is_whole(array: Any) -> bool:
@@ -29,7 +29,7 @@ def store_array(array: Any, folder: Path) -> dict[str, Any]:
         import torch
 
         data = array.detach().reshape(-1).view(torch.uint8).cpu().numpy()
-        dtype = str(array.dtype).removeprefix("torch.")
+        dtype = dtype_name(array)
     return {"file": store_bytes(data, folder).name, "dtype": dtype, "shape": list(array.shape)}
 
 

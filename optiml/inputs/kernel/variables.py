@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from optiml.source import Function, Source
-from optiml.source.syntax import Assign, Body, Call, Declare, Evaluate, Expr, Index, Member, Name, Unary
-from optiml.source.trees import find, names
+from optiml.source.syntax import Assign, Body, Call, Declare, Evaluate, Name, Unary
+from optiml.source.trees import base_of, find, names
 
 _SPACES = {"__device__", "__constant__", "__managed__"}
 
@@ -39,19 +39,12 @@ def interface_variables(source: Source, entry: Function) -> set[str]:
 
 
 def _stored(body: Body) -> Iterator[str]:
-    yield from (_root(each.target) for each in find(body, Assign))
+    yield from (base_of(each.target) for each in find(body, Assign))
     calls = (each.expr for each in find(body, Evaluate) if isinstance(each.expr, Call))
-    yield from (_root(call.arguments[0]) for call in calls if call.function.startswith("atomic") and call.arguments)
+    yield from (base_of(call.arguments[0]) for call in calls if call.function.startswith("atomic") and call.arguments)
 
 
 def _escaping(body: Body) -> set[str]:
     """Those whose address is taken, so that they may be written through it."""
-    taken = {_root(each.operand) for each in find(body, Unary) if each.op == "&"}
+    taken = {base_of(each.operand) for each in find(body, Unary) if each.op == "&"}
     return taken | {name for each in find(body, Declare) if each.type.pointers for name in names(each.value)}
-
-
-def _root(expr: Expr) -> str:
-    match expr:
-        case Index(base) | Member(base) | Unary("&" | "*", base):
-            return _root(base)
-    return expr.name if isinstance(expr, Name) else ""

@@ -12,7 +12,7 @@ from optiml.core.errors import InputError, UnsupportedError
 from optiml.core.events import Started
 from optiml.core.formulas import broken, evaluate, names_in
 from optiml.core.records import Program
-from optiml.core.signature import COMPLEX_PARTS, OPAQUE, Parameter, Signature
+from optiml.core.signature import COMPLEX_PARTS, OPAQUE, Parameter, Signature, dtype_name
 from optiml.inputs.kernel.arguments import given_workload
 from optiml.inputs.kernel.launcher import parameter_names
 from optiml.inputs.kernel.subject import describe
@@ -73,7 +73,7 @@ class _Contract:
                     raise InputError(f"`{a.name}` and `{b.name}` overlap, and the kernel was allowed to give that up.")
 
     def _check_tensor(self, parameter: Parameter, tensor: Any, scalars: Mapping[str, int | float]) -> None:
-        name, element, dtype = parameter.name, parameter.element, str(tensor.dtype).removeprefix("torch.")
+        name, element, dtype = parameter.name, parameter.element, dtype_name(tensor)
         if element.is_uniform and element != OPAQUE and COMPLEX_PARTS.get(dtype, dtype) != element.lanes[0].dtype:
             raise InputError(f"`{name}` must hold {element.lanes[0].dtype}, and it holds {dtype}.")
         if not tensor.is_contiguous():

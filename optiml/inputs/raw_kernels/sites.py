@@ -8,7 +8,7 @@ from typing import Literal
 from optiml.core.errors import InputError
 from optiml.core.formulas import evaluate, names_in
 from optiml.core.options import listed, require_known
-from optiml.inputs.pytorch.extension.inline import Inline, Reader
+from optiml.inputs.pytorch.extension.inline import Inline, Reader, called
 
 Library = Literal["cupy", "pycuda"]
 _CONSTRUCTORS = {"RawKernel": "code", "RawModule": "code", "SourceModule": "source"}
@@ -111,11 +111,8 @@ _OPERATORS = {
 
 
 def site_in(python: str, file: str, entry: str | None) -> Site:
-    try:
-        tree = ast.parse(python)
-    except (SyntaxError, ValueError, RecursionError) as error:
-        raise InputError(f"{file} is not valid Python: {error}.") from None
-    reader = Reader(python, file, tree)
+    reader = Reader(python, file)
+    tree = reader.tree
     kernels = {name: (statement, constructor) for name, statement, constructor in _kernels(reader, tree)}
     if not kernels:
         raise InputError(
@@ -134,11 +131,6 @@ def site_in(python: str, file: str, entry: str | None) -> Site:
             "Move the launch into a function that the others call."
         )
     return Site(reader, name, *kernels[name], launches[0])
-
-
-def called(call: ast.AST) -> str:
-    function = getattr(call, "func", None)
-    return str(getattr(function, "id", getattr(function, "attr", "")))
 
 
 def keyword_of(call: ast.Call, name: str) -> ast.expr | None:

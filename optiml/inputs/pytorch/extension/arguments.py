@@ -8,6 +8,7 @@ import numpy as np
 
 from optiml.core.errors import InputError
 from optiml.core.options import Args
+from optiml.core.signature import dtype_name
 from optiml.inputs.pytorch.extension.values import Input, Values
 from optiml.inputs.pytorch.extension.wrapper import words
 
@@ -21,7 +22,7 @@ def dispatched_type(values: Values, args: Any) -> str | None:
         names = (name for name in words(dispatch) if name in values.wrapper.owners)
         tensor = _given(values, next(names, ""), args) if isinstance(args, Mapping) else None
         if tensor is not None:
-            return _TYPES.get(str(tensor.dtype).removeprefix("torch."))
+            return _TYPES.get(dtype_name(tensor))
     return None
 
 

@@ -15,15 +15,13 @@ from optiml.source.syntax import (
     Declare,
     Evaluate,
     Expr,
-    Index,
     Lambda,
-    Member,
     Name,
     Node,
     Opaque,
     Unary,
 )
-from optiml.source.trees import STEPS, assigned, find, walk
+from optiml.source.trees import STEPS, assigned, base_of, find, walk
 
 _RESHAPES = {"resize_", "resize_as_", "squeeze_", "unsqueeze_", "transpose_", "t_", "set_", "as_strided_"}
 _TAKES_VALUES = re.compile(r"cu(da|blas|dnn|rand|fft|sparse|solver|[A-Z])\w*|\w*printf|assert|(std|thrust|cub)::.*")
@@ -52,13 +50,13 @@ class Changes:
             case Assign("=", Name(name), Call(".contiguous", (), _, Name(same))) if name == same:
                 return {name} if self._layout_is_read_before(name, node) else set()
             case Assign(_, target):
-                return {_root(target)}
+                return {base_of(target)}
             case Unary(op, operand) if op in (*STEPS, "&"):
-                return {_root(operand)}
+                return {base_of(operand)}
             case Call(function, arguments, _, receiver):
                 given = {
-                    _root(receiver),
-                    *(_root(each) for at, each in enumerate(arguments) if self._may_set(node, at)),
+                    base_of(receiver),
+                    *(base_of(each) for at, each in enumerate(arguments) if self._may_set(node, at)),
                 }
                 sets_tensors = called(node) in (*_RESHAPES, *_SETTERS) or self.source.overloads(function)
                 return given if sets_tensors else given & self._plain()
@@ -116,10 +114,4 @@ def is_changing_global(name: str, source: Source) -> bool:
     if name not in source.variables or name in source.constants:
         return False
     code = sum(map(source.body, source.functions), ())
-    return name in assigned(code) or name in {_root(each.target) for each in find(code, Assign)}
-
-
-def _root(expr: Expr | None) -> str:
-    while isinstance(expr, Member | Index):
-        expr = expr.base
-    return expr.name if isinstance(expr, Name) else ""
+    return name in assigned(code) or name in {base_of(each.target) for each in find(code, Assign)}

@@ -10,6 +10,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from optiml.core.errors import InputError
+from optiml.core.text import parse_python
 from optiml.source.edits import Span, Splice, splice
 
 _PARAMETERS = ("name", "cpp_sources", "cuda_sources")
@@ -69,15 +70,11 @@ class Inline:
 
 
 def read_inlines(python: str, name: str) -> list[Inline]:
-    try:
-        tree = ast.parse(python)
-    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
-        raise InputError(f"{name} is not valid Python: {error}.") from None
+    reader = Reader(python, name)
+    tree = reader.tree
     aliases = (each for each in ast.walk(tree) if isinstance(each, ast.alias) and each.name == "load_inline")
     spellings = {"load_inline", *(each.asname for each in aliases)}
-    calls = [each for each in ast.walk(tree) if isinstance(each, ast.Call)]
-    calls = [each for each in calls if getattr(each.func, "id", getattr(each.func, "attr", "")) in spellings]
-    reader = Reader(python, name, tree)
+    calls = [each for each in ast.walk(tree) if isinstance(each, ast.Call) and called(each) in spellings]
     found = [reader.inline(call) for call in sorted(calls, key=lambda call: call.lineno)]
     if not any(each.pieces for each in found):
         raise InputError(
@@ -86,17 +83,22 @@ def read_inlines(python: str, name: str) -> list[Inline]:
     return [each for each in found if each.pieces]
 
 
+def called(call: ast.AST) -> str:
+    function = getattr(call, "func", None)
+    return str(getattr(function, "id", getattr(function, "attr", "")))
+
+
 class Reader:
     """The strings of a Python file, as far as they are known before it runs."""
 
-    def __init__(self, python: str, name: str, tree: ast.Module) -> None:
-        self.python, self.name = python, name
+    def __init__(self, python: str, name: str) -> None:
+        self.python, self.name, self.tree = python, name, parse_python(python, name)
         self.lines = python.split("\n")
         self.starts = [0, *itertools.accumulate(len(line) + 1 for line in self.lines)]
         self.values: dict[str, ast.expr] = {}
         self.stores, self.loads = Counter[str](), Counter[str]()
         self.extensions: list[str] = []  # the calls that add to a list
-        for node in ast.walk(tree):
+        for node in ast.walk(self.tree):
             match node:
                 case ast.Call(ast.Attribute(ast.Name(), "append" | "extend" | "insert")):
                     self.extensions.append(ast.unparse(node))

@@ -5,7 +5,6 @@ import json
 import re
 import subprocess
 import sys
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from optiml.core.events import Started
@@ -23,26 +22,16 @@ _FLAGS = ["-O3", *(f"-U__CUDA_NO_{name}__" for name in ("HALF_OPERATORS", "HALF_
 _FLAGS += ["-U__CUDA_NO_BFLOAT16_CONVERSIONS__"]
 
 
-@dataclass(frozen=True)
-class Answer:
-    path: Path
-    milliseconds: dict[str, float] = field(default_factory=dict)  # of "ModelNew", "eager" and "torch.compile"
-    notes: tuple[str, ...] = ()
-
-
-def write_answer(bench: Bench, source: str, started: Started, folder: Path) -> Answer:
-    path = folder / FILE
-    flags = list(started.program.flags)
+def write_answer(bench: Bench, source: str, started: Started, folder: Path) -> list[str]:
+    """Returns notes for the user."""
+    path, flags = folder / FILE, list(started.program.flags)
     if re.search(r"wgmma|setmaxnreg", source):
         flags.append("-gencode=arch=compute_90a,code=sm_90a")
-    text = model_new(bench, source, flags, started.terms.assume)
-    write_run_file(folder, path, text.encode())
-    answer = (
-        timed(path) if started.evidence == "measured" else Answer(path, {}, ("Without a GPU, ModelNew was not run.",))
-    )
-    record = {"format": FORMAT, "milliseconds": answer.milliseconds, "notes": answer.notes}
+    write_run_file(folder, path, model_new(bench, source, flags, started.terms.assume).encode())
+    times, notes = _timed(path) if started.evidence == "measured" else ({}, ["Without a GPU, ModelNew was not run."])
+    record = {"format": FORMAT, "milliseconds": times, "notes": notes}
     write_run_file(folder, path.with_suffix(".json"), json.dumps(record).encode())
-    return answer
+    return [f"ModelNew is in {path}.", *notes]
 
 
 def model_new(bench: Bench, source: str, flags: list[str], conditions: tuple[str, ...]) -> str:
@@ -76,21 +65,21 @@ def model_new(bench: Bench, source: str, flags: list[str], conditions: tuple[str
     )
 
 
-def timed(path: Path) -> Answer:
-    """In a process of its own, since the file holds code that a model wrote."""
+def _timed(path: Path) -> tuple[dict[str, float], list[str]]:
+    """Its milliseconds beside PyTorch's, and notes. In a process of its own, since a model wrote the code."""
     command = [sys.executable, "-m", "optiml.inputs.pytorch.kernelbench.timing", str(path)]
     try:
         done = subprocess.run(
             command, capture_output=True, text=True, env=environment_without_secrets(), timeout=_TIMING_SECONDS
         )
     except subprocess.TimeoutExpired:
-        return Answer(path, {}, (f"ModelNew was not timed: that took more than {_TIMING_SECONDS} s.",))
+        return {}, [f"ModelNew was not timed: that took more than {_TIMING_SECONDS} s."]
     if done.returncode:
         cause = done.stderr.strip().splitlines()[-1:] or [f"status {done.returncode}"]
-        return Answer(path, {}, (f"ModelNew was not timed: {cause[0][:400]}",))
+        return {}, [f"ModelNew was not timed: {cause[0][:400]}"]
     report = json.loads(done.stdout.splitlines()[-1])
     times = ", ".join(f"{name} {value:.4g} ms" for name, value in report["milliseconds"].items())
-    return Answer(path, report["milliseconds"], (f"Measured on an {report['card']}: {times}.", *report["notes"]))
+    return report["milliseconds"], [f"Measured on an {report['card']}: {times}.", *report["notes"]]
 
 
 def _literal(text: str) -> str:

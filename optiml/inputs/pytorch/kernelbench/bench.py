@@ -5,14 +5,14 @@ import math
 import re
 import warnings
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Literal
 
-import jinja2
 import numpy as np
 
 from optiml.core.errors import InputError
 from optiml.core.formulas import evaluate
+from optiml.core.signature import dtype_name
+from optiml.core.templates import templates
 from optiml.inputs.kernel.other_kinds import is_problem
 from optiml.inputs.kernel.sources import SourceInput, read_sources
 from optiml.inputs.pytorch import import_torch
@@ -120,9 +120,7 @@ class Bench:
 
 
 def render(template: str, **values: Any) -> str:
-    options: dict[str, Any] = {"trim_blocks": True, "lstrip_blocks": True, "keep_trailing_newline": True}
-    text = Path(__file__).with_name(template).read_text()
-    return jinja2.Template(text, undefined=jinja2.StrictUndefined, **options).render(**values)
+    return templates("optiml.inputs.pytorch", "kernelbench").get_template(template).render(values)
 
 
 def read_problem(source: SourceInput) -> Bench:
@@ -169,7 +167,7 @@ def _bench(torch: Any, script: Script) -> Bench:
     found += [(f"out{at}" if len(outputs) > 1 else "out", "output", at, each) for at, each in enumerate(outputs)]
     tensors = []
     for (hint, role, place, tensor), shape in zip(found, layout.formulas, strict=True):
-        dtype = str(tensor.dtype).removeprefix("torch.")
+        dtype = dtype_name(tensor)
         if dtype not in _C_TYPES:
             raise InputError(f"`{hint}` holds {dtype}. A problem's tensors must hold real numbers, integers or bools.")
         tensors.append(Tensor(named(hint), role, place, dtype, shape))

@@ -7,6 +7,7 @@ from typing import Any
 
 from optiml.core.errors import InputError
 from optiml.core.formulas import evaluate
+from optiml.core.text import parse_python
 
 
 @dataclass(frozen=True)
@@ -41,13 +42,13 @@ class Script:
 
     def constants(self) -> dict[str, int]:
         """`n = 4096` gives n, and `shape = (8, 16)` gives shape_0 and shape_1."""
-        return {name: value for name, value, _ in _constants(self._tree())}
+        return {name: value for name, value, _ in _constants(parse_python(self.text, "The problem file"))}
 
     def instance(self, sizes: Mapping[str, int]) -> Instance:
         """On the meta device, where tensors have shapes and take no memory."""
         import torch
 
-        tree = self._tree()
+        tree = parse_python(self.text, "The problem file")
         changes = {id(node): sizes[name] for name, _, node in _constants(tree) if name in sizes}
 
         scope: dict[str, Any] = {"__name__": "problem"}
@@ -55,12 +56,6 @@ class Script:
             exec(compile(ast.fix_missing_locations(_Adapted(changes).visit(tree)), "<problem>", "exec"), scope)
             model = scope["Model"](*scope.get("get_init_inputs", list)())
             return Instance(model.train(not self.is_eval), list(scope["get_inputs"]()))
-
-    def _tree(self) -> ast.Module:
-        try:
-            return ast.parse(self.text)
-        except (SyntaxError, ValueError, RecursionError) as error:
-            raise InputError(f"The problem file is not valid Python: {error}.") from None
 
 
 class _Adapted(ast.NodeTransformer):
