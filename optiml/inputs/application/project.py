@@ -47,7 +47,7 @@ def read_project(
         project = _from_database(paths[0], options)
     else:
         project = _from_sources(paths, options)
-    if runs and not builds:
+    if runs and not (builds or paths[0].is_dir()):
         raise InputError("run= goes with build=. Without a build command, give the program's arguments as argv=.")
     return replace(project, test=" && ".join(tests), kernels=patterns)
 
@@ -62,10 +62,10 @@ def _texts(keyword: str, given: Commands) -> tuple[str, ...]:
 def _with_own_build(paths: list[Path], build: str, runs: tuple[str, ...], options: Options) -> Project:
     if len(paths) > 1 or not paths[0].is_dir():
         raise InputError("build= goes with the application's folder, in which it is run. Give that folder.")
-    if not build or not runs:
+    if not runs or not (build or any(paths[0].rglob("*.py"))):
         raise InputError(
             f"{paths[0]} is a folder, so say how it is built and run: build='make', run='./solver 4096' "
-            "(--build and --run)."
+            "(--build and --run). A Python script with Triton kernels needs only run=."
         )
     if options.argv or options.flags:
         raise InputError("With build= and run=, the flags and the arguments go into those commands.")

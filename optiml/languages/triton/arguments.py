@@ -29,6 +29,7 @@ class Random:
     shape: tuple[int, ...]
     dtype: str
     limit: int | None = None
+    strides: tuple[int, ...] | None = None  # unless it is contiguous
 
 
 @dataclass(frozen=True)
@@ -86,10 +87,15 @@ def spelled(call: Args) -> dict[str, str]:
             return ",".join(text(name, each) for each in value) + ("," if len(value) == 1 else "")
         if not _is_tensor(value := _read(name, value)):
             return str(value) if str(value).startswith("torch.") else repr(value)
-        limit, sizes = index_limit(value), [*map(str, value.shape), f"dtype={_dtype(value)}"]
-        return f"randint(0, {limit}, {', '.join(sizes)})" if limit else f"randn({', '.join(sizes)})"
+        return random_like(value)
 
     return {name: text(name, value) for name, value in call.items()}
+
+
+def random_like(tensor: Any) -> str:
+    limit, strides = index_limit(tensor), _strides(tensor)
+    words = [*map(str, tensor.shape), f"dtype={dtype_of(tensor)}", *([f"stride={strides}"] if strides else [])]
+    return f"randint(0, {limit}, {', '.join(words)})" if limit else f"randn({', '.join(words)})"
 
 
 def axis_name(tensor: str, axis: int) -> str:
@@ -100,14 +106,16 @@ def index_limit(tensor: Any) -> int | None:
     """One more than the largest value, if they can be indices. None for floats and for other integers."""
     if isinstance(tensor, Random):
         return tensor.limit
-    if "int" not in _dtype(tensor) or not math.prod(tensor.shape):
+    if "int" not in dtype_of(tensor) or not math.prod(tensor.shape):
         return None
     return int(tensor.max()) + 1 if int(tensor.min()) >= 0 or int(tensor.min()) in _NONE_MARKS else None
 
 
 def holds_offsets(tensor: Any) -> bool:
     """Rising integers, such as the starts of sequences, which random ones cannot stand in for."""
-    is_list = not isinstance(tensor, Random) and "int" in _dtype(tensor) and len(tensor.shape) == 1 and len(tensor) > 1
+    is_list = (
+        not isinstance(tensor, Random) and "int" in dtype_of(tensor) and len(tensor.shape) == 1 and len(tensor) > 1
+    )
     return bool(is_list and (tensor[1:] >= tensor[:-1]).all() and tensor[-1] > tensor[0])
 
 
@@ -129,39 +137,45 @@ def _read(name: str, value: Any) -> Any:
 def _random(name: str, text: str) -> Random:
     try:
         call = ast.parse(text.strip(), mode="eval").body
-        assert isinstance(call, ast.Call) and {each.arg for each in call.keywords} <= {"dtype"}
+        assert isinstance(call, ast.Call)
+        keywords = {each.arg: each.value for each in call.keywords}
+        strides = tuple(map(int, ast.literal_eval(keywords["stride"]))) if "stride" in keywords else None
         numbers = [int(leaf) for _, leaf in named("", [ast.literal_eval(each) for each in call.args])]
         is_index = "randint" in ast.unparse(call.func)
         assert min(numbers, default=0) >= 0 and (not is_index or (numbers[0] == 0 and numbers[1] > 0))
+        shape = tuple(numbers[2:] if is_index else numbers)
+        assert keywords.keys() <= {"dtype", "stride"} and (strides is None or len(strides) == len(shape))
     except (SyntaxError, ValueError, TypeError, IndexError, AssertionError):
         raise InputError(
             f"`{name}`: {text!r} is no tensor. Write 'randn(8192, 4096, dtype=float16)' or 'randint(0, 100, (8192,))'."
         ) from None
-    dtype = "".join(ast.unparse(each.value).removeprefix("torch.") for each in call.keywords)
-    if is_index:
-        return Random(tuple(numbers[2:]), dtype or "int64", numbers[1])
-    return Random(tuple(numbers), dtype or "float32")
+    dtype = ast.unparse(keywords["dtype"]) if "dtype" in keywords else "int64" if is_index else "float32"
+    return Random(shape, dtype.removeprefix("torch."), numbers[1] if is_index else None, strides)
 
 
 def _is_tensor(value: Any) -> bool:
     return isinstance(value, Random | np.ndarray) or hasattr(value, "untyped_storage")
 
 
-def _dtype(tensor: Any) -> str:
+def dtype_of(tensor: Any) -> str:
     return str(tensor.dtype).removeprefix("torch.")
 
 
+def _strides(tensor: Any) -> tuple[int, ...] | None:
+    """In elements, unless it is contiguous."""
+    if isinstance(tensor, Random):
+        return tensor.strides
+    if isinstance(tensor, np.ndarray):
+        return None if tensor.flags.c_contiguous else tuple(each // tensor.itemsize for each in tensor.strides)
+    return None if tensor.is_contiguous() else tuple(tensor.stride())
+
+
 def _described(name: str, tensor: Any) -> Tensor:
-    require_known([_dtype(tensor)], DTYPES, f"type of `{name}`")
+    require_known([dtype_of(tensor)], DTYPES, f"type of `{name}`")
     shape = tuple(tensor.shape)
-    plain = Tensor(name, _dtype(tensor), tuple(axis_name(name, at) for at in range(len(shape)))).laid_out()
-    if isinstance(tensor, Random) or (
-        tensor.flags.c_contiguous if isinstance(tensor, np.ndarray) else tensor.is_contiguous()
-    ):
+    plain = Tensor(name, dtype_of(tensor), tuple(axis_name(name, at) for at in range(len(shape)))).laid_out()
+    if not (strides := _strides(tensor)):
         return plain
-    strides = (
-        [each // tensor.itemsize for each in tensor.strides] if isinstance(tensor, np.ndarray) else tensor.stride()
-    )
     order = sorted((at for at in range(len(shape)) if strides[at] and shape[at] > 1), key=strides.__getitem__)
     ends = [1, *(strides[at] * shape[at] for at in order)]
     pads = [strides[at] - end for at, end in zip(order, ends, strict=False)]

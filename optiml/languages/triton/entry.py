@@ -19,7 +19,7 @@ def program_of(problem: Problem) -> Program:
 
 def find_entry(script: Script, wanted: str | None, given: Collection[str]) -> str:
     """A function, or an autograd function's `Class.forward` or `Class.backward`, which runs both."""
-    choices = _choices(script)
+    choices = entries_of(script)
     if wanted in script.kernels:
         users = [name for name in choices if script.kernels[wanted] in script.reached([_statement_of(script, name)])]
         advice = f"Pass entry={users[0]!r}" if users else "Add a function that allocates its results and launches it"
@@ -65,7 +65,7 @@ def callers_function(script: Script, entry: str) -> Function:
     return script.functions[entry.replace(".backward", ".forward")]
 
 
-def _choices(script: Script) -> list[str]:
+def entries_of(script: Script) -> list[str]:
     def is_callable(name: str) -> bool:
         owner, _, method = name.partition(".")
         classes = (each for each in script.tree.body if isinstance(each, ast.ClassDef) and each.name == owner)
@@ -91,7 +91,7 @@ def _statement_of(script: Script, entry: str) -> ast.stmt:
     return next(each for each in reversed(script.tree.body) if getattr(each, "name", "") == entry.partition(".")[0])
 
 
-def _parameters(script: Script, entry: str) -> tuple[list[str], list[str]]:
+def parameters(script: Script, entry: str) -> tuple[list[str], list[str]]:
     """All, and those without a default."""
     function = callers_function(script, entry)
     arguments, has_context = (
@@ -107,12 +107,12 @@ def _parameters(script: Script, entry: str) -> tuple[list[str], list[str]]:
 
 
 def _fits(script: Script, entry: str, given: Collection[str]) -> bool:
-    names, needed = _parameters(script, entry)
+    names, needed = parameters(script, entry)
     return set(needed) <= set(given) <= set(names)
 
 
 def _require_fit(script: Script, entry: str, given: Collection[str]) -> None:
-    names, needed = _parameters(script, entry)
+    names, needed = parameters(script, entry)
     if not callers_function(script, entry).args.kwarg:
         require_known(given, names, f"argument of `{entry}`")
     if missing := [name for name in needed if name not in given]:

@@ -25,6 +25,10 @@ class Tensor:
         """Contiguous."""
         return replace(self, order=tuple(reversed(range(len(self.shape)))), pads=("0",) * len(self.shape))
 
+    def strided(self) -> "Tensor":
+        """With a gap after each element."""
+        return replace(self, pads=("1", *self.pads[1:]))
+
     @property
     def strides(self) -> tuple[str, ...]:
         strides, inner = ["0"] * len(self.shape), "1"
@@ -73,6 +77,11 @@ class Interface:
         return (*self.inputs, *self.outputs)
 
     @property
+    def given(self) -> tuple[Tensor, ...]:
+        """The inputs but for the gradients of a backward pass."""
+        return tuple(each for each in self.inputs if not each.name.startswith("grad_result"))
+
+    @property
     def signature(self) -> Signature:
         pointers = (Parameter(each.name, "pointer", Element.of(each.dtype)) for each in self.tensors)
         return (*pointers, *(Parameter(name, "scalar", Element.of(dtype)) for name, dtype in self.scalars.items()))
@@ -80,7 +89,10 @@ class Interface:
     def with_gradients(self) -> "Interface":
         """For a backward pass, which takes one for each result."""
         results = (each for each in self.outputs if each.name.startswith("result") and "float" in each.dtype)
-        return replace(self, inputs=(*self.inputs, *(replace(each, name=f"grad_{each.name}") for each in results)))
+        gradients = (replace(each, name=f"grad_{each.name}") for each in results)
+        return replace(
+            self, inputs=tuple({each.name: each for each in (*self.given, *gradients, *self.inputs)}.values())
+        )
 
     def workload(self, shapes: Shapes, scalars: Scalars, given: Collection[str] = ()) -> Workload:
         """With ordinary values in the tensors that are not `given`."""

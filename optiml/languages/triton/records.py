@@ -11,6 +11,7 @@ from optiml.languages.triton.script import Branch
 
 Config = dict[str, bool | int | float | str | None]  # of `triton.autotune`: its constants, warps and stages
 IMPORT_SECONDS = 300
+ANY_BLOCK = 4096  # elements for each thread, as a bound on the calls that the user makes
 
 
 @dataclass(frozen=True)

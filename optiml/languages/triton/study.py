@@ -33,7 +33,7 @@ from optiml.languages.triton.builds import TritonBuild
 from optiml.languages.triton.entry import defaults_of, launches_nothing, program_of
 from optiml.languages.triton.interface import GAP, Interface, Scalars
 from optiml.languages.triton.oracles import OnTensors, wide_build
-from optiml.languages.triton.records import Rehearsal, Spec
+from optiml.languages.triton.records import ANY_BLOCK, Rehearsal, Spec
 from optiml.languages.triton.rehearsing import build, warm_up
 from optiml.toolchain.native import BuildError
 from optiml.workers.machine import Machine, Workers
@@ -41,12 +41,12 @@ from optiml.workers.machine import Machine, Workers
 _RELEASE = "3.6"
 _INSTALL = "pip install 'optiml-cuda[triton]'"
 _FOR_CUDA = ("grid", "block", "shared_bytes", "flags", "archs", "extents", "argv", "inputs")
-_ANY_BLOCK, _USUAL_BLOCK = 4096, 64  # elements for each thread: at the given sizes, and at least at any other
+_USUAL_BLOCK = 64  # elements for each thread, which are allowed at any size
 _WIDEST_GAP = 2
 
 
 def study(problem: Problem, machine: Machine, *, with_oracle: bool) -> Studied:
-    _require_libraries()
+    require_libraries()
     if other := next((name for name in _FOR_CUDA if getattr(problem.options, name)), None):
         raise InputError(
             f"{other}= is for CUDA C++. A Triton function takes its sizes and its launch from its tensors."
@@ -55,7 +55,7 @@ def study(problem: Problem, machine: Machine, *, with_oracle: bool) -> Studied:
     text, entry = program.source, program.entry
     given = read_calls([*problem.workloads, *own_tests(problem)], defaults_of(program))
     assembles = workers.place.is_gpu or "n_regs" in text  # a launcher may size its grid by the kernel's registers
-    spec = Spec(program, text, str(problem.root or ""), given.interface, assembles, _ANY_BLOCK)
+    spec = Spec(program, text, str(problem.root or ""), given.interface, assembles, ANY_BLOCK)
     warm_up(machine)
     trials = learning.Trials(spec, given, workers)
     trials.spec = spec = replace(spec, most_per_thread=_largest_block(trials.call({})[0], entry))
@@ -70,7 +70,7 @@ def study(problem: Problem, machine: Machine, *, with_oracle: bool) -> Studied:
     spec = replace(spec, interface=interface)
     wide = machine.threads.submit(wide_build, spec, task, workers) if with_oracle else None
     try:
-        original = build(replace(spec, most_per_thread=_ANY_BLOCK), task.workloads, workers)
+        original = build(replace(spec, most_per_thread=ANY_BLOCK), task.workloads, workers)
     except BuildError as error:
         raise _fails(entry, str(error)) from None
     most = max(_largest_block(each, entry) for each in original.spec.timed)
@@ -78,7 +78,7 @@ def study(problem: Problem, machine: Machine, *, with_oracle: bool) -> Studied:
     return Studied(replace(task, assumptions=(*task.assumptions, *_tuning_notes(original, workers))), original, wide)
 
 
-def _require_libraries() -> None:
+def require_libraries() -> None:
     for name in ("triton", "torch"):
         if importlib.util.find_spec(name) is None:
             raise UnsupportedError(f"A file with Triton kernels needs {name}, which is not installed. Run {_INSTALL}.")

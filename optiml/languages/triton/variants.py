@@ -37,9 +37,8 @@ class Variant:
     covered: frozenset[tuple[str, int]] = frozenset()  # of the original
 
     def applied(self, spec: Spec) -> Spec:
-        """With no results yet, and so with no gradients."""
-        inputs = {each.name: each for each in (*spec.interface.inputs, *self.tensors)}
-        kept = tuple(each for name, each in inputs.items() if not name.startswith("grad_result"))
+        """With no results yet, and so with no gradients but its own."""
+        kept = tuple({each.name: each for each in (*spec.interface.given, *self.tensors)}.values())
         return replace(
             spec, interface=Interface(spec.interface.arguments | self.arguments, kept, spec.interface.scalars)
         )
@@ -96,7 +95,7 @@ def variants_of(exam: Exam, workers: Workers) -> list[Variant]:
     usual, arguments = tried(Variant("")), spec.interface.arguments
     found = side_by_side(of_argument, arguments)
     leading = [new[0] for new, _ in found if new]
-    others = [*_other_types(spec), *_one_more_axis(spec.interface), *([_joined(leading)] if leading[1:] else [])]
+    others = [*_other_types(spec), *_other_layouts(spec.interface), *([_joined(leading)] if leading[1:] else [])]
     return [*(each for new, alike in found for each in (*new, *alike)), *kept(others)]
 
 
@@ -146,14 +145,14 @@ def _texts(spec: Spec) -> list[str]:
 
 def _optional(interface: Interface, name: str, scalars: Scalars) -> Iterator[tuple[Variant, Variant]]:
     """Contiguous and strided, like another tensor or like its first or last axes. The smallest come first."""
-    parts = (part for t in interface.inputs for at in range(len(t.shape)) for part in (t.shape[at:], t.shape[: at + 1]))
+    parts = (part for t in interface.given for at in range(len(t.shape)) for part in (t.shape[at:], t.shape[: at + 1]))
     shapes = sorted(dict.fromkeys([("1",), *parts]), key=lambda each: evaluate(" * ".join(each), scalars))
     for dtype, shape in itertools.product((_float_type(interface) or "float32", "int32"), shapes):
         tensor = Tensor(name, dtype, shape).laid_out()
         plain = Variant(f"{name}={dtype}[{', '.join(shape)}]", {name: Value(tensor=name)}, (tensor,), is_guess=True)
         yield (
             plain,
-            replace(plain, words=f"a strided `{name}`", tensors=(replace(tensor, pads=("1", *tensor.pads[1:])),)),
+            replace(plain, words=f"a strided `{name}`", tensors=(tensor.strided(),)),
         )
 
 
@@ -162,15 +161,17 @@ def _other_types(spec: Spec) -> Iterator[Variant]:
     script, given = read(spec.original), _float_type(spec.interface)
     has_product = any(calls_in(each, "dot") for each in script.reached([script.functions[spec.program.entry]]))
     for dtype in (each for each in _FLOATS[has_product:] if given and each != given):
-        tensors = tuple(replace(each, dtype=dtype) for each in spec.interface.inputs if each.dtype == given)
+        tensors = tuple(replace(each, dtype=dtype) for each in spec.interface.given if each.dtype == given)
         yield Variant(f"{dtype} for {given}", tensors=tensors)
 
 
-def _one_more_axis(interface: Interface) -> list[Variant]:
-    given = [each for each in interface.inputs if not each.name.startswith("grad_result")]
-    rank = max((len(each.shape) for each in given), default=0)
-    tensors = tuple(replace(each, shape=("2", *each.shape)).laid_out() for each in given if len(each.shape) == rank)
-    return [Variant("one more leading axis", tensors=tensors, is_guess=True)] if rank else []
+def _other_layouts(interface: Interface) -> Iterator[Variant]:
+    if rank := max((len(each.shape) for each in interface.given), default=0):
+        longest = (each for each in interface.given if len(each.shape) == rank)
+        tensors = tuple(replace(each, shape=("2", *each.shape)).laid_out() for each in longest)
+        yield Variant("one more leading axis", tensors=tensors, is_guess=True)
+    if gradients := tuple(each.strided() for each in interface.inputs if each not in interface.given and each.shape):
+        yield Variant("strided gradients", tensors=gradients, is_guess=True)
 
 
 def _float_type(interface: Interface) -> str:

@@ -11,14 +11,15 @@ from optiml.core.application import TARGETS, KernelReport
 from optiml.core.errors import InputError, UnsupportedError
 from optiml.core.records import Speedup
 from optiml.inputs.application.patches import Patch
-from optiml.inputs.application.target import Target
 from optiml.inputs.application.units import Kernel, demangled
 from optiml.inputs.application.workspace import failure, last_words
 from optiml.runner.application.baseline import Baseline
 from optiml.runner.application.targets import MOST_TARGETS, buffer_bytes, problems_of, samples_of, siblings_of
 from optiml.runner.stored import Call, store_call, stored_problem
 from optiml.workers.capture.records import MEMSET, Launched, Observation, Plan, Total
+from optiml.workers.detect import Place
 
+NOT_ENDED = "its search has not ended"
 SHORT_SECONDS = 3.0  # a command up to this long is timed twice
 _START_SECONDS = 0.5  # of a run, beside its own
 _COPIES, _CACHED_COPIES, _CACHE_SHARE = 6, 30, 0.25  # of a workload: for one test, and in the checker's cache
@@ -30,7 +31,7 @@ _log = logging.getLogger("optiml")
 class StoredTarget:
     name: str  # of its folder
     kernels: dict[str, float]  # the milliseconds of each, by its signature
-    patch: Patch
+    patch: Patch | None  # None for a function of a script, whose winner is its file
     samples: tuple[Launched, ...]  # the launches whose memory it is searched on
     memory_share: float  # about how much of the GPU's memory its search takes
     sibling_of: str = ""  # the target whose template it is another instance of, if it was never launched itself
@@ -58,7 +59,7 @@ class Captured:
 
 def capture(baseline: Baseline, call: Call, run_dir: Path) -> tuple[Captured, dict[str, Call]]:
     """`call` has the options for every target. Returns each target's own call too, by its name."""
-    workspace, notes = baseline.workspace, (*call.problem.notes, *_notes(baseline))
+    workspace, notes = baseline.workspace, notes_on(baseline, call)
     found = problems_of(baseline, call.problem, run_dir / TARGETS)
     is_general = workspace.place.is_gpu and not (workspace.project.kernels or call.problem.args)
     siblings = siblings_of(found, baseline, run_dir / TARGETS) if is_general else {}
@@ -78,12 +79,27 @@ def capture(baseline: Baseline, call: Call, run_dir: Path) -> tuple[Captured, di
         unit, samples = target.kernels[0].unit, tuple(samples_of(target, baseline))
         times = {signatures[each.symbol]: totals[each.symbol].ms for each in target.kernels}
         sibling_of = siblings[name][2] if name in siblings else ""
-        stored.append(StoredTarget(name, times, target.patch, samples, _memory_share(target, baseline), sibling_of))
+        share = memory_share(sum(buffer_bytes(target, baseline)), workspace.place)
+        stored.append(StoredTarget(name, times, target.patch, samples, share, sibling_of))
         read.update(map(unit.path, unit.sources.files))
-    changed = {change.file for each in stored for change in (each.patch.place, *each.patch.changes)}
-    read.update(Path(workspace.project.folder, name) for name in changed)
+    changed = {change.file for each, _ in found.values() for change in (each.patch.place, *each.patch.changes)}
+    return captured_from(baseline, call, notes, reports, stored, changed, read), calls
+
+
+def captured_from(
+    baseline: Baseline,
+    call: Call,
+    notes: tuple[str, ...],
+    reports: dict[str, KernelReport],
+    stored: Sequence[StoredTarget],
+    changed: set[str],
+    read: set[Path],
+) -> Captured:
+    """`changed` are the files that a patch may change, and `read` the others that the targets were made from."""
+    workspace = baseline.workspace
+    read = read | {Path(workspace.project.folder, name) for name in changed}
     runs = zip(baseline.labels, baseline.timed, strict=False)
-    captured = Captured(
+    return Captured(
         reports,
         tuple(stored),
         {name: workspace.given(name) or "" for name in sorted({*changed, *call.problem.files})},
@@ -94,7 +110,6 @@ def capture(baseline: Baseline, call: Call, run_dir: Path) -> tuple[Captured, di
         workspace.build_seconds + sum(map(_confirming_seconds, baseline.runs)),
         workspace.place.is_gpu,
     )
-    return captured, calls
 
 
 def _confirming_seconds(run: Observation) -> float:
@@ -102,9 +117,8 @@ def _confirming_seconds(run: Observation) -> float:
     return (3 if run.seconds <= SHORT_SECONDS else 1) * (run.seconds + _START_SECONDS)
 
 
-def _memory_share(target: Target, baseline: Baseline) -> float:
-    place = baseline.workspace.place
-    share = sum(buffer_bytes(target, baseline)) / place.card.memory_bytes
+def memory_share(nbytes: int, place: Place) -> float:
+    share = nbytes / place.card.memory_bytes
     needed = _PROCESS_BYTES / place.card.memory_bytes + _COPIES * share + min(_CACHED_COPIES * share, _CACHE_SHARE)
     return needed if place.is_gpu else 0.0
 
@@ -139,7 +153,7 @@ def _reports(
 ) -> dict[str, KernelReport]:
     """From tables by symbol."""
     names, signatures = (demangled(totals, with_parameters=each) for each in (False, True))
-    reasons, reports = reasons | {MEMSET: "it is no kernel"} | dict.fromkeys(folders, "its search has not ended"), {}
+    reasons, reports = reasons | {MEMSET: "it is no kernel"} | dict.fromkeys(folders, NOT_ENDED), {}
     for symbol, total in totals.items():
         report = KernelReport(names[symbol], total.launches, total.ms)
         report, kernel = replace(report, reason=reasons[symbol], target=folders.get(symbol, "")), kernels.get(symbol)
@@ -147,8 +161,8 @@ def _reports(
     return reports
 
 
-def _notes(baseline: Baseline) -> list[str]:
-    notes = []
+def notes_on(baseline: Baseline, call: Call) -> tuple[str, ...]:
+    notes = list(call.problem.notes)
     for text, run in zip(baseline.labels, baseline.runs, strict=True):
         if run.skipped:
             notes.append(
@@ -160,7 +174,7 @@ def _notes(baseline: Baseline) -> list[str]:
             _log.warning(notes[-1])  # now, since the search may not be worth its time
         if run.other_ranks:
             notes.append(f"Of the {run.other_ranks + 1} ranks of `{text}`, rank 0 was captured, timed and compared.")
-    return [*notes, *_test_notes(baseline)]
+    return (*notes, *_test_notes(baseline))
 
 
 def _test_notes(baseline: Baseline) -> list[str]:

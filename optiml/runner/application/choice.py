@@ -16,7 +16,7 @@ from optiml.source.declined import Declined
 from optiml.source.joined_files import joined
 from optiml.source.kernel import Unit
 
-_LEAST_SHARE = 0.003  # small, since a kernel's share grows as the others get faster
+LEAST_SHARE = 0.003  # small, since a kernel's share grows as the others get faster
 _LATENCY_MS = 0.004  # a launch this short has nothing to gain alone
 _LONGEST_ROW = 4
 
@@ -30,7 +30,7 @@ def rows_to_search(baseline: Baseline) -> list[Row]:
     rows += [Row((each,), [e for e in baseline.launches if e.symbol == each.symbol]) for each in alone]
     ms = {row.kernels: baseline.ms_of(row.kernels) for row in rows}
     rows.sort(key=lambda row: -ms[row.kernels])
-    least, shortest = _LEAST_SHARE * sum(each.ms for each in totals.values()), 0 if baseline.is_toy else _LATENCY_MS
+    least, shortest = LEAST_SHARE * sum(each.ms for each in totals.values()), 0 if baseline.is_toy else _LATENCY_MS
     worth = [row for row in rows if ms[row.kernels] >= max(least, shortest * totals[row.kernels[0].symbol].launches)]
     return rows if patterns else worth or rows[:1]
 

@@ -54,7 +54,8 @@ class Trial:
         added = [each for each in times if callers and "cub::" in each and each not in self.known]
         library_ms = sum(map(times.pop, added))
         for target in (each.target for each in self.winners):
-            own = [each for each in times if each in target.kernels or f"{target.patch.namespace}::" in each]
+            inner = [each for each in times if target.patch and f"{target.patch.namespace}::" in each]
+            own = [each for each in times if each in target.kernels or each in inner]
             ms = sum(map(times.pop, own)) + (library_ms / len(callers) if target in callers else 0)
             times |= {signature: ms * before / (target.ms or 1) for signature, before in target.kernels.items()}
         return times

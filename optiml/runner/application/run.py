@@ -25,9 +25,8 @@ from optiml.core.application import (
 from optiml.core.errors import InputError, OptimlError, UnsupportedError
 from optiml.core.events import MODEL, USER, Evidence
 from optiml.core.journal import has_begun, read_journal
-from optiml.core.records import Speedup
+from optiml.core.records import Program, Speedup
 from optiml.core.run_files import write_run_file
-from optiml.inputs.application.launcher import MAIN
 from optiml.inputs.application.patches import changes_for, restored_includes
 from optiml.inputs.application.workspace import open_workspace
 from optiml.report.application import entrant
@@ -45,6 +44,8 @@ from optiml.runner.application.capture import (
 )
 from optiml.runner.application.confirm import Confirmation, Winner
 from optiml.runner.application.judge import Judge
+from optiml.runner.application.script import open_script
+from optiml.runner.application.script_targets import capture_script, changes_in
 from optiml.runner.application.searches import search_all, shared_workers
 from optiml.runner.application.shares import Leg
 from optiml.runner.stored import ARRAYS, Call, store_call
@@ -70,7 +71,7 @@ def run_application(
     start, place = time.monotonic(), place_for(call.local_device, call.problem.options.gpu)
     with _held(run_dir), contextlib.ExitStack() as stack:
         pool = stack.enter_context(shared_workers(place))
-        baseline = functools.cache(lambda: Baseline(stack.enter_context(open_workspace(project, place))))
+        baseline = functools.cache(lambda: _baseline(project, place, stack))
         judge = functools.cache(lambda: Judge(baseline(), call.problem.options))
         if is_application(run_dir):
             run, captured, calls = *_resumed(run_dir, project, call, place), dict[str, Call]()
@@ -78,7 +79,7 @@ def run_application(
             if vet:
                 vet(baseline())
             with judge().noise_beside():
-                captured, calls = capture(baseline(), call, run_dir)
+                captured, calls = (capture if project.build else capture_script)(baseline(), call, run_dir)
             captured = replace(captured, seconds=time.monotonic() - start)
             run = _begun(run_dir, project, call, captured, place)
         going = legs(captured)
@@ -113,8 +114,14 @@ def run_application(
     return run
 
 
+def _baseline(project: Project, place: Place, stack: contextlib.ExitStack) -> Baseline:
+    if project.build:
+        return Baseline(stack.enter_context(open_workspace(project, place)))
+    return stack.enter_context(open_script(project, place))
+
+
 def _lacks_arrays(run_dir: Path, target: StoredTarget) -> bool:
-    return not (target.sibling_of or (run_dir / TARGETS / target.name / ARRAYS).is_dir())
+    return not (target.sibling_of or not target.patch or (run_dir / TARGETS / target.name / ARRAYS).is_dir())
 
 
 def _with_resting(
@@ -204,13 +211,17 @@ def _outcomes(
             reason = f"it could not be searched. {gist(str(search))}"
         elif (node := _to_try(target, search) if is_own_size else search.winner) is None:
             reason = _NOT_SURE if search.runner_up else why_no_gain(search).text
-        elif any(node.edit.program.files.get(n) != t for n, t in search.started.program.files.items() if n != MAIN):
+        elif _changes_other_files(search.started.program, node.edit.program):
             reason = "its winner changes code that the rest of the program uses"
         else:
             reason = ""
             winners.append(_winner(target, search, node, captured))
         kernels |= {each: replace(kernels[each], reason=reason.rstrip(".")) for each in target.kernels}
     return kernels, winners
+
+
+def _changes_other_files(original: Program, winner: Program) -> bool:
+    return any(winner.files.get(name) != text for name, text in original.files.items() if name != original.main)
 
 
 def _to_try(target: StoredTarget, search: Search) -> Node | None:
@@ -222,14 +233,17 @@ def _to_try(target: StoredTarget, search: Search) -> Node | None:
 
 def _gain_of_copying(target: StoredTarget, search: Search) -> float:
     """The search's original has the functions of other files inlined, which the program's kernel has to call."""
-    is_inlined = target.patch.code.foreign and search.root.milliseconds
+    is_inlined = target.patch and target.patch.code.foreign and search.root.milliseconds
     return target.samples[0].ms / search.root.milliseconds[0] if is_inlined else 1.0
 
 
 def _winner(target: StoredTarget, search: Search, node: Node, captured: Captured) -> Winner:
     is_by_hand = any(each.move and each.move.rewrite in _BY_HAND for each in node.lineage())
-    changes = changes_for(
-        target.patch, node.edit.program.source, search.started.terms, captured.given, is_by_hand=is_by_hand
+    program, terms = node.edit.program, search.started.terms
+    changes = (
+        changes_for(target.patch, program.source, terms, captured.given, is_by_hand=is_by_hand)
+        if target.patch
+        else changes_in(program, captured.given)
     )
     speedup, low, high = confirmed_speedup(node.confirmation)
     expected = (speedup if node.confirmation else search.speedup(node) or 1) * _gain_of_copying(target, search)

@@ -120,7 +120,7 @@ struct Routed {
         if (access == READ && !is_foreign) return given;
         strcat(strcpy(buffer, is_foreign ? mirror() : ""), absolute);
         if (access == READ) {
-            mode_t own = mode_of(buffer);
+            mode_t own = mode_of(buffer, AT_SYMLINK_NOFOLLOW);  // a link to the given path must not stand in for it
             return S_ISREG(own) || (own && !mode_of(absolute)) ? buffer : given;
         }
         mode_t mode = mode_of(absolute);

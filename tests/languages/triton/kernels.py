@@ -121,7 +121,8 @@ class Square(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx, dy):
-        (x,), dx = ctx.saved_tensors, torch.empty_like(dy)
+        (x,), dy = ctx.saved_tensors, dy.contiguous()
+        dx = torch.empty_like(dy)
         square_backward_kernel[(len(x),)](x, dy, dx, x.shape[1], triton.next_power_of_2(x.shape[1]))
         return dx * 1.0
 

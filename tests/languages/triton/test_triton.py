@@ -253,6 +253,13 @@ def test_a_backward_pass_is_run_after_its_forward_and_its_gradients_are_compared
     assert (verdict.status, "`grad_x[" in verdict.reason) == ("failed", True)
 
 
+def test_a_backward_pass_must_take_the_strided_gradients_that_the_original_takes():
+    examiner = prepared("Square.backward")
+    program = edited(examiner, ("dy.contiguous()", "dy"))
+    verdict = language_of(program).examine(examiner, program, built(examiner, program))
+    assert (verdict.status, verdict.reason.startswith("with strided gradients")) == ("failed", True)
+
+
 def test_a_file_in_a_package_has_its_own_imports(tmp_path):
     (tmp_path / "nets").mkdir()
     (tmp_path / "nets/__init__.py").write_text("")

@@ -3,12 +3,22 @@
 import ctypes
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import torch
 
 from optiml.core.records import Card, Dim3
 from optiml.languages.triton.host.kernels import Compiled
+
+
+class Request(NamedTuple):
+    """For one launch."""
+
+    kernel: Compiled
+    grid: Dim3
+    arguments: list[bytes]
+    numbers: dict[str, int]  # its integer arguments by name, with num_warps and num_stages
+    tensors: dict[str, torch.Tensor]
 
 
 class Backend(Protocol):
@@ -38,7 +48,7 @@ class Backend(Protocol):
     def operate(self, operation: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any], name: str) -> Any:
         """One of PyTorch's. `name` is for the tensors that it makes."""
 
-    def launch(self, kernel: Compiled, grid: Dim3, arguments: list[bytes], tensors: dict[str, torch.Tensor]) -> int:
+    def launch(self, request: Request) -> int:
         """CUDA's error code."""
 
 

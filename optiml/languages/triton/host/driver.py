@@ -5,7 +5,7 @@ import functools
 import inspect
 import sys
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any, Generic, Protocol, TypeVar
 
 import torch
 import triton
@@ -14,9 +14,8 @@ from triton.runtime import _allocation
 from triton.runtime.autotuner import Autotuner
 from triton.runtime.errors import OutOfResources, PTXASError
 
-from optiml.core.records import Dim3
 from optiml.languages.triton.host import kernels
-from optiml.languages.triton.host.backend import Backend
+from optiml.languages.triton.host.backend import Backend, Request
 from optiml.languages.triton.host.kernels import Compiled
 from optiml.languages.triton.records import Config, Spec
 from optiml.toolchain.cache import cache_root
@@ -25,11 +24,17 @@ _UNFIT = (OutOfResources, PTXASError, triton.compiler.errors.CompileTimeAssertio
 _TENSOR_MAP_BYTES, _L2_PROMOTION = 128, 2
 
 
-class Running(Protocol):
+class Launching(Protocol):
     spec: Spec
-    backend: Backend
 
-    def launch(self, kernel: Compiled, grid: Dim3, given: dict[str, Any], flat: list[tuple[str, str, Any]]) -> None: ...
+    @property
+    def backend(self) -> Backend: ...
+
+    def launch(self, request: Request) -> None: ...
+
+
+class Running(Launching, Protocol):
+    """A version of the user's file, which is being tested."""
 
     def preferred(self, kernel: str, configs: list[Config]) -> list[int]:
         """Their indices, in the order in which to try them."""
@@ -39,8 +44,11 @@ class Running(Protocol):
     def saved(self, context: Any, tensors: tuple[Any, ...]) -> None: ...
 
 
-class Driver:
-    running: Running
+T = TypeVar("T", bound=Launching)
+
+
+class Driver(Generic[T]):
+    running: T
 
     def __init__(self) -> None:
         self.utils, self.launcher_cls = self, functools.partial(Launcher, self)
@@ -80,7 +88,9 @@ class Driver:
     def load_binary(self, name: str, ptx: bytes, shared: int, device: int) -> tuple[object, object, int, int, int]:
         """A module, a function, its registers, its spills and the most threads that it may have."""
         spec = self.running.spec
-        kernel = self.loading.kernel = Compiled(self.loading.metadata, ptx.decode(), spec.program.main, spec.assembles)
+        kernel = self.loading.kernel = Compiled(
+            self.loading.metadata, ptx.decode(), spec.program.main or self.loading.file, spec.assembles
+        )
         with self.running.backend.pausing():
             return kernel, kernel, kernel.resources.registers, kernel.resources.stack_bytes // 4, 1024
 
@@ -107,28 +117,29 @@ class Driver:
 class Launcher:
     kernel: Compiled
 
-    def __init__(self, driver: Driver, source: Any, metadata: Any) -> None:
+    def __init__(self, driver: Driver[Any], source: Any, metadata: Any) -> None:
         self.driver, self.signature, self.metadata = driver, source.signature, metadata
-        driver.loading = self
+        self.file, driver.loading = source.fn.fn.__code__.co_filename, self
 
     def __call__(self, x: int, y: int, z: int, stream: int, *rest: Any) -> None:
         values, metadata, running = rest[5:], self.metadata, self.driver.running  # after Triton's handles and hooks
         kernels.require_modest(metadata.per_thread, running.spec.most_per_thread)
         descriptors = iter(getattr(metadata, "tensordesc_meta", None) or ())
-        flat = list(kernels.flattened(list(self.signature), self.signature.values(), values, descriptors))
+        arguments = list(kernels.flattened(self.signature.values(), values, descriptors))
         nbytes = x * y * z * metadata.num_ctas * metadata.global_scratch_size
         scratch = _allocation._allocator.get()(nbytes, metadata.global_scratch_align, stream) if nbytes else None
-        flat += [("the kernel's scratch memory", "*", scratch), ("", "*", None)]
+        arguments += [kernels.packed("*", each) for each in (scratch, None)]  # the second is for Triton's profiler
+        given = dict(zip(self.signature, values, strict=True))
+        numbers = {name: value for name, value in given.items() if type(value) is int}
+        numbers |= {"num_warps": metadata.num_warps, "num_stages": metadata.num_stages}
+        bases = {name: value if torch.is_tensor(value) else getattr(value, "base", 0) for name, value in given.items()}
+        tensors = {name: value for name, value in bases.items() if torch.is_tensor(value)}
         if x * y * z > 0:
-            running.launch(
-                self.kernel, (x * metadata.num_ctas, y, z), dict(zip(self.signature, values, strict=True)), flat
-            )
+            running.launch(Request(self.kernel, (x * metadata.num_ctas, y, z), arguments, numbers, tensors))
 
 
-@functools.cache
-def installed() -> Driver:
-    driver, compile, initialise = Driver(), triton.compiler.compile, Autotuner.__init__
-    save = torch.autograd.function.FunctionCtx.save_for_backward
+def activated() -> Driver[Any]:
+    driver, compile = Driver[Any](), triton.compiler.compile
 
     def compiling(*args: Any, **kwargs: Any) -> Any:
         with driver.running.backend.pausing():
@@ -136,6 +147,16 @@ def installed() -> Driver:
 
     def shortening(backend: Any, stages: dict[str, Any], options: Any, *_: Any) -> None:
         kernels.shorten(stages, options.num_warps, driver.running.spec.most_per_thread)
+
+    triton.runtime.driver.set_active(driver)
+    triton.compiler.compile, triton.knobs.runtime.add_stages_inspection_hook = compiling, shortening
+    return driver
+
+
+@functools.cache
+def installed() -> Driver[Running]:
+    """For a worker, in which several versions of a file are tested."""
+    driver, initialise, save = activated(), Autotuner.__init__, torch.autograd.function.FunctionCtx.save_for_backward
 
     def initialising(tuner: Autotuner, *args: Any, **kwargs: Any) -> None:
         initialise(tuner, *args, **kwargs)
@@ -146,9 +167,7 @@ def installed() -> Driver:
         save(context, *tensors)
 
     sys.dont_write_bytecode = True  # the user's folders are theirs
-    triton.runtime.driver.set_active(driver)
-    triton.knobs.cache.dir, triton.knobs.runtime.add_stages_inspection_hook = str(cache_root()), shortening
-    triton.compiler.compile, Autotuner.__init__ = compiling, initialising
+    triton.knobs.cache.dir, Autotuner.__init__ = str(cache_root()), initialising
     torch.autograd.function.FunctionCtx.save_for_backward = saving
     # An operator's name is one to a process, in which the original and its candidates must stay apart.
     torch.library.custom_op = torch.library.triton_op = _plain_operator
@@ -157,7 +176,9 @@ def installed() -> Driver:
     return driver
 
 
-def _run_one_configuration(driver: Driver, tuner: Autotuner, run: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+def _run_one_configuration(
+    driver: Driver[Running], tuner: Autotuner, run: Callable[..., Any], *args: Any, **kwargs: Any
+) -> Any:
     every, name = tuner.configs, tuner.base_fn.__name__
     tuner.nargs = dict(zip(tuner.arg_names, args, strict=False))
     configs = list(tuner.prune_configs(kwargs)) if len(every) > 1 else every

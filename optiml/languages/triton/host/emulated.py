@@ -11,7 +11,7 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 from optiml.core.errors import UnsupportedError
-from optiml.core.records import Card, Dim3
+from optiml.core.records import Card
 from optiml.core.signature import Element
 from optiml.core.workload import Allocation, Generated
 from optiml.device.tiled_buffers import TiledBuffer
@@ -20,7 +20,7 @@ from optiml.emulator.memory import Buffer
 from optiml.emulator.results import CannotRunError
 from optiml.emulator.runtime import Runtime
 from optiml.languages.triton.host import absent_gpu
-from optiml.languages.triton.host.backend import span_of, tensor_at, tensors_in
+from optiml.languages.triton.host.backend import Request, span_of, tensor_at, tensors_in
 from optiml.languages.triton.host.kernels import Compiled
 from optiml.languages.triton.host.library import Library
 from optiml.languages.triton.records import IMPORT_SECONDS, Spec
@@ -119,7 +119,8 @@ class Emulated:
             run.completeness.settled &= not is_sketched
         return result
 
-    def launch(self, kernel: Compiled, grid: Dim3, arguments: list[bytes], tensors: dict[str, torch.Tensor]) -> int:
+    def launch(self, request: Request) -> int:
+        kernel, grid, arguments, _, tensors = request
         runtime, error, own = self._runtime, 0, self._runtime.module
         for name, each in tensors.items():
             self._adopt(each, name)

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 
 from optiml.core.errors import UnsupportedError
-from optiml.core.records import Card, Dim3
-from optiml.languages.triton.host.kernels import Compiled
+from optiml.core.records import Card
+from optiml.languages.triton.host.backend import Request
 from optiml.languages.triton.records import IMPORT_SECONDS
 from optiml.workers.worker_state import allowing
 
@@ -45,7 +45,8 @@ class Gpu:
     def operate(self, operation: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any], name: str) -> Any:
         return operation(*args, **kwargs)
 
-    def launch(self, kernel: Compiled, grid: Dim3, arguments: list[bytes], tensors: dict[str, torch.Tensor]) -> int:
+    def launch(self, request: Request) -> int:
+        kernel, grid, arguments, _, tensors = request
         if on_host := next((name for name, each in tensors.items() if not each.is_cuda), None):
             raise ValueError(f"`{on_host}` is not on the GPU")
         pointers = (ctypes.c_char_p * len(arguments))(*arguments)

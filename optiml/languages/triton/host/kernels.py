@@ -114,15 +114,15 @@ def shorten(stages: dict[str, Any], warps: int, most_per_thread: int) -> None:
     stages[name], stages["cubin"] = noting, lambda ptx, _: ptx.encode()
 
 
-def flattened(names: list[str], types: Any, values: Any, descriptors: Iterator[Any]) -> Iterator[tuple[str, str, Any]]:
-    """The name, the type and the value of each parameter that the PTX has."""
-    for name, kind, value in zip(names, types, values, strict=True):
+def flattened(types: Any, values: Any, descriptors: Iterator[Any]) -> Iterator[bytes]:
+    """The value of each parameter that the PTX has."""
+    for kind, value in zip(types, values, strict=True):
         if isinstance(kind, tuple):
-            yield from flattened([name] * len(kind), kind, value, descriptors)
+            yield from flattened(kind, value, descriptors)
         elif kind.startswith("tensordesc"):
-            yield from ((name, "", each) for each in make_tensordesc_arg(value, next(descriptors, None)))
+            yield from (packed("", each) for each in make_tensordesc_arg(value, next(descriptors, None)))
         elif kind != "constexpr":
-            yield name, kind, value
+            yield packed(kind, value)
 
 
 def packed(kind: str, value: Any) -> bytes:

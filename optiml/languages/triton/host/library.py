@@ -13,8 +13,9 @@ from optiml.core.formulas import evaluate
 from optiml.core.records import Call, Calls, Dim3, Launch
 from optiml.core.workload import Number
 from optiml.device.python_build import RAISED, PythonLibrary
-from optiml.languages.triton.host import driver, kernels, loading
-from optiml.languages.triton.host.backend import Backend, tensor_at
+from optiml.languages.triton.arguments import dtype_of
+from optiml.languages.triton.host import driver, loading
+from optiml.languages.triton.host.backend import Backend, Request, tensor_at
 from optiml.languages.triton.host.kernels import Compiled
 from optiml.languages.triton.host.memory import Memory
 from optiml.languages.triton.interface import Interface, Scalars, Tensor, Value, named
@@ -72,13 +73,10 @@ class Library(PythonLibrary):
 
     # What the driver asks
 
-    def launch(self, kernel: Compiled, grid: Dim3, given: dict[str, Any], flat: list[tuple[str, str, Any]]) -> None:
-        numbers = {name: value for name, value in given.items() if type(value) is int}
-        numbers |= {"num_warps": kernel.metadata.num_warps, "num_stages": kernel.metadata.num_stages}
+    def launch(self, request: Request) -> None:
+        kernel, grid, _, numbers, _ = request
         self.launched.append((kernel, loading.line_in(self.spec.program.main), grid, numbers))
-        bases = {name: value if torch.is_tensor(value) else getattr(value, "base", 0) for name, value in given.items()}
-        tensors = {name: value for name, value in bases.items() if torch.is_tensor(value)}
-        error = self.backend.launch(kernel, grid, [kernels.packed(kind, value) for _, kind, value in flat], tensors)
+        error = self.backend.launch(request)
         self._calls.append(Launch(kernel.name, 0, error, kernel.metadata.shared, grid, kernel.block))
 
     def preferred(self, kernel: str, configs: list[Config]) -> list[int]:
@@ -193,7 +191,7 @@ def _blank_like(value: Any) -> Any:
 
 
 def _checked(name: str, result: Any, output: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    found, wanted = (f"{_dtype(x)}{list(x.shape)}" if torch.is_tensor(x) else repr(x) for x in (result, output))
+    found, wanted = (f"{dtype_of(x)}{list(x.shape)}" if torch.is_tensor(x) else repr(x) for x in (result, output))
     if found != wanted:
         raise ValueError(f"`{name}` is {found}, and must be {wanted}")
     return output, result.detach()
@@ -211,8 +209,4 @@ def _described(results: dict[str, Any], inputs: dict[str, Any], allocations: dic
             is_whole = value.is_contiguous() and value.nbytes == value.untyped_storage().nbytes()
             owners |= {value.data_ptr(): name} if is_whole else {}
             allocation = allocations.get(value.data_ptr(), "") if is_whole else ""
-            yield Returned(name, _dtype(value), tuple(value.shape), allocation)
-
-
-def _dtype(tensor: torch.Tensor) -> str:
-    return str(tensor.dtype).removeprefix("torch.")
+            yield Returned(name, dtype_of(value), tuple(value.shape), allocation)

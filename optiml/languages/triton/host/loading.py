@@ -26,7 +26,7 @@ class Loaded:
     def __init__(self, program: Program, root: str) -> None:
         self.program, self.context = program, contextvars.Context()  # which holds Triton's allocator
         self.taken: set[int] = set()  # the host code's branches, by their places in the script's list
-        self._path, self._module = Path(root, program.main) if root else None, None
+        self._root, self._module = root, None
 
     def entry(self) -> Any:
         """A function, or the class of an autograd function. The first call runs the file."""
@@ -36,10 +36,12 @@ class Loaded:
         return getattr(self._module, self.program.entry.split(".")[0])
 
     def _run(self) -> Any:
-        package = _imported_package(self._path) if self._path else ""
+        package = _imported_package(Path(self._root), self.program.main) if self._root else ""
         name = f"{package}.{Path(self.program.main).stem}".lstrip(".")
         module = types.ModuleType(name)
-        vars(module).update({"__package__": package, "__file__": str(self._path or name), _TOOK: self.taken.add})
+        vars(module).update(
+            {"__package__": package, "__file__": str(Path(self._root, self.program.main)), _TOOK: self.taken.add}
+        )
         sys.modules.setdefault(name, module)  # as dataclasses expect
         exec(compile(_marked(self.program), self.program.main, "exec", dont_inherit=True), vars(module))
         return module
@@ -51,13 +53,14 @@ def loaded(text: str, main: str, entry: str, root: str, variant: str) -> Loaded:
     return Loaded(Program({main: text}, main, entry), root)
 
 
-def _imported_package(path: Path) -> str:
-    """With the folder that holds it, or else the file, among those that imports search."""
-    folder, parts = path.parent, list[str]()
+def _imported_package(root: Path, main: str) -> str:
+    """With the folder that holds it, or else the file, among those that imports search. An application's is too."""
+    folder, parts = (root / main).parent, list[str]()
     while (folder / "__init__.py").is_file():
         folder, parts = folder.parent, [folder.name, *parts]
-    if str(folder) not in sys.path:
-        sys.path.insert(0, str(folder))
+    sys.path[:0] = [
+        str(each) for each in dict.fromkeys([folder, *([root] if "/" in main else [])]) if str(each) not in sys.path
+    ]
     return importlib.import_module(".".join(parts)).__name__ if parts else ""
 
 
