@@ -48,6 +48,19 @@ class Change:
 
 
 @dataclass(frozen=True)
+class Loop:
+    """One on the host, with the changes that make its launches from a graph."""
+
+    file: str
+    line: int
+    span: tuple[int, int]
+    changes: tuple[Change, ...]
+
+    def holds(self, change: Change) -> bool:
+        return change.file == self.file and self.span[0] <= change.start < self.span[1]
+
+
+@dataclass(frozen=True)
 class KernelReport:
     """One compiled kernel, over all the `run` commands. Libraries' kernels and memsets are among them."""
 
@@ -76,6 +89,7 @@ class ApplicationRun:
     seconds: float = 0.0
     tried: str = ""  # a digest of the winners that the confirmation was given
     originals: dict[str, str] = field(default_factory=dict)  # the user's own texts, where `given` holds mended ones
+    loops: tuple[Loop, ...] = ()  # those in the patch
     format: int = FORMAT
 
     @property

@@ -37,13 +37,17 @@ class Application:
         return dict(targets)
 
     @property
+    def has_patch(self) -> bool:
+        return bool(self.edited or self.run.loops)
+
+    @property
     def speedup(self) -> float:
         """Of the GPU's time, as a geometric mean over the commands."""
-        return statistics.geometric_mean(each.speedup for each in self.run.gpu_times) if self.edited else 1.0
+        return statistics.geometric_mean(each.speedup for each in self.run.gpu_times) if self.has_patch else 1.0
 
     @property
     def interval(self) -> tuple[float, float]:
-        bounds = [(each.low, each.high) for each in self.run.gpu_times] if self.edited else [(1.0, 1.0)]
+        bounds = [(each.low, each.high) for each in self.run.gpu_times] if self.has_patch else [(1.0, 1.0)]
         low, high = map(statistics.geometric_mean, zip(*bounds, strict=True))
         return low, high
 
@@ -53,7 +57,7 @@ class Application:
 
     @property
     def files(self) -> dict[str, str]:
-        return self.files_without(()) if self.edited else self.originals
+        return self.files_without(()) if self.has_patch else self.originals
 
     @property
     def diff(self) -> str:
@@ -61,9 +65,8 @@ class Application:
 
     @property
     def edits(self) -> list[str]:
-        return [
-            f"{names(kernels)}: {title}" for target, kernels in self.edited.items() for title in self.titles(target)
-        ]
+        own = (f"{names(kernels)}: {title}" for target, kernels in self.edited.items() for title in self.titles(target))
+        return [*own, *(f"{each.file}:{each.line}: Make the loop's launches from a graph" for each in self.run.loops)]
 
     @property
     def assumptions(self) -> list[str]:
@@ -119,7 +122,8 @@ class Application:
 
     def files_without(self, targets: Collection[str]) -> dict[str, str]:
         kept = (kernel for target, kernels in self.edited.items() if target not in targets for kernel in kernels)
-        return patched(self.run.given, [change for kernel in kept for change in kernel.changes])
+        changes = [change for kernel in kept for change in kernel.changes]
+        return patched(self.run.given, changes + [change for each in self.run.loops for change in each.changes])
 
     def diff_without(self, kernels: Collection[str]) -> str:
         """Its first line, which git and patch pass over, says that it is not confirmed."""

@@ -26,7 +26,7 @@ def summary_html(application: Application) -> str:
 
 def explorer_html(application: Application) -> str:
     """What web/application.js brings to life, in a widget and in the report."""
-    patches = _patches(application) if application.edited else []
+    patches = _patches(application) if application.has_patch else []
     runs = {target: run_payload(search) for target, search in application.searches.items()}
     return render("application_views.html.jinja", _sections(application), runs=runs, patches=patches)
 

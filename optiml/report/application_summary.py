@@ -45,7 +45,7 @@ class KernelLine:
 
 
 def summarize_application(application: Application) -> Summary:
-    run, has_gain = application.run, bool(application.edited)
+    run, has_gain = application.run, application.has_patch
     answers = {
         "Outcome": [] if has_gain else ["No kernel was changed. The table says why, for each."],
         "GPU time": [_timing(each, run.evidence, has_gain) for each in run.gpu_times],
@@ -75,6 +75,8 @@ def columns(application: Application) -> dict[str, Evidence]:
 
 def _headline(application: Application) -> str:
     run = application.run
+    if run.loops and not application.edited:
+        return f"Unchanged, but the first command ends {times(run.wall_times[0].speedup, run.evidence)} sooner"
     return (
         f"{times(application.speedup, run.evidence)} faster"
         if application.edited
@@ -102,6 +104,7 @@ def _changes(application: Application) -> str:
     kernels = sum(map(len, application.edited.values()))
     files = sum(text != run.given[name] for name, text in application.files.items())
     where = f"{kernels} of {counted(len(run.kernels), 'kernel')}, in {counted(files, 'file')}"
+    where += f", and {counted(len(run.loops), 'loop')}" if run.loops else ""
     return f"{where}: {changed_lines(application.diff)}"
 
 

@@ -92,7 +92,7 @@ def changes_for(patch: Patch, winner: str, terms: Terms, given: Mapping[str, str
     text, file = winner.replace(patch.code.opening, "", 1), given[patch.place.file]
     libraries = [name for name, quoted in included(text) if not quoted]
     missing = [name for name in (*patch.headers, *libraries) if f"<{name}>" not in file[: patch.place.start]]
-    top = _for_includes(file, patch.place.start)
+    top = for_includes(file, patch.place.start)
     text = INCLUDE.sub(lambda each: each[0] if each["quoted"] else "", text)
     changes = [Change(patch.place.file, top, top, f"#include <{name}>\n") for name in missing]
     conditions = [renamed(in_c(each), patch.paths) for each in terms.assume]
@@ -106,7 +106,7 @@ def changes_for(patch: Patch, winner: str, terms: Terms, given: Mapping[str, str
         called = (Path(__file__).with_name(file) for name, file in _GUARDS.items() if f"::{name}(" in "".join(apart))
         own = _enclosed(patch, "\n\n".join([own, *(each.read_text().rstrip() for each in called)]))
         changes += [*patch.changes, replace(patch.place, text=f"\n\n{own}\n\n{stub}")]
-    return [_in_manner_of(given[each.file], each) for each in changes]
+    return [in_manner_of(given[each.file], each) for each in changes]
 
 
 def restored_includes(given: Mapping[str, str]) -> list[Change]:
@@ -232,7 +232,7 @@ def _last_needed(kernel: Kernel) -> Declaration:
     return last
 
 
-def _for_includes(file: str, before: int) -> int:
+def for_includes(file: str, before: int) -> int:
     """The start of the line after the directives that open the file, outside any conditional but its guard."""
     tokens = tokenize(file)
     code = next(
@@ -249,5 +249,5 @@ def _for_includes(file: str, before: int) -> int:
     return file.index("\n", ends[-1]) + 1 if ends else int(file.startswith("\ufeff"))
 
 
-def _in_manner_of(file: str, change: Change) -> Change:
+def in_manner_of(file: str, change: Change) -> Change:
     return replace(change, text=re.sub(r"\r?\n", "\r\n", change.text)) if "\r\n" in file else change

@@ -16,7 +16,7 @@ from optiml.source.edits import Span, Splice, deletion, line_start, splice
 from optiml.source.tokens import Token, code_only, tokenize
 from optiml.workers.capture.records import Launched, Snapshot
 
-_HOST_SEES_MEMORY = (
+HOST_SEES_MEMORY = (
     "cudaMallocManaged",
     "__managed__",
     "cudaHostAlloc",
@@ -24,7 +24,7 @@ _HOST_SEES_MEMORY = (
     "cudaHostRegister",
     "thrust",
 )
-_OTHER_STREAMS = ("cudaStreamCreate", "cudaStreamPerThread")
+OTHER_STREAMS = ("cudaStreamCreate", "cudaStreamPerThread")
 _CALL = r"cuda(GetLastError|PeekAtLastError|DeviceSynchronize) \( \)"
 _CHECKED = r'(?P<check>\w+ \( )?{}(?(check)( , ("[^"]*"|__FILE__|__LINE__))* \))'  # bare, or in a macro's hands
 CHECK_OR_WAIT = re.compile(_CHECKED.format(_CALL))
@@ -33,7 +33,7 @@ _ALLOCATION = re.compile(
 )
 _POINTER = re.compile(r"(const |unsigned )*\w+ \* (?P<name>\w+)(?P<value>)( = (nullptr|NULL|0))?")
 _GEOMETRY = re.compile(r"(const )?(dim3|int|unsigned( int)?|size_t) (?P<name>\w+) [=({](?P<value>.*)")
-_EFFECTS = re.compile(r"\+\+|--|(?<![=!<>])=(?!=)|<<=|>>=")
+EFFECTS = re.compile(r"\+\+|--|(?<![=!<>])=(?!=)|<<=|>>=")
 
 
 @dataclass(frozen=True)
@@ -117,7 +117,7 @@ def _can_share_a_stub(kernels: Sequence[Kernel], units: Units) -> bool:
         and len(heads) <= 1
         and len({kernel.instantiation for kernel in kernels} - {""}) <= 1
         and not any(re.search(r"[\[(]", part.type) for each in definitions for part in each.parts)
-        and not _mentions(units, _HOST_SEES_MEMORY)
+        and not mentions(units, HOST_SEES_MEMORY)
     )
 
 
@@ -140,7 +140,7 @@ def _occurrence(sites: Sequence[LaunchSite], unit: Unit, units: Units) -> Occurr
         ends = [at for at, token in enumerate(tokens) if token.text == ";"]
         for statement in (tokens[start + 1 : end + 1] for start, end in itertools.pairwise(ends)):
             is_wait = any(token.text == "cudaDeviceSynchronize" for token in statement)
-            if not _is_idle(statement, sinking, unit) or (is_wait and _mentions(units, _OTHER_STREAMS)):
+            if not _is_idle(statement, sinking, unit) or (is_wait and mentions(units, OTHER_STREAMS)):
                 return None
             gone += [(statement[0].start, statement[-1].end)] if is_wait else []
     return Occurrence(tuple(sites), tuple(gone))
@@ -171,10 +171,10 @@ def _only_computes(expressions: str, unit: Unit) -> bool:
     functions = [each for each in reached.declarations if each.kind == "function"]
     is_known = {each.name for each in functions} == {each.name for each in functions if each.body}
     uses_gpu = any(each.space == "global" for each in functions) or any(w.startswith("cu") for w in reached.words)
-    return is_known and not uses_gpu and not _EFFECTS.search(expressions)
+    return is_known and not uses_gpu and not EFFECTS.search(expressions)
 
 
-def _mentions(units: Units, words: Sequence[str]) -> bool:
+def mentions(units: Units, words: Sequence[str]) -> bool:
     return any(unit.mentions(word) for unit in units.all for word in words)
 
 

@@ -89,6 +89,12 @@ class Workspace:
         return folder
 
     def run(self, text: str, plan: Plan, seconds: float = RUN_SECONDS) -> Observation:
+        return self._run(text, plan, seconds)
+
+    def run_unwatched(self, text: str) -> Observation:
+        return self._run(text, None, RUN_SECONDS)
+
+    def _run(self, text: str, plan: Plan | None, seconds: float) -> Observation:
         mirror = Mirror(self.new_folder())
         try:
             with gpu_lock(self.place, alone=True), sole_process(self.place):

@@ -7,13 +7,14 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from optiml.core.application import TARGETS, KernelReport
+from optiml.core.application import TARGETS, KernelReport, Loop
 from optiml.core.errors import InputError, UnsupportedError
 from optiml.core.records import Speedup
 from optiml.inputs.application.patches import Patch
 from optiml.inputs.application.units import Kernel, demangled
 from optiml.inputs.application.workspace import failure, last_words
 from optiml.runner.application.baseline import Baseline
+from optiml.runner.application.choice import loops_to_try
 from optiml.runner.application.targets import MOST_TARGETS, buffer_bytes, problems_of, samples_of, siblings_of
 from optiml.runner.stored import Call, store_call, stored_problem
 from optiml.workers.capture.records import MEMSET, Launched, Observation, Plan, Total
@@ -55,6 +56,7 @@ class Captured:
     confirming_seconds: float  # about what a build and the runs take
     is_measured: bool
     seconds: float = 0.0
+    loops: tuple[Loop, ...] = ()  # that may become graphs
 
 
 def capture(baseline: Baseline, call: Call, run_dir: Path) -> tuple[Captured, dict[str, Call]]:
@@ -83,7 +85,9 @@ def capture(baseline: Baseline, call: Call, run_dir: Path) -> tuple[Captured, di
         stored.append(StoredTarget(name, times, target.patch, samples, share, sibling_of))
         read.update(map(unit.path, unit.sources.files))
     changed = {change.file for each, _ in found.values() for change in (each.patch.place, *each.patch.changes)}
-    return captured_from(baseline, call, notes, reports, stored, changed, read), calls
+    loops = tuple(loops_to_try(baseline))
+    changed |= {each.file for each in loops}
+    return replace(captured_from(baseline, call, notes, reports, stored, changed, read), loops=loops), calls
 
 
 def captured_from(

@@ -4,9 +4,11 @@ import contextlib
 import fnmatch
 from collections.abc import Sequence
 
+from optiml.core.application import Loop
 from optiml.core.errors import InputError
 from optiml.core.options import listed
 from optiml.core.records import Terms
+from optiml.inputs.application.loops import loops_around
 from optiml.inputs.application.rows import Row, row_of
 from optiml.inputs.application.target import launcher_of
 from optiml.inputs.application.units import Kernel, LeftAlone, demangled
@@ -19,6 +21,8 @@ from optiml.source.kernel import Unit
 LEAST_SHARE = 0.003  # small, since a kernel's share grows as the others get faster
 _LATENCY_MS = 0.004  # a launch this short has nothing to gain alone
 _LONGEST_ROW = 4
+_SHORT_MS, _LAUNCH_SECONDS = 0.02, 1e-5  # a kernel that a graph may help, and the most that it saves on one launch
+_LEAST_LAUNCHING = 0.05  # of the wall time
 
 
 def rows_to_search(baseline: Baseline) -> list[Row]:
@@ -33,6 +37,15 @@ def rows_to_search(baseline: Baseline) -> list[Row]:
     least, shortest = LEAST_SHARE * sum(each.ms for each in totals.values()), 0 if baseline.is_toy else _LATENCY_MS
     worth = [row for row in rows if ms[row.kernels] >= max(least, shortest * totals[row.kernels[0].symbol].launches)]
     return rows if patterns else worth or rows[:1]
+
+
+def loops_to_try(baseline: Baseline) -> list[Loop]:
+    """Those that may be bound by their launches. Only the wall time on a GPU can show what they gain."""
+    least = _LEAST_LAUNCHING * sum(run.seconds for run in baseline.timed) / _LAUNCH_SECONDS
+    totals = ((kernel, baseline.totals[symbol]) for symbol, kernel in baseline.kernels.items())
+    short = (kernel for kernel, own in totals if own.launches >= least and own.ms < _SHORT_MS * own.launches)
+    is_wanted = baseline.workspace.place.is_gpu and not baseline.workspace.project.kernels
+    return list({loop: None for kernel in short if is_wanted for loop in loops_around(kernel, baseline.units)})
 
 
 def _named(baseline: Baseline) -> list[Kernel]:

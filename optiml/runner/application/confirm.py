@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 
-from optiml.core.application import Change, patched
+from optiml.core.application import Change, Loop, patched
 from optiml.core.records import Speedup, Verdict
 from optiml.inputs.application.workspace import failure, last_words
 from optiml.report.no_gain import gist
@@ -20,7 +20,10 @@ _LEAST_GAIN = 1.02  # of a kernel in the program, below which a patch is not wor
 _SLOWER_GPU = 1.01
 _SLOWER_WALL, _WALL_SECONDS = 1.15, 0.15  # a whole process's time is no fine measurement
 _LEAST_SAVING = 0.002  # likewise, as a share of the time that the patched program is expected to take
+_PLAIN_RUNS, _LEAST_WALL_GAIN = 3, 1.05  # for a graph, whose gain is in the launches that capture slows down
 _NO_SIBLING = "no `run` command launches it, and the instance that they launch is not patched"
+
+Runs = Sequence[Sequence[Observation]]  # for each timed command
 
 
 @dataclass(frozen=True)
@@ -42,9 +45,11 @@ class Trial:
 
     winners: tuple[Winner, ...] = ()
     problem: str = ""
-    runs: Sequence[Sequence[Observation]] = ()  # for each timed command
+    runs: Runs = ()
     notes: tuple[str, ...] = ()
     known: Collection[str] = ()  # the signatures of the original's kernels
+    loops: tuple[Loop, ...] = ()  # that are graphs in it
+    wall_times: tuple[Speedup, ...] = ()  # with those, of runs that were not watched
 
     @functools.cached_property
     def times(self) -> dict[str, float]:
@@ -70,14 +75,31 @@ class Confirmation:
     given: dict[str, str]  # the files that a patch may change
     must_gain: bool  # False if the search was for other sizes than the program's
     deadline: float = math.inf  # by time.monotonic, for the builds after the first
+    loops: Sequence[Loop] = ()
     reasons: dict[str, str] = field(default_factory=dict)  # why each winner that is left out is, by its target
 
     def __post_init__(self) -> None:
         """The original is timed again now, while it is still built."""
         self._baseline, self._workspace = self.judge.baseline, self.judge.baseline.workspace
         self._before = [[run, *self._repeats(at)] for at, run in enumerate(self._baseline.timed)]
+        self._plain_before = self._plain_runs() if self.loops else []
 
     def best(self, winners: Sequence[Winner]) -> Trial:
+        """And with the loops that no winner has changed as graphs, if that saves more of the wall time than they do."""
+        trial = self._best_winners(winners)
+        changes = [change for each in trial.winners for change in each.changes]
+        loops = tuple(each for each in self.loops if not any(map(each.holds, changes)))
+        if not loops or (graphs := self._tried(trial.winners, loops)).problem:
+            return trial
+        walls = self._speedups(self._plain_before, self._plain_runs(), lambda run: 1000 * run.seconds)
+        before, without, within = (
+            [_fastest(runs).gpu_ms for runs in each] for each in (self._before, trial.runs or self._before, graphs.runs)
+        )
+        expected = sum(each.original_ms for each in walls) - sum(before) + sum(without)
+        is_gain = _LEAST_WALL_GAIN * sum(each.milliseconds for each in walls) < expected
+        return replace(graphs, wall_times=walls) if is_gain and sum(within) < _SLOWER_GPU * sum(without) else trial
+
+    def _best_winners(self, winners: Sequence[Winner]) -> Trial:
         """With those that are right together, and faster. If all together are not, they are added one by one."""
         trial, kept = self._gaining(self._worth_trying(winners)), Trial()
         if not trial.problem:
@@ -95,7 +117,7 @@ class Confirmation:
 
     def gpu_times(self, trial: Trial) -> tuple[Speedup, ...]:
         """A forecast takes its bounds from those of the winners' searches."""
-        speedups = self._speedups(trial, lambda run: run.gpu_ms)
+        speedups = self._speedups(self._before, trial.runs, lambda run: run.gpu_ms)
         if self._workspace.place.is_gpu:
             return speedups
         total = sum(trial.times.values())
@@ -104,7 +126,13 @@ class Confirmation:
         return tuple(replace(each, low=each.speedup * low, high=each.speedup * high) for each in speedups)
 
     def wall_times(self, trial: Trial) -> tuple[Speedup, ...]:
-        return self._speedups(trial, lambda run: 1000 * run.seconds) if self._workspace.place.is_gpu else ()
+        watched = self._speedups(self._before, trial.runs, lambda run: 1000 * run.seconds)
+        return trial.wall_times or (watched if self._workspace.place.is_gpu else ())
+
+    def _plain_runs(self) -> Runs:
+        return [
+            [self._workspace.run_unwatched(text) for _ in range(_PLAIN_RUNS)] for text in self._workspace.project.run
+        ]
 
     def _repeats(self, at: int) -> list[Observation]:
         if not self._workspace.place.is_gpu or self._baseline.runs[at].seconds > SHORT_SECONDS:
@@ -145,7 +173,7 @@ class Confirmation:
 
     def _slowness(self, trial: Trial) -> str:
         """A winner's memsets and its work on the host are not in its kernels' time."""
-        on_gpu = self._speedups(trial, lambda run: run.gpu_ms)
+        on_gpu = self._speedups(self._before, trial.runs, lambda run: run.gpu_ms)
         is_gain = statistics.geometric_mean(each.speedup for each in on_gpu) > 1
         if slower := next((each for each in on_gpu if each.speedup * _SLOWER_GPU < 1 or not is_gain), None):
             old, new = slower.original_ms, slower.milliseconds
@@ -160,8 +188,9 @@ class Confirmation:
         most = _SLOWER_WALL * max(run.seconds for run in self._before[at]) + _WALL_SECONDS
         return self._workspace.place.is_gpu and min(run.seconds for run in runs) > most
 
-    def _tried(self, winners: tuple[Winner, ...]) -> Trial:
-        built = self._workspace.build(patched(self.given, [c for each in winners for c in each.changes]))
+    def _tried(self, winners: tuple[Winner, ...], loops: tuple[Loop, ...] = ()) -> Trial:
+        changes = [change for each in winners for change in each.changes]
+        built = self._workspace.build(patched(self.given, changes + [c for each in loops for c in each.changes]))
         if built.status != 0:
             words = gist(built.output.replace(str(self._workspace.folder), "."))
             return Trial(winners, f"the program does not build: {words}")
@@ -173,7 +202,7 @@ class Confirmation:
         verdicts = [*(self.judge.verdict(at, run) for at, run in enumerate(firsts)), tested]
         problem = next((each.reason for each in verdicts if each.status != "passed"), "")
         notes = tuple(dict.fromkeys(note for each in verdicts for note in each.notes))
-        return Trial(winners, problem, runs, notes, times_by_signature(self._baseline.timed))
+        return Trial(winners, problem, runs, notes, times_by_signature(self._baseline.timed), loops)
 
     def _tested(self) -> Verdict:
         if not (text := self._workspace.project.test):
@@ -185,10 +214,10 @@ class Confirmation:
             return Verdict("failed", f"`{text}` {failure(seen) or 'fails'}.{last_words(seen)}")
         return Verdict("passed", notes=(f"The patched program passes `{text}`.",))
 
-    def _speedups(self, trial: Trial, figure: Callable[[Observation], float]) -> tuple[Speedup, ...]:
+    def _speedups(self, olds: Runs, news: Runs, figure: Callable[[Observation], float]) -> tuple[Speedup, ...]:
         """Of the fastest runs. The bounds are the extremes over all that were made."""
         speedups = []
-        for text, *both in zip(self._baseline.labels, self._before, trial.runs, strict=False):
+        for text, *both in zip(self._baseline.labels, olds, news, strict=False):
             old, new = ([figure(run) for run in runs] for runs in both)
             before, after = min(old), min(new)
             speedups.append(Speedup(text, before, after, before / after, min(old) / max(new), max(old) / min(new)))

@@ -97,12 +97,14 @@ def run_application(
         toy = [note for each in finished.values() for note in each.started.assumptions if ") is a toy: " in note]
         captured = replace(captured, notes=(*captured.notes, *toy))
         tried = hashlib.sha256(repr([each.changes for each in winners]).encode()).hexdigest()[:16]
-        if not winners:
+        if not winners and not captured.loops:
             run = replace(run, gpu_times=captured.gpu_times, wall_times=(), notes=captured.notes)
             run = replace(run, kernels=tuple(kernels.values()))
         elif tried != run.tried:
             deadline = max((each.deadline for each in going.values()), default=math.inf) + captured.confirming_seconds
-            confirmation = Confirmation(judge(), captured.given, not call.problem.args, searching + deadline)
+            confirmation = Confirmation(
+                judge(), captured.given, not call.problem.args, searching + deadline, captured.loops
+            )
             run = _confirmed(run, captured, kernels, winners, confirmation)
             run = _at_other_sizes(run, finished) if call.problem.args else run
         else:
@@ -274,11 +276,10 @@ def _confirmed(
     notes = [
         f"`{kernels[next(iter(each.target.kernels))].name}` {each.caveat}." for each in trial.winners if each.caveat
     ]
-    on_gpu = confirmation.gpu_times(trial) if changes else captured.gpu_times
-    wall = confirmation.wall_times(trial) if changes else ()
-    return replace(
-        run, kernels=reports, gpu_times=on_gpu, wall_times=wall, notes=(*captured.notes, *trial.notes, *notes)
-    )
+    on_gpu = confirmation.gpu_times(trial) if trial.runs else captured.gpu_times
+    wall = confirmation.wall_times(trial) if trial.runs else ()
+    run = replace(run, kernels=reports, gpu_times=on_gpu, wall_times=wall, loops=trial.loops)
+    return replace(run, notes=(*captured.notes, *trial.notes, *notes))
 
 
 def _at_other_sizes(run: ApplicationRun, searches: Mapping[str, Search]) -> ApplicationRun:
