@@ -31,7 +31,7 @@ _WHOLE = "OptiML"
 def greedy(search: Search) -> Choice | None:
     """The likeliest move of the best program that has any left."""
     node = max(mcts.expandable(search), key=lambda node: node.reward or 0.0, default=None)
-    return node and (node, likeliest(search, node))
+    return node and (node, likeliest(search, node, node.untried))
 
 
 ARMS = {

@@ -6,16 +6,16 @@ from optiml.search.state import Search
 from optiml.search.tree import Node, geometric_mean
 
 FINALISTS = 3
+_WORTH_A_ROUND = 1.1  # over a winner, which may be the slow one of a round whose fast ones failed
 
 
 def finalists_of(search: Search) -> list[Node]:
     """The fastest programs not yet confirmed. One comes from another branch, in case the first share a fault."""
     confirmed = [node for node in search.nodes if node.is_eligible and node.confirmation is not None]
-    winner = search.winner
-    if winner is not None and search.closing.confirmations:
-        return []
     # A finalist that was right but gained nothing sets the bar as much as a winner does.
     bar = max((merit(node, search.speedup(node) or 1) for node in confirmed), default=0.0)
+    if search.winner is not None and search.closing.confirmations:
+        bar *= _WORTH_A_ROUND
     hopeful = [n for n in search.nodes[1:] if n.is_eligible and n.confirmation is None and (search.speedup(n) or 0) > 1]
     hopeful = [node for node in hopeful if merit(node, search.speedup(node) or 0) > bar and not search.setback(node)]
     hopeful.sort(key=lambda node: (_is_too_unsure(search, node), -merit(node, search.speedup(node) or 0)))

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 
 from optiml.core.events import COMBINE, MODEL
 from optiml.core.records import Move
-from optiml.search.priors import likeliest, prior
+from optiml.search.priors import likeliest, prior, within_reach
 from optiml.search.recipes import Steps, saved_by, steps_of
 from optiml.search.state import MARGIN, Search
 from optiml.search.tree import Node
@@ -65,13 +65,13 @@ def by_uct(search: Search) -> Choice | None:
     # Rewrites cannot make up for a model's better algorithm, so then they only tune the contenders.
     is_models = any(node.by_model for node in search.best.lineage()) and search.focus is search.root
     least = (search.best.reward or 0.0) - _TUNABLE if is_models else -math.inf
-    outgrown, deepest = _outgrown(search) if is_models else set(), _depth_limit(search)
+    outgrown, deepest, leader = _outgrown(search) if is_models else set(), _depth_limit(search), search.leader
 
     def descend(node: Node, depth: int) -> Choice | None:
         if depth + node.steps_to_untried >= deepest and not node.model_visits:  # a model's edit starts depth anew
             return None
         is_open = depth < deepest and (node.reward or 0.0) >= least and not (outgrown and node.plan.id in outgrown)
-        move = likeliest(search, node) if is_open and node.untried else None
+        move = likeliest(search, node, within_reach(search, node, leader)) if is_open else None
         if move is not None and node.expansions < _allowed_width(node, prior(search, node, move)):
             return node, move
         for child in _by_promise(node, by_model=False):
@@ -123,9 +123,9 @@ def _from_leader(search: Search) -> Choice | None:
     """
     node = search.leader
     has_room = node.depth - search.focus.depth < _depth_limit(search)
-    if not node.untried or not has_room:
+    if not has_room or (move := likeliest(search, node, node.untried)) is None:
         return None
-    choices = [(node, likeliest(search, node)), *_untried_designs(search, node)]
+    choices = [(node, move), *_untried_designs(search, node)]
     return max(choices, key=lambda choice: prior(search, *choice))
 
 

@@ -2,6 +2,7 @@
 
 import math
 import zlib
+from collections.abc import Iterable, Iterator
 
 from optiml.core.records import Diagnosis, Move
 from optiml.search.state import MARGIN, Search
@@ -11,13 +12,27 @@ _IDLE_KERNEL = 0.03  # the weight of a move on a kernel that takes no time
 _UNAIMED, _AIMED = 0.7, 1.3  # of a move that relieves none of the diagnosed bottlenecks, and all of them
 _PROVEN, _FRUITLESS = 1.5, 0.5  # of a move that usually gained in this search, and one that never did
 _ANY_GAIN = 1.01
+_TELLING_TRIES = 2
 _LEAST_REMEMBERED, _MOST_REMEMBERED = 0.6, 1.5
 _UNDER_WAY = 0.85  # other settings of a rewrite that is already under way here can wait for its outcome
 _JITTER = 0.03  # either way, so that seeds break ties differently
 
 
-def likeliest(search: Search, node: Node) -> Move:
-    return max(node.untried, key=lambda move: prior(search, node, move))
+def likeliest(search: Search, node: Node, moves: Iterable[Move]) -> Move | None:
+    return max(moves, key=lambda move: prior(search, node, move), default=None)
+
+
+def within_reach(search: Search, node: Node, leader: Node) -> Iterator[Move]:
+    """Its untried moves, but for small ones that have nowhere gained enough to take it past the leader.
+
+    Without them a search ends when it has converged. One that was asked for a number of candidates makes them all.
+    """
+    is_choosy = node is not leader and search.limits.candidates is None
+    needed = _ANY_GAIN * (search.expected_speedup(leader) or 1) / (search.expected_speedup(node) or 1)
+    for move in node.untried:
+        gains = search.gains.of(move) if is_choosy and move.size != "algorithm" else None
+        if gains is None or gains.tries < _TELLING_TRIES or gains.largest > needed:
+            yield move
 
 
 def prior(search: Search, node: Node, move: Move) -> float:
@@ -37,8 +52,7 @@ def _fit(diagnosis: Diagnosis, move: Move) -> float:
 
 def _track_record(search: Search, node: Node, move: Move) -> float:
     if gains := search.gains.of(move):
-        usual, largest = gains
-        return _PROVEN if usual > MARGIN else 1.0 if largest > _ANY_GAIN else _FRUITLESS
+        return _PROVEN if gains.usual > MARGIN else 1.0 if gains.largest > _ANY_GAIN else _FRUITLESS
     lesson = search.gains.by_bottleneck.get((node.bottleneck, move.rewrite))
     if lesson is None:
         return 1.0

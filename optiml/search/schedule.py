@@ -41,7 +41,15 @@ def next_event(search: Search, moment: Moment) -> Request | Skipped | Stopped | 
         request, reason = _expansion(search, moment)
     if request is not None or is_busy(search):
         return request
+    if reason == "exhausted" and not search.pending and _may_go_on_if_wrong(search):
+        return request_for(search, "examine", search.best)
     return Stopped("waiting" if search.pending else reason)
+
+
+def _may_go_on_if_wrong(search: Search) -> bool:
+    """Moves are passed over for being out of the best program's reach, so that one must be right."""
+    is_settled = search.best is search.leader and not search.queues["hopeful"]  # or the closing finds another best
+    return is_settled and _needs_examining(search, search.best) and budget.gpu_runs_left(search) > 0
 
 
 def _continuation(search: Search, moment: Moment) -> Request | None:

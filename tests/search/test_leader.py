@@ -1,3 +1,5 @@
+import pytest
+
 from optiml.core.events import Limits, Request, Stopped, Surveyed
 from optiml.core.records import Move
 from optiml.search import budget, fold
@@ -43,6 +45,22 @@ def test_a_long_search_finds_out_early_that_its_best_program_is_wrong():
     search, entries = explore(landscape, seconds=40)
     assert len(requests(entries, "confirm")) == 1
     assert search.winner.edit.program.source.split() == sorted({*landscape.good} - landscape.wrong)
+
+
+def test_a_slow_finalist_does_not_win_only_because_the_fast_ones_beside_it_failed():
+    landscape = Landscape(0, edits=30)
+    landscape.wrong = {landscape.good[2]}
+    search, entries = explore(landscape, candidates=88)
+    assert len(requests(entries, "confirm")) > 1
+    assert search.winner.edit.program.source.split() == sorted({*landscape.good} - landscape.wrong)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_search_ends_when_no_small_move_could_take_any_program_past_the_best(seed):
+    landscape = Landscape(seed)
+    search, _ = explore(landscape, seconds=600)
+    assert (search.stop_reason, search.winner.edit.program.source) == ("exhausted", landscape.optimum)
+    assert len(search.nodes) < 100
 
 
 def test_a_design_that_was_never_tried_goes_before_the_leaders_unlikely_moves():

@@ -53,7 +53,7 @@ def test_each_limit_ends_the_search_and_is_not_exceeded(slots):
     assert (search.stop_reason, len(search.nodes) - 1) == ("candidates", 9)
     search, _ = explore(Landscape(0), slots, gpu_runs=9)
     assert (search.stop_reason, gpu_runs_used(search)) == ("gpu_runs", 9)
-    search, _ = explore(Landscape(0), slots, seconds=6.0, reserve_seconds=1.0)
+    search, _ = explore(Landscape(0, edits=60), slots, seconds=6.0, reserve_seconds=1.0)
     assert search.stop_reason == "seconds"
     assert 3 <= search.seconds <= 5
     search, _ = explore(Landscape(0), slots, dollars=3.0, candidates=100, model="m", rewrites=False)
