@@ -97,6 +97,13 @@ def test_independent_loads_share_a_round_trip(program, dependent, round_trips):
     assert only_kernel(execution).counters["dependent_loads"] == pytest.approx(round_trips, abs=1)
 
 
+@pytest.mark.parametrize("blocks", [8, 400_000])
+def test_a_slow_first_block_holds_up_one_wave_only(program, blocks):
+    arrays = {"x": zeros(32, np.int32), "y": zeros(blocks, np.int32)}
+    counters = only_kernel(program.trace("slow_edge", **arrays, n=8000, blocks=blocks)).counters
+    assert counters["dependent_loads"] * max(counters["waves"], 1) == pytest.approx(8000, rel=0.01)
+
+
 @pytest.mark.parametrize(("period", "most_traces"), [(1, 1), (2, 2), (300, 10)])
 def test_launches_in_a_host_loop_are_counted_and_not_all_traced(program, period, most_traces):
     profile = program.trace("repeated", x=zeros(1 << 15), y=zeros(1 << 14), launches=300, period=period).profile

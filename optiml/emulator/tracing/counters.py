@@ -70,9 +70,10 @@ class Tally:
     def profile(self, visited: set[Buffer]) -> KernelProfile:
         """`visited` are the buffers that earlier launches touched."""
         launch, card, counters = self.batch.launch, self.batch.run.card, self.counters
+        resident = max(launch.kernel.resident_blocks(card, launch.threads, launch.dynamic_bytes), 1)
+        counters["waves"] = launch.blocks / (resident * card.sm_count)
         self._count_instructions()
         self._count_accesses()
-        resident = max(launch.kernel.resident_blocks(card, launch.threads, launch.dynamic_bytes), 1)
         accesses = [each for each in self.recorder.accessed if each.buffer.space == "global"]
         cached, uncached = 32 * counters["cached_sectors"], 32 * counters["uncached_sectors"]
         traffic = Traffic(self.batch, accesses, self.weights)
@@ -84,9 +85,13 @@ class Tally:
         counters["spill_bytes"] = launch.kernel.spill_bytes
         counters["shared_bytes"] = launch.shared_bytes
         counters["occupancy"] = resident * launch.width / card.threads_per_sm
-        counters["waves"] = launch.blocks / (resident * card.sm_count)
         known = {name: float(counters[name]) for name in COUNTERS if name != "registers" or launch.kernel.registers}
         return KernelProfile(launch.kernel.name, launch.grid, launch.block, 1, known, tuple(self._hot_lines()))
+
+    def _of_slowest_warp(self, costs: np.ndarray) -> float:
+        """From each executed block's cost. The grid's first and last blocks hold up one wave, and not all of them."""
+        share_of_waves = np.where(self.weights.warp_shares > 0, 1, 1 / max(self.counters["waves"], 1))
+        return float((costs @ self.weights.repeats * share_of_waves).max())
 
     def _count_instructions(self) -> None:
         executed, weights = self.recorder.executed, self.weights
@@ -110,8 +115,8 @@ class Tally:
                 self.lines["instructions"][site] += count * warps
         self.counters["hot_trips"] = passes[max(by_loop, key=by_loop.__getitem__, default=None)]
         self.counters["active_lanes"] = lengths @ weights.threads / max(lengths @ issues, 1)
-        self.counters["warp_instructions_max"] = (lengths @ weights.repeats).max()
-        self.counters["chain_cycles"] = (chains @ weights.repeats).max()
+        self.counters["warp_instructions_max"] = self._of_slowest_warp(lengths)
+        self.counters["chain_cycles"] = self._of_slowest_warp(chains)
 
     def _count_round_trips(self, misses: np.ndarray) -> None:
         """A load costs its round trip where its value is first used, and loads in flight together share one."""
@@ -129,13 +134,13 @@ class Tally:
             missed.append(np.minimum(unawaited, count))
             if count:
                 unawaited = new_misses * bool(latency.pending)
-        slowest = (np.array(missed).T @ self.weights.repeats).max(axis=1)
+        slowest = map(self._of_slowest_warp, np.array(missed).T)
         self.counters["l1_missed_loads"], self.counters["l2_missed_loads"] = slowest
         short = [unrolls_further(each.block) for each in self.recorder.executed]
-        self.counters["short_loop_loads"] = (np.multiply(trips, short) @ self.weights.repeats).max()
+        self.counters["short_loop_loads"] = self._of_slowest_warp(np.multiply(trips, short))
         straight = [each.block.loop is None for each in self.recorder.executed]
-        self.counters["straight_loads"] = (np.multiply(trips, straight) @ self.weights.repeats).max()
-        self.counters["dependent_loads"] = (np.array(trips) @ self.weights.repeats).max()
+        self.counters["straight_loads"] = self._of_slowest_warp(np.multiply(trips, straight))
+        self.counters["dependent_loads"] = self._of_slowest_warp(np.array(trips))
 
     def _count_accesses(self) -> None:
         alike: dict[tuple, list[Accessed]] = defaultdict(list)

@@ -86,3 +86,10 @@ extern "C" void stride(float* y, int millions, int bits) {
     const auto kernel = bits == 31 ? stride_kernel<int> : bits == 32 ? stride_kernel<unsigned> : stride_kernel<long long>;
     kernel<<<2048, 256>>>(y, millions * 1000000ll);
 }
+
+__global__ void slow_edge_kernel(const int* x, int* y, int n) {
+    int at = x[threadIdx.x];
+    for (int i = 0; blockIdx.x == 0 && i < n; ++i) at = x[at];
+    y[blockIdx.x] = at;
+}
+extern "C" void slow_edge(const int* x, int* y, int n, int blocks) { slow_edge_kernel<<<blocks, 32>>>(x, y, n); }
