@@ -22,6 +22,7 @@ from optiml.rewrites import apply, require_offered
 from optiml.source import read
 from optiml.source.clang import parse
 from optiml.source.joined_files import joined
+from optiml.source.trimmed_headers import quick_build
 from optiml.toolchain import build as nvcc
 from optiml.toolchain.build import Build
 from optiml.toolchain.flags import targets_in
@@ -78,11 +79,11 @@ def vet_draft(program: Program) -> None:
     """Building it shows all that is wrong with it."""
 
 
-def vet(exam: Exam, program: Program, workers: Workers | None) -> None:
+def vet(exam: Exam, program: Program, workers: Workers | None, *, quick: bool = False) -> None:
     subject = exam.task.subject
     if change := breach(exam.task.origin.frozen, program):
         raise Refused(change)
-    built = build(exam.task, exam.original, program, workers)
+    built = build(exam.task, exam.original, program, workers, quick=quick)
     least, targets = inspection.least_architecture(built), targets_in(program.flags) or exam.task.origin.targets
     if not may_use(least, targets) and least != inspection.least_architecture(exam.original):
         raise Refused(f"it uses instructions of sm_{least}, which the program's own build is not for")
@@ -98,9 +99,9 @@ def vet(exam: Exam, program: Program, workers: Workers | None) -> None:
             raise Refused(f"it does not compile for sm_{arch}, which archs= names:\n{error}") from None
 
 
-def build(task: Task, original: Build, program: Program, workers: Workers | None) -> Build:
+def build(task: Task, original: Build, program: Program, workers: Workers | None, *, quick: bool = False) -> Build:
     try:
-        built = nvcc.build(program, task.subject.card.arch, task.subject.epilogue)
+        built = (quick_build if quick else nvcc.build)(program, task.subject.card.arch, task.subject.epilogue)
     except BuildError as error:
         raise Refused(f"it does not compile:\n{error}") from None
     if change := inspection.interface_change(original, built):

@@ -59,11 +59,16 @@ class Language(Protocol):
     def vet_draft(self, program: Program) -> None:
         """Raises Refused if a model's first version, which has no original, uses what it may not."""
 
-    def vet(self, exam: Exam, program: Program, workers: Workers | None) -> None:
+    def vet(self, exam: Exam, program: Program, workers: Workers | None, *, quick: bool = False) -> None:
         """Raises Refused if the edit touches what it may not."""
 
-    def build(self, task: Task, original: Build, program: Program, workers: Workers | None) -> Build:
-        """Raises Refused unless it can stand in for the original. A language that builds by running needs `workers`."""
+    def build(
+        self, task: Task, original: Build, program: Program, workers: Workers | None, *, quick: bool = False
+    ) -> Build:
+        """Raises Refused unless it can stand in for the original. A language that builds by running needs `workers`.
+
+        `quick` allows a shortcut that the user's own build would not take.
+        """
 
     def make_ready(self, examiner: Examiner, built: Build) -> None:
         """Whatever the GPU would otherwise wait for when it screens this build."""

@@ -16,11 +16,11 @@ from optiml.workers.machine import Workers
 __all__ = ["Refused", "build_candidate", "equivalence", "full_check", "may_win"]
 
 
-def build_candidate(exam: Exam, program: Program, workers: Workers | None = None) -> Build:
+def build_candidate(exam: Exam, program: Program, workers: Workers | None = None, *, quick: bool = False) -> Build:
     """Or Refused."""
     language = language_of(program)
-    language.vet(exam, program, workers)
-    return language.build(exam.task, exam.original, program, workers)
+    language.vet(exam, program, workers, quick=quick)
+    return language.build(exam.task, exam.original, program, workers, quick=quick)
 
 
 def full_check(examiner: Examiner, neighbours: Neighbours, program: Program, built: Build) -> Verdict:

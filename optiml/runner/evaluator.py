@@ -9,8 +9,8 @@ from pathlib import Path
 
 from optiml import profiling
 from optiml.core import events
-from optiml.core.events import Answer, Request
-from optiml.core.records import Profile, Program, Terms, launches
+from optiml.core.events import Answer, Finalist, Request
+from optiml.core.records import Profile, Program, Terms, Verdict, launches
 from optiml.languages import language_of
 from optiml.runner import rewrite_proposer
 from optiml.runner.candidates import Refused, build_candidate, full_check
@@ -72,10 +72,19 @@ class Evaluator:
         return functools.partial(self._confirm, request.id, search.root, [search.nodes[i] for i in request.finalists])
 
     def _built(self, program: Program) -> Build:
-        """Only the folder is kept, since a Build holds on to its PTX."""
+        """The quick way. Only the folder is kept, since a Build holds on to its PTX."""
+        exam = self.examiner.exam
         if program.digest not in self._folders:
-            self._folders[program.digest] = build_candidate(self.examiner.exam, program, self.machine.workers).folder
-        return replace(self.examiner.exam.original, folder=self._folders[program.digest])
+            quick = program != self.subject.program
+            self._folders[program.digest] = build_candidate(exam, program, self.machine.workers, quick=quick).folder
+        return replace(exam.original, folder=self._folders[program.digest])
+
+    def _as_shipped(self, program: Program) -> Build | Verdict:
+        """As the user would build it, or why that fails."""
+        try:
+            return build_candidate(self.examiner.exam, program, self.machine.workers)
+        except Refused as reason:
+            return Verdict("failed", str(reason))
 
     def _survey(self, id: int, program: Program, terms: Terms) -> events.Surveyed:
         built = self._built(program) if language_of(program).MOVES_NEED_BUILD else None
@@ -123,9 +132,11 @@ class Evaluator:
             return False
 
     def _examine(self, id: int, program: Program) -> events.Examined:
+        if isinstance(built := self._as_shipped(program), Verdict):
+            return events.Examined(id, built)
         with self._gpu:
             start = time.perf_counter()
-            verdict = full_check(self.examiner, self.neighbours, program, self._built(program))
+            verdict = full_check(self.examiner, self.neighbours, program, built)
             return events.Examined(id, verdict, (time.perf_counter() - start) * self.machine.workers.place.is_gpu)
 
     def _screening_rules(self, best_ms: Sequence[float]) -> list[StoppingRule]:
@@ -155,12 +166,20 @@ class Evaluator:
         return events.Profiled(id, profile, diagnosis, gpu_seconds=seconds)
 
     def _confirm(self, id: int, root: Node, nodes: Sequence[Node]) -> events.Confirmed:
+        """The user's compiler builds the finalists meanwhile. Should it make other code, that is confirmed instead."""
+        coming = {node.id: self.machine.threads.submit(self._as_shipped, node.edit.program) for node in nodes}
         with self._gpu:
             start, is_gpu = time.perf_counter(), self.machine.workers.place.is_gpu
             self._lookout.look()
             self.machine.use_fresh_process()
             builds = {node.id: self._built(node.edit.program) for node in nodes}
             finalists, note = confirm(self.examiner, self.neighbours, root, nodes, builds)
+            shipped = {id: each.result() for id, each in coming.items()}
+            plain = {id: each for id, each in shipped.items() if isinstance(each, Build)}
+            if failed := [Finalist(id, verdict=each) for id, each in shipped.items() if isinstance(each, Verdict)]:
+                finalists = tuple(failed)  # the others wait for the next round
+            elif any(each != builds[id] and each.identity != builds[id].identity for id, each in plain.items()):
+                finalists, note = confirm(self.examiner, self.neighbours, root, nodes, plain)
             return events.Confirmed(id, finalists, (time.perf_counter() - start) * is_gpu, note)
 
 

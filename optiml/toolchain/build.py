@@ -50,11 +50,14 @@ class Build:
     def identity(self) -> str:
         """The same for two programs whose device and host code are the same, comments and line numbers aside."""
         device = re.sub(r"(?m)^\s*\.(loc|file)\b.*\n|//.*", "", self.ptx.split(".section")[0])
-        dump = run_tool(["objdump", "-s", "-r", self.object_file.name], self.folder)
+        with tempfile.NamedTemporaryFile() as copy:
+            Path(copy.name).write_bytes(_without_path_hashes(self.object_file.read_bytes()))
+            dump = run_tool(["objdump", "-s", "-r", copy.name], self.folder)
         sections = re.split(r"(?m)^(?=Contents of section |RELOCATION RECORDS FOR )", dump)
         host = [text for text in sections if re.match(r".*[ \[]\.(text|rodata|data)", text)]
         registers = [kernel.registers for kernel in self.resources]
-        return hashlib.sha256(repr((device.split(), host, registers)).encode()).hexdigest()[:16]
+        both = _without_path_hashes(repr((device.split(), host, registers)).encode())
+        return hashlib.sha256(both).hexdigest()[:16]
 
     @functools.cached_property
     def symbols(self) -> dict[str, str]:
@@ -69,15 +72,18 @@ class Build:
         return next(match[1] for match in matches if match)
 
 
+def _without_path_hashes(code: bytes) -> bytes:
+    """nvcc names what is private to a file by a hash of its path, which is another for each build."""
+    return re.sub(rb"(?:(?<=_INTERNAL_)|(?<=_GLOBAL__N__))[0-9a-f]{8}", b"0" * 8, code)
+
+
 def build(program: Program, arch: str, epilogue: str = "") -> Build:
     """Compile for `arch` ("90a"), or raise BuildError with the compiler's words. `epilogue` is extra code."""
     tools = toolchain()
     unit = f'#define OPTIML_SOURCE "{program.main}"\n#define OPTIML_ENTRY {program.entry}\n'
     unit += f"{ENTRY_HEADER.read_text()}\n{epilogue}"
     arch = target_for(arch, program.flags)
-    command = [*nvcc_for(program.flags), "-c", "-O3", f"-gencode=arch=compute_{arch},code=sm_{arch}"]
-    command += ["-lineinfo", "-Xptxas=-v", "-Xcompiler=-fPIC", "--keep", f"--keep-dir={_STEPS}"]
-    command += for_compiling(program.flags)
+    command = compiling(arch, program.flags)
 
     def make(folder: Path) -> None:
         work = folder / "source"
@@ -97,6 +103,13 @@ def build(program: Program, arch: str, epilogue: str = "") -> Build:
         shutil.rmtree(work)
 
     return Build(cached_folder((program.digest, unit, command, tools.version, _SYMBOLS), make))
+
+
+def compiling(arch: str, flags: Sequence[str]) -> list[str]:
+    """The command that builds a program, without its input and its output."""
+    arch = target_for(arch, flags)
+    command = [*nvcc_for(flags), "-c", "-O3", f"-gencode=arch=compute_{arch},code=sm_{arch}", "-lineinfo"]
+    return [*command, "-Xptxas=-v", "-Xcompiler=-fPIC", "--keep", f"--keep-dir={_STEPS}", *for_compiling(flags)]
 
 
 def nvcc_for(flags: Sequence[str]) -> tuple[str, ...]:

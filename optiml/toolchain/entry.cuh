@@ -1,6 +1,5 @@
 // Surrounds the user's code. It lets OptiML call any entry point with an array of pointers to its
 // arguments, and puts its type into a symbol's name, so that two builds can be seen to have the same.
-#include <stddef.h>
 
 namespace optiml_entry {
 

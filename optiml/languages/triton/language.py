@@ -50,7 +50,7 @@ def vet_draft(program: Program) -> None:
         raise Refused(fault)
 
 
-def vet(exam: Exam, program: Program, workers: Workers | None) -> None:
+def vet(exam: Exam, program: Program, workers: Workers | None, *, quick: bool = False) -> None:
     assert workers is not None
     spec = replace(spec_of(exam.original), program=program)
     try:
@@ -63,7 +63,7 @@ def vet(exam: Exam, program: Program, workers: Workers | None) -> None:
         raise Refused(change)
 
 
-def build(task: Task, original: Build, program: Program, workers: Workers | None) -> Build:
+def build(task: Task, original: Build, program: Program, workers: Workers | None, *, quick: bool = False) -> Build:
     assert workers is not None
     usual = spec_of(original)
     if program == usual.program:
