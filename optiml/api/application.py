@@ -12,9 +12,9 @@ from optiml.api.progress import watched
 from optiml.api.result import Result
 from optiml.core.application import TARGETS, ApplicationRun, Project, read_application
 from optiml.core.errors import InputError
-from optiml.core.events import Abandoned, Limits
+from optiml.core.events import Abandoned, Limits, Started
 from optiml.core.journal import has_begun, read_journal
-from optiml.core.records import Speedup
+from optiml.core.records import Program, Speedup, Terms
 from optiml.report.application import Application
 from optiml.report.application_pages import summary_html
 from optiml.report.outcome import Outcome
@@ -30,6 +30,8 @@ from optiml.runner.stored import Call, load_call
 from optiml.search import fold
 from optiml.search.exchanges import exchanges
 from optiml.search.state import Search, Watch
+from optiml.toolchain.cards import card_named, known_card
+from optiml.workers.machine import DEFAULT_CARD
 
 if TYPE_CHECKING:
     import pandas
@@ -110,7 +112,7 @@ class ApplicationResult(Result):
 
     @property
     def cost(self) -> dict[str, float]:
-        costs = [Outcome(search, None).cost for search in self._searches.values()]
+        costs = [Outcome(search, None).cost for search in self._searches.values() or [self._heaviest]]
         return {name: sum(each[name] for each in costs) for name in costs[0]} | {"seconds": self._run.seconds}
 
     def diff_without(self, *kernels: str) -> str:
@@ -150,7 +152,16 @@ class ApplicationResult(Result):
 
     @property
     def _heaviest(self) -> Search:
-        return next(iter(self._searches.values()))
+        """An empty one, if no kernel could be searched."""
+        run, main = self._run, self._main
+        blank = Started(
+            Program(run.given, main, ""),
+            run.given,
+            Terms(known_card(run.card) or card_named(DEFAULT_CARD)),
+            run.evidence,
+            (),
+        )
+        return next(iter(self._searches.values()), Search(blank))
 
     @property
     def _main(self) -> str:
@@ -161,7 +172,7 @@ class ApplicationResult(Result):
         self._run: ApplicationRun = read_application(self._home.path)
         folders = {name: self._home.path / TARGETS / name for name in self._run.targets}
         self._searches = {name: fold.replay(read_journal(each)) for name, each in folders.items() if has_begun(each)}
-        if not self._searches:
+        if not self._searches and self._run.stop_reason == "unfinished":
             raise InputError(f"The run in {self._home.path} ended before any search began, so it has no result.")
 
     def _take_replies(self, wishes: Wishes) -> Result:
@@ -209,13 +220,16 @@ def begin_application(folder: Folder, project: Project, call: Call, limits: Limi
     """Or go on with it, if the folder holds its run. `limits` are as the user gave them."""
     checked = folder.checked(limits)
     Panel(checked, call.price, learn=False)  # so that a model which cannot be used is refused before the build
-    return _leg(folder, project, call, functools.partial(first_legs, checked, limits, call.device), vet)
+    legs = functools.partial(first_legs, checked, limits, call.device)
+    return _leg(folder, project, call, legs, vet, has_model=checked.model is not None)
 
 
-def _leg(folder: Folder, project: Project, call: Call, legs: Legs, vet: Vet | None = None) -> Result:
+def _leg(
+    folder: Folder, project: Project, call: Call, legs: Legs, vet: Vet | None = None, *, has_model: bool = False
+) -> Result:
     def leg(watch: Watch) -> Result:
         with explaining_a_full_disk(folder.path):
-            run = run_application(folder.path, project, call, legs, watch, vet)
+            run = run_application(folder.path, project, call, legs, watch, vet, has_model=has_model)
             result = ApplicationResult(folder, call)
             if any(search.is_asking for search in result._searches.values()):
                 write_prompts(folder.path, waiting_prompts(folder.path))

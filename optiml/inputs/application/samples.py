@@ -41,7 +41,7 @@ def pointers_of(launch: Launched, leaves: Sequence[Leaf]) -> Likeness:
 def likeness_of(launches: Sequence[Launched], leaves: Sequence[Leaf]) -> Likeness:
     """Of launches whose pointers relate alike. Kernels in a row fuse only if they are known to get the same sizes."""
     starts = list(itertools.accumulate(len(step.arguments) for step in launches[0].steps))
-    earlier, twins = dict[Hashable, Leaf](), []
+    earlier, twins = dict[Hashable, Leaf](), list[tuple[str, str]]()
     for leaf in (each for each in leaves if each.layout.kind == "number"):
         values = [leaf.value(launch) for launch in launches]
         is_telling = all(isinstance(value, int) and value > SMALL for value in values)  # small ones agree by chance

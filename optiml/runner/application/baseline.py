@@ -23,6 +23,8 @@ _COSTLIER = 4  # a patched program may be so many times dearer to emulate
 class Baseline:
     """Commands are known by their place among the project's, the timed ones first."""
 
+    has_model = False  # which may fuse launches that no rewrite can
+
     def __init__(self, workspace: Workspace, beside: "Baseline | None" = None) -> None:
         """`beside` is the original, if this is another version that is to be compared with it."""
         self.workspace, self.commands = workspace, (*workspace.project.run, *workspace.project.checks)

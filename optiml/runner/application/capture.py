@@ -57,6 +57,7 @@ class Captured:
     is_measured: bool
     seconds: float = 0.0
     loops: tuple[Loop, ...] = ()  # that may become graphs
+    has_model: bool = False  # when its targets were chosen
 
 
 def capture(baseline: Baseline, call: Call, run_dir: Path) -> tuple[Captured, dict[str, Call]]:

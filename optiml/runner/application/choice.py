@@ -8,6 +8,7 @@ from optiml.core.application import Loop
 from optiml.core.errors import InputError
 from optiml.core.options import listed
 from optiml.core.records import Terms
+from optiml.inputs.application.launcher import Launcher
 from optiml.inputs.application.loops import loops_around
 from optiml.inputs.application.rows import Row, row_of
 from optiml.inputs.application.target import launcher_of
@@ -21,6 +22,7 @@ from optiml.source.kernel import Unit
 LEAST_SHARE = 0.003  # small, since a kernel's share grows as the others get faster
 _LATENCY_MS = 0.004  # a launch this short has nothing to gain alone
 _LONGEST_ROW = 4
+_UNLIKE = 4  # a kernel that takes so many times as long as its neighbour gains little by fusing with it
 _SHORT_MS, _LAUNCH_SECONDS = 0.02, 1e-5  # a kernel that a graph may help, and the most that it saves on one launch
 _LEAST_LAUNCHING = 0.05  # of the wall time
 
@@ -78,9 +80,19 @@ def _fusing(kernels: Sequence[Kernel], baseline: Baseline) -> list[Row]:
 def _fuse(first: Kernel, second: Kernel, baseline: Baseline) -> bool:
     with contextlib.suppress(LeftAlone, Declined, InputError):
         if row := row_of([first, second], baseline.launches, baseline.units):
-            program = launcher_of(row, baseline.units)[0].program
+            launcher = launcher_of(row, baseline.units)[0]
+            program, times = launcher.program, [baseline.ms_of([each]) for each in row.kernels]
+            if baseline.has_model and _passes_results(launcher) and max(times) < _UNLIKE * min(times):
+                return True
             return any(fuse.options(Unit(joined(program), program.entry, Terms(first.unit.card))))
     return False
+
+
+def _passes_results(launcher: Launcher) -> bool:
+    """Whether the second launch takes a buffer that the first may write."""
+    first, second = launcher.steps
+    written, later = {leaf.name for leaf in first.leaves if leaf.may_be_written}, {leaf.name for leaf in second.leaves}
+    return any(twin in later and own in written for twin, own in launcher.likeness.twins)
 
 
 def _serves_every_instance(row: Row, rows: Sequence[Row], baseline: Baseline) -> bool:

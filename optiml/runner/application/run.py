@@ -65,7 +65,7 @@ Vet = Callable[[Baseline], None]
 
 
 def run_application(
-    run_dir: Path, project: Project, call: Call, legs: Legs, watch: Watch, vet: Vet | None = None
+    run_dir: Path, project: Project, call: Call, legs: Legs, watch: Watch, vet: Vet | None, *, has_model: bool
 ) -> ApplicationRun:
     """`call` has the options for every target, `legs` says what each is to do, and `vet` may raise to end a new run."""
     start, place = time.monotonic(), place_for(call.local_device, call.problem.options.gpu)
@@ -78,20 +78,22 @@ def run_application(
         else:
             if vet:
                 vet(baseline())
+            baseline().has_model = has_model
             with judge().noise_beside():
                 captured, calls = (capture if project.build else capture_script)(baseline(), call, run_dir)
-            captured = replace(captured, seconds=time.monotonic() - start)
+            captured = replace(captured, seconds=time.monotonic() - start, has_model=has_model)
             run = _begun(run_dir, project, call, captured, place)
         going = legs(captured)
         bare = [each for each in captured.targets if each.name in going and _lacks_arrays(run_dir, each)]
         if bare and not calls:
+            baseline().has_model = captured.has_model
             calls = capture_again(baseline(), call, run_dir, bare)
         searching = time.monotonic()
         searches = search_all(run_dir, captured.targets, going, calls, call.device, watch, pool)
         searches = _with_resting(searches, run_dir, captured)
         kernels, winners = _outcomes(captured, searches, is_own_size=not call.problem.args)
         finished = {name: each for name, each in searches.items() if isinstance(each, Search)}
-        if not finished:
+        if not finished and project.files:  # for one source, the cause is more likely in the user's hands
             write_application(replace(run, kernels=tuple(kernels.values())), run_dir)
             raise UnsupportedError(nothing_to_search(list(kernels.values())))
         toy = [note for each in finished.values() for note in each.started.assumptions if ") is a toy: " in note]

@@ -90,9 +90,11 @@ def shared_out(limits: Limits, targets: Sequence[StoredTarget], device: str) -> 
         )
 
     parts = {name: part(share) for name, share in shares.items()}
+    if len(targets) <= 1:
+        return parts
     last = parts[targets[-1].name]
     is_short = limits.seconds is not None and len(targets) > max(
         lanes, math.ceil(lanes * limits.seconds / (2 * _LEAST_SECONDS))
     )
     is_starved = last.candidates == 0 or last.gpu_runs == 0 or is_short
-    return shared_out(limits, targets[:-1], device) if is_starved and len(targets) > 1 else parts
+    return shared_out(limits, targets[:-1], device) if is_starved else parts
