@@ -32,7 +32,7 @@ def overhead(nodes: int, journal: Journal, *, skip: bool) -> tuple[Search, dict[
     """The search, and each part's milliseconds a candidate."""
     landscape, order, seconds = WideLandscape(0), random.Random(0), Counter()
     search, window = Search(landscape.started()), nodes // 20
-    fold.apply(search, 0.0, Limits(skip=skip))
+    fold.apply(search, 0.0, Limits(candidates=2 * nodes, skip=skip))
 
     @contextlib.contextmanager
     def timed(part: str) -> Iterator[None]:

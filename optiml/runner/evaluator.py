@@ -48,6 +48,8 @@ class Evaluator:
         self._gpu = threading.Lock()  # the confirmation replaces the worker, so it waits for whoever is using that
         self._lookout = Lookout(self._is_quiet)
         self._folders: dict[str, Path] = {}
+        # What the first quick build must get ready is then there for the first candidates.
+        machine.threads.submit(build_candidate, examiner.exam, self.subject.program, machine.workers, quick=True)
 
     def job(self, search: Search, request: Request) -> Job:
         """The work that answers a request. It may run on another thread, so all it needs of the search is read now."""

@@ -98,11 +98,11 @@ def _requested(search: Search, request: Request) -> None:
     elif request.move.rewrite == MODEL:
         node.model_calls += 1
     elif request.move.rewrite == RETUNE:
-        search.recipes.vary(node, request.steps)
+        search.moves.vary(node, request.steps)
     elif request.steps:
         search.recipes.begin(request.steps, search.union)
     else:
-        search.recipes.made.add((request.move.rewrite, request.move.kernel))
+        search.moves.made.add((request.move.rewrite, request.move.kernel))
         node.untried.remove(request.move)
         node.find_untried()
     node.expansions += 1
@@ -118,7 +118,7 @@ def _answered(search: Search, request: Request, answer: events.Answer) -> None:
     match answer:
         case events.Surveyed():
             node.untried = list(answer.moves)
-            search.recipes.offer(answer.moves)
+            search.moves.offer(answer.moves)
             node.find_untried()
         case events.Proposed():
             _proposed(search, node, request, answer)

@@ -5,11 +5,10 @@ import random
 import statistics
 from collections.abc import Callable, Iterator
 
-from optiml.core.events import COMBINE, MODEL
+from optiml.core.events import MODEL
 from optiml.core.records import Move
 from optiml.search.priors import likeliest, prior, within_reach
-from optiml.search.recipes import Steps, saved_by, steps_of
-from optiml.search.state import MARGIN, Search
+from optiml.search.state import Search
 from optiml.search.tree import Node
 
 Choice = tuple[Node, Move]  # the node to expand with a built-in rewrite, and the move to make
@@ -25,7 +24,6 @@ _SMALLEST_SPREAD = 0.02  # in log time. Siblings closer than this are not told a
 _CONTENDING = math.log(1.5)  # how far behind the best a program may be and still be worth as dear an edit as a model's
 _TUNABLE = math.log(1.2)  # the same, for the tuning of a model's program
 _NOISE = 0.005
-_OPENING_PRIOR, _OPENING_SHARE = 0.5, 0.05  # of a move that is made untried, and of the time for its kernel
 _PATIENCE_SECONDS = 3.0  # for a candidate to be built and timed
 
 
@@ -33,32 +31,6 @@ def select_rewrite(search: Search) -> Choice | None:
     if _draw(search).random() < search.limits.random_share and (choice := at_random(search)):
         return choice
     return (not search.best.plan.by_model and _from_leader(search)) or by_uct(search)
-
-
-def select_union(search: Search) -> tuple[Node, Steps] | None:
-    """The program to combine on and the best steps for each kernel, if together they should beat the leader."""
-    if steps := _opening(search):
-        return search.root, steps
-    leader, union = search.leader, search.union
-    plan, steps = leader.plan, steps_of(union)
-    if len(union) < 2 or plan.in_flight[COMBINE, ""] or search.recipes.begun(steps) or search.focus.by_rewrite:
-        return None
-    gain = (saved_by(union) - saved_by(leader.recipes)) * (search.expected_speedup(leader) or 1)
-    return (plan, steps) if gain > MARGIN - 1 else None
-
-
-def _opening(search: Search) -> Steps:
-    """The likeliest move for each kernel that matters, all at once: a short search has no time to join them later."""
-    root = search.root
-    if root.diagnosis is None or root.in_flight[COMBINE, ""] or any(each.status != "pending" for each in root.children):
-        return ()
-    begun = (*(each.move for each in root.children), *(each.move for each in search.pending.values()))
-    likely = [move for move in (*root.untried, *begun) if move and move.prior > _OPENING_PRIOR]
-    likely = [move for move in likely if move.kernel or move.size != "algorithm"]  # those replace the kernels
-    best = {move.kernel: move for move in sorted(likely, key=lambda move: prior(search, root, move))}
-    heavy = [name for name, share in sorted(root.diagnosis.kernel_shares.items()) if share >= _OPENING_SHARE]
-    steps = tuple(best[name] for name in (*heavy, "") if name in best)
-    return steps if len(steps) > 1 and not search.recipes.begun(steps) else ()
 
 
 def by_uct(search: Search) -> Choice | None:
@@ -133,7 +105,7 @@ def _untried_designs(search: Search, leader: Node) -> Iterator[Choice]:
     """The algorithms that were on offer on the way to the leader, and have not been tried anywhere."""
     for node in leader.lineage():
         moves = (move for move in node.untried if move.size == "algorithm")
-        yield from ((node, move) for move in moves if (move.rewrite, move.kernel) not in search.recipes.made)
+        yield from ((node, move) for move in moves if (move.rewrite, move.kernel) not in search.moves.made)
         if node is search.focus:
             return
 

@@ -2,7 +2,6 @@
 
 import bisect
 from collections import defaultdict
-from collections.abc import Iterable
 from dataclasses import replace
 
 from optiml.core.records import Move
@@ -16,9 +15,6 @@ class Recipes:
     def __init__(self) -> None:
         self._best: dict[int, dict[str, list[Node]]] = defaultdict(lambda: defaultdict(list))  # by plan and kernel
         self._unions: dict[str, dict[str, Recipe]] = {}
-        self._offered: dict[tuple[str, str], dict[str, Move]] = defaultdict(dict)  # by rewrite and kernel, and label
-        self.made: set[tuple[str, str]] = set()  # each rewrite and kernel that has been asked for
-        self._varied: set[tuple[int, str]] = set()
 
     def note(self, node: Node, saved: float) -> None:
         """After a single rewrite has saved this share of the original's time."""
@@ -59,27 +55,13 @@ class Recipes:
     def begin(self, steps: Steps, union: dict[str, Recipe]) -> None:
         """Steps that are not the union's have not been tried alone, so what each saves is unknown."""
         untried = {step.kernel: Recipe(frozenset([step.kernel]), (step,)) for step in steps}
-        self._unions[repr(steps)] = union if steps == steps_of(union) else untried
+        self._unions[spelled(steps)] = union if steps == steps_of(union) else untried
 
     def begun(self, steps: Steps) -> dict[str, Recipe] | None:
-        return self._unions.get(repr(steps))
-
-    def offer(self, moves: Iterable[Move]) -> None:
-        for move in moves:
-            self._offered[move.rewrite, move.kernel].setdefault(move.label, move)
-
-    def alternatives(self, step: Move) -> Iterable[Move]:
-        """The settings that its rewrite has offered for its kernel, in any program."""
-        return self._offered[step.rewrite, step.kernel].values()
-
-    def vary(self, start: Node, steps: Steps) -> None:
-        self._varied.add((start.id, _spelled(steps)))
-
-    def is_varied(self, start: Node, steps: Steps) -> bool:
-        return (start.id, _spelled(steps)) in self._varied
+        return self._unions.get(spelled(steps))
 
 
-def _spelled(steps: Steps) -> str:
+def spelled(steps: Steps) -> str:
     return " ".join(step.label for step in steps)
 
 

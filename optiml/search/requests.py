@@ -7,7 +7,8 @@ from typing import Literal
 from optiml.core.events import COMBINE, Request, RequestKind
 from optiml.core.records import Move
 from optiml.search import budget, skip_policy
-from optiml.search.mcts import Policy, select_rewrite, select_union
+from optiml.search.combining import select_opening, select_union
+from optiml.search.mcts import Policy, select_rewrite
 from optiml.search.state import Search
 from optiml.search.tree import Node
 
@@ -51,8 +52,8 @@ def limit_reached(search: Search) -> str:
 
 
 def combination(search: Search) -> Request | None:
-    union = select_union(search) if search.limits.rewrites else None
-    return union and replace(request_for(search, "propose", union[0]), move=Move(COMBINE, ""), steps=union[1])
+    found = (select_opening(search) or select_union(search)) if search.limits.rewrites else None
+    return found and replace(request_for(search, "propose", found[0]), move=Move(COMBINE, ""), steps=found[1])
 
 
 def first_timing(search: Search, moment: Moment) -> Request | None:

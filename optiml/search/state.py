@@ -10,6 +10,7 @@ from optiml.search.calibration import Calibration
 from optiml.search.confirmed import confirmed_speedup, has_won
 from optiml.search.counters import Audits, Closing, Conversation, Examinations, Profiling, Spending
 from optiml.search.gains import Gains
+from optiml.search.moves_seen import MovesSeen
 from optiml.search.recipes import Recipes
 from optiml.search.reward import WEIGHTS, Weights, merit
 from optiml.search.tree import Node, Recipe, Seen
@@ -40,7 +41,7 @@ class Search:
 
         self.gains, self.recipes, self.calibration, self.audits = Gains(), Recipes(), Calibration(), Audits()
         self.model, self.profiler, self.closing, self.spent = Conversation(), Profiling(), Closing(), Spending()
-        self.examinations = Examinations()
+        self.examinations, self.moves = Examinations(), MovesSeen()
 
     @property
     def is_measured(self) -> bool:

@@ -20,7 +20,7 @@ def select_variation(search: Search) -> tuple[Node, Move, Steps] | None:
     leader = search.leader
     if search.focus.by_rewrite:  # a variation would leave what the user chose
         return None
-    untried = (each for each in _variations(search, leader) if not search.recipes.is_varied(each[0], each[2]))
+    untried = (each for each in _variations(search, leader) if not search.moves.is_varied(each[0], each[2]))
     return next(untried, None)
 
 
@@ -47,7 +47,7 @@ def _steps_to(leader: Node) -> Iterator[tuple[Node, Steps, int]]:
 
 
 def _neighbours(search: Search, step: Move) -> list[Move]:
-    others = [each for each in search.recipes.alternatives(step) if _distance(step, each) < math.inf]
+    others = [each for each in search.moves.alternatives(step) if _distance(step, each) < math.inf]
     return sorted(others, key=lambda each: (_distance(step, each), -each.prior))[:NEIGHBOURS]
 
 
