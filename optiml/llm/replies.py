@@ -66,7 +66,7 @@ def read_reply(base: Program, text: str) -> Edit:
 
 def after_reasoning(reply: str) -> str:
     """Drafts in a model's reasoning are never its answer. Some servers drop the opening tag."""
-    return reply.replace("\r\n", "\n").rpartition("</think>")[2]
+    return re.sub(r"\r\n?", "\n", reply).rpartition("</think>")[2]
 
 
 def _plan(answer: str) -> tuple[str, str]:

@@ -57,7 +57,7 @@ def infer(
     typical = first.with_arguments(dict.fromkeys(windows, 3))
     is_captured = bool(origin.groups) and all(isinstance(each.contents, Stored) for each in first.allocations)
     observer = Observer(probe, map, typical, integers, options.assume, expressions, ranges, is_captured)
-    found, as_it_is = _findings(observer)
+    found, as_it_is = _findings(observer, first)
     sized = {*options.extents, *(each.name for each in given[0].allocations)}
     if broken(found.needs, first.scalars) and not origin.groups and all(a.name in sized for a in first.allocations):
         found = as_it_is  # the caller's buffers may be padded for it
@@ -100,7 +100,7 @@ def larger_sizes(task: Task, probe: Probe) -> dict[str, Number]:
     return sizes if math.prod(sizes.values()) > math.prod(scalars[name] for name in sizes) else {}
 
 
-def _findings(observer: Observer) -> tuple[Findings, Findings]:
+def _findings(observer: Observer, first: Workload) -> tuple[Findings, Findings]:
     """With the preconditions that the original turns out to need, and without them."""
     found = Findings(limits=dict(observer.limits), problem=f"Studying it took more than {PATIENCE_SECONDS} s.")
     try:
@@ -108,7 +108,7 @@ def _findings(observer: Observer) -> tuple[Findings, Findings]:
             found = fit(observer, samples)
         else:
             found = replace(found, problem=_obstacle(observer))
-        return with_preconditions(observer, samples, found), found
+        return with_preconditions(observer, samples, found, first.scalars), found
     except OutOfPatience:
         return found, found
 

@@ -1,5 +1,6 @@
 """Running the original on the emulator at small sizes, on oversized buffers, to see how far it reaches into each."""
 
+import re
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -19,6 +20,7 @@ _ENDLESS_SECONDS = 3 * _RUN_SECONDS
 _SPANS = {1: (300, 1100), 2: (21, 70), 3: (9, 30), 4: (6, 15)}  # by the number of sizes, to keep the work small
 _BLOCK_SIZES = (128, 64, 256, 32)
 _LONG = 4099
+_DIVIDES = re.compile(r"(\w+) % (\w+) == 0")
 
 
 class OutOfPatience(Exception):
@@ -65,6 +67,9 @@ class Observer:
             scalars[name] = chosen[-1]
         for index, name in enumerate(small):
             scalars[name] += (0, 1, 2, 0, 1, 1, 2)[(turn + turn * index) % 7] if scalars[name] >= 0 else 0
+        for whole, part in (each.groups() for each in map(_DIVIDES.fullmatch, self.conditions) if each):
+            if whole in sizes and scalars.get(part):  # the nearest multiple would often be the divisor itself
+                scalars[whole] = scalars[part] * (max(2, scalars[whole] // scalars[part]) + turn % 3)
         longest = max((scalars[name] for name in sizes), default=8)
         others = [name for name in self.integers if name not in sizes and name not in small]
         scalars |= {name: longest + 1 + index + turn * (index + 1) for index, name in enumerate(others)}

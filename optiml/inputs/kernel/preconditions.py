@@ -12,18 +12,23 @@ from optiml.inputs.kernel.extents import Findings, fit
 from optiml.inputs.kernel.observer import Observer, Sample, is_exact
 
 _LARGEST_TILES = (1024, 64)  # the second is for buffers with so many axes that the first leaves them no room
+_QUOTIENT = re.compile(r"([A-Za-z_]\w*) // (\w+)")
 _MULTIPLES = tuple(1 << bits for bits in range(11))
 
 Holds = Callable[[dict[str, Number]], bool]  # whether the fitted extents are the true ones at these scalars
 
 
-def with_preconditions(observer: Observer, samples: Sequence[Sample], found: Findings) -> Findings:
+def with_preconditions(
+    observer: Observer, samples: Sequence[Sample], found: Findings, given: Mapping[str, Number]
+) -> Findings:
     """`found`, under the weakest divisibility at which every buffer has a plain length, if it takes any."""
     sound = {name: formula for name, formula in found.extents.items() if not _is_suspect(name, samples, found)}
     unexplained = {each.name for each in observer.workload.allocations} - found.untouched - set(sound)
     if not unexplained or (found.pinned and unexplained.isdisjoint(found.extents)):
         return found
     observer = replace(observer, limits=found.limits)
+    if divided := _with_exact_quotients(observer, unexplained, given):
+        return divided
     sizes = [name for name in observer.sizes if _moves_in_steps(observer, name)]
     rough = {name for name in sound if not is_exact(found.unpadded[name], name, samples)}
     trials = (_aligned(observer, sizes, tile, sound, rough) for tile in _LARGEST_TILES if sizes)
@@ -35,6 +40,20 @@ def _is_suspect(name: str, samples: Sequence[Sample], found: Findings) -> bool:
     formula = found.unpadded[name]
     is_rounded = "//" in formula and bool(re.match(r"\d+ \*", formula))
     return is_rounded or (not is_exact(formula, name, samples) and (name in found.written or formula[0].isdigit()))
+
+
+def _with_exact_quotients(observer: Observer, unexplained: set[str], given: Mapping[str, Number]) -> Findings | None:
+    """One size may have to divide another, as the groups of a norm do its channels. The given ones must too."""
+    quotients = (_QUOTIENT.fullmatch(each) for each in observer.expressions)
+    divisions = [f"{each[1]} % {each[2]} == 0" for each in quotients if each and each[2] in observer.integers]
+    divisions = [each for each in divisions if evaluate(each, given) and each not in observer.conditions]
+    for needs in dict.fromkeys([*((each,) for each in divisions), tuple(divisions)] if divisions else []):
+        strict = replace(observer, conditions=(*observer.conditions, *needs))
+        if samples := strict.samples():
+            found = fit(strict, samples)
+            if all(name in found.extents and not _is_suspect(name, samples, found) for name in unexplained):
+                return replace(found, needs=needs)
+    return None
 
 
 def _moves_in_steps(observer: Observer, size: str) -> bool:

@@ -109,6 +109,12 @@ def test_one_rounded_size_among_several_gives_its_precondition_and_the_true_leng
     assert shapes.extents == dict.fromkeys(["src", "dst"], "sheets * rows * width")
 
 
+def test_groups_must_divide_the_channels_where_the_rest_would_be_left_out():
+    body = "int m = C / G; if (i < N * G) for (int j = 0; j < m * HW; j++) y[(i / G * C + i % G * m) * HW + j] = 1;"
+    shapes = inferred(launched("float* y, int N, int C, int HW, int G", body, "N * G"), {"C": 256, "G": 32}).shapes
+    assert (shapes.conditions, shapes.extents) == (("C % G == 0",), {"y": "N * C * HW"})
+
+
 def test_a_power_of_two_is_taken_only_from_the_user():
     source = launched("float* y, int n", "if (i < n) y[i ^ (n / 2)] = 1;", "n")
     with pytest.raises(InputError, match=re.escape("assume=['n & (n - 1) == 0']")):
