@@ -9,6 +9,10 @@ class InputError(OptimlError, ValueError):
     """The source, the arguments or the options cannot be used as they are."""
 
 
+class NothingWritten(InputError):
+    """The original changes none of its buffers."""
+
+
 class UnsupportedError(OptimlError):
     """The input may be fine, but it cannot be built or checked on this machine."""
 

@@ -1,13 +1,12 @@
 """A workload laid out in a device's memory."""
 
 import ctypes
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Hashable, Mapping
 
 import numpy as np
 
 from optiml.core.signature import Element, Parameter, Signature, numpy_dtype
-from optiml.core.workload import Allocation, Argument, Generated, Pointer, Workload
+from optiml.core.workload import Allocation, Argument, Pointer, Workload
 from optiml.device.arrays import Arrays, Block, View, views
 from optiml.device.values import write_contents
 
@@ -61,10 +60,11 @@ class Stage:
 
     def __init__(self, arrays: Arrays, workload: Workload, guard_bytes: int = GUARD_BYTES) -> None:
         self.buffers = {each.name: Buffer(arrays, each, guard_bytes) for each in workload.allocations}
+        self.nbytes = sum(each.block.nbytes for each in self.buffers.values())
 
     @staticmethod
-    def layout(workload: Workload) -> tuple[Allocation, ...]:
-        return tuple(replace(each, contents=Generated("poison")) for each in workload.allocations)
+    def layout(workload: Workload) -> Hashable:
+        return tuple((each.name, each.element, each.count, each.skew) for each in workload.allocations)
 
     @property
     def addresses(self) -> dict[str, int]:

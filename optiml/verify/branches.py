@@ -40,6 +40,10 @@ class Branches:
 
     blocks: dict[tuple[str, int], frozenset[Work]]
 
+    @functools.cached_property
+    def all_work(self) -> set[tuple[str, Work]]:
+        return self.work(self.blocks)
+
     def work(self, covered: Covered) -> set[tuple[str, Work]]:
         """With its functions, so that the instances of a template count apart."""
         return {(block[0], work) for block in covered for work in self.blocks.get(block, ())}
@@ -52,13 +56,12 @@ class Branches:
 
     def unreached(self, covered: Covered) -> set[Place]:
         """In any instance."""
-        return {place for _, (place, _) in self.work(self.blocks)} - {place for _, (place, _) in self.work(covered)}
+        return {place for _, (place, _) in self.all_work} - {place for _, (place, _) in self.work(covered)}
 
     def operations(self, places: Collection[Place]) -> set[str]:
-        return {operation for _, (place, operation) in self.work(self.blocks) if place in places}
+        return {operation for _, (place, operation) in self.all_work if place in places}
 
 
-@functools.lru_cache(maxsize=8)
 def branches_of(built: Build) -> Branches:
     if isinstance(built, PythonBuild):
         return Branches({each: frozenset({(Place(*each, ""), "branch")}) for each in built.new_branches})
@@ -75,10 +78,9 @@ def branches_of(built: Build) -> Branches:
 
 
 def new_unreached(
-    original: Program, before: Build, original_covered: Covered, program: Program, built: Build, covered: Covered
+    original: Program, old: Branches, original_covered: Covered, program: Program, new: Branches, covered: Covered
 ) -> list[Place]:
     """The unreached places that the edit added or changed."""
-    old, new = branches_of(before), branches_of(built)
     kept_lines = {"".join(line.split()) for text in original.files.values() for line in text.splitlines()}
     # The original's own unreached code may have been printed anew, or moved.
     inherited = old.operations(old.unreached(original_covered))

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from optiml.core.errors import InputError, UnsupportedError
+from optiml.core.errors import InputError, NothingWritten, UnsupportedError
 from optiml.core.records import Property
 from optiml.core.workload import Generated, Workload
 from optiml.verify import inspection, ordering
@@ -50,7 +50,7 @@ def _first_case(checker: Checker, exam: Exam) -> Case:
         raise UnsupportedError(f"The original cannot be run here: {unsupported.rstrip('.')}.")
     if problem:
         raise InputError(f"The original itself fails on {label}: {problem.rstrip('.')}. Fix it, or check args.")
-    raise InputError(f"The original writes to none of its buffers on {label}, so there is nothing to compare.")
+    raise NothingWritten(f"The original writes to none of its buffers on {label}, so there is nothing to compare.")
 
 
 def _with_defined_values(checker: Checker, exam: Exam) -> Exam:

@@ -3,10 +3,9 @@
 import contextlib
 import functools
 import time
-from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Literal, cast
+from typing import TYPE_CHECKING, Any, Literal, cast
 
 from optiml.core.errors import UnsupportedError
 from optiml.core.records import Calls, launches
@@ -65,8 +64,8 @@ class Checker:
 
     def __init__(self, device: Device, cache_bytes: int) -> None:
         self.device, self._cache_bytes = device, cache_bytes
-        self._cases: OrderedDict[str, Case] = OrderedDict()
-        self._stages: OrderedDict[object, Stage] = OrderedDict()
+        self._cases: dict[str, Case] = {}  # like the stages, from the least recently used on
+        self._stages: dict[object, Stage] = {}
         self._trusted: dict[Build, Loaded] = {}
 
     def case(self, exam: Exam, test: Test) -> Case:
@@ -74,23 +73,20 @@ class Checker:
         roles = sorted(exam.outputs), sorted(exam.overwritten)
         key = repr((exam.original, exam.wide, roles, exam.task.options, replace(test, quick=False)))
         if key not in self._cases:
-            while self._cases and sum(case.nbytes for case in self._cases.values()) > self._cache_bytes:
-                self._cases.pop(max(self._cases, key=lambda key: self._cases[key].nbytes > self._cache_bytes / 100))
+            _make_room(self._cases, self._cache_bytes)
             self._cases[key] = Case(self.device.arrays, exam, test, functools.partial(self._run_original, exam, test))
-        self._cases.move_to_end(key)
-        return self._cases[key]
+        case = self._cases[key] = self._cases.pop(key)
+        return case
 
     def stage(self, case: Case) -> Stage:
         """Buffers holding the case's inputs."""
         layout = Stage.layout(case.workload)
         if layout not in self._stages:
-            sizes = {key: sum(b.block.nbytes for b in stage.buffers.values()) for key, stage in self._stages.items()}
-            if sum(sizes.values()) > self._cache_bytes / 4:
-                self._stages.pop(max(sizes, key=lambda key: sizes[key] > self._cache_bytes / 100))
+            _make_room(self._stages, self._cache_bytes // 4)
             self._stages[layout] = Stage(self.device.arrays, case.workload)
-        self._stages.move_to_end(layout)
-        self._stages[layout].restore(case.initial)
-        return self._stages[layout]
+        stage = self._stages[layout] = self._stages.pop(layout)
+        stage.restore(case.initial)
+        return stage
 
     @contextlib.contextmanager
     def loaded(self, built: Build) -> Iterator[Loaded]:
@@ -125,7 +121,7 @@ class Checker:
         if found and self.device.is_gpu and not self.device.is_broken and case.test.purpose != "nonfinite":
             # A stray store may have jumped the guard bands, into the answers that are kept for later candidates.
             dear = [test.label for pair in exam.timed for test in pair if exam.is_slow]
-            self._cases = OrderedDict((key, each) for key, each in self._cases.items() if each.test.label in dear)
+            self._cases = {key: each for key, each in self._cases.items() if each.test.label in dear}
         return found
 
     def _complaint(self, exam: Exam, case: Case, stage: Stage, outcome: Outcome) -> str:
@@ -245,6 +241,12 @@ class Checker:
             raise Spoiled(outcome.fault, step)
         announce(Step())
         return outcome
+
+
+def _make_room(cache: dict[Any, Case] | dict[Any, Stage], nbytes: int) -> None:
+    """Drop the oldest of the large entries, or else of all."""
+    while sum(each.nbytes for each in cache.values()) > nbytes:
+        del cache[next((key for key, each in cache.items() if each.nbytes > nbytes / 100), next(iter(cache)))]
 
 
 def _is_comparable(exam: Exam, built: Build, case: Case, stage: Stage, outcome: Outcome) -> bool:

@@ -1,7 +1,6 @@
 """The constants that a program's code compares with. Tests take sizes, modes and values from them."""
 
 import contextlib
-import functools
 import math
 import re
 import struct
@@ -37,7 +36,6 @@ class Constants:
         return Constants(*(getattr(self, each.name) | getattr(other, each.name) for each in fields(self)))
 
 
-@functools.lru_cache(maxsize=8)
 def constants_of(built: Build) -> Constants:
     """As the compilers folded them, so that macros and `1 << 24` count too."""
     found = _of_host(built)

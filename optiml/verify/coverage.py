@@ -10,9 +10,8 @@ from optiml.core.probe import Sighting
 from optiml.core.records import Verdict, launches
 from optiml.core.workload import Workload
 from optiml.toolchain.build import Build
-from optiml.verify.branches import branches_of
 from optiml.verify.checker import Report, failure
-from optiml.verify.constants import constants_of
+from optiml.verify.code import Code
 from optiml.verify.exam import Exam, Test, first_at_each_size
 from optiml.verify.paths import Paths
 from optiml.verify.scouts import PAST_A_SHORT, Mode, Scouts
@@ -31,15 +30,14 @@ _MOST_SCOUTS, _BATCH = 192, 16
 
 
 class Coverage:
-    def __init__(self, exam: Exam, built: Build, traces: Traces, *, on_gpu: bool) -> None:
-        self.exam, self.built, self.traces, self.on_gpu = exam, built, traces, on_gpu
-        constants = constants_of(exam.original), constants_of(built)
-        self.scouts = Scouts(traces.crossings, exam.of("required")[0], *constants)
+    def __init__(self, exam: Exam, built: Build, traces: Traces, old: Code, new: Code, *, on_gpu: bool) -> None:
+        self.exam, self.traces, self.old, self.new, self.on_gpu = exam, traces, old, new, on_gpu
+        self.scouts = Scouts(traces.crossings, exam.of("required")[0], old.constants, new.constants)
         self.reached = Reach(original=exam.covered)
         self.needed: list[Test] = []  # those that stand for a timed size
         self.costly: list[Test] = []  # worth running where the outputs of a few blocks cannot be compared
         self.notes: list[str] = []
-        self._paths = Paths(exam, built, traces, self.scouts, on_gpu=on_gpu)
+        self._paths = Paths(exam, built, new.branches, traces, self.scouts, on_gpu=on_gpu)
         self._tests: list[Test] = []
         self._modes: list[Mode] = []
         self._too_costly: list[Test] = []  # to run whole
@@ -124,8 +122,8 @@ class Coverage:
 
     def missing(self) -> Reach:
         """The blocks of the kernels that were never launched, and of the branches that never ran."""
-        original = branches_of(self.exam.original).missing(self.reached.original)
-        return Reach(branches_of(self.built).missing(self.reached.blocks), original)
+        original = self.old.branches.missing(self.reached.original)
+        return Reach(self.new.branches.missing(self.reached.blocks), original)
 
     @property
     def tested(self) -> Blocks:

@@ -1,8 +1,7 @@
 """The full check of one candidate, after it has passed the first of the planned tests."""
 
 import itertools
-import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from concurrent.futures import Executor, Future
 from dataclasses import replace
 from typing import Protocol
@@ -11,10 +10,10 @@ from optiml.core.probe import Mode, Sighting
 from optiml.core.records import Calls, Program, Property, Verdict
 from optiml.device.buffers import Stage
 from optiml.toolchain.build import Build
-from optiml.verify.branches import Place, branches_of, new_unreached
+from optiml.verify.branches import Place, new_unreached
 from optiml.verify.checker import Report, failure
 from optiml.verify.coverage import Coverage
-from optiml.verify.exam import Exam, Test, first_at_each_size
+from optiml.verify.exam import Test, first_at_each_size
 from optiml.verify.large import LargeSizes
 from optiml.verify.plan import LEFTOVERS
 from optiml.verify.sizes import MOST_SECONDS
@@ -22,7 +21,7 @@ from optiml.verify.traces import Reach, Traces
 
 TESTED: tuple[Property, ...] = ("nonfinite", "aliasing", "alignment")  # the last may cost the worker, on a GPU
 _WATCHED_SECONDS = 0.4  # the most that the emulator spends on one call beside a GPU
-_WATCHED_TOGETHER = 32
+_WATCHED_BYTES, _WATCHED_TOGETHER = 1 << 23, 32
 # A launcher that asks these may keep a kernel for other cards, or for when memory runs out.
 _QUESTIONS = (
     "cudaDeviceGetAttribute",
@@ -44,15 +43,24 @@ class _Ended(Exception):
         self.verdict = verdict
 
 
-def _shape(test: Test) -> str:
-    return repr((Stage.layout(test.workload), test.workload.arguments))
+def _shape(test: Test) -> Hashable:
+    return Stage.layout(test.workload), *test.workload.arguments.items()
+
+
+def _strangest_first(tests: Iterable[Test]) -> list[Test]:
+    """Special values reach the most code that traces do not."""
+    return sorted(tests, key=lambda test: not any(each.planted for each in test.generated))
 
 
 def _watched(traces: Traces, test: Test, mode: Mode, alike: Test | None = None) -> Sighting:
     """Only a trace, of it or of a test of its shape, if it is not small."""
     seen = traces.candidate((alike or test).workload, "glance")
-    is_small = mode != "glance" and not seen.problem and seen.emulated_seconds <= _WATCHED_SECONDS
-    return traces.candidate(test.workload, mode) if is_small else replace(seen, fault="")
+    is_small = seen.emulated_seconds <= _WATCHED_SECONDS and test.workload.nbytes <= _WATCHED_BYTES
+    return (
+        traces.candidate(test.workload, mode)
+        if is_small and mode != "glance" and not seen.problem
+        else replace(seen, fault="")
+    )
 
 
 def look_ahead(traces: Traces, tests: Iterable[Test]) -> None:
@@ -62,23 +70,14 @@ def look_ahead(traces: Traces, tests: Iterable[Test]) -> None:
 
 
 class Examination:
-    def __init__(
-        self,
-        exam: Exam,
-        program: Program,
-        built: Build,
-        traces: Traces,
-        run: Run,
-        *,
-        on_gpu: bool,
-    ) -> None:
-        self.exam, self.program, self.built, self.run, self.on_gpu = exam, program, built, run, on_gpu
-        self.traces, self.original, self.map = traces, traces.original, traces.crossings.map
-        self.coverage = Coverage(exam, built, traces, on_gpu=on_gpu)
-        self.large = LargeSizes(traces)
+    def __init__(self, program: Program, built: Build, coverage: Coverage, run: Run) -> None:
+        self.program, self.built, self.coverage, self.run = program, built, coverage, run
+        self.exam, self.traces, self.on_gpu = coverage.exam, coverage.traces, coverage.on_gpu
+        self.original, self.map = self.traces.original, self.traces.crossings.map
+        self.large = LargeSizes(self.traces)
         self.calls: dict[str, Calls] = {}  # of the tests that it passed
         self._taken: dict[str, Test] = {}
-        self._alike: dict[str, Test] = {}  # a trace's values mean little, so one serves all tests of a shape
+        self._alike: dict[Hashable, Test] = {}  # a trace's values mean little, so one serves all tests of a shape
         self._losses: dict[Property, str] = {}
         self._obstacle = ""  # why the emulator cannot follow what the GPU runs
 
@@ -110,8 +109,11 @@ class Examination:
         if is_generated:
             coverage.try_second_trips(self.exam.tests, [ladder[0] for ladder in self.large.ladders])
         tests = coverage.take_tests()
+        cheap = (test for test in (*self.exam.tests, *tests) if test.seconds <= _WATCHED_SECONDS)
+        strangest = _strangest_first(cheap)[:_WATCHED_TOGETHER]
         if self.on_gpu:
             threads.submit(self._sightings, self._to_watch([*tests, *self.exam.tests]), "races")
+            threads.submit(self._sightings, strangest if coverage.missing() else [], "run")
             planned.result()
             self._take(tests)
         sampled, suspected = at_large_sizes.result()
@@ -120,13 +122,13 @@ class Examination:
         if self.on_gpu:
             self._watch(self._to_watch(self._taken.values()), "races")
             self._watch_while_unreached(list({_shape(test): test for test in self._taken.values()}.values()), "glance")
-            self._run_while_unreached(_WATCHED_SECONDS)
+            self._watch_while_unreached(strangest, "run")
         if is_generated and coverage.missing():
             coverage.search(self.large.workloads)
             self._take(tests := coverage.take_tests())
             self._watch(self._to_watch(tests) if self.on_gpu else (), "races")
         if self.on_gpu and self._new_unreached():
-            self._run_while_unreached(math.inf)
+            self._watch_while_unreached(_strangest_first(self._taken.values()), "run")
         if any(test.label not in self.calls for test in coverage.needed) or self._new_unreached():
             self._take(tests := coverage.last_resorts(self.calls))
             self._watch(tests if self.on_gpu else (), "glance")
@@ -187,11 +189,6 @@ class Examination:
 
         return dict(self.map(watched, tests))
 
-    def _run_while_unreached(self, most_seconds: float) -> None:
-        """Special values first. They may send a call down a path that takes as long as the original."""
-        tests = (test for test in self._taken.values() if test.seconds <= most_seconds)
-        self._watch_while_unreached(sorted(tests, key=lambda test: not test.unusual), "run")
-
     def _watch_while_unreached(self, tests: list[Test], mode: Mode) -> None:
         for first in range(0, len(tests), _WATCHED_TOGETHER):
             if self.coverage.missing():
@@ -229,8 +226,9 @@ class Examination:
         )
 
     def _new_unreached(self) -> list[Place]:
-        before = self.exam.task.subject.program, self.exam.original, self.coverage.reached.original
-        return new_unreached(*before, self.program, self.built, self.coverage.tested)
+        coverage = self.coverage
+        before = self.exam.task.subject.program, coverage.old.branches, coverage.reached.original
+        return new_unreached(*before, self.program, coverage.new.branches, coverage.tested)
 
     def _unreached(self) -> str:
         coverage = self.coverage
@@ -244,9 +242,8 @@ class Examination:
             coverage.reached |= Reach(self.traces.candidate(test.workload, "glance").covered)
         unreached = self._new_unreached()
         if any(symbol.startswith(_QUESTIONS) for symbol in self.built.symbols):
-            branches = branches_of(self.built)
             launched = {function for function, _ in coverage.reached.blocks}
-            missing = {place for function, (place, _) in branches.work(branches.blocks) if function in launched}
+            missing = {place for function, (place, _) in coverage.new.branches.all_work if function in launched}
             unreached = [place for place in unreached if place in missing]
         if not unreached:
             return ""

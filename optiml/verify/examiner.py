@@ -4,7 +4,7 @@ import functools
 import math
 import statistics
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -20,6 +20,8 @@ from optiml.toolchain.build import Build
 from optiml.verify import inspection, ordering
 from optiml.verify.calibrate import calibrate
 from optiml.verify.checker import Report, Spoiled, failure, find_variation, run_tests
+from optiml.verify.code import Code, code_of
+from optiml.verify.coverage import Coverage
 from optiml.verify.crossings import Crossings
 from optiml.verify.exam import Exam, Test, first_at_each_size
 from optiml.verify.examination import TESTED, Examination, look_ahead
@@ -43,6 +45,8 @@ _HANG_SECONDS, _HANG_FACTOR = 2.0, 20  # a call that takes this long, plus so ma
 
 
 def prober(cpu: Pool, subject: Subject, built: Build) -> Probe:
+    built = replace(built)  # without what it has cached, such as its PTX, which would travel with every probe
+
     def probe(workload: Workload, mode: Mode) -> Sighting:
         try:
             return cpu.run(resident.probe, subject, built, workload, mode)
@@ -53,15 +57,16 @@ def prober(cpu: Pool, subject: Subject, built: Build) -> Probe:
 
 
 def remembering(probe: Probe) -> Probe:
-    seen: dict[tuple[str, Mode], Sighting] = {}
-    asking: dict[tuple[str, Mode], threading.Lock] = {}
+    asked: dict[Hashable, tuple[threading.Lock, list[Sighting]]] = {}
 
     def remembered(workload: Workload, mode: Mode) -> Sighting:
-        key = repr(workload), mode
-        with asking.setdefault(key, threading.Lock()):
-            if key not in seen:
-                seen[key] = probe(workload, mode)
-        return seen[key]
+        asking, seen = asked.setdefault(
+            (mode, workload.allocations, *workload.arguments.items()), (threading.Lock(), [])
+        )
+        with asking:
+            if not seen:
+                seen.append(probe(workload, mode))
+        return seen[0]
 
     return remembered
 
@@ -119,8 +124,8 @@ class Examiner:
         exam, on_gpu = self.exam, self.workers.place.is_gpu
         with ThreadPoolExecutor(_THREADS) as threads:
             racing = threads.submit(self._late_hazard, built)
-            if not isinstance(built, PythonBuild) and (stray := stray_subscript(exam.task.subject.program, program)):
-                return Verdict("failed", failure("", stray))
+            codes = threads.map(self._code_of, (exam.original, built))
+            straying = threads.submit(self._stray_subscript, program, built)
             crossings = Crossings(exam.task, self._original, threads.map, exam.ordinary, exam.overwritten)
             traces = Traces(crossings, remembering(self._probe(built)), exam.timed_seconds)
             # One test at each size shows which kernels each launches, so that the sanitizer can start beside the rest.
@@ -136,10 +141,11 @@ class Examiner:
             run = functools.partial(self._spread, built)
             if on_gpu:  # on made-up values the candidate may be the slower one
                 traces = replace(traces, timed_seconds=max(exam.timed_seconds, report.longest_seconds))
-            examination = Examination(traces.affordable(self.exam), program, built, traces, run, on_gpu=on_gpu)
+            coverage = Coverage(traces.affordable(self.exam), built, traces, *codes, on_gpu=on_gpu)
+            examination = Examination(program, built, coverage, run)
             verdict = examination.verdict(report, first, threads)
             found, unchecked = sanitizing.result()
-            found = found or racing.result()
+            found = found or racing.result() or straying.result()
         if verdict.status != "passed" or found:
             return Verdict("failed", found) if verdict.status == "passed" else verdict
         losses = self._losses_in_code(built, examination.calls.values())
@@ -219,6 +225,9 @@ class Examiner:
     def _probe(self, built: Build) -> Probe:
         return prober(self.workers.cpu, self.exam.task.subject, built)
 
+    def _code_of(self, built: Build) -> Code:
+        return self.workers.cpu.run(code_of, built)
+
     @functools.cached_property
     def _original(self) -> Probe:
         return remembering(self._probe(self.exam.original))
@@ -241,6 +250,10 @@ class Examiner:
 
     # Memory errors and races that left the outputs right
 
+    def _stray_subscript(self, program: Program, built: Build) -> str:
+        found = "" if isinstance(built, PythonBuild) else stray_subscript(self.exam.task.subject.program, program)
+        return found and failure("", found)
+
     def _late_hazard(self, built: Build) -> str:
         """A ring of shared buffers wraps, and a block takes its second tile, only at sizes that no branch shows."""
         for workload in self.exam.task.workloads if ".shared" in built.ptx else ():
@@ -257,7 +270,7 @@ class Examiner:
         workloads = list(filter(self._is_light, self._sanitizer_workloads(report)))
         if not workloads:
             return "", ["compute-sanitizer was not run, because the smallest test is too much work for it."]
-        if inspection.has_widened_loads(built):  # memcheck would blame it for bytes that the compiler added
+        if self.workers.cpu.run(inspection.has_widened_loads, built):  # memcheck would blame it for the added bytes
             workloads = list(map(_with_whole_vectors, workloads))
 
         def new_finding(tool: Tool) -> str:

@@ -65,6 +65,8 @@ class LargeSizes:
             if not (lone and fits and self._is_handled(workload := self._test(lone).workload, usual)):
                 break
             usual.append(workload)
+            if self._has_many_launches(workload):
+                break
         return usual[-1] if usual and usual[-1].scalars[growing[0]] > furthest else None
 
     @property
@@ -148,9 +150,12 @@ class LargeSizes:
                     middle = math.sqrt(low * high)
                     low, high = (middle, high) if reaches(middle) else (low, middle)
                 return ladder[:1] + ladder[1:][-1:] if is_short else ladder
-            if len(launches(self.traces.original(ladder[-1], "glance").calls)) > _MOST_LAUNCHES:
+            if self._has_many_launches(ladder[-1]):
                 break
         return ladder
+
+    def _has_many_launches(self, workload: Workload) -> bool:
+        return len(launches(self.traces.original(workload, "glance").calls)) > _MOST_LAUNCHES
 
     def _suspicion(self, workload: Workload) -> str:
         seen = self.traces.candidate(workload, "glance")

@@ -9,7 +9,7 @@ from optiml.core.scalars import SMALL
 from optiml.core.workload import Distribution, Workload
 from optiml.toolchain.build import Build
 from optiml.verify import inspection
-from optiml.verify.branches import Work, branches_of
+from optiml.verify.branches import Branches, Work
 from optiml.verify.exam import Exam, Test
 from optiml.verify.scouts import Mode, Scouts
 from optiml.verify.sizes import TEST_SECONDS, resized
@@ -29,9 +29,11 @@ _ENOUGH_ELEMENTS = 512  # for special values to fall into all their patterns
 
 
 class Paths:
-    def __init__(self, exam: Exam, built: Build, traces: Traces, scouts: Scouts, *, on_gpu: bool) -> None:
+    def __init__(
+        self, exam: Exam, built: Build, branches: Branches, traces: Traces, scouts: Scouts, *, on_gpu: bool
+    ) -> None:
         self.exam, self.traces, self.scouts, self.on_gpu = exam, traces, scouts, on_gpu
-        self._branches = branches_of(built)
+        self._branches = branches
         self._found: list[tuple[Test, set[Feature]]] = []
         self._choices: set[tuple[str, int]] = set()
         self._crossed: set[Feature] = set()
@@ -84,7 +86,7 @@ class Paths:
 
     def _is_worth_crossing(self, base: Test, gained: set[Feature]) -> bool:
         """Of a template's instances, the costly ones are left to the others unless they have code of their own."""
-        sources = {work for _, work in gained & self._branches.work(self._branches.blocks)} - self._crossed_sources
+        sources = {work for _, work in gained & self._branches.all_work} - self._crossed_sources
         self._crossed_sources |= sources
         return bool(base.seconds <= _PATH_SECONDS or self.on_gpu or gained & self._choices or sources)
 
@@ -119,7 +121,8 @@ class Paths:
         task, crossings, shapes = self.exam.task, self.traces.crossings, self._shapes_at(base)
 
         def admitted(name: str) -> Test | None:
-            nearby = (resized(task, {name: base.workload.scalars[name] + step}, base.workload) for step in _STEPS)
+            steps = _STEPS if task.workloads[0].scalars[name] > SMALL else _STEPS[:2]  # a window picks its own kernel
+            nearby = (resized(task, {name: base.workload.scalars[name] + step}, base.workload) for step in steps)
             tests = (crossings.values(replace(base, workload=each), "normal") for each in nearby if each)
             alike = (test for test in tests if self._shapes_at(test) == shapes)
             return next((test for test in alike if self.traces.is_defined(test.workload)), None)

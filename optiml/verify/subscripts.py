@@ -51,8 +51,8 @@ class _Known:
 
 def stray_subscript(original: Program, program: Program) -> str:
     """One that the edit brought in."""
-    added = _strays(read(joined(program))) - _strays(read(joined(original)))
-    return min(added, default="")
+    found = _strays(read(joined(program)))
+    return min(found and found - _strays(read(joined(original))), default="")
 
 
 def _strays(source: Source) -> set[str]:

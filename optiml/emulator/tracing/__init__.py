@@ -16,7 +16,7 @@ from optiml.emulator.ptx import Address, registers_in
 from optiml.emulator.recorder import Recorder
 from optiml.emulator.results import FaultError, OutOfTimeError
 from optiml.emulator.scheduler import Scheduler
-from optiml.emulator.state import Batch, Run
+from optiml.emulator.state import Batch, Group, Run
 from optiml.emulator.tracing.counters import Tally
 from optiml.emulator.tracing.forward import Skipper
 from optiml.emulator.tracing.weights import Weights
@@ -25,6 +25,7 @@ _TRACED_BLOCKS = 4
 # Of one kernel and geometry with other arguments, such as its stages. Later, only ever rarer ones are traced.
 _VARIANTS, _FIRST_RARE_VARIANT = 5, 16
 _BLOCKS_COUNTED_WHEN_LATE = 2000  # executed basic blocks
+_STEPS_ON_GARBAGE = 15_000  # of a launch that an earlier one's unfinished output steers, where no counters are wanted
 _EDGES_MATTER = 100  # blocks; in a larger grid the first and the last are run but not counted
 
 
@@ -74,8 +75,16 @@ class Tracer:
         block_ids, shares = _sample(launch)
         recorder = Recorder()
         batch, skipper = Batch(run, launch, block_ids, recorder), Skipper(recorder)
+        is_steered, patience = _is_steered_by_data(graph_of(launch.kernel.function)), run.steps + _STEPS_ON_GARBAGE
+
+        def after_block(group: Group) -> None:
+            skipper.after_block(group)
+            is_late = is_steered and not self._counters and run.steps > patience
+            if is_late and run.completeness.unfinished_inputs(run.footprint):
+                raise OutOfTimeError("Its loops follow counts that a few blocks do not give.")
+
         try:
-            self.cut_short |= not Scheduler(batch, skipper.after_block).run()
+            self.cut_short |= not Scheduler(batch, after_block).run()
         except FaultError:  # memory holds garbage and loops are cut short, so it proves nothing
             self.cut_short = self.met_fault = True
         except OutOfTimeError:  # counting it all would take several times as long again
@@ -86,7 +95,7 @@ class Tracer:
             variants[arguments] = _summarise(batch, skipper, shares, self._visited, counters=self._counters)
             self._visited.update(each.buffer for each in recorder.accessed)
             self._traced.append(variants[arguments])
-        if run.completeness.unfinished_inputs(run.footprint) and _is_steered_by_data(graph_of(launch.kernel.function)):
+        if run.completeness.unfinished_inputs(run.footprint) and is_steered:
             self._steered = True
         run.finish_work(launch.kernel.name, partial=len(block_ids) < launch.blocks or bool(skipper.samples))
 
