@@ -97,10 +97,14 @@ class Workspace:
     def _run(self, text: str, plan: Plan | None, seconds: float) -> Observation:
         mirror = Mirror(self.new_folder())
         try:
-            with gpu_lock(self.place, alone=True), sole_process(self.place):
-                return run_command(self._command(text, mirror, mirror.link(self.folder), seconds), plan)
+            return run_command(self._command(text, mirror, mirror.link(self.folder), seconds), plan, self._turn())
         finally:
             shutil.rmtree(mirror.root, ignore_errors=True)
+
+    @contextlib.contextmanager
+    def _turn(self) -> Iterator[None]:
+        with gpu_lock(self.place, alone=True), sole_process(self.place):
+            yield
 
     def run_original(self, text: str, plan: Plan) -> Observation:
         """A program that launches kernels may end with any status, since many report a check of their own so."""

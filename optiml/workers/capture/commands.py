@@ -44,14 +44,22 @@ class Command:
     seconds: float
 
 
-def run_command(command: Command, plan: Plan | None = None) -> Observation:
-    """With a plan, its use of CUDA is watched, and it gets fixed seeds."""
+def run_command(
+    command: Command, plan: Plan | None = None, turn: contextlib.AbstractContextManager[None] | None = None
+) -> Observation:
+    """With a plan, its use of CUDA is watched, and it gets fixed seeds. Its processes begin and end within `turn`."""
     environment = _environment(command, plan)
     with contextlib.closing(Worker()) as worker:
         try:
-            return worker.run(_run, command, plan, environment)
+            worker.run(_load)
+            with turn or contextlib.nullcontext(), contextlib.closing(worker):
+                return worker.run(_run, command, plan, environment)
         except WorkerLost as lost:
             raise UnsupportedError(f"`{command.text}` could not be followed: {lost.cause}.") from None
+
+
+def _load() -> None:
+    """A worker imports this module to call it."""
 
 
 def _environment(command: Command, plan: Plan | None) -> dict[str, str]:
