@@ -3,7 +3,7 @@
 import ast
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -42,7 +42,8 @@ class Given:
     sizes: list[str]  # the scalars that are axes, or integer arguments that may repeat one
 
 
-def read_calls(calls: Sequence[Args], defaults: Args) -> Given:
+def read_calls(calls: Sequence[Args], defaults: Args, lengths: Collection[int] = ()) -> Given:
+    """`lengths` are those of the first call's results, which an integer argument may set."""
     if not all(isinstance(each, Mapping) for each in calls):
         raise InputError("args must be a dict of parameter names to values, or a list of such dicts.")
     calls = [{**defaults, **each} for each in calls]
@@ -53,11 +54,8 @@ def read_calls(calls: Sequence[Args], defaults: Args) -> Given:
 
     def is_scalar(name: str, value: Any) -> bool:
         """Other integers are modes, such as an axis, which mean nothing at values that the user has not named."""
-        is_size = (
-            value in axes[0].values() and (value > SMALL or name not in calls[0]) and defaults.get(name) != value
-            if type(value) is int
-            else False
-        )
+        is_length = type(value) is int and (value in axes[0].values() or (value in lengths and value > SMALL))
+        is_size = is_length and (value > SMALL or name not in calls[0]) and defaults.get(name) != value
         varies = isinstance(value, int) and any(each.get(name) != value for each in leaves)
         return isinstance(value, bool | float) or is_size or varies
 

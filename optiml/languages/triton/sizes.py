@@ -20,6 +20,7 @@ from optiml.workers.machine import Workers
 _MULTIPLES = (2, 4, 8, 16, 32, 64, 128, 256, 512, 1024)
 _FIXED = "fixed"
 _MOST_SUBSETS = 12
+_RUN_SECONDS = 2.0
 _ENOUGH = 0.75  # of how far the given call gets into a tensor; an axis of twice the size leaves half untouched
 
 
@@ -30,18 +31,36 @@ class Trials:
     spec: Spec
     given: Given
     workers: Workers
+    small: dict[str, Number] | None = None  # sizes to start from, at which calls are run whole
     seen: dict[str, tuple[Rehearsal, Sighting]] = field(default_factory=dict)
 
     @property
     def scalars(self) -> dict[str, Number]:
-        return self.given.scalars[0]
+        return self.small or self.given.scalars[0]
 
     def call(self, changes: Scalars, interface: Interface | None = None) -> tuple[Rehearsal, Sighting]:
         spec = replace(self.spec, interface=interface or self.spec.interface)
         scalars = self.scalars | dict(changes)
         if (key := repr((scalars, interface))) not in self.seen:
-            self.seen[key] = rehearse(spec, self._workload(spec.interface, scalars), self.workers)
+            workload = trial_workload(self.given, spec.interface, scalars)
+            seen = (found := rehearse(spec, workload, self.workers))[1]
+            is_run = self.small and not (seen.problem or seen.suspect) and seen.emulated_seconds < _RUN_SECONDS
+            self.seen[key] = rehearse(spec, workload, self.workers, "run") if is_run else found
         return self.seen[key]
+
+    def telling(self) -> "Trials":
+        """In a grid that ignores the sizes, the few programs of a trace need not be those that reach the ends."""
+        long, best = [name for name in self.given.sizes if self.scalars[name] > SMALL], self
+        halvings = (
+            self.scalars | {name: self.scalars[name] // divisor for name in long}
+            for divisor in _MULTIPLES
+            if long and all(self.scalars[name] % divisor == 0 and self.scalars[name] > SMALL * divisor for name in long)
+        )
+        sizes, grids = list(halvings), [each.grid for each in self.call({})[0].launches]
+        if sizes and [each.grid for each in self.call(sizes[0])[0].launches] == grids:
+            smallest_first = (Trials(self.spec, self.given, self.workers, each) for each in reversed(sizes))
+            best = next((each for each in smallest_first if each.runs({}) and not each.call({})[1].suspect), self)
+        return best if best.call({})[1].emulated_seconds < _RUN_SECONDS else self
 
     def runs(self, changes: Scalars) -> bool:
         rehearsal, seen = self.call(changes)
@@ -75,17 +94,20 @@ class Trials:
         """A quarter if that is long enough, since a kernel may read only half of an axis."""
         sizes = {name: self.scalars[name] for name in names}
         divisor = next((d for d in (4, 2) if all(n % d == 0 and n // d >= SMALL for n in sizes.values())), None)
-        return {name: size // divisor if divisor else 2 * size for name, size in sizes.items()}
+        return {name: size // divisor if divisor and not self.small else 2 * size for name, size in sizes.items()}
 
     def races(self) -> bool:
         """Between programs, when all indices are the same."""
-        seen = rehearse(self.spec, self._workload(self.spec.interface, self.scalars), self.workers, "sampled races")[1]
+        seen = rehearse(
+            self.spec, trial_workload(self.given, self.spec.interface, self.scalars), self.workers, "sampled races"
+        )[1]
         return any(place != "shared" for place, _ in seen.races)
 
-    def _workload(self, interface: Interface, scalars: Scalars) -> Workload:
-        """Indices are all zero, which suits any size."""
-        limits = {name: "1" for name, each in self.given.tensors[0].items() if index_limit(each)}
-        return interface.workload(Shapes(limits=limits), scalars)
+
+def trial_workload(given: Given, interface: Interface, scalars: Scalars) -> Workload:
+    """Indices are all zero, which suits any size."""
+    limits = {name: "1" for name, each in given.tensors[0].items() if index_limit(each)}
+    return interface.workload(Shapes(limits=limits), scalars)
 
 
 @dataclass(frozen=True)
@@ -160,7 +182,7 @@ def result_shapes(trials: Trials, sizes: Sizes) -> tuple[Sizes, tuple[Tensor, ..
     for axis in axes:
         for name in sorted(sizes.names, key=calls[0].__getitem__):  # windows first
             seen, others = list(observations(*axis)), [each for each in sizes.names if each != name]
-            alone = (each for each in seen if all(each.scalars[other] == calls[0][other] for other in others))
+            alone = (each for each in seen if all(each.scalars[other] == trials.scalars[other] for other in others))
             if any(each.extent != seen[0].extent for each in alone) and not _formula(seen, sizes.names):
                 sizes = sizes.fixing([name], calls)
     formulas = {each: _formula(list(observations(*each)), sizes.names) for each in axes}

@@ -4,7 +4,7 @@ import importlib.metadata
 import importlib.util
 import itertools
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -53,12 +53,20 @@ def study(problem: Problem, machine: Machine, *, with_oracle: bool) -> Studied:
         )
     workers, program = machine.workers, program_of(problem)
     text, entry = program.source, program.entry
-    given = read_calls([*problem.workloads, *own_tests(problem)], defaults_of(program))
+    calls, defaults = [*problem.workloads, *own_tests(problem)], defaults_of(program)
+    given = read_calls(calls, defaults)
     assembles = workers.place.is_gpu or "n_regs" in text  # a launcher may size its grid by the kernel's registers
     spec = Spec(program, text, str(problem.root or ""), given.interface, assembles, ANY_BLOCK)
     warm_up(machine)
-    trials = learning.Trials(spec, given, workers)
-    trials.spec = spec = replace(spec, most_per_thread=_largest_block(trials.call({})[0], entry))
+    first = _built(spec, [learning.trial_workload(given, given.interface, given.scalars[0])], workers).spec.timed[0]
+    given = read_calls(calls, defaults, [length for each in first.returned for length in each.shape or ()])
+    spec = replace(
+        spec,
+        interface=given.interface,
+        most_per_thread=_largest_block(first, entry),
+        timed=(Rehearsal({}, chosen=first.chosen),),
+    )
+    trials = learning.Trials(spec, given, workers).telling()
     viewing = machine.threads.submit(learning.views_taken, trials)
     sizes, outputs = learning.result_shapes(trials, learning.learn_sizes(trials))
     require_known([each.dtype for each in outputs], DTYPES, "type of a result")
@@ -68,11 +76,9 @@ def study(problem: Problem, machine: Machine, *, with_oracle: bool) -> Studied:
     interface = interface.with_gradients() if entry.endswith(".backward") else interface
     task = _task(problem, Subject(program, workers.place.card, interface.signature), interface, trials, sizes)
     spec = replace(spec, interface=interface)
-    wide = machine.threads.submit(wide_build, spec, task, workers) if with_oracle else None
-    try:
-        original = build(replace(spec, most_per_thread=ANY_BLOCK), task.workloads, workers)
-    except BuildError as error:
-        raise _fails(entry, str(error)) from None
+    wide = machine.threads.submit(wide_build, replace(spec, timed=()), task, workers) if with_oracle else None
+    is_tuned = len(task.workloads) == 1 and not task.shapes.limits  # else the first call did other work than these
+    original = _built(replace(spec, timed=spec.timed if is_tuned else ()), task.workloads, workers, tunes=not is_tuned)
     most = max(_largest_block(each, entry) for each in original.spec.timed)
     original = TritonBuild.of(replace(original.spec, most_per_thread=most))
     return Studied(replace(task, assumptions=(*task.assumptions, *_tuning_notes(original, workers))), original, wide)
@@ -88,15 +94,19 @@ def require_libraries() -> None:
         )
 
 
-def _fails(entry: str, raised: str) -> InputError:
-    if re.search(r"\b(ModuleNotFound|Import)Error\b", raised):
-        return InputError(f"The file cannot be imported: {raised}. Install what it needs, or add that to PYTHONPATH.")
-    return InputError(f"`{entry}` fails with these arguments: {raised}")
+def _built(spec: Spec, workloads: Sequence[Workload], workers: Workers, *, tunes: bool = True) -> TritonBuild:
+    """What the original needs of its sizes depends on the configurations that it is tuned to."""
+    require_fit({each.name: each.nbytes for each in workloads[0].allocations}, workers.place.card, workloads[0].label)
+    try:
+        return build(replace(spec, most_per_thread=ANY_BLOCK), workloads, workers, tunes=tunes)
+    except BuildError as error:
+        if re.search(r"\b(ModuleNotFound|Import)Error\b", str(error)):
+            advice = "Install what it needs, or add that to PYTHONPATH"
+            raise InputError(f"The file cannot be imported: {error}. {advice}.") from None
+        raise InputError(f"`{spec.program.entry}` fails with these arguments: {error}") from None
 
 
 def _largest_block(rehearsal: Rehearsal, entry: str) -> int:
-    if rehearsal.raised:
-        raise _fails(entry, rehearsal.raised)
     if not rehearsal.launches:
         raise launches_nothing(entry)
     return max(_USUAL_BLOCK, *(2 * each.per_thread for each in rehearsal.launches))

@@ -38,6 +38,31 @@ class _Device(contextlib.nullcontext[None]):
     """For `with torch.cuda.device(...)`."""
 
 
+class _Philox:
+    """The card's generator, as far as kernels that draw numbers ask it for a seed and an offset."""
+
+    def __init__(self) -> None:
+        self._state = [0, 0]
+
+    def manual_seed(self, seed: int) -> None:
+        self._state = [seed, 0]
+
+    def initial_seed(self) -> int:
+        return self._state[0]
+
+    def get_offset(self) -> int:
+        return self._state[1]
+
+    def set_offset(self, offset: int) -> None:
+        self._state[1] = offset
+
+    def get_state(self) -> torch.Tensor:
+        return torch.tensor(self._state).view(torch.uint8)
+
+    def set_state(self, state: torch.Tensor) -> None:
+        self._state = state.view(torch.int64).tolist()
+
+
 @functools.cache
 def pretend(card: Card) -> None:
     """From now on, `torch.cuda` speaks of this card."""
@@ -70,4 +95,4 @@ def pretend(card: Card) -> None:
     }
     for name, answer in answers.items():
         setattr(torch.cuda, name, lambda *_, answer=answer, **__: answer)
-    torch.cuda.device = _Device
+    torch.cuda.device, torch.cuda.default_generators = _Device, (_Philox(),)

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import time
+import zlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -120,8 +121,11 @@ class Library(PythonLibrary):
             try:
                 with self.backend.pausing():
                     entry = self._loaded.entry()
+                seeded = _random_state(seed=zlib.crc32(repr(sorted(self.rehearsal.scalars.items())).encode()))
                 with torch.no_grad(), memory:
                     results = dict(self._results(entry, inputs))
+                if (state := _random_state()) != seeded:  # or its next call would draw the same numbers
+                    results["random_state"] = state
             finally:
                 branches = read(self.spec.program.source).branches
                 self.backend.taken.update(self.spec.key_of(branches[at]) for at in self._loaded.taken)
@@ -184,6 +188,14 @@ def arguments_for(interface: Interface, tensors: dict[str, Any], scalars: Scalar
         return getattr(torch, str(value.constant).removeprefix("torch.")) if is_dtype else value.constant
 
     return {name: made(value) for name, value in interface.arguments.items()}
+
+
+def _random_state(seed: int | None = None) -> int:
+    """A digest of PyTorch's generators. Versions that draw from them can be compared only from one seed."""
+    generators = torch.default_generator, torch.cuda.default_generators[torch.cuda.current_device()]
+    for each in generators if seed is not None else ():
+        each.manual_seed(seed)
+    return zlib.crc32(b"".join(each.get_state().numpy().tobytes() for each in generators))
 
 
 def _blank_like(value: Any) -> Any:
