@@ -18,6 +18,7 @@ from optiml.source.kernel.kernel import instances, out_of_place
 
 T = TypeVar("T")
 _INSTANCE = "instance"  # a setting of a move on one instance of a template: its arguments
+_ARITHMETIC, _LIKELY = "single_precision+intrinsics+round_near_zero", 0.85
 _log = logging.getLogger(__name__)
 
 
@@ -126,7 +127,7 @@ def _offered(rewrite: Rewrite, unit: Unit, kernel: str) -> list[Move]:
         options = [
             replace(option, settings={**option.settings, _INSTANCE: instance}) if instance else option
             for instance, (_, own) in _contained(lambda: legal_views(rewrite, unit.kernels[kernel])).items()
-            for option in own
+            for option in (*own, *_with_cheaper_arithmetic(rewrite, unit.kernels[kernel], own))
         ]
     else:
         options = _contained(lambda: list(rewrite.options(unit)))
@@ -136,6 +137,22 @@ def _offered(rewrite: Rewrite, unit: Unit, kernel: str) -> list[Move]:
         Move(rewrite.name, kernel or o.kernel, o.settings, rewrite.size, round(o.prior, 3), rewrite.relieves)
         for o in options
     ]
+
+
+def _with_cheaper_arithmetic(rewrite: KernelRewrite, kernel: Kernel, options: list[Option]) -> list[Option]:
+    """A likely new design once more. Its arithmetic bounds it next, and a short search would not get that far."""
+    best = max(options, key=lambda option: option.prior, default=Option(prior=0))
+    is_planned = any(THEN in option.settings or "intrinsics" in option.settings for option in options)
+    if rewrite.size != "algorithm" or best.prior < _LIKELY or is_planned or not kernel.analysed(_has_dear_arithmetic):
+        return []
+    return [Option({**best.settings, THEN: _ARITHMETIC}, best.prior - 0.01)]
+
+
+def _has_dear_arithmetic(kernel: Kernel) -> bool:
+    for name in _ARITHMETIC.split("+"):
+        with contextlib.suppress(Declined):
+            return bool(_offered(_named(name), kernel.unit, kernel.name))
+    return False
 
 
 def legal_views(rewrite: KernelRewrite, kernel: Kernel) -> dict[str, tuple[Kernel, list[Option]]]:

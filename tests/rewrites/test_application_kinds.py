@@ -122,6 +122,13 @@ def test_wrapping_and_a_timed_exponent_have_shortcuts():
     assert_agree(PAIRS, after, *([normal(40), blank(40), 40, halves] for halves in (3, 5)))
 
 
+def test_a_likely_design_is_also_offered_with_cheaper_arithmetic():
+    text = SPARSE.replace("y[row] = sum;", "y[row] = exp(0.5 * sum);")
+    plain, cheaper = offered(text, "staged_segments")[:2]
+    assert plain.settings.items() < cheaper.settings.items()
+    assert "__expf(0.5f * sum)" in rewritten(text, "staged_segments", settings=cheaper.settings)
+
+
 def test_the_diffs():
     assert_golden("staged_segments", SPARSE, rewritten(SPARSE, "staged_segments"))
     assert_golden("tabulate_axes", FIELD, rewritten(FIELD, "tabulate_axes", PLANE))

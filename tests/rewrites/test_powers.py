@@ -44,6 +44,15 @@ def test_a_fast_power_is_close_for_every_magnitude_and_special_value():
     assert_runs_alike(POWERS, after, x, np.zeros_like(p), np.zeros_like(x), len(x), rtol=0)
 
 
+def test_a_double_power_that_is_rounded_to_float_keeps_the_exponents_last_digits():
+    before = POWERS.replace("powf(x[i], p[i])", "pow((double)x[i], 1.0 / p[i])")
+    bases = [0.0, -0.0, -8.0, 1e-41, 3e38, np.inf, np.nan, *10 ** np.random.default_rng(0).uniform(-37, 38, 200)]
+    x, p = (each.ravel().astype(np.float32) for each in np.meshgrid(bases, [3, 1.5, -2.2, 1, 0, 1e-3, np.inf, np.nan]))
+    after = rewritten(before, "intrinsics", settings={"level": "exp"})
+    assert "fast_power_by_double(x[i], 1.0 / p[i])" in after
+    assert_runs_alike(before, after, x, p, np.zeros_like(x), len(x), rtol=6e-7)
+
+
 def test_a_large_exponent_does_not_magnify_the_error():
     bases, exponents = [1.0, 0.0, 2.0, *np.linspace(0.65, 1.5, 400)], [17, 40.5, -120, 360, 5000, 1e30]
     x, p = (each.ravel().astype(np.float32) for each in np.meshgrid(bases, exponents))

@@ -12,7 +12,7 @@ from optiml.source.edits import splice
 from optiml.source.evaluate import evaluate
 from optiml.source.kernel import Kernel, Scope
 from optiml.source.syntax import Binary, Call, Conditional, Expr, Literal, Node
-from optiml.source.trees import find, names, substitute, transform
+from optiml.source.trees import dotted, find, names, substitute, transform
 
 
 def _powers(kernel: Kernel) -> Iterator[tuple[Function, Scope, Call, Expr]]:
@@ -51,14 +51,14 @@ def small_exponents(kernel: Kernel, steady: Mapping[str, float]) -> dict[str, fl
 
 
 def timed_exponents(kernel: Kernel) -> dict[Expr, list[float]]:
-    """For each exponent as it is spelled, its timed values that make the power a product and have no branch yet."""
+    """For each variable that is an exponent, its timed values that make the power a product and have no branch yet."""
     found: dict[Expr, list[float]] = {}
     for _, scope, call, exponent in _powers(kernel):
         own, launches = call.arguments[1], kernel.facts.timed_launches
         timed = {evaluate(substitute(exponent, site.arguments), given) for site, given in launches}
         tests = [test for test in find(scope.body, Binary) if test.op in ("==", "!=") and test.left == own]
         timed -= {scope.constant(test.right) for test in tests}
-        if scope.constant(own) is None and scope.is_pure(own):
+        if dotted(own) and scope.constant(own) is None:
             found[own] = sorted(float(value) for value in timed if value and _product(call, value, scope))
     return found
 

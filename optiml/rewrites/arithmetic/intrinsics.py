@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 
 from optiml.rewrites.arithmetic.exponents import by_exponent, timed_exponents
 from optiml.rewrites.arithmetic.expression_edits import (
@@ -23,7 +24,7 @@ from optiml.source.edits import Splice, above_comments, splice
 from optiml.source.evaluate import evaluate
 from optiml.source.kernel import Kernel, Scope
 from optiml.source.printer import reindent
-from optiml.source.syntax import Assign, Binary, Call, Cast, Conditional, Declare, Expr, For, Literal, Node, Type
+from optiml.source.syntax import Assign, Binary, Call, Cast, Conditional, Declare, Expr, For, Literal, Name, Node, Type
 from optiml.source.trees import Tree, assigned, chain, find, loops_in, names, operands, replace_where, transform
 
 # Each level takes in those before it. The first two have small relative errors over all floats. The last has absolute
@@ -34,11 +35,13 @@ _LEVELS = {
     "all": ("exp", "exp10", "log", "log2", "log10"),
 }
 # Each is defined in a file of its name, but for the cosine, which stands in the sine's.
-_DIVIDE, _ROOT, _NORMAL_RSQRT, _POWER, _SINE, _RECIPROCAL = _HELPERS = (
-    *("fast_divide", "fast_root", "rsqrt_of_normal", "fast_power", "fast_sine", "by_reciprocal"),
+# The last comes first in a program.
+_DIVIDE, _ROOT, _NORMAL_RSQRT, _WIDE_POWER, _POWER, _SINE, _RECIPROCAL = _HELPERS = (
+    *("fast_divide", "fast_root", "rsqrt_of_normal", "fast_power_by_double", "fast_power", "fast_sine"),
+    "by_reciprocal",
 )
 _PERIODIC = {"sin": _SINE, "cos": "fast_cosine"}
-_OWN_FUNCTIONS = {*_HELPERS, *_PERIODIC.values(), "shifted_sine", "fast_sine_fallback", "fast_power_fallback"}
+_OWN_FUNCTIONS = {*_HELPERS, *_PERIODIC.values(), "shifted_sine", *(f"{name}_fallback" for name in _HELPERS)}
 _PI, _SMALLEST_NORMAL = Literal("3.1415927f"), 1e-37
 
 
@@ -116,9 +119,18 @@ def _power(call: Call, exponents: list[float], scope: Scope) -> Expr:
     return transform(by_exponent(call, exponents, Call(_POWER, call.arguments) if is_float else call, scope), fast)
 
 
+def _rounded_power(value: Expr, scope: Scope) -> Expr | None:
+    """For a double power of a float, whose result is rounded to float at once."""
+    if not isinstance(value, Call) or not is_power(value) or scope.type_of(value) != DOUBLE or as_product(value, scope):
+        return None
+    base, exponent = value.arguments
+    base = base.operand if isinstance(base, Cast) and scope.type_of(base) == DOUBLE else base
+    return Call(_WIDE_POWER, (base, exponent)) if _type_of(base, scope) == FLOAT else None
+
+
 def _approximated(
     node: Node, function: Function, scope: Scope, level: str, exponents: Mapping[Expr, list[float]]
-) -> Expr | None:
+) -> Node | None:
     if function.name in _OWN_FUNCTIONS:
         return None
     name = _float_function(node, scope) if isinstance(node, Call) else None
@@ -129,6 +141,9 @@ def _approximated(
         case Assign("/=", target, value) if (type := scope.type_of(target)) and type in divided:
             quotient = divided[type](target, value, scope) if scope.is_pure(target, loads=True) else None
             return quotient and Assign("=", target, quotient)
+        case Assign("=", _, Expr() as value) | Declare(_, _, Expr() as value) if level != "division":
+            type = scope.type_of(Name(node.name) if isinstance(node, Declare) else node.target)
+            return replace(node, value=power) if type == FLOAT and (power := _rounded_power(value, scope)) else None
         case Call(_, (value,)) if name == "sqrt":
             return Call(_ROOT, (value,))
         case Call(_, (value,)) if name == "rsqrt":

@@ -12,7 +12,7 @@ from optiml.rewrites.emit.kernel_edits import Version, install
 from optiml.rewrites.emit.pool import pool_keeper
 from optiml.rewrites.emit.skeleton import skeleton
 from optiml.rewrites.pointwise.register_accumulator import in_registers
-from optiml.rewrites.rewrite import THEN, KernelRewrite, Option, Settings
+from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
 from optiml.source.ctype import is_floating
 from optiml.source.declined import Declined
 from optiml.source.kernel import (
@@ -28,11 +28,10 @@ from optiml.source.kernel import (
     may_share_buffer,
     without_unused,
 )
-from optiml.source.kernel.calls import is_costly, with_helpers
 from optiml.source.kernel.fresh_names import claim
 from optiml.source.kernel.statements import assign, plus
 from optiml.source.kernel.tidy import own_jumps
-from optiml.source.syntax import Binary, Body, Call, Declare, Expr, For, If, Index, Name, number
+from optiml.source.syntax import Binary, Body, Declare, Expr, For, If, Index, Name, number
 from optiml.source.trees import contains, find, has_loads, head_of, is_choice, names, rename, substitute, walk
 
 _THREADS, _FEWEST_POINTS, _MOST_POINTS = 128, 2**15, 2**30
@@ -101,12 +100,7 @@ def _are_other_members(a: Access, b: Access, scope: Scope) -> bool:
 
 def options(kernel: Kernel) -> list[Option]:
     check_points_gather_by_position(kernel)
-    # Its arithmetic bounds it next, and a short search would not get to all of these one by one.
-    cheaper = Option({THEN: "single_precision+intrinsics+round_near_zero"}, 1.0)
-    return [
-        Option(prior=0.85),
-        *([cheaper] if any(map(is_costly, find(with_helpers(kernel.body, kernel.source), Call))) else []),
-    ]
+    return [Option(prior=1.0)]
 
 
 def transform(kernel: Kernel, settings: Settings) -> str:
