@@ -1,5 +1,7 @@
 """Completing the user's arguments into workloads."""
 
+import bisect
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -9,15 +11,15 @@ import numpy as np
 from optiml.core.errors import InputError
 from optiml.core.formulas import broken, evaluate, names_in
 from optiml.core.options import Options
-from optiml.core.probe import Map, Probe
-from optiml.core.records import Card
+from optiml.core.probe import Map, Mode, Probe, Sighting
+from optiml.core.records import Card, launches
 from optiml.core.scalars import SMALL, is_leading_dimension, plain_default, satisfying, small_default
 from optiml.core.task import Origin, Shapes, Subject, Task
 from optiml.core.workload import Number, Pointer, Stored, Workload
 from optiml.inputs.kernel.arguments import require_fit
 from optiml.inputs.kernel.entry import Entry
 from optiml.inputs.kernel.extents import Findings, fit, races_on_random_indices
-from optiml.inputs.kernel.observer import PATIENCE_SECONDS, ROOM_BYTES, Observer, OutOfPatience
+from optiml.inputs.kernel.observer import PATIENCE_SECONDS, ROOM_BYTES, Observer, OutOfPatience, divisions_in
 from optiml.inputs.kernel.preconditions import with_preconditions
 from optiml.inputs.kernel.questions import ask_if_needed, quoted, require_preconditions
 from optiml.surrogate import forecast
@@ -25,6 +27,7 @@ from optiml.surrogate import forecast
 _TYPICAL_SIZE = 1024
 _MOST_ELEMENTS = 1 << 26  # in the largest buffer: several times any L2 cache
 _MOST_MILLISECONDS = 50.0  # forecast for the original, which a search calls some dozens of times
+_MANY_LAUNCHES = 64  # at a small size. They then grow with it, and a trace of the largest call would never end
 _UNLIKE = "the program's buffers do not follow its scalars as they do at small sizes"
 
 
@@ -207,6 +210,8 @@ def _default_sizes(first: Workload, card: Card, shapes: Shapes, names: list[str]
     growing = [name for name in names if name not in rows]
     ladder: list[dict[str, Number]] = []
     wish = first.scalars | dict.fromkeys(growing, 16)
+    divisors = {part for _, part in divisions_in(shapes.conditions)}  # counts of groups or heads, which stay few
+    growing = [name for name in growing if name not in divisors] or growing
     while growing:
         for name in list(growing):
             larger = wish | {name: wish[name] * 2}
@@ -221,17 +226,20 @@ def _default_sizes(first: Workload, card: Card, shapes: Shapes, names: list[str]
                 wish = larger
                 ladder.append(met)
 
-    def affordable(scalars: dict[str, Number]) -> bool:
-        seen = probe(_completed(first.with_arguments({**scalars}), shapes, 0), "trace")
-        return not seen.fault and (not seen.profile or forecast(seen.profile, card).milliseconds <= _MOST_MILLISECONDS)
+    def seen_at(scalars: dict[str, Number], mode: Mode) -> Sighting:
+        return probe(_completed(first.with_arguments({**scalars}), shapes, 0), mode)
 
-    low, high = 0, len(ladder) - 1
-    if ladder and affordable(ladder[high]):
-        low = high
-    while low < high:
-        middle = (low + high + 1) // 2
-        low, high = (middle, high) if affordable(ladder[middle]) else (low, middle - 1)
-    return {name: ladder[low][name] for name in names} if ladder else {}
+    def is_too_dear(scalars: dict[str, Number]) -> bool:
+        seen = seen_at(scalars, "trace")
+        return bool(seen.fault or (seen.profile and forecast(seen.profile, card).milliseconds > _MOST_MILLISECONDS))
+
+    if not ladder:
+        return {}
+    if len(launches(seen_at(ladder[len(ladder) // 4], "glance").calls)) > _MANY_LAUNCHES:
+        affordable = len(list(itertools.takewhile(lambda scalars: not is_too_dear(scalars), ladder)))
+    else:
+        affordable = bisect.bisect(ladder[:-1], False, key=is_too_dear) if is_too_dear(ladder[-1]) else len(ladder)
+    return {name: ladder[max(affordable - 1, 0)][name] for name in names}
 
 
 def _completed(workload: Workload, shapes: Shapes, seed: int) -> Workload:

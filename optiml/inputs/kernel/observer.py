@@ -67,7 +67,7 @@ class Observer:
             scalars[name] = chosen[-1]
         for index, name in enumerate(small):
             scalars[name] += (0, 1, 2, 0, 1, 1, 2)[(turn + turn * index) % 7] if scalars[name] >= 0 else 0
-        for whole, part in (each.groups() for each in map(_DIVIDES.fullmatch, self.conditions) if each):
+        for whole, part in divisions_in(self.conditions):
             if whole in sizes and scalars.get(part):  # the nearest multiple would often be the divisor itself
                 scalars[whole] = scalars[part] * (max(2, scalars[whole] // scalars[part]) + turn % 3)
         longest = max((scalars[name] for name in sizes), default=8)
@@ -154,6 +154,11 @@ class Observer:
     def _require_time(self) -> None:
         if time.monotonic() > self.deadline:
             raise OutOfPatience
+
+
+def divisions_in(conditions: Sequence[str]) -> list[tuple[str, str]]:
+    """("C", "G") for `C % G == 0`."""
+    return [(found[1], found[2]) for found in map(_DIVIDES.fullmatch, conditions) if found]
 
 
 def observations(samples: Sequence[Sample], name: str) -> list[Observation]:

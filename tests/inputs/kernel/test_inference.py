@@ -115,6 +115,11 @@ def test_groups_must_divide_the_channels_where_the_rest_would_be_left_out():
     assert (shapes.conditions, shapes.extents) == (("C % G == 0",), {"y": "N * C * HW"})
 
 
+def test_a_size_stays_affordable_where_each_element_takes_a_launch():
+    source = launched("float* y, int n", "if (i < n) y[i] += 1;", "n").replace("{ k<<<", "{ for (int t = n; t--;) k<<<")
+    assert 1024 <= inferred(source).workloads[0].scalars["n"] <= 16384
+
+
 def test_a_power_of_two_is_taken_only_from_the_user():
     source = launched("float* y, int n", "if (i < n) y[i ^ (n / 2)] = 1;", "n")
     with pytest.raises(InputError, match=re.escape("assume=['n & (n - 1) == 0']")):
