@@ -361,6 +361,7 @@ class Brief:
     broken: Edit | None = None  # when repairing: the attempt that failed
     error: str = ""  # when repairing: how it failed
     ran: bool = False  # when repairing: it was built, and failed a test
+    times: tuple[float, ...] = ()  # the milliseconds of each workload, if there are several
     has_drafts: bool = False  # among the siblings
     profile: Profile | None = None  # from ncu
     cousins: tuple[Attempt, ...] = ()  # the model's edits of other programs in this run

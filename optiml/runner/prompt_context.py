@@ -27,6 +27,7 @@ def brief_for(search: Search, request: Request) -> Brief:
     knobs = [each for each in node.plan.subtree() if _is_knob(each) and each.plan is node.plan]
     knobs.sort(key=lambda each: -(_gain(search, each) or 0))
     partner = partner_of(search, node) if broken is None else None
+    times = node.milliseconds if search.is_measured else tuple(each.milliseconds for each in node.forecasts)
     return Brief(
         node.edit.program,
         search.started.terms,
@@ -44,6 +45,7 @@ def brief_for(search: Search, request: Request) -> Brief:
         cousins=tuple(_attempt(search, each) for each in cousins[-_COUSINS:]),
         lessons=tuple(lessons[:_LESSONS]),
         ran=broken is not None and broken.verdict is not None,
+        times=times if len(times) > 1 else (),
         has_drafts=any(map(_is_draft, node.children)),
         hints=tuple(search.model.hints),
         is_warm="warm" in search.started.keywords.get("cache", ""),

@@ -30,5 +30,6 @@ def _described(allocation: Allocation) -> str:
         sample = values[:: max(1, len(values) // _SAMPLE)].astype(np.float64)
         if not (sample := sample[np.isfinite(sample)]).size:
             return ""
-        low, first, median, third, high = np.quantile(sample, [0, 0.25, 0.5, 0.75, 1])
-    return f"values from about {low:.2g} to {high:.2g}, with quartiles {first:.2g}, {median:.2g} and {third:.2g}"
+        spelling = "{:.0f}" if element.has_integers else "{:.2g}"
+        low, first, median, third, high = map(spelling.format, np.quantile(sample, [0, 0.25, 0.5, 0.75, 1]))
+    return f"values from about {low} to {high}, with quartiles {first}, {median} and {third}"

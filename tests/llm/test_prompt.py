@@ -158,3 +158,8 @@ def test_a_prompt_names_the_toolkit_and_recommends_only_what_it_and_the_card_hav
     offers = {name: text(terms=replace(TERMS, card=CARDS[name])) for name in ("V100", "H100", "B200", "RTX5090")}
     having = {word: [name for name in offers if word in offers[name]] for word in ("wgmma", "tcgen05", "ldmatrix")}
     assert having == {"wgmma": ["H100"], "tcgen05": ["B200"], "ldmatrix": ["H100", "B200", "RTX5090"]}
+
+
+def test_each_workload_has_its_time_and_the_roofline_is_held_against_the_first():
+    words = text(times=(0.5, 12.5))
+    assert "take 0.5, 12.5 ms" in words and "4.0x the roofline" in words
