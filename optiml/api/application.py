@@ -153,15 +153,10 @@ class ApplicationResult(Result):
     @property
     def _heaviest(self) -> Search:
         """An empty one, if no kernel could be searched."""
-        run, main = self._run, self._main
-        blank = Started(
-            Program(run.given, main, ""),
-            run.given,
-            Terms(known_card(run.card) or card_named(DEFAULT_CARD)),
-            run.evidence,
-            (),
-        )
-        return next(iter(self._searches.values()), Search(blank))
+        if self._searches:
+            return next(iter(self._searches.values()))
+        run, card = self._run, known_card(self._run.card) or card_named(DEFAULT_CARD)
+        return Search(Started(Program(run.given, self._main, ""), run.given, Terms(card), run.evidence, ()))
 
     @property
     def _main(self) -> str:
