@@ -61,6 +61,15 @@ def anchored(rows: Sequence[Measurement], forecasts: Sequence[Forecast]) -> Scor
     return Scored(*map(np.array, zip(*found, strict=True)))
 
 
+def of_times(rows: Sequence[Measurement]) -> Scored:
+    """With nothing measured to anchor on."""
+    forecasts = [Surrogate(model_without(row.operation), row.card).forecast(row.observation) for row in rows]
+    logs = np.log(
+        [(r.milliseconds, f.milliseconds, f.high_ms / f.milliseconds) for r, f in zip(rows, forecasts, strict=True)]
+    )
+    return Scored(np.array([row.operation for row in rows]), *logs.T)
+
+
 def report(name: str, scored: Scored, *orders: float) -> None:
     width = np.exp(quantile(scored.width, scored.operations, 0.5))
     figures = f"{scored.error_factor(0.5):.3f} | {scored.error_factor(0.9):.2f} | {scored.coverage():.1%} | {width:.2f}"
@@ -72,7 +81,7 @@ def main() -> None:
     parser.add_argument("--plot", type=Path)
     parser.add_argument("--operations", action="store_true", help="also print each operation's figures")
     options = parser.parse_args()
-    rows = measurements()
+    rows = [row for row in measurements() if row.static]  # those of `collect`, which the baselines can forecast too
     original, candidate = pairs_with_original(rows)
     measured, operations = np.log([row.milliseconds for row in rows]), np.array([row.operation for row in rows])
     forecasts = [Surrogate(model_without(row.operation), row.card).forecast(row.observation) for row in rows]
@@ -102,6 +111,9 @@ def main() -> None:
     for name, chosen in parts.items():
         report(f"{name} ({chosen[candidate].sum()})", ours.where(chosen[candidate]))
     report(f"Times, anchored on the original and {ANCHORS} others", anchored(rows, forecasts))
+    known = set(operations)
+    met = [row for row in measurements() if row.operation not in known]
+    report(f"Times in ordinary searches ({len(met)})", of_times(met))
     for name in sorted(set(ours.operations)) if options.operations else ():
         report(name, ours.where(ours.operations == name))
     if options.plot:

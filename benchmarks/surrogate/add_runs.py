@@ -2,7 +2,8 @@
 
     python -m benchmarks.surrogate.add_runs FOLDER ...
 
-Every journal below the folders is read. An operation takes its run's name, or is APPLICATION/TARGET.
+Every journal below the folders is read, for timings with a cold cache on the shipped card.
+An operation takes its run's name, or is APPLICATION/TARGET.
 """
 
 import argparse
@@ -45,8 +46,10 @@ def rows_of(search: Search, operation: str) -> Iterator[Measurement]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folders", type=Path, nargs="+")
+    shipped = data.read_measurements()
     added = [row for root in parser.parse_args().folders for row in rows_below(root)]
-    known = {(row.card.name, row.operation, row.workload, row.program): row for row in added + data.read_measurements()}
+    added = [row for row in added if row.card.name == shipped[0].card.name]
+    known = {(row.operation, row.workload, row.program): row for row in added + shipped}
     rows = sorted(known.values(), key=lambda row: row.operation)
     data.write_measurements(data.SHIPPED / "measurements.jsonl.xz", rows)
     train(rows).save(data.SHIPPED / FILE)

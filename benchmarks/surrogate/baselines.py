@@ -80,7 +80,7 @@ class AtRandom(FromStaticCounts):
 
 
 def _split(fold: int) -> tuple[list[Measurement], list[Measurement]]:
-    rows = measurements()
+    rows = [row for row in measurements() if row.static]
     return [row for row in rows if fold_of(row.operation) != fold], [r for r in rows if fold_of(r.operation) == fold]
 
 

@@ -10,7 +10,8 @@ from optiml.surrogate.data import SHIPPED, Measurement, read_measurements
 from optiml.surrogate.learned import Model
 
 FOLDS = 8
-# Variants of one computation are left out together, so that none gives another away.
+# Variants of one computation, and the kernels of one application, are left out together,
+# so that none gives another away.
 _FAMILIES = (
     ("matmul", "matmul_tiled", "gemm_inplace", "batched_matmul"),
     ("hgemm", "wmma_matmul"),
@@ -27,7 +28,7 @@ def measurements() -> list[Measurement]:
 @functools.cache
 def fold_of(operation: str) -> int:
     def family(name: str) -> str:
-        return next((each[0] for each in _FAMILIES if name in each), name)
+        return next((each[0] for each in _FAMILIES if name in each), name.partition("/")[0])
 
     return sorted({family(row.operation) for row in measurements()}).index(family(operation)) % FOLDS
 

@@ -1,6 +1,6 @@
 """Forecasts of runtime that need no GPU. Their blind spots:
 
-- Only the H200 was measured, with no wgmma or TMA. Learning a new card is tested on rescaled H200 times alone.
+- Only the H200 was measured, with hardly any wgmma or TMA. Learning a new card is tested on rescaled H200 times alone.
 - Traced blocks leave the others' results undone, and do not stand for the rest where the work depends on the data.
 - Local arrays are taken to stay in L1. Where they do not, a kernel may be six times slower than its forecast.
 - What ptxas merges, hoists, unrolls and spills is estimated, and so are caches, with no model of their sets: a thread
