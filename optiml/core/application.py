@@ -5,9 +5,8 @@ from pathlib import Path
 
 import msgspec
 
-from optiml.core.errors import InputError
 from optiml.core.events import Evidence
-from optiml.core.files import write_whole
+from optiml.core.files import read_record, write_whole
 from optiml.core.records import Speedup
 
 FORMAT = 1
@@ -104,13 +103,7 @@ def is_application(run_dir: Path) -> bool:
 
 
 def read_application(run_dir: Path) -> ApplicationRun:
-    try:
-        run = msgspec.json.decode((run_dir / FILE).read_bytes(), type=ApplicationRun)
-    except (OSError, msgspec.DecodeError) as error:
-        raise InputError(f"{run_dir / FILE} cannot be read ({error}).") from None
-    if run.format > FORMAT:
-        raise InputError(f"{run_dir / FILE} has format {run.format}, not {FORMAT}. Upgrade optiml-cuda.")
-    return run
+    return read_record(run_dir / FILE, ApplicationRun, FORMAT, "Use a new folder.")
 
 
 def write_application(run: ApplicationRun, run_dir: Path) -> None:

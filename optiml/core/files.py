@@ -7,9 +7,18 @@ import secrets
 import stat
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, TypeVar
+
+import msgspec
+
+from optiml.core.errors import InputError
 
 PRIVATE, SHARED = 0o600, 0o666  # the umask still applies
+T = TypeVar("T")
+
+
+class _Versioned(msgspec.Struct):
+    format: int = 1
 
 
 def mode_for(path: Path, sources: Iterable[Path]) -> int:
@@ -49,6 +58,17 @@ def whole_file(path: Path, mode: int = PRIVATE) -> Iterator[BinaryIO]:
 def write_whole(path: Path, data: bytes, mode: int = PRIVATE) -> None:
     with whole_file(path, mode) as file:
         file.write(data)
+
+
+def read_record(path: Path, kind: type[T], newest_format: int, advice: str) -> T:
+    """A JSON file. Its `format` is looked at first, since a newer one need not fit `kind`."""
+    try:
+        data = path.read_bytes()
+        if (version := msgspec.json.decode(data, type=_Versioned).format) > newest_format:
+            raise InputError(f"{path} has format {version}, not {newest_format}. Upgrade optiml-cuda.")
+        return msgspec.json.decode(data, type=kind)
+    except (OSError, msgspec.DecodeError) as error:
+        raise InputError(f"{path} cannot be read ({getattr(error, 'strerror', error)}). {advice}") from None
 
 
 def backup_path(path: Path) -> Path:

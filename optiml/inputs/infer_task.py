@@ -15,12 +15,12 @@ from optiml.inputs.kernel.entry import Entry
 from optiml.inputs.kernel.handles import handle_in, require_runnable
 from optiml.inputs.kernel.infer import infer
 from optiml.inputs.kernel.parts import with_parts
+from optiml.inputs.kernel.size_expressions import size_expressions
 from optiml.inputs.kernel.subject import describe
 from optiml.inputs.kernel.variables import interface_variables
 from optiml.inputs.problem import Problem
 from optiml.source import read
 from optiml.source.joined_files import joined
-from optiml.source.sizes import size_expressions
 from optiml.toolchain.build import build
 from optiml.toolchain.native import BuildError
 from optiml.verify import inspection

@@ -12,6 +12,7 @@ import numpy as np
 
 from optiml.core.errors import InputError
 from optiml.core.events import Started
+from optiml.core.files import read_record
 from optiml.core.journal import has_begun
 from optiml.core.options import Options, read_options
 from optiml.core.run_files import CALL, write_run_file
@@ -127,12 +128,9 @@ def as_first_read(problem: Problem, run_dir: Path) -> Problem:
 
 def _read(run_dir: Path) -> dict[str, Any]:
     again = "To go on with it, repeat the call that began it, with the same run_dir."
-    try:
-        stored = msgspec.json.decode((run_dir / CALL).read_bytes(), type=dict[str, Any])
-    except (OSError, msgspec.DecodeError):
-        raise InputError(f"{run_dir} does not hold the call that began the run ({CALL}). {again}") from None
-    if stored.get("format") != FORMAT:
-        raise InputError(f"{run_dir / CALL} has format {stored.get('format')}, not {FORMAT}. Upgrade optiml-cuda.")
+    stored = read_record(run_dir / CALL, dict[str, Any], FORMAT, again) if (run_dir / CALL).is_file() else {}
+    if not stored.keys() & {"problem", "obstacle"}:
+        raise InputError(f"{run_dir} does not hold the call that began the run ({CALL}). {again}")
     if "obstacle" in stored:
         raise InputError(f"The run in {run_dir} was given {stored['obstacle']}, which a file cannot hold. {again}")
     return stored

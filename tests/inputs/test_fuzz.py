@@ -12,12 +12,12 @@ from optiml.core.errors import InputError, UnsupportedError
 from optiml.core.options import Options
 from optiml.core.records import Program
 from optiml.emulator import ptx
+from optiml.inputs.kernel.size_expressions import size_expressions
 from optiml.inputs.kernel.sources import read_files
 from optiml.inputs.problem import Problem
 from optiml.inputs.pytorch.extension.to_problem import reduced
 from optiml.llm.replies import BadReply, read_reply
 from optiml.source import read
-from optiml.source.sizes import size_expressions
 from optiml.toolchain.build import build
 
 ROOT = Path(__file__).parents[2]

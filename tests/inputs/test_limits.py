@@ -3,9 +3,9 @@ import os
 import pytest
 
 from optiml.core.errors import InputError
+from optiml.inputs.kernel.size_expressions import size_expressions
 from optiml.inputs.kernel.sources import read_files
 from optiml.source import read
-from optiml.source.sizes import size_expressions
 from optiml.source.syntax import Evaluate, Opaque
 
 

@@ -1,5 +1,6 @@
 import pytest
 
+from optiml.inputs.kernel.size_expressions import size_expressions
 from optiml.source import read
 from optiml.source.ctype import literal_type
 from optiml.source.edits import Splice, splice
@@ -7,7 +8,6 @@ from optiml.source.evaluate import evaluate
 from optiml.source.host import all_launches, trace_host
 from optiml.source.parser import parse_expression
 from optiml.source.printer import show, show_body, show_type
-from optiml.source.sizes import size_expressions
 from optiml.source.syntax import Binary, Declare, For, Opaque
 
 

@@ -14,6 +14,7 @@ from pathlib import Path
 import msgspec
 
 from optiml.core.application import (
+    FORMAT,
     TARGETS,
     ApplicationRun,
     KernelReport,
@@ -24,6 +25,7 @@ from optiml.core.application import (
 )
 from optiml.core.errors import InputError, OptimlError, UnsupportedError
 from optiml.core.events import MODEL, USER, Evidence
+from optiml.core.files import read_record
 from optiml.core.journal import has_begun, read_journal
 from optiml.core.records import Program, Speedup
 from optiml.core.run_files import write_run_file
@@ -140,13 +142,6 @@ def _with_resting(
     }
 
 
-def read_capture(run_dir: Path) -> Captured:
-    try:
-        return msgspec.json.decode((run_dir / CAPTURE).read_bytes(), type=Captured)
-    except (OSError, msgspec.DecodeError) as error:
-        raise InputError(f"{run_dir / CAPTURE} cannot be read ({error}). Use a new folder.") from None
-
-
 @contextlib.contextmanager
 def _held(run_dir: Path) -> Iterator[None]:
     """By one process at a time. Bad input leaves no folder behind."""
@@ -182,7 +177,7 @@ def _begun(run_dir: Path, project: Project, call: Call, captured: Captured, plac
 
 
 def _resumed(run_dir: Path, project: Project, call: Call, place: Place) -> tuple[ApplicationRun, Captured]:
-    run, captured = read_application(run_dir), read_capture(run_dir)
+    run, captured = read_application(run_dir), read_record(run_dir / CAPTURE, Captured, FORMAT, "Use a new folder.")
     sameness = {
         "source" if project.files else "folder or command": run.project == project,
         "card": (run.card, run.evidence) == (place.card.name, _evidence(place)),

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import msgspec
 
-from optiml.core.errors import InputError
 from optiml.core.events import ASK, Limits
+from optiml.core.files import read_record
 from optiml.core.records import Usage
 from optiml.core.run_files import DRAFTS, write_run_file
 
@@ -68,14 +68,4 @@ def total(used: list[Usage]) -> Usage:
 
 def read_drafts(run_dir: Path) -> DraftStore | None:
     path = run_dir / DRAFTS
-    if not path.is_file():
-        return None
-    try:
-        stored = msgspec.json.decode(path.read_bytes(), type=dict)
-        if "commission" not in stored:
-            raise InputError(f"{path} is not OptiML's record of drafts. Use another run_dir.")
-        if stored.get("format") != FORMAT:
-            raise InputError(f"{path} has format {stored.get('format')}, not {FORMAT}. Upgrade optiml-cuda.")
-        return msgspec.convert(stored, DraftStore)
-    except msgspec.DecodeError as error:
-        raise InputError(f"{path} is damaged ({error}).") from None
+    return read_record(path, DraftStore, FORMAT, "Use another run_dir.") if path.is_file() else None
