@@ -38,6 +38,7 @@ from optiml.source.trees import (
     has_stores,
     names,
     rename,
+    stored_value,
     substitute,
     transform,
     walk,
@@ -73,8 +74,8 @@ class Callable:
             match statement:
                 case Declare(type, name):
                     types[name] = type
-                case Evaluate(Assign("=", Name(name), value)) | If(_, (Evaluate(Assign("=", Name(name), value)),), ()):
-                    own = types.get(name)
+                case Evaluate(Assign(op, Name(name), value)) | If(_, (Evaluate(Assign(op, Name(name), value)),), ()):
+                    own, value = types.get(name), stored_value(op, Name(name), value)
                     if left and own and is_builtin_type(own.name) and own == Type(own.name) != Type("auto"):
                         if isinstance(statement, If):
                             value = Conditional(statement.test, Cast(own, value), Name(name))

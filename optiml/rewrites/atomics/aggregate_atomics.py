@@ -9,6 +9,7 @@ from optiml.rewrites.serial.gathered_atomics import domain_of_atomics
 from optiml.rewrites.serial.simplify import simplified
 from optiml.source.declined import Declined
 from optiml.source.kernel import Access, Domain, Kernel
+from optiml.source.trees import loops_in
 
 
 def check_address_is_shared(kernel: Kernel) -> tuple[Domain, list[tuple[Atomic, Access]]]:
@@ -22,7 +23,7 @@ def check_address_is_shared(kernel: Kernel) -> tuple[Domain, list[tuple[Atomic, 
 def options(kernel: Kernel) -> list[Option]:
     domain, _ = check_address_is_shared(kernel)
     sms = kernel.terms.card.sm_count
-    if any(access.loops for access in domain.accesses):  # a point is much work, so every thread should get few
+    if loops_in(domain.body):  # a point is much work, so every thread should get few
         is_few = (timed_count(domain, domain.axes) or 0) < 256 * sms
         return [Option({"threads": 64 if is_few else 256, "packs": 1, "blocks": 32 * sms}, 0.5)]
     shapes = [(256, 4, 4, 0.9), (512, 2, 4, 0.6), (256, 4, 16, 0.5), (512, 8, 2, 0.35)]

@@ -10,6 +10,7 @@ from optiml.rewrites.atomics.updates import Atomic, shared_by_points
 from optiml.rewrites.emit.helpers import Helpers
 from optiml.rewrites.emit.kernel_edits import Version, aligned, install
 from optiml.rewrites.emit.skeleton import skeleton
+from optiml.rewrites.emit.threads import by_locality
 from optiml.rewrites.reduction.points import flattened, no_shared_bytes
 from optiml.rewrites.reduction.streams import divisible, pack_width, packable, streams_of
 from optiml.rewrites.reduction.tiles import Tile
@@ -72,7 +73,7 @@ def striding(domain: Domain, gatherings: list[Gathering], helpers: Helpers, sett
 
     before = tuple(statement for gathering in gatherings for statement in gathering.before)
     gathered = replace(domain, body=replace_where(domain.body, gather))
-    axis, body = flattened(gathered, domain.axes, helpers.local("point"), LONG)
+    axis, body = flattened(gathered, by_locality(domain) if domain.axes else (), helpers.local("point"), LONG)
     threads, packs, blocks = block_size(helpers), helpers.constant("REDUCE_PACKS"), helpers.constant("REDUCE_BLOCKS")
     work, per_block = _all_points(Domain(domain.kernel, (), domain.prelude + before, body), axis, helpers, packs)
     after = "\n".join(gathering.after for gathering in gatherings if gathering.after)

@@ -10,9 +10,11 @@ from dataclasses import dataclass, replace
 
 from optiml.rewrites.emit.kernel_edits import aligned
 from optiml.rewrites.loops.short_loops import constant_range, unrolled
+from optiml.rewrites.loops.whole_windows import with_whole_windows
+from optiml.rewrites.pointwise.edge_windows import needless_guards, with_edge_windows
 from optiml.rewrites.pointwise.gathers import gathers
 from optiml.rewrites.pointwise.interior import interior
-from optiml.rewrites.pointwise.register_accumulator import with_registers
+from optiml.rewrites.pointwise.register_accumulator import promoted, with_registers
 from optiml.rewrites.pointwise.registers import Plan
 from optiml.rewrites.pointwise.windows import with_windows
 from optiml.source.ctype import INT
@@ -54,7 +56,18 @@ from optiml.source.syntax import (
     Stmt,
     number,
 )
-from optiml.source.trees import bodies, chain, find, loops_in, names, substitute, transform, uncommented, with_bodies
+from optiml.source.trees import (
+    bodies,
+    chain,
+    declared_in,
+    find,
+    loops_in,
+    names,
+    substitute,
+    transform,
+    uncommented,
+    with_bodies,
+)
 
 _STRIP = 8  # trips of a long innermost loop that share one window
 
@@ -73,25 +86,31 @@ class Coarsened:
     is_vectorized: bool
 
 
-def coarsen(domain: Domain, order: Sequence[Axis], tiles: Sequence[Tile], without_edges: bool) -> Coarsened:
-    taken = domain.taken
+def coarsen(
+    domain: Domain, order: Sequence[Axis], tiles: Sequence[Tile], without_edges: bool, by_rows: bool = False
+) -> Coarsened:
+    """With `by_rows`, only the innermost loops are unrolled."""
+    whole = domain if without_edges else with_whole_windows(domain)
+    taken = whole.taken
     lanes = [Lane.of(tile, tile.axis is order[0], taken) for tile in reversed(tiles) if tile.count > 1]
     places = {lane.axis.name: lane.place for lane in lanes}
     multiples = {
         lane.first: lane.start + Poly.of(lane.first) * (1 if lane.spacing > 1 else lane.count) for lane in lanes
     }
     plan = Plan(domain, taken, places, {lane.counter: range(lane.count) for lane in lanes}, multiples)
-    body, margins = interior(domain) if without_edges else (domain.body, [])
+    body, margins = interior(domain) if without_edges else (whole.body, [])
     body, trips = with_registers(domain, body, taken)
     margins += [count - 1 for count in trips]
     for prepare in (functools.partial(from_zero, taken=taken), functools.partial(_stripped, plan=plan)):
         body = transform(body, functools.partial(prepare, scope=domain.scope.within(body)))
         body = distinct(body, domain.scope.within(body).typer, taken, by_value=True)
-    fast = without_unused(Jammer(domain.scope.within(body), plan, lanes).level(body, ()))
+    if not without_edges:
+        plan.unguarded, in_the_middle = needless_guards(replace(domain, body=body))
+        margins += in_the_middle
+    fast = without_unused(Jammer(domain.scope.within(body), plan, lanes, by_rows).level(body, ()))
     fast = transform(fast, lambda node: () if _never_runs(node, domain.scope, plan) else None)
     tests = fast_path_tests(lanes, margins, plan)
-    bounds = replace(domain, axes=tuple(lane.axis for lane in lanes)).guard() if lanes else None
-    slow = _over_lanes(lanes, (If(bounds, domain.body, braces=True),) if bounds else domain.body, "unroll 1")
+    slow = _over_lanes(lanes, one_point(domain, [lane.axis for lane in lanes]), "unroll 1")
     slow = (replace(slow[0], comments=("// Partial tiles, edges and unaligned data: one point at a time.",)), *slow[1:])
     by_axis = {lane.axis.name: lane for lane in lanes}
     axes = [by_axis[axis.name].tiles(domain.scope) if axis.name in by_axis else axis for axis in order]
@@ -136,6 +155,12 @@ class Lane:
             value = Binary("+", group, Binary("%", tile, spacing))
         value = value if self.start == ZERO else Binary("+", value, domain.spell(self.start))
         return Declare(replace(self.axis.type, qualifiers=("const",)), self.first, value)
+
+
+def one_point(domain: Domain, tiled: Sequence[Axis]) -> Body:
+    """The slow path's work for a point that may lie outside. The launch ends no sooner than its slowest thread."""
+    body = promoted(domain.scope, domain.body, domain.kernel.facts, domain.taken)
+    return (If(replace(domain, axes=tuple(tiled)).guard(), body, braces=True),) if tiled else body
 
 
 def _over_lanes(lanes: list[Lane], body: Body, pragma: str = "unroll") -> Body:
@@ -247,6 +272,7 @@ class Jammer:
     scope: Scope
     plan: Plan
     lanes: list[Lane]
+    by_rows: bool = False
 
     def level(self, body: Body, repeated: Body, arrays: dict[str, Expr] | None = None) -> Body:
         """One block for all lanes. `repeated` are outer temporaries that each part defines again for itself."""
@@ -277,7 +303,8 @@ class Jammer:
         loop = counted(statement, self.scope)
         if loop is None or own_jumps(loop.body):
             return False
-        if constant_range(statement, self.scope) and not gathers(loop.loop, self.scope, self.plan.places):
+        is_unrolled = constant_range(statement, self.scope) and not (self.by_rows and loops_in(loop.body))
+        if is_unrolled and not gathers(loop.loop, self.scope, self.plan.places):
             return False
         return self.is_common(loop.start, loop.stop, *loop.loop.step, own=loop.counter)
 
@@ -309,9 +336,8 @@ class Jammer:
             arrays[declare.name] = parse_expression(declare.name + "".join(f"[{n.counter}]" for n in self.lanes))
             if declare.dims and declare.value:
                 raise Declined(f"the array `{declare.name}` has an initialiser, and lives across a loop")
-        loads, segment, stores = with_windows(
-            segment, {*arrays, *(d.name for d in find(repeated, Declare))}, self.scope, self.plan
-        )
+        loads, segment, stores = with_windows(segment, {*arrays, *declared_in(repeated)}, self.scope, self.plan)
+        edges, segment = with_edge_windows(segment, repeated, self.scope, self.plan)
         segment = tuple(new for statement in segment for new in _as_store(statement, {d.name for d in kept}))
         segment = transform(
             segment,
@@ -320,7 +346,7 @@ class Jammer:
         work = without_unused(substitute((*repeated, *segment), arrays))
         is_idle = all(isinstance(statement, Declare) for statement in work)
         looped = () if is_idle else without_unused(_over_lanes(self.lanes, work))
-        return (*heads, *loads, *looped, *stores), (
+        return (*heads, *loads, *edges, *looped, *stores), (
             *repeated,
             *(uncommented(d) for d in cheap if d.name in later),
         )

@@ -52,6 +52,10 @@ def _slides(read: Access, axis: Axis, among: list[Access], domain: Domain) -> bo
     return any(ratio and 0 < abs(domain.kernel.facts.timed(ratio) or 0) <= 2 for ratio in ratios)
 
 
+def _slides_along(axis: Axis, among: list[Access], domain: Domain) -> bool:
+    return any(_slides(read, axis, among, domain) for read in among)
+
+
 def _reuse(domain: Domain, axis: Axis, among: list[Access]) -> float:
     """Roughly how many loads a tile along the axis saves."""
     total = 0.0
@@ -80,7 +84,7 @@ def check_neighbours_share_loads(kernel: Kernel) -> tuple[Domain, list[Axis], li
     among, (lane, *others) = linear_accesses(domain), by_locality(domain)
     if not _has_near_lanes(domain, lane, among):
         raise Declined("neighbouring points read far apart", "no_gain")
-    slides = any(_slides(read, axis, among, domain) for read in among for axis in domain.axes)
+    slides = any(_slides_along(axis, among, domain) for axis in domain.axes)
     if not slides and not any(read.loops for read in among):
         raise Declined("its points share no loads", "no_gain")
     scores = {axis.name: _reuse(domain, axis, among) for axis in others}
@@ -100,7 +104,7 @@ def _costly_calls(body: Body, domain: Domain) -> int:
 
 def options(kernel: Kernel) -> list[Option]:
     domain, axes, among = check_neighbours_share_loads(kernel)
-    slides = any(_slides(read, axis, among, domain) for read in among for axis in domain.axes)
+    slides = any(_slides_along(axis, among, domain) for axis in domain.axes)
     vector = min(8, 16 // max((size_of(access.type) or 4 for access in among), default=4)) or 1
     width = timed_extent(domain, axes[0])
     # A thread at an edge holds up its warp, so tiles along the lanes pay only where few warps have one.
@@ -108,18 +112,22 @@ def options(kernel: Kernel) -> list[Option]:
     roomy = whole or width >= 256 * vector
     wishes: list[tuple[tuple[int, ...], float]]
     is_heavy = slides and _costly_calls(domain.body, domain) > _MOST_COSTLY_CALLS
-    if is_heavy:  # a small tile already shares what depends on the offset alone, and a large one is too much code
-        wishes = [((vector,), 0.9 if roomy else 0.3), ((1, 2), 0.6)][: len(axes)]
+    if is_heavy:  # a row of points shares what depends on the offset alone
+        fits = width % vector == 0 or roomy
+        wishes = [((vector,), 0.9 if fits else 0.3), ((2 * vector,), 0.7 if fits else 0.2), ((1, 2), 0.6)]
+        wishes = [wish for wish in wishes if len(wish[0]) <= len(axes)]
     elif len(axes) == 1 or (width >= 256 * vector and not _reuse(domain, axes[1], among)):
         wishes = [((2 * vector,), 0.9), ((vector,), 0.7), ((2,), 0.3), ((4 * vector,), 0.3)]
     else:
+        deep = next((size for size in (8, 7, 6, 5) if timed_extent(domain, axes[1]) % size == 0), 8)  # no partial tile
+        narrow = (0.7, 0.9) if any(access.loops for access in among) else (0.9, 0.7)
         wishes = [
             ((vector, 4), 0.9 if roomy else 0.45),
-            ((1, 4), 0.5 if roomy else 0.9),
-            ((1, 8), 0.4 if roomy else 0.7),
+            ((1, 4), 0.5 if roomy else narrow[0]),
+            ((1, deep), 0.4 if roomy else narrow[1]),
         ]
         wishes += [((vector, 2), 0.6 if roomy else 0.3), ((2, 8), 0.5 if roomy else 0.25), ((vector, 8), 0.35 * roomy)]
-        if len(axes) > 2 and _reuse(domain, axes[2], among):
+        if len(axes) > 2 and _reuse(domain, axes[2], among) and (roomy or _slides_along(axes[2], among, domain)):
             wishes += [((1, 4, 4), 0.85), ((1, 2, 4), 0.55), ((vector, 2, 2), 0.5)]
     points, wanted = domain.timed_points or 2**30, 256 * kernel.terms.card.sm_count
     found = []
@@ -145,7 +153,10 @@ def transform(kernel: Kernel, settings: Settings) -> str:
     tiles = [Tile(axis, size) for axis, size in zip(chosen, shape, strict=False) if axis and size > 1]
     if not tiles:
         raise Declined("the axes to tile are gone once its sizes are constants")
-    coarsened = coarsen(domain, order, tiles, without_edges=timed_extent(domain, order[0]) >= 128 * shape[0])
+    # A thread at an edge holds up its warp. Beside costly functions, tests and clamps in all threads are cheaper.
+    is_wide = timed_extent(domain, order[0]) >= 128 * shape[0]
+    is_heavy = _costly_calls(domain.body, domain) > _MOST_COSTLY_CALLS
+    coarsened = coarsen(domain, order, tiles, without_edges=is_wide and not is_heavy, by_rows=is_heavy)
     axes, body = folded(domain, coarsened.axes, 3, coarsened.body)
     threads = thread_per_point(domain, axes, shape_for(domain, axes, 32, 128), body)
     listed = " and ".join(f"{tile.count} values of {tile.axis.name}" for tile in tiles)

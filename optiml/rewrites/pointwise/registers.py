@@ -15,7 +15,7 @@ from optiml.source.parser import parse_expression
 from optiml.source.syntax import Assign, Call, Cast, Declare, Evaluate, Expr, Index, Name, Stmt, Type, Unary, number
 
 Element = tuple[int, ...]
-_LARGEST_BOX = 1024
+MOST_ELEMENTS, _LARGEST_BOX = 200, 1024  # of a window, and of the array around them
 _CARRIERS = {16: "uint4", 8: "uint2", 4: "unsigned", 2: "unsigned short"}
 _NATIVE_CARRIERS = {("float", 16): "float4", ("float", 8): "float2", ("double", 16): "double2", ("int", 16): "int4"}
 
@@ -31,6 +31,7 @@ class Plan:
     multiples: dict[str, Poly]  # variables such as a tile's first value, as multiples of an unknown integer
     alignments: dict[str, int] = field(default_factory=dict)  # bytes, by buffer
     divisible: dict[Poly, int] = field(default_factory=dict)  # sizes, and what they must be multiples of
+    unguarded: frozenset[object] = frozenset()  # the loads that need not wait for their guards
 
 
 @dataclass

@@ -6,14 +6,12 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from optiml.rewrites.loops.short_loops import constant_range
-from optiml.rewrites.pointwise.registers import Element, Plan, Registers, Use, Window, is_size
+from optiml.rewrites.pointwise.registers import MOST_ELEMENTS, Element, Plan, Registers, Use, Window, is_size
 from optiml.source.ctype import size_of
 from optiml.source.kernel import ONE, ZERO, Access, Poly, Scope, accesses, counted, may_overlap
 from optiml.source.parser import parse_expression
 from optiml.source.syntax import Body, Call, Expr, If, Index, Member, Stmt, Unary
 from optiml.source.trees import declared_in, find, replace_where, transform
-
-_MOST_ELEMENTS = 200
 
 
 def with_windows(segment: Body, per_lane: set[str], scope: Scope, plan: Plan) -> tuple[Body, Body, Body]:
@@ -32,7 +30,7 @@ def with_windows(segment: Body, per_lane: set[str], scope: Scope, plan: Plan) ->
         valid = set().union(*(use.elements for use in sure))
         written = set().union(*(use.elements for use in sure if use.access.kind == "write"))
         uses = [use for use in window.uses if use.elements <= (written if use.access.kind == "write" else valid)]
-        if not uses or len(valid) > _MOST_ELEMENTS or not _can_move(uses, found, segment, scope, plan):
+        if not uses or len(valid) > MOST_ELEMENTS or not _can_move(uses, found, segment, scope, plan):
             continue
         read = set().union(*(use.elements for use in _reads_of_memory(uses)))
         if moved := Registers.of(window, uses, valid, scope, plan):

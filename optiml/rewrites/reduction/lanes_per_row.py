@@ -1,6 +1,8 @@
 """Share a thread's serial loops over a row among a group of lanes, a warp or a block."""
 
+import contextlib
 import math
+from dataclasses import replace
 
 from optiml.rewrites.emit.helpers import Helpers
 from optiml.rewrites.reduction.fuse_softmax import fused
@@ -9,6 +11,7 @@ from optiml.rewrites.reduction.lane_code import check_lowers
 from optiml.rewrites.reduction.layouts import in_rows
 from optiml.rewrites.reduction.nests import nest_of
 from optiml.rewrites.reduction.points import timed_count
+from optiml.rewrites.reduction.row_arrays import ROOM_BYTES, shared_bytes, with_shared_arrays
 from optiml.rewrites.reduction.sweeps import Plan, check_plan, requests
 from optiml.rewrites.reduction.vector_atomics import along_row, in_vectors
 from optiml.rewrites.reduction.versions import (
@@ -21,18 +24,27 @@ from optiml.rewrites.reduction.versions import (
 )
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
 from optiml.source.declined import Declined
-from optiml.source.kernel import Kernel
+from optiml.source.kernel import Domain, Kernel
 from optiml.source.kernel.calls import has_long_functions
 from optiml.source.kernel.statements import THREAD, power_of_two_above
 
+_BLOCK = 128  # threads, where a row has a warp or less
 _SHORTEST_SLICED = 48 * 1024  # one block gets through fewer trips in the time of another launch
 _RAGGED_SHAPES = ((16, 4, 0, 0.9), (8, 4, 0, 0.7), (32, 2, 0, 0.7), (4, 4, 0, 0.5), (128, 4, 0, 0.35))
 
 
 def check_loops_can_be_shared(kernel: Kernel) -> tuple[Plan, Helpers, float]:
     """The plan, and how far to trust that it is the right rewrite, from 0 to 1."""
-    domain = nest_of(kernel)
-    helpers = Helpers.around(domain)
+    try:
+        return _check_domain(nest_of(kernel))
+    except Declined as refusal:
+        with contextlib.suppress(Declined):
+            return _check_domain(with_shared_arrays(nest_of(kernel)))
+        raise refusal
+
+
+def _check_domain(domain: Domain) -> tuple[Plan, Helpers, float]:
+    kernel, helpers = domain.kernel, Helpers.around(domain)
     plan, cost = check_plan(domain, helpers, lambda sweep: sweep.loop.counter)
     check_lowers(plan, Group(Helpers.around(domain), THREAD, THREAD))
     along = min((requests(domain.body, axis.name, domain, domain.scope) / 32 for axis in domain.axes), default=cost)
@@ -53,6 +65,13 @@ def check_loops_can_be_shared(kernel: Kernel) -> tuple[Plan, Helpers, float]:
 
 def options(kernel: Kernel) -> list[Option]:
     plan, _, trust = check_loops_can_be_shared(kernel)
+    fewest = power_of_two_above(-(-_BLOCK * shared_bytes(plan.domain) // ROOM_BYTES))  # for a block's arrays to fit
+    fewest = min(fewest, 64)  # more than a warp have a block of their own
+    found = _shapes(plan, trust)
+    return [replace(o, settings=o.settings | {"lanes": max(int(o.settings["lanes"]), fewest)}) for o in found]
+
+
+def _shapes(plan: Plan, trust: float) -> list[Option]:
     keys, width, trips = ("lanes", "packs", "resident", "slices", "scalar"), widest_pack(plan), plan.longest.trips
     if trips is None:
         return best_options(keys, _RAGGED_SHAPES, trust)

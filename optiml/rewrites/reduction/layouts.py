@@ -13,8 +13,22 @@ from optiml.source.kernel import ONE, Axis, Domain, Poly, without_unused
 from optiml.source.kernel.poly import LONG
 from optiml.source.kernel.statements import THREAD, constant
 from optiml.source.printer import show
-from optiml.source.syntax import Binary, Body, Cast, Conditional, Expr, If, Jump, Name, number
-from optiml.source.trees import chain
+from optiml.source.syntax import (
+    Binary,
+    Body,
+    Cast,
+    Conditional,
+    Declare,
+    Expr,
+    If,
+    Index,
+    Jump,
+    Name,
+    Node,
+    Type,
+    number,
+)
+from optiml.source.trees import chain, replace_where
 
 _RETURN = (Jump("return"),)
 
@@ -29,8 +43,18 @@ class Layout:
     packs: Name
     constants: str
     noun: str  # for a point
+    per_block: Name | None = None  # the points of a block, if they lie side by side
+
+    def _own_copy(self, node: Node) -> Body | None:
+        """A shared array for each point of the block."""
+        if not isinstance(node, Declare) or not node.is_shared or self.per_block is None:
+            return None
+        copies = Name(self.group.helpers.local(f"{node.name}_{self.noun}s"))
+        own = Declare(Type(node.type.name, 1), node.name, Index(copies, Binary("/", THREAD, self.group.lanes)))
+        return replace(node, name=copies.name, dims=(self.per_block, *node.dims)), own
 
     def version(self, body: Body, note: str) -> Version:
+        body = replace_where(body, self._own_copy)
         whole, shared = without_unused((*self.domain.prelude, *self.head, *body)), no_shared_bytes(self.domain.kernel)
         return Version(whole, note, (self.blocks,), self.block, shared, launch_bounds=show(chain("*", self.block)))
 
@@ -52,7 +76,8 @@ def in_rows(domain: Domain, helpers: Helpers, noun: str, lane_count: int, pack_c
     counts = {"lane_count": lane_count, "pack_count": pack_count}
     constants = skeleton("row_constants", noun=noun, packs_mean=packs_mean, **counts, **names)
     blocks, group = _blocks_for(domain, axis.upper, per_block), Group(helpers, lane, lanes)
-    return Layout(domain, group, head, blocks, (names["threads"],), names["packs"], constants, noun)
+    beside = per_block if domain.axes else None
+    return Layout(domain, group, head, blocks, (names["threads"],), names["packs"], constants, noun, beside)
 
 
 def in_columns(domain: Domain, helpers: Helpers, settings: Settings) -> Layout:

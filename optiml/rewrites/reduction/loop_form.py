@@ -166,7 +166,7 @@ def _with_previous_element(own: Counted, scope: Scope, helpers: Helpers) -> Body
     def use_variable(node: Node) -> Name | None:
         return name if node is earlier[0].node else None
 
-    value = value if op == "=" else Binary(op[0], target, value)
+    value = value if op == "=" else Binary(op[0], replace(target), value)  # a node is one access
     update = replace(assign(name, replace_where(value, use_variable)), comments=last.comments, remark=last.remark)
     body = (*replace_where(tuple(head), use_variable), update, assign(target, name))
     return Declare(type, name.name, substitute(element, {own.counter: own.start})), replace(own.loop, body=body)

@@ -55,6 +55,8 @@ def in_stages(plan: Plan) -> Plan | None:
         found = accesses(scope, (head_of(statement) if plan.sweep_of(statement) else statement,))
         return may_change(changes, found, facts)
 
+    if any(change.space == "shared" for change in changes):
+        return None
     if len(places) < len(plan.sweeps) or own_jumps(body[: places[-1]]) or any(runs_once(body[at]) for at in places):
         return None
     groups = itertools.groupby(body[: places[-1]], runs_once)

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from optiml.rewrites.serial.block_threads import Block
-from optiml.source.ctype import INT, is_integer, size_of
+from optiml.source.ctype import INT, is_floating, is_integer, size_of
 from optiml.source.declined import Declined
 from optiml.source.evaluate import Number, evaluator
 from optiml.source.kernel import ZERO, Access, Kernel, Poly, accesses, counted, may_change
@@ -30,6 +30,7 @@ from optiml.source.syntax import (
     For,
     If,
     Index,
+    Literal,
     Name,
     Node,
     number,
@@ -231,7 +232,10 @@ class _Array:
         lifted = [_lifted(store, own, self.block) for store, own in zip(self.stores, slots, strict=True)]
         if self.is_refilled and not is_whole:
             return lifted[0] if len(lifted) == 1 and not has_holes else None
-        zeroed = [substitute(each, {UNSET.name: number(0)}) for each in lifted if each]
+        element = self.block.kernel.scope.declarations[self.stores[0].array].type.bare
+        is_half = is_floating(standard := self.block.kernel.typer.standard(element)) and size_of(standard) == 2
+        zero = Cast(element, Literal("0.0f")) if is_half else number(0)  # a half and an int have no common type
+        zeroed = [substitute(each, {UNSET.name: zero}) for each in lifted if each]
         if len(self.stores) == 1 and not has_holes:
             return next(iter(zeroed), None)
         # Where the original may leave a slot unset, the load that stands for it must still be in bounds.

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from optiml.rewrites.emit.kernel_edits import Version, install
 from optiml.rewrites.emit.skeleton import skeleton
 from optiml.rewrites.emit.threads import by_locality, folded, thread_per_point, timed_extent
-from optiml.rewrites.pointwise.coarsen import Jammer, Lane, Tile, alignment_tests, fast_path_tests, from_zero
+from optiml.rewrites.pointwise.coarsen import Jammer, Lane, Tile, alignment_tests, fast_path_tests, from_zero, one_point
 from optiml.rewrites.pointwise.interior import interior
 from optiml.rewrites.pointwise.register_accumulator import with_registers
 from optiml.rewrites.pointwise.register_tile import linear_accesses
@@ -216,8 +216,7 @@ def transform(kernel: Kernel, settings: Settings) -> str:
     )
     fast = _staged(window, block, lane, plan)
     point = parse_expression(f"{block.first} + {lane.counter} * {_THREADS} + threadIdx.x")
-    bounded = If(replace(domain, axes=(axis,)).guard() or Name("true"), domain.body, braces=True)
-    each = (statements.constant(axis.type, axis.name, point), bounded)
+    each = (statements.constant(axis.type, axis.name, point), *one_point(domain, [axis]))
     slow = statements.loop(INT, lane.counter, number(0), number(points), number(1), each, "unroll 1")
     slow_path = statements.under(("// Partial blocks and edges: one point at a time.",), (slow,))
     body: Body = (

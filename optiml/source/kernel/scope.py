@@ -12,7 +12,7 @@ from optiml.source.evaluate import Number, evaluate, wrapping
 from optiml.source.kernel.calls import is_cooperative, is_modelled, is_output, is_private, is_pure
 from optiml.source.kernel.poly import ZERO, Atom, Poly
 from optiml.source.kernel.tidy import own_jumps
-from optiml.source.lowering import as_expression
+from optiml.source.lowering import Callable, as_expression
 from optiml.source.outline import Function
 from optiml.source.parser import parse_expression, parse_type
 from optiml.source.syntax import (
@@ -186,8 +186,10 @@ class Scope:
         if not callee or not is_integer(self.type_of(call)) or not is_pure(call, self.source) or call.template:
             return None
         types = self.source.parameter_types(callee)
-        value = as_expression(self.source.body(callee))
+        value = as_expression(Callable(tuple(types.items()), self.source.body(callee)).definitions)
         if value is None or len(types) != len(call.arguments) or names(value) - set(types) - set(self.constants):
+            return None
+        if any(has_stores(each.value) for each in find(self.source.body(callee), Declare)) or has_stores(value):
             return None
         given = dict(zip(types, call.arguments, strict=True))
         if not callee.template_parameters:

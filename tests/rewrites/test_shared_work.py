@@ -1,0 +1,63 @@
+"""Work that threads can share although edges, helpers or local arrays stand in the way."""
+
+from benchmarks.chains.generator import Chain, Kernel
+from benchmarks.chains.trial import judged
+from tests.rewrites.support import rewritten
+from tests.rewrites.test_soundness import PER_POINT, PER_ROW, POINT, ROW, SIZES, program
+
+NARROW = SIZES | {"rows": 4096, "cols": 56, "ld": 56}
+WRAPPED = "__device__ int wrapped(int i, int n) { if (i < 0) i += n; i = i % n; return i; }"
+# A body, the rewrite, the timed sizes, and the words that show the work to be shared.
+CASES = {
+    "a padded filter": (
+        """float s = 0;
+        for (int i = 0; i < 3; i++) for (int j = 0; j < 3; j++) {
+            int y = r + i - 1, x = c + j - 1;
+            if (y < 0 || y >= rows || x < 0 || x >= cols) continue;
+            s += a[y * ld + x] * b[i * 3 + j];
+        }
+        out[r * ld + c] = s;""",
+        "register_tile",
+        NARROW,
+        ("a_window[6][3]", "b_window[3][3]"),
+    ),
+    "a clipped window": (
+        """float m = -9;
+        for (int y = max(r - k, 0); y <= min(r + k, rows - 1); y++) m = fmaxf(m, a[y * ld + c]);
+        out[r * ld + c] = m;""",
+        "register_tile",
+        NARROW,
+        ("a_window[6]",),
+    ),
+    "an index from a helper that assigns": (
+        "out[r * ld + c] = a[wrapped(r + 1, rows) * ld + c] - a[wrapped(r - 1, rows) * ld + c];",
+        "register_tile",
+        SIZES,
+        ("a_tile",),
+    ),
+    "a row in a local array": (
+        """float e[128] = {0}, s = 0;
+        for (int j = 0; j < cols; j++) { e[j] += a[r * ld + j] * alpha; s += e[j]; }
+        for (int j = 0; j < cols; j++) out[r * ld + j] = e[cols - 1 - j] - s;""",
+        "lanes_per_row",
+        NARROW,
+        ("__shared__ float e_rows", "group_sync"),
+    ),
+    "a prefix sum in place": (
+        "for (int j = 1; j < cols; j++) out[r * ld + j] += out[r * ld + j - 1];",
+        "lanes_per_row",
+        SIZES,
+        ("scan_sum",),
+    ),
+}
+
+
+def test_the_work_is_shared_and_results_stay():
+    chains = []
+    for seed, (name, (body, rewrite, sizes, words)) in enumerate(CASES.items()):
+        head, geometry = (ROW, PER_ROW) if rewrite == "lanes_per_row" else (POINT, PER_POINT)
+        before = program(head + body, geometry, WRAPPED)
+        after = rewritten(before, rewrite, sizes)
+        assert all(word in after for word in words), name
+        chains.append(Chain(seed, Kernel(before, False, True, False, False, False), after, (name,), ()))
+    assert [each for each in judged(chains) if each.wrong or each.broken or each.compared < 5] == []
