@@ -77,7 +77,8 @@ class ApplicationResult(Result):
 
     @property
     def runner_up(self) -> dict[str, str]:
-        return {}
+        """The files with graphs too, if those save wall time but make the kernels' own time longer."""
+        return self._application.runner_up
 
     @property
     def speedup(self) -> float:
@@ -216,15 +217,15 @@ def begin_application(folder: Folder, project: Project, call: Call, limits: Limi
     checked = folder.checked(limits)
     Panel(checked, call.price, learn=False)  # so that a model which cannot be used is refused before the build
     legs = functools.partial(first_legs, checked, limits, call.device)
-    return _leg(folder, project, call, legs, vet, has_model=checked.model is not None)
+    return _leg(folder, project, call, legs, vet, limits)
 
 
 def _leg(
-    folder: Folder, project: Project, call: Call, legs: Legs, vet: Vet | None = None, *, has_model: bool = False
+    folder: Folder, project: Project, call: Call, legs: Legs, vet: Vet | None = None, asked: Limits | None = None
 ) -> Result:
     def leg(watch: Watch) -> Result:
         with explaining_a_full_disk(folder.path):
-            run = run_application(folder.path, project, call, legs, watch, vet, has_model=has_model)
+            run = run_application(folder.path, project, call, legs, watch, vet, asked or Limits())
             result = ApplicationResult(folder, call)
             if any(search.is_asking for search in result._searches.values()):
                 write_prompts(folder.path, waiting_prompts(folder.path))

@@ -89,6 +89,7 @@ class ApplicationRun:
     tried: str = ""  # a digest of the winners that the confirmation was given
     originals: dict[str, str] = field(default_factory=dict)  # the user's own texts, where `given` holds mended ones
     loops: tuple[Loop, ...] = ()  # those in the patch
+    runner_up: tuple[Loop, ...] = ()  # others, which save wall time as graphs but make the GPU's time longer
     format: int = FORMAT
 
     @property

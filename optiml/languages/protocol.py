@@ -33,7 +33,7 @@ class Studied:
         try:
             yield
         except InputError as error:
-            raise InputError(f"{self.guess}{error}") from None
+            raise type(error)(f"{self.guess}{error}") from None
 
 
 class Language(Protocol):

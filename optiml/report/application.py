@@ -3,7 +3,7 @@
 import statistics
 from collections import defaultdict
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from optiml.core.application import ApplicationRun, KernelReport, patched
@@ -58,6 +58,11 @@ class Application:
     @property
     def files(self) -> dict[str, str]:
         return self.files_without(()) if self.has_patch else self.originals
+
+    @property
+    def runner_up(self) -> dict[str, str]:
+        loops = self.run.runner_up
+        return replace(self, run=replace(self.run, loops=loops)).files if loops else {}
 
     @property
     def diff(self) -> str:

@@ -49,6 +49,7 @@ class Workspace:
         self._numbers = itertools.count()
         self._written: dict[str, str] = {}
         self.build_seconds = 0.0
+        self.patience_seconds: float = RUN_SECONDS  # with a command's first run
 
     def given(self, name: str) -> str | None:
         """The text of one of the user's files, by its path from the folder. None for any other."""
@@ -108,7 +109,7 @@ class Workspace:
 
     def run_original(self, text: str, plan: Plan) -> Observation:
         """A program that launches kernels may end with any status, since many report a check of their own so."""
-        seen, text = self.run(text, plan), self.project.shown(text)
+        seen, text = self.run(text, plan, self.patience_seconds), self.project.shown(text)
         lacking = "" if self.place.is_gpu else _lacking(seen)
         if seen.unsupported or (lacking and (seen.status != 0 or not seen.totals)):
             reason = seen.unsupported or f"it calls `{lacking}`, which the emulator lacks. Use a GPU"

@@ -14,13 +14,14 @@ from optiml.report.no_gain import gist
 from optiml.runner.application.baseline import times_by_signature
 from optiml.runner.application.capture import SHORT_SECONDS, StoredTarget
 from optiml.runner.application.judge import Judge
+from optiml.source.saved_text import RUNNER_UP
 from optiml.workers.capture.records import Observation, Plan
 
 _LEAST_GAIN = 1.02  # of a kernel in the program, below which a patch is not worth its lines
 _SLOWER_GPU = 1.01
 _SLOWER_WALL, _WALL_SECONDS = 1.15, 0.15  # a whole process's time is no fine measurement
 _LEAST_SAVING = 0.002  # likewise, as a share of the time that the patched program is expected to take
-_PLAIN_RUNS, _LEAST_WALL_GAIN = 3, 1.05  # for a graph, whose gain is in the launches that capture slows down
+_PLAIN_RUNS, _LEAST_WALL_GAIN = 3, 1.1  # for a graph, whose gain is in the launches that capture slows down
 _NO_SIBLING = "no `run` command launches it, and the instance that they launch is not patched"
 
 Runs = Sequence[Sequence[Observation]]  # for each timed command
@@ -50,6 +51,7 @@ class Trial:
     known: Collection[str] = ()  # the signatures of the original's kernels
     loops: tuple[Loop, ...] = ()  # that are graphs in it
     wall_times: tuple[Speedup, ...] = ()  # with those, of runs that were not watched
+    runner_up: tuple[Loop, ...] = ()  # that it may have as graphs too, at some cost in the GPU's time
 
     @functools.cached_property
     def times(self) -> dict[str, float]:
@@ -96,8 +98,16 @@ class Confirmation:
             [_fastest(runs).gpu_ms for runs in each] for each in (self._before, trial.runs or self._before, graphs.runs)
         )
         expected = sum(each.original_ms for each in walls) - sum(before) + sum(without)
-        is_gain = _LEAST_WALL_GAIN * sum(each.milliseconds for each in walls) < expected
-        return replace(graphs, wall_times=walls) if is_gain and sum(within) < _SLOWER_GPU * sum(without) else trial
+        if (wall_ms := sum(each.milliseconds for each in walls)) * _LEAST_WALL_GAIN > expected:
+            return trial
+        if sum(within) < _SLOWER_GPU * sum(without):
+            return replace(graphs, wall_times=walls)
+        note = (
+            f"With graphs for its loops, the program ends in {wall_ms:.0f} ms and not {expected:.0f} ms, measured. "
+            f"But its kernels then take {sum(within):.4g} ms and not {sum(without):.4g} ms, so that patch is only "
+            f"offered as {RUNNER_UP}.diff."
+        )
+        return replace(trial, notes=(*trial.notes, note), runner_up=loops)
 
     def _best_winners(self, winners: Sequence[Winner]) -> Trial:
         """With those that are right together, and faster. If all together are not, they are added one by one."""

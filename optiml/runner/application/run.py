@@ -23,8 +23,8 @@ from optiml.core.application import (
     read_application,
     write_application,
 )
-from optiml.core.errors import InputError, OptimlError, UnsupportedError
-from optiml.core.events import MODEL, USER, Evidence
+from optiml.core.errors import InputError, NothingWritten, OptimlError, UnsupportedError
+from optiml.core.events import MODEL, USER, Evidence, Limits
 from optiml.core.files import read_record
 from optiml.core.journal import has_begun, read_journal
 from optiml.core.records import Program, Speedup
@@ -60,6 +60,7 @@ from optiml.workers.machine import place_for
 
 CAPTURE = "capture.json"
 _NOT_SURE = "its best edit passed every check, but is not surely faster"
+_LEAST_PATIENCE_SECONDS = 60
 _BY_HAND = (MODEL, USER)  # the proposers whose edits may hold at the tested sizes only
 
 Legs = Callable[[Captured], Mapping[str, Leg]]
@@ -67,13 +68,14 @@ Vet = Callable[[Baseline], None]
 
 
 def run_application(
-    run_dir: Path, project: Project, call: Call, legs: Legs, watch: Watch, vet: Vet | None, *, has_model: bool
+    run_dir: Path, project: Project, call: Call, legs: Legs, watch: Watch, vet: Vet | None, asked: Limits
 ) -> ApplicationRun:
     """`call` has the options for every target, `legs` says what each is to do, and `vet` may raise to end a new run."""
+    has_model = asked.model is not None
     start, place = time.monotonic(), place_for(call.local_device, call.problem.options.gpu)
     with _held(run_dir), contextlib.ExitStack() as stack:
         pool = stack.enter_context(shared_workers(place))
-        baseline = functools.cache(lambda: _baseline(project, place, stack))
+        baseline = functools.cache(lambda: _baseline(project, place, asked.seconds, stack))
         judge = functools.cache(lambda: Judge(baseline(), call.problem.options))
         if is_application(run_dir):
             run, captured, calls = *_resumed(run_dir, project, call, place), dict[str, Call]()
@@ -95,7 +97,8 @@ def run_application(
         searches = _with_resting(searches, run_dir, captured)
         kernels, winners = _outcomes(captured, searches, is_own_size=not call.problem.args)
         finished = {name: each for name, each in searches.items() if isinstance(each, Search)}
-        if not finished and project.files:  # for one source, the cause is more likely in the user's hands
+        is_idle = any(isinstance(each, NothingWritten) for each in searches.values())
+        if project.files and not (finished or is_idle):  # for one source, the cause is likely in the user's hands
             write_application(replace(run, kernels=tuple(kernels.values())), run_dir)
             raise UnsupportedError(nothing_to_search(list(kernels.values())))
         toy = [note for each in finished.values() for note in each.started.assumptions if ") is a toy: " in note]
@@ -120,9 +123,13 @@ def run_application(
     return run
 
 
-def _baseline(project: Project, place: Place, stack: contextlib.ExitStack) -> Baseline:
+def _baseline(project: Project, place: Place, seconds: float | None, stack: contextlib.ExitStack) -> Baseline:
+    """A command that outlasts the user's `seconds` by far is taken to hang."""
     if project.build:
-        return Baseline(stack.enter_context(open_workspace(project, place)))
+        workspace = stack.enter_context(open_workspace(project, place))
+        if seconds is not None:
+            workspace.patience_seconds = max(2 * seconds, _LEAST_PATIENCE_SECONDS)
+        return Baseline(workspace)
     return stack.enter_context(open_script(project, place))
 
 
@@ -275,7 +282,7 @@ def _confirmed(
     ]
     on_gpu = confirmation.gpu_times(trial) if trial.runs else captured.gpu_times
     wall = confirmation.wall_times(trial) if trial.runs else ()
-    run = replace(run, kernels=reports, gpu_times=on_gpu, wall_times=wall, loops=trial.loops)
+    run = replace(run, kernels=reports, gpu_times=on_gpu, wall_times=wall, loops=trial.loops, runner_up=trial.runner_up)
     return replace(run, notes=(*captured.notes, *trial.notes, *notes))
 
 

@@ -39,13 +39,15 @@ class _Job:
     leg: Leg
     share: float  # of the machine, as the searches begin
     claim: float = 0.0  # on the cores: that share, less what its gain so far has taken off its time
-    has_much_to_lose: bool = True  # if it is given up now
+    best: float = 1.0  # its speedup so far
+    checked: float = 1.0  # likewise, among those that have passed the full check
     interrupts: int = 0  # that its search is still to be told of
     is_given_up: bool = False
     loan: Loan | None = None
 
     def is_late(self, seconds: float) -> bool:
-        return seconds > self.leg.deadline + (self.leg.grace if self.has_much_to_lose else 0)
+        has_much_to_lose = self.best > _AT_STAKE * self.checked or self.best == 1
+        return seconds > self.leg.deadline + (self.leg.grace if has_much_to_lose else 0)
 
     def give_up(self) -> None:
         """A search ends itself, so that its journal holds no work that was cut off. A preparation has no journal."""
@@ -65,9 +67,8 @@ class _Job:
             watch(search, now)
 
         def cores(search: Search) -> int:
-            best, checked = (search.speedup(each) or 1 for each in (search.best, entrant(search)))
-            self.has_much_to_lose = best > _AT_STAKE * checked or search.best is search.root
-            self.claim = self.share / math.sqrt(best)
+            self.best, self.checked = (search.speedup(each) or 1 for each in (search.best, entrant(search)))
+            self.claim = self.share / math.sqrt(self.best)
             return cores_for(self.claim / claims())
 
         def sharing(call: Call) -> Call:
@@ -127,7 +128,9 @@ def search_all(
         running.append(name)
         try:
             job.claim = job.share
-            return job.searched(calls.get(name) or load_call(job.folder), show, pool, claims)
+            ended = job.searched(calls.get(name) or load_call(job.folder), show, pool, claims)
+            job.checked = ended.speedup(entrant(ended)) or 1
+            return ended
         except Exception as error:
             if job.is_given_up:
                 return OptimlError(_OUT_OF_TIME)
@@ -141,10 +144,18 @@ def search_all(
         while not all(each.done() for each in futures.values()):
             try:
                 wait(futures.values(), _TICK_SECONDS)
-                if any(has_begun(job.folder) for job in jobs.values()):  # else there would be no result at all
-                    for job in (each for each in jobs.values() if each.is_late(time.monotonic() - start)):
-                        job.give_up()
+                for job in _to_give_up([*jobs.values()], time.monotonic() - start):
+                    job.give_up()
             except KeyboardInterrupt:
                 for job in jobs.values():
                     job.interrupts += 1
     return {name: each.result() for name, each in futures.items()}
+
+
+def _to_give_up(jobs: Sequence[_Job], seconds: float) -> list[_Job]:
+    """The late ones. But a run that is late is better than one with no search, or with none of its gains checked."""
+    if not any(has_begun(job.folder) for job in jobs):
+        return []
+    hopeful = (job for job in jobs if job.claim and job.best > _AT_STAKE)
+    spared = None if any(job.checked > _AT_STAKE for job in jobs) else next(hopeful, None)
+    return [job for job in jobs if job is not spared and job.is_late(seconds)]

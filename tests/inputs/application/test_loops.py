@@ -1,5 +1,6 @@
 """A loop whose trips make the same launches becomes a graph."""
 
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -10,6 +11,7 @@ from optiml.core.options import Options
 from optiml.inputs.application.loops import loops_around
 from optiml.inputs.application.workspace import open_workspace
 from optiml.runner.application.baseline import Baseline
+from optiml.runner.application.confirm import Confirmation, Trial
 from optiml.runner.application.judge import Judge
 from optiml.workers.machine import place_for
 
@@ -30,6 +32,18 @@ def app(request, tmp_path_factory):
 def test_a_loop_whose_trips_may_differ_or_do_other_work_stays(app):
     marked = [number for number, line in enumerate(SOURCE.splitlines(), 1) if line.endswith("// graph")]
     assert sorted(each.line for each in app.loops) == marked
+
+
+@pytest.mark.parametrize(("wall", "gpu", "where"), [(0.5, 1.0, "loops"), (0.5, 1.1, "runner_up"), (0.95, 1.0, "")])
+def test_graphs_must_save_wall_time_and_cost_no_gpu_time(app, monkeypatch, wall, gpu, where):
+    [run] = app.baseline.timed
+    slower = replace(run, totals={symbol: replace(each, ms=each.ms * gpu) for symbol, each in run.totals.items()})
+    seconds = iter([1.0, wall])
+    monkeypatch.setattr(Confirmation, "_repeats", lambda self, at: [])
+    monkeypatch.setattr(Confirmation, "_plain_runs", lambda self: [[replace(run, seconds=next(seconds))]])
+    monkeypatch.setattr(Confirmation, "_tried", lambda self, winners, loops: Trial(runs=[[slower]], loops=loops))
+    trial = Confirmation(Judge(app.baseline, Options()), {}, must_gain=True, loops=app.loops).best([])
+    assert [name for name in ("loops", "runner_up") if getattr(trial, name)] == ([where] if where else [])
 
 
 def test_the_graphs_make_the_same_launches_on_the_same_buffers(app):

@@ -21,7 +21,7 @@ from optiml.inputs.application.samples import MOST_SAMPLES, spread
 from optiml.inputs.application.workspace import open_workspace
 from optiml.inputs.problem import Problem
 from optiml.runner import devices
-from optiml.runner.application import shares
+from optiml.runner.application import searches, shares
 from optiml.runner.application.baseline import Baseline
 from optiml.runner.application.capture import capture
 from optiml.runner.application.confirm import Confirmation, Winner
@@ -30,6 +30,7 @@ from optiml.runner.application.searches import search_all
 from optiml.runner.application.shares import Leg
 from optiml.runner.stored import Call
 from optiml.source.saved_text import diff
+from optiml.workers.capture.records import Plan
 from optiml.workers.machine import place_for
 from optiml.workers.worker import Pool
 
@@ -155,6 +156,22 @@ def test_a_preparation_that_passes_its_deadline_is_given_up_and_the_other_search
     with contextlib.closing(Pool(2)) as pool:
         found = search_all(app.run_dir, app.captured.targets, legs, app.calls, "auto", lambda search, now: None, pool)
     assert "time ran out" in str(found["smooth_float"]) and found["tally"].is_finished
+
+
+@pytest.mark.parametrize(("checked", "given_up"), [(1.0, [1]), (3.0, [0, 1])])
+def test_the_heaviest_gain_is_waited_for_while_no_other_is_checked(tmp_path, monkeypatch, checked, given_up):
+    monkeypatch.setattr(searches, "has_begun", lambda folder: True)
+    late = Leg(Limits(), deadline=10)
+    jobs = [searches._Job(tmp_path, late, 0.5, claim=0.5, best=4.0, checked=each) for each in (1.0, checked)]
+    assert searches._to_give_up(jobs, 5) == []
+    assert list(map(id, searches._to_give_up(jobs, 11))) == [id(jobs[at]) for at in given_up]
+
+
+def test_a_run_that_hangs_is_ended_and_its_output_is_shown(app, monkeypatch):
+    workspace = app.baseline.workspace
+    monkeypatch.setattr(workspace, "patience_seconds", 0.5)
+    with pytest.raises(InputError, match=r"(?s)did not finish in.*waiting"):
+        workspace.run_original("echo waiting; sleep 600", Plan(workspace.new_folder()))
 
 
 def test_nothing_of_the_users_is_written(app):

@@ -62,3 +62,11 @@ def test_a_kernel_that_other_values_lead_astray_is_tested_on_a_part_of_the_progr
     original, candidate = result.trials.status
     assert original == "valid" and candidate in ("valid", "failed")  # an edit may fill the lists in another order
     assert "Smaller values of `n` were tested" in " ".join(result._search.started.assumptions)
+
+
+def test_a_kernel_that_writes_nothing_is_left_alone_and_the_program_is_not_refused(tmp_path):
+    kernel = "__global__ void idle(float* x) { if (threadIdx.x > 5000) x[0] = 1; }\n"
+    main = "int main() { float* x; cudaMalloc(&x, 4); idle<<<1, 32>>>(x); }"
+    result = optiml.optimize(kernel + main, device="cpu", candidates=1, run_dir=tmp_path)
+    assert not result.diff and "writes to none" in result.no_gain and result.cost["candidates"] == 0
+    assert optiml.load(tmp_path).no_gain == result.no_gain
