@@ -4,7 +4,7 @@ import itertools
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from optiml.core.events import Evidence
@@ -114,10 +114,13 @@ def caveats(assumptions: Sequence[str]) -> list[str]:
     return [*notes[-_MOST_CAVEATS:], f"And {len(notes) - _MOST_CAVEATS} more, with the full list below."]
 
 
-def tally(searches: Iterable[Search], seconds: float, stop_reason: str) -> str:
+def tally(searches: Collection[Search], seconds: float, stop_reason: str) -> str:
     counts = Counter[str](node.status for search in searches for node in search.nodes[1:])
     parts = ", ".join(f"{counts[status]:,} {words}" for status, words in _OUTCOMES.items() if counts[status])
     tried = f"{counted(counts.total(), 'candidate')} in {seconds:,.0f} s"
+    if tokens := sum(each.spent.input_tokens + each.spent.output_tokens for each in searches):
+        dollars = sum(each.spent.dollars for each in searches)
+        tried += f", with {counted(tokens, 'token')}" + (f" for ${dollars:.2f}" if dollars else "")
     ending = f"It {_STOPS.get(stop_reason, f'stopped: {stop_reason}')}."
     return f"{tried}: {parts}. {ending}" if parts else f"{tried}. {ending}"
 

@@ -20,7 +20,8 @@ from optiml.core.records import Verdict
 from optiml.report.application import Application
 from optiml.report.application_summary import KernelLine, columns, kernel_lines, summarize_application
 from optiml.report.number_format import counted, number, percent, spared
-from optiml.report.outcome import Outcome, proviso
+from optiml.report.outcome import Outcome
+from optiml.report.summary import Summary, summarize
 from optiml.search.budget import amounts_left
 from optiml.search.state import Search, Watch
 from optiml.source.saved_text import BEST, RUNNER_UP, winner_name
@@ -49,36 +50,29 @@ def plain(text: object, style: str = "") -> Text:
 
 
 def show_result(console: Console, result: Outcome) -> None:
-    low, high = result.interval
-    if result.edits:
-        gain = f"{result.speedup:.2f}x faster{proviso(result._winner)}"
-        console.print(plain(f"{gain}, {result.evidence} ({low:.2f}x to {high:.2f}x)", "bold green"))
-    else:
-        console.print(plain(f"No gain {result.evidence}: the original is returned.", "bold"))
-        console.print(plain(result.no_gain))
-    for each in result.workloads:
-        after = f" -> {each.milliseconds:.4g} ms" if result.edits else ""
-        console.print(plain(f"  {each.workload}: {each.original_ms:.4g} ms{after} {result.evidence}"))
-    _show_list(console, "Edits", result.edits)
+    _show_summary(console, summarize(result, result._search))
     _show_list(console, "Assumptions", result.assumptions)
-    console.print(plain(f"\n{_spent(result.cost)}; stopped by: {result.stop_reason}."))
+    console.print()
     if result.savings.skipped:
         console.print(plain(spared(result.savings)))
     if result.run_dir:
         console.print(plain(f"The source is in {_place(result, result.run_dir, BEST)}"))
-    if result.run_dir and result.runner_up:
-        console.print(plain(f"The runner-up is in {_place(result, result.run_dir, RUNNER_UP)}"))
-    if result.run_dir:
+        if result.runner_up:
+            console.print(plain(f"The runner-up is in {_place(result, result.run_dir, RUNNER_UP)}"))
         _offer_report(console, result.run_dir)
 
 
-def show_application(console: Console, application: Application, run_dir: Path | None) -> None:
-    summary = summarize_application(application)
+def _show_summary(console: Console, summary: Summary) -> None:
+    """Without what it says of the assumptions, which follow in full."""
     headline = f"{summary.subject}: {summary.headline}, {summary.evidence}"
     console.print(plain(headline, "bold green" if summary.has_gain else "bold"))
-    for question in ("Outcome", "GPU time", "Wall time", "What changed"):
-        for line in summary.answers.get(question, ()):
-            console.print(plain(f"  {question}: {line}"))
+    for question, lines in summary.answers.items():
+        for at, line in enumerate(lines if question != "Assumed" else ()):
+            console.print(Text.assemble((f"  {'' if at else question:17}", "dim"), plain(line)))
+
+
+def show_application(console: Console, application: Application, run_dir: Path | None) -> None:
+    _show_summary(console, summarize_application(application))
     everyone = kernel_lines(application)
     kernels = [each for rank, each in enumerate(everyone) if rank < _MOST_KERNELS or each.is_patched]
     console.print()
@@ -91,8 +85,8 @@ def show_application(console: Console, application: Application, run_dir: Path |
         left_alone[each.outcome].append(each.name)
     _show_list(console, "Left alone", [f"{', '.join(names)}: {why}" for why, names in left_alone.items()])
     _show_list(console, "Assumptions", application.assumptions)
-    console.print(plain(f"\n{summary.answers['Search'][0]}"))
-    if run_dir and summary.has_gain:
+    console.print()
+    if run_dir and application.edited:
         console.print(plain(f"The patch is in {run_dir / f'{BEST}.diff'}. Apply it in your folder with git apply."))
     if run_dir:
         _offer_report(console, run_dir)
@@ -113,15 +107,6 @@ def _kernel_table(kernels: Sequence[KernelLine], headings: Mapping[str, str]) ->
 
 def _offer_report(console: Console, run_dir: Path) -> None:
     console.print(plain(f"To see every candidate: optiml report {shlex.quote(str(run_dir))}"))
-
-
-def _spent(cost: Mapping[str, float]) -> str:
-    parts = [f"{cost['candidates']} candidates in {cost['seconds']:.0f} s"]
-    if cost["output_tokens"]:
-        parts.append(f"{cost['input_tokens'] + cost['output_tokens']} tokens")
-    if cost["dollars"]:
-        parts.append(f"${cost['dollars']:.2f}")
-    return ", ".join(parts)
 
 
 def _place(result: Outcome, run_dir: Path, stem: str) -> str:
