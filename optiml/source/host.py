@@ -77,6 +77,7 @@ class LaunchSite:
     in_loop: bool
     variables: dict[str, Expr]  # the host's variables in scope
     typer: Typer  # and their types
+    floats: frozenset[str]  # the names in its values that stand for floating-point numbers
 
     @property
     def stream(self) -> Expr:
@@ -130,6 +131,7 @@ class _Tracer:
     root: str
     stack: list[str]
     trace: HostTrace = field(default_factory=HostTrace)
+    floats: set[str] = field(default_factory=set)
     counter: "itertools.count[int]" = field(default_factory=itertools.count)
 
     def symbol(self, name: str = "value") -> Expr:
@@ -137,6 +139,9 @@ class _Tracer:
 
     def value(self, expr: Expr, frame: _Frame, depth: int = 0) -> Expr:
         def visit(node: Expr) -> Expr:
+            return self.noted(value_of(node), frame.typer.of(node))
+
+        def value_of(node: Expr) -> Expr:
             name = dotted(node)
             if name in frame.variables:
                 return frame.variables[name]
@@ -172,7 +177,12 @@ class _Tracer:
 
         result = self.symbol() if has_loads(expr) and not is_pointer(frame.typer.of(expr)) else visit(expr)
         too_large = next(itertools.islice(walk(result), _LARGEST_VALUE, None), None) is not None
-        return self.symbol() if too_large else result
+        return self.noted(self.symbol() if too_large else result, frame.typer.of(expr))
+
+    def noted(self, value: Expr, type: Type | None) -> Expr:
+        if is_floating(type) and (name := dotted(value)):
+            self.floats.add(name)
+        return value
 
     @staticmethod
     def parameters(frame: _Frame) -> list[str]:
@@ -349,7 +359,7 @@ class _Tracer:
         self.trace.launches.append(
             LaunchSite(
                 *(frame.function, statement, self.root, grid, block, shared, arguments, template),
-                *(frame.conditions, frame.in_loop, dict(frame.variables), frame.fork().typer),
+                *(frame.conditions, frame.in_loop, dict(frame.variables), frame.fork().typer, frozenset(self.floats)),
             )
         )
         self.forget(assigned(statement), frame)

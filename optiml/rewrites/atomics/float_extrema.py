@@ -1,7 +1,8 @@
 """The file's own atomic maximum and minimum for floats, which CUDA lacks.
 
-A helper is recognised by running it alone on some values. Its calls then stand under a name that the view takes for
-one of CUDA's atomics, and `restored` gives them their own again.
+A helper that only compares its two values with each other and with zero is recognised by running it alone, on every
+order of the three. Its calls then stand under a name that the view takes for one of CUDA's atomics, and `restored`
+gives them their own again.
 """
 
 import itertools
@@ -37,7 +38,7 @@ from optiml.source.syntax import (
 from optiml.source.trees import find, transform
 
 STAND_IN = re.compile(r"atomic_float_(max|min)__(\w+)")
-_SAMPLES = (-float("inf"), -3e30, -2.5, -0.75, 0.0, 2.0**-100, 0.5, 7.0, 2.0**100)
+_VALUES = (-float("inf"), -3e30, -2.5, -0.75, 0.0, 2.0**-100, 0.5, 7.0, 2.0**100)
 _FORMATS = {"float": "f", "int": "i", "unsigned": "I", "uint": "I"}
 _MOST_TRIPS = 3
 
@@ -67,7 +68,7 @@ def _operator_of(helper: Function, source: Source) -> str | None:
         return None
     pointer, value = types
     results = {}
-    for old, new in itertools.product([_as("f", "f", sample) for sample in _SAMPLES], repeat=2):
+    for old, new in itertools.product([_as("f", "f", sample) for sample in _VALUES], repeat=2):
         run = _Run(old, {pointer: "f", value: new})
         try:
             run.body(body)
@@ -130,8 +131,8 @@ class _Run:
         match expr:
             case Name(name) if name in self.variables:
                 return self.variables[name]
-            case Cast(type, inner) if type.pointers == 1 and standard_name(type.name) in _FORMATS:
-                return _FORMATS[standard_name(type.name)] if isinstance(self.of(inner), str) else None
+            case Cast(to, inner) if to.pointers == 1 and standard_name(to.name) in _FORMATS:
+                return _FORMATS[standard_name(to.name)] if isinstance(self.of(inner), str) else None
             case Unary("*", pointer):
                 return _as(self.of(pointer), "f", self.cell)
             case Conditional(test, then, otherwise):
@@ -139,7 +140,9 @@ class _Run:
             case Call(function, arguments):
                 return self.call(function.rpartition("::")[2], [self.of(argument) for argument in arguments])
             case Binary(op, left, right) if op in COMPARISONS or op in ("&&", "||"):
-                return evaluate(Binary(op, Name("a"), Name("b")), {"a": self.of(left), "b": self.of(right)})
+                a, b = self.of(left), self.of(right)
+                if type(a) is type(b) or 0 in (a, b):  # a float's order among bit patterns is a threshold
+                    return evaluate(Binary(op, Name("a"), Name("b")), {"a": a, "b": b})
             case Unary("!", operand):
                 return not self.of(operand)
             case Literal() | Name("true"):

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from optiml.rewrites.contraction.tile_axes import readings
-from optiml.rewrites.emit.digits import divisor_tests
 from optiml.rewrites.loops.whole_windows import with_whole_windows
 from optiml.rewrites.pointwise.parallelise import check_independent_trips
 from optiml.rewrites.serial.serial_domain import serial_domain
@@ -13,6 +12,7 @@ from optiml.rewrites.serial.unstage import unstaged
 from optiml.source.ctype import is_integer
 from optiml.source.declined import Declined
 from optiml.source.kernel import ONE, ZERO, Axis, Domain, Kernel, Poly, domain_of
+from optiml.source.kernel.facts import divisor_tests
 from optiml.source.syntax import Binary, number
 from optiml.source.trees import find
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from optiml.source.ctype import INT
 from optiml.source.declined import Declined
 from optiml.source.kernel import ONE, ZERO, Axis, Counted, Domain, Poly, ceil_div
+from optiml.source.kernel.facts import divisor_tests
 from optiml.source.syntax import Binary, Cast, Declare, Expr, Name, Type, number
-from optiml.source.trees import find, names
 
 LARGEST_EXTENT = 2**30  # so that a tile's coordinates fit an int
 UNKNOWN_EXTENT = 1024  # assumed where the timed workload does not tell
@@ -67,12 +67,6 @@ def declarations(digits: Sequence[Digit], flat: str | Expr) -> tuple[Declare, ..
         found.append(Declare(Type(digit.type.name, qualifiers=("const",)), digit.name, value, remark=digit.remark))
         rest = Binary("/", rest, digit.extent.narrow_expr())
     return tuple(found)
-
-
-def divisor_tests(size: Expr) -> list[Expr]:
-    """What the host must test before it computes the size, since it would trap where a kernel does not."""
-    divisors = [node.right for node in find(size, Binary) if node.op in ("/", "%") and names(node.right)]
-    return [Binary("!=", divisor, number(0)) for divisor in reversed(divisors)]
 
 
 def range_tests(digits: Sequence[Digit]) -> list[Expr]:

@@ -48,7 +48,7 @@ def guards_of(kernel: Kernel) -> Guards:
     """A launch that an earlier rewrite put under a test does not get it again."""
     written = kernel.unit.kernels[kernel.name]
     name = fresh(f"{kernel.name}{AS_TUNED}", kernel.source.identifiers, ("again",))  # no word may replace the marker
-    own, launching = _settings_tests(kernel)
+    needs, (own, launching) = kernel.conditions, _settings_tests(kernel)
     tests: dict[Span | None, list[Expr]] = {}
     definition = ""
     own_sites = [
@@ -56,7 +56,7 @@ def guards_of(kernel: Kernel) -> Guards:
     ]
     for site in own_sites:
         known = tests_around(kernel.source, site)
-        wanted = [*launching, *(at_site(written, site, need) for need in kernel.needs)]
+        wanted = [*launching, *(at_site(written, site, need) for need in needs)]
         if not any(AS_TUNED in show(test) for test in known) and (definition := _definition(kernel, name, own)):
             wanted.insert(0, Name(site.statement.kernel.removesuffix(kernel.name) + name))
         if wanted := [test for test in dict.fromkeys(wanted) if test not in known]:

@@ -33,6 +33,7 @@ from optiml.source.syntax import (
     Name,
     Node,
     TypeName,
+    Unary,
     number,
 )
 from optiml.source.trees import (
@@ -151,16 +152,26 @@ def _completed(kernel: Kernel, version: Version) -> Version:
         if name in used
     }
     tests = [] if version.when is None else [as_expr(version.when)]
-    applies = facts.over_samples(chain("&&", tests)) if tests else [1] * len(facts.samples)
+    for size, limit in zip(version.grid or (), GRID_LIMITS, strict=False):
+        fits = Binary("<=", as_expr(size), number(limit))
+        # Along x, a grid that fits up to the largest sample fits all that a card has memory for.
+        is_sure = facts.is_usual if limit == GRID_LIMITS[0] else facts.proves
+        tests += [] if is_sure(_where_it_runs(kernel, version, fits)) else [fits]
+    return replace(version, extra={**implied, **version.extra}, when=all_of(tests))
+
+
+def _with_values(version: Version, quantity: Quantity) -> Expr:
+    """Of the constants in its preamble."""
     constants: dict[str, Expr] = {}
     for declare in parse_statements(version.preamble):
         if isinstance(declare, Declare) and declare.value:
             constants[declare.name] = substitute(declare.value, constants)
-    for size, limit in zip(version.grid or (), GRID_LIMITS, strict=False):
-        values = facts.over_samples(substitute(as_expr(size), constants))
-        if any(chosen != 0 and (value is None or value > limit) for value, chosen in zip(values, applies, strict=True)):
-            tests.append(Binary("<=", as_expr(size), number(limit)))
-    return replace(version, extra={**implied, **version.extra}, when=all_of(tests))
+    return substitute(as_expr(quantity), constants)
+
+
+def _where_it_runs(kernel: Kernel, version: Version, test: Expr) -> Expr:
+    runs = all_of([*kernel.needs, None if version.when is None else as_expr(version.when)])
+    return _with_values(version, Binary("||", test, Unary("!", runs)) if runs else test)
 
 
 def _header(kernel: Kernel, name: str, version: Version) -> str:
@@ -287,14 +298,13 @@ def launch_at(kernel: Kernel, site: LaunchSite, name: str, version: Version) -> 
     kept = [value for own, value in zip(kernel.parameters, old.arguments, strict=True) if own not in version.fixed]
     arguments = (*kept, *map(host, version.extra.values()))
     body: Body = (Launch(called, old.template, tuple(config), arguments),)
-    applies = kernel.facts.over_samples(1 if version.when is None else version.when, empty=True)
     old_divisors = [node.right for node in find((*site.grid, *site.arguments.values()), Binary) if node.op in "/%"]
     divisors = [node.right for node in find(tuple(map(as_expr, version.grid or ())), Binary) if node.op in "/%"]
     risky = [size for size in divisors if names(size) & {*kernel.parameters} and host(size) not in old_divisors]
     tests: list[Expr] = [Binary("!=", host(size), number(0)) for size in dict.fromkeys(risky)]  # or the host would trap
     for size in dict.fromkeys(version.grid or ()):
-        values = kernel.facts.over_samples(size, empty=True)
-        if any(chosen != 0 and value is not None and value <= 0 for value, chosen in zip(values, applies, strict=True)):
+        has_blocks = _where_it_runs(kernel, version, Binary(">", as_expr(size), number(0)))
+        if not kernel.facts.proves(has_blocks, count=_with_values(version, size)):
             tests.append(host(_is_above(kernel, as_expr(size))))
     itself = Call(f"&{called}", (), old.template) if old.template else Name(called)
     around = substitute(_for_host(kernel, site, version, parse_statements(version.around)), {"KERNEL": itself})

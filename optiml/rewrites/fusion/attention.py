@@ -14,12 +14,13 @@ from optiml.rewrites.fusion.ranges import Ranges
 from optiml.rewrites.fusion.runs import Run, points_of, runs_of
 from optiml.rewrites.fusion.softmax import KEY, QUERY, Attention, as_attention
 from optiml.rewrites.fusion.workspaces import in_place_of, upkeep_of
-from optiml.rewrites.loops.online_softmax import EXPONENTIALS
+from optiml.rewrites.loops.symbolic_trip import EXPONENTIALS
 from optiml.rewrites.rewrite import Option, ProgramRewrite, Settings
 from optiml.source.ctype import FLOAT, INT
 from optiml.source.declined import Declined
 from optiml.source.edits import Splice, above_comments, splice
 from optiml.source.kernel import ONE, ZERO, Poly, Unit
+from optiml.source.kernel.facts import divisor_tests
 from optiml.source.parser import parse_expression, parse_statements
 from optiml.source.printer import reindent, show, show_type
 from optiml.source.syntax import Binary, Call, Expr, Index, Name, Node, Type, number
@@ -146,13 +147,13 @@ def options(unit: Unit) -> list[Option]:
 def _tests(found: Found, batches: list[Digit]) -> list[Expr]:
     attention = found.attention
     sizes = (attention.queries, attention.keys.without(QUERY), attention.depth, attention.columns)
-    tests = [test for size in found.ranges.positive.values() for test in digits.divisor_tests(size)]
+    tests = [test for size in found.ranges.positive.values() for test in divisor_tests(size)]
     tests += [Binary(">", size, number(0)) for size in found.ranges.positive.values()]
     tests += digits.range_tests([*batches, Digit(QUERY, INT, ZERO, ONE, sizes[0])])
     tests += digits.range_tests([Digit(KEY, INT, ZERO, ONE, sizes[1])])
     for size in sizes[2:]:
         tests += [
-            *digits.divisor_tests(size.expr()),
+            *divisor_tests(size.expr()),
             Binary(">", size.expr(), number(0)),
             Binary("<=", size.expr(), Name("$HEAD")),
         ]

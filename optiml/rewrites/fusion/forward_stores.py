@@ -1,5 +1,6 @@
 """After fusion: pass values from store to load in a register, and drop the workspace that nothing reads any more."""
 
+import copy
 from dataclasses import replace
 
 from optiml.rewrites.emit.kernel_edits import braced, wrapped_list
@@ -15,7 +16,9 @@ from optiml.source.trees import children, dotted, find, names, replace_where
 
 
 def forwarded(kernel: Kernel) -> str:
-    body = promoted(kernel.scope, kernel.body, kernel.facts, set(kernel.taken), only_in_loops=False)
+    facts = copy.copy(kernel.facts)
+    facts.assumed = None  # its launch is written already, and gets no further test
+    body = promoted(kernel.scope, kernel.body, facts, set(kernel.taken), only_in_loops=False)
     text = splice(kernel.source.text, [Splice(kernel.function.body_span, braced(kernel, body))])
     for name in kernel.parameters:
         text = _without_workspace(Unit(text, kernel.unit.entry, kernel.terms).kernels[kernel.name], name)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from optiml.rewrites.contraction.analysis import slack_of
 from optiml.rewrites.fusion.formulas import Fold, Store, folds_in
 from optiml.rewrites.fusion.ranges import Ranges
-from optiml.rewrites.loops.online_softmax import EXPONENTIALS
+from optiml.rewrites.loops.symbolic_trip import EXPONENTIALS
 from optiml.source.ctype import FLOAT, INT
 from optiml.source.declined import Declined
 from optiml.source.kernel import ONE, ZERO, Poly

@@ -40,5 +40,5 @@ def _has_same_points(old: Kernel, new: Kernel) -> bool:
     with contextlib.suppress(Declined):
         before, after = domain_of(old), domain_of(new)
         used = names(after.body).union(*(axis.upper.names for axis in after.axes))
-        return before.axes == after.axes and not new.needs and used.isdisjoint(new.facts.implied)
+        return before.axes == after.axes and not new.conditions and used.isdisjoint(new.facts.implied)
     return False

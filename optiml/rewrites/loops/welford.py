@@ -1,18 +1,15 @@
 """Welford's running mean and variance as two passes, which lanes can share and which are at least as accurate."""
 
 import itertools
-import math
 from dataclasses import replace
 
-from optiml.rewrites.loops.online_softmax import Trip, Unknown
-from optiml.source.ctype import DOUBLE, FLOAT, is_integer
+from optiml.rewrites.loops.symbolic_trip import Ratio, Trip, symbol
+from optiml.source.ctype import DOUBLE, FLOAT
 from optiml.source.evaluate import evaluate
-from optiml.source.kernel import ONE, Counted, Kernel, Scope, accesses, carried_variables, counted, without_unused
+from optiml.source.kernel import ONE, ZERO, Counted, Kernel, Scope, accesses, carried_variables, counted, without_unused
 from optiml.source.kernel.statements import assign, constant
 from optiml.source.syntax import Assign, Binary, Body, Cast, Declare, Evaluate, Expr, If, Name, Stmt, number
 from optiml.source.trees import assigned, map_bodies, names
-
-_VALUES = (1.5, -2.25, 40.0, 0.0, 0.375, -7.0, 3.0)
 
 
 def in_two_passes(kernel: Kernel) -> Body | None:
@@ -57,21 +54,10 @@ def _two_passes(own: Counted, zeros: set[str], kernel: Kernel) -> Body | None:
 
 
 def _value_if_welford(own: Counted, scope: Scope, variables: tuple[str, ...], zeros: set[str]) -> Expr | None:
-    """The loop's one input, if running it on some values gives their mean, squared deviations and number."""
-    state: dict[str, float] = {name: 0 if is_integer(scope.type_of(Name(name))) else 0.0 for name in variables}
-    inputs: set[Expr] = set()
-    for at, value in enumerate(_VALUES):
-        trip = Trip(dict(state), value, inputs, scope, {**dict.fromkeys(zeros - state.keys(), 0), own.counter: at})
-        try:
-            trip.run(own.body)
-        except (Unknown, ArithmeticError):
-            return None
-        state = {name: trip.state[name] for name in state}
-        seen = _VALUES[: at + 1]
-        middle = sum(seen) / len(seen)
-        expected = (middle, sum((each - middle) ** 2 for each in seen), len(seen))
-        if not all(
-            math.isclose(got, wanted, abs_tol=1e-9) for got, wanted in zip(state.values(), expected, strict=False)
-        ):
-            return None
-    return inputs.pop() if len(inputs) == 1 and not names(tuple(inputs)) & assigned(own.body) else None
+    """The loop's one input, if a trip takes it into the earlier ones' mean, squared deviations and number."""
+    mean, squares, count, value = map(symbol, ("mean", "squares", "count", "value"))
+    counters = {**dict.fromkeys(zeros - {*variables}, Ratio(ZERO)), own.counter: count}
+    trip = Trip(dict(zip(variables, (mean, squares, count), strict=False)), value, scope, counters=counters)
+    found, apart, more = trip.input_of(own.body), value - mean, count + Ratio(ONE)
+    expected = zip(variables, (mean + apart / more, squares + apart * apart * count / more, more), strict=False)
+    return found if all(trip.state[name].equals(wanted) for name, wanted in expected) else None

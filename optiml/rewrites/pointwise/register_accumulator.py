@@ -32,6 +32,7 @@ from optiml.source.syntax import (
     Stmt,
     Type,
     Unary,
+    number,
 )
 from optiml.source.trees import (
     assigned,
@@ -205,7 +206,8 @@ def _certainty(
 def _makes_a_trip(loop: Counted, scope: Scope, facts: Facts | None) -> bool:
     count = loop.trips(scope)
     return count is not None and (
-        (count.constant or 0) > 0 or (facts is not None and scope.is_uniform(count) and facts.at_most(1, count))
+        (count.constant or 0) > 0
+        or (facts is not None and scope.is_uniform(count) and facts.is_usual(Binary(">", count.expr(), number(0))))
     )
 
 

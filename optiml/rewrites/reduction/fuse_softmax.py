@@ -3,7 +3,8 @@
 from dataclasses import replace
 
 from optiml.rewrites.loops.folds import Carried, Fold
-from optiml.rewrites.loops.online_softmax import EXPONENTIALS, Running
+from optiml.rewrites.loops.online_softmax import Running
+from optiml.rewrites.loops.symbolic_trip import EXPONENTIALS
 from optiml.rewrites.reduction.streams import streams_of
 from optiml.rewrites.reduction.sweeps import Plan, Sweep
 from optiml.source.ctype import DOUBLE, FLOAT

@@ -6,7 +6,7 @@ from optiml.rewrites.emit.helpers import Helpers
 from optiml.rewrites.emit.kernel_edits import Version
 from optiml.rewrites.emit.skeleton import skeleton
 from optiml.rewrites.reduction.groups import Group
-from optiml.rewrites.reduction.points import may_be, no_shared_bytes, numbered
+from optiml.rewrites.reduction.points import no_shared_bytes, numbered
 from optiml.rewrites.rewrite import Settings
 from optiml.source.ctype import BOOL, INT, size_of
 from optiml.source.kernel import ONE, Axis, Domain, Poly, without_unused
@@ -90,7 +90,7 @@ def in_columns(domain: Domain, helpers: Helpers, settings: Settings) -> Layout:
     head: Body = (
         constant(INT, lane.name, Name("threadIdx.y")),
         constant(axis.type, column.name, Binary("+", _first_of_block(domain, axis, width), THREAD)),
-        *([If(is_empty, _RETURN)] if may_be(domain.kernel, is_empty) else []),
+        *([If(is_empty, _RETURN)] if domain.kernel.facts.may_be_below(axis.upper, 1) else []),
         replace(constant(BOOL, live.name, Binary("<", column, domain.spell(axis.upper))), comments=(reason,)),
         axis.declare(Conditional(live, column, Binary("-", domain.spell(axis.upper), number(1)))),
         *digits,
@@ -110,7 +110,7 @@ def _blocks_for(domain: Domain, count: Poly, per_block: Expr) -> Expr:
         Binary("-", Binary("+", Cast(LONG, count.expr()) if is_int else count.expr(), per_block), number(1)),
         per_block,
     )
-    if may_be(domain.kernel, Binary("<=", count.expr(), number(0))):
+    if domain.kernel.facts.may_be_below(count, 1):
         return Conditional(Binary(">", count.expr(), number(0)), blocks, number(1))
     return blocks
 

@@ -44,14 +44,9 @@ def flattened(domain: Domain, axes: Sequence[Axis], name: str, type: Type) -> tu
 
 def _never_negative(domain: Domain, extent: Poly) -> Poly:
     """Two empty axes must not multiply to a positive count."""
-    if not may_be(domain.kernel, Binary("<", extent.expr(), number(0))):
+    if not domain.kernel.facts.may_be_below(extent, 0):
         return extent
     return Poly.of(Conditional(Binary(">", extent.expr(), number(0)), extent.expr(), number(0)))
-
-
-def may_be(kernel: Kernel, condition: Expr) -> bool:
-    """Whether the condition holds at some valid launch, those with a size of zero included."""
-    return any(kernel.facts.over_samples(condition, empty=True))
 
 
 def timed_count(domain: Domain, axes: Sequence[Axis]) -> int | None:

@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 
 from optiml.rewrites.loops.bounds import span_of
 from optiml.rewrites.loops.folds import Fold, check_carried
-from optiml.rewrites.reduction.points import may_be
 from optiml.rewrites.reduction.sweeps import INDEPENDENT, requests
 from optiml.source.ctype import is_floating, is_unsigned
 from optiml.source.declined import Declined
@@ -150,7 +149,7 @@ class _Splitter:
         else:
             each_point = as_loop(domain, self.axis, body)
         kernel, lower, upper = domain.kernel, self.axis.lower.expr(), self.axis.upper.expr()
-        if has_loads(ahead) and may_be(kernel, Binary(">=", lower, upper)):  # with no point, nothing was loaded
+        if has_loads(ahead) and kernel.facts.may_be_below(self.axis.extent, 1):  # with no point, nothing was loaded
             kernel = copy.copy(kernel)
             kernel.needs = [*kernel.needs, Binary("<", lower, upper)]
         axes = tuple(axis for axis in domain.axes if axis is not self.axis)

@@ -6,17 +6,18 @@ function of the coordinates of its slot, or the staging is not understood.
 
 import itertools
 import math
-import random
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from optiml.rewrites.contraction.separation import is_zero
 from optiml.rewrites.serial.block_threads import Block
-from optiml.source.ctype import INT, is_floating, is_integer, size_of
+from optiml.source.ctype import INT, is_floating, is_integer, is_unsigned, size_of
 from optiml.source.declined import Declined
-from optiml.source.evaluate import Number, evaluator
-from optiml.source.kernel import ZERO, Access, Kernel, Poly, accesses, counted, may_change
+from optiml.source.evaluate import Number
+from optiml.source.kernel import ZERO, Access, Kernel, Poly, Scope, accesses, counted, may_change
 from optiml.source.kernel.phases import OWN_INDICES
+from optiml.source.parser import parse_expression
 from optiml.source.syntax import (
     Assign,
     Binary,
@@ -33,11 +34,14 @@ from optiml.source.syntax import (
     Literal,
     Name,
     Node,
+    Unary,
     number,
 )
 from optiml.source.trees import (
+    all_of,
     assigned,
     chain,
+    children,
     find,
     has_loads,
     names,
@@ -50,7 +54,7 @@ from optiml.source.trees import (
 
 UNKNOWN = "its use of shared memory is not a plain staging of what it loads"
 UNSET = Name("$unset")  # the value of a slot whose store was skipped
-_MOST_STORES, _OPEN_ROUNDS, _TRIALS = 16384, 2, 1500
+_MOST_STORES, _OPEN_ROUNDS = 16384, 2
 Point = dict[str, Number]  # a thread, and the counters of the loops around a store
 
 
@@ -240,44 +244,65 @@ class _Array:
             return next(iter(zeroed), None)
         # Where the original may leave a slot unset, the load that stands for it must still be in bounds.
         candidates = [each for each in (*map(_with_lower_bounds, zeroed), *zeroed) if is_whole or _is_bounded(each)]
-        return next(
-            (
-                each
-                for each in candidates
-                if all(self.agree(each, *pair) for pair in zip(self.stores, slots, strict=True))
-            ),
-            None,
-        )
+        pairs = list(zip(lifted, slots, strict=True))
+        return next((each for each in candidates if all(self.agree(each, *pair) for pair in pairs)), None)
 
-    def agree(self, content: Expr, store: _Store, slots: np.ndarray) -> bool:
-        """At sampled launches, in the blocks at the ends of the grid, with each element as a number of its own."""
-        kernel, draw = self.block.kernel, random.Random(0)
-        wanted, found = (evaluator(_with_numbered_loads(each, kernel)) for each in (store.value, content))
-        for _ in range(_TRIALS if kernel.facts.samples else 0):
-            sample, at = draw.choice(kernel.facts.samples), draw.randrange(len(slots))
-            values = {**sample, **store.points[at], UNSET.name: math.inf}
-            values |= {_coordinate(n).name: int(each) for n, each in enumerate(slots[at])}
-            values |= {f"blockIdx.{d}": draw.choice((0, 1, -2, -1)) % sample[f"gridDim.{d}"] for d in "xyz"}
-            if (value := wanted(values)) is None or value not in (math.inf, found(values)):
-                return False
-        return bool(kernel.facts.samples)
+    def agree(self, content: Expr, stored: Expr | None, slots: np.ndarray) -> bool:
+        """Whether it is proved to be what a store leaves, in every block and throughout the box around its slots."""
+        box = {_coordinate(n).name: (int(min(each)), int(max(each))) for n, each in enumerate(slots.T)}
+        known = [f"{low} <= {name} && {name} <= {high}" for name, (low, high) in box.items()]
+        known += [f"0 <= blockIdx.{d} && blockIdx.{d} < gridDim.{d}" for d in "xyz"]
+        scope = self.block.kernel.scope.within(tuple(Declare(INT, name) for name in box))
+        if stored is None:
+            return False
+        goal = transform(_are_equal(scope.resolve(stored), scope.resolve(content), scope), _wrapped)
+        goal = substitute(goal, {name: number(low) for name, (low, high) in box.items() if low == high})
+        return self.block.kernel.facts.proves(goal, *map(parse_expression, known))
 
 
 def _coordinate(at: int) -> Name:
     return Name(f"${at}")
 
 
-def _with_numbered_loads(value: Expr, kernel: Kernel) -> Expr:
-    buffers = sorted(kernel.parameters)
+def _are_equal(stored: Expr, content: Expr, scope: Scope) -> Expr:
+    """A test of integers under which they are. Any value will do for a slot that is not set."""
+    match stored, content:
+        case _ if stored in (content, UNSET):
+            return number(1)
+        case _ if scope.are_integers(stored, content) and not has_loads((stored, content)):
+            return Binary("==", stored, content)
+        case Conditional(test, then, otherwise), _:
+            sides = [(then, content), (otherwise, content)]
+        case _, Conditional(test, then, otherwise):
+            sides = [(stored, then), (stored, otherwise)]
+        case _ if is_zero(stored) and is_zero(content):
+            return number(1)
+        case Cast(_, inner), _ if isinstance(inner, Conditional) or scope.type_of(inner) == scope.type_of(stored):
+            return _are_equal(_cast_inside(stored, scope), content, scope)
+        case _, Cast(_, inner) if isinstance(inner, Conditional) or scope.type_of(inner) == scope.type_of(content):
+            return _are_equal(stored, _cast_inside(content, scope), scope)
+        case _:
+            is_alike = rebuild(stored, lambda _: UNSET) == rebuild(content, lambda _: UNSET)
+            pairs = zip(children(stored), children(content), strict=True) if is_alike else ()
+            return all_of(_are_equal(a, b, scope) for a, b in pairs) or number(0)  # type: ignore[arg-type]
+    if_so, if_not = (_are_equal(a, b, scope) for a, b in sides)
+    return Binary("||", Binary("&&", test, if_so), Binary("&&", Unary("!", test), if_not))
 
-    def change(node: Node) -> Expr | None:
-        if isinstance(node, Index) and isinstance(node.base, Name) and node.base.name in buffers:
-            return Binary(
-                "+", Binary("*", node.index, number(len(buffers) * 1009)), number(buffers.index(node.base.name) + 101)
-            )
-        return None
 
-    return transform(kernel.scope.resolve(value), change)
+def _cast_inside(cast: Cast, scope: Scope) -> Expr:
+    """Of a choice, or of a value that has the type already."""
+    if isinstance(inner := cast.operand, Conditional):
+        sides = (each if each == UNSET else scope.converted(each, cast.type) for each in (inner.then, inner.otherwise))
+        return Conditional(inner.test, *sides)
+    return inner
+
+
+def _wrapped(node: Node) -> Expr | None:
+    """Authors rely on an index to the left of the first being huge, if it is unsigned."""
+    if isinstance(node, Cast) and is_unsigned(node.type) and names(node) & {"$0", "$1"}:
+        index, turn = node.operand, number(256 ** (size_of(node.type) or 8))
+        return Conditional(Binary("<", index, number(0)), Binary("+", index, turn), index)
+    return None
 
 
 def _lifted(store: _Store, slots: np.ndarray, block: Block) -> Expr | None:

@@ -234,7 +234,9 @@ class _Forwarder:
                 return None
             place, end = self.form(node.left), self.form(node.right) + first
             is_end = place == Poly.of(inner.counter) and scope.is_uniform(end)
-            is_end = is_end and self.kernel.facts.at_most(stop, end + size)
+            is_end = is_end and self.kernel.facts.at_most(
+                stop, Conditional(Binary(">", end.expr(), number(0)), (end + size).expr(), size.expr())
+            )
             return Binary("<", (place + first).expr(), end.expr()) if is_end else None
 
         body = transform(bodies(reading)["body"], against_the_end)

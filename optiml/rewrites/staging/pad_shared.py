@@ -49,7 +49,9 @@ def _stays_in_its_rows(kernel: Kernel, array: Declare, length: int) -> bool:
             if loop.step.offset < 0 or any(None in end for end in ends):
                 return False
             trips = [(t, a, b) for t, a, b in zip(threads, *ends, strict=True) if a < b]
-            threads = [t | {loop.counter: at} for t, a, b in trips for at in (a, b - 1)]
+            threads = [
+                t | {loop.counter: at} for t, a, b in trips for at in range(int(a), int(b), loop.step.offset or 1)
+            ]
         for test in conjuncts(access.conditions):
             threads = [t for t, holds in zip(threads, block.values(test, threads), strict=True) if holds != 0]
         if not all(at is not None and 0 <= at < length for at in block.values(last, threads)):

@@ -1,5 +1,6 @@
 """Which accesses may touch the same location."""
 
+import itertools
 from collections.abc import Iterable, Sequence
 
 from optiml.source.ctype import size_of
@@ -8,7 +9,8 @@ from optiml.source.kernel.facts import Facts
 from optiml.source.kernel.loops import Counted, counted
 from optiml.source.kernel.poly import ONE, ZERO, Poly
 from optiml.source.kernel.scope import Scope
-from optiml.source.trees import assigned, declared_in
+from optiml.source.syntax import Binary, Expr, number
+from optiml.source.trees import assigned, chain, declared_in
 
 
 def may_share_buffer(a: Access, b: Access, facts: Facts) -> bool:
@@ -112,25 +114,27 @@ def _never_collide(dimensions: list[tuple[Poly, list[Poly]]], shifts: list[Poly]
     if len(dimensions) == 1 and len(shifts) == 1:
         step = dimensions[0][0]
         return facts.at_most(width, step) or facts.at_most(width, -step)
-    columns = [
-        (facts.over_samples(stride), list(zip(*map(facts.over_samples, extents), strict=True)))
-        for stride, extents in [*dimensions, (ONE, [Poly.of(width)])]
-    ]
-    moves = list(zip(*map(facts.over_samples, shifts), strict=True))
-    for at, moved in enumerate(moves):
-        if None in moved or any(strides[at] is None or None in extents[at] for strides, extents in columns):
-            return False
-        digits = [(abs(strides[at] or 0), max(extents[at])) for strides, extents in columns]
-        if any(extent <= 0 for _, extent in digits):
-            continue
-        apart = sorted({shift - min(moved) for shift in moved} - {0})
-        if apart and all(shift % apart[0] == 0 for shift in apart):
-            digits.append((apart[0], apart[-1] // apart[0] + 1))
-        elif apart:
-            digits.append((1, apart[-1] + 1))
-        span: float = 1
-        for stride, extent in sorted(digit for digit in digits if digit[1] > 1):
-            if stride < span:
-                return False
-            span += stride * (extent - 1)
-    return bool(moves)
+
+    def size(form: Poly) -> float:
+        """Only the order of the digits rests on this."""
+        return sum(value or 0 for value in facts.over_samples(form))
+
+    def at_most(a: Poly, b: Poly) -> Expr:
+        return Binary("<=", a.expr(), b.expr())
+
+    digits = [(max(stride, -stride, key=size), max(extents, key=size), extents) for stride, extents in dimensions]
+    tests = [at_most(each, most) for _, most, extents in digits for each in extents if each != most]
+    spans = [(ONE, Poly.of(width)), *((stride, most) for stride, most, _ in digits)]
+    distances = sorted({shift - min(shifts, key=size) for shift in shifts} - {ZERO}, key=size)
+    tests += [Binary("==", each.expr(), number(0)) for each in distances if not size(each)]
+    if apart := [each for each in distances if size(each)]:
+        multiples = [(each.divided(apart[0]) or apart[0]).constant or 0 for each in apart]
+        is_even = min(multiples) > 0 and all(each.divided(apart[0]) for each in apart)
+        spans.append((apart[0], Poly.of(max(multiples) + 1)) if is_even else (ONE, apart[-1] + 1))
+        tests += [at_most(a, b) for a, b in itertools.pairwise([ZERO, *apart])]
+    reach = ONE
+    for stride, extent in sorted(spans, key=lambda span: tuple(map(size, span))):
+        tests.append(Binary("||", at_most(extent, ONE), at_most(reach, stride)))
+        reach += stride * (extent - 1)
+    empty = [at_most(extent, ZERO) for _, extent, _ in digits]
+    return all(facts.holds(chain("||", [*empty, test])) for test in tests)

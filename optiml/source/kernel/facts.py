@@ -1,8 +1,8 @@
 """What a kernel's launches say about its parameters.
 
-Questions about sizes ("does the grid cover n?", "is `total` a multiple of `width`?") are answered by evaluating the
-host's own arithmetic at about a hundred sizes: tiny, around tile edges, and up to 2^35 for each size and each pair.
-That copes with any spelling of a rounded-up quotient, and with caps and special cases, as matching on forms does not.
+A question about sizes ("does the grid cover n?", "is `total` a multiple of `width`?") is first tried on the host's own
+arithmetic at about a hundred sizes. What is true at all of them is assumed. A rewritten launch then tests every
+assumption that cannot be proved, and runs the original where one fails. So samples choose, and never decide.
 """
 
 import functools
@@ -15,6 +15,7 @@ from optiml.source.ctype import SIZE, is_pointer
 from optiml.source.evaluate import Number, Values, evaluate, evaluator
 from optiml.source.host import ALLOCATED, AS_TUNED, LaunchSite
 from optiml.source.kernel.accesses import CONSOLE, UNKNOWN_BUFFER
+from optiml.source.kernel.inequalities import follows
 from optiml.source.kernel.poly import Poly
 from optiml.source.parser import parse_expression
 from optiml.source.syntax import (
@@ -31,11 +32,14 @@ from optiml.source.syntax import (
     Unary,
     number,
 )
-from optiml.source.trees import conjuncts, dotted, find, names, substitute, transform
+from optiml.source.trees import children, conjuncts, dotted, find, names, operands, substitute, transform
 
 Quantity = Poly | Expr | str | int
 GRID_LIMITS = (2**31 - 1, 65535, 65535)
 STATIC_SHARED_BYTES = 48 * 1024
+_LIMITS = {f"gridDim.{d}": most for d, most in zip("xyz", GRID_LIMITS, strict=True)}
+_LIMITS |= {f"blockDim.{d}": 1024 for d in "xyz"}
+_UNSIGNED = (2**32, 2**64)  # the numbers of values of those types
 _EDGES = (1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 100, 127, 128, 129, 255, 256, 257, 513, 1025)
 _RANDOM_SAMPLES, _FEWEST_SAMPLES, _MOST_PAIRS = 80, 12, 28
 
@@ -59,19 +63,63 @@ class Facts:
         constants: Mapping[str, Expr],
         scalars: Mapping[str, int],
         private: Collection[str],
+        assumed: list[tuple["Facts", Expr]] | None = None,
     ) -> None:
-        """`scalars` are the integer parameters, each with its largest value. No parameter points into `private`."""
-        self.private = private
+        """`scalars` are the integer parameters, each with its largest value. No parameter points into `private`.
+
+        Without a list for what is `assumed`, only what can be proved holds.
+        """
+        self.private, self.assumed = private, assumed
         self.launches, self.entry, self.terms, self.scalars = launches, entry, terms, scalars
         self.implied: dict[str, Expr] = {}  # sizes that only the launch knows, which a new kernel gets as parameters
         self._constants: dict[str, Expr] = {}
         for name, value in constants.items():
             self._constants[name] = substitute(value, self._constants)
 
-    def holds(self, condition: Expr | str) -> bool:
-        """Whether the condition is true at every launch that is valid. False if that cannot be told."""
+    def holds(self, condition: Expr) -> bool:
+        """Whether a rewrite may rely on it."""
+        if not self.is_usual(condition):
+            return False
+        if self.assumed is None:
+            return self.proves(condition)
+        self.assumed.append((self, condition))
+        return True
+
+    def is_usual(self, condition: Expr) -> bool:
+        """Whether it is true at the timed launch and at all sampled ones."""
         results = [result for result in self.over_samples(condition) if result is not None]
-        return len(results) >= max(len(self.samples) // 2, 1) and all(results)
+        return len(results) >= max(len(self.samples) // 2, 1) and all(results) and self.timed(condition) != 0
+
+    def proves(self, goal: Expr, *known: Expr, count: Quantity = 0) -> bool:
+        """Whether it is true at every valid launch at which the known tests hold. Other names may be any integers.
+
+        The sizes that make up the grid, or a `count`, are taken not to be negative.
+        """
+        tests = tuple(map(self._closed, (count, goal, *known)))
+        return bool(self.launches) and all(self._proves_at(site, *tests) for site in self.launches)
+
+    def _proves_at(self, site: LaunchSite, count: Expr, goal: Expr, *given: Expr) -> bool:
+        meanings = _meanings(site)
+        own = {name: Name(f"{name}$own") for name in names((goal, *given)) - meanings.keys()}  # apart from the host's
+        tests = [*given, *(parse_expression(f"1 <= {name} && {name} <= {most}") for name, most in _LIMITS.items())]
+        tests += [parse_expression(f"{name} <= {largest}") for name, largest in self.scalars.items()]
+        tests += [
+            parse_expression(f"0 <= {name}") for name, largest in self.scalars.items() if largest + 1 in _UNSIGNED
+        ]
+        count, goal, *tests = substitute((count, goal, *tests), own | meanings)
+        sizes = dict.fromkeys(size for each in (count, *site.grid) for size in _sizes_in(each))
+        return follows(goal, (*tests, *site.conditions, *(Binary(">=", n, number(0)) for n in sizes)), site.floats)
+
+    def unproved(self, condition: Expr) -> list[Expr]:
+        """The tests with which a launch makes sure of it. They are for any view of the kernel, in any blocks."""
+        block = {name: self.constant(Name(name)) for name in _LIMITS if name.startswith("block")}
+        shape = {name: number(size) for name, size in block.items() if size}
+        parts = [part for part in operands(condition, "&&") if not self.proves(part)]
+        parts = [substitute(substitute(part, self.implied), shape) for part in parts]
+        return [test for part in parts for test in (*divisor_tests(part), part)]
+
+    def may_be_below(self, count: Quantity, least: int) -> bool:
+        return not self.proves(Binary(">=", as_expr(count), number(least)), count=count)
 
     def equal(self, a: Quantity, b: Quantity) -> bool:
         return as_expr(a) == as_expr(b) or self.holds(Binary("==", as_expr(a), as_expr(b)))
@@ -95,37 +143,25 @@ class Facts:
         value = evaluate(self._closed(quantity), self._timed_values)
         return None if value is None else int(value)
 
-    def over_samples(self, quantity: Quantity, empty: bool = False) -> list[Number | None]:
-        """Its value at each sampled launch. With `empty`, also at those where a size is zero."""
-        run = evaluator(self._closed(quantity))
-        return [run(sample) for sample in (self.samples + self._empty_samples if empty else self.samples)]
+    def over_samples(self, quantity: Quantity) -> list[Number | None]:
+        return list(map(evaluator(self._closed(quantity)), self.samples))
 
     def _closed(self, quantity: Quantity) -> Expr:
         return substitute(substitute(as_expr(quantity), self.implied), self._constants)
 
     @functools.cached_property
     def samples(self) -> list[Values]:
-        found = [self._valid(site, _sizes(site, self.scalars)) for site in self.launches]
+        found = [self._valid(site) for site in self.launches]
         return [sample for each in found for sample in each] if all(len(f) >= _FEWEST_SAMPLES for f in found) else []
 
-    @functools.cached_property
-    def _empty_samples(self) -> list[Values]:
-        def emptied(site: LaunchSite) -> Iterator[dict[str, int]]:
-            symbols = _symbols(site, self.scalars)
-            return ({**dict.fromkeys(symbols, size), name: 0} for name in symbols for size in (1, 40))
-
-        return [sample for site in self.launches for sample in self._valid(site, emptied(site))]
-
-    def _valid(self, site: LaunchSite, sizes: Iterator[dict[str, int]]) -> list[Values]:
+    def _valid(self, site: LaunchSite) -> list[Values]:
         wanted = {name: value for name, value in _meanings(site).items() if name in self.scalars or "Dim." in name}
         evaluators = {name: evaluator(value) for name, value in (wanted | site.template).items()}
-        limits = {f"gridDim.{d}": limit for d, limit in zip("xyz", GRID_LIMITS, strict=True)}
-        limits |= {f"blockDim.{d}": 1024 for d in "xyz"}
         samples: list[Values] = []
-        for size in sizes:
+        for size in _sizes(site, self.scalars):
             sample = {name: value for name, run in evaluators.items() if (value := run(size)) is not None}
             fits = all(sample.get(name, 0) <= largest for name, largest in self.scalars.items())
-            if fits and all(1 <= sample.get(name, 0) <= limit for name, limit in limits.items()):
+            if fits and all(1 <= sample.get(name, 0) <= limit for name, limit in _LIMITS.items()):
                 samples.append(sample)
         return samples
 
@@ -194,6 +230,21 @@ class Facts:
 def are_apart(a: Expr, b: Expr) -> Expr:
     """The test that a call is not in place."""
     return Binary("!=", Cast(SIZE, a), Cast(SIZE, b))
+
+
+def divisor_tests(size: Expr) -> list[Expr]:
+    """What the host must test before it computes the size, since it would trap where a kernel does not."""
+    divisors = [node.right for node in find(size, Binary) if node.op in ("/", "%") and names(node.right)]
+    return [Binary("!=", divisor, number(0)) for divisor in reversed(divisors)]
+
+
+def _sizes_in(node: Node, is_size: bool = True) -> list[Expr]:
+    """The variables that a count grows from by products, quotients and constants. A sum may have an offset in it."""
+    if isinstance(node, Expr) and dotted(node):
+        return [node] if is_size else []
+    if isinstance(node, Binary) and names(node.left) and names(node.right):
+        is_size = node.op not in ("+", "-")
+    return [size for child in children(node) for size in _sizes_in(child, is_size)]
 
 
 def _argument(site: LaunchSite, name: str) -> Expr | None:

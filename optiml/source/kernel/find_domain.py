@@ -333,8 +333,8 @@ class _Finder:
 
     def may_wrap(self, high: Poly, below: Poly) -> bool:
         """Whether `i + below < high` as `i < high - below` may get a negative bound that its author's test lacks."""
-        is_new = Binary("&&", Binary("<", high.expr(), below.expr()), Binary(">=", high.expr(), number(0)))
-        return any(self.kernel.facts.over_samples(is_new, empty=True))
+        is_old = Binary("||", Binary(">=", high.expr(), below.expr()), Binary("<", high.expr(), number(0)))
+        return not self.kernel.facts.proves(is_old)
 
     def distance(self, form: Poly, own: Poly) -> Poly | None:
         apart = (form - own).at(dict.fromkeys(self.single, 0))

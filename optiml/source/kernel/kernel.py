@@ -3,13 +3,14 @@
 import functools
 import math
 import re
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, TypeVar
 
 from optiml.core.records import Terms
 from optiml.source import Function, read
-from optiml.source.ctype import INT, is_integer, is_unsigned, size_of
+from optiml.source.ctype import INT, Typer, is_integer, is_unsigned, size_of
 from optiml.source.declined import Declined
 from optiml.source.host import LaunchSite, all_launches, bound_types, members_of
 from optiml.source.kernel.accesses import Access, accesses
@@ -20,8 +21,21 @@ from optiml.source.kernel.poly import LONG
 from optiml.source.kernel.scope import Scope
 from optiml.source.parser import parse_expression
 from optiml.source.printer import show
-from optiml.source.syntax import Binary, Body, Conditional, Declare, Expr, Name, Type, TypeName, number
-from optiml.source.trees import declared_in, dotted, find, names, unshared
+from optiml.source.syntax import (
+    Binary,
+    Body,
+    Cast,
+    Conditional,
+    Declare,
+    Expr,
+    Member,
+    Name,
+    Node,
+    Type,
+    TypeName,
+    number,
+)
+from optiml.source.trees import declared_in, dotted, find, names, transform, unshared
 
 T = TypeVar("T")
 _RESERVED = {"min", "max", "abs", "exp", "log", "pow", "half", "y0", "y1", "j0", "j1", "warpSize", "index", "round"}
@@ -32,6 +46,7 @@ class Unit:
 
     def __init__(self, text: str, entry: str, terms: Terms) -> None:
         self.text, self.entry, self.terms, self.source = text, entry, terms, read(text, terms.card.arch)
+        self.assumed: defaultdict[str, list[tuple[Facts, Expr]]] = defaultdict(list)  # by all views of each kernel
 
     @functools.cached_property
     def launches(self) -> list[LaunchSite]:
@@ -136,7 +151,14 @@ class Kernel:
             name: 2 ** (8 * max(size_of(type) or 0, 4) - (not is_unsigned(type))) - 1 for name, type in types.items()
         }
         entry = self.unit.entry.rpartition("::")[2]
-        return Facts(self.launches, entry, self.terms, self.constants, largest, self.unit.private_variables)
+        private, assumed = self.unit.private_variables, self.unit.assumed[self.name]
+        return Facts(self.launches, entry, self.terms, self.constants, largest, private, assumed)
+
+    @property
+    def conditions(self) -> list[Expr]:
+        """All that a launch must test: its needs, and what analyses have assumed of the sizes and cannot prove."""
+        tests = [test for facts, each in dict.fromkeys(self.unit.assumed[self.name]) for test in facts.unproved(each)]
+        return [*self.needs, *(_in_64_bits(test, self.typer) for test in tests)]
 
     @functools.cached_property
     def block(self) -> tuple[int, int, int] | None:
@@ -259,3 +281,16 @@ def with_timed_block(kernel: Kernel) -> Kernel:
         return kernel
     needs = [Binary("==", name, number(size)) for name, size in sizes.items() if kernel.facts.constant(name) is None]
     return with_normal_body(kernel, kernel.body, *needs, block=tuple(sizes.values()))
+
+
+def _in_64_bits(test: Expr, typer: Typer) -> Expr:
+    """With signs, so that nothing in it overflows or wraps round."""
+
+    def change(node: Node) -> Expr | None:
+        if isinstance(node, Name | Member | Cast) and is_unsigned(typer.of(node)):
+            return Cast(LONG, node)
+        if isinstance(node, Binary) and node.op in ("+", "-", "*") and typer.of(node) == INT:
+            return replace(node, left=Cast(LONG, node.left))
+        return None
+
+    return transform(test, change)
