@@ -110,7 +110,7 @@ def _after(unit: Unit, rewrite: Rewrite, move: Move) -> Unit:
         text = rewrite.transform(unit, settings)
     if text == unit.text:
         raise Declined("it would change nothing", "no_gain")
-    after = Unit(text, unit.entry, unit.terms)
+    after = unit.with_text(text)
     added = [kernel for name, kernel in after.kernels.items() if name not in unit.kernels]
     if added and not any(kernel.may_be_timed for kernel in added) and _timed(after) == _timed(unit):
         raise Declined("the new kernel would not run at the timed sizes", "no_gain")

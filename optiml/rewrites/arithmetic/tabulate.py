@@ -27,7 +27,7 @@ from optiml.source.kernel.calls import is_costly, with_helpers
 from optiml.source.kernel.fresh_names import claim
 from optiml.source.kernel.poly import LONG
 from optiml.source.kernel.scope import THREAD_INDICES
-from optiml.source.kernel.statements import BARRIER, assign, constant, loop, plus, power_of_two_above, times
+from optiml.source.kernel.statements import BARRIER, assign, constant, digits_of, loop, plus, power_of_two_above, times
 from optiml.source.parser import parse_expression
 from optiml.source.syntax import (
     Alias,
@@ -161,12 +161,9 @@ def options(kernel: Kernel) -> list[Option]:
 
 
 def _filling(table: _Table, name: Name, entry: Name) -> Stmt:
-    counters: list[Stmt] = []
-    for at, (own, start) in enumerate(zip(table.loops, table.starts, strict=True)):
-        faster = math.prod(table.trips[at + 1 :], start=ONE)
-        digit = entry if faster == ONE else Binary("/", entry, faster.narrow_expr())
-        digit = Binary("%", digit, table.trips[at].narrow_expr()) if at else digit
-        counters.append(constant(own.type, own.counter, plus(digit, start.expr())))
+    digits = digits_of(entry, [trips.narrow_expr() for trips in reversed(table.trips)])[::-1]
+    parts = zip(table.loops, table.starts, digits, strict=True)
+    counters = [constant(own.type, own.counter, plus(digit, start.expr())) for own, start, digit in parts]
     body = (*counters, assign(Index(name, entry), table.value))
     return loop(Type("int"), entry.name, _THREAD, table.entries.narrow_expr(), _THREADS, body)
 

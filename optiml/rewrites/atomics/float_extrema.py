@@ -43,7 +43,7 @@ _FORMATS = {"float": "f", "int": "i", "unsigned": "I", "uint": "I"}
 _MOST_TRIPS = 3
 
 
-def with_library_atomics(kernel: Kernel) -> Body | None:
+def with_library_atomics(kernel: Kernel) -> Body:
     def stand_in(node: Node) -> Evaluate | None:
         if isinstance(node, Evaluate) and isinstance(call := node.expr, Call) and len(call.arguments) == 2:
             is_float = kernel.scope.type_of(call.arguments[0]) == Type("float", 1)
@@ -52,8 +52,7 @@ def with_library_atomics(kernel: Kernel) -> Body | None:
                 return replace(node, expr=replace(call, function=f"atomic_float_{op}__{helper.name}"))
         return None
 
-    body = transform(kernel.written, stand_in)
-    return None if body == kernel.written else body
+    return transform(kernel.written, stand_in)
 
 
 def restored(text: str) -> str:

@@ -7,19 +7,19 @@ from dataclasses import dataclass, replace
 from optiml.rewrites.arithmetic.float_ranges import with_reciprocal
 from optiml.rewrites.atomics.float_extrema import restored
 from optiml.rewrites.atomics.updates import Atomic, shared_by_points
+from optiml.rewrites.emit.alignment import alignment_tests
 from optiml.rewrites.emit.helpers import Helpers
-from optiml.rewrites.emit.kernel_edits import Version, aligned, install
+from optiml.rewrites.emit.kernel_edits import Version, install
 from optiml.rewrites.emit.skeleton import skeleton
 from optiml.rewrites.emit.threads import by_locality
 from optiml.rewrites.reduction.points import flattened, no_shared_bytes
-from optiml.rewrites.reduction.streams import divisible, pack_width, packable, streams_of
+from optiml.rewrites.reduction.streams import pack_width, packable, streams_of
 from optiml.rewrites.reduction.tiles import Tile
 from optiml.rewrites.rewrite import Settings
 from optiml.source.kernel import Access, Axis, Domain, counted, without_unused
 from optiml.source.kernel.operators import WORDS, identity, updated
 from optiml.source.kernel.poly import LONG
 from optiml.source.kernel.statements import THREAD, assign, constant, loop, times, under
-from optiml.source.parser import parse_expression
 from optiml.source.printer import show, show_body
 from optiml.source.syntax import Binary, Body, Call, Cast, Conditional, Declare, Expr, If, Name, Node, Stmt, number
 from optiml.source.trees import chain, replace_where
@@ -109,8 +109,8 @@ def _all_points(domain: Domain, axis: Axis, helpers: Helpers, packs: Name) -> tu
     tiles = under(axis.comments, (loop(LONG, origin.name, start, tile.stop, step, work),))
     if width == 1:
         return tiles, tile.trips
-    tests = [parse_expression(aligned(*dict.fromkeys(stream.buffer for stream in streams)))]
-    tests += divisible([size for sizes in needs.values() for size in sizes], width)
+    multiples = ((size, width) for sizes in needs.values() for size in sizes)
+    tests = alignment_tests(((stream.buffer, 16) for stream in streams), multiples)
     if axis.upper.offset < 0:
         tests.append(Binary(">", count, number(0)))
     rounded = Binary("*", Binary("/", count, number(width)), number(width))

@@ -1,6 +1,5 @@
 """Reading a kernel as a contraction: at each row and column, a fold of values that rows or columns share."""
 
-import contextlib
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -11,9 +10,10 @@ from optiml.rewrites.contraction.tile_axes import Tiling, check_can_move, fixed,
 from optiml.rewrites.contraction.views import views
 from optiml.rewrites.emit import digits
 from optiml.rewrites.emit.digits import Digit, Digits
-from optiml.source.ctype import is_floating, is_integer, is_unsigned
-from optiml.source.declined import Declined
-from optiml.source.kernel import ONE, ZERO, Axis, Domain, Kernel, Poly, Scope, negated
+from optiml.source.ctype import is_floating, is_integer
+from optiml.source.declined import Declined, accepted, unless_declined
+from optiml.source.kernel import ONE, ZERO, Axis, Domain, Kernel, Poly
+from optiml.source.kernel.comparisons import signed_slack
 from optiml.source.printer import show
 from optiml.source.syntax import Binary, Body, Declare, Expr, For, If, Name, Type, Unary
 from optiml.source.trees import find, names, operands, substitute
@@ -59,20 +59,13 @@ def check_contraction(kernel: Kernel) -> Contraction:
 
 
 def is_contraction(kernel: Kernel) -> bool:
-    with contextlib.suppress(Declined):
-        return bool(check_contraction(kernel))
-    return False
+    return bool(unless_declined(check_contraction, kernel))
 
 
 def _read(kernel: Kernel) -> Contraction:
-    reason = Declined("no loop runs for every point")
-    for domain in views(kernel) if find(kernel.body, For) else ():
-        for prologue, loop, branches in _loops(domain.body, (), ()):
-            try:
-                return _around(domain, prologue, loop, branches)
-            except Declined as refusal:
-                reason = refusal
-    raise reason
+    domains = views(kernel) if find(kernel.body, For) else ()
+    loops = ((domain, *found) for domain in domains for found in _loops(domain.body, (), ()))
+    return next(accepted(lambda each: _around(*each), loops, "no loop runs for every point"))
 
 
 def _loops(body: Body, before: Body, tests: tuple[Expr, ...]) -> Iterator[tuple[Body, For, tuple[Expr, ...]]]:
@@ -83,18 +76,6 @@ def _loops(body: Body, before: Body, tests: tuple[Expr, ...]) -> Iterator[tuple[
         elif isinstance(statement, If):
             yield from _loops(statement.then, (*before, *body[:at]), (*tests, *operands(statement.test, "&&")))
             yield from _loops(statement.otherwise, (*before, *body[:at]), (*tests, Unary("!", statement.test)))
-
-
-def slack_of(test: Expr, scope: Scope) -> Poly | None:
-    """The number that is positive exactly where a comparison of two integers holds."""
-    match negated(test.operand, scope.typer) if isinstance(test, Unary) and test.op == "!" else test:
-        case Binary("<" | "<=" | ">" | ">=" as op, left, right):
-            types = [scope.type_of(side) for side in (left, right)]
-            forms = [scope.form(side) for side in (left, right)]
-            may_wrap = any(map(is_unsigned, types)) and any(f < 0 for form in forms for _, f in form.terms)
-            if all(map(is_integer, types)) and not may_wrap:
-                return (forms[1] - forms[0]) * (1 if op[0] == "<" else -1) + int(op.endswith("="))
-    return None
 
 
 def _check_branches_spare_no_operand(contraction: Contraction, tests: tuple[Expr, ...]) -> None:
@@ -109,7 +90,7 @@ def _check_branches_spare_no_operand(contraction: Contraction, tests: tuple[Expr
         if (a.lower, a.upper) == (b.lower, b.upper)
     }
     for test in tests:
-        slack = slack_of(test, scope) or ZERO
+        slack = signed_slack(test, scope) or ZERO
         if slack in triangles:
             on_diagonal = [
                 {substitute(scope.inline(o.value), triangles[slack]) for o in contraction.operands if o.side == side}
@@ -166,7 +147,7 @@ def _around(domain: Domain, prologue: Body, loop: For, branches: tuple[Expr, ...
         accumulators,
         (separator.is_regrouped or (nest.is_regrouped and any(is_floating(a.type) for a in accumulators)))
         and "nonfinite" in domain.kernel.terms.keep,
-        tuple(slack for test in (*branches, *guards) if (slack := slack_of(test, scope))),
+        tuple(slack for test in (*branches, *guards) if (slack := signed_slack(test, scope))),
     )
     _check_branches_spare_no_operand(contraction, branches)
     values = (*(o.value for o in contraction.operands), *(term for a in accumulators for term in a.terms))

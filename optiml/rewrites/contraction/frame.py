@@ -8,7 +8,7 @@ from optiml.rewrites.contraction.analysis import Accumulator, Contraction
 from optiml.rewrites.contraction.modes import deciding_parameters
 from optiml.rewrites.contraction.panels import Panel
 from optiml.rewrites.contraction.tile_code import Ending
-from optiml.rewrites.contraction.vectors import alignment_tests
+from optiml.rewrites.contraction.vectors import vector_tests
 from optiml.rewrites.emit.kernel_edits import Version
 from optiml.rewrites.emit.skeleton import skeleton
 from optiml.rewrites.pointwise.specialise import steady_scalars, with_sizes
@@ -98,7 +98,7 @@ class Frame:
         """Sizes and pointers that rule out vectors take the same kernel, which then moves single elements."""
         contraction = self.contraction
         vectors = [vector for vector in (*(panel.vector for panel in panels), ending.vector) if vector]
-        flag = {"bool $is_aligned": chain("&&", alignment_tests(vectors))} if vectors else {}
+        flag = {"bool $is_aligned": chain("&&", vector_tests(vectors))} if vectors else {}
         tests = [*filter(None, [tile_code.condition(contraction, contraction.steps, [])])]
         tests += slices.index_tests(contraction) if self.blocks else []
         when = all_of(tests)

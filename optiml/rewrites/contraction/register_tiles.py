@@ -10,13 +10,13 @@ from optiml.rewrites.contraction.analysis import Contraction, check_contraction
 from optiml.rewrites.contraction.frame import FIXED, Frame, constant_sizes
 from optiml.rewrites.contraction.modes import Mode, modes_given
 from optiml.rewrites.contraction.panels import panel_of
-from optiml.rewrites.contraction.tensor_cores import is_for_tensor_cores
+from optiml.rewrites.contraction.tensor_cores import check_is_matrix_product
 from optiml.rewrites.emit.kernel_edits import Version
 from optiml.rewrites.emit.skeleton import skeleton
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
 from optiml.source.ctype import size_of
-from optiml.source.declined import Declined
-from optiml.source.kernel import Kernel, Unit
+from optiml.source.declined import Declined, unless_declined
+from optiml.source.kernel import Kernel
 from optiml.source.kernel.facts import STATIC_SHARED_BYTES
 from optiml.source.syntax import Binary, Call, Expr, Name
 from optiml.source.trees import chain, find, rename
@@ -141,7 +141,7 @@ def options(kernel: Kernel) -> list[Option]:
     groups = (contraction.rows, contraction.columns, *(() if saves_routines else (contraction.steps,)))
     least = min(map(contraction.timed, groups))
     is_tiny = max(map(contraction.timed, groups[:2])) <= 16  # most of any tile would be idle
-    promise = 0.3 if least < 8 or is_tiny else 0.5 if is_for_tensor_cores(contraction) else 1.0
+    promise = 0.3 if least < 8 or is_tiny else 0.5 if unless_declined(check_is_matrix_product, contraction) else 1.0
     found = [Option(settings, prior * promise) for settings, prior in zip(ranked, _PRIORS, strict=False)]
     if constants and is_heavy == _is_heavy(modes_given(contraction, {})):
         found.append(Option(ranked[0] | {FIXED: 0}, 0.4 * promise))
@@ -155,7 +155,7 @@ def options(kernel: Kernel) -> list[Option]:
 def transform(kernel: Kernel, settings: Settings) -> str:
     if level := settings.get(_APPROXIMATE):
         text = intrinsics.transform_text(kernel, {"level": level})
-        kernel = Unit(text, kernel.unit.entry, kernel.terms).kernels[kernel.name]
+        kernel = kernel.unit.with_text(text).kernels[kernel.name]
     frame = Frame.of(check_contraction(kernel), settings)
     contraction, shape = frame.contraction, Shape(*(settings[field.name] for field in fields(Shape)))
     width, possible = _width(contraction), modes_given(contraction, frame.constants)

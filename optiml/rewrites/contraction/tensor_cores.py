@@ -1,6 +1,5 @@
 """Multiply half-precision operands or bytes (or, where TF32 will do, floats) on tensor cores."""
 
-import contextlib
 from dataclasses import asdict, dataclass, fields, replace
 
 from optiml.rewrites.contraction import slices, tile_code
@@ -120,12 +119,6 @@ def _with_zero_point(operand: Operand, contraction: Contraction) -> tuple[Operan
         case Binary("-", byte, zero) if operand.type == INT and contraction.scope.is_uniform(zero):
             return replace(operand, value=byte), contraction.scope.inline(zero)
     return operand, None
-
-
-def is_for_tensor_cores(contraction: Contraction) -> bool:
-    with contextlib.suppress(Declined):
-        return bool(check_is_matrix_product(contraction))
-    return False
 
 
 def with_sum_from_zero(contraction: Contraction) -> Contraction:

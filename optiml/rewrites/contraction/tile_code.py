@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from optiml.rewrites.arithmetic.float_ranges import with_reciprocal
 from optiml.rewrites.contraction.analysis import Accumulator, Contraction
 from optiml.rewrites.contraction.tile_axes import Tiling, needed
-from optiml.rewrites.contraction.vectors import Vector, alignment_tests, as_vector
+from optiml.rewrites.contraction.vectors import Vector, as_vector, vector_tests
 from optiml.rewrites.emit import digits
 from optiml.rewrites.emit.digits import Digits
 from optiml.rewrites.emit.kernel_edits import Version, install
@@ -188,7 +188,7 @@ def grid(tiling: Tiling) -> tuple[str]:
 def condition(tiling: Tiling, steps: Digits, vectors: list[Vector | None]) -> Expr | None:
     groups = (tiling.batches, tiling.rows, tiling.columns, steps)
     tests = [test for group in groups for test in digits.range_tests(group)]
-    tests += alignment_tests([vector for vector in vectors if vector])
+    tests += vector_tests([vector for vector in vectors if vector])
     return all_of(tests)
 
 

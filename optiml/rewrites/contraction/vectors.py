@@ -1,16 +1,13 @@
 """When neighbouring values of a flat index touch neighbouring elements, from an aligned address on."""
 
-from collections import defaultdict
 from dataclasses import dataclass
 from itertools import takewhile
 
 from optiml.rewrites.contraction.tile_axes import inputs
+from optiml.rewrites.emit.alignment import alignment_tests, open_multiples
 from optiml.rewrites.emit.digits import Digits
-from optiml.rewrites.emit.kernel_edits import aligned
 from optiml.source.ctype import is_number, size_of
 from optiml.source.kernel import ONE, Access, Domain, Poly
-from optiml.source.kernel.poly import without_implied
-from optiml.source.kernel.statements import is_multiple
 from optiml.source.parser import parse_expression
 from optiml.source.syntax import Binary, Call, Expr, Type, Unary
 
@@ -67,17 +64,13 @@ def as_vector(access: Access, digits: Digits, width: int, domain: Domain) -> Vec
     run, start, used = contiguous_run(access.index, tuple(takewhile(lambda d: d.name not in tested, digits)), domain)
     if not used:
         return None
-    sizes = [size for size in (run, *start.strides(domain.scope.is_size).values()) if size.divided(width) is None]
-    if any(size.constant is not None or (kernel.facts.timed(size) or 0) % width for size in sizes):
+    sizes = open_multiples((run, *start.strides(domain.scope.is_size).values()), width, kernel.facts)
+    if sizes is None:
         return None
     return Vector(access, type, width, tuple(sizes), start if 1 < len(used) == len(digits) else None)
 
 
-def alignment_tests(vectors: list[Vector]) -> list[Expr]:
-    """The host's tests for all of them, without those that follow from others."""
-    buffers: dict[int, dict[str, None]] = defaultdict(dict)
-    for vector in vectors:
-        buffers[vector.bytes][vector.access.buffer] = None
-    wanted = without_implied((size, vector.width) for vector in vectors for size in vector.sizes)
-    tests = [parse_expression(aligned(*group, to=count)) for count, group in buffers.items()]
-    return tests + [is_multiple(size.expr(wide=True), width) for size, width in wanted]
+def vector_tests(vectors: list[Vector]) -> list[Expr]:
+    """The host's tests for all of them."""
+    multiples = ((size.widened(), vector.width) for vector in vectors for size in vector.sizes)
+    return alignment_tests(((vector.access.buffer, vector.bytes) for vector in vectors), multiples)

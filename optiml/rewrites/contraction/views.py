@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from optiml.rewrites.contraction.tile_axes import readings
 from optiml.rewrites.loops.whole_windows import with_whole_windows
-from optiml.rewrites.pointwise.parallelise import check_independent_trips
+from optiml.rewrites.pointwise.parallelise import with_loops_as_axes
 from optiml.rewrites.serial.serial_domain import serial_domain
 from optiml.rewrites.serial.unstage import unstaged
 from optiml.source.ctype import is_integer
@@ -25,20 +25,14 @@ def views(kernel: Kernel) -> Iterator[Domain]:
 
 def _with_more_axes(kernel: Kernel) -> Iterator[Domain]:
     yield (domain := serial_points(kernel))
-    yield from _with_loops_as_axes(domain)
+    yield from with_loops_as_axes(domain)
     if _timed_division(domain.split):
         yield with_digits(serial_points(own_copy(kernel)))
 
 
-def _with_loops_as_axes(domain: Domain) -> Iterator[Domain]:
-    with contextlib.suppress(Declined):
-        while True:
-            yield (domain := check_independent_trips(domain.split))
-
-
 def widest(domain: Domain) -> Domain:
     """With each loop of independent trips that is all of a point's work as an axis."""
-    return [domain, *_with_loops_as_axes(domain)][-1]
+    return [domain, *with_loops_as_axes(domain)][-1]
 
 
 def own_copy(kernel: Kernel) -> Kernel:

@@ -18,7 +18,7 @@ from optiml.rewrites.emit.digits import Digits
 from optiml.rewrites.emit.kernel_edits import Version
 from optiml.rewrites.emit.skeleton import skeleton
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
-from optiml.source.declined import Declined
+from optiml.source.declined import Declined, unless_declined
 from optiml.source.kernel import ONE, ZERO, Kernel, Poly
 
 _PRIORS = (0.98, 0.75, 0.5)
@@ -108,11 +108,9 @@ def check_operands_are_matrices(kernel: Kernel) -> tuple[Contraction, Product, l
         product = check_is_matrix_product(contraction)
         return with_sum_from_zero(contraction), product, [_as_matrices(panel, contraction) for panel in product.panels]
 
-    try:
-        return read(whole)
-    except Declined:
-        batches = (*whole.rows[1:], *whole.columns[1:], *whole.batches)
-        return read(replace(whole, rows=whole.rows[:1], columns=whole.columns[:1], batches=batches))
+    batches = (*whole.rows[1:], *whole.columns[1:], *whole.batches)
+    batched = replace(whole, rows=whole.rows[:1], columns=whole.columns[:1], batches=batches)
+    return unless_declined(read, whole) or read(batched)
 
 
 def _cost(contraction: Contraction, shape: Shape) -> float:

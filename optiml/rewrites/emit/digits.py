@@ -8,6 +8,7 @@ from optiml.source.ctype import INT
 from optiml.source.declined import Declined
 from optiml.source.kernel import ONE, ZERO, Axis, Counted, Domain, Poly, ceil_div
 from optiml.source.kernel.facts import divisor_tests
+from optiml.source.kernel.statements import digits_of
 from optiml.source.syntax import Binary, Cast, Declare, Expr, Name, Type, number
 
 LARGEST_EXTENT = 2**30  # so that a tile's coordinates fit an int
@@ -56,16 +57,14 @@ def timed_extent(digits: Sequence[Digit], domain: Domain) -> int:
 def declarations(digits: Sequence[Digit], flat: str | Expr) -> tuple[Declare, ...]:
     """The digits of the int `flat`, under their own names."""
     found = []
-    rest = Name(flat) if isinstance(flat, str) else flat
-    for digit in digits:
-        value = rest if digit is digits[-1] else Binary("%", rest, digit.extent.narrow_expr())
+    values = digits_of(Name(flat) if isinstance(flat, str) else flat, [digit.extent.narrow_expr() for digit in digits])
+    for digit, value in zip(digits, values, strict=False):
         if digit.step != ONE:
             value = Binary("*", value if digit.type == INT else Cast(digit.type, value), digit.step.expr())
         if digit.start != ZERO:
             below = digit.start.constant is not None and digit.start.offset < 0
             value = Binary("-", value, (-digit.start).expr()) if below else Binary("+", value, digit.start.expr())
         found.append(Declare(Type(digit.type.name, qualifiers=("const",)), digit.name, value, remark=digit.remark))
-        rest = Binary("/", rest, digit.extent.narrow_expr())
     return tuple(found)
 
 

@@ -76,12 +76,6 @@ class Version:
     around: str = "LAUNCH();"
 
 
-def aligned(*pointers: str, to: int = 16) -> str:
-    """The condition that the pointers are multiples of `to` bytes."""
-    bits = " | ".join(f"(size_t){pointer}" for pointer in pointers)
-    return f"({bits}) % {to} == 0" if len(pointers) > 1 else f"{bits} % {to} == 0"
-
-
 def install(kernel: Kernel, *versions: Version) -> str:
     """The file with the versions, which the host tries in order. A last one without `when` replaces the kernel.
 

@@ -1,26 +1,29 @@
 """Assigning threads to the points of a domain."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from optiml.rewrites.emit.kernel_edits import Version
 from optiml.source.ctype import INT, UNSIGNED, size_of
 from optiml.source.kernel import ONE, ZERO, Axis, Domain, Poly, ceil_div, without_unused
 from optiml.source.kernel.facts import GRID_LIMITS
 from optiml.source.kernel.poly import LONG
-from optiml.source.kernel.statements import power_of_two_above
+from optiml.source.kernel.statements import digits_of, plus, power_of_two_above
 from optiml.source.parser import parse_expression
 from optiml.source.syntax import Assign, Binary, Body, Call, Cast, Conditional, Expr, For, If, Literal, Name, number
 from optiml.source.trees import chain, substitute
 
 
-@dataclass(frozen=True)
-class Threads:
-    body: Body
-    grid: tuple[Expr, ...]
-    block: tuple[int, ...]
+def point_version(
+    domain: Domain, axes: Sequence[Axis], body: Body, note: str, width: int, threads: int = 256
+) -> Version:
+    """With a thread for each point, in blocks of about `threads`, `width` of them along the first axis."""
+    axes, body = folded(domain, axes, 3, body)
+    return thread_per_point(domain, axes, shape_for(domain, axes, width, threads), body, note)
 
 
-def thread_per_point(domain: Domain, axes: Sequence[Axis], block: Sequence[int], body: Body) -> Threads:
+def thread_per_point(domain: Domain, axes: Sequence[Axis], block: Sequence[int], body: Body, note: str) -> Version:
     """A kernel that runs `body` for each value of up to three axes, which take x, y and z in their order.
 
     Where the grid's y or z could exceed what CUDA allows, it is capped and threads loop.
@@ -48,7 +51,7 @@ def thread_per_point(domain: Domain, axes: Sequence[Axis], block: Sequence[int],
     body = (If(chain("&&", tests), body, braces=len(body) > 1),) if tests else body
     for loop in loops:
         body = (replace(loop, body=body),)
-    return Threads(without_unused((*domain.prelude, *heads, *body)), tuple(grid), tuple(block[: len(axes)]))
+    return Version(without_unused((*domain.prelude, *heads, *body)), note, tuple(grid), tuple(block[: len(axes)]))
 
 
 def smaller(domain: Domain, size: Expr, limit: int) -> Expr:
@@ -78,18 +81,20 @@ def folded(
     if len(axes) <= most:
         return list(axes), body
     digits, name = axes[most - 1 :], domain.kernel.fresh("flat")
-    heads, count = [], ONE.widened(not narrow)
-    rest: Expr = Name(name)
-    for axis in digits:
-        extent = axis.extent.narrow_expr() if narrow else domain.spell(axis.extent)
-        value = rest if axis is digits[-1] else Binary("%", rest, extent)
-        heads.append(axis.declare(value if axis.lower == ZERO else Binary("+", value, domain.spell(axis.lower))))
-        rest, count = Binary("/", rest, extent), count * axis.extent
+    extents = [axis.extent.narrow_expr() if narrow else domain.spell(axis.extent) for axis in digits]
+    heads = axes_from(domain, digits, name, extents)
+    count = math.prod((axis.extent for axis in digits), start=ONE.widened(not narrow))
     # Two negative extents would make a positive count.
     doubtful = [axis for axis in digits if not domain.kernel.facts.at_most(0, axis.extent)]
     if len(doubtful) > 1:
         body = (If(chain("&&", [Binary("<", Name(a.name), domain.spell(a.upper)) for a in doubtful]), body),)
     return [*axes[: most - 1], Axis(name, UNSIGNED if narrow else domain.count_type, ZERO, count, ())], (*heads, *body)
+
+
+def axes_from(domain: Domain, axes: Sequence[Axis], flat: str, extents: Sequence[Expr]) -> Body:
+    """Their declarations, as the digits of one index."""
+    digits = zip(axes, digits_of(Name(flat), extents), strict=False)
+    return tuple(axis.declare(plus(digit, domain.spell(axis.lower))) for axis, digit in digits)
 
 
 def timed_stride(domain: Domain, index: Poly | None, axis: Axis) -> float | None:

@@ -5,11 +5,11 @@ A variable is a buffer of one element. Whatever cannot be followed is declined.
 
 from dataclasses import dataclass, field, replace
 
-from optiml.rewrites.contraction.analysis import slack_of
 from optiml.rewrites.fusion.ranges import Ranges
 from optiml.source.ctype import FLOAT, INT, is_pointer, is_unsigned
 from optiml.source.declined import Declined
 from optiml.source.kernel import ONE, ZERO, Domain, Poly, address, as_update, counted
+from optiml.source.kernel.comparisons import signed_slack
 from optiml.source.kernel.statements import assign, plus
 from optiml.source.printer import show
 from optiml.source.syntax import (
@@ -276,7 +276,7 @@ class Reader:
         old, counter, scope = trip.old(buffer, index), trip.counter, self.ranges.scope
         stop, is_carried = self.ranges.extents[counter], any(node == old for node in walk(value))
         match value:
-            case Conditional(test, then, otherwise) if otherwise == old and (slack := slack_of(test, scope)):
+            case Conditional(test, then, otherwise) if otherwise == old and (slack := signed_slack(test, scope)):
                 bound = slack + Poly.of(counter)  # a test such as `j <= i`
                 if counter not in bound.names and self.ranges.is_natural(stop - bound):
                     value, stop = then, bound

@@ -9,7 +9,7 @@ from optiml.rewrites.host.runtime_calls import allocated_by, is_only
 from optiml.rewrites.pointwise.register_accumulator import promoted
 from optiml.source.edits import Splice, deletion, line_start, splice
 from optiml.source.host import ALLOCATED
-from optiml.source.kernel import Kernel, Unit, without_unused
+from optiml.source.kernel import Kernel, without_unused
 from optiml.source.kernel.accesses import UNKNOWN_BUFFER
 from optiml.source.syntax import Assign, Body, Evaluate, Name, Node, Opaque, Stmt
 from optiml.source.trees import children, dotted, find, names, replace_where
@@ -21,7 +21,7 @@ def forwarded(kernel: Kernel) -> str:
     body = promoted(kernel.scope, kernel.body, facts, set(kernel.taken), only_in_loops=False)
     text = splice(kernel.source.text, [Splice(kernel.function.body_span, braced(kernel, body))])
     for name in kernel.parameters:
-        text = _without_workspace(Unit(text, kernel.unit.entry, kernel.terms).kernels[kernel.name], name)
+        text = _without_workspace(kernel.unit.with_text(text).kernels[kernel.name], name)
     return text
 
 

@@ -5,15 +5,15 @@ from dataclasses import replace
 
 from optiml.rewrites.contraction.analysis import is_contraction
 from optiml.rewrites.emit.guards import guards_of
-from optiml.rewrites.emit.kernel_edits import Version, braced, comment, launch_at, wrapped_list
+from optiml.rewrites.emit.kernel_edits import braced, comment, launch_at, wrapped_list
 from optiml.rewrites.emit.launch_edits import at_site, replace_statement, without_dead_variables
-from optiml.rewrites.emit.threads import folded, shape_for, thread_per_point
+from optiml.rewrites.emit.threads import point_version
 from optiml.rewrites.fusion.forward_stores import forwarded
 from optiml.rewrites.fusion.pairs import Dense, Pair, as_later, check_point_to_point, consecutive, facts_of_both
 from optiml.rewrites.host.runtime_calls import WAITS, is_only
 from optiml.rewrites.rewrite import THEN, Option, ProgramRewrite, Settings
 from optiml.rewrites.staging import tabulate_axes
-from optiml.source.declined import Declined
+from optiml.source.declined import Declined, accepted
 from optiml.source.edits import Splice, above_comments, deletion, splice
 from optiml.source.kernel import ONE, Unit, domain_of
 from optiml.source.kernel.fresh_names import claim
@@ -43,16 +43,13 @@ def check_fusable(pair: Pair) -> tuple[Dense, Dense]:
 
 
 def _fusable(unit: Unit) -> list[Pair]:
-    found, refusal = [], Declined("no two launches follow each other on one stream")
-    for pair in consecutive(unit):
-        try:
-            check_fusable(pair)
-            found.append(pair)
-        except Declined as reason:
-            refusal = reason
-    if not found:
-        raise refusal
-    return found
+    return list(
+        accepted(
+            lambda pair: (pair, check_fusable(pair))[0],
+            consecutive(unit),
+            "no two launches follow each other on one stream",
+        )
+    )
 
 
 def _merged(pair: Pair, producer: Dense, consumer: Dense) -> tuple[Parameters, Body]:
@@ -121,8 +118,8 @@ def _fused(unit: Unit, pair: Pair) -> tuple[str, str]:
     producer, consumer = check_fusable(pair)
     parameters, body = _merged(pair, producer, consumer)
     domain, source = producer.domain, unit.source
-    axes, body = folded(domain, domain.axes, 3, body)
-    threads = thread_per_point(domain, axes, shape_for(domain, axes, 32, 256), body)
+    threads = point_version(domain, domain.axes, body, "", 32)
+    assert isinstance(threads.body, tuple)
     used = {
         name: parameter
         for name, parameter in parameters.items()
@@ -138,7 +135,7 @@ def _fused(unit: Unit, pair: Pair) -> tuple[str, str]:
     definition = comment(f"{pair.first.name} and then {pair.second.name}, in one pass over memory.")
     definition += f"template <{template}>\n" if template else ""
     definition += f"{head}{wrapped_list(f'({listed})', len(head) + 1)} {braced(pair.first, threads.body)}"
-    launch = launch_at(pair.first, pair.early, name, Version(None, "", threads.grid, threads.block))
+    launch = launch_at(pair.first, pair.early, name, threads)
     arguments = tuple(value for _, value in used.values())
     launch = transform(launch, lambda node: replace(node, arguments=arguments) if isinstance(node, Launch) else None)
     guards = [guards_of(kernel) for kernel in (pair.first, pair.second)]
@@ -202,7 +199,7 @@ def transform_text(unit: Unit, settings: Settings) -> str:
     with contextlib.suppress(Declined):
         while pair := next((pair for pair in _fusable(unit) if pair.first.name == name), None):
             text, name = _fused(unit, pair)
-            unit = Unit(text, unit.entry, unit.terms)
+            unit = unit.with_text(text)
     if text is None:
         raise Declined(f"no launch can be fused into one of {name}")
     return forwarded(unit.kernels[name])

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from optiml.rewrites.host.runtime_calls import WAITS, blocks_of, runtime_calls, stream_of, uses_managed_variables
 from optiml.source.ctype import size_of
-from optiml.source.declined import Declined
+from optiml.source.declined import Declined, accepted
 from optiml.source.host import LaunchSite
 from optiml.source.kernel import ONE, ZERO, Access, Axis, Domain, Facts, Kernel, Poly, Unit, domain_of
 from optiml.source.kernel.calls import with_helpers
@@ -128,15 +128,11 @@ def check_point_to_point(pair: Pair) -> tuple[Dense, Dense]:
             "." in a.buffer for a in domain_of(kernel).accesses
         ):
             raise Declined(f"{kernel.name} takes a struct")
-    facts, refusals = facts_of_both(pair), []
-    for first, second in itertools.product(
-        *(dict.fromkeys((domain_of(k), domain_of(k).split)) for k in (pair.first, pair.second))
-    ):
-        try:
-            return _numberings(first, second, facts)
-        except Declined as reason:
-            refusals.append(reason)
-    raise refusals[0]
+    facts, readings = (
+        facts_of_both(pair),
+        (dict.fromkeys((domain_of(k), domain_of(k).split)) for k in (pair.first, pair.second)),
+    )
+    return next(accepted(lambda both: _numberings(both[0], both[1], facts), itertools.product(*readings), ""))
 
 
 def _padded(domain: Domain, access: Access) -> tuple[Dense, list[Poly]] | None:

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, field
 
-from optiml.rewrites.contraction.analysis import slack_of
 from optiml.source.ctype import INT
 from optiml.source.kernel import ONE, ZERO, Poly, Scope
+from optiml.source.kernel.comparisons import signed_slack
 from optiml.source.syntax import Binary, Conditional, Expr, Index, Node
 from optiml.source.trees import substitute, transform
 
@@ -59,7 +59,7 @@ class Ranges:
                     return Index(base, self.scope.form(index).expr(wide=True))
                 case Binary("/" | "%") if self.scope.type_of(node) == INT:
                     return plain if self.scope.type_of(plain := self.scope.form(node).expr()) == INT else None
-                case Conditional(test, then, otherwise) if slack := slack_of(test, self.scope):
+                case Conditional(test, then, otherwise) if slack := signed_slack(test, self.scope):
                     side = then if self.is_natural(slack - 1) else otherwise if self.is_natural(-slack) else node
                     return side if self.scope.type_of(side) == self.scope.type_of(node) else None
             return None

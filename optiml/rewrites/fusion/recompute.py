@@ -10,7 +10,7 @@ from optiml.rewrites.fusion.runs import Run, points_of, runs_of
 from optiml.rewrites.fusion.workspaces import in_place_of, upkeep_of
 from optiml.rewrites.rewrite import Option, ProgramRewrite, Settings
 from optiml.source.ctype import INT, is_number, size_of
-from optiml.source.declined import Declined
+from optiml.source.declined import Declined, accepted
 from optiml.source.edits import Splice, above_comments, splice
 from optiml.source.host import LaunchSite
 from optiml.source.kernel import ZERO, Access, Kernel, Poly, Unit, without_unused
@@ -111,16 +111,9 @@ def _without_loads(kernel: Kernel, parameter: str, function: str, arguments: tup
 
 
 def _fillings(unit: Unit) -> dict[str, Filling]:
-    found: dict[str, Filling] = {}
-    refusal = Declined("no two launches follow each other on one stream")
-    for run in [run for run in runs_of(unit) if len(run.sites) > 1]:
-        try:
-            filling = check_filling(run)
-            found.setdefault(filling.buffer, filling)
-        except Declined as reason:
-            refusal = reason
-    if not found:
-        raise refusal
+    runs, found = (run for run in runs_of(unit) if len(run.sites) > 1), dict[str, Filling]()
+    for filling in accepted(check_filling, runs, "no two launches follow each other on one stream"):
+        found.setdefault(filling.buffer, filling)
     return found
 
 

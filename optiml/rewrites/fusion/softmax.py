@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from optiml.rewrites.contraction.analysis import slack_of
 from optiml.rewrites.fusion.formulas import Fold, Store, folds_in
 from optiml.rewrites.fusion.ranges import Ranges
 from optiml.rewrites.loops.symbolic_trip import EXPONENTIALS
 from optiml.source.ctype import FLOAT, INT
 from optiml.source.declined import Declined
 from optiml.source.kernel import ONE, ZERO, Poly
+from optiml.source.kernel.comparisons import signed_slack
 from optiml.source.kernel.statements import plus
 from optiml.source.syntax import Binary, Call, Cast, Conditional, Expr, Index, Literal, Name, Node, Unary, number
 from optiml.source.trees import chain, find, names, replace_where
@@ -154,5 +154,5 @@ def _check_every_product_exists(score: Expr, dot: Fold, triangle: Poly, ranges: 
     for choice in [each for each in find(score, Conditional) if dot in folds_in(each)]:
         test = choice.test if dot in folds_in(choice.then) else Unary("!", choice.test)
         bare = replace_where(test, lambda node: number(0) if isinstance(node, Index) or Fold.of(node) else None)
-        if any("$" in name for name in names(bare)) and slack_of(test, ranges.scope) != triangle:
+        if any("$" in name for name in names(bare)) and signed_slack(test, ranges.scope) != triangle:
             raise Declined("a mask may keep it from reading queries or keys that do not exist")

@@ -15,7 +15,7 @@ from optiml.rewrites.host.runtime_calls import (
 )
 from optiml.rewrites.rewrite import Option, ProgramRewrite, Settings
 from optiml.source import Function
-from optiml.source.declined import Declined
+from optiml.source.declined import Declined, unless_declined
 from optiml.source.edits import Splice, above_comments, deletion, margin, splice
 from optiml.source.kernel import Unit
 from optiml.source.printer import reindent, show
@@ -140,10 +140,7 @@ def transform(unit: Unit, settings: Settings) -> str:
 
 def without_stalls(unit: Unit, text: str) -> str:
     """Another rewrite's text after this one too, where that is legal, which saves the search a level."""
-    try:
-        return transform(Unit(text, unit.entry, unit.terms), {})
-    except Declined:
-        return text
+    return unless_declined(transform, unit.with_text(text), {}) or text
 
 
 REWRITE = ProgramRewrite(

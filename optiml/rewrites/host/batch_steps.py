@@ -14,7 +14,7 @@ from optiml.rewrites.host.asynchronous import without_stalls
 from optiml.rewrites.host.launcher import only_acts_on_errors
 from optiml.rewrites.host.runtime_calls import runtime_calls, stream_of
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
-from optiml.source.ctype import is_builtin_type, is_integer, size_of
+from optiml.source.ctype import is_builtin_type, size_of
 from optiml.source.declined import Declined
 from optiml.source.edits import Splice, margin, splice
 from optiml.source.host import AS_TUNED
@@ -23,12 +23,12 @@ from optiml.source.kernel import (
     Access,
     Kernel,
     Poly,
-    Unit,
     may_change,
     may_share_buffer,
     without_returns,
     without_unused,
 )
+from optiml.source.kernel.comparisons import in_order, slack
 from optiml.source.kernel.fresh_names import claim
 from optiml.source.printer import reindent, show_type
 from optiml.source.syntax import (
@@ -120,12 +120,8 @@ def _limits(access: Access, point: Poly, partner: Poly | None, kernel: Kernel) -
     """The sizes that both indices are below when the access happens, and those that the point's is below."""
     scope, below = kernel.scope, list[tuple[Poly, Expr]]()
     for test in conjuncts(access.conditions):
-        if (
-            isinstance(test, Binary)
-            and test.op in ("<", ">")
-            and is_integer(scope.type_of(Binary("-", test.left, test.right)))
-        ):
-            small, large = (test.left, test.right) if test.op == "<" else (test.right, test.left)
+        if isinstance(test, Binary) and test.op in ("<", ">") and slack(test, scope):
+            small, large = in_order(test)
             below.append((scope.form(small), large))
     sizes = [
         {
@@ -168,7 +164,7 @@ def _host_loop(kernel: Kernel) -> Stmt:
 
 def _without_waits(kernel: Kernel) -> Kernel:
     unit = kernel.unit
-    return Unit(without_stalls(unit, unit.text), unit.entry, unit.terms).kernels[kernel.name]
+    return unit.with_text(without_stalls(unit, unit.text)).kernels[kernel.name]
 
 
 def _element_bytes(kernel: Kernel, network: _Network) -> int:

@@ -122,7 +122,7 @@ def transform(unit: Unit, settings: Settings) -> str:
     edits.append(Splice((top, top), "\n\n".join([*kernels.values(), ""])))
     text = without_dead_variables(source, splice(source.text, [*edits, *launcher.without(gone)]))
     for name in kernels:
-        text = _with_lanes(Unit(text, unit.entry, unit.terms), name)
+        text = _with_lanes(unit.with_text(text), name)
     return without_stalls(unit, text)
 
 

@@ -14,7 +14,7 @@ def retuned(unit: Unit, text: str) -> str:
     That settles a constant that only shapes a launch. If it also shapes the work of a thread, or threads cooperate,
     only the checker can tell.
     """
-    after = Unit(text, unit.entry, unit.terms).kernels
+    after = unit.with_text(text).kernels
     for name, old in unit.kernels.items():
         new = after[name]
         if _geometry(old) != _geometry(new) and _has_same_work(old, new) and not _has_same_points(old, new):

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from optiml.rewrites.reduction.streams import outside
 from optiml.source.ctype import INT, common_type, is_integer, is_unsigned, size_of
 from optiml.source.kernel import ONE, ZERO, Facts, Kernel, Poly, Scope, counted, negated, without_unused
+from optiml.source.kernel.comparisons import extreme_of, in_order, slack
 from optiml.source.kernel.fresh_names import claim
-from optiml.source.kernel.loops import MIRRORED
 from optiml.source.kernel.poly import LONG
 from optiml.source.kernel.scope import THREAD_INDICES
 from optiml.source.kernel.statements import constant, loop, plus, times
@@ -15,7 +15,6 @@ from optiml.source.syntax import (
     Assign,
     Binary,
     Body,
-    Call,
     Cast,
     Conditional,
     Declare,
@@ -34,7 +33,7 @@ from optiml.source.trees import assigned, declared_in, find, names, operands, re
 _BREAK = Jump("break")
 
 
-def with_last_trips_finished(kernel: Kernel) -> Body | None:
+def with_last_trips_finished(kernel: Kernel) -> Body:
     """A `break` in what is the last trip anyway as a `continue`."""
     scope = kernel.scope
 
@@ -58,34 +57,32 @@ def with_last_trips_finished(kernel: Kernel) -> Body | None:
         is_fixed = scope.is_stable(past_last) and own.counter not in assigned(node.body)
         return replace(node, body=replace_where(node.body, finish)) if is_fixed else None
 
-    body = transform(kernel.body, change)
-    return None if body == kernel.body else body
+    return transform(kernel.body, change)
 
 
-def with_exits_in_tests(kernel: Kernel) -> Body | None:
+def with_exits_in_tests(kernel: Kernel) -> Body:
+    body = transform(_with_last_return_as_break(kernel.body), lambda node: with_exit_in_test(node, kernel.scope))
+    return kernel.body if len(find(body, Jump)) == len(find(kernel.body, Jump)) else body
+
+
+def with_exit_in_test(node: Node, scope: Scope) -> For | While | None:
     """A `break` that comes first in a trip as a part of the loop's test."""
-    scope = kernel.scope
-
-    def change(node: Node) -> Stmt | None:
-        if not isinstance(node, For | While) or (isinstance(node, While) and node.test_last):
+    if not isinstance(node, For | While) or (isinstance(node, While) and node.test_last):
+        return None
+    head, rest = _definitions(node.body, scope)
+    match rest:
+        case (If(test, (Jump("break"),), stays), *others):
+            test = negated(test, scope.typer)
+        case (If(test, stays, (Jump("break"),)), *others):
+            pass
+        case _:
             return None
-        head, rest = _definitions(node.body, scope)
-        match rest:
-            case (If(test, (Jump("break"),), stays), *others):
-                test = negated(test, scope.typer)
-            case (If(test, stays, (Jump("break"),)), *others):
-                pass
-            case _:
-                return None
-        if not scope.is_pure(test) or not (plain := outside(test, declared_in(head), scope)):
-            return None
-        is_endless = node.test is None or (scope.constant(node.test) or 0) != 0
-        whole = plain if node.test is None or is_endless else Binary("&&", node.test, plain)
-        new = replace(node, test=whole, body=(*head, *stays, *others))
-        return change(new) or new
-
-    body = transform(_with_last_return_as_break(kernel.body), change)
-    return None if len(find(body, Jump)) == len(find(kernel.body, Jump)) else body
+    if not scope.is_pure(test) or not (plain := outside(test, declared_in(head), scope)):
+        return None
+    is_endless = node.test is None or (scope.constant(node.test) or 0) != 0
+    whole = plain if node.test is None or is_endless else Binary("&&", node.test, plain)
+    new = replace(node, test=whole, body=(*head, *stays, *others))
+    return with_exit_in_test(new, scope) or new
 
 
 def _with_last_return_as_break(body: Body) -> Body:
@@ -102,7 +99,7 @@ def _definitions(body: Body, scope: Scope) -> tuple[Body, Body]:
     return body[:count], body[count:]
 
 
-def with_counted_loops(kernel: Kernel) -> Body | None:
+def with_counted_loops(kernel: Kernel) -> Body:
     """Each loop whose test is several bounds, or one on a function of its counter, as one that counts to a bound."""
 
     def change(node: Node) -> Stmt | None:
@@ -113,8 +110,7 @@ def with_counted_loops(kernel: Kernel) -> Body | None:
         )
         return span.loop(kernel.scope) if span else None
 
-    body = transform(kernel.body, change)
-    return None if body == kernel.body else body
+    return transform(kernel.body, change)
 
 
 @dataclass(frozen=True)
@@ -131,7 +127,7 @@ class Span:
 
     def stop(self, scope: Scope) -> Expr:
         """A bound that subtracts is computed with a sign, and so are those that it is compared with."""
-        has_sign = any(map(_may_be_negative, self.bounds))
+        has_sign = any(bound.subtracts for bound in self.bounds)
         bounds = [bound.expr(wide=has_sign and scope.type_of(bound.expr()) != INT) for bound in self.bounds]
         stop = bounds[0]
         for bound in bounds[1:]:
@@ -141,10 +137,6 @@ class Span:
     def loop(self, scope: Scope) -> For:
         new = loop(self.type, self.index, self.start.expr(), self.stop(scope), self.step.expr(), self.body)
         return replace(new, comments=self.written.comments, remark=self.written.remark)
-
-
-def _may_be_negative(bound: Poly) -> bool:
-    return any(factor < 0 for _, factor in bound.terms)
 
 
 def span_of(statement: For, scope: Scope, facts: Facts) -> Span | None:
@@ -168,22 +160,36 @@ def span_of(statement: For, scope: Scope, facts: Facts) -> Span | None:
             break
     stride, standard = index.coefficient(counter) or ONE, scope.type_of(Name(name))
 
-    def bounds_of(tests: list[Expr]) -> list[Poly] | None:
+    def bounds_of(whole: Expr) -> list[Poly] | None:
+        tests = separate_bounds(whole, scope)
         if any(_may_wrap(each, counter, scope.form(start), scope) for each in tests):
             return None
-        found = [_as_bound(excess, counter, index) for each in tests for excess in _excesses(each, scope)]
+        found = [_as_bound(slack(each, scope), counter, index) for each in tests]
         known = [bound for bound in found if bound and not bound.names & (local | assigned(body))]
-        wraps = is_unsigned(standard) and size_of(standard) == 8 and any(map(_may_be_negative, known))
+        wraps = is_unsigned(standard) and size_of(standard) == 8 and any(bound.subtracts for bound in known)
         return known if len(known) == len(found) and not wraps else None
 
-    bounds, step = bounds_of(operands(test, "&&")), scope.form(amount) * stride
+    bounds, step = bounds_of(test), scope.form(amount) * stride
     first = index.at({counter: scope.form(start)})
     if not bounds or first is None or (size_of(standard) or 0) < 4 or not facts.at_most(1, step):
         return None
     match rest:
-        case (If(guard, then, ()),) if scope.is_pure(guard) and (more := bounds_of(operands(guard, "&&"))):
+        case (If(guard, then, ()),) if scope.is_pure(guard) and (more := bounds_of(guard)):
             bounds, body = bounds + more, (*body[:-1], *then)
     return Span(statement, name, type, first, step, tuple(dict.fromkeys(bounds)), without_unused(body))
+
+
+def separate_bounds(test: Expr, scope: Scope) -> list[Expr]:
+    """The tests that must all hold. `j < min(a, b)` is two."""
+    found: list[Expr] = []
+    for each in operands(test, "&&"):
+        if isinstance(each, Binary) and scope.is_pure(each) and slack(each, scope):
+            small, large = in_order(each)
+            bounds = extreme_of("min", large, scope)
+            found += [Binary(each.op.replace(">", "<"), small, bound) for bound in bounds] if bounds[1:] else [each]
+        else:
+            found.append(each)
+    return found
 
 
 def _may_wrap(test: Expr, counter: str, start: Poly, scope: Scope) -> bool:
@@ -191,44 +197,20 @@ def _may_wrap(test: Expr, counter: str, start: Poly, scope: Scope) -> bool:
     if not isinstance(test, Binary) or not scope.are_integers(test.left, test.right):
         return False
     parts = [node for node in find(scope.resolve(test), Expr) if is_unsigned(scope.type_of(node))]
-    small, large = (test.left, test.right) if test.op[0] == "<" else (test.right, test.left)
-    first, bounds = scope.form(small).at({counter: start}), map(scope.form, _least_of(scope.resolve(large), scope))
-    has_sign = first is None or _may_be_negative(first) or first.without(*THREAD_INDICES).constant is None
+    small, large = in_order(test)
+    first = scope.form(small).at({counter: start})
+    has_sign = first is None or first.subtracts or first.without(*THREAD_INDICES).constant is None
     is_unsigned_test = is_unsigned(common_type(scope.type_of(small), scope.type_of(large)))
-    is_converted = any(isinstance(part, Cast) and _may_be_negative(scope.form(part)) for part in parts)
-    return is_converted or (is_unsigned_test and (has_sign or any(map(_may_be_negative, bounds))))
+    is_converted = any(isinstance(part, Cast) and scope.form(part).subtracts for part in parts)
+    return is_converted or (is_unsigned_test and (has_sign or scope.form(large).subtracts))
 
 
-def _excesses(test: Expr, scope: Scope) -> list[Poly | None]:
-    """Forms that are all negative just when the test holds."""
-    if not isinstance(test, Binary) or test.op not in MIRRORED or test.op in ("==", "!="):
-        return [None]
-    small, large = (test.left, test.right) if test.op[0] == "<" else (test.right, test.left)
-    if not is_integer(scope.type_of(small)) or not is_integer(scope.type_of(large)):
-        return [None]
-    least = _least_of(scope.resolve(large), scope)
-    return [scope.form(small) - scope.form(each) - int(test.op.endswith("=")) for each in least]
-
-
-def _least_of(expr: Expr, scope: Scope) -> list[Expr]:
-    """The operands of a minimum, or else the expression alone."""
-    form = scope.form(expr)
-    match form.atoms[0].expr if len(form.atoms) == 1 and form == Poly.of_atom(form.atoms[0]) else None:
-        case Call("min" | "std::min", (a, b)):
-            return _least_of(a, scope) + _least_of(b, scope)
-        case Conditional(Binary("<" | "<=", left, right) | Binary(">" | ">=", right, left), a, b) if scope.are_integers(
-            left, right
-        ) and (scope.form(left), scope.form(right)) == (scope.form(a), scope.form(b)):
-            return _least_of(a, scope) + _least_of(b, scope)
-    return [expr]
-
-
-def _as_bound(excess: Poly | None, counter: str, index: Poly) -> Poly | None:
-    """What the index is below, just when the excess is negative."""
-    growth, stride = excess and excess.coefficient(counter), index.coefficient(counter)
-    if excess is None or growth is None or stride is None:
+def _as_bound(room: Poly | None, counter: str, index: Poly) -> Poly | None:
+    """What the index is below, just when the room is positive."""
+    growth, stride = room and room.coefficient(counter), index.coefficient(counter)
+    if room is None or growth is None or stride is None:
         return None
-    return index - excess if growth == stride else index - excess * stride if growth == ONE else None
+    return index + room if growth == -stride else index + room * stride if growth == -ONE else None
 
 
 def dealt_in_turn(statement: For, kernel: Kernel, indices: dict[str, Poly], count: Poly) -> For | None:

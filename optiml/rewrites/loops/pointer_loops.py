@@ -26,7 +26,7 @@ from optiml.source.syntax import (
 from optiml.source.trees import assigned, names, transform
 
 
-def with_counters(kernel: Kernel) -> Body | None:
+def with_counters(kernel: Kernel) -> Body:
     scope, taken = kernel.scope, kernel.taken | set(kernel.scope.declarations)
 
     def change(node: Node) -> Stmt | None:
@@ -37,11 +37,10 @@ def with_counters(kernel: Kernel) -> Body | None:
                 return _over_offsets(node, scope, taken) or _counting(node, scope, taken)
         return None
 
-    body = transform(kernel.body, change)
-    return None if body == kernel.body else body
+    return transform(kernel.body, change)
 
 
-def with_known_distances(kernel: Kernel) -> Body | None:
+def with_known_distances(kernel: Kernel) -> Body:
     """`end - row` as the size that it is. This shows only once no loop moves the pointers."""
 
     def change(node: Node) -> Stmt | None:
@@ -51,8 +50,7 @@ def with_known_distances(kernel: Kernel) -> Body | None:
                     return replace(node, value=distance.expr(wide=True))
         return None
 
-    body = transform(kernel.body, change)
-    return None if body == kernel.body else body
+    return transform(kernel.body, change)
 
 
 def _distance(start: Expr, end: Expr, scope: Scope) -> Poly | None:

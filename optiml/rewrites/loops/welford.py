@@ -12,7 +12,7 @@ from optiml.source.syntax import Assign, Binary, Body, Cast, Declare, Evaluate, 
 from optiml.source.trees import assigned, map_bodies, names
 
 
-def in_two_passes(kernel: Kernel) -> Body | None:
+def in_two_passes(kernel: Kernel) -> Body:
     def change(body: Body) -> Body:
         done: list[Stmt] = []
         for at, statement in enumerate(body):
@@ -23,8 +23,7 @@ def in_two_passes(kernel: Kernel) -> Body | None:
             done += (own and is_fresh and _two_passes(own, zeros, kernel)) or (statement,)
         return tuple(done)
 
-    body = map_bodies(kernel.body, change)
-    return None if body == kernel.body or kernel.terms.precision == "exact" else body
+    return kernel.body if kernel.terms.precision == "exact" else map_bodies(kernel.body, change)
 
 
 def _two_passes(own: Counted, zeros: set[str], kernel: Kernel) -> Body | None:

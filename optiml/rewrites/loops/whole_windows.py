@@ -4,9 +4,10 @@ from dataclasses import replace
 
 from optiml.source.ctype import INT
 from optiml.source.kernel import ONE, Domain, Poly, Scope, counted, without_unused
+from optiml.source.kernel.comparisons import extreme_of
 from optiml.source.kernel.fresh_names import claim
 from optiml.source.kernel.statements import constant, loop, plus
-from optiml.source.syntax import Binary, Body, Call, Conditional, Expr, For, If, Index, Name, Node, number
+from optiml.source.syntax import Binary, Body, Expr, For, If, Index, Name, Node, number
 from optiml.source.trees import chain, transform
 
 
@@ -14,25 +15,11 @@ def with_whole_windows(domain: Domain) -> Domain:
     """A window that moves with the point, or that the edges clip, takes the same trips everywhere, under a guard."""
     scope, taken = domain.scope, domain.taken
 
-    def bounds(bound: Expr, kind: str) -> list[Expr]:
-        match scope.resolve(bound):
-            case Call(function, (a, b)) if function.rpartition("::")[2] == kind:
-                return bounds(a, kind) + bounds(b, kind)
-            case Conditional(Binary("<" | "<=" | ">" | ">=" as op, a, b), then, otherwise) if {a, b} == {
-                then,
-                otherwise,
-            }:
-                if ((op[0] == ">") == (a == then)) == (kind == "max"):
-                    return bounds(a, kind) + bounds(b, kind)
-            case Binary("+", inner, offset) if offset == number(1):  # the stop of a test with <=
-                return [plus(each, offset) for each in bounds(inner, kind)]
-        return [bound]
-
     def change(node: Node) -> For | None:
         own = counted(node, scope) if isinstance(node, For) else None
         if own is None or own.step != ONE or scope.is_uniform((own.start, own.stop)):
             return None
-        starts, stops = bounds(own.start, "max"), bounds(own.stop, "min")
+        starts, stops = extreme_of("max", own.start, scope), extreme_of("min", own.stop, scope)
         if any(scope.type_of(each) != INT or not scope.is_stable(scope.form(each)) for each in (*starts, *stops)):
             return None
         spans = {(a, b): size for a in starts for b in stops if scope.is_size(size := scope.form(b) - scope.form(a))}

@@ -2,7 +2,7 @@
 
 import math
 
-from optiml.rewrites.emit.kernel_edits import Version, install
+from optiml.rewrites.emit.kernel_edits import install
 from optiml.rewrites.emit.threads import shape_for, thread_per_point
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
 from optiml.source.declined import Declined
@@ -37,9 +37,8 @@ def transform(kernel: Kernel, settings: Settings) -> str:
     shape = [int(size) for size in str(settings["block"]).split("x")]
     if len(shape) != len(domain.axes) or math.prod(shape) > 1024:
         raise Declined(f"a block of {settings['block']} threads does not suit its {len(domain.axes)} axes", "settings")
-    threads = thread_per_point(domain, domain.axes, shape, domain.body)
     note = f"Runs in blocks of {' x '.join(map(str, shape))} threads."
-    return install(kernel, Version(threads.body, note, threads.grid, threads.block))
+    return install(kernel, thread_per_point(domain, domain.axes, shape, domain.body, note))
 
 
 REWRITE = KernelRewrite(

@@ -1,7 +1,7 @@
 """Give a warp's lanes the axis along which memory is contiguous."""
 
-from optiml.rewrites.emit.kernel_edits import Version, install
-from optiml.rewrites.emit.threads import by_locality, folded, memory_cost, shape_for, thread_per_point
+from optiml.rewrites.emit.kernel_edits import install
+from optiml.rewrites.emit.threads import by_locality, memory_cost, point_version
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
 from optiml.source.declined import Declined
 from optiml.source.kernel import Kernel, domain_of
@@ -22,10 +22,9 @@ def options(kernel: Kernel) -> list[Option]:
 
 def transform(kernel: Kernel, settings: Settings) -> str:
     domain = domain_of(kernel).split
-    axes, body = folded(domain, by_locality(domain), 3, domain.body)
-    threads = thread_per_point(domain, axes, shape_for(domain, axes, settings["width"], 256), body)
+    axes = by_locality(domain)
     note = f"Neighbouring threads take neighbouring values of {axes[0].name}, so that their accesses coalesce."
-    return install(kernel, Version(threads.body, note, threads.grid, threads.block))
+    return install(kernel, point_version(domain, axes, domain.body, note, settings["width"]))
 
 
 REWRITE = KernelRewrite(

@@ -8,7 +8,6 @@ import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from optiml.rewrites.emit.kernel_edits import aligned
 from optiml.rewrites.loops.short_loops import constant_range, unrolled
 from optiml.rewrites.loops.whole_windows import with_whole_windows
 from optiml.rewrites.pointwise.edge_windows import needless_guards, with_edge_windows
@@ -33,10 +32,9 @@ from optiml.source.kernel import (
     may_change,
     without_unused,
 )
+from optiml.source.kernel.comparisons import is_natural, lowest, tightest
 from optiml.source.kernel.fresh_names import claim
 from optiml.source.kernel.normalise import distinct
-from optiml.source.kernel.poly import without_implied
-from optiml.source.kernel.statements import is_multiple
 from optiml.source.kernel.tidy import own_jumps
 from optiml.source.parser import parse_expression
 from optiml.source.syntax import (
@@ -177,43 +175,20 @@ def fast_path_tests(lanes: list[Lane], margins: list[Poly], plan: Plan) -> list[
     """That all of a tile's points are inside the domain and away from its edges, and that its vectors are aligned."""
     axes = [lane.axis for lane in lanes]
     ends = [end for axis in axes for end in (Poly.of(axis.name) - axis.lower, axis.upper - Poly.of(axis.name) - 1)]
-    return [*_margin_tests(plan.domain, lanes, margins + ends), *alignment_tests(plan)]
+    return [*_margin_tests(plan.domain, lanes, margins + ends), *plan.tests]
 
 
 def _margin_tests(domain: Domain, lanes: list[Lane], margins: list[Poly]) -> list[Expr]:
     """That no margin is negative at any of the thread's points."""
-    tightest: dict[Poly, int] = {}
-    for margin in margins:
-        for lane in lanes:
-            step = margin.coefficient(lane.axis.name) or ZERO
-            worst = Poly.of(lane.first) + (step.offset < 0) * (lane.count - 1) * lane.spacing
-            margin = margin.without(lane.axis.name) + step * worst
-        variable = margin - margin.offset
-        tightest[variable] = min(margin.offset, tightest.get(variable, margin.offset))
-    lowest = {Poly.of(axis.name): axis.lower for axis in domain.axes} | {
-        Poly.of(lane.first): lane.start for lane in lanes
-    }
-    tests: list[Expr] = []
-    for variable, offset in tightest.items():
-        margin = variable + offset
-        least = (lowest[variable] + offset).constant if variable in lowest else margin.constant
-        if least is None or least < 0:
-            # Each side is a sum without subtractions, so that unsigned variables cannot wrap round.
-            gains, losses = (
-                Poly(tuple((m, abs(f)) for m, f in margin.terms if (f > 0) == sign), margin.wide)
-                for sign in (True, False)
-            )
-            is_strict = losses.offset > 0  # a tile's last point fits its type, and the one after it may not
-            tests.append(Binary("<" if is_strict else "<=", (losses - int(is_strict)).expr(), gains.expr()))
-    return tests
+    places = {n.axis.name: (Poly.of(n.first), Poly.of(n.first) + (n.count - 1) * n.spacing) for n in lanes}
+    starts = {axis.name: axis.lower for axis in domain.axes} | {lane.first: lane.start for lane in lanes}
 
+    def is_sure(margin: Poly) -> bool:
+        least = starts.get(str(margin - margin.offset), margin - margin.offset) + margin.offset
+        return least.constant is not None and least.constant >= 0
 
-def alignment_tests(plan: Plan) -> list[Expr]:
-    tests = []
-    for to in sorted(set(plan.alignments.values()), reverse=True):
-        tests.append(parse_expression(aligned(*(b for b, own in plan.alignments.items() if own == to), to=to)))
-    wanted = without_implied(plan.divisible.items())
-    return tests + [is_multiple(plan.domain.spell(size), width) for size, width in wanted]
+    worst = tightest(lowest(margin, places) or -ONE for margin in margins)
+    return [is_natural(margin) for margin in worst if not is_sure(margin)]
 
 
 def from_zero(node: Node, scope: Scope, taken: set[str]) -> Stmt | None:

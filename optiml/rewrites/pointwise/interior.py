@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from optiml.source.ctype import BOOL, is_integer, is_unsigned
 from optiml.source.kernel import ONE, Domain, Poly, Scope, counted, without_unused
+from optiml.source.kernel.comparisons import lowest
 from optiml.source.syntax import (
     COMPARISONS,
     Binary,
@@ -138,14 +139,12 @@ class _Finder:
 
     def least(self, form: Poly, ranges: Ranges) -> Poly | None:
         """The form at the worst trip of each loop. The axes must have constant coefficients in it."""
-        for counter, (first, last) in reversed(ranges.items()):
-            if (step := form.coefficient(counter)) is None or step.constant is None:
-                return None
-            form = form.without(counter) + step * (first if step.offset > 0 else last)
-        steps = [form.coefficient(axis.name) for axis in self.domain.axes]
-        rest = form.without(*self.scope.varying)
+        if (least := lowest(form, ranges)) is None:
+            return None
+        steps = [least.coefficient(axis.name) for axis in self.domain.axes]
+        rest = least.without(*self.scope.varying)
         linear = all(step is not None and step.constant is not None for step in steps)
-        return form if linear and self.scope.is_size(rest) else None
+        return least if linear and self.scope.is_size(rest) else None
 
     def holds_in_the_middle(self, margin: Poly) -> bool:
         facts, axes = self.domain.kernel.facts, [axis for axis in self.domain.axes if axis.name in margin.names]

@@ -1,12 +1,13 @@
 """Give a thread of its own to each trip of a loop whose trips are independent."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
-from optiml.rewrites.emit.kernel_edits import Version, install
-from optiml.rewrites.emit.threads import by_locality, folded, shape_for, thread_per_point
+from optiml.rewrites.emit.kernel_edits import install
+from optiml.rewrites.emit.threads import by_locality, point_version
 from optiml.rewrites.pointwise.vectorize import check_not_yet_tiled
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
-from optiml.source.declined import Declined
+from optiml.source.declined import Declined, unless_declined
 from optiml.source.kernel import (
     ONE,
     Axis,
@@ -47,15 +48,15 @@ def check_independent_trips(domain: Domain) -> Domain:
     return replace(domain, axes=(*domain.axes, axis), body=(*ahead, *loop.body))
 
 
-def _widened(kernel: Kernel) -> list[Domain]:
+def with_loops_as_axes(domain: Domain) -> Iterator[Domain]:
     """After one loop, after two, and so on."""
+    while wider := unless_declined(check_independent_trips, domain.split):
+        yield (domain := wider)
+
+
+def _widened(kernel: Kernel) -> list[Domain]:
     check_not_yet_tiled(domain_of(kernel))
-    found = [check_independent_trips(domain_of(kernel).split)]
-    try:
-        while True:
-            found.append(check_independent_trips(found[-1]))
-    except Declined:
-        return found
+    return [first := check_independent_trips(domain_of(kernel).split), *with_loops_as_axes(first)]
 
 
 def options(kernel: Kernel) -> list[Option]:
@@ -71,11 +72,9 @@ def options(kernel: Kernel) -> list[Option]:
 
 def transform(kernel: Kernel, settings: Settings) -> str:
     domain = _widened(kernel)[: settings["loops"]][-1]
-    axes, body = folded(domain, by_locality(domain), 3, domain.body)
-    threads = thread_per_point(domain, axes, shape_for(domain, axes, 64, 256), body)
     new = " and ".join(axis.name for axis in domain.axes[len(domain_of(kernel).split.axes) :])
     note = f"Each value of {new} has a thread of its own, in place of a loop."
-    return install(kernel, Version(threads.body, note, threads.grid, threads.block))
+    return install(kernel, point_version(domain, by_locality(domain), domain.body, note, 64))
 
 
 REWRITE = KernelRewrite(

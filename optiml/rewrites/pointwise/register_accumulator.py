@@ -1,6 +1,5 @@
 """Keep an element that a loop updates in a register, and store it once."""
 
-import copy
 import re
 from dataclasses import replace
 
@@ -10,6 +9,7 @@ from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
 from optiml.source.ctype import is_integer, size_of
 from optiml.source.declined import Declined
 from optiml.source.kernel import Access, Counted, Domain, Kernel, Poly, Scope, accesses, counted, may_overlap
+from optiml.source.kernel.comparisons import is_natural
 from optiml.source.kernel.facts import Facts
 from optiml.source.kernel.fresh_names import claim
 from optiml.source.kernel.statements import assign
@@ -108,17 +108,7 @@ def with_registers(domain: Domain, body: Body, taken: set[str]) -> tuple[Body, l
 def in_registers(domain: Domain) -> Domain:
     """With the loops' accumulators in registers. Where a loop makes no trip, the original runs."""
     body, trips = with_registers(domain, domain.body, domain.taken)
-    kernel = domain.kernel
-    if trips:
-        kernel = copy.copy(kernel)
-        kernel.needs = [*kernel.needs, *map(_is_positive, trips)]
-    return replace(domain, kernel=kernel, body=body)
-
-
-def _is_positive(count: Poly) -> Expr:
-    """Each side is a sum without subtractions, so that unsigned sizes cannot wrap round."""
-    gains = Poly(tuple((atoms, factor) for atoms, factor in count.terms if factor > 0), count.wide)
-    return Binary(">", gains.expr(), (gains - count).expr())
+    return replace(domain, kernel=domain.kernel.needing(*(is_natural(count - 1) for count in trips)), body=body)
 
 
 def _phase_around(at: int, body: Body, scope: Scope) -> range:

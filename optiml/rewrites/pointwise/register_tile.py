@@ -3,8 +3,8 @@
 import math
 from dataclasses import replace
 
-from optiml.rewrites.emit.kernel_edits import Version, install
-from optiml.rewrites.emit.threads import by_locality, folded, shape_for, thread_per_point, timed_extent
+from optiml.rewrites.emit.kernel_edits import install
+from optiml.rewrites.emit.threads import by_locality, point_version, timed_extent
 from optiml.rewrites.pointwise.coarsen import Tile, coarsen
 from optiml.rewrites.pointwise.interior import interior
 from optiml.rewrites.pointwise.specialise import small_sizes, specialised
@@ -157,11 +157,9 @@ def transform(kernel: Kernel, settings: Settings) -> str:
     is_wide = timed_extent(domain, order[0]) >= 128 * shape[0]
     is_heavy = _costly_calls(domain.body, domain) > _MOST_COSTLY_CALLS
     coarsened = coarsen(domain, order, tiles, without_edges=is_wide and not is_heavy, by_rows=is_heavy)
-    axes, body = folded(domain, coarsened.axes, 3, coarsened.body)
-    threads = thread_per_point(domain, axes, shape_for(domain, axes, 32, 128), body)
     listed = " and ".join(f"{tile.count} values of {tile.axis.name}" for tile in tiles)
     note = f"Each thread takes {listed}, and loads what they share only once."
-    return install(kernel, Version(threads.body, note, threads.grid, threads.block))
+    return install(kernel, point_version(domain, coarsened.axes, coarsened.body, note, 32, 128))
 
 
 REWRITE = KernelRewrite(

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
+from optiml.rewrites.emit.alignment import alignment_tests, open_multiples
 from optiml.rewrites.loops.short_loops import unrolled
 from optiml.source.ctype import size_of
 from optiml.source.kernel import ZERO, Access, Domain, Poly, Scope
@@ -32,6 +33,10 @@ class Plan:
     alignments: dict[str, int] = field(default_factory=dict)  # bytes, by buffer
     divisible: dict[Poly, int] = field(default_factory=dict)  # sizes, and what they must be multiples of
     unguarded: frozenset[object] = frozenset()  # the loads that need not wait for their guards
+
+    @property
+    def tests(self) -> list[Expr]:
+        return alignment_tests(self.alignments.items(), self.divisible.items(), self.domain.spell)
 
 
 @dataclass
@@ -151,9 +156,8 @@ def _vector_width(
     width = 16 // (size_of(window.type) or 16)
     width = width if width & (width - 1) == 0 and 16 % (size_of(window.type) or 3) == 0 else 1
     while width > 1:
-        open_sizes = [size for size in sizes if size.divided(width) is None]
-        aligned = all((plan.domain.kernel.facts.timed(size) or 0) % width == 0 for size in open_sizes)
-        if aligned and any(
+        open_sizes = open_multiples(sizes, width, plan.domain.kernel.facts)
+        if open_sizes is not None and any(
             e[-1] % width == 0 and all((*e[:-1], e[-1] + k) in valid for k in range(width)) for e in valid
         ):
             return width, open_sizes

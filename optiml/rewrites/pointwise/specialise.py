@@ -9,7 +9,7 @@ from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
 from optiml.source.ctype import DOUBLE, FLOAT, is_integer
 from optiml.source.declined import Declined
 from optiml.source.evaluate import evaluate
-from optiml.source.kernel import Kernel, Unit, counted
+from optiml.source.kernel import Kernel, counted
 from optiml.source.kernel.phases import waits
 from optiml.source.syntax import Binary, Conditional, Expr, For, If, Literal, Name, Node, number
 from optiml.source.trees import all_of, find, names, walk
@@ -91,7 +91,7 @@ def specialised(kernel: Kernel, sizes: Mapping[str, float]) -> Kernel:
     """The kernel that has the sizes as constants, in the new text."""
     is_unstaged = any(map(waits, kernel.written)) and not any(map(waits, kernel.body))
     version = with_sizes(kernel, Version(kernel.body if is_unstaged else None, ""), sizes)
-    unit = Unit(install(kernel, version), kernel.unit.entry, kernel.terms)
+    unit = kernel.unit.with_text(install(kernel, version))
     return unit.kernels.get(name_of(kernel, version)) or unit.kernels[kernel.name]
 
 

@@ -1,7 +1,7 @@
 """Several elements per thread in a streaming kernel, moved as vectors of up to 16 bytes."""
 
-from optiml.rewrites.emit.kernel_edits import Version, install
-from optiml.rewrites.emit.threads import by_locality, folded, shape_for, thread_per_point, timed_extent
+from optiml.rewrites.emit.kernel_edits import install
+from optiml.rewrites.emit.threads import by_locality, folded, point_version, timed_extent
 from optiml.rewrites.loops.short_loops import constant_range
 from optiml.rewrites.pointwise.coarsen import Tile, coarsen
 from optiml.rewrites.pointwise.gathers import gathers, with_named_rows
@@ -123,10 +123,9 @@ def transform(kernel: Kernel, settings: Settings) -> str:
     points = domain_of(kernel).axes[0].upper
     narrow = bool(sizes) and len(coarsened.axes) > 1 and (kernel.facts.timed(points) or 0) <= _INT_MAX
     axes, body = folded(domain, coarsened.axes, 1 if is_flat else 3, coarsened.body, narrow)
-    threads = thread_per_point(domain, axes, shape_for(domain, axes, size, size), body)
     note = f"Each thread takes {count} values of {tile.axis.name}, and loads before it stores"
     note += ", in vectors where the data is aligned." if coarsened.is_vectorized else "."
-    version = Version(threads.body, note, threads.grid, threads.block)
+    version = point_version(domain, axes, body, note, size, size)
     fits = [Binary("<=", points.expr(wide=True), number(_INT_MAX))] if narrow and _is_wide(domain_of(kernel)) else []
     return install(kernel, with_sizes(kernel, version, sizes, *fits) if sizes else version)
 

@@ -3,7 +3,8 @@
 It then moves them in one access: the members of a struct, or the few elements of a short row.
 """
 
-from optiml.rewrites.emit.kernel_edits import Version, aligned, install
+from optiml.rewrites.emit.alignment import alignment_tests
+from optiml.rewrites.emit.kernel_edits import Version, install
 from optiml.rewrites.loops.short_loops import constant_range
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
 from optiml.source.ctype import is_number, size_of
@@ -11,6 +12,7 @@ from optiml.source.declined import Declined
 from optiml.source.kernel import ONE, Access, Kernel, Poly, Scope, counted
 from optiml.source.parser import parse_expression
 from optiml.source.syntax import Call, Evaluate, Type, number
+from optiml.source.trees import all_of
 
 _WIDTHS = (16, 8, 4)  # of an access, in bytes
 _HINT = "__builtin_assume_aligned"
@@ -82,9 +84,7 @@ def options(kernel: Kernel) -> list[Option]:
 def transform(kernel: Kernel, settings: Settings) -> str:
     widths = check_neighbours_are_touched(kernel)
     hints = [Evaluate(Call(_HINT, (parse_expression(name), number(width)))) for name, width in widths.items()]
-    when = " && ".join(
-        aligned(*(n for n in widths if widths[n] == width), to=width) for width in sorted(set(widths.values()))
-    )
+    when = all_of(alignment_tests(widths.items()))
     note = "Its buffers are aligned, so neighbouring numbers move in one access."
     return install(kernel, Version((*hints, *kernel.written), note, when=when, suffix="aligned"))
 

@@ -14,7 +14,7 @@ from optiml.rewrites.serial.gathered_atomics import domain_of_atomics
 from optiml.rewrites.serial.serial_domain import serial_domain
 from optiml.rewrites.serial.simplify import simplified
 from optiml.source.ctype import is_floating
-from optiml.source.declined import Declined
+from optiml.source.declined import Declined, unless_declined
 from optiml.source.kernel import MEMORY, Domain, Kernel, without_unused
 from optiml.source.kernel.fresh_names import claim
 from optiml.source.kernel.operators import WORDS, identity, updated
@@ -39,9 +39,7 @@ def _find_nest(kernel: Kernel) -> Domain:
             domain = _by_address(domain)
     domain = in_registers(domain or serial_domain(kernel))
     domain = without_repeats(_widened(domain))
-    with contextlib.suppress(Declined):
-        return _with_totals(domain)
-    return domain
+    return unless_declined(_with_totals, domain) or domain
 
 
 def _widened(domain: Domain) -> Domain:
@@ -50,9 +48,7 @@ def _widened(domain: Domain) -> Domain:
         timed_count(domain, domain.axes) or 0
     ) >= domain.kernel.terms.card.sm_count * domain.kernel.terms.card.threads_per_sm // 1024:
         return domain
-    try:
-        wider = check_independent_trips(domain)
-    except Declined:
+    if (wider := unless_declined(check_independent_trips, domain)) is None:
         return domain
     inner = [timed_trips(loop, wider.scope, wider) or GUESSED_TRIPS for loop in find(wider.body, For)]
     return _widened(wider) if max(inner, default=0) >= _FEWEST_INNER_TRIPS else domain

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Sequence
 
+from optiml.rewrites.emit.threads import axes_from
 from optiml.source.ctype import is_integer
 from optiml.source.kernel import ONE, ZERO, Axis, Domain, Kernel, Poly, without_unused
-from optiml.source.kernel.statements import plus
 from optiml.source.syntax import Binary, Body, Cast, Conditional, Expr, Name, Node, Type, number
 from optiml.source.trees import replace_where
 
@@ -14,14 +14,9 @@ def numbered(domain: Domain, axes: Sequence[Axis], name: str, type: Type) -> tup
     """One axis from zero in place of any number, the fastest first, and the declarations that take it apart."""
     if len(axes) == 1 and axes[0].lower == ZERO:
         return axes[0], ()
-    digits, count = [], ONE.widened()
-    rest: Expr = Name(name)
-    for axis in axes:
-        extent = _never_negative(domain, axis.extent) if len(axes) > 1 else axis.extent
-        digit = rest if axis is axes[-1] else Binary("%", rest, extent.expr())
-        digits.append(axis.declare(plus(digit, domain.spell(axis.lower))))
-        rest, count = Binary("/", rest, extent.expr()), count * extent
-    return Axis(name, type, ZERO, count, ()), tuple(digits)
+    extents = [_never_negative(domain, axis.extent) if len(axes) > 1 else axis.extent for axis in axes]
+    whole = Axis(name, type, ZERO, math.prod(extents, start=ONE.widened()), ())
+    return whole, axes_from(domain, axes, name, [extent.expr() for extent in extents])
 
 
 def flattened(domain: Domain, axes: Sequence[Axis], name: str, type: Type) -> tuple[Axis, Body]:

@@ -4,14 +4,13 @@ What is the same along an axis moves ahead of the new loop: each element's own p
 goes one trip further at each point takes that one trip in the new loop, so a sum over all earlier elements is a scan.
 """
 
-import copy
 from dataclasses import dataclass, replace
 
 from optiml.rewrites.loops.bounds import span_of
-from optiml.rewrites.loops.folds import Fold, check_carried
+from optiml.rewrites.loops.folds import Carried, Fold, check_carried
 from optiml.rewrites.reduction.sweeps import INDEPENDENT, requests
 from optiml.source.ctype import is_floating, is_unsigned
-from optiml.source.declined import Declined
+from optiml.source.declined import unless_declined
 from optiml.source.kernel import (
     ONE,
     Axis,
@@ -93,10 +92,7 @@ def _with_own_totals(domain: Domain) -> Domain:
 
 def _plain_folds(own: Counted, domain: Domain) -> tuple[Fold, ...] | None:
     """All that the loop carries, if its trips may come in any order."""
-    try:
-        folds = check_carried(own, domain.scope, domain.kernel).folds
-    except Declined:
-        return None
+    folds = (unless_declined(check_carried, own, domain.scope, domain.kernel) or Carried()).folds
     return folds if len([fold for fold in folds if not fold.takes_nan]) == len(carried_variables(own)) else None
 
 
@@ -150,8 +146,7 @@ class _Splitter:
             each_point = as_loop(domain, self.axis, body)
         kernel, lower, upper = domain.kernel, self.axis.lower.expr(), self.axis.upper.expr()
         if has_loads(ahead) and kernel.facts.may_be_below(self.axis.extent, 1):  # with no point, nothing was loaded
-            kernel = copy.copy(kernel)
-            kernel.needs = [*kernel.needs, Binary("<", lower, upper)]
+            kernel = kernel.needing(Binary("<", lower, upper))
         axes = tuple(axis for axis in domain.axes if axis is not self.axis)
         return Domain(kernel, axes, domain.prelude, without_unused((*ahead, each_point)))
 

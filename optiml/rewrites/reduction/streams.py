@@ -2,11 +2,10 @@
 
 from dataclasses import dataclass, field
 
+from optiml.rewrites.emit.alignment import open_multiples
 from optiml.source.ctype import is_number, size_of
 from optiml.source.kernel import ONE, ZERO, Access, Counted, Kernel, Poly, Scope, accesses, may_share_buffer, negated
 from optiml.source.kernel.calls import LOADS
-from optiml.source.kernel.poly import without_implied
-from optiml.source.kernel.statements import is_multiple
 from optiml.source.syntax import Call, Expr, Index, Name, Type, Unary
 from optiml.source.trees import declared_in, names, substitute
 
@@ -132,12 +131,4 @@ def multiples(form: Poly, width: int, scope: Scope, kernel: Kernel) -> list[Poly
 
     None if there are no such sizes, or if they are not multiples in the timed workload.
     """
-    needed = [size for size in form.strides(scope.is_size).values() if size.divided(width) is None]
-    if any(size.constant is not None or (kernel.facts.timed(size) or 0) % width for size in needed):
-        return None
-    return needed
-
-
-def divisible(sizes: list[Poly], width: int) -> list[Expr]:
-    """The tests that the sizes are multiples of `width`, less those that follow from others."""
-    return [is_multiple(size.expr(), width) for size, _ in without_implied((size, width) for size in sizes)]
+    return open_multiples(form.strides(scope.is_size).values(), width, kernel.facts)

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from optiml.rewrites.atomics.float_extrema import restored
-from optiml.rewrites.emit.kernel_edits import Version, aligned, install
+from optiml.rewrites.emit.alignment import alignment_tests
+from optiml.rewrites.emit.kernel_edits import Version, install
 from optiml.rewrites.reduction.fuse_softmax import fused
 from optiml.rewrites.reduction.lane_code import lowered
 from optiml.rewrites.reduction.layouts import Layout
 from optiml.rewrites.reduction.passes import Shape, in_packs, starts_near_zero
 from optiml.rewrites.reduction.split_points import MOST_BLOCKS, Workspace, in_stages
-from optiml.rewrites.reduction.streams import divisible, pack_width
+from optiml.rewrites.reduction.streams import pack_width
 from optiml.rewrites.reduction.sweeps import Plan
 from optiml.rewrites.rewrite import Option, Settings
 from optiml.source.ctype import size_of
@@ -61,9 +62,8 @@ def installed(plan: Plan, layout: Layout, width: int, settings: Settings) -> str
     staged = in_stages(plan) if settings.get("slices", 1) > 1 and not is_resident else None
     fast = plan if is_resident else staged or fused(plan)
     packed = [found for sweep in fast.sweeps if (found := in_packs(sweep, width, kernel))]
-    buffers = dict.fromkeys(stream.buffer for streams, _ in packed for stream in streams)
-    tests = [parse_expression(aligned(*buffers))] if buffers else []
-    tests += divisible([size for _, sizes in packed for size in sizes], width)
+    pointers = ((stream.buffer, 16) for streams, _ in packed for stream in streams)
+    tests = alignment_tests(pointers, ((size, width) for _, sizes in packed for size in sizes))
     if is_resident:
         tests.append(Binary("<=", stop.expr(), times(times(group.lanes, layout.packs), number(width))))
     bounded = [sweep.stop for sweep in fast.sweeps if tests and sweep.scope.is_size(sweep.stop) and sweep.stop.atoms]

@@ -1,5 +1,6 @@
 """More normal form than other rewrites need, so that more loops show as reductions."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from optiml.rewrites.atomics.float_extrema import with_library_atomics
@@ -27,20 +28,20 @@ def _simplified(kernel: Kernel) -> Kernel:
         return kernel
     if kernel.scope.obstacle:
         kernel = _with_likely_block(with_timed_block(kernel))
-    pointer_steps = (with_counters, _without_inductions, with_known_distances)
-    loop_steps = (
-        with_last_trips_finished,
-        with_exits_in_tests,
-        _with_late_counters,
-        with_counted_loops,
-        *pointer_steps,
-        _with_ends_by_index,
-        in_two_passes,
-    )
-    for step in (with_library_atomics, _with_barrier_helpers_inlined, *loop_steps):
-        if (body := step(kernel)) is not None:
-            kernel = normalised(kernel, body)
-    return without_table(kernel)
+    if (body := with_library_atomics(kernel)) != kernel.written:
+        kernel = normalised(kernel, body)
+    kernel = _after(kernel, lambda k: with_cooperation_inlined(k, True), with_last_trips_finished, with_exits_in_tests)
+    if any(not loop.init for loop in find(kernel.body, For)):
+        # A `while` can take in its counter's declaration only once the normal form has given later loops their own.
+        kernel = normalised(kernel, kernel.body)
+    kernel = _after(kernel, with_counted_loops, with_counters, lambda k: without_inductions(k.body, k.scope))
+    return without_table(_after(kernel, with_known_distances, _with_ends_by_index, in_two_passes))
+
+
+def _after(kernel: Kernel, *steps: Callable[[Kernel], Body]) -> Kernel:
+    for step in steps:
+        kernel = kernel if (body := step(kernel)) == kernel.body else normalised(kernel, body)
+    return kernel
 
 
 def _with_likely_block(kernel: Kernel) -> Kernel:
@@ -53,12 +54,7 @@ def _with_likely_block(kernel: Kernel) -> Kernel:
     return with_normal_body(kernel, kernel.body, Binary("==", Name("blockDim.x"), number(size)), block=(size, 1, 1))
 
 
-def _with_late_counters(kernel: Kernel) -> Body | None:
-    """A `while` can take in its counter's declaration only once the normal form has given later loops their own."""
-    return kernel.body if any(not loop.init for loop in find(kernel.body, For)) else None
-
-
-def _with_ends_by_index(kernel: Kernel) -> Body | None:
+def _with_ends_by_index(kernel: Kernel) -> Body:
     """`if (i == 0) s += y[0]` reads `y[i]`, as the other trips do."""
     scope = kernel.scope
 
@@ -74,13 +70,7 @@ def _with_ends_by_index(kernel: Kernel) -> Body | None:
                     return replace(node, then=replace_where(then, ends.get))
         return None
 
-    body = transform(kernel.body, change)
-    return None if body == kernel.body else body
-
-
-def _without_inductions(kernel: Kernel) -> Body | None:
-    body = without_inductions(kernel.body, kernel.scope)
-    return None if body == kernel.body else body
+    return transform(kernel.body, change)
 
 
 def normalised(kernel: Kernel, body: Body) -> Kernel:
@@ -88,8 +78,3 @@ def normalised(kernel: Kernel, body: Body) -> Kernel:
     return with_normal_body(
         kernel, in_normal_form(body, kernel.source, kernel.function, kernel.typer, kernel.constants, taken)
     )
-
-
-def _with_barrier_helpers_inlined(kernel: Kernel) -> Body | None:
-    body = with_cooperation_inlined(kernel, only_barriers=True)
-    return None if body == kernel.body else body

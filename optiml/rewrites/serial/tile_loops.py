@@ -2,27 +2,14 @@
 
 from dataclasses import replace
 
+from optiml.rewrites.loops.bounds import separate_bounds, with_exit_in_test
 from optiml.source.ctype import INT, is_floating, is_integer
 from optiml.source.evaluate import evaluate
-from optiml.source.kernel import Scope, ceil_div, counted, negated
-from optiml.source.kernel.loops import MIRRORED
+from optiml.source.kernel import Scope, ceil_div, counted
+from optiml.source.kernel.comparisons import slack
 from optiml.source.kernel.poly import Poly
-from optiml.source.syntax import (
-    Assign,
-    Binary,
-    Call,
-    Cast,
-    Conditional,
-    Declare,
-    Expr,
-    For,
-    If,
-    Jump,
-    Name,
-    Node,
-    number,
-)
-from optiml.source.trees import assigned, chain, names, operands, transform
+from optiml.source.syntax import Assign, Binary, Call, Cast, Declare, Expr, For, If, Name, Node, number
+from optiml.source.trees import assigned, chain, names, transform
 
 
 def with_integer_ceilings(tree: For, scope: Scope) -> For:
@@ -83,64 +70,20 @@ def with_tile_counter(loop: For, counter: str, scope: Scope) -> For:
     return loop
 
 
-def slack(test: Expr, scope: Scope) -> Poly | None:
-    """The number that is positive exactly where a comparison of integers holds."""
-    if not isinstance(test, Binary) or test.op not in MIRRORED or test.op[0] not in "<>":
-        return None
-    if not scope.are_integers(test.left, test.right):
-        return None
-    apart = scope.form(test.right) - scope.form(test.left)
-    return (apart if test.op[0] == "<" else -apart) + int(test.op.endswith("="))
-
-
 def with_whole_tiles(loop: For, scope: Scope) -> For:
     """Its inner loops run over a whole tile, and test for the end of a short one inside."""
 
     def change(node: Node) -> Node | None:
         if isinstance(node, If):
-            return replace(node, test=chain("&&", _limits(node.test, scope)))
-        return _over_whole_tile(_without_break(node, scope), scope) if isinstance(node, For) else None
+            return replace(node, test=chain("&&", separate_bounds(node.test, scope)))
+        whole = with_exit_in_test(node, scope) or node
+        return _over_whole_tile(whole, scope) if isinstance(whole, For) else None
 
     return replace(loop, body=transform(loop.body, change))
 
 
-def _limits(test: Expr, scope: Scope) -> list[Expr]:
-    """The tests that must all hold. `j < min(a, b)` is two."""
-    found: list[Expr] = []
-    for each in operands(test, "&&"):
-        if isinstance(each, Binary) and each.op == "<" and scope.is_pure(each) and slack(each, scope):
-            found += [Binary("<", each.left, bound) for bound in _least_of(each.right, scope)]
-        else:
-            found.append(each)
-    return found
-
-
-def _least_of(bound: Expr, scope: Scope) -> list[Expr]:
-    match value := scope.resolve(bound):
-        case Call("min" | "::min" | "std::min", (a, b)) if scope.are_integers(a, b):
-            return [a, b]
-        case Conditional(test, a, b) if is_integer(scope.type_of(value)) and (room := slack(test, scope)):
-            return [a, b] if (room - scope.form(b) + scope.form(a)).constant in (0, 1) else [bound]
-        case Cast(_, inner) if scope.type_of(value) == INT and len(parts := _least_of(inner, scope)) > 1:
-            return parts if any(0 < (scope.form(part).constant or 0) < 2**31 for part in parts) else [bound]
-    return [bound]
-
-
-def _without_break(loop: For, scope: Scope) -> For:
-    """A `break` that only definitions precede, as a part of the loop's test."""
-    for at, statement in enumerate(loop.body):
-        match statement:
-            case Declare(name=name) if name in scope.definitions:
-                continue
-            case If(test, (Jump("break"),), ()) if loop.test and slack(test, scope):
-                test = Binary("&&", loop.test, scope.inline(negated(test, scope.typer)))
-                return replace(loop, test=test, body=(*loop.body[:at], *loop.body[at + 1 :]))
-        break
-    return loop
-
-
 def _over_whole_tile(loop: For, scope: Scope) -> For | None:
-    tests = _limits(loop.test, scope) if loop.test else []
+    tests = separate_bounds(loop.test, scope) if loop.test else []
     for test in tests if len(tests) > 1 else ():
         whole, others = counted(replace(loop, test=test), scope), tuple(each for each in tests if each is not test)
         if not whole or not (scope.form(whole.stop).names | whole.step.names) <= {"blockDim.x", "blockDim.y"}:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from optiml.rewrites.contraction.separation import is_zero
 from optiml.rewrites.serial.staged_values import UNKNOWN, UNSET, check_loads_stay_as_they_are, forwarded
-from optiml.rewrites.serial.tile_loops import slack, with_integer_ceilings, with_tile_counter, with_whole_tiles
+from optiml.rewrites.serial.tile_loops import with_integer_ceilings, with_tile_counter, with_whole_tiles
 from optiml.source.ctype import INT, SIZE, is_integer, size_of
 from optiml.source.declined import Declined
 from optiml.source.kernel import (
@@ -20,6 +20,7 @@ from optiml.source.kernel import (
     without_unused,
 )
 from optiml.source.kernel.calls import is_costly
+from optiml.source.kernel.comparisons import slack
 from optiml.source.kernel.kernel import with_normal_body, with_timed_block
 from optiml.source.kernel.phases import waits
 from optiml.source.kernel.poly import LONG

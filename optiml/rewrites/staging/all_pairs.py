@@ -7,7 +7,7 @@ from optiml.rewrites.contraction.tile_axes import Tiling, check_can_move, fixed,
 from optiml.rewrites.emit import digits
 from optiml.rewrites.emit.digits import Digit
 from optiml.source.ctype import is_floating, is_integer, size_of
-from optiml.source.declined import Declined
+from optiml.source.declined import Declined, accepted
 from optiml.source.kernel import Access, Counted, Domain, Kernel, Scope, accesses, as_update, counted, domain_of
 from optiml.source.kernel.loops import as_selection
 from optiml.source.kernel.tidy import own_jumps
@@ -62,15 +62,13 @@ class Scan(Tiling):
 
 
 def check_scan(kernel: Kernel) -> Scan:
-    reason = Declined("no loop runs for every point")
-    for domain in readings(domain_of(kernel)):
-        for at, statement in enumerate(domain.body):
-            try:
-                if loop := counted(statement, domain.scope):
-                    return _around(domain, domain.body[:at], loop, domain.body[at + 1 :])
-            except Declined as refusal:
-                reason = refusal
-    raise reason
+    loops = (
+        (domain, domain.body[:at], loop, domain.body[at + 1 :])
+        for domain in readings(domain_of(kernel))
+        for at, statement in enumerate(domain.body)
+        if (loop := counted(statement, domain.scope))
+    )
+    return next(accepted(lambda each: _around(*each), loops, "no loop runs for every point"))
 
 
 def _around(domain: Domain, prologue: Body, loop: Counted, epilogue: Body) -> Scan:

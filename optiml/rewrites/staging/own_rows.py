@@ -8,7 +8,7 @@ from optiml.rewrites.emit.skeleton import skeleton
 from optiml.rewrites.emit.threads import folded, timed_stride
 from optiml.rewrites.staging.row_spans import Span, Spans, Touch, with_sure_stores, writes_first
 from optiml.source.ctype import INT, size_of
-from optiml.source.declined import Declined
+from optiml.source.declined import Declined, accepted
 from optiml.source.kernel import Access, Domain, Poly, accesses, may_share_buffer, without_unused
 from optiml.source.kernel.statements import THREAD, assign, plus
 from optiml.source.parser import parse_expression
@@ -50,15 +50,10 @@ class Rows:
 
 def rows_in(domain: Domain, code: Body) -> list[Rows]:
     """At least one array. The others are to stay in global memory."""
-    moved, found = accesses(domain.scope, with_sure_stores(code)), list[Rows]()
-    refusal = Declined("it has no loop along a row")
-    for buffer in dict.fromkeys(a.buffer for a in moved if a.space == "global" and a.loops and a.index is not None):
-        try:
-            found.append(_as_rows(domain, [access for access in moved if access.buffer == buffer]))
-        except Declined as reason:
-            refusal = reason
-    if not found:
-        raise refusal
+    moved = accesses(domain.scope, with_sure_stores(code))
+    buffers = dict.fromkeys(a.buffer for a in moved if a.space == "global" and a.loops and a.index is not None)
+    groups = ([access for access in moved if access.buffer == buffer] for buffer in buffers)
+    found = list(accepted(lambda own: _as_rows(domain, own), groups, "it has no loop along a row"))
     for own in [touch.access for rows in found for touch in rows.touches]:
         for other in [access for access in domain.accesses if access.buffer != own.buffer]:
             if (own.kind, other.kind) != ("read", "read") and may_share_buffer(own, other, domain.kernel.facts):

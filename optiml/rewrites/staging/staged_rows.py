@@ -3,7 +3,6 @@
 The copies in and out coalesce. They move only elements that the original is sure to touch, and to store.
 """
 
-import contextlib
 import re
 
 from optiml.rewrites.contraction import tile_code
@@ -13,15 +12,14 @@ from optiml.rewrites.emit.threads import folded
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
 from optiml.rewrites.staging.own_rows import Copy, Staging, at_point, copied, in_tiles, rows_in, small, with_work
 from optiml.rewrites.staging.row_chunks import in_chunks
-from optiml.source.ctype import is_unsigned
-from optiml.source.declined import Declined
+from optiml.source.declined import Declined, first_of, unless_declined
 from optiml.source.kernel import Domain, Kernel, Poly, accesses, domain_of, may_change, without_unused
 from optiml.source.kernel.calls import has_long_functions
+from optiml.source.kernel.comparisons import is_natural, tightest
 from optiml.source.kernel.facts import STATIC_SHARED_BYTES
-from optiml.source.kernel.poly import LONG
 from optiml.source.kernel.statements import THREAD, power_of_two_above
 from optiml.source.printer import show_operand
-from optiml.source.syntax import Binary, Body, Cast, Declare, Expr, If, Member, Name, number
+from optiml.source.syntax import Body, Declare, Expr, If, number
 from optiml.source.trees import all_of
 
 _FEWEST_ROWS, _WARP, _SPARE_COLUMNS = 8, 32, 8
@@ -100,32 +98,16 @@ def _chunked_options(kernel: Kernel, share: float) -> list[Option]:
 
 
 def options(kernel: Kernel) -> list[Option]:
-    try:
-        found = _whole_options(kernel)
-    except Declined as refusal:
-        with contextlib.suppress(Declined):
-            return _chunked_options(kernel, 1.0)
-        raise refusal
-    with contextlib.suppress(Declined):
-        found += _chunked_options(kernel, 0.6 if int(found[0].settings["rows"]) >= _WARP else 1.0)[:2]
+    found = first_of(lambda: _whole_options(kernel), lambda: _chunked_options(kernel, 1.0))
+    if found and "chunk" not in found[0].settings:
+        share = 0.6 if int(found[0].settings["rows"]) >= _WARP else 1.0
+        found += (unless_declined(_chunked_options, kernel, share) or [])[:2]
     return found
 
 
-def _condition(domain: Domain, margins: list[Poly]) -> Expr | None:
-    least: dict[Poly, int] = {}  # that each size may be
-    for margin in [margin for margin in margins if margin.constant is None]:
-        size = margin - margin.offset
-        least[size] = max(least.get(size, -margin.offset), -margin.offset)
-    tests: list[Expr] = []
-    for size, bound in least.items():
-        is_upper = all(factor < 0 for _, factor in size.terms)
-        side = -size if is_upper else size
-        is_name = isinstance(side.narrow_expr(), Name | Member)
-        spelled = side.narrow_expr() if is_name else side.expr(wide=True)
-        if is_unsigned(domain.scope.type_of(spelled)) and not (is_name and (is_upper or bound >= 0)):
-            spelled = Cast(LONG, spelled)
-        tests.append(Binary("<=", spelled, number(-bound)) if is_upper else Binary(">=", spelled, number(bound)))
-    return all_of(tests)
+def _condition(margins: list[Poly]) -> Expr | None:
+    sizes = [margin.widened(len(margin.atoms) > 1) for margin in margins if margin.atoms]
+    return all_of(map(is_natural, tightest(sizes)))
 
 
 def transform(kernel: Kernel, settings: Settings) -> str:
@@ -143,7 +125,7 @@ def transform(kernel: Kernel, settings: Settings) -> str:
         f"Each thread works on {held}. The copies in and out coalesce.",
         grid=(f"((long long){show_operand(points.expr())} + $ROWS - 1) / $ROWS",),
         block=("$THREADS",),
-        when=_condition(domain, margins),
+        when=_condition(margins),
         suffix="staged",
         launch_bounds="$THREADS",
         preamble=skeleton("staged_rows.constants", kernel=kernel.name, lanes=lanes, **settings),

@@ -7,10 +7,10 @@ then takes as many taps at a time as a row has elements, for all of its points, 
 import functools
 from dataclasses import dataclass, replace
 
-from optiml.rewrites.emit.kernel_edits import Version, install
+from optiml.rewrites.emit.kernel_edits import install
 from optiml.rewrites.emit.skeleton import skeleton
 from optiml.rewrites.emit.threads import by_locality, folded, thread_per_point, timed_extent
-from optiml.rewrites.pointwise.coarsen import Jammer, Lane, Tile, alignment_tests, fast_path_tests, from_zero, one_point
+from optiml.rewrites.pointwise.coarsen import Jammer, Lane, Tile, fast_path_tests, from_zero, one_point
 from optiml.rewrites.pointwise.interior import interior
 from optiml.rewrites.pointwise.register_accumulator import with_registers
 from optiml.rewrites.pointwise.register_tile import linear_accesses
@@ -159,7 +159,7 @@ def _staged(window: _Window, block: Lane, lane: Lane, plan: Plan) -> Body:
     ahead, shared, finish = _around(open_loop, Jammer(scope, plan, [lane]).level(body, ()))
     *_, by_vectors = _around(open_loop, Jammer(scope, aligned, [lane]).level(body, ()))
     if aligned.alignments:
-        finish = (If(chain("&&", alignment_tests(aligned)), by_vectors, finish),)
+        finish = (If(chain("&&", aligned.tests), by_vectors, finish),)
 
     # A window that runs backwards is staged in reverse, so that the taps still rise through it.
     rises = window.index.coefficient(loop.counter) == ONE
@@ -224,9 +224,9 @@ def transform(kernel: Kernel, settings: Settings) -> str:
         If(chain("&&", fast_path_tests([block], window.margins, plan)), fast, slow_path),
     )
     axes, body = folded(domain, [block.tiles(domain.scope), *others], 3, body)
-    blocks = thread_per_point(domain, axes, (1, 1, 1), body)
     note = f"A block stages its part of {window.reads[0].buffer}, and a thread slides {points} windows over it at once."
-    return install(domain.kernel, Version(blocks.body, note, blocks.grid, (_THREADS,), launch_bounds=str(_THREADS)))
+    blocks = thread_per_point(domain, axes, (1, 1, 1), body, note)
+    return install(domain.kernel, replace(blocks, block=(_THREADS,), launch_bounds=str(_THREADS)))
 
 
 REWRITE = KernelRewrite(

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from optiml.source.ctype import INT, is_integer, is_unsigned, size_of
 from optiml.source.declined import Declined
 from optiml.source.kernel.accesses import CONSOLE, accesses
+from optiml.source.kernel.comparisons import in_order
 from optiml.source.kernel.dependences import may_change
 from optiml.source.kernel.domain import Axis, Domain
 from optiml.source.kernel.fresh_names import claim
@@ -313,7 +314,7 @@ class _Finder:
         if not all(map(is_integer, types)):
             return False
         wraps = any(map(is_unsigned, types))  # a negative value would then compare as a huge one
-        small, large = (test.left, test.right) if test.op[0] == "<" else (test.right, test.left)
+        small, large = in_order(test)
         low, high = self.scope.form(small), self.scope.form(large) + int(test.op.endswith("="))  # low < high
         for numbering in self.numberings:
             own = Poly.of(numbering.name) if numbering.strided else numbering.form + numbering.start

@@ -1,5 +1,6 @@
 """A kernel with its launches, and the file that it is part of."""
 
+import copy
 import functools
 import math
 import re
@@ -47,6 +48,9 @@ class Unit:
     def __init__(self, text: str, entry: str, terms: Terms) -> None:
         self.text, self.entry, self.terms, self.source = text, entry, terms, read(text, terms.card.arch)
         self.assumed: defaultdict[str, list[tuple[Facts, Expr]]] = defaultdict(list)  # by all views of each kernel
+
+    def with_text(self, text: str) -> "Unit":
+        return Unit(text, self.entry, self.terms)
 
     @functools.cached_property
     def launches(self) -> list[LaunchSite]:
@@ -114,6 +118,12 @@ class Kernel:
         if isinstance(outcome := self._outcomes[analysis], Declined):
             raise outcome
         return outcome
+
+    def needing(self, *tests: Expr) -> "Kernel":
+        """This view of it, for the launches that pass more tests."""
+        other = copy.copy(self) if tests else self
+        other.needs = [*self.needs, *tests] if tests else self.needs
+        return other
 
     @property
     def written(self) -> Body:

@@ -97,6 +97,10 @@ class Poly:
         return frozenset(name for atom in self.atoms for name in atom.names)
 
     @property
+    def subtracts(self) -> bool:
+        return any(factor < 0 for _, factor in self.terms)
+
+    @property
     def has_loads(self) -> bool:
         return any(has_loads(atom.expr) for atom in self.atoms)
 
@@ -213,17 +217,6 @@ def _sum(terms: Iterable[tuple[Monomial, int]], wide: bool = False) -> Poly:
 
 
 ZERO, ONE = Poly(), Poly.of(1)
-
-
-def without_implied(multiples: Iterable[tuple[Poly, int]]) -> list[tuple[Poly, int]]:
-    """Of sizes that must each be a multiple of a number, those for which that does not follow from another."""
-    wanted = dict.fromkeys(multiples)
-
-    def is_implied(size: Poly, width: int) -> bool:
-        others = [other for other in wanted if other != (size, width) and other[0] != -size]
-        return any(size.divided(part) is not None and multiple % width == 0 for part, multiple in others)
-
-    return [pair for pair in wanted if not is_implied(*pair)]
 
 
 def ceil_div(count: Poly | Expr, size: int) -> Expr:

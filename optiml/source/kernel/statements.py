@@ -1,5 +1,7 @@
 """Short ways to write the statements that rewrites emit."""
 
+import itertools
+from collections.abc import Sequence
 from dataclasses import replace
 
 from optiml.source.syntax import Assign, Binary, Body, Call, Declare, Evaluate, Expr, For, Name, Stmt, Type, number
@@ -17,6 +19,12 @@ def times(a: Expr, b: Expr) -> Expr:
 
 def is_multiple(size: Expr, width: int) -> Expr:
     return Binary("==", Binary("%", size, number(width)), number(0))
+
+
+def digits_of(flat: Expr, extents: Sequence[Expr]) -> list[Expr]:
+    """A flat index taken apart, the fastest digit first. It is taken to be below the product of the extents."""
+    quotients = list(itertools.accumulate(extents[:-1], lambda rest, extent: Binary("/", rest, extent), initial=flat))
+    return [*(Binary("%", rest, extent) for rest, extent in zip(quotients[:-1], extents, strict=False)), quotients[-1]]
 
 
 def assign(target: Expr, value: Expr) -> Stmt:
