@@ -14,7 +14,7 @@ from optiml.rewrites.serial.unstage import unstaged
 from optiml.source.declined import Declined
 from optiml.source.joined_files import joined, separated
 from optiml.source.kernel import Kernel, Unit, domain_of
-from optiml.source.kernel.kernel import instances, out_of_place
+from optiml.source.kernel.variants import instances, out_of_place
 
 T = TypeVar("T")
 _INSTANCE = "instance"  # a setting of a move on one instance of a template: its arguments

@@ -86,7 +86,7 @@ class Callable:
     def value(self, call: Call) -> Expr | None:
         result = as_expression(body := self.definitions)
         repeated = (*call.arguments, *(each.value for each in find(body, Declare) if each.value))
-        if result is None or has_stores(result) or not self._takes(call) or not all(map(_is_inert, repeated)):
+        if result is None or has_stores(result) or not self._takes(call) or not all(map(is_inert, repeated)):
             return None
         values = {field: Member(call.receiver, field) for field in self.fields if call.receiver}
         pairs = zip(self.parameters, call.arguments, strict=True)
@@ -136,7 +136,7 @@ def as_branches(value: Expr, cases: Sequence[Case]) -> Body | None:
     for case in reversed([case for case in taken if None not in case.labels]):
         test = chain("||", [Binary("==", value, label) for label in case.labels if label])
         result = (If(test, case.body, result, braces=True),)
-    return result if _is_inert(value) and len(find(result, Stmt)) < _MOST_NODES else None
+    return result if is_inert(value) and len(find(result, Stmt)) < _MOST_NODES else None
 
 
 def with_lambdas_inlined(body: Body, lambdas: Mapping[str, Callable]) -> Body | None:
@@ -176,8 +176,8 @@ def _converted(value: Expr, type: Type) -> Expr:
     return value if is_same else Cast(type.bare if not type.pointers else replace(type, suffix=()), value)
 
 
-def _is_inert(expr: Expr) -> bool:
-    """Whether it may be computed any number of times."""
+def is_inert(expr: Expr | None) -> bool:
+    """Whether it may be computed any number of times, whatever the file's own functions do."""
     return not has_stores(expr) and all(is_library_function(call.function) for call in find(expr, Call))
 
 

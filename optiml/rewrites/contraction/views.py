@@ -1,18 +1,16 @@
 """The ways to see a kernel as points that each run one nest of loops, whatever its threads do."""
 
-import contextlib
 from collections.abc import Iterator
 from dataclasses import replace
 
 from optiml.rewrites.contraction.tile_axes import readings
 from optiml.rewrites.loops.whole_windows import with_whole_windows
 from optiml.rewrites.pointwise.parallelise import with_loops_as_axes
-from optiml.rewrites.serial.serial_domain import serial_domain
-from optiml.rewrites.serial.unstage import unstaged
+from optiml.rewrites.serial.serial_domain import serial_points
 from optiml.source.ctype import is_integer
-from optiml.source.declined import Declined
-from optiml.source.kernel import ONE, ZERO, Axis, Domain, Kernel, Poly, domain_of
+from optiml.source.kernel import ONE, ZERO, Axis, Domain, Kernel, Poly
 from optiml.source.kernel.facts import divisor_tests
+from optiml.source.kernel.variants import own_copy
 from optiml.source.syntax import Binary, number
 from optiml.source.trees import find
 
@@ -33,23 +31,6 @@ def _with_more_axes(kernel: Kernel) -> Iterator[Domain]:
 def widest(domain: Domain) -> Domain:
     """With each loop of independent trips that is all of a point's work as an axis."""
     return [domain, *with_loops_as_axes(domain)][-1]
-
-
-def own_copy(kernel: Kernel) -> Kernel:
-    """One whose needs no other rewrite shares."""
-    copy = Kernel(kernel.unit, kernel.function, kernel.launches)
-    copy.needs = list(kernel.needs)
-    return copy
-
-
-def serial_points(kernel: Kernel) -> Domain:
-    """Without the kernel's own staging, and with one thread in place of those that share a sum."""
-    try:
-        return domain_of(unstaged(kernel))
-    except Declined as refusal:
-        with contextlib.suppress(Declined):
-            return serial_domain(kernel)
-        raise refusal
 
 
 def with_digits(domain: Domain) -> Domain:

@@ -1,10 +1,10 @@
 """Putting new kernels into the file, and changing their launches to match."""
 
 import re
-import textwrap
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
+from optiml.rewrites.emit.functions import ahead_of, braced, comment, wrapped_list
 from optiml.rewrites.emit.guards import Guards, guards_of, instance_tests
 from optiml.rewrites.emit.launch_edits import at_site, replace_statement, without_dead_variables
 from optiml.source import Source
@@ -91,10 +91,14 @@ def install(kernel: Kernel, *versions: Version) -> str:
     named = [(kernel.name if v.when is None and not stays else name_of(kernel, v), v) for v in completed]
     assert len(dict(named)) == len(named), "each version with a condition needs a suffix of its own"
     prototypes = [span for span in source.prototypes(kernel.name) if span[0] < function.span[0]]
-    edits: list[Splice] = []
-    top = above_comments(source.text, min([function.span, *prototypes])[0])
-    for preamble in filter(None, dict.fromkeys([guards.definition, *(version.preamble for version in versions)])):
-        edits.append(Splice((top, top), reindent(preamble.strip("\n"), source.indent) + "\n\n"))
+    preambles = dict.fromkeys([guards.definition, *(version.preamble for version in versions)])
+    edits = [
+        ahead_of(
+            source,
+            min([function.span, *prototypes]),
+            *(reindent(each.strip("\n"), source.indent) for each in preambles),
+        )
+    ]
     for name, version in named:
         header = _header(kernel, name, version)
         body = _body_text(kernel, version, [] if guards.tests else instance_tests(kernel))
@@ -114,10 +118,6 @@ def name_of(kernel: Kernel, version: Version) -> str:
     """If it stands beside the kernel."""
     suffix = "tuned" if version.suffix in kernel.name.split("_") else version.suffix
     return kernel.unit.fresh(f"{kernel.name}_{suffix}")
-
-
-def comment(note: str) -> str:
-    return "".join(f"// {line}\n" for line in textwrap.wrap(note, 112))
 
 
 def noted(source: Source, position: int, note: str) -> Splice:
@@ -188,14 +188,6 @@ def _header(kernel: Kernel, name: str, version: Version) -> str:
     return f"{head}{name}{parameters}{text[function.parameters_span[1] : function.body_span[0]]}"
 
 
-def wrapped_list(listed: str, column: int) -> str:
-    """A list in parentheses over several lines, each of which starts at `column`."""
-    unbroken = re.sub(r"(?<!,) ", "\0", listed)
-    return (
-        ("\n" + " " * column).join(textwrap.wrap(unbroken, WIDTH - column, break_long_words=False)).replace("\0", " ")
-    )
-
-
 def _body_text(kernel: Kernel, version: Version, assertions: list[Expr]) -> str:
     source = kernel.source
     text = source.text[slice(*kernel.function.body_span)] if version.body is None else braced(kernel, version.body)
@@ -204,13 +196,6 @@ def _body_text(kernel: Kernel, version: Version, assertions: list[Expr]) -> str:
         lines.insert(0, f'static_assert({show(chain("&&", assertions))}, "{_TUNED_FOR}");')
     start = "\n" + margin(source.text, kernel.function.span[0]) + source.indent
     return "{" + "".join(start + line for line in lines) + text[1:]
-
-
-def braced(kernel: Kernel, body: Body | str) -> str:
-    indent = kernel.source.indent
-    text = reindent(body.strip("\n"), indent, 1) if isinstance(body, str) else show_body(body, indent, 1)
-    outer = margin(kernel.source.text, kernel.function.span[0])
-    return "{\n" + textwrap.indent(text + "\n}", outer)
 
 
 def _dispatch(kernel: Kernel, site: LaunchSite, named: list[tuple[str, Version]], guards: Guards) -> Body:

@@ -5,12 +5,13 @@ import textwrap
 from collections import Counter
 from dataclasses import replace
 
+from optiml.rewrites.emit.functions import removal
 from optiml.source import Function, Source, read
 from optiml.source.ctype import is_integer, size_of
 from optiml.source.declined import Declined
-from optiml.source.edits import Splice, above_comments, deletion, margin, splice
+from optiml.source.edits import Splice, deletion, margin, splice
 from optiml.source.host import LaunchSite
-from optiml.source.kernel.calls import is_pure, with_helpers
+from optiml.source.kernel.calls import is_pure, only_computes, with_helpers
 from optiml.source.kernel.kernel import Kernel
 from optiml.source.printer import show_body
 from optiml.source.syntax import (
@@ -150,7 +151,7 @@ def without_dead_variables(before: Source, text: str) -> str:
             old = before.function(function.qualified_name)
             is_helper = function.kind == "host" and function.is_static and not function.owner
             if is_helper and _mentions(after, function.name) == 1 < _mentions(before, function.name):
-                edits.append(_function_deletion(text, function))
+                edits.append(removal(after, function))
             elif function.kind == "host" and old:
                 edits += _dead_statements(after, function, _reads(before.body(old)))
         if not edits:
@@ -161,12 +162,6 @@ def without_dead_variables(before: Source, text: str) -> str:
 
 def _mentions(source: Source, name: str) -> int:
     return len(re.findall(rf"\b{name}\b", source.text))
-
-
-def _function_deletion(text: str, function: Function) -> Splice:
-    """With its comments and the blank line below."""
-    start, end = deletion(text, (above_comments(text, function.span[0]), function.span[1])).span
-    return Splice((start, end + 1 if text[end : end + 1] == "\n" and text[:start].endswith("\n\n") else end), "")
 
 
 def _reads(body: Body) -> Counter[str]:
@@ -189,14 +184,8 @@ def _dead_statements(source: Source, function: Function, read_before: Counter[st
         else:
             assert isinstance(statement, Evaluate) and isinstance(statement.expr, Assign)
             name, value = variable_of(statement.expr.target) or "", statement.expr.value
-        calls = [call for call in find(value, Call) if call.function != "dim3"]
         is_plain = statement.span and not is_governed(source, statement.span[0]) and id(statement) not in in_headers
-        if (
-            not is_plain
-            or spans[statement.span] > 1
-            or has_stores(value)
-            or not all(is_pure(call, source) for call in calls)
-        ):
+        if not is_plain or spans[statement.span] > 1 or not only_computes(value, source):
             dead.discard(name)
     edits = []
     for span in dict.fromkeys(d.span for d in declarations if d.name in dead and d.span):

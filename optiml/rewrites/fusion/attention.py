@@ -7,7 +7,7 @@ from optiml.rewrites.arithmetic.float_ranges import with_reciprocal
 from optiml.rewrites.contraction.tile_code import namer
 from optiml.rewrites.emit import digits
 from optiml.rewrites.emit.digits import Digit
-from optiml.rewrites.emit.kernel_edits import wrapped_list
+from optiml.rewrites.emit.functions import ahead_of, parameter_list, wrapped_list
 from optiml.rewrites.emit.launch_edits import gets_shared_memory, without_dead_variables
 from optiml.rewrites.emit.skeleton import skeleton
 from optiml.rewrites.fusion.ranges import Ranges
@@ -18,11 +18,11 @@ from optiml.rewrites.loops.symbolic_trip import EXPONENTIALS
 from optiml.rewrites.rewrite import Option, ProgramRewrite, Settings
 from optiml.source.ctype import FLOAT, INT
 from optiml.source.declined import Declined
-from optiml.source.edits import Splice, above_comments, splice
+from optiml.source.edits import splice
 from optiml.source.kernel import ONE, ZERO, Poly, Unit
 from optiml.source.kernel.facts import divisor_tests
 from optiml.source.parser import parse_expression, parse_statements
-from optiml.source.printer import reindent, show, show_type
+from optiml.source.printer import reindent, show
 from optiml.source.syntax import Binary, Call, Expr, Index, Name, Node, Type, number
 from optiml.source.trees import find, names, substitute, transform
 
@@ -189,9 +189,7 @@ def transform_text(unit: Unit, settings: Settings) -> str:
         shape=Shape(settings["warps"], settings["thread_queries"], settings["tile_keys"]),
         head=found.head,
         most_shared_bytes=unit.terms.card.shared_bytes_per_block,
-        parameters=wrapped_list(
-            f"({', '.join(f'{show_type(type)} {name}' for name, type in found.parameters.items())})", 16
-        ),
+        parameters=wrapped_list(f"({', '.join(parameter_list(found.parameters))})", 16),
         batch=digits.declarations(batches, "$batch"),
         batches=digits.extent(batches),
         output=found.output,
@@ -210,9 +208,8 @@ def transform_text(unit: Unit, settings: Settings) -> str:
     tests.append(parse_expression(with_names(gets_shared_memory("$attention_tiled", "$SHARED_BYTES"))))
     views = [kernel.analysed(points_of).kernel for kernel in run.kernels]
     change = in_place_of(run, views, found.workspaces, tests, parse_statements(with_names(launch)))
-    top = above_comments(source.text, site.host.span[0])
-    definition = "\n\n".join([*change.definitions, reindent(with_names(text), source.indent)])
-    return without_dead_variables(source, splice(source.text, [Splice((top, top), f"{definition}\n\n"), *change.edits]))
+    added = ahead_of(source, site.host.span, *change.definitions, reindent(with_names(text), source.indent))
+    return without_dead_variables(source, splice(source.text, [added, *change.edits]))
 
 
 REWRITE = ProgramRewrite(

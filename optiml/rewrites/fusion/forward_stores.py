@@ -3,7 +3,7 @@
 import copy
 from dataclasses import replace
 
-from optiml.rewrites.emit.kernel_edits import braced, wrapped_list
+from optiml.rewrites.emit.functions import braced, wrapped_list
 from optiml.rewrites.emit.launch_edits import replace_statement, without_dead_variables
 from optiml.rewrites.host.runtime_calls import allocated_by, is_only
 from optiml.rewrites.pointwise.register_accumulator import promoted

@@ -4,8 +4,9 @@ import contextlib
 from dataclasses import replace
 
 from optiml.rewrites.contraction.analysis import is_contraction
+from optiml.rewrites.emit.functions import braced, comment, wrapped_list
 from optiml.rewrites.emit.guards import guards_of
-from optiml.rewrites.emit.kernel_edits import braced, comment, launch_at, wrapped_list
+from optiml.rewrites.emit.kernel_edits import launch_at
 from optiml.rewrites.emit.launch_edits import at_site, replace_statement, without_dead_variables
 from optiml.rewrites.emit.threads import point_version
 from optiml.rewrites.fusion.forward_stores import forwarded

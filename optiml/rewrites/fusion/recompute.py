@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from optiml.rewrites.contraction.analysis import is_contraction
-from optiml.rewrites.emit.kernel_edits import braced, comment, wrapped_list
+from optiml.rewrites.emit.functions import ahead_of, braced, comment, definition, parameter_list, removal
 from optiml.rewrites.emit.launch_edits import without_dead_variables
 from optiml.rewrites.fusion.formulas import folds_in
 from optiml.rewrites.fusion.runs import Run, points_of, runs_of
@@ -11,7 +11,7 @@ from optiml.rewrites.fusion.workspaces import in_place_of, upkeep_of
 from optiml.rewrites.rewrite import Option, ProgramRewrite, Settings
 from optiml.source.ctype import INT, is_number, size_of
 from optiml.source.declined import Declined, accepted
-from optiml.source.edits import Splice, above_comments, splice
+from optiml.source.edits import splice
 from optiml.source.host import LaunchSite
 from optiml.source.kernel import ZERO, Access, Kernel, Poly, Unit, without_unused
 from optiml.source.kernel.fresh_names import claim, fresh
@@ -132,11 +132,6 @@ def options(unit: Unit) -> list[Option]:
     return offered
 
 
-def _function(head: str, parameters: dict[str, Type], body: str) -> str:
-    listed = ", ".join(f"{show_type(type)} {name}" for name, type in parameters.items())
-    return f"{head}{wrapped_list(f'({listed})', len(head) + 1)} {body}"
-
-
 def _reader(filling: Filling, at: int, function: str) -> tuple[str, Launch]:
     """The kernel with the function in place of its loads, and its launch."""
     kernel, launch, parameter = filling.run.kernels[at], filling.run.sites[at].statement, filling.readers[at]
@@ -157,7 +152,7 @@ def _reader(filling: Filling, at: int, function: str) -> tuple[str, Launch]:
     name = filling.run.unit.fresh(f"{kernel.name}_fused")
     head = kernel.source.text[kernel.function.span[0] : kernel.function.name_span[0]] + name
     body = braced(kernel, _without_loads(kernel, parameter, function, tuple(map(Name, passed))))
-    return _function(head, types, body), replace(launch, kernel=name, arguments=tuple(given.values()))
+    return definition(head, parameter_list(types), body), replace(launch, kernel=name, arguments=tuple(given.values()))
 
 
 def transform_text(unit: Unit, settings: Settings) -> str:
@@ -167,29 +162,21 @@ def transform_text(unit: Unit, settings: Settings) -> str:
     run, source, (first, *later) = filling.run, unit.source, filling.run.kernels
     function, element = unit.fresh(f"{filling.buffer}_at"), fresh("element", {*filling.inputs, *names(filling.value)})
     result = Jump("return", substitute(filling.value, {filling.element: Name(element)}))
-    helper = comment(f"What {first.name} stores to an element of {filling.buffer}.") + _function(
+    helper = comment(f"What {first.name} stores to an element of {filling.buffer}.") + definition(
         f"static __device__ {show_type(filling.type)} {function}",
-        {element: LONG if filling.is_wide else INT, **filling.inputs},
+        parameter_list({element: LONG if filling.is_wide else INT, **filling.inputs}),
         braced(first, (result,)),
     )
     readers = {at: _reader(filling, at, function) for at in filling.readers}
     launches = [readers[at][1] if at in readers else site.statement for at, site in enumerate(run.sites)][1:]
     new = tuple(uncommented(launch) for launch in launches)
     change = in_place_of(run, [first.analysed(points_of).kernel, *later], [filling.buffer], filling.tests, new)
-    top = above_comments(source.text, run.sites[0].host.span[0])
     definitions = [*change.definitions, helper, *(text for text, _ in readers.values())]
-    edits = [Splice((top, top), "\n\n".join(definitions) + "\n\n"), *change.edits]
+    edits = [ahead_of(source, run.sites[0].host.span, *definitions), *change.edits]
     for kernel in [run.kernels[at] for at in (0, *readers) if not change.keeps_old_launches]:
-        edits += _spent(kernel)
+        is_used = kernel.all_launches[1:] or source.prototypes(kernel.name) or kernel.name in unit.terms.shared
+        edits += [] if is_used else [removal(source, kernel.function)]
     return without_dead_variables(source, splice(source.text, edits))
-
-
-def _spent(kernel: Kernel) -> list[Splice]:
-    """A kernel that had one launch goes, with its comments and the blank lines below."""
-    text, (start, end) = kernel.source.text, kernel.function.span
-    if len(kernel.all_launches) > 1 or kernel.source.prototypes(kernel.name) or kernel.name in kernel.terms.shared:
-        return []
-    return [Splice((above_comments(text, start), len(text) - len(text[end:].lstrip())), "")]
 
 
 REWRITE = ProgramRewrite(

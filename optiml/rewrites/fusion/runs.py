@@ -4,17 +4,19 @@ import functools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
-from optiml.rewrites.contraction.views import own_copy, serial_points, widest, with_digits
+from optiml.rewrites.contraction.views import widest, with_digits
 from optiml.rewrites.emit.launch_edits import at_site
 from optiml.rewrites.fusion.formulas import Memory, Reader
 from optiml.rewrites.fusion.pairs import consecutive
 from optiml.rewrites.fusion.ranges import Ranges
+from optiml.rewrites.serial.serial_domain import serial_points
 from optiml.source.ctype import is_integer, is_pointer
 from optiml.source.declined import Declined
 from optiml.source.host import LaunchSite
 from optiml.source.kernel import Domain, Facts, Kernel, Scope, Unit
 from optiml.source.kernel.facts import are_apart
 from optiml.source.kernel.scope import function_scope
+from optiml.source.kernel.variants import own_copy
 from optiml.source.syntax import Binary, Body, Call, Cast, Expr, Index, Member, Name, Node, Type, Unary, number
 from optiml.source.trees import assigned, find, names, transform
 

@@ -1,5 +1,6 @@
 """Drop the waits between launches, and take per-call workspace from the stream-ordered pool."""
 
+from optiml.rewrites.emit.functions import ahead_of
 from optiml.rewrites.emit.kernel_edits import noted
 from optiml.rewrites.emit.launch_edits import is_governed
 from optiml.rewrites.emit.pool import keeps_pool, pool_keeper
@@ -16,12 +17,12 @@ from optiml.rewrites.host.runtime_calls import (
 from optiml.rewrites.rewrite import Option, ProgramRewrite, Settings
 from optiml.source import Function
 from optiml.source.declined import Declined, unless_declined
-from optiml.source.edits import Splice, above_comments, deletion, margin, splice
+from optiml.source.edits import Splice, deletion, margin, splice
 from optiml.source.kernel import Unit
 from optiml.source.printer import reindent, show
 from optiml.source.syntax import Body, Call, Declare, Evaluate, Expr, Jump, Launch, Literal, Name, Stmt
 from optiml.source.tokens import closing
-from optiml.source.trees import find, has_loads, head_of
+from optiml.source.trees import contains, find, has_loads, head_of
 
 # Calls that are ordered with the launches of the default stream, with the place of the stream in those that take one.
 _ORDERED = ("cudaMalloc", "cudaFree", "cudaMemset", "cudaMemcpy", "cudaMemcpyToSymbol")
@@ -71,12 +72,9 @@ def _wait_edits(unit: Unit, function: Function) -> list[Splice]:
     first, last = launching[0], launching[-1]
     waits = [s for s in _statements(body[first : last + 1]) if is_only(s, source, *WAITS)]
     waits = [wait for wait in waits if wait.span and not is_governed(source, wait.span[0])]
-    waits = [wait for wait in waits if not any(other.span != wait.span and _inside(wait, other) for other in waits)]
+    waits = [wait for wait in waits if not any(other is not wait and contains(other, wait) for other in waits)]
     edits = [deletion(source.text, wait.span) for wait in waits if wait.span]
-    if any(
-        jump.kind == "return" and not any(_inside(jump, w) for w in waits)
-        for jump in find(body[first : last + 1], Jump)
-    ):
+    if any(jump.kind == "return" and not contains(tuple(waits), jump) for jump in find(body[first : last + 1], Jump)):
         return []  # a wait before an early return ends the work too
     if waits and not any(is_only(s, source, *WAITS) for s in body[last + 1 :]) and not isinstance(body[last], Launch):
         if (span := body[last].span) is None:
@@ -88,10 +86,6 @@ def _wait_edits(unit: Unit, function: Function) -> list[Splice]:
 
 def _statements(body: Body) -> list[Stmt]:
     return [statement for block in blocks_of(body) for statement in block]
-
-
-def _inside(inner: Stmt, outer: Stmt) -> bool:
-    return bool(inner.span and outer.span and outer.span[0] <= inner.span[0] and inner.span[1] <= outer.span[1])
 
 
 def _pool_edits(unit: Unit, function: Function, stream: Expr) -> list[Splice]:
@@ -109,13 +103,13 @@ def _pool_edits(unit: Unit, function: Function, stream: Expr) -> list[Splice]:
     for at in places:
         end = tokens[closing(tokens, at + 1)].start
         edits += [Splice((tokens[at].end,) * 2, "Async"), Splice((end, end), f", {show(stream)}")]
-    (name, definition), top = pool_keeper(unit), above_comments(source.text, function.span[0])
+    name, keeper = pool_keeper(unit)
     first = next(statement for statement in body if any(call in calls for call in find(statement, Call)))
     if first.span is None:
         return []
     start = first.span[0]
     edits.append(Splice((start, start), f"{name}();\n{margin(source.text, start)}"))
-    return [Splice((top, top), reindent(definition, source.indent) + "\n\n"), *edits] if definition else edits
+    return [ahead_of(source, function.span, reindent(keeper, source.indent)), *edits]
 
 
 def check_needless_stalls(unit: Unit) -> tuple[list[Splice], list[Splice]]:

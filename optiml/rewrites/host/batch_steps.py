@@ -11,8 +11,7 @@ from optiml.rewrites.emit.guards import guards_of
 from optiml.rewrites.emit.launch_edits import is_governed, replace_statement
 from optiml.rewrites.emit.skeleton import skeleton
 from optiml.rewrites.host.asynchronous import without_stalls
-from optiml.rewrites.host.launcher import only_acts_on_errors
-from optiml.rewrites.host.runtime_calls import runtime_calls, stream_of
+from optiml.rewrites.host.runtime_calls import only_acts_on_errors, runtime_calls, stream_of
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
 from optiml.source.ctype import is_builtin_type, size_of
 from optiml.source.declined import Declined

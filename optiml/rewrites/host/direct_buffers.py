@@ -8,14 +8,14 @@ import itertools
 import re
 from dataclasses import dataclass
 
-from optiml.rewrites.emit.kernel_edits import wrapped_list
+from optiml.rewrites.emit.functions import ahead_of, definition
 from optiml.rewrites.emit.skeleton import skeleton
 from optiml.rewrites.host.asynchronous import without_stalls
-from optiml.rewrites.host.launcher import Copy, Launcher, launcher_of, may_write, only_acts_on_errors
-from optiml.rewrites.host.runtime_calls import allocated_by
+from optiml.rewrites.host.launcher import Copy, Launcher, launcher_of, may_write
+from optiml.rewrites.host.runtime_calls import allocated_by, only_acts_on_errors
 from optiml.rewrites.rewrite import Option, ProgramRewrite, Settings
 from optiml.source.declined import Declined
-from optiml.source.edits import Splice, above_comments, splice
+from optiml.source.edits import Splice, splice
 from optiml.source.kernel import Unit
 from optiml.source.kernel.facts import are_apart
 from optiml.source.printer import reindent, show_body, show_type
@@ -119,9 +119,9 @@ def with_inner_launcher(unit: Unit) -> str:
     parts = [_inner_launcher(launcher, found, needed)]
     if any(each.may_be_on_host for each in found):
         parts.insert(0, reindent(skeleton("is_on_device", name=test), source.indent))
-    top, body = above_comments(source.text, function.span[0]), _outer_body(launcher, found, needed, test)
+    body = _outer_body(launcher, found, needed, test)
     edits = [
-        Splice((top, top), "\n\n".join([*parts, ""])),
+        ahead_of(source, function.span, *parts),
         Splice(function.body_span, f"{{\n{show_body(body, source.indent, 1)}\n}}"),
     ]
     return splice(source.text, edits)
@@ -140,9 +140,8 @@ def _inner_launcher(launcher: Launcher, found: list[_Staging], needed: list[Stmt
         Splice((each.start, each.end), new_names[each.text]) for each in tokenize(text) if each.text in new_names
     ]
     listed = [f"{show_type(staged[p.name].type)} {p.name}" if p.name in staged else p.text for p in function.parameters]
-    head = f"static void {inner_name(launcher.unit)}"
     body = re.sub(r"(?m)^[ \t]+$", "", splice(text, renaming))
-    return f"{head}{wrapped_list('(' + ', '.join(listed) + ')', len(head) + 1)} {body}"
+    return definition(f"static void {inner_name(launcher.unit)}", listed, body)
 
 
 def _outer_body(launcher: Launcher, found: list[_Staging], needed: list[Stmt], is_on_device: str) -> Body:

@@ -3,7 +3,7 @@
 import contextlib
 from dataclasses import replace
 
-from optiml.rewrites.emit.kernel_edits import comment, wrapped_list
+from optiml.rewrites.emit.functions import ahead_of, comment, definition, parameter_list
 from optiml.rewrites.emit.launch_edits import without_dead_variables
 from optiml.rewrites.host.asynchronous import check_one_stream, without_stalls
 from optiml.rewrites.host.launcher import Launcher
@@ -11,12 +11,12 @@ from optiml.rewrites.host.round_trips import Trip, round_trips, travelling
 from optiml.rewrites.reduction import lanes_per_row
 from optiml.rewrites.rewrite import Option, ProgramRewrite, Settings
 from optiml.source.declined import Declined
-from optiml.source.edits import Splice, above_comments, margin, splice
+from optiml.source.edits import Splice, margin, splice
 from optiml.source.kernel import Unit, without_unused
 from optiml.source.kernel.fresh_names import FILE_LEVEL, claim
 from optiml.source.kernel.statements import assign
 from optiml.source.parser import parse_statements
-from optiml.source.printer import show_body, show_type
+from optiml.source.printer import show_body
 from optiml.source.syntax import Assign, Body, Declare, Launch, Literal, Name, Stmt, Type, Unary, number
 from optiml.source.trees import assigned, declared_by, declared_in, find, names
 
@@ -96,11 +96,9 @@ def transform(unit: Unit, settings: Settings) -> str:
             (name for name in reversed(written) if name in parameters and parameters[name].pointers), "result"
         )
         name = claim(f"compute_{result.removeprefix('d_').removesuffix('_on_device')}", taken, FILE_LEVEL)
-        listed = ", ".join(f"{show_type(_as_parameter(type))} {own}" for own, type in parameters.items())
-        head = f"__global__ void {name}"
-        kernels[name] = (
-            f"{comment(_NOTE)}{head}{wrapped_list(f'({listed})', len(head) + 1)} "
-            f"{{\n{show_body(body, source.indent, 1)}\n}}"
+        listed = parameter_list({own: _as_parameter(type) for own, type in parameters.items()})
+        kernels[name] = comment(_NOTE) + definition(
+            f"__global__ void {name}", listed, f"{{\n{show_body(body, source.indent, 1)}\n}}"
         )
         new = [own for own in kept if own in _mentioned(trip.body) - earlier]
         allocations = "".join(
@@ -118,8 +116,7 @@ def transform(unit: Unit, settings: Settings) -> str:
     gone = [
         each for each in launcher.body if not isinstance(each, Launch) and (names(each) | declared_by(each)) & variables
     ]
-    top = above_comments(source.text, function.span[0])
-    edits.append(Splice((top, top), "\n\n".join([*kernels.values(), ""])))
+    edits.append(ahead_of(source, function.span, *kernels.values()))
     text = without_dead_variables(source, splice(source.text, [*edits, *launcher.without(gone)]))
     for name in kernels:
         text = _with_lanes(unit.with_text(text), name)

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, replace
 
 from optiml.rewrites.emit.launch_edits import replace_statement
-from optiml.rewrites.host.runtime_calls import runtime_calls
+from optiml.rewrites.host.runtime_calls import only_call
 from optiml.source import Function, Source
 from optiml.source.ctype import is_builtin_type, size_of
 from optiml.source.declined import Declined
@@ -13,7 +13,6 @@ from optiml.source.edits import Splice, deletion
 from optiml.source.kernel import Poly, Scope, Unit
 from optiml.source.parser import parse_statements
 from optiml.source.syntax import (
-    Assign,
     Binary,
     Body,
     Braces,
@@ -21,10 +20,7 @@ from optiml.source.syntax import (
     Declare,
     Evaluate,
     Expr,
-    For,
-    If,
     Index,
-    Jump,
     Launch,
     Literal,
     Name,
@@ -34,7 +30,6 @@ from optiml.source.syntax import (
     Type,
     TypeName,
     Unary,
-    While,
     number,
 )
 from optiml.source.trees import assigned, chain, find, names, replace_where, transform, uncast, uncommented
@@ -142,15 +137,9 @@ class Launcher:
         return transform(statement, change)
 
     def only_call(self, statement: Stmt) -> Call | None:
-        """The one CUDA call of a statement that does nothing else but check it for errors."""
-        calls = runtime_calls(self.without_own_work(statement), self.source)
-        own = [call for call in find(statement, Call) if calls and call.function == calls[0].function]
-        match statement:
-            case Evaluate(Assign()) | Declare() | Jump() | For() | While():
-                return None
-            case If(test) if not own or own[0] not in find(test, Call):
-                return None
-        return own[0] if calls and len(calls) == 1 and only_acts_on_errors(statement) else None
+        """Its arguments may be the host's arrays."""
+        call = only_call(self.without_own_work(statement), self.source)
+        return call and next(each for each in find(statement, Call) if each.function == call.function)
 
     def as_copy(self, statement: Stmt) -> Copy | None:
         match self.only_call(statement):
@@ -218,18 +207,6 @@ def may_write(launcher: Launcher, statement: Stmt, pointer: str) -> bool:
 
     partners = {name for pair in launcher.unit.terms.aliases if pointer in pair for name in pair}
     return bool({pointer, *partners} & names(replace_where(statement, without_reads)))
-
-
-def only_acts_on_errors(statement: Stmt) -> bool:
-    """Whether each of its branches is taken just when a call has failed."""
-
-    def is_failure(test: Expr) -> bool:
-        match test:
-            case Binary("!=", left, right):
-                return Name("cudaSuccess") in (left, right)
-        return isinstance(test, Call) and test.function.startswith("cuda")
-
-    return all(is_failure(branch.test) and not branch.otherwise for branch in find(statement, If))
 
 
 def _in_plain_words(node: Node) -> Stmt | None:

@@ -7,6 +7,7 @@ from optiml.source import Function, Source
 from optiml.source.kernel.calls import is_pure, with_helpers
 from optiml.source.syntax import (
     Assign,
+    Binary,
     Body,
     Call,
     Declare,
@@ -23,7 +24,7 @@ from optiml.source.syntax import (
     Stmt,
     While,
 )
-from optiml.source.trees import assigned, bodies, find, has_loads, names, walk
+from optiml.source.trees import assigned, bodies, dotted, find, has_loads, names, walk
 
 _REPORTING = re.compile(
     r"(std::)?(f?printf|exit|abort|assert|__assert_fail)|cuda(GetLastError|PeekAtLastError|GetError\w+)"
@@ -61,17 +62,35 @@ def _is_error_check(function: Function, source: Source) -> bool:
     return not touches_memory and not function.launches and all(map(_REPORTING.fullmatch, function.calls))
 
 
-def is_only(statement: Stmt, source: Source, *functions: str) -> Call | None:
-    """The call, if the statement is one call of one of the functions, perhaps inside an error check."""
+def only_call(statement: Stmt, source: Source) -> Call | None:
+    """The one CUDA call of a statement that does nothing else but check it for errors."""
     calls = runtime_calls(statement, source)
-    if not calls or len(calls) > 1 or calls[0].function not in functions or statement.span is None:
-        return None
     match statement:
         case Evaluate(Assign()) | Declare() | Jump() | For() | While():
             return None
-        case If() if not find(statement.test, Call):
+        case If(test) if not calls or calls[0] not in find(test, Call):
             return None
-    return calls[0]
+    return calls[0] if calls and len(calls) == 1 and only_acts_on_errors(statement) else None
+
+
+def is_only(statement: Stmt, source: Source, *functions: str) -> Call | None:
+    """That call, if it is of one of the functions and can be edited."""
+    call = only_call(statement, source)
+    return call if call and call.function in functions and statement.span else None
+
+
+def only_acts_on_errors(statement: Stmt) -> bool:
+    """Whether each of its branches is taken just when a call has failed."""
+
+    statuses = {each.name for each in find(statement, Declare) if each.type.name == "cudaError_t"}
+
+    def is_failure(test: Expr) -> bool:
+        match test:
+            case Binary("!=", left, right):
+                return Name("cudaSuccess") in (left, right)
+        return dotted(test) in statuses or (isinstance(test, Call) and test.function.startswith("cuda"))
+
+    return all(is_failure(branch.test) and not branch.otherwise for branch in find(statement, If))
 
 
 def blocks_of(body: Body) -> Iterator[Body]:

@@ -13,10 +13,10 @@ from optiml.source.evaluate import evaluate
 from optiml.source.kernel import MEMORY, ZERO, Kernel, Scope, accesses, without_unused
 from optiml.source.kernel.calls import is_cooperative, with_helpers
 from optiml.source.kernel.fresh_names import fresh
-from optiml.source.kernel.kernel import with_timed_block
 from optiml.source.kernel.phases import Phases, phases_of
 from optiml.source.kernel.statements import BARRIER, assign, is_multiple, plus, times, unrolled
 from optiml.source.kernel.tidy import own_jumps
+from optiml.source.kernel.variants import with_timed_block
 from optiml.source.syntax import (
     Block,
     Body,

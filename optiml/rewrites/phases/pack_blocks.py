@@ -11,9 +11,9 @@ from optiml.source.kernel import Kernel, Scope, ceil_div
 from optiml.source.kernel.calls import is_cooperative, with_helpers
 from optiml.source.kernel.facts import STATIC_SHARED_BYTES
 from optiml.source.kernel.fresh_names import claim
-from optiml.source.kernel.kernel import with_timed_block
 from optiml.source.kernel.phases import cooperation_of
 from optiml.source.kernel.statements import BARRIER, THREAD, constant, power_of_two_above
+from optiml.source.kernel.variants import with_timed_block
 from optiml.source.parser import parse_expression
 from optiml.source.syntax import Binary, Call, Cast, Declare, Expr, If, Index, Jump, Literal, Name, Node, Stmt, number
 from optiml.source.trees import find, names, substitute, transform

@@ -56,7 +56,8 @@ def with_loops_as_axes(domain: Domain) -> Iterator[Domain]:
 
 def _widened(kernel: Kernel) -> list[Domain]:
     check_not_yet_tiled(domain_of(kernel))
-    return [first := check_independent_trips(domain_of(kernel).split), *with_loops_as_axes(first)]
+    first = check_independent_trips(domain_of(kernel).split)
+    return [first, *with_loops_as_axes(first)]
 
 
 def options(kernel: Kernel) -> list[Option]:

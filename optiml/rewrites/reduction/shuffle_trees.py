@@ -6,10 +6,11 @@ from optiml.rewrites.emit.kernel_edits import Version, install
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
 from optiml.rewrites.serial.block_reductions import needs_barriers, with_marks
 from optiml.rewrites.serial.marks import as_reduced, scope_of
-from optiml.rewrites.serial.simplify import normalised, simplified
+from optiml.rewrites.serial.simplify import simplified
 from optiml.source.declined import Declined
 from optiml.source.kernel import Kernel, accesses
 from optiml.source.kernel.statements import BARRIER, assign
+from optiml.source.kernel.variants import normalised
 from optiml.source.syntax import Body, Call, Declare, Name, Node, number
 from optiml.source.trees import find, replace_where
 

@@ -25,13 +25,13 @@ from optiml.source.kernel import (
     without_returns,
     without_unused,
 )
-from optiml.source.kernel.find_domain import extent_of
-from optiml.source.kernel.kernel import with_normal_body
 from optiml.source.kernel.loops import MIRRORED
+from optiml.source.kernel.numberings import extent_of
 from optiml.source.kernel.operators import combined, identity, is_identity, updated
 from optiml.source.kernel.phases import OWN_INDICES
 from optiml.source.kernel.statements import under
 from optiml.source.kernel.tidy import own_jumps
+from optiml.source.kernel.variants import with_normal_body
 from optiml.source.syntax import (
     Assign,
     Binary,

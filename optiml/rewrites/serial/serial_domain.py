@@ -5,13 +5,14 @@ import contextlib
 from optiml.rewrites.reduction.repeats import without_repeats
 from optiml.rewrites.serial.block_reductions import has_block_reductions, with_marks
 from optiml.rewrites.serial.serialise_block import raised, repeated_by_each
-from optiml.rewrites.serial.simplify import normalised, simplified
+from optiml.rewrites.serial.simplify import simplified
+from optiml.rewrites.serial.unstage import unstaged
 from optiml.source.ctype import is_integer
-from optiml.source.declined import Declined
+from optiml.source.declined import Declined, first_of
 from optiml.source.kernel import ONE, ZERO, Domain, Kernel, Scope, domain_of, without_returns, without_unused
-from optiml.source.kernel.find_domain import extent_of
-from optiml.source.kernel.kernel import with_normal_body
+from optiml.source.kernel.numberings import extent_of
 from optiml.source.kernel.scope import THREAD_INDICES
+from optiml.source.kernel.variants import normalised, with_normal_body
 from optiml.source.syntax import (
     BUILTINS,
     Binary,
@@ -34,6 +35,11 @@ def serial_domain(kernel: Kernel) -> Domain:
     return kernel.analysed(_find_serial_domain)
 
 
+def serial_points(kernel: Kernel) -> Domain:
+    """Without the kernel's own staging, and with one thread in place of those that share a sum."""
+    return first_of(lambda: domain_of(unstaged(kernel)), lambda: serial_domain(kernel))
+
+
 def _find_serial_domain(kernel: Kernel) -> Domain:
     kernel = simplified(kernel)
     if not kernel.scope.obstacle:
@@ -44,14 +50,13 @@ def _find_serial_domain(kernel: Kernel) -> Domain:
                 return _of_blocks(kernel, raised(kernel, kernel.body))
         return domain_of(kernel).split
     body = with_marks(kernel) if has_block_reductions(kernel) else kernel.body
-    try:
-        return _of_blocks(kernel, raised(kernel, body))
-    except Declined as refusal:
-        with contextlib.suppress(Declined):
-            alone = domain_of(normalised(kernel, repeated_by_each(kernel, body))).split
-            if (domain := without_repeats(alone)) is not alone:
-                return domain
-        raise refusal from None
+    return first_of(lambda: _of_blocks(kernel, raised(kernel, body)), lambda: _of_threads(kernel, body))
+
+
+def _of_threads(kernel: Kernel, body: Body) -> Domain | None:
+    """Where every block repeats one reduction, ahead of work that is each thread's own."""
+    alone = domain_of(normalised(kernel, repeated_by_each(kernel, body))).split
+    return None if (domain := without_repeats(alone)) is alone else domain
 
 
 def _varying(kernel: Kernel) -> set[str]:

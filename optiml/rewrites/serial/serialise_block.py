@@ -25,11 +25,11 @@ from optiml.source.kernel import (
     without_unused,
 )
 from optiml.source.kernel.fresh_names import claim
-from optiml.source.kernel.kernel import with_normal_body
 from optiml.source.kernel.operators import IDEMPOTENT, identity, is_identity, updated
 from optiml.source.kernel.phases import OWN_INDICES
 from optiml.source.kernel.statements import BARRIER, THREAD, loop
 from optiml.source.kernel.tidy import own_jumps
+from optiml.source.kernel.variants import with_normal_body
 from optiml.source.syntax import (
     Assign,
     Binary,

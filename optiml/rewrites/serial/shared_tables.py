@@ -8,10 +8,10 @@ from optiml.rewrites.serial.block_threads import Block
 from optiml.source.ctype import INT
 from optiml.source.kernel import Kernel, accesses, counted, without_unused
 from optiml.source.kernel.fresh_names import claim
-from optiml.source.kernel.kernel import with_normal_body
 from optiml.source.kernel.operators import is_identity
 from optiml.source.kernel.statements import BARRIER, THREAD, constant
 from optiml.source.kernel.tidy import own_jumps
+from optiml.source.kernel.variants import with_normal_body
 from optiml.source.syntax import (
     Assign,
     Binary,

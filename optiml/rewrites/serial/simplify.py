@@ -12,11 +12,10 @@ from optiml.source.ctype import INT
 from optiml.source.kernel import Kernel, accesses
 from optiml.source.kernel.calls import with_helpers
 from optiml.source.kernel.inductions import without_inductions
-from optiml.source.kernel.kernel import with_normal_body, with_timed_block
-from optiml.source.kernel.normalise import in_normal_form
 from optiml.source.kernel.phases import with_cooperation_inlined
+from optiml.source.kernel.variants import normalised, with_normal_body, with_timed_block
 from optiml.source.syntax import Binary, Body, For, If, Index, Literal, Name, Node, Opaque, Stmt, number
-from optiml.source.trees import declared_in, find, replace_where, transform
+from optiml.source.trees import find, replace_where, transform
 
 
 def simplified(kernel: Kernel) -> Kernel:
@@ -71,10 +70,3 @@ def _with_ends_by_index(kernel: Kernel) -> Body:
         return None
 
     return transform(kernel.body, change)
-
-
-def normalised(kernel: Kernel, body: Body) -> Kernel:
-    taken = kernel.taken | declared_in(body)
-    return with_normal_body(
-        kernel, in_normal_form(body, kernel.source, kernel.function, kernel.typer, kernel.constants, taken)
-    )

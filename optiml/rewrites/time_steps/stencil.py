@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from optiml.rewrites.contraction.views import own_copy, with_digits
+from optiml.rewrites.contraction.views import with_digits
 from optiml.rewrites.loops.short_loops import constant_range
 from optiml.rewrites.time_steps.edges import SHORTEST_AXIS, Edges, places
 from optiml.source.declined import Declined
@@ -25,6 +25,7 @@ from optiml.source.kernel import (
     may_share_buffer,
 )
 from optiml.source.kernel.facts import as_expr
+from optiml.source.kernel.variants import own_copy
 from optiml.source.syntax import Assign, Binary, Body, Declare, Evaluate, Expr, For, If, Index, While
 from optiml.source.trees import chain, find, operands
 

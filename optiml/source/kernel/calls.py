@@ -6,12 +6,13 @@ ways that cannot be told, but does the same whichever thread runs it: it pins wh
 
 import functools
 import re
+from collections.abc import Container
 from typing import TypeGuard
 
 from optiml.source import Function, Source
 from optiml.source.ctype import MATH_FUNCTIONS, Typer, is_builtin_type, is_library_function
 from optiml.source.syntax import Assign, Body, Call, Evaluate, Launch, Node, Opaque, Type, Unary
-from optiml.source.trees import STEPS, assigned, find, names, types_in, variable_of, walk
+from optiml.source.trees import STEPS, Tree, assigned, find, has_stores, names, types_in, variable_of, walk
 
 LOADS = frozenset({"__ldg", "__ldca", "__ldcg", "__ldcs", "__ldlu", "__ldcv"})
 STORES = frozenset({"__stwb", "__stcg", "__stcs", "__stwt"})
@@ -133,6 +134,12 @@ def is_pure(call: Call, source: Source) -> bool:
     if definitions := _definitions(call, source):
         return all(_is_pure_function(function, source) for function in definitions)
     return is_library_function(call.function) or call.function in source.aliases
+
+
+def only_computes(tree: Tree, source: Source, allowed: Container[str] = ()) -> bool:
+    """Whether it changes nothing, though it may load. Calls of the `allowed` functions count as pure."""
+    is_clean = not has_stores(tree) and not find(tree, Opaque)
+    return is_clean and all(call.function in allowed or is_pure(call, source) for call in find(tree, Call))
 
 
 def _definitions(call: Call, source: Source) -> list[Function]:

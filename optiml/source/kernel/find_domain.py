@@ -1,27 +1,26 @@
 """Finding a kernel's domain: which expressions of the thread's indices name a point, and what bounds them."""
 
 import contextlib
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-from optiml.source.ctype import INT, is_integer, is_unsigned, size_of
+from optiml.source.ctype import INT, size_of
 from optiml.source.declined import Declined
 from optiml.source.kernel.accesses import CONSOLE, accesses
-from optiml.source.kernel.comparisons import in_order
+from optiml.source.kernel.axis_bounds import Bounds
 from optiml.source.kernel.dependences import may_change
 from optiml.source.kernel.domain import Axis, Domain
 from optiml.source.kernel.fresh_names import claim
 from optiml.source.kernel.kernel import Kernel
-from optiml.source.kernel.loops import MIRRORED, counted
-from optiml.source.kernel.poly import LONG, ONE, ZERO, Poly
-from optiml.source.kernel.scope import MEMORY, THREAD_INDICES, Scope
-from optiml.source.kernel.tidy import negated, own_jumps, without_returns, without_unused
+from optiml.source.kernel.loops import counted
+from optiml.source.kernel.numberings import BY_SPEED, Numbering, extent_of, numberings_of
+from optiml.source.kernel.poly import LONG, Poly
+from optiml.source.kernel.scope import MEMORY, THREAD_INDICES
+from optiml.source.kernel.tidy import own_jumps, without_returns, without_unused
 from optiml.source.syntax import (
     BUILTINS,
     Alias,
     Binary,
     Body,
-    Call,
     Cast,
     Conditional,
     Declare,
@@ -32,44 +31,9 @@ from optiml.source.syntax import (
     Node,
     Stmt,
     Type,
-    Unary,
     number,
 )
-from optiml.source.trees import (
-    chain,
-    dotted,
-    find,
-    has_loads,
-    map_bodies,
-    names,
-    operands,
-    replace_where,
-    substitute,
-    walk,
-)
-
-_SPEED = {name: at for at, name in enumerate(f"{kind}.{d}" for kind in ("threadIdx", "blockIdx") for d in "xyz")}
-
-
-def extent_of(index: str) -> Poly:
-    """blockDim.x for threadIdx.x, and so on."""
-    return Poly.of(("blockDim" if index.startswith("thread") else "gridDim") + index[-2:])
-
-
-@dataclass
-class _Numbering:
-    """A sum of hardware indices that gives each combination of them its own number, from 0 to `count`."""
-
-    indices: tuple[str, ...]
-    form: Poly
-    count: Poly
-    name: str = ""
-    type: Type = INT
-    origin: Declare | None = None
-    start: Poly = ZERO  # the variable is `form + start`
-    lower: Poly = ZERO
-    upper: Poly | None = None
-    strided: bool = False
+from optiml.source.trees import chain, dotted, find, map_bodies, names, replace_where, substitute
 
 
 def domain_of(kernel: Kernel) -> Domain:
@@ -88,11 +52,11 @@ def _find_domain(kernel: Kernel) -> Domain:
     body = without_returns(kernel.body, kernel.scope.typer)
     if body is None:
         raise Declined("it returns from inside a loop", "loop")
-    unread = [index for index in _SPEED if _is_left_at_one(kernel, index)]
+    unread = [index for index in BY_SPEED if _is_left_at_one(kernel, index)]
     kernel.needs += [Binary("==", extent_of(index).expr(), number(1)) for index in unread]
-    single = {index: number(0) for index in _SPEED if index in unread or kernel.facts.constant(extent_of(index)) == 1}
+    single = {index: number(0) for index in BY_SPEED if index in unread or kernel.facts.constant(extent_of(index)) == 1}
     scope = kernel.scope_of(body)
-    joined = _Finder(kernel, scope, single, _numberings(kernel, scope, single, lambda indices: True))
+    joined = _Finder(kernel, scope, single, numberings_of(kernel, scope, single, lambda indices: True))
     try:
         return joined.domain(body)
     except Declined as refusal:
@@ -101,7 +65,7 @@ def _find_domain(kernel: Kernel) -> Domain:
         # It may use the grid's dimensions, or even blockIdx and threadIdx, as axes of their own.
         for may_join in (lambda indices: len({index[-1] for index in indices}) == 1, lambda indices: len(indices) == 1):
             with contextlib.suppress(Declined):
-                return _Finder(kernel, scope, single, _numberings(kernel, scope, single, may_join)).domain(body)
+                return _Finder(kernel, scope, single, numberings_of(kernel, scope, single, may_join)).domain(body)
         raise refusal
 
 
@@ -111,63 +75,8 @@ def _is_left_at_one(kernel: Kernel, index: str) -> bool:
     return is_open and index not in names(kernel.body) and kernel.facts.timed(extent_of(index)) in (1, None)
 
 
-def _numberings(
-    kernel: Kernel, scope: Scope, single: dict[str, Expr], may_join: Callable[[tuple[str, ...]], bool]
-) -> list[_Numbering]:
-    """Numberings that between them use each hardware index once, the largest that the body computes first."""
-    candidates: dict[Poly, _Numbering] = {}
-    hardware, tried = set(THREAD_INDICES), set()
-    for node in walk(scope.body):
-        expr = Name(node.name) if isinstance(node, Declare) and names(node) & hardware else node
-        is_direct = isinstance(expr, Binary | Name | Call) and (expr is not node or names(node) & hardware)
-        if is_direct and isinstance(expr, Expr) and not has_loads(expr) and is_integer(scope.type_of(expr)):
-            form = scope.form(expr)
-            if (moving := form - form.without(*THREAD_INDICES)) not in tried:
-                tried.add(moving)
-                candidates |= {moving: numbering} if (numbering := _as_numbering(kernel, moving, single)) else {}
-            if isinstance(node, Declare) and (moving in candidates or len(moving.names & THREAD_INDICES) == 1):
-                hardware.add(node.name)
-    tests = [node for node in find(scope.body, Binary) if node.op in MIRRORED]
-    sides = [side for test in tests for side in (test.left, test.right) if is_integer(scope.type_of(side))]
-    sides = [side for side in sides if names(side) & hardware]
-    sides += [loop.start for statement in find(scope.body, For) if (loop := counted(statement, scope))]
-    # A guard's own numbering goes first, unless it is a lone index that a larger numbering may take in.
-    guarded = {form - form.without(*THREAD_INDICES) for form in map(scope.form, sides) if len(form.terms) > 1}
-    chosen: list[_Numbering] = []
-    for numbering in sorted(candidates.values(), key=lambda n: (n.form not in guarded, -len(n.indices))):
-        free = all(set(numbering.indices).isdisjoint(other.indices) for other in chosen)
-        if free and may_join(numbering.indices):
-            chosen.append(numbering)
-    for index in _SPEED:
-        if index not in single and not any(index in numbering.indices for numbering in chosen):
-            raise Declined(f"{index} is not part of an index, so several threads do the same work", "thread_index")
-    if not chosen:
-        raise Declined("it runs as a single thread", "thread_index")
-    return sorted(chosen, key=lambda numbering: _SPEED[numbering.indices[0]])
-
-
-def _as_numbering(kernel: Kernel, form: Poly, single: dict[str, Expr]) -> _Numbering | None:
-    strides = {index: form.coefficient(index) for index in _SPEED if index in form.names}
-    if None in strides.values() or any(stride and stride.names & THREAD_INDICES for stride in strides.values()):
-        return None
-    left = {index: stride for index, stride in strides.items() if index not in single and stride}
-    order, count = [], ONE
-    while left:
-        index = next((index for index, stride in left.items() if kernel.facts.equal(stride, count)), None)
-        if index is None:
-            return None
-        order.append(index)
-        count *= extent_of(index)
-        del left[index]
-    return _Numbering(tuple(order), form, count) if order else None
-
-
 @dataclass
-class _Finder:
-    kernel: Kernel
-    scope: Scope
-    single: dict[str, Expr]  # the hardware indices that are always zero
-    numberings: list[_Numbering]
+class _Finder(Bounds):
     prelude: list[Stmt] = field(default_factory=list)
     # Hardware indices, and the variables that are computed from them and not from an axis.
     unnamed: set[str] = field(default_factory=lambda: set(THREAD_INDICES))
@@ -201,14 +110,6 @@ class _Finder:
         declared = [statement.name for statement in self.prelude if isinstance(statement, Declare)]
         return {name for name in declared if not self.scope.depends_on(Name(name)) & BUILTINS}
 
-    def offset(self, expr: Expr, numbering: _Numbering) -> Poly | None:
-        """How far the expression is from the numbering, if that is the same for all threads."""
-        if not is_integer(type := self.scope.type_of(expr)) or (size_of(type) or 0) < 4:
-            return None
-        apart = self.scope.form(expr) - numbering.form
-        apart = apart.without(*self.single) if apart.at(dict.fromkeys(self.single, 0)) is not None else apart
-        return apart if self.scope.is_uniform(apart) and not apart.names & BUILTINS else None
-
     def name_axes(self, body: Body) -> None:
         """Each axis is the counter of a stride loop, else a variable that holds the numbering, else a new one."""
         taken = self.kernel.taken | set(self.scope.declarations)
@@ -221,12 +122,8 @@ class _Finder:
                 if start is not None and self.kernel.facts.equal(loop.step, numbering.count) and not numbering.name:
                     origin = replace(loop.loop.init[0], comments=loop.loop.comments)
                     assert isinstance(origin, Declare)
-                    numbering.name, numbering.origin, numbering.start, numbering.strided = (
-                        loop.counter,
-                        origin,
-                        start,
-                        True,
-                    )
+                    numbering.name, numbering.origin = loop.counter, origin
+                    numbering.start, numbering.strided = start, True
             offsets = [(d, start) for d in variables if (start := self.offset(Name(d.name), numbering)) is not None]
             if offsets and not numbering.name:
                 used = names(tuple(branch.test for branch in find(body, If)))
@@ -242,7 +139,7 @@ class _Finder:
                 self.kernel.taken.add(numbering.name)
             numbering.lower = numbering.start
 
-    def is_computed_wide(self, numbering: _Numbering) -> bool:
+    def is_computed_wide(self, numbering: Numbering) -> bool:
         sums = [node for node in find(self.scope.body, Binary) if self.offset(node, numbering) is not None]
         return any(self.scope.type_of(node) != INT for node in sums)
 
@@ -277,14 +174,6 @@ class _Finder:
         is_array = bool(declare.dims) and "const" in declare.type.qualifiers and self.scope.is_uniform(declare.value)
         return is_array or (declare.name in self.scope.definitions and self.scope.is_uniform(Name(declare.name)))
 
-    def conjuncts(self, test: Expr) -> list[Expr]:
-        if isinstance(test, Unary) and test.op == "!" and (plain := negated(test.operand, self.scope.typer)) != test:
-            return self.conjuncts(plain)
-        if isinstance(test, Name) and isinstance(value := self.scope.definitions.get(test.name), Binary):
-            return self.conjuncts(value) if self.scope.is_pure(value) else [test]
-        parts = operands(test, "&&")
-        return [test] if len(parts) == 1 else [inner for part in parts for inner in self.conjuncts(part)]
-
     def takes_loop(self, statement: For, before: Body) -> bool:
         loop = counted(statement, self.scope)
         numbering = next((n for n in self.numberings if loop and n.strided and n.name == loop.counter), None)
@@ -302,62 +191,6 @@ class _Finder:
         """Whether each point may compute it again: nothing in the kernel changes what it loads."""
         is_stored_to = may_change(accesses(self.scope), accesses(self.scope, (declare,)), self.kernel.facts)
         return self.scope.is_pure(declare.value, loads=True) and not is_stored_to
-
-    def is_size(self, form: Poly) -> bool:
-        return self.scope.is_size(form) and not form.names & BUILTINS
-
-    def takes_bound(self, test: Expr) -> bool:
-        """Record the test as a bound of an axis, if it is one."""
-        if not isinstance(test, Binary) or test.op not in MIRRORED or test.op in ("==", "!="):
-            return False
-        types = [self.scope.type_of(side) for side in (test.left, test.right)]
-        if not all(map(is_integer, types)):
-            return False
-        wraps = any(map(is_unsigned, types))  # a negative value would then compare as a huge one
-        small, large = in_order(test)
-        low, high = self.scope.form(small), self.scope.form(large) + int(test.op.endswith("="))  # low < high
-        for numbering in self.numberings:
-            own = Poly.of(numbering.name) if numbering.strided else numbering.form + numbering.start
-            below, above = (self.distance(side, own) for side in (low, high))
-            if below is not None and self.is_size(high) and numbering.upper is None and not numbering.strided:
-                least = (below + numbering.start).constant
-                if not wraps or (least is not None and least >= 0 and not self.may_wrap(high, below)):
-                    numbering.upper = high - below
-                    return True
-            bound = (low - above + 1).constant if above is not None and above.offset >= 0 else None
-            if bound is not None and (lower := numbering.lower.constant) is not None and (lower >= 0 or not wraps):
-                numbering.lower = Poly.of(max(bound, lower))
-                return True
-            if self.takes_quotient_bound(low, high, numbering):
-                return True
-        return False
-
-    def may_wrap(self, high: Poly, below: Poly) -> bool:
-        """Whether `i + below < high` as `i < high - below` may get a negative bound that its author's test lacks."""
-        is_old = Binary("||", Binary(">=", high.expr(), below.expr()), Binary("<", high.expr(), number(0)))
-        return not self.kernel.facts.proves(is_old)
-
-    def distance(self, form: Poly, own: Poly) -> Poly | None:
-        apart = (form - own).at(dict.fromkeys(self.single, 0))
-        return apart if apart is not None and self.is_size(apart) else None
-
-    def takes_quotient_bound(self, low: Poly, high: Poly, numbering: _Numbering) -> bool:
-        """`i / n < m` bounds i by m * n, and `i % n < n` says nothing."""
-        atom = low.atoms[0].expr if len(low.atoms) == 1 else None
-        if (
-            not isinstance(atom, Binary)
-            or low != Poly.of_atom(low.atoms[0])
-            or numbering.strided
-            or not self.is_size(high)
-        ):
-            return False
-        divisor = self.scope.form(atom.right)
-        if self.offset(atom.left, numbering) != ZERO or numbering.start != ZERO or not self.is_size(divisor):
-            return False
-        if atom.op == "/" and numbering.upper is None:
-            numbering.upper = (high * divisor).widened()
-            return True
-        return (atom.op == "%" and high == divisor) or (atom.op == "/" and numbering.upper == high * divisor)
 
     def in_terms_of_axes(self, node: Node) -> Expr | None:
         if not isinstance(node, Expr) or (isinstance(node, Name) and node.name not in BUILTINS):
@@ -405,7 +238,7 @@ class _Finder:
         hint = dotted(substitute(size, outer)) or ""
         return Poly.of(self.kernel.imply(size, hint if hint.isidentifier() else f"{axis}_count"))
 
-    def axis(self, numbering: _Numbering) -> Axis:
+    def axis(self, numbering: Numbering) -> Axis:
         upper, launched = numbering.upper, numbering.start + numbering.count
         if upper is None:
             upper = numbering.start + self.launch_size(numbering.count.expr(wide=True), numbering.name)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from optiml.source import Function, Source
 from optiml.source.ctype import Typer
 from optiml.source.host import bound_types
-from optiml.source.kernel.calls import is_atomic, is_cooperative, is_output, is_pure
+from optiml.source.kernel.calls import is_atomic, is_cooperative, is_output, is_pure, only_computes
 from optiml.source.kernel.fresh_names import claim
 from optiml.source.kernel.tidy import without_returns
 from optiml.source.parser import parse_type
@@ -94,7 +94,7 @@ class Inliner:
         callee = self._callee(node) if isinstance(node, Call) else None
         if not (callee and isinstance(node, Call) and len(self.body_of(callee)) == 1 and self.budget > 0):
             return None
-        if has_stores(node.arguments) or not all(is_pure(call, self.source) for call in find(node.arguments, Call)):
+        if not only_computes(node.arguments, self.source):
             return None
         code = self.body_of(callee)
         if has_loads(node.arguments) and (has_stores(code) or any(map(is_atomic, find(code, Call)))):

@@ -15,28 +15,13 @@ from optiml.source.ctype import INT, Typer, is_integer, is_unsigned, size_of
 from optiml.source.declined import Declined
 from optiml.source.host import LaunchSite, all_launches, bound_types, members_of
 from optiml.source.kernel.accesses import Access, accesses
-from optiml.source.kernel.facts import Facts, are_apart
+from optiml.source.kernel.facts import Facts
 from optiml.source.kernel.fresh_names import FILE_LEVEL, fresh
 from optiml.source.kernel.normalise import in_normal_form
 from optiml.source.kernel.poly import LONG
 from optiml.source.kernel.scope import Scope
-from optiml.source.parser import parse_expression
-from optiml.source.printer import show
-from optiml.source.syntax import (
-    Binary,
-    Body,
-    Cast,
-    Conditional,
-    Declare,
-    Expr,
-    Member,
-    Name,
-    Node,
-    Type,
-    TypeName,
-    number,
-)
-from optiml.source.trees import declared_in, dotted, find, names, transform, unshared
+from optiml.source.syntax import Binary, Body, Cast, Conditional, Declare, Expr, Member, Name, Node, Type, TypeName
+from optiml.source.trees import declared_in, dotted, find, names, transform
 
 T = TypeVar("T")
 _RESERVED = {"min", "max", "abs", "exp", "log", "pow", "half", "y0", "y1", "j0", "j1", "warpSize", "index", "round"}
@@ -247,50 +232,6 @@ class Kernel:
         bound = size.then if isinstance(size, Conditional) else size  # the smaller of two sizes fits where one does
         is_small = str(dotted(bound)).startswith(("gridDim.", "blockDim.")) or self.typer.of(bound) == INT
         return INT if is_small else LONG
-
-
-def with_normal_body(kernel: Kernel, body: Body, *needs: Expr, block: tuple[int, ...] = ()) -> Kernel:
-    """The kernel as if its normal form were `body`, which does the same in blocks of `block` if the needs are met."""
-    x, y, z = map(number, block or (0, 0, 0))
-    launches = [replace(site, block=(x, y, z)) for site in kernel.launches] if block else kernel.launches
-    other = Kernel(kernel.unit, kernel.function, launches)
-    other.body, other.taken = unshared(body), kernel.taken | declared_in(body)
-    other.needs = [*kernel.needs, *needs]
-    return other
-
-
-def instances(kernel: Kernel) -> dict[str, Kernel]:
-    """Those that are timed, by their template arguments, if the kernel has several."""
-    groups: dict[str, list[LaunchSite]] = {}
-    for site in kernel.launches:
-        groups.setdefault(", ".join(map(show, site.template.values())), []).append(site)
-    found = {name: Kernel(kernel.unit, kernel.function, sites) for name, sites in groups.items() if len(groups) > 1}
-    return {name: instance for name, instance in found.items() if instance.may_be_timed}
-
-
-def out_of_place(kernel: Kernel) -> Kernel | None:
-    """The kernel in those calls that are not in place, or None if it gets no pair of buffers that callers may join."""
-    terms, entry = kernel.terms, kernel.facts.entry
-    optional = [(x, y) for x, y in terms.aliases if (y, x) not in terms.aliases]  # the timed call shares the others
-    if len(kernel.all_launches) != 1 or kernel.launches[0].root != entry:
-        return None
-    arguments = kernel.launches[0].arguments
-    given = {value.name: parse_expression(name) for name, value in arguments.items() if isinstance(value, Name)}
-    if not (own := [(x, y) for x, y in optional if x in given and y in given]):
-        return None
-    apart = replace(terms, aliases=tuple(pair for pair in terms.aliases if pair not in own))
-    other = Unit(kernel.unit.text, kernel.unit.entry, apart).kernels[kernel.name]
-    other.needs += [are_apart(given[x], given[y]) for x, y in own]
-    return other
-
-
-def with_timed_block(kernel: Kernel) -> Kernel:
-    """The kernel in blocks of the timed shape, where the launch does not fix one."""
-    sizes = {name: kernel.facts.timed(name) or 0 for name in (Name(f"blockDim.{d}") for d in "xyz")}
-    if kernel.block or not all(sizes.values()):
-        return kernel
-    needs = [Binary("==", name, number(size)) for name, size in sizes.items() if kernel.facts.constant(name) is None]
-    return with_normal_body(kernel, kernel.body, *needs, block=tuple(sizes.values()))
 
 
 def _in_64_bits(test: Expr, typer: Typer) -> Expr:

@@ -6,7 +6,7 @@ from functools import partial
 
 from optiml.source import Function, Source
 from optiml.source.ctype import Typer, is_builtin_type, is_integer, is_number, is_pointer
-from optiml.source.kernel.calls import is_pure
+from optiml.source.kernel.calls import only_computes
 from optiml.source.kernel.fresh_names import NEW_VALUE, claim
 from optiml.source.kernel.inline import Inliner
 from optiml.source.kernel.scope import Scope
@@ -250,7 +250,7 @@ def _with_init(loop: For, before: list[Stmt], after: Body, source: Source) -> Fo
 def _may_follow(start: Stmt, between: Body, source: Source) -> bool:
     """Whether a counter may get its first value after the statements, instead of before them."""
     parts = tuple(children(start.expr if isinstance(start, Evaluate) else start))
-    is_inert = not (has_loads(parts) or has_stores(parts)) and all(is_pure(call, source) for call in find(parts, Call))
+    is_inert = not has_loads(parts) and only_computes(parts, source)
     is_skipped = isinstance(start, Evaluate) and any(jump.kind != "return" for jump in own_jumps(between))
     return is_inert and not is_skipped and not names(start) & assigned(between)
 

@@ -9,7 +9,7 @@ from optiml.source import Source
 from optiml.source.ctype import INT, INTEGER_BYTES, UNSIGNED, Typer, is_integer, is_pointer, is_unsigned, size_of
 from optiml.source.declined import Declined
 from optiml.source.evaluate import Number, evaluate, wrapping
-from optiml.source.kernel.calls import is_cooperative, is_modelled, is_output, is_private, is_pure
+from optiml.source.kernel.calls import is_cooperative, is_modelled, is_output, is_private, is_pure, only_computes
 from optiml.source.kernel.poly import ZERO, Atom, Poly
 from optiml.source.kernel.tidy import own_jumps
 from optiml.source.lowering import Callable, as_expression
@@ -42,7 +42,6 @@ from optiml.source.trees import (
     declared_in,
     find,
     has_loads,
-    has_stores,
     head_of,
     names,
     rebuild,
@@ -153,9 +152,7 @@ class Scope:
 
     def is_pure(self, tree: Tree, loads: bool = False) -> bool:
         """Whether evaluating it changes nothing, and (unless `loads`) reads no memory."""
-        calls = [call for call in find(tree, Call) if not (loads and call.function == "__ldg")]
-        clean = not has_stores(tree) and (loads or not has_loads(tree)) and not find(tree, Opaque)
-        return clean and all(is_pure(call, self.source) for call in calls)
+        return (loads or not has_loads(tree)) and only_computes(tree, self.source, ("__ldg",) if loads else ())
 
     def resolve(self, expr: Expr) -> Expr:
         """With constants, integer and pointer temporaries, and integer helpers substituted. Loads stay named."""

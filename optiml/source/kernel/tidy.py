@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
-from optiml.source.ctype import Typer, is_integer, is_library_function
+from optiml.source.ctype import Typer, is_integer
+from optiml.source.lowering import is_inert
 from optiml.source.syntax import (
     Assign,
     Binary,
     Body,
-    Call,
     Declare,
     Evaluate,
     Expr,
@@ -25,7 +25,6 @@ from optiml.source.trees import (
     chain,
     declared_in,
     find,
-    has_stores,
     is_choice,
     map_bodies,
     names,
@@ -94,10 +93,7 @@ def without_unused(body: Body, keep: frozenset[str] | set[str] = frozenset()) ->
     """Drop the declarations that nothing mentions and whose values have no side effects."""
 
     def is_dead(statement: Stmt) -> bool:
-        if not isinstance(statement, Declare) or statement.name in used:
-            return False
-        calls = find(statement.value, Call)
-        return not has_stores(statement.value) and all(is_library_function(call.function) for call in calls)
+        return isinstance(statement, Declare) and statement.name not in used and is_inert(statement.value)
 
     while True:
         used = names(body) | keep
