@@ -148,9 +148,10 @@ def _completed(kernel: Kernel, version: Version) -> Version:
     tests = [] if version.when is None else [as_expr(version.when)]
     for size, limit in zip(version.grid or (), GRID_LIMITS, strict=False):
         fits = Binary("<=", as_expr(size), number(limit))
+        goal = _where_it_runs(kernel, version, fits)
         # Along x, a grid that fits up to the largest sample fits all that a card has memory for.
-        is_sure = facts.is_usual if limit == GRID_LIMITS[0] else facts.proves
-        tests += [] if is_sure(_where_it_runs(kernel, version, fits)) else [fits]
+        is_sure = all(facts.over_samples(goal)) if limit == GRID_LIMITS[0] else facts.proves(goal)
+        tests += [] if is_sure else [fits]
     return replace(version, extra={**implied, **version.extra}, when=all_of(tests))
 
 

@@ -42,6 +42,7 @@ from optiml.source.trees import (
     declared_in,
     find,
     has_loads,
+    has_stores,
     head_of,
     names,
     rebuild,
