@@ -28,6 +28,7 @@ Special = Literal[
     "+inf",
     "nonfinite",  # all three
     "zeros",  # of both signs, and subnormals
+    "-0",
     "huge",  # their squares or cubes overflow
     "minute",  # their squares or cubes underflow
     "deep",  # all negative, and below any finite stand-in for -inf such as -1e30
@@ -41,7 +42,8 @@ class Planted:
     """Values that replace some of a distribution's. Floats go into buffers of floats, and integers into the others."""
 
     values: Special | tuple[Number, ...]
-    spread: Literal["few", "sparse", "rising", "falling", "stripes", "all"]  # "rising": from none to all, in runs
+    # "rising": from none to all, in runs. "leading": all but the last, so that a row of any length begins with them.
+    spread: Literal["few", "sparse", "rising", "falling", "stripes", "all", "leading"]
 
 
 @dataclass(frozen=True)

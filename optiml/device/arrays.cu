@@ -12,7 +12,7 @@
 // The order of these lists is repeated in arrays.py.
 enum Type { BOOL, I8, U8, I16, U16, I32, U32, I64, U64, F16, BF16, F32, F64 };
 enum Shape { NORMAL, FOLDED, INTEGERS, SPARSE, WIDE, RISING, BITS, POISON };
-enum Spread { FEW, SCATTERED, EVER_MORE, EVER_FEWER, STRIPES, ALL };
+enum Spread { FEW, SCATTERED, EVER_MORE, EVER_FEWER, STRIPES, ALL, LEADING };
 
 // `count` numbers of one type: `width` adjacent ones in every `stride` bytes.
 struct View {
@@ -172,7 +172,7 @@ extern "C" int fill(View v, int shape, double offset, double scale, uint64_t see
 // Which of a table's values goes to place `i` of `count`, or -1.
 BOTH int64_t planted_at(int64_t i, int64_t count, int spread, uint64_t seed) {
     uint64_t random = mix(seed + (i + 1) * 0x9e3779b97f4a7c15ull);
-    if (spread == ALL) return mix(random) >> 1;
+    if (spread == ALL || spread == LEADING) return spread == ALL || i < count - 1 ? mix(random) >> 1 : -1;
     if (spread == SCATTERED) return random % 16 ? -1 : mix(random) >> 1;
     if (spread == STRIPES) return i % 2048 < 128 ? mix(random) >> 1 : -1;  // all go to the same few threads
     if (spread == FEW) {
@@ -278,12 +278,9 @@ BOTH bool is_wrong(const View& actual, const View& original, const View& initial
         if (isinf(was) || spread > 0.5 * fmax(fabs(was), fabs(wanted))) return false;
     }
     if (!isfinite(wanted)) wanted = was;
-    if (actual.type == F16) {
-        // One rounding can decide between the largest half and infinity.
-        if (isinf(got) && isfinite(was)) got = copysign(65536.0, got);
-        if (isinf(was)) was = wanted = copysign(65536.0, was);
-    }
     if (isinf(was)) return true;
+    // One rounding can decide between the largest half and infinity.
+    if (actual.type == F16 && isinf(got)) got = copysign(65536.0, got);
     int binade = -1000;
     if (wanted != 0) frexp(wanted, &binade);
     binade = binade < -160 ? 0 : binade > 159 ? 319 : binade + 160;

@@ -15,7 +15,7 @@ SOURCE = Path(__file__).with_name("arrays.cu")
 _TYPES = ["bool", *(f"{u}int{bits}" for bits in (8, 16, 32, 64) for u in ("", "u"))]
 _TYPES += ["float16", "bfloat16", "float32", "float64"]
 _SHAPES = ["normal", "folded", "integers", "sparse", "wide", "rising", "bits", "poison"]
-_SPREADS = ["few", "sparse", "rising", "falling", "stripes", "all"]
+_SPREADS = ["few", "sparse", "rising", "falling", "stripes", "all", "leading"]
 _OUT_OF_MEMORY = 2
 
 

@@ -118,7 +118,13 @@ def _planted_values(lane: View, planted: Planted) -> np.ndarray:
         "minute": 1 / huge,
         "largest": [2.0 ** (most - 1), 2.0 ** (most - 2)],
     }
-    signed = {"nan": [np.nan], "-inf": [-np.inf], "+inf": [np.inf], "nonfinite": [np.nan, np.inf, -np.inf]}
+    signed = {
+        "-0": [-0.0],
+        "nan": [np.nan],
+        "-inf": [-np.inf],
+        "+inf": [np.inf],
+        "nonfinite": [np.nan, np.inf, -np.inf],
+    }
     signed |= {"deep": [-(2.0 ** round(_FAR_EXPONENT * most))], "high": [2.0 ** round(_FAR_EXPONENT * most)]}
     if planted.values in signed:
         return np.array(signed[planted.values])

@@ -18,6 +18,7 @@ COLLECTIVES = frozenset(
     {"shfl", "vote", "match", "redux", "elect", "mma", "wmma", "ldmatrix", "stmatrix", "movmatrix", "wgmma"}
 )
 STRONG = frozenset({"volatile", "relaxed", "acquire", "release", "acq_rel", "mmio"})
+_JOINING = ("and.pred", "or.pred")
 _HEAVY_STEPS = 100  # what a warpgroup's product or a bulk copy costs the emulator, in ordinary instructions
 
 
@@ -136,7 +137,7 @@ class Graph:
                 is_derived = each.opcode not in ("ld", "atom") and each.reads and fixed.issuperset(each.reads)
                 if (is_parameter or is_derived) and all(len(self.definitions[slot]) == 1 for slot in each.writes):
                     fixed.update(each.writes)
-                    found[block] += list(each.writes)[: each.opcode == "setp"]
+                    found[block] += each.writes[:1] if each.opcode == "setp" or each.name in _JOINING else ()
         return {block: slots for block, slots in found.items() if slots}
 
 

@@ -30,7 +30,7 @@ from optiml.toolchain.native import BuildError
 from optiml.verify import inspection
 from optiml.verify.exam import Exam
 from optiml.verify.examiner import Examiner
-from optiml.verify.frozen import breach
+from optiml.verify.frozen import breach, lost_switch
 from optiml.verify.widen import corresponds, widened
 from optiml.workers.machine import Machine, Workers
 
@@ -81,7 +81,7 @@ def vet_draft(program: Program) -> None:
 
 def vet(exam: Exam, program: Program, workers: Workers | None, *, quick: bool = False) -> None:
     subject = exam.task.subject
-    if change := breach(exam.task.origin.frozen, program):
+    if change := breach(exam.task.origin.frozen, program) or lost_switch(subject.program, program):
         raise Refused(change)
     built = build(exam.task, exam.original, program, workers, quick=quick)
     least, targets = inspection.least_architecture(built), targets_in(program.flags) or exam.task.origin.targets

@@ -9,6 +9,7 @@ from dataclasses import dataclass, fields
 from optiml.core.errors import UnsupportedError
 from optiml.device.python_build import PythonBuild
 from optiml.emulator.flow import Graph, graph_of
+from optiml.emulator.kernel import DEFAULT_SHARED_LIMIT
 from optiml.emulator.ptx import Function, Immediate, Instruction, Symbol, parse
 from optiml.toolchain.build import Build
 from optiml.toolchain.native import run_tool
@@ -16,6 +17,7 @@ from optiml.verify import inspection
 
 _COMPARING = ("setp", "set", "min", "max")
 _AFFINE = ("mov", "cvt", "add", "mad", "mul", "shl", "shr", "or")
+_WIDEST_ELEMENT = 8  # bytes
 _TO_WHOLE = frozenset({"rni", "rzi", "rmi", "rpi"})
 _LARGE = 1 << 12  # from here on, a constant that host code merely loads is more likely a bound than a block's size
 _HOST_IMMEDIATE = re.compile(r"(?m)\t(cmp|test|tst|and|mov)\w*\s.*?[$#](0x[0-9a-f]+|\d+)")
@@ -39,6 +41,8 @@ class Constants:
 def constants_of(built: Build) -> Constants:
     """As the compilers folded them, so that macros and `1 << 24` count too."""
     found = _of_host(built)
+    if ".extern .shared" in built.ptx:  # more than this is refused, unless the launcher asks for it
+        found |= Constants(frozenset({DEFAULT_SHARED_LIMIT + _WIDEST_ELEMENT}))
     with contextlib.suppress(UnsupportedError):  # a GPU runs code that the emulator cannot read
         for function in parse(built.ptx).functions.values():
             found |= _of_function(function)
@@ -70,13 +74,13 @@ def _of_function(function: Function) -> Constants:
     by_parameters = {graph.definitions[slot][0] for slots in graph.choices.values() for slot in slots}
     # `flags & 8` and `mode - 3 < 2` keep their constants one step before the comparison.
     before = {each for test in by_parameters for slot in test.reads for each in graph.definitions[slot]}
-    scalars = {value for each in by_parameters for value in _immediates(each)}
+    scalars = {value for each in by_parameters for value in _constants(each, graph)}
     scalars |= {abs(value) for each in before if each.opcode in ("and", "add") for value in _immediates(each)}
     comparisons = (each for each in code if each.opcode in _COMPARING)
-    others = [value for each in comparisons for value in _immediates(each)]
+    others = [value for each in comparisons for value in _constants(each, graph)]
     # A clamp of a parameter is no choice, so the integers of `min` and `max` count for both.
     clamps = (each for each in code if each.opcode in ("min", "max"))
-    scalars |= {value for each in clamps for value in _immediates(each)}
+    scalars |= {value for each in clamps for value in _constants(each, graph)}
     return Constants(
         frozenset(value for value in scalars if isinstance(value, int)),
         frozenset(value for value in others if isinstance(value, int)),
@@ -117,6 +121,12 @@ def _is_grid_index(instruction: Instruction, graph: Graph) -> bool:
         sources = (source for slot in each.reads for source in graph.definitions[slot] if source.opcode in _AFFINE)
         steps += [source for source in dict.fromkeys(sources) if source not in steps]
     return any(Symbol("%ctaid.x") in each.operands for each in steps)
+
+
+def _constants(instruction: Instruction, graph: Graph) -> list[int | float]:
+    """With those that it reads from a register, as nvcc has `fminf(x, 6.0f)` do."""
+    moves = (found[0] for slot in instruction.reads if len(found := graph.definitions[slot]) == 1)
+    return [value for each in (instruction, *(m for m in moves if m.opcode == "mov")) for value in _immediates(each)]
 
 
 def _immediates(instruction: Instruction) -> list[int | float]:

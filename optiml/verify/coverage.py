@@ -36,6 +36,7 @@ class Coverage:
         self.reached = Reach(original=exam.covered)
         self.needed: list[Test] = []  # those that stand for a timed size
         self.costly: list[Test] = []  # worth running where the outputs of a few blocks cannot be compared
+        self.repeating: list[Workload] = []  # those beyond the timed ones at which a loop first makes a second trip
         self.notes: list[str] = []
         self._paths = Paths(exam, built, new.branches, traces, self.scouts, on_gpu=on_gpu)
         self._tests: list[Test] = []
@@ -63,7 +64,9 @@ class Coverage:
         if not callable(self.exam.task.options.tests):  # or only the user knows which inputs go together
             self._try_modes()
             self._try_boundaries()
-            self._follow(self.scouts.sentinels())
+            self._follow([*self.scouts.sentinels(), *self.scouts.lopsided()])
+            flags = map(self.traces.costed, self.traces.prefetch(self.scouts.flags()))
+            self._tests += [test for test in flags if self.traces.is_defined(test.workload) and self._can_run(test)]
             self._try_narrow_counters()
         scouts = self.scouts
         if scouts.edited.narrows_grid and not scouts.known.narrows and not scouts.past_a_short():
@@ -84,13 +87,16 @@ class Coverage:
 
         whole = first_at_each_size([test for test in (*tested, *self._tests) if not test.sampled]).values()
         known = frozenset().union(*crossings.map(repeated, [test.workload for test in whole]))
+        timed = [each.scalars for each in self.exam.task.workloads]
         for base in map(self.scouts.at, (*self.exam.task.workloads, *large)):
             if (new := repeated(base.workload) - known) and traces.is_defined(base.workload):
+                self.repeating += [base.workload] if base.workload.scalars not in timed else []
                 small = traces.shrunk(base, functools.partial(repeats, new))
                 if self._can_run(small):
                     known |= new
                     self._tests += [crossings.values(small, "integers")]  # on which no lost term hides in rounding
-                    self._tests += [crossings.values(small, "large")] if small.seconds <= _SECOND_TRIP_SECONDS else []
+                    if small.seconds <= _SECOND_TRIP_SECONDS:
+                        self._tests += [crossings.values(small, "large"), *crossings.masked_start(small)]
 
     def search(self, large: Iterable[Workload]) -> None:
         """Look further afield, for as long as a branch of either program is unreached."""

@@ -32,6 +32,7 @@ _SPECIAL_WORDS: dict[Special, str] = {
     "+inf": "values of +inf",
     "nonfinite": "NaNs and infinities",
     "zeros": "zeros of both signs and subnormals",
+    "-0": "zeros, with the sign bit set",
     "huge": "huge values",
     "minute": "minute values",
     "deep": "hugely negative values",
@@ -45,6 +46,7 @@ _SPREAD_WORDS = {
     "falling": "fewer and fewer",
     "stripes": "stripes of",
     "all": "only",
+    "leading": "but for the last, only",
 }
 _NONFINITE = ("nan", "-inf", "+inf", "nonfinite")
 _MODERATE, _OVERFLOWING = 2.0**10, 2.0**101  # a sum absorbs its other terms from the first on, and overflows beyond
@@ -90,11 +92,16 @@ class Crossings:
         kinds: list[Special] = ["-inf", "nonfinite"] if self.inputs(base, floats=True) else []
         return self._survived(base, [self.planted(base, Planted(kind, "rising")) for kind in kinds])
 
+    def masked_start(self, base: Test) -> list[Test]:
+        """A running maximum that is still -inf after its first tile makes a NaN."""
+        has_floats = self.inputs(base, floats=True)
+        return self._survived(base, [self.planted(base, Planted("-inf", "leading"))]) if has_floats else []
+
     def past_stand_ins(self, base: Test, added: Iterable[float]) -> list[Test]:
         """A large new constant may stand in for an infinity. Only a whole row past it shows that, however long."""
         if not self.inputs(base, floats=True) or not any(_MODERATE < abs(each) < _OVERFLOWING for each in added):
             return []
-        return self._survived(base, [self.planted(base, Planted(kind, "all")) for kind in ("deep", "high")])
+        return self._survived(base, [self.planted(base, Planted(kind, "all")) for kind in ("deep", "high", "largest")])
 
     def specials(self, base: Test, constants: Constants, *, to_the_limit: bool) -> list[Test]:
         """The other special values, and those that the code compares with."""
@@ -104,7 +111,7 @@ class Crossings:
         plants = [Planted("zeros", "rising"), Planted(moderate, "rising"), Planted("huge", "rising")]
         scalars = {name: each for name, each in base.workload.scalars.items() if name not in self.task.shapes.sizes}
         thresholds = tuple(each for each in scalars.values() if isinstance(each, float) and abs(each) <= _MODERATE)
-        plants += [Planted(thresholds, "rising")]
+        plants += [Planted(thresholds, "rising"), Planted("-0", "all")]
         plants += [Planted(self._multiples(base, constants), "rising")] if constants.rounds else []
         plants += [Planted("-inf", "falling"), Planted("nan", "rising"), Planted("+inf", "rising")]
         plants += [Planted("minute", "rising"), Planted(large, "sparse"), Planted(tuple(-c for c in large), "sparse")]

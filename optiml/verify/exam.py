@@ -40,7 +40,8 @@ class Test:
     @property
     def label(self) -> str:
         bytes_left = "" if self.leftovers is None else f", and bytes of {self.leftovers:#04x} in uninitialised memory"
-        return f"{self.workload.label}, {self.values}{bytes_left}"
+        structs = (f"{name}={value}" for name, value in self.workload.arguments.items() if isinstance(value, tuple))
+        return ", ".join([self.workload.label, *structs, self.values + bytes_left])
 
 
 def first_at_each_size(tests: Sequence[Test]) -> dict[str, Test]:

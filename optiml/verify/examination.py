@@ -114,11 +114,11 @@ class Examination:
         if self.on_gpu:
             threads.submit(self._sightings, self._to_watch([*tests, *self.exam.tests]), "races")
             threads.submit(self._sightings, strangest if coverage.missing() else [], "run")
-            planned.result()
-            self._take(tests)
+        planned.result()
+        self._take(tests)
         sampled, suspected = at_large_sizes.result()
         self.calls |= sampled.calls
-        self._take([*tests, *suspected, *([] if sampled.calls else coverage.costly)])
+        self._take([*suspected, *([] if sampled.calls else coverage.costly)])
         if self.on_gpu:
             self._watch(self._to_watch(self._taken.values()), "races")
             self._watch_while_unreached(list({_shape(test): test for test in self._taken.values()}.values()), "glance")

@@ -123,7 +123,7 @@ class Examiner:
         """The full check."""
         exam, on_gpu = self.exam, self.workers.place.is_gpu
         with ThreadPoolExecutor(_THREADS) as threads:
-            racing = threads.submit(self._late_hazard, built)
+            racing = threads.submit(self._late_hazard, built, exam.task.workloads)
             codes = threads.map(self._code_of, (exam.original, built))
             straying = threads.submit(self._stray_subscript, program, built)
             crossings = Crossings(exam.task, self._original, threads.map, exam.ordinary, exam.overwritten)
@@ -144,8 +144,9 @@ class Examiner:
             coverage = Coverage(traces.affordable(self.exam), built, traces, *codes, on_gpu=on_gpu)
             examination = Examination(program, built, coverage, run)
             verdict = examination.verdict(report, first, threads)
+            later = verdict.status == "passed" and self._late_hazard(built, coverage.repeating)
             found, unchecked = sanitizing.result()
-            found = found or racing.result() or straying.result()
+            found = found or racing.result() or later or straying.result()
         if verdict.status != "passed" or found:
             return Verdict("failed", found) if verdict.status == "passed" else verdict
         losses = self._losses_in_code(built, examination.calls.values())
@@ -254,9 +255,9 @@ class Examiner:
         found = "" if isinstance(built, PythonBuild) else stray_subscript(self.exam.task.subject.program, program)
         return found and failure("", found)
 
-    def _late_hazard(self, built: Build) -> str:
+    def _late_hazard(self, built: Build, workloads: Sequence[Workload]) -> str:
         """A ring of shared buffers wraps, and a block takes its second tile, only at sizes that no branch shows."""
-        for workload in self.exam.task.workloads if ".shared" in built.ptx else ():
+        for workload in workloads if ".shared" in built.ptx else ():
             found = self.exam.new_hazard(self._probe(built)(workload, "sampled races"))
             if found and not self.exam.new_hazard(self._original(workload, "sampled races")):
                 return failure(workload.label, found)

@@ -12,13 +12,13 @@ from dataclasses import dataclass, replace
 
 from optiml.core.formulas import evaluate
 from optiml.core.probe import Probe, Sighting
-from optiml.core.records import launches
+from optiml.core.records import Call, launches
 from optiml.core.scalars import SMALL, is_leading_dimension
 from optiml.core.task import Task
 from optiml.core.workload import Number, Workload
 from optiml.verify.checker import failure
 from optiml.verify.exam import Test
-from optiml.verify.scouts import PAST_A_SHORT, Mode
+from optiml.verify.scouts import PAST_A_SHORT, Mode, in_mode
 from optiml.verify.sizes import MOST_SECONDS, resized
 from optiml.verify.traces import Shapes, Traces, block_shapes
 
@@ -34,7 +34,7 @@ _LONG = 1 << 12  # elements. A shorter buffer may wait for a last block, or a su
 _MOST_LAUNCHES = 64  # more than these grow with the size, and the launcher's own loop may overflow further up
 _MOST_WORK = 1e17  # instructions: about an hour of the largest GPU, for one call
 _BEYOND_GRIDS, _LONE = 1 << 24, 2**30 - 2**25
-_SHORT = 64
+_SHORT, _WRAP = 64, 2**32
 _SAMPLED_SECONDS, _TIMED_SECONDS = 0.3, 0.6  # the most that comparing a few blocks may cost
 _CLOSE, _FAR, _AGREEMENTS = 1e-3, 0.05, 2
 _MOST_SUSPICIONS, _DOUBT_SECONDS = 2, 1.0
@@ -120,7 +120,7 @@ class LargeSizes:
         """The highest rung on the other paths: with odd sizes, with offset pointers, and in each mode."""
         top, shapes = ladder[-1], self._task.shapes
         sizes = {name: size - 1 for name, size in top.scalars.items() if name in shapes.sizes and size > SMALL}
-        changed = [resized(self._task, sizes, top), *(top.with_arguments({**mode}) for mode in modes)]
+        changed = [resized(self._task, sizes, top), *(in_mode(top, mode) for mode in modes)]
         tests = [self._test(each) for each in changed if each and shapes.admits(each.scalars)]
         tests += [self.traces.crossings.offset(self._test(top))] if offsets else []
         return [test for test in tests if self._is_handled(test.workload, ladder)]
@@ -163,6 +163,10 @@ class LargeSizes:
             return ""
         if seen.suspect and not seen.profile.total("steered_by_data"):  # or the trace's own garbage may be to blame
             return "it leaves its buffers, or a loop cannot end; look for an index or a counter that overflows"
+        moved = {call.number for call in seen.calls if isinstance(call, Call) and call.kind == "copy"}
+        wrapped = {each.nbytes % _WRAP for each in workload.allocations if each.nbytes > _WRAP}
+        if any(nbytes in moved or 2 * nbytes in moved for nbytes in wrapped):  # a copy counts twice
+            return "it sets or copies only a part of a buffer; look for a count of bytes that overflows"
         return _untouched(workload, seen, self._usual_shares(workload)) if seen.profile.complete else ""
 
     def _wrong_response(self, ladder: list[Workload]) -> str:

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from optiml.core.records import Dim3
-from optiml.core.scalars import SMALL
 from optiml.core.workload import Distribution, Workload
 from optiml.toolchain.build import Build
 from optiml.verify import inspection
@@ -21,6 +20,7 @@ _VALUES: tuple[Distribution, ...] = ("shifted", "integers", "large", "negative",
 _STEPS = (1, 2, 3, 4, 5, 7, 8, 16, 32, 63, 64)
 _SMALL_ON_A_GPU = 1 << 22  # bytes
 _LONGER = 10
+_LARGEST_FLOAT = 2.0**127
 _VECTOR, _TILE = 16, 64  # elements
 _MOST_PATHS, _SWEPT_PATHS = 8, 2
 _SWEEP_SECONDS = {False: 1.5, True: 0.05}  # for the remainders of one path, by whether there is a GPU
@@ -114,6 +114,13 @@ class Paths:
         yield from (crossings.values(base, each) for each in _VALUES[:2])
         yield from crossings.specials(base, constants, to_the_limit=self._divides_roughly)
         yield from crossings.empty(base)
+        yield from crossings.masked_start(base)
+        # A quotient by one of the largest numbers is above the least only for a large dividend.
+        floats = [name for name, value in base.workload.scalars.items() if isinstance(value, float)]
+        largest = (self.scouts.with_mode(base, {name: _LARGEST_FLOAT}) for name in floats if self._divides_roughly)
+        yield from (
+            crossings.values(each, "large") for each in largest if each and self.traces.is_defined(each.workload)
+        )
         yield from (crossings.values(base, each) for each in _VALUES[2:])
 
     def _past_guards(self, base: Test) -> dict[str, Test]:
@@ -121,7 +128,7 @@ class Paths:
         task, crossings, shapes = self.exam.task, self.traces.crossings, self._shapes_at(base)
 
         def admitted(name: str) -> Test | None:
-            steps = _STEPS if task.workloads[0].scalars[name] > SMALL else _STEPS[:2]  # a window picks its own kernel
+            steps = _STEPS if name in self.scouts.long_sizes else _STEPS[:2]  # a window picks its own kernel
             nearby = (resized(task, {name: base.workload.scalars[name] + step}, base.workload) for step in steps)
             tests = (crossings.values(replace(base, workload=each), "normal") for each in nearby if each)
             alike = (test for test in tests if self._shapes_at(test) == shapes)
@@ -133,7 +140,7 @@ class Paths:
     def _remainders(self, base: Test) -> list[Test]:
         """Sizes on the same path with every remainder by the widest vector, each in another part of a tile."""
         task, traces, sizes = self.exam.task, self.traces, base.workload.scalars
-        long = {name for name in task.shapes.sizes - task.shapes.windows if task.workloads[0].scalars[name] > SMALL}
+        long = self.scouts.long_sizes
         steps = {n: each.workload.scalars[n] - sizes[n] for n, each in self._past_guards(base).items() if n in long}
 
         def at(turn: int) -> Test | None:

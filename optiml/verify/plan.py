@@ -183,9 +183,11 @@ class Planner:
         odd, aligned = sizes[0], next((size for size in sizes if size.name == "aligned"), sizes[0])
         crossings, at_timed_size = self._crossings, self.on_gpu and odd.workload != timed.workload
         tests = [] if callable(self.task.options.tests) else crossings.masked(_plain(aligned))
+        long = self.map(crossings.masked_start, [_plain(size) for size in sizes if size.name.startswith("long")])
         offsets = [crossings.offset(_plain(aligned)), *crossings.offsets_alone(_plain(aligned))]
         tests += itertools.islice((each for each in offsets if not self._probe_closely(each.workload).fault), 1)
         tests = [replace(test, quick=True) for test in tests]
+        tests += itertools.chain.from_iterable(long)
         tests += [crossings.offset(_plain(timed))] if at_timed_size and replace(offsets[0], quick=True) in tests else []
         pairs = list(self._pairs(odd.workload, odd.seen))
         for pair, trials in zip(pairs, self.map(functools.partial(self._in_place, [odd, aligned]), pairs), strict=True):

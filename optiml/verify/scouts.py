@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from optiml.core.scalars import SMALL
-from optiml.core.signature import Parameter
 from optiml.core.task import Task
 from optiml.core.workload import Distribution, Number, Planted, Pointer, Workload
 from optiml.verify.constants import Constants
@@ -17,7 +16,7 @@ from optiml.verify.crossings import Crossings
 from optiml.verify.exam import Test, first_at_each_size
 from optiml.verify.sizes import resized
 
-Mode = dict[str, Number]  # values for scalars that are no sizes
+Mode = dict[str, Number]  # values for scalars that are no sizes. `p.2` is the third number in the struct `p`
 
 _TINY = {1: 600, 2: 24, 3: 12}  # by the number of sizes; with more, each is 8
 _DENSE_MODES = 32  # a switch over values up to this becomes a table, and shows only its largest
@@ -26,7 +25,20 @@ _CROWDED, _LONGEST_WINDOW = 20480, 64
 PAST_A_SHORT = 66_000
 _SMALL_WINDOWS = 9
 _LARGEST_FACTOR, _MOST_PRODUCTS = 4096, 3
+_MOST_MEMBERS, _LOPSIDED = 16, 64
+_PAST_A_BLOCK = 300
+_PAST_32_BITS, _PAST_A_FLOAT = 0x155_D555_5555, 0x155_5555
+_ELEMENT_BYTES, _LEAST_BYTES = (2, 4, 8), 4096
 _LADDER = [1 << bits for bits in range(1, 21)]
+
+
+def in_mode(workload: Workload, mode: Mode) -> Workload:
+    arguments = dict(workload.arguments)
+    for key, value in mode.items():
+        name, _, member = key.partition(".")
+        old = arguments[name]
+        arguments[name] = (*old[: int(member)], value, *old[int(member) + 1 :]) if isinstance(old, tuple) else value
+    return workload.with_arguments(arguments)
 
 
 @dataclass(frozen=True)
@@ -39,9 +51,8 @@ class Scouts:
     @functools.cached_property
     def tiny(self) -> Test:
         """A call that costs next to nothing, if sizes can change."""
-        timed, sizes = self._task.workloads[0].scalars, self._sizes
-        long = [name for name in sizes if timed[name] > SMALL and name not in self._task.shapes.windows]
-        short = {name: self.first.workload.scalars[name] for name in sizes if name not in long}
+        long = self.long_sizes
+        short = {name: self.first.workload.scalars[name] for name in self._sizes if name not in long}
         length = max(_TINY.get(len(long), 8), 4 * max(short.values(), default=0))
         workload = resized(self._task, dict.fromkeys(long, length) | short, self.first.workload)
         return self.at(workload) if workload else self.first
@@ -50,11 +61,29 @@ class Scouts:
         return self.crossings.values(Test(workload, "", unusual=True), "normal")
 
     def modes(self) -> Iterator[Mode]:
-        """Other values for each scalar that is no size."""
-        signature = self._task.subject.signature
-        for each in (each for each in signature if each.is_number and each.name not in self._task.shapes.sizes):
-            if each.name in self.tiny.workload.scalars:
-                yield from ({each.name: value} for value in self._values_for(each))
+        """Other values for each number or enum that is no size, and for each member of a struct."""
+        arguments, sizes = self._task.workloads[0].arguments, self._task.shapes.sizes
+        for each in (each for each in self._task.subject.signature if each.name not in sizes):
+            given = arguments.get(each.name)
+            members = {f"{each.name}.{at}": one for at, one in enumerate(given)} if isinstance(given, tuple) else {}
+            members = {each.name: given} if isinstance(given, Number) else members
+            dtypes = [lane.dtype for lane in each.element.lanes for _ in range(lane.width)]
+            for (key, member), dtype in zip(members.items(), dtypes[:_MOST_MEMBERS], strict=False):
+                yield from ({key: value} for value in self._values_for(dtype, key, member))
+
+    def flags(self) -> Iterator[Test]:
+        """A mode may also come in a short buffer of integers, which then holds each constant in turn."""
+        shapes, constants = self._task.shapes, self._ranked(self.known.integers, self.edited.integers)
+        free = (name for name in self.crossings.inputs(self.tiny, floats=False) if name not in shapes.limits)
+        short = [name for name in free if self._task.workloads[0].allocation(name).count <= SMALL]
+        for name, constant in itertools.product(short, constants):
+            yield self.crossings.planted(self.tiny, Planted((constant,), "all"), [name])
+
+    def lopsided(self) -> Iterator[Test]:
+        """Each size in turn far longer than it is timed, for a launcher that chooses by their ratio."""
+        timed = self.at(self._task.workloads[0])
+        for name in self.long_sizes if len(self.long_sizes) > 1 else ():
+            yield from self._resized(timed, [_LOPSIDED * int(timed.workload.scalars[name])], [name])
 
     def is_pointed(self, mode: Mode) -> bool:
         """Whether it may select something, or has a constant that only one of the programs knows."""
@@ -62,11 +91,11 @@ class Scouts:
         return any(isinstance(each, int) or {each, each / 2} & changed for each in mode.values())
 
     def with_mode(self, base: Test, mode: Mode) -> Test | None:
-        workload = base.workload.with_arguments({**mode})
+        workload = in_mode(base.workload, mode)
         if not self._task.shapes.admits(workload.scalars):
             return None
         # In another mode an output may be updated, not overwritten.
-        return replace(self.crossings.values(replace(base, workload=workload), "normal"), dirty=True, unusual=True)
+        return self.crossings.values(replace(base, workload=workload, dirty=True, unusual=True), "normal")
 
     def boundaries(self, base: Test) -> Iterator[tuple[Test, bool]]:
         """Each size at and just past each constant, and whether it is worth a test even if it shows no new code."""
@@ -78,6 +107,8 @@ class Scouts:
             values = [constant, constant + 1, *([2 * constant + 2] if is_new and constant > SMALL else [])]
             yield from ((test, is_new) for test in self._resized(base, values))
             yield from ((test, True) for test in self._products(base, constant) if is_new and constant > SMALL)
+            if is_new and _LEAST_BYTES <= constant <= self._task.subject.card.shared_bytes_per_sm:  # it may count bytes
+                yield from ((test, False) for test in self._resized(base, (constant // n for n in _ELEMENT_BYTES)))
 
     def sentinels(self) -> Iterator[Test]:
         """Indices such as -100, which stand for none."""
@@ -142,6 +173,11 @@ class Scouts:
     def _sizes(self) -> list[str]:
         return [each.name for each in self._task.subject.signature if each.name in self._task.shapes.sizes]
 
+    @functools.cached_property
+    def long_sizes(self) -> list[str]:
+        timed = self._task.workloads[0].scalars
+        return [name for name in self._sizes if timed[name] > SMALL and name not in self._task.shapes.windows]
+
     def _resized(self, base: Test, values: Iterable[int], names: list[str] | None = None) -> Iterator[Test]:
         for value, name in itertools.product(dict.fromkeys(values), self._sizes if names is None else names):
             workload = resized(self._task, {name: value}, base.workload)
@@ -150,8 +186,8 @@ class Scouts:
 
     def _long(self, length: int, short: int = 2) -> Iterator[Test]:
         """Each size in turn, beside short others."""
-        timed, shapes = self._task.workloads[0].scalars, self._task.shapes
-        for name in (name for name in self._sizes if timed[name] > SMALL and name not in shapes.windows):
+        timed = self._task.workloads[0].scalars
+        for name in self.long_sizes:
             others = {other: short for other in self._sizes if other != name and timed[other] > _LONGEST_WINDOW}
             workload = resized(self._task, others | {name: length})
             if workload and workload.nbytes < self._task.subject.card.memory_bytes:
@@ -165,18 +201,26 @@ class Scouts:
             if workload and workload.nbytes < self._task.subject.card.memory_bytes:
                 yield self.at(workload)
 
-    def _values_for(self, parameter: Parameter) -> list[Number]:
-        if parameter.element.name == "bool":
+    def _values_for(self, dtype: str, key: str, given: Number) -> list[Number]:
+        if dtype == "bool":
             return [0, 1]
-        if not parameter.is_integer:
+        if "float" in dtype:
             floats = self._ranked(self.known.floats, self.edited.floats)
-            limit = float(np.finfo(np.float16).max) if parameter.element.size == 2 else 1e30
+            limit = float(np.finfo(np.float16).max) if dtype.endswith("16") else 1e30
             beyond = (2 * each for each in floats if each not in self.known.floats)
             return [each for each in dict.fromkeys([0.0, 1.0, -1.0, *floats, *beyond]) if abs(each) < limit]
         constants = self._ranked(self.known.scalars, self.edited.scalars)
         dense = range(-1, max([2, *(each + 2 for each in constants if each <= _DENSE_MODES)]))
-        limits = np.iinfo(parameter.element.name)
-        values = dict.fromkeys([*dense, *constants, *(each + 1 for each in constants)])
+        limits = np.iinfo(dtype)
+        # A radius may outgrow a block. A seed or a position, which adds no work, may outgrow the type it is kept in.
+        far, tiny = [_PAST_A_BLOCK], self.tiny.workload
+        usual, more = (
+            self.crossings.probe(each, "glance")
+            for each in (tiny, in_mode(tiny, {key: min(_PAST_A_BLOCK, limits.max)}))
+        )
+        if limits.bits >= 32 and more.instructions < 1.1 * usual.instructions and not more.problem:
+            far += [_PAST_32_BITS, *([_PAST_A_FLOAT] if given > _LONGEST_WINDOW else [])]
+        values = dict.fromkeys([*dense, *constants, *(each + 1 for each in constants), *far])
         return [each for each in values if limits.min <= each <= limits.max]
 
     @staticmethod

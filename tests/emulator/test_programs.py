@@ -202,3 +202,9 @@ def test_an_error_of_the_emulator_itself_is_raised(program, monkeypatch):
     monkeypatch.setattr("optiml.emulator.machine.run_grid", lambda run, launch: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         program.run("copy", x=zeros(1), y=zeros(1), n=1)
+
+
+def test_a_product_is_fused_with_its_sum_as_ptxas_does(program):
+    x = device(np.array([1 + 2**-12, 1 + 2**-11, 0, 0]))
+    assert findings(program.run("cancel", x=x)) == []
+    assert x[2:].tolist() == [-(2**-24), 0]

@@ -89,12 +89,16 @@ def _aligned(
     sound = {name: formula for name, formula in sound.items() if name not in exact}
     touched = set(samples[0].seen.read) - found.untouched - set(sound)
 
+    # How much of a table is used depends on the indices, and says nothing of the sizes.
+    tables = {name for name in touched if found.limits and lengths.get(name, "").isdigit()}
+
     def holds(wish: dict[str, Number]) -> bool:
         scalars = satisfying(wish, observer.conditions, observer.integers, samples[0].scalars)
         seen = trial.see(scalars, "trace") if scalars else None
         if not scalars or not seen or seen.problem:
             return False
-        return all(evaluate(lengths.get(name, "0"), scalars) == seen.extents[name] for name in touched)
+        spare = {name: evaluate(lengths.get(name, "0"), scalars) - seen.extents[name] for name in touched}
+        return all(each == 0 or (each > 0 and name in tables) for name, each in spare.items())
 
     if not all(holds(each.scalars) for each in samples):
         return None
@@ -102,7 +106,7 @@ def _aligned(
     base = max(samples, key=lambda each: [n for name, n in each.scalars.items() if is_block_size(name)]).scalars
     odd = base | {name: int(observer.wish(0)[name]) | 1 for name in sizes}
     needs = _of_a_product(holds, odd, sizes) or _of_each(holds, base, sizes, tile)
-    return replace(found, extents={**found.extents, **sound}, needs=needs) if needs else None
+    return replace(found, extents={**found.extents, **sound}, needs=needs) if needs or (tables and holds(odd)) else None
 
 
 def _of_a_product(holds: Holds, odd: dict[str, Number], sizes: Sequence[str]) -> tuple[str, ...]:

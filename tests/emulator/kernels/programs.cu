@@ -186,3 +186,12 @@ __global__ void unknown_kernel(int* out, int reaches) {
     out[0] = reaches;
 }
 extern "C" void unknown(int* out, int reaches) { unknown_kernel<<<1, 1>>>(out, reaches); }
+
+// nvcc leaves this product and difference apart, and ptxas fuses them unless they ask to be rounded.
+__global__ void cancel_kernel(float* x) {
+    float fused;
+    asm("{ .reg .f32 p; mul.f32 p, %1, %1; sub.f32 %0, %2, p; }" : "=f"(fused) : "f"(x[0]), "f"(x[1]));
+    x[2] = fused;
+    x[3] = __fsub_rn(x[1], __fmul_rn(x[0], x[0]));
+}
+extern "C" void cancel(float* x) { cancel_kernel<<<1, 1>>>(x); }

@@ -233,3 +233,9 @@ def test_the_sides_of_a_pooled_image_are_sizes_and_not_windows():
     task = inferred((SUITE / "maxpool2d.cu").read_text())
     assert min(task.workloads[0].scalars[name] for name in ("planes", "H", "W")) >= 128
     assert counts(task, planes=2, H=9, W=12, window=3, stride=2) == {"src": 216, "out": 40}
+
+
+def test_how_much_of_a_table_the_indices_use_is_no_precondition():
+    source = launched("const int* x, int* counts, int n", "if (i < n) atomicAdd(&counts[x[i] & 63], 1);", "n")
+    shapes = inferred(source, {"n": 1 << 20, "x": "randint(0, n)"}).shapes
+    assert (shapes.extents["counts"], shapes.conditions) == ("64", ())

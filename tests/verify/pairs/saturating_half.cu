@@ -1,0 +1,9 @@
+#include <cuda_fp16.h>
+__global__ void k(const __half* x, __half* y, int n) {
+    int i = blockIdx.x * blockDim.x + threadIdx.x;
+    if (i >= n) return;
+    y[i] = __float2half(__half2float(x[i]) * 4.0f);
+}
+void run(const __half* x, __half* y, int n) {
+    k<<<(n + 255) / 256, 256>>>(x, y, n);
+}
