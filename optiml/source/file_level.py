@@ -29,6 +29,7 @@ from optiml.source.syntax import (
     TypeName,
 )
 from optiml.source.tokens import Token, between, closing, code_only, tokenize
+from optiml.source.trees import with_types
 
 _FILE, _PRELUDE = "unit.cu", "prelude.cuh"
 
@@ -61,14 +62,27 @@ class FileLevel:
 
     def struct_fields(self, name: str) -> tuple[str, ...] | None:
         """The names of a plain struct's data members, or None if the file defines no such struct."""
-        name = name.split("::")[-1].removeprefix("struct ").strip()
-        found = self._structs.get(name)
-        if found is None and name in self.aliases and not self.aliases[name].pointers:
-            found = self._structs.get(self.aliases[name].name)
-        return None if found is None else tuple(found)
+        alias = self.aliases.get(name.rpartition("::")[2])
+        found = self.member_types(name) or (self.member_types(alias.name) if alias and not alias.pointers else {})
+        return tuple(found) or None
 
     def member_types(self, struct: str) -> dict[str, Type]:
-        return self._structs.get(struct.rpartition("::")[2], {})
+        name, bound = self.instance_of(struct)
+        return {member: with_types(type, bound) for member, type in self._structs.get(name, {}).items()}
+
+    def instance_of(self, struct: str) -> tuple[str, dict[str, Type]]:
+        """The plain name of a type such as `ns::View<float, 2>`, and the types that its template is given.
+
+        The name is empty if they cannot be told, or if a specialisation may have other members.
+        """
+        head, _, listed = struct.removeprefix("struct ").partition("<")
+        name, arguments = head.rpartition("::")[2].strip(), listed.removesuffix(">").split(",")
+        formal = self._types[name].template if listed and name in self._types else ()
+        is_plain = "<" not in listed and listed.endswith(">") and len(formal) == len(arguments)
+        if listed and not (is_plain and sum(e.kind == "type" and e.name == name for e in self._unit.declarations) == 1):
+            return "", {}
+        pairs = zip(formal, arguments, strict=False)
+        return name, {part.name: parse_type(text) for part, text in pairs if part.type == "typename"}
 
     @functools.cached_property
     def identifiers(self) -> frozenset[str]:

@@ -16,8 +16,9 @@ from optiml.source.outline import Function, function_of, type_tokens
 from optiml.source.parser import parse_type
 from optiml.source.syntax import Body, Call, Cast, Expr, Node, Type, TypeName, Unary
 from optiml.source.tokens import between, code_only, spell, tokenize
-from optiml.source.trees import dotted, find, names, transform, types_in
+from optiml.source.trees import declared_in, dotted, find, names, retyped, transform, types_in
 
+_DEEPEST_METHOD = 3
 _FIRST_LINE = re.compile(r"\{[^\n]*\n(?:[ \t\r]*\n)*([ \t]+)\S")
 
 
@@ -79,7 +80,9 @@ class Source(FileLevel):
             if any(each.type.is_reference for each in find(body, Cast)):
                 body = transform(body, through_pointer)
             # In a template, another instantiation may mean another class's method.
-            self._bodies[function.span] = transform(body, self._method_value) if self._methods and not types else body
+            if self._methods and not types:
+                body = transform(body, functools.partial(self._outer_method_value, typer=self.typer(function)))
+            self._bodies[function.span] = body
         return self._bodies[function.span]
 
     def parameter_types(self, function: Function) -> dict[str, Type]:
@@ -156,29 +159,39 @@ class Source(FileLevel):
     def _methods(self) -> dict[int | None, Declaration]:
         return {each.name_at: each for each in self._unit.declarations if each.owner in self._types and each.body}
 
-    def _method_value(self, node: Node) -> Expr | None:
+    def _outer_method_value(self, node: Node, typer: Typer) -> Expr | None:
         """A call of a method that only computes a value from public members, as that value."""
-        if not (isinstance(node, Call) and node.receiver and dotted(node.receiver) and node.target in self._methods):
+        if not (isinstance(node, Call) and node.receiver and dotted(node.receiver)):
             return None
-        found = self._methods[node.target]
+        receiver = node.receiver if node.function[0] == "." else Unary("*", node.receiver)
+        bound = self.instance_of(owner.name)[1] if (owner := typer.of(receiver)) else {}
+        return retyped(self._method_value(replace(node, receiver=receiver), [*bound]), bound)
+
+    def _method_value(self, call: Call, types: list[str], callers: tuple[Declaration, ...] = ()) -> Expr | None:
+        """`types` are parameters of its class. In a call from another method, members keep their plain names."""
+        found = self._methods.get(call.target)
+        if found is None or found in callers or any(each.owner != found.owner for each in callers):
+            return None
         method, owner = function_of(found, self.text, self._code, self._expanded), self._types[found.owner]
         if method is None or method.template_parameters or "virtual" in method.return_type:
             return None
-        fields, parameters = (
-            tuple(each.name for each in owner.parts if not each.is_hidden),
-            self.parameter_types(method),
-        )
-        start, end = method.body_span
+        fields = tuple(each.name for each in owner.parts if not each.is_hidden)
+        (start, end), parameters = method.body_span, self.parameter_types(method)
+        body = self._parser((start + 1, end - 1), types, [*fields, *parameters]).statements()
+
+        def inner(node: Node) -> Expr | None:
+            is_own = isinstance(node, Call) and not node.receiver and len(callers) < _DEEPEST_METHOD
+            return self._method_value(node, types, (*callers, found)) if isinstance(node, Call) and is_own else None
+
+        if declared_in(body).union(parameters).isdisjoint(fields):  # or they would hide the other method's members
+            body = transform(body, inner)
         result = parse_type(method.return_type)
-        body = self._parser((start + 1, end - 1), [], [*fields, *parameters]).statements()
         own = Callable(tuple(parameters.items()), body, None if result.is_reference else result, fields)
-        value = own.value(
-            replace(node, receiver=node.receiver if node.function[0] == "." else Unary("*", node.receiver))
-        )
-        types = types_in(value)
+        value = own.value(call)
         is_closed = names(as_expression(own.definitions)) <= {*fields, *parameters}
-        is_closed = is_closed and all(is_library_function(call.function) for call in find(body, Call))
-        return value if is_closed and all(is_builtin_type(each.name) for each in types) else None
+        is_closed = is_closed and all(is_library_function(each.function) for each in find(body, Call))
+        is_typed = all(is_builtin_type(each.name) or each.name in types for each in types_in(value))
+        return value if is_closed and is_typed else None
 
     def _read_functions(self) -> Iterator[Function]:
         """Of the methods that are defined within their class, only those that launch kernels."""

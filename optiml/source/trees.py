@@ -270,6 +270,21 @@ def base_of(expr: Expr | None) -> str:
     return expr.name if isinstance(expr, Name) else ""
 
 
+def with_types(type: Type, types: Mapping[str, Type]) -> Type:
+    """With what a template's parameter stands for, if it names one."""
+    actual = types.get(type.name)
+    return dataclasses.replace(type, name=actual.name, pointers=type.pointers + actual.pointers) if actual else type
+
+
+def retyped(tree: T, types: Mapping[str, Type]) -> T:
+    def change(node: Node) -> Node | None:
+        return (
+            _with(node, {"type": with_types(node.type, types)}) if isinstance(node, Declare | Cast | TypeName) else None
+        )
+
+    return transform(tree, change)
+
+
 def variable_of(target: Expr) -> str | None:
     """The variable that a store to `target` changes, unless it goes through a subscript or a pointer."""
     while isinstance(target, Member):

@@ -28,8 +28,6 @@ from optiml.source.syntax import (
     Node,
     Opaque,
     Stmt,
-    Type,
-    TypeName,
 )
 from optiml.source.trees import (
     assigned,
@@ -41,11 +39,13 @@ from optiml.source.trees import (
     names,
     rename,
     replace_where,
+    retyped,
     substitute,
     transform,
     variable_of,
     walk,
     with_bodies,
+    with_types,
 )
 
 _MOST_CALLS = 24
@@ -145,7 +145,7 @@ class Inliner:
         moving = {variable_of(argument) for (_, type), argument in pairs if is_output(type)}
         moving |= assigned(call) | (changed & self.source.variables.keys())
         for (name, written), argument in pairs:
-            type = _bound(written, types)
+            type = with_types(written, types)
             same = self.typer.of(argument) == self.typer.standard(type)
             by_reference = is_output(type)
             is_steady = name not in changed and (type.is_reference or variable_of(argument) not in moving - {None})
@@ -157,14 +157,14 @@ class Inliner:
                 copy = claim(name, self.taken)
                 values[name] = Name(copy)
                 copies.append(Declare(replace(type, suffix=("&",) if by_reference else ()), copy, argument))
-        returned = _bound(parse_type(callee.return_type), types)
+        returned = with_types(parse_type(callee.return_type), types)
         if returned.is_reference:
             return None
         local = {name: claim(name, self.taken) for name in dict.fromkeys(d.name for d in find(steps, Declare))}
         if local.keys() & values.keys():
             return None
         whole = (*steps, Evaluate(result)) if result else steps
-        whole = transform(substitute(rename(whole, local), values), lambda node: _retyped(node, types))
+        whole = retyped(substitute(rename(whole, local), values), types)
         if not result:
             return (*copies, *whole), None
         *head, tail = whole
@@ -180,15 +180,6 @@ class Inliner:
 
 def _namespace(function: Function) -> str:
     return function.qualified_name.removesuffix(function.name)
-
-
-def _bound(type: Type, types: dict[str, Type]) -> Type:
-    actual = types.get(type.name)
-    return replace(type, name=actual.name, pointers=type.pointers + actual.pointers) if actual else type
-
-
-def _retyped(node: Node, types: dict[str, Type]) -> Node | None:
-    return replace(node, type=_bound(node.type, types)) if isinstance(node, Declare | Cast | TypeName) else None
 
 
 def always_evaluated(node: Node) -> list[Call]:
