@@ -1,6 +1,14 @@
 """Every built-in rewrite. Of two moves with one prior, the earlier rewrite's comes first."""
 
-from optiml.rewrites.arithmetic import divisors, intrinsics, round_near_zero, sincos, single_precision, tabulate
+from optiml.rewrites.arithmetic import (
+    divisors,
+    intrinsics,
+    round_near_zero,
+    sincos,
+    single_precision,
+    tabulate,
+    wide_sums,
+)
 from optiml.rewrites.atomics import aggregate_atomics, privatise_atomics, warp_atomics
 from optiml.rewrites.contraction import register_tiles, tensor_cores, warpgroups
 from optiml.rewrites.fusion import attention, fuse, recompute
@@ -72,6 +80,7 @@ REWRITES: list[Rewrite] = [
     divisors.REWRITE,
     intrinsics.REWRITE,
     sincos.REWRITE,
+    wide_sums.REWRITE,
     round_near_zero.REWRITE,
     block_shape.REWRITE,
     alternatives.REWRITE,

@@ -18,7 +18,7 @@ from optiml.source.kernel.variants import instances, out_of_place
 
 T = TypeVar("T")
 _INSTANCE = "instance"  # a setting of a move on one instance of a template: its arguments
-_ARITHMETIC, _LIKELY = "single_precision+intrinsics+round_near_zero", 0.85
+_ARITHMETIC, _LIKELY = "single_precision+wide_sums+intrinsics+round_near_zero", 0.85
 _log = logging.getLogger(__name__)
 
 

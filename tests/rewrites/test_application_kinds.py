@@ -64,6 +64,27 @@ extern "C" void solve(const float* x, float* y, int n, int halves) {
     push<<<(n + 63) / 64, 64>>>(s, x, y);
 }
 """
+VIEW = """
+template <typename T> struct Image {
+    T* data;
+    int w, h, reach;
+    __device__ T& at(int x, int y) const { return data[y * w + x]; }
+    __device__ T near(int x, int y) const { return at(min(max(x, 0), w - 1), min(max(y, 0), h - 1)); }
+};
+__global__ void blur(Image<const float> in, Image<float> out) {
+    int x = blockIdx.x * 16 + threadIdx.x, y = blockIdx.y * 16 + threadIdx.y;
+    if (x >= out.w || y >= out.h) return;
+    float sum = 0;
+    for (int dy = -in.reach; dy <= in.reach; dy++)
+        for (int dx = -in.reach; dx <= in.reach; dx++) sum += in.near(x + dx, y + dy);
+    out.at(x, y) = sum;
+}
+extern "C" void solve(const float* a, float* b, int w, int h, int reach) {
+    const Image<const float> in{a, w, h, reach};
+    const Image<float> out{b, w, h, 0};
+    blur<<<dim3((w + 15) / 16, (h + 15) / 16), dim3(16, 16)>>>(in, out);
+}
+"""
 
 
 def sparse_call(starts):
@@ -98,7 +119,7 @@ def test_rows_that_may_leave_places_out_are_not_staged(old, new):
 
 
 def test_a_source_term_joins_a_padded_stencil_and_comes_from_tables():
-    after = rewritten(FIELD, "fuse", PLANE, {"then": "tabulate_axes"})
+    after = rewritten(FIELD, "fuse", PLANE, {"then": "tabulate_axes+wide_sums"})
     assert "by_x[" in after and "by_y[" in after and "by_x" not in FIELD
     shapes = [(3, 70, 130), (0, 5, 3), (8, 33, 64), (9, 4, 40)]
     calls = ([normal(cells := (ny + 2) * (nx + 2)), blank(cells), normal(20), n, ny, nx] for n, ny, nx in shapes)
@@ -132,3 +153,28 @@ def test_a_likely_design_is_also_offered_with_cheaper_arithmetic():
 def test_the_diffs():
     assert_golden("staged_segments", SPARSE, rewritten(SPARSE, "staged_segments"))
     assert_golden("tabulate_axes", FIELD, rewritten(FIELD, "tabulate_axes", PLANE))
+
+
+def test_a_sum_of_doubles_is_rounded_once_unless_the_loop_reads_it():
+    before = SPARSE.replace(TRIP, "sum += 0.1 * weights[at];")
+    after = rewritten(before, "wide_sums")
+    assert "sum_wide += 0.1 * weights[at];" in after
+    assert_agree(before, after, sparse_call([0, 0, 7, 40]))
+    for other in ("sum += 0.1 * sum;", "sum += 0.1 * weights[at]; y[at] = sum;"):
+        assert declined(SPARSE.replace(TRIP, other), "wide_sums")
+    assert declined(before.replace("= sum;", "= floorf(sum);"), "wide_sums")
+
+
+def test_a_window_is_seen_through_a_templates_methods_and_fixed_by_a_member():
+    after = rewritten(VIEW, "register_tile", {"w": 4096, "h": 4096, "reach": 1}, {"tile": "2x2"})
+    assert "in.reach == 1" in after and after.count(".near(") == 1
+    assert_agree(VIEW, after, *([normal(w * h), blank(w * h), w, h, r] for w, h, r in [(70, 9, 1), (5, 5, 2)]))
+
+
+def test_a_method_whose_parameter_hides_a_member_from_another_is_not_read():
+    hiding = VIEW.replace(
+        "near(int x, int y) const { return at(min(max(x,", "near(int h, int y) const { return at(min(max(h,"
+    )
+    assert declined(
+        hiding.replace("y * w + x]", "y * w + x + h - h]"), "register_tile", {"w": 4096, "h": 4096, "reach": 1}
+    )

@@ -82,7 +82,7 @@ def test_the_change_matches_its_golden_diff(kernel, step):
         ("diffusion", ["asynchronous", "block_shape", "register_tile"]),
         ("distances", ["parallelise"]),
         ("staged", ["constants", "launch_bounds"]),
-        ("mirror", ["vectorize", "specialise"]),
+        ("mirror", ["vectorize", "intrinsics"]),
         ("envelope", ["register_tile"]),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -187,14 +187,14 @@ def test_a_block_index_that_numbers_tracks_and_tiles_leaves_one_axis_for_the_win
     assert "audio_tile[" in after("envelope", "register_tile")
 
 
-def test_a_fixed_exponent_makes_a_product_and_a_helper_keeps_its_general_case():
-    assert "power == 2.0f ? fabsf(value) * fabsf(value) : powf(" in after("mirror", "specialise")
+def test_a_timed_exponent_makes_a_product_and_a_helper_keeps_its_general_case():
+    in_full = {"level": "exp"}
+    assert "power == 2.0f ? fabsf(value) * fabsf(value) : fast_power(" in after("mirror", ("intrinsics", in_full))
     text = program(
         "atomicAdd(y, powf(x[i], 1 / p));", "const float* x, float* y, int n, float p", "<<<n, 1>>>(x, y, n, p);"
     )
-    assert "sqrtf(fabsf(x[i]))" in rewritten(text, "specialise", {"n": 9, "p": 2.0})
-    assert "no divisor" in refusal(text, "specialise", {"n": 9, "p": 2.5})
-    assert "no divisor" in refusal(text, "specialise", {"n": 9, "p": 2.0}, precision="exact")
+    assert "fast_root(fabsf(x[i]))" in rewritten(text, "intrinsics", {"n": 9, "p": 2.0}, in_full)
+    assert "fast_root(" not in rewritten(text, "intrinsics", {"n": 9, "p": 2.5}, in_full)
 
 
 def test_the_bound_of_a_long_loop_is_not_worth_a_copy():

@@ -20,7 +20,7 @@ from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
 from optiml.source import Function
 from optiml.source.ctype import DOUBLE, FLOAT, is_integer
 from optiml.source.declined import Declined
-from optiml.source.edits import Splice, above_comments, splice
+from optiml.source.edits import Span, Splice, above_comments, splice
 from optiml.source.evaluate import evaluate
 from optiml.source.kernel import Kernel, Scope
 from optiml.source.printer import reindent
@@ -109,7 +109,7 @@ def _double_quotient(top: Expr, bottom: Expr, scope: Scope) -> Expr | None:
     return Call(_RECIPROCAL, (top, bottom)) if is_hoisted or is_repeated else None
 
 
-def _power(call: Call, exponents: list[float], scope: Scope) -> Expr:
+def _power(call: Call, exponents: Mapping[float, Expr], scope: Scope) -> Expr:
     """A product with a root takes a fifth of the instructions of any routine that serves all exponents."""
     is_float = _float_function(call, scope) == "pow"
 
@@ -129,7 +129,7 @@ def _rounded_power(value: Expr, scope: Scope) -> Expr | None:
 
 
 def _approximated(
-    node: Node, function: Function, scope: Scope, level: str, exponents: Mapping[Expr, list[float]]
+    node: Node, function: Function, scope: Scope, level: str, exponents: Mapping[Span, Mapping[float, Expr]]
 ) -> Node | None:
     if function.name in _OWN_FUNCTIONS:
         return None
@@ -148,8 +148,8 @@ def _approximated(
             return Call(_ROOT, (value,))
         case Call(_, (value,)) if name == "rsqrt":
             return root if (root := _inverse_root(value, scope)) != Call("rsqrtf", (value,)) else None
-        case Call(_, (_, exponent)) if is_power(node) and level != "division" and not as_product(node, scope):
-            return _power(node, exponents.get(exponent, []), scope)
+        case Call() if is_power(node) and level != "division" and not as_product(node, scope):
+            return _power(node, exponents.get(node.span or (0, 0), {}), scope)
         case Call(_, (value,)) if name in _PERIODIC and level != "division":
             precise = Call(_PERIODIC[name], (value,))
             if level != "all" or not scope.is_pure(value, loads=True):

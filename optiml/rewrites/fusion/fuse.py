@@ -188,7 +188,7 @@ def options(unit: Unit) -> list[Option]:
     # Fused streams nearly always want vectors next, and a contraction its tiles.
     with contextlib.suppress(Declined):
         if tabulate_axes.options(pairs[0].second):
-            return [*found, Option(found[0].settings | {THEN: "tabulate_axes"}, 1.0)]
+            return [*found, Option(found[0].settings | {THEN: "tabulate_axes+wide_sums"}, 1.0)]
     if is_contraction(pairs[0].first):
         return [*found, Option(found[0].settings | {THEN: "register_tiles"}, 0.92)]
     return found + [Option(option.settings | {THEN: "vectorize"}, 0.95) for option in found[:1] if option.prior == 1]

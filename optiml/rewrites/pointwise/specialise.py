@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from optiml.rewrites.arithmetic.exponents import small_exponents, with_products
 from optiml.rewrites.emit.kernel_edits import Version, install, name_of
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
 from optiml.source.ctype import DOUBLE, FLOAT, is_integer
@@ -11,19 +10,20 @@ from optiml.source.declined import Declined
 from optiml.source.evaluate import evaluate
 from optiml.source.kernel import Kernel, counted
 from optiml.source.kernel.phases import waits
-from optiml.source.syntax import Binary, Conditional, Expr, For, If, Literal, Name, Node, number
-from optiml.source.trees import all_of, find, names, walk
+from optiml.source.parser import parse_expression
+from optiml.source.syntax import Binary, Conditional, Expr, For, If, Literal, Node, number
+from optiml.source.trees import all_of, dotted, find, outermost, substitute, walk
 
 _SMALL = 32  # windows, strides, paddings and channel counts
 _SHORT = 64  # trips of a loop that gains from being unrolled in full
 
 
 def steady_scalars(kernel: Kernel) -> dict[str, float]:
-    """The parameters that the kernel never changes, and that have one value in all timed launches."""
+    """The parameters and their members that the kernel never changes, and that have one value in all timed launches."""
     found = {}
-    for name in kernel.parameters:
-        is_float = kernel.typer.of(Name(name)) in (FLOAT, DOUBLE)
-        if (is_float or name in kernel.facts.scalars) and name not in kernel.written_scope.mutable:
+    for name in kernel.launches[0].arguments if kernel.launches else ():
+        is_float = kernel.typer.of(parse_expression(name)) in (FLOAT, DOUBLE)
+        if (is_float or name in kernel.facts.scalars) and name.partition(".")[0] not in kernel.written_scope.mutable:
             values = {evaluate(site.arguments[name], given) for site, given in kernel.facts.timed_launches}
             if len(values) == 1 and (value := values.pop()) is not None and abs(value) < 2**31:
                 found[name] = float(value) if is_float else value
@@ -34,8 +34,13 @@ def steady_sizes(kernel: Kernel) -> dict[str, int]:
     return {name: value for name, value in steady_scalars(kernel).items() if isinstance(value, int)}
 
 
+def _variables(value: Expr) -> set[str]:
+    """With members by their whole paths."""
+    return set(outermost(value, dotted))
+
+
 def _mentioned(kernel: Kernel, trees: list[Node]) -> set[str]:
-    return {name for tree in trees if isinstance(tree, Expr) for name in names(kernel.scope.resolve(tree))}
+    return {name for tree in trees if isinstance(tree, Expr) for name in _variables(kernel.scope.resolve(tree))}
 
 
 def small_sizes(kernel: Kernel) -> dict[str, int]:
@@ -43,7 +48,7 @@ def small_sizes(kernel: Kernel) -> dict[str, int]:
     small = {name: value for name, value in steady_sizes(kernel).items() if abs(value) <= _SMALL}
     loops = [loop for statement in find(kernel.body, For) if (loop := counted(statement, kernel.scope))]
     bounds = _mentioned(kernel, [bound for loop in loops for bound in (loop.start, loop.stop)])
-    indices = {name for access in kernel.accesses if access.index for name in access.index.names}
+    indices = {name for access in kernel.accesses if access.index for name in _variables(access.index.expr())}
     if not bounds & set(small):
         return {name: value for name, value in small.items() if name in indices and abs(value) <= 4}
     return {name: value for name, value in small.items() if name in bounds or (name in indices and abs(value) <= 4)}
@@ -69,22 +74,25 @@ def _modes(kernel: Kernel, steady: Mapping[str, float]) -> dict[str, float]:
     branches = [
         node for loop in find(kernel.body, For) for node in walk(loop.body) if isinstance(node, If | Conditional)
     ]
-    tested = [names(kernel.scope.inline(branch.test)) - kernel.constants.keys() for branch in branches]
+    tested = [_variables(kernel.scope.inline(branch.test)) - kernel.constants.keys() for branch in branches]
     small = {name: value for name, value in steady.items() if abs(value) <= _SMALL and value * 16 % 1 == 0}
     return {name: small[name] for each in tested if each <= small.keys() for name in sorted(each)}
 
 
 def with_sizes(kernel: Kernel, version: Version, sizes: Mapping[str, float], *conditions: Expr) -> Version:
     """The version with the sizes as constants, for the launches that have them and meet the conditions."""
-    tests: list[Expr] = [
-        Binary("==", Name(name), number(value) if isinstance(value, int) else Literal(f"{value}f"))
-        for name, value in sizes.items()
-        if kernel.facts.constant(name) != value
-    ]
+    values = {name: number(value) if isinstance(value, int) else Literal(f"{value}f") for name, value in sizes.items()}
+    doubtful = [name for name in sizes if kernel.facts.constant(name) != sizes[name]]
+    tests: list[Expr] = [Binary("==", parse_expression(name), values[name]) for name in doubtful]
+    members = {name: parse_expression(name) for name in sizes if name not in kernel.parameters}
+    if members and not isinstance(version.body, str):  # no constant can take a member's name
+        typed = {name: kernel.scope.converted(values[name], kernel.typer.of(each)) for name, each in members.items()}
+        version = replace(version, body=substitute(version.body or kernel.body, typed))
     tests += conditions
+    own = {name: value for name, value in sizes.items() if name not in members}
     listed = ", ".join(f"{name} = {value}" for name, value in sizes.items())
     note = f"Compiled for {listed}. {version.note}".strip()
-    return replace(version, note=note, when=all_of(tests), suffix="fixed", fixed=sizes)
+    return replace(version, note=note, when=all_of(tests), suffix="fixed", fixed=own)
 
 
 def specialised(kernel: Kernel, sizes: Mapping[str, float]) -> Kernel:
@@ -97,15 +105,11 @@ def specialised(kernel: Kernel, sizes: Mapping[str, float]) -> Kernel:
 
 def check_sizes_to_fix(kernel: Kernel) -> list[tuple[Mapping[str, float], float]]:
     kernel.check_launches_are_known()
-    exponents, modes = (pick(kernel, steady_scalars(kernel)) for pick in (small_exponents, _modes))
-    small, costly = {**small_sizes(kernel), **exponents, **modes}, divisor_sizes(kernel) | _short_bounds(kernel)
+    modes = _modes(kernel, steady_scalars(kernel))
+    small, costly = {**small_sizes(kernel), **modes}, divisor_sizes(kernel) | _short_bounds(kernel)
     if not small and not costly:
-        raise Declined(
-            "no divisor, exponent, mode, short loop's bound or small factor is a parameter with one timed value"
-        )
-    found: list[tuple[Mapping[str, float], float]] = (
-        [(small, 0.95 if exponents else 0.7 if modes else 0.5)] if small else []
-    )
+        raise Declined("no divisor, mode, short loop's bound or small factor is a parameter with one timed value")
+    found: list[tuple[Mapping[str, float], float]] = [(small, 0.7 if modes else 0.5)] if small else []
     return [*found, ({**small, **costly}, 0.3)] if costly.keys() - small.keys() else found
 
 
@@ -120,14 +124,13 @@ def transform(kernel: Kernel, settings: Settings) -> str:
     steady = steady_scalars(kernel)
     if unknown := sorted(set(settings) - set(steady)):
         raise Declined(f"`{unknown[0]}` is not a size that stays the same", "settings")
-    fixed = specialised(kernel, {n: float(v) if isinstance(v, str) else v for n, v in settings.items()})
-    return with_products(fixed) if small_exponents(kernel, steady).keys() & settings.keys() else fixed.unit.text
+    return specialised(kernel, {n: float(v) if isinstance(v, str) else v for n, v in settings.items()}).unit.text
 
 
 REWRITE = KernelRewrite(
     name="specialise",
     title="Compile for the timed sizes, behind a guard",
-    rationale="With constant bounds and divisors, loops unroll; divisions and powers become products.",
+    rationale="With constant bounds and divisors, loops unroll and divisions become products.",
     size="patch",
     relieves=("compute", "latency", "l1"),
     options=options,

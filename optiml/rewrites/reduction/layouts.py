@@ -75,7 +75,7 @@ def in_rows(domain: Domain, helpers: Helpers, noun: str, lane_count: int, pack_c
         head, names["threads"] = (constant(INT, lane.name, THREAD),), lanes
     counts = {"lane_count": lane_count, "pack_count": pack_count}
     constants = skeleton("row_constants", noun=noun, packs_mean=packs_mean, **counts, **names)
-    blocks, group = _blocks_for(domain, axis.upper, per_block), Group(helpers, lane, lanes)
+    blocks, group = blocks_for(domain, axis.upper, per_block), Group(helpers, lane, lanes)
     beside = per_block if domain.axes else None
     return Layout(domain, group, head, blocks, (names["threads"],), names["packs"], constants, noun, beside)
 
@@ -95,12 +95,12 @@ def in_columns(domain: Domain, helpers: Helpers, settings: Settings) -> Layout:
         axis.declare(Conditional(live, column, Binary("-", domain.spell(axis.upper), number(1)))),
         *digits,
     )
-    blocks, constants = _blocks_for(domain, axis.upper, width), skeleton("column_constants", settings=settings, **names)
+    blocks, constants = blocks_for(domain, axis.upper, width), skeleton("column_constants", settings=settings, **names)
     group = Group(helpers, lane, lanes, width, live)
     return Layout(domain, group, head, blocks, (width, lanes), names["packs"], constants, "column")
 
 
-def _blocks_for(domain: Domain, count: Poly, per_block: Expr) -> Expr:
+def blocks_for(domain: Domain, count: Poly, per_block: Expr) -> Expr:
     """At least one, if the old launch was valid without any points."""
     if count == ONE:
         return number(1)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from optiml.rewrites.emit.helpers import Helpers
 from optiml.rewrites.emit.kernel_edits import Version, install
 from optiml.rewrites.emit.skeleton import skeleton
+from optiml.rewrites.reduction.layouts import blocks_for
 from optiml.rewrites.reduction.points import no_shared_bytes
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
 from optiml.source.ctype import DOUBLE, common_type, is_number, size_of
@@ -26,10 +27,22 @@ from optiml.source.kernel import (
     may_change,
     without_unused,
 )
-from optiml.source.kernel.poly import LONG
 from optiml.source.kernel.statements import loop as counting
-from optiml.source.parser import parse_expression
-from optiml.source.syntax import Binary, Cast, Conditional, Declare, Evaluate, Expr, If, Index, Name, Node, Type, number
+from optiml.source.syntax import (
+    Binary,
+    Call,
+    Conditional,
+    Declare,
+    Evaluate,
+    Expr,
+    If,
+    Index,
+    Name,
+    Node,
+    Type,
+    Unary,
+    number,
+)
 from optiml.source.trees import find, names, outermost, replace_where
 
 _WINDOW_BYTES = 64  # of each lane
@@ -118,8 +131,17 @@ def _total(plan: _Plan) -> Declare | None:
 def options(kernel: Kernel) -> list[Option]:
     plan = kernel.analysed(check_rows_lie_end_to_end)
     packs = min(8, _WINDOW_BYTES // _bytes(plan.terms))
-    shared = [Option({"packs": packs, "long_rows": 1}, 0.95), Option({"packs": packs // 2, "long_rows": 1}, 0.6)]
+    shared = [Option({"packs": packs, "long_rows": 1}, 0.95), Option({"packs": 2 * packs, "long_rows": 1}, 0.9)]
     return [*(shared if _total(plan) else ()), Option({"packs": packs}, 0.8)]
+
+
+def _streamed(term: Expr, plan: _Plan) -> Expr:
+    """What is read once, in order, leaves the caches first. They then keep more of what is gathered."""
+    scope, value = plan.domain.scope, plan.domain.scope.inline(term)
+    loads = [each for each in accesses(scope, (Evaluate(value),)) if each.space == "global" and not each.member]
+    in_order = [each for each in loads if each.index and each.index.coefficient(plan.loop.counter) == ONE]
+    once = {e.node for e in in_order if isinstance(e.node, Index) and is_number(e.type) and (size_of(e.type) or 0) >= 4}
+    return replace_where(value, lambda node: Call("__ldcs", (Unary("&", node),)) if node in once else None)
 
 
 def transform(kernel: Kernel, settings: Settings) -> str:
@@ -132,7 +154,7 @@ def transform(kernel: Kernel, settings: Settings) -> str:
     for term, type in plan.terms.items():
         hint = term.name if isinstance(term, Name) else "term"
         name, registers = (helpers.owned(f"{hint}_{kind}", term) for kind in ("window", "own"))
-        terms.append({"type": type, "name": name, "own": registers, "value": domain.scope.inline(term)})
+        terms.append({"type": type, "name": name, "own": registers, "value": _streamed(term, plan)})
         staged[term] = Index(Index(Name(name), own["warp"]), slot)
     trip = without_unused(replace_where(loop.body, staged.get))
     points, tail = domain.spell(axis.upper), domain.body[plan.at + 1 :]
@@ -156,7 +178,7 @@ def transform(kernel: Kernel, settings: Settings) -> str:
     version = Version(
         body,
         "A warp loads for its 32 rows together, and each thread then runs its own trips from shared memory.",
-        (Binary("/", Binary("+", Cast(LONG, axis.upper.expr()), parse_expression(f"{threads.name} - 1")), threads),),
+        (blocks_for(domain, axis.upper, threads),),
         (threads,),
         no_shared_bytes(kernel),
         launch_bounds=threads.name,
