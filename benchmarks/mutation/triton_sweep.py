@@ -15,6 +15,7 @@ from pathlib import Path
 
 from workloads import RESULTS
 
+from mutation import triton_edits
 from mutation.mutants import BOUNDS, Mutant
 from optiml.inputs.problem import read_problem
 from optiml.languages.triton import language
@@ -35,6 +36,7 @@ CALLS = {
     "softmax": (KERNELS, {"x": "randn(8192, 4096)"}),
     "bias_gelu": (KERNELS, {"x": "randn(8192, 4096)", "bias": "randn(4096)"}),
     "embed": (KERNELS, {"table": "randn(32000, 1024)", "ids": "randint(0, 32000, (8192,))"}),
+    **{entry: (triton_edits.SOURCE, args) for entry, args in triton_edits.CALLS.items()},
 }
 SWAPS = {ast.Add: "-", ast.Sub: "+", ast.BitAnd: "|"}
 

@@ -17,11 +17,12 @@ from optiml.languages.triton.builds import spec_of
 from optiml.languages.triton.interface import Interface, Scalars, Tensor, Value
 from optiml.languages.triton.records import Rehearsal, Spec
 from optiml.languages.triton.rehearsing import rehearse, side_by_side
-from optiml.languages.triton.script import calls_in, read
+from optiml.languages.triton.script import calls_in, names_in, read
 from optiml.verify.exam import Exam
 from optiml.workers.machine import Workers
 
 _FLOATS = ("float32", "bfloat16", "float16")
+_HOLDERS = (ast.Compare, ast.Match, ast.Dict, ast.Tuple, ast.List, ast.Set)  # of the texts that name modes
 _ALIKE = 3  # so many values of an argument are tested although they run no other code
 _LONGEST_BLOCK = 512
 _WHOLE = 0.9  # a guessed shape is right if the original gets so far into the tensor, and does not pass its end
@@ -126,21 +127,22 @@ def _others(spec: Spec, name: str, given: Value) -> Iterator[Value]:
             each for each in (value + 1, 0, past_a_block, -1, 1, value - 1, 2 * value, *compared) if each >= least
         ]
     elif isinstance(value, str):
-        others += [f"torch.{each}" for each in _FLOATS] if value.startswith("torch.") else _texts(spec)
+        others += [f"torch.{each}" for each in _FLOATS] if value.startswith("torch.") else _texts(spec, name, value)
     elif given == Value():
-        others = [0.75, 1, 0, *_texts(spec)]
+        others = [0.75, 1, 0, *_texts(spec, name, None)]
     yield from (Value(constant=each) for each in dict.fromkeys([*others, None]) if Value(constant=each) != given)
 
 
-def _texts(spec: Spec) -> list[str]:
-    """Those that the entry compares with or looks up, and one that is none of them."""
-    script = read(spec.original)
-    nodes = (node for each in script.reached([script.functions[spec.program.entry]]) for node in ast.walk(each))
-    holders = (
-        each for each in nodes if isinstance(each, ast.Compare | ast.Dict | ast.Tuple | ast.List | ast.MatchValue)
-    )
-    values = (each.value for node in holders for each in ast.walk(node) if isinstance(each, ast.Constant))
-    return list(dict.fromkeys(each for each in (*values, "") if isinstance(each, str) and not each.isupper()))
+def _texts(spec: Spec, name: str, given: str | None) -> list[str]:
+    """Those that a kernel compares with, or that stand with this argument or its value, and one that is neither."""
+    script, found = read(spec.original), list[str]()
+    for statement in script.reached([script.functions[spec.program.entry]]):
+        for node in (each for each in ast.walk(statement) if isinstance(each, _HOLDERS)):
+            values = [each.value for each in ast.walk(node) if isinstance(each, ast.Constant)]
+            texts = [each for each in values if isinstance(each, str)]
+            is_compiled = isinstance(node, ast.Compare) and statement in script.kernels.values()
+            found += texts if given in texts or name in names_in(node) or is_compiled else []
+    return [*found, ""]
 
 
 def _optional(interface: Interface, name: str, scalars: Scalars) -> Iterator[tuple[Variant, Variant]]:

@@ -239,6 +239,21 @@ def test_an_autotuned_original_is_at_its_best_and_a_winner_heads_its_list():
     assert '[\n        triton.Config({"BM": 32, "BN": 32, "BK": 32}, num_warps=2),  # tuned for' in program.source
 
 
+def test_shapes_that_want_different_settings_get_them_by_a_test_of_their_sizes():
+    found = studied(KERNELS, [{"x": "randn(4, 1048576)"}, {"x": "randn(65536, 64)"}], entry="mean")
+    program, terms = found.task.subject.program, Terms(card_named("H100"))
+    language = language_of(program)
+    offered = language.moves(program, terms, found.original)
+    for test, block in (("n > 8192", 2048), ("n <= 8192", 128)):
+        move = next(
+            each for each in offered if (each.settings.get("where"), each.settings.get("BLOCK")) == (test, block)
+        )
+        program = language.apply(program, move, terms).program
+    assert "BLOCK=128 if x.shape[1] <= 8192 else 2048 if x.shape[1] > 8192 else 512," in program.source
+    candidate = language.build(found.task, found.original, program, shared_machine("cpu").workers)
+    assert [each.numbers["BLOCK"] for each in candidate.launches] == [2048, 128]
+
+
 def test_a_listed_value_is_tried_and_changes_places_with_the_old_one():
     examiner = prepared("gate")
     program = edited(examiner, ("TILE = 128", "TILE = 128  # try: 64, 512"))

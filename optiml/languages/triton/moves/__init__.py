@@ -27,14 +27,14 @@ def moves(program: Program, terms: Terms, built: Build | None) -> list[Move]:
     """For each launch of the timed workloads."""
     assert isinstance(built, TritonBuild)
     found = {move.label: move for move in knobs.moves(program)}
-    for call in built.spec.timed:
-        for launch in call.launches:
-            sites = sites_of(read(program.source), launch.kernel)
-            for ordinal, site in enumerate(sites):
-                seen = Seen(launch, call.chosen.get(launch.kernel), call.offered.get(launch.kernel, []), terms)
-                where = {_LAUNCH: ordinal} if len(sites) > 1 else {}
-                for move in _offered(program, site, seen, where) if site.holds(launch.line) else ():
-                    found.setdefault(move.label, move)
+    for call, launch in [(each, own) for each in built.spec.timed for own in each.launches]:
+        sites = sites_of(read(program.source), launch.kernel)
+        others = [each for each in built.launches if each.line == launch.line and each not in call.launches]
+        seen = Seen(launch, call.chosen.get(launch.kernel), call.offered.get(launch.kernel, []), terms, others)
+        for ordinal, site in enumerate(sites):
+            where = {_LAUNCH: ordinal} if len(sites) > 1 else {}
+            for move in _offered(program, site, seen, where) if site.holds(launch.line) else ():
+                found.setdefault(move.label, move)
     return sorted(found.values(), key=lambda move: -move.prior)
 
 

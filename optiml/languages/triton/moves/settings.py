@@ -7,13 +7,16 @@ from collections.abc import Iterator
 from optiml.core.records import Terms
 from optiml.languages.triton.moves import constants
 from optiml.languages.triton.moves.sites import LOOPS, Rewrite, Seen, Settings, Site
-from optiml.languages.triton.moves.splices import Splice
-from optiml.languages.triton.script import number_of
+from optiml.languages.triton.moves.splices import Splice, text_of
+from optiml.languages.triton.script import names_in, number_of
 from optiml.rewrites.rewrite import Option
+from optiml.source.declined import Declined
 
 Numbers = dict[str, int]
 ALONE = "alone"  # a setting: the autotuner has one configuration, and must not begin to try its kernel out
 _FOLLOWS = "warps_follow"  # a setting: the block that the warps are in proportion to, with `per_warp`
+_WHERE = "where"  # a setting: the sizes that the others are for, such as "n > 2048"
+_DEFAULTS = {"num_warps": "4", "num_stages": "3"}
 _WARPS = (1, 2, 4, 8, 16, 32)
 _BEST_PER_THREAD, _PER_THREAD = 12, (1, 128)  # elements of a block, in a kernel without products
 _LONGEST_BLOCK, _MOST_ACCUMULATORS = 16384, 256  # the second for each thread
@@ -49,10 +52,21 @@ def settings_for(site: Site, seen: Seen, change: Numbers) -> Iterator[dict[str, 
             yield {**rest, _FOLLOWS: block, "per_warp": whole[block] // whole["num_warps"]}
         else:
             yield {**change}
+            if test := next(_tests_apart(site, seen), ""):
+                yield {**change, _WHERE: test}
     elif (config := seen.config | change) not in seen.offered:
         used = {name: each for name, each in config.items() if each is not None and (name, each) != ("num_ctas", 1)}
         spelled = {name: each if type(each) is int else repr(each) for name, each in used.items()}
         yield spelled | ({ALONE: 1} if len(seen.offered) == 1 else {})
+
+
+def _tests_apart(site: Site, seen: Seen) -> Iterator[str]:
+    """Those on one integer argument that this launch passes, and the other timed calls fail."""
+    for name in (each for each in site.arguments if each in seen.launch.numbers and each not in site.constants):
+        own, others = seen.launch.numbers[name], sorted(each.numbers.get(name, 0) for each in seen.others)
+        if others and min(own, *others) > 0 and not others[0] <= own <= others[-1]:
+            sign, nearest = (">", others[-1]) if own > others[-1] else ("<=", others[0])
+            yield f"{name} {sign} {math.isqrt(own * nearest)}"
 
 
 def _follows_sizes(site: Site, name: str) -> bool:
@@ -95,10 +109,10 @@ def _for_products(site: Site, seen: Seen, tiles: list[str]) -> Iterator[tuple[Nu
     is_half = any("float16" in each for each in seen.terms.buffers.values())
     for rank, (m, n, k, warps, stages) in enumerate(_PRODUCTS if {"M", "N"} <= axes.keys() else ()):
         sizes = {"M": m, "N": n if "K" in axes else min(n, 128), "K": k if is_half else k // 2}
-        yield (
-            {name: sizes[axis] for axis, name in axes.items()} | {"num_warps": warps, "num_stages": stages},
-            0.9 - rank / 25,
-        )
+        programs = math.prod(seen.launch.grid) * now[axes["M"]] * now[axes["N"]] / (sizes["M"] * sizes["N"])
+        tile = {name: sizes[axis] for axis, name in axes.items()}
+        busy = min(1, programs / seen.terms.card.sm_count)  # the share of the SMs that get a tile
+        yield tile | {"num_warps": warps, "num_stages": stages}, (0.9 - rank / 25) * busy**0.25
     groups = [name for name in site.constants if "group" in name.lower() and name.upper().endswith("M") and name in now]
     for name in (*tiles, *groups):
         for size in (now[name] * 2, now[name] // 2):
@@ -113,15 +127,34 @@ def _for_products(site: Site, seen: Seen, tiles: list[str]) -> Iterator[tuple[Nu
 
 
 def transform(site: Site, settings: Settings, terms: Terms) -> Iterator[Splice]:
-    values = {name: value for name, value in settings.items() if name not in (ALONE, _FOLLOWS, "per_warp")}
+    values = {name: value for name, value in settings.items() if name not in (ALONE, _FOLLOWS, _WHERE, "per_warp")}
     if site.decorator("tune"):
         return constants.with_config(site, values, terms, is_alone=ALONE in settings)
     texts = {name: str(value) for name, value in values.items()}
+    if _WHERE in settings:
+        texts = {name: _only_where(site, str(settings[_WHERE]), name, text) for name, text in texts.items()}
     if block := str(settings.get(_FOLLOWS, "")):
         size = constants.value_of(site, block, in_heuristic=constants.is_heuristic(site, "num_warps"))
         most = min(32, int(values.get(block, 32 * int(settings["per_warp"]))) // int(settings["per_warp"]))
         texts["num_warps"] = warps_for(size, int(settings["per_warp"]), most)
     return constants.with_constants(site, texts)
+
+
+def _only_where(site: Site, test: str, name: str, text: str) -> str:
+    """Other sizes keep the value that they had."""
+    if constants.is_heuristic(site, name) or name not in site.arguments.keys() | _DEFAULTS.keys():
+        raise Declined(f"the launch does not spell out `{name}`", "launch")
+    size, _, bound = test.partition(" ")
+    old = (
+        constants.definition_of(site, name)
+        if name in site.arguments and name not in _DEFAULTS
+        else site.arguments.get(name)
+    )
+    value = constants.value_of(site, size, in_heuristic=False)
+    later = (each for used in names_in(site.arguments[size]) for each in site.bindings(used))
+    if old and (old.lineno < site.host.lineno or any(old.lineno <= each.lineno < site.call.lineno for each in later)):
+        raise Declined(f"`{name}` is set before `{value}` is known", "launch")
+    return f"{text} if {value} {bound} else {text_of(site.script, old) if old else _DEFAULTS[name]}"
 
 
 def warps_for(block: str, per_warp: int, most: int) -> str:

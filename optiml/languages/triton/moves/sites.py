@@ -139,6 +139,7 @@ class Seen:
     config: Config | None  # the autotuner's
     offered: list[Config]
     terms: Terms
+    others: list[Launched]  # from the same line, in the other timed calls
 
 
 @dataclass(frozen=True)
