@@ -52,12 +52,12 @@ def test_an_autograd_function_is_one_target_and_a_wrong_patch_of_it_shows_in_the
         assert problem.workloads == [{"x": "randn(32, 64, dtype=float32)"}]
         assert [set(each.kernels) for each in captured.targets] == [{"square_kernel", "square_backward_kernel"}]
         assert "no function" in captured.kernels["gate_kernel"].reason
-        baseline.workspace.build({"nets/ops.py": text.replace("2 * tl.load(x + at", "2.1 * tl.load(x + at")})
+        wrong = text.replace("2 * tl.load(x + at", "2.1 * tl.load(x + at").replace("square_kernel", "new_kernel")
+        baseline.workspace.build({"nets/ops.py": wrong})
         judge = Judge(baseline, Options())
-        assert (
-            "`Square.backward: result` ends up different"
-            in judge.verdict(0, judge.run(0, baseline.plan_beside(0))).reason
-        )
+        patched = judge.run(0, baseline.plan_beside(0))
+        assert patched.totals.keys() == baseline.totals.keys()
+        assert "`Square.backward: result` ends up different" in judge.verdict(0, patched).reason
     assert not (folder / "checkpoint.pt").exists()
 
 

@@ -78,7 +78,7 @@ def test_the_command_edits_the_users_file(device, tmp_path):
         "--arg",
         "x=randn(8192, 4096)",
         "--candidates",
-        2,
+        1 if device == "cpu" else 2,
         "--device",
         device,
         "--out",

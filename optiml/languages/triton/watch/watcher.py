@@ -72,7 +72,8 @@ class Watcher:
     def _called(self, frame: FrameType, event: str, _: Any) -> Any:
         """Python calls this as each function begins, while the arguments are still as the caller gave them."""
         code = frame.f_code
-        if (names := self._functions.get((code.co_filename, code.co_qualname))) is None:
+        names = self._functions.get((code.co_filename, code.co_qualname))
+        if names is None or torch.cuda.is_current_stream_capturing():  # into a graph, which may not read a value
             return None
         name, _, method = code.co_qualname.partition(".")
         entry = Entry(self._files[code.co_filename], name)
