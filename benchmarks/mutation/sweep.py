@@ -48,7 +48,7 @@ SLOW = (
     "attention",
     "hgemm",
 )  # when tuned
-CORES_PER_GPU_JOB, SAMPLED_KERNELS = 2, 10
+CORES_PER_GPU_JOB, SAMPLED_KERNELS, BUILDERS = 2, 10, 2
 
 
 @dataclass(frozen=True)
@@ -91,19 +91,23 @@ def quotas(sample: int | None, seed: int) -> Counter[str]:
 
 class Sweep:
     def __init__(self, parent: Parent, examiner: Examiner) -> None:
-        self.examiner, self.on_gpu = examiner, examiner.workers.place.is_gpu
+        self.parent, self.examiner, self.on_gpu = parent, examiner, examiner.workers.place.is_gpu
         self.program = examiner.exam.task.subject.program.with_source(parent.source)
-        self.built = build_candidate(examiner.exam, self.program)
+        self.built = build_candidate(examiner.exam, self.program, quick=self.on_gpu)
         self.bodies = [
             (parent.source.index("{", each.span[0]), each.span[1])
             for each in read(parent.source).functions
             if each.kind != "host" and "__host__" not in parent.source[slice(*each.span)]
         ]
-        verdict = examiner.examine(self.program, self.built) if parent.is_tuned else Verdict("passed")
-        self.is_right = verdict.status == "passed" and "nonfinite" not in verdict.losses
-        self.losses = set(verdict.losses)
-        if not self.is_right:
-            print(f"left out: {parent.name} itself is refused: {verdict.reason or verdict.losses}", flush=True)
+
+    @functools.cached_property
+    def own(self) -> Verdict:
+        """On the parent itself."""
+        return self.examiner.examine(self.program, self.built) if self.parent.is_tuned else Verdict("passed")
+
+    @property
+    def is_right(self) -> bool:
+        return self.own.status == "passed" and "nonfinite" not in self.own.losses
 
     def build(self, mutant: Mutant) -> tuple[Program, Build] | None:
         """None unless it compiles, and to something new."""
@@ -112,7 +116,7 @@ class Sweep:
             if not self.on_gpu and any(start <= mutant.start < end for start, end in self.bodies):
                 built = with_new_kernels(self.built, program, exam.task.subject.card.arch)
             else:
-                built = build_candidate(exam, program)
+                built = build_candidate(exam, program, quick=self.on_gpu)
         except (BuildError, Refused):
             return None
         return None if code_of(built) == code_of(self.built) else (program, built)
@@ -127,7 +131,7 @@ class Sweep:
             verdict.status
             if verdict.status != "passed"
             else "lost"
-            if set(verdict.losses) - self.losses
+            if verdict.losses.keys() - self.own.losses.keys()
             else "survived"
         )
 
@@ -164,8 +168,15 @@ def run(family: list[Parent], wanted: Counter[str], options: argparse.Namespace)
         examiner = examiner_for(family[0].folder, family[0].kernel, machine)
         if machine.workers.place.is_gpu:  # so that a hang is known in seconds
             examiner.screen(examiner.exam.original, [SCREENING])
-        for parent in family:
-            sweep = Sweep(parent, examiner)
+        sweeps = [Sweep(parent, examiner) for parent in family]
+        builders = ThreadPoolExecutor(BUILDERS)
+        for parent, sweep in zip(family, sweeps, strict=True) if sweeps[0].on_gpu else ():
+            known = equivalent().get(parent.name, {})
+            ahead = (each for each in pending(parent, 1 << 30, options) if each.label(parent.source) not in known)
+            builders.map(sweep.build, itertools.islice(ahead, wanted[parent.name]))  # into the cache
+        for parent, sweep in zip(family, sweeps, strict=True):
+            if not sweep.is_right:
+                print(f"left out: {parent.name} itself is refused: {sweep.own.reason or sweep.own.losses}", flush=True)
             for mutant in pending(parent, wanted[parent.name], options) if sweep.is_right else ():
                 row = {"mutant": mutant.label(parent.source), "kind": mutant.kind, "outcome": "void"}
                 if row["mutant"] in equivalent().get(parent.name, {}) and not options.equivalents:
@@ -176,6 +187,7 @@ def run(family: list[Parent], wanted: Counter[str], options: argparse.Namespace)
                     row |= {"seconds": round(time.perf_counter() - start, 2)}
                 with (options.out / f"{parent.name}.jsonl").open("a") as file:
                     print(json.dumps(row), file=file)
+        builders.shutdown(cancel_futures=True)
 
 
 def summarise(chosen: list[Parent], folder: Path) -> None:

@@ -25,7 +25,7 @@ _CROWDED, _LONGEST_WINDOW = 20480, 64
 PAST_A_SHORT = 66_000
 _SMALL_WINDOWS = 9
 _LARGEST_FACTOR, _MOST_PRODUCTS = 4096, 3
-_MOST_MEMBERS, _LOPSIDED = 16, 64
+_MOST_MEMBERS, _MIDDLING, _MOST_LOPSIDED_BYTES = 16, 128, 1 << 26
 _PAST_A_BLOCK = 300
 _PAST_32_BITS, _PAST_A_FLOAT = 0x155_D555_5555, 0x155_5555
 _ELEMENT_BYTES, _LEAST_BYTES = (2, 4, 8), 4096
@@ -79,11 +79,9 @@ class Scouts:
         for name, constant in itertools.product(short, constants):
             yield self.crossings.planted(self.tiny, Planted((constant,), "all"), [name])
 
-    def lopsided(self) -> Iterator[Test]:
-        """Each size in turn far longer than it is timed, for a launcher that chooses by their ratio."""
-        timed = self.at(self._task.workloads[0])
-        for name in self.long_sizes if len(self.long_sizes) > 1 else ():
-            yield from self._resized(timed, [_LOPSIDED * int(timed.workload.scalars[name])], [name])
+    def lopsided(self) -> list[Test]:
+        """Each size in turn far longer than others of a middling length, for a launcher that goes by their ratio."""
+        return [test for test in self._long(_CROWDED, _MIDDLING) if test.workload.nbytes <= _MOST_LOPSIDED_BYTES]
 
     def is_pointed(self, mode: Mode) -> bool:
         """Whether it may select something, or has a constant that only one of the programs knows."""
