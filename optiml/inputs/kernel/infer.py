@@ -20,7 +20,7 @@ from optiml.inputs.kernel.arguments import require_fit
 from optiml.inputs.kernel.entry import Entry
 from optiml.inputs.kernel.extents import Findings, fit, races_on_random_indices
 from optiml.inputs.kernel.observer import PATIENCE_SECONDS, ROOM_BYTES, Observer, OutOfPatience, divisions_in
-from optiml.inputs.kernel.preconditions import with_preconditions
+from optiml.inputs.kernel.preconditions import needs_to_run, with_preconditions
 from optiml.inputs.kernel.questions import ask_if_needed, quoted, require_preconditions
 from optiml.surrogate import forecast
 
@@ -107,11 +107,14 @@ def _findings(observer: Observer, first: Workload) -> tuple[Findings, Findings]:
     """With the preconditions that the original turns out to need, and without them."""
     found = Findings(limits=dict(observer.limits), problem=f"Studying it took more than {PATIENCE_SECONDS} s.")
     try:
-        if samples := observer.samples():
-            found = fit(observer, samples)
-        else:
-            found = replace(found, problem=_obstacle(observer))
-        return with_preconditions(observer, samples, found, first.scalars), found
+        samples, needs = observer.samples(), tuple[str, ...]()
+        if not (samples or observer.is_captured) and (needs := needs_to_run(observer)):
+            strict = replace(observer, conditions=(*observer.conditions, *needs))
+            if not broken(needs, first.scalars) and (samples := strict.samples()):
+                observer = strict
+        found = replace(fit(observer, samples), needs=needs) if samples else replace(found, problem=_obstacle(observer))
+        whole = with_preconditions(observer, samples, found, first.scalars)
+        return replace(whole, needs=tuple(dict.fromkeys((*found.needs, *whole.needs)))), found
     except OutOfPatience:
         return found, found
 
@@ -284,7 +287,7 @@ def _assumptions(
     for name, limit in shapes.limits.items():
         notes.append(f"`{name}` is taken to {'start at zero' if limit == '1' else f'hold indices in [0, {limit})'}.")
     if needed := [*found.layout, *found.needs]:
-        cause = ", or it overruns or skips part of a buffer" if found.needs else ""
+        cause = ", or it faults or skips part of a buffer" if found.needs else ""
         notes.append(f"The original needs {' and '.join(needed)}{cause}. The result is tested, and holds, only there.")
     if not shapes.resizable:
         cause = (

@@ -20,7 +20,7 @@ _ENDLESS_SECONDS = 3 * _RUN_SECONDS
 _SPANS = {1: (300, 1100), 2: (21, 70), 3: (9, 30), 4: (6, 15)}  # by the number of sizes, to keep the work small
 _BLOCK_SIZES = (128, 64, 256, 32)
 _LONG = 4099
-_DIVIDES = re.compile(r"(\w+) % (\w+) == 0")
+_DIVIDES = re.compile(r"([A-Za-z_]\w*) % (\w+) == 0")
 
 
 class OutOfPatience(Exception):

@@ -5,13 +5,14 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from fractions import Fraction
 
-from optiml.core.formulas import evaluate
+from optiml.core.formulas import broken, evaluate
 from optiml.core.scalars import is_block_size, satisfying
 from optiml.core.workload import Number
 from optiml.inputs.kernel.extents import Findings, fit
-from optiml.inputs.kernel.observer import Observer, Sample, is_exact
+from optiml.inputs.kernel.observer import Observer, Sample, divisions_in, is_exact
 
 _LARGEST_TILES = (1024, 64)  # the second is for buffers with so many axes that the first leaves them no room
+_RUNNING_TILES = (256, 32)  # likewise, where every size is that long at once
 _QUOTIENT = re.compile(r"([A-Za-z_]\w*) // (\w+)")
 _MULTIPLES = tuple(1 << bits for bits in range(11))
 
@@ -33,6 +34,20 @@ def with_preconditions(
     rough = {name for name in sound if not is_exact(found.unpadded[name], name, samples)}
     trials = (_aligned(observer, sizes, tile, sound, rough) for tile in _LARGEST_TILES if sizes)
     return next(filter(None, trials), found)
+
+
+def needs_to_run(observer: Observer) -> tuple[str, ...]:
+    """The divisibility without which the original faults, as one that loads vectors or asserts its tiles does."""
+
+    def runs(scalars: dict[str, Number]) -> bool:
+        return not broken(observer.conditions, scalars) and not observer.see(scalars, "trace").problem
+
+    sizes, wish = observer.sizes, observer.wish(0)
+    for tile in _RUNNING_TILES if sizes and observer.see(wish, "run").fault else ():
+        if runs(base := wish | dict.fromkeys(sizes, tile)):
+            odd = wish | {name: int(wish[name]) | 1 for name in sizes}
+            return _of_a_product(runs, odd, sizes) or _of_each(runs, base, sizes, tile)
+    return ()
 
 
 def _is_suspect(name: str, samples: Sequence[Sample], found: Findings) -> bool:
@@ -93,6 +108,8 @@ def _aligned(
     tables = {name for name in touched if found.limits and lengths.get(name, "").isdigit()}
 
     def holds(wish: dict[str, Number]) -> bool:
+        for name, unit in divisions_in(observer.conditions):  # upwards, since the nearest multiple is a whole tile
+            wish = wish | {name: wish[name] + -wish[name] % int(unit)} if unit.isdigit() and int(unit) else wish
         scalars = satisfying(wish, observer.conditions, observer.integers, samples[0].scalars)
         seen = trial.see(scalars, "trace") if scalars else None
         if not scalars or not seen or seen.problem:

@@ -120,6 +120,20 @@ def test_a_size_stays_affordable_where_each_element_takes_a_launch():
     assert 1024 <= inferred(source).workloads[0].scalars["n"] <= 16384
 
 
+def test_the_multiple_without_which_vector_loads_fault_is_a_precondition():
+    body = "if (i < rows) for (int c = 0; c < cols; c += 4) *(float4*)(y + i * cols + c) = *(float4*)(x + c);"
+    source = launched("float* x, float* y, int rows, int cols", body, "rows")
+    shapes = inferred(source).shapes
+    assert (shapes.conditions, shapes.extents) == (("cols % 4 == 0",), {"x": "cols", "y": "rows * cols"})
+    with pytest.raises(InputError, match="not a multiple of 16"):
+        inferred(source, {"cols": 1001})
+
+
+def test_a_weaker_precondition_does_not_hide_the_whole_one():
+    source = launched("float* y, int n", "y[i] = 1;", "n")
+    assert "n % 128 == 0" in inferred(source, assume="n % 4 == 0").shapes.conditions
+
+
 def test_a_power_of_two_is_taken_only_from_the_user():
     source = launched("float* y, int n", "if (i < n) y[i ^ (n / 2)] = 1;", "n")
     with pytest.raises(InputError, match=re.escape("assume=['n & (n - 1) == 0']")):
