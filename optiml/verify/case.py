@@ -1,6 +1,8 @@
 """One test made concrete on a device: its inputs, what the original made of them, and the judging of other outputs."""
 
 import functools
+import math
+import random
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -126,10 +128,9 @@ class Case:
             self._add_noise(self._truth, jumps=True)
         for seed in range(_NUDGES[self._level], _NUDGES[self._level + 1]):
             stage = self.fresh_stage()
-            if not self._is_exact():
-                self._nudge(stage, seed)
+            workload = self.test.workload if self._is_exact() else self._nudge(stage, seed)
             # With zeros in uninitialised memory, a NaN that the original only found there shows as unstable.
-            if not self.fault_of(self.run_original(stage, self.test.workload, self.outcome.sample, leftovers=0)):
+            if not self.fault_of(self.run_original(stage, workload, self.outcome.sample, leftovers=0)):
                 self._add_noise(stage.buffers, jumps=not self._has_small_integers())
         self._level += 1
         self._tolerances.clear()
@@ -264,10 +265,17 @@ class Case:
             for each in values
         )
 
-    def _nudge(self, stage: Stage, seed: int) -> None:
+    def _nudge(self, stage: Stage, seed: int) -> Workload:
+        """Doubles have no wider truth, so their scalars move too, unless they may be a mode or a threshold."""
         last_bit = functools.partial(tolerance.last_bit, precision=self.exam.task.options.precision)
         for name, buffer in stage.buffers.items():
             nudge(self.arrays, buffer.address, self.initial[name].allocation, last_bit, seed)
+        workload, chance = self.test.workload, random.Random(seed)
+        doubles = (p.name for p in self.exam.task.subject.signature if p.is_number and p.element.name == "float64")
+        scalars = {name: value for name in doubles if (value := workload.scalars[name]) % 1}
+        if any(each.planted and isinstance(each.planted.values, tuple) for each in self.test.generated):
+            return workload
+        return workload.with_arguments({n: math.nextafter(v, chance.choice((0, 2 * v))) for n, v in scalars.items()})
 
     def _from_wide(self) -> Buffers:
         if self.exam.wide is None:
@@ -354,4 +362,4 @@ def _place(name: str, staged: Allocation, lane: int, index: int, sample: np.ndar
 
 
 def _text(value: np.ndarray) -> str:
-    return f"{float(value[0]):.9g}" if "float" in value.dtype.name else str(value[0])
+    return f"{float(value[0]):.9g}" if "float" in value.dtype.name and value.itemsize < 8 else str(value[0])

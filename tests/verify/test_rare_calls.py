@@ -2,7 +2,7 @@
 
 import pytest
 
-from optiml.runner.candidates import Refused
+from optiml.runner.candidates import Refused, build_candidate
 from tests.support import examiner_for, verdict_on
 
 POINTWISE = """
@@ -118,3 +118,17 @@ def test_new_code_that_was_only_traced_is_not_taken_for_tested(device):
 void run("""
     choice = "    if (n >= 1ull << 32) huge<<<(n + 255) / 256, 256>>>(x, total, n);\n    else count<<<"
     assert verdict_after(COUNT, device, ("void run(", huge), ("    count<<<", choice)).status == "unsupported"
+
+
+def test_a_double_result_may_move_as_far_as_a_last_bit_of_its_scalars_moves_it():
+    original = """
+__global__ void bell(double* y, int n, double width) {
+    int i = blockIdx.x * 256 + threadIdx.x;
+    if (i < n) y[i] = exp(-(190.0 + i % 7) / width);
+}
+void run(double* y, int n, double width) { bell<<<(n + 255) / 256, 256>>>(y, n, width); }
+"""
+    examiner = examiner_for(original, {"n": 1 << 20, "width": 0.7}, "cpu")
+    for edit, status in (("* (1 / width)", "passed"), ("/ (width + 1e-12)", "failed")):
+        program = examiner.exam.task.subject.program.with_source(original.replace("/ width", edit))
+        assert examiner.screen(build_candidate(examiner.exam, program))[0].status == status
