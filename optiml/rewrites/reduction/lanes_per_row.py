@@ -73,9 +73,11 @@ def options(kernel: Kernel) -> list[Option]:
 
 def _shapes(plan: Plan, trust: float) -> list[Option]:
     keys, width, trips = ("lanes", "packs", "resident", "slices", "scalar"), widest_pack(plan), plan.longest.trips
-    if trips is None:
-        return best_options(keys, _RAGGED_SHAPES, trust)
-    count, points = -(-trips // width), timed_count(plan.domain, plan.domain.axes) or 1
+    points = timed_count(plan.domain, plan.domain.axes) or 1
+    if trips is None:  # a length that the launcher's loop changes is no short list, and lanes of few rows cost nothing
+        is_long = plan.longest.scope.is_size(plan.longest.stop) or points <= 4 * plan.domain.kernel.terms.card.sm_count
+        return best_options(keys, [*_RAGGED_SHAPES, *([(256, 2, 0, 0.95)] if is_long else [])], trust)
+    count = -(-trips // width)
     if along_row(plan.longest):
         return best_options(("lanes", "packs", "resident", "scalar"), _scattering_shapes(plan, trips, width), trust)
     if _is_bound_by_functions(plan):

@@ -9,16 +9,20 @@ from optiml.rewrites.pointwise.register_accumulator import in_registers
 from optiml.rewrites.reduction.points import timed_count
 from optiml.rewrites.reduction.repeats import as_loop, without_repeats
 from optiml.rewrites.reduction.streams import outside
-from optiml.rewrites.reduction.sweeps import GUESSED_TRIPS, timed_trips
+from optiml.rewrites.reduction.sweeps import GUESSED_TRIPS, INDEPENDENT, timed_trips
 from optiml.rewrites.serial.gathered_atomics import domain_of_atomics
 from optiml.rewrites.serial.serial_domain import serial_domain
 from optiml.rewrites.serial.simplify import simplified
 from optiml.source.ctype import is_floating
 from optiml.source.declined import Declined, unless_declined
-from optiml.source.kernel import MEMORY, Domain, Kernel, without_unused
+from optiml.source.kernel import MEMORY, ONE, ZERO, Axis, Domain, Kernel, counted, without_unused
+from optiml.source.kernel.comparisons import is_natural
 from optiml.source.kernel.fresh_names import claim
+from optiml.source.kernel.normalise import distinct
 from optiml.source.kernel.operators import WORDS, identity, updated
-from optiml.source.syntax import Binary, Braces, Declare, Expr, For, If, Name, Node, Stmt
+from optiml.source.kernel.statements import loop, under
+from optiml.source.kernel.tidy import own_jumps
+from optiml.source.syntax import Binary, Braces, Declare, Expr, For, If, Name, Node, Stmt, number
 from optiml.source.trees import declared_in, find, replace_where
 
 _FEWEST_INNER_TRIPS = 32
@@ -38,7 +42,7 @@ def _find_nest(kernel: Kernel) -> Domain:
             domain = domain_of_atomics(simplified(kernel)).split
             domain = _by_address(domain)
     domain = in_registers(domain or serial_domain(kernel))
-    domain = without_repeats(_widened(domain))
+    domain = _with_digits_as_loops(without_repeats(_widened(domain)))
     return unless_declined(_with_totals, domain) or domain
 
 
@@ -52,6 +56,32 @@ def _widened(domain: Domain) -> Domain:
         return domain
     inner = [timed_trips(loop, wider.scope, wider) or GUESSED_TRIPS for loop in find(wider.body, For)]
     return _widened(wider) if max(inner, default=0) >= _FEWEST_INNER_TRIPS else domain
+
+
+def _with_digits_as_loops(domain: Domain) -> Domain:
+    """A loop that takes its counter apart with / and % as a nest, whose rows are contiguous and plainly apart."""
+    for at, statement in enumerate(domain.body):
+        own, ahead = counted(statement, domain.scope), domain.body[:at]
+        if not own or own.step != ONE or own_jumps(own.body) or own.loop.pragma == INDEPENDENT:
+            continue
+        lower, upper = domain.scope.form(own.start), domain.scope.form(own.stop)
+        if lower != ZERO or not domain.scope.is_size(upper):
+            continue
+        flat = Axis(own.counter, own.type, lower, upper, ())
+        nest = Domain(domain.kernel, (flat, *domain.axes), (*domain.prelude, *ahead), own.body).split
+        digits = nest.axes[: len(nest.axes) - len(domain.axes)]
+        stores = any(access.kind != "read" for access in nest.accesses)
+        if len(digits) < 2 or nest.axes[len(digits) :] != domain.axes:
+            continue
+        if stores or (timed_count(domain, digits[:1]) or 0) >= _FEWEST_INNER_TRIPS:
+            body = nest.body
+            for digit in digits:
+                body = (loop(digit.type, digit.name, number(0), domain.spell(digit.upper), number(1), body),)
+            kernel = domain.kernel.needing(*(is_natural(each.upper - 1) for each in digits[:-1] if each.upper.atoms))
+            body = (*ahead, *under(own.loop.comments, body), *domain.body[at + 1 :])
+            body = distinct(body, domain.scope.within(body).typer, domain.taken | nest.taken, by_value=True)
+            return _with_digits_as_loops(replace(domain, kernel=kernel, body=body))
+    return domain
 
 
 def _fixed_pointer(atomic: Atomic, domain: Domain) -> Expr | None:

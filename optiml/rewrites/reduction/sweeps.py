@@ -139,12 +139,16 @@ def _is_atomic(statement: Evaluate) -> bool:
 
 
 def timed_trips(statement: Stmt, scope: Scope, domain: Domain) -> int | None:
-    """For a point in the middle of the domain."""
+    """For a point in the middle of the domain, and in the middle of the loops whose ends are sizes."""
     if (loop := counted(statement, scope)) is None:
         return None
     facts = domain.kernel.facts
     middle = {axis.name: number((facts.timed(axis.upper) or 2) // 2) for axis in domain.axes}
     span = scope.form(loop.stop) - scope.form(loop.start)
+    for outer in find(domain.body, For) if span.names & scope.counters else ():
+        if (own := counted(outer, domain.scope)) and own.counter != loop.counter:
+            ends = facts.timed(substitute((domain.scope.form(own.start) + domain.scope.form(own.stop)).expr(), middle))
+            middle |= {} if ends is None else {own.counter: number(ends // 2)}
     length, step = facts.timed(substitute(span.expr(), middle)), facts.timed(loop.step)
     return -(-length // step) if isinstance(length, int) and step else None
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from optiml.rewrites.atomics.float_extrema import with_library_atomics
 from optiml.rewrites.loops.bounds import with_counted_loops, with_exits_in_tests, with_last_trips_finished
+from optiml.rewrites.loops.compensated import in_double
 from optiml.rewrites.loops.pointer_loops import with_counters, with_known_distances
 from optiml.rewrites.loops.welford import in_two_passes
 from optiml.rewrites.serial.shared_tables import without_table
@@ -34,7 +35,7 @@ def _simplified(kernel: Kernel) -> Kernel:
         # A `while` can take in its counter's declaration only once the normal form has given later loops their own.
         kernel = normalised(kernel, kernel.body)
     kernel = _after(kernel, with_counted_loops, with_counters, lambda k: without_inductions(k.body, k.scope))
-    return without_table(_after(kernel, with_known_distances, _with_ends_by_index, in_two_passes))
+    return without_table(_after(kernel, with_known_distances, _with_ends_by_index, in_two_passes, in_double))
 
 
 def _after(kernel: Kernel, *steps: Callable[[Kernel], Body]) -> Kernel:

@@ -55,9 +55,33 @@ def carried(loop: Counted, scope: Scope, facts: Facts) -> str | None:
     start, trips = scope.form(loop.start), loop.trips(scope)
     extent = (scope.form(loop.stop) - start) * (-1 if (loop.step.constant or 1) < 0 else 1)
     for buffer in dict.fromkeys(access.buffer for access in inside if access.kind != "read"):
-        if buffer not in local and not is_private(buffer, inside, {loop.counter: trips or extent}, scope, facts, local):
+        if buffer in local or is_private(buffer, inside, {loop.counter: trips or extent}, scope, facts, local):
+            continue
+        if not _keeps_to_its_column(buffer, loop, inside, scope, facts):
             return f"one trip of the loop over `{loop.counter}` may touch an element of `{buffer}` that another changes"
     return None
+
+
+def _keeps_to_its_column(buffer: str, loop: Counted, inside: list[Access], scope: Scope, facts: Facts) -> bool:
+    """Whether, in any rows of a matrix, a trip touches only its own column and a pivot's, ahead of the first."""
+    store = next(access for access in inside if access.buffer == buffer and access.kind != "read")
+    group = [access for access in inside if may_share_buffer(access, store, facts)]
+    start, local = scope.form(loop.start), declared_in(loop.body)
+    if loop.step != ONE or not store.index or store.index.coefficient(loop.counter) != ONE:
+        return False
+    shifts: list[Poly] = []  # each must be a number of rows
+    for access in group:
+        apart = distance(access, store, scope, facts)
+        if apart is None or access.width != 1 or (apart.names | store.index.names) & local:
+            return False
+        is_pivot = access.kind == "read" and apart.coefficient(loop.counter) == -ONE
+        shifts.append(apart + Poly.of(loop.counter) - start + 1 if is_pivot else apart)
+    columns = scope.form(loop.stop) - start + 1
+    widths = {Poly.of_atom(atom) for shift in shifts for atom in shift.atoms}
+    return scope.is_size(columns) and any(
+        scope.is_size(width) and all(shift.divided(width) for shift in shifts) and facts.at_most(columns, width)
+        for width in sorted(widths, key=str)
+    )
 
 
 def carried_variables(loop: Counted) -> set[str]:
