@@ -305,10 +305,9 @@ class Jammer:
         for declare in kept:
             known = self.scope.type_of(Name(declare.name)) if declare.type.name == "auto" else None
             type = replace(declare.type, qualifiers=declare.type.qualifiers if declare.type.pointers else (), suffix=())
-            heads.append(
-                Declare(known or type, declare.name, None, (*(number(n.count) for n in self.lanes), *declare.dims))
-            )
-            arrays[declare.name] = parse_expression(declare.name + "".join(f"[{n.counter}]" for n in self.lanes))
+            name = claim(f"{declare.name}_tile", self.plan.taken)  # later rewrites know one type for each name
+            heads.append(Declare(known or type, name, None, (*(number(n.count) for n in self.lanes), *declare.dims)))
+            arrays[declare.name] = parse_expression(name + "".join(f"[{n.counter}]" for n in self.lanes))
             if declare.dims and declare.value:
                 raise Declined(f"the array `{declare.name}` has an initialiser, and lives across a loop")
         loads, segment, stores = with_windows(segment, {*arrays, *declared_in(repeated)}, self.scope, self.plan)

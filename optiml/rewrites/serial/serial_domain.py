@@ -7,8 +7,9 @@ from optiml.rewrites.serial.block_reductions import has_block_reductions, with_m
 from optiml.rewrites.serial.serialise_block import raised, repeated_by_each
 from optiml.rewrites.serial.simplify import simplified
 from optiml.rewrites.serial.unstage import unstaged
+from optiml.rewrites.serial.warp_points import of_warps
 from optiml.source.ctype import is_integer
-from optiml.source.declined import Declined, first_of
+from optiml.source.declined import Declined, first_of, unless_declined
 from optiml.source.kernel import ONE, ZERO, Domain, Kernel, Scope, domain_of, without_returns, without_unused
 from optiml.source.kernel.numberings import extent_of
 from optiml.source.kernel.scope import THREAD_INDICES
@@ -49,6 +50,10 @@ def _find_serial_domain(kernel: Kernel) -> Domain:
             if kernel.block != (1, 1, 1):
                 return _of_blocks(kernel, raised(kernel, kernel.body))
         return domain_of(kernel).split
+    return unless_declined(lambda: of_warps(kernel)) or _of_cooperating_blocks(kernel)
+
+
+def _of_cooperating_blocks(kernel: Kernel) -> Domain:
     body = with_marks(kernel) if has_block_reductions(kernel) else kernel.body
     return first_of(lambda: _of_blocks(kernel, raised(kernel, body)), lambda: _of_threads(kernel, body))
 
