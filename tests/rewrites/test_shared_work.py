@@ -1,4 +1,4 @@
-"""Work that threads can share although edges, helpers or local arrays stand in the way."""
+"""Work that threads can share although edges, helpers, local arrays or a spelling stand in the way."""
 
 from benchmarks.chains.generator import Chain, Kernel
 from benchmarks.chains.trial import judged
@@ -49,15 +49,47 @@ CASES = {
         SIZES,
         ("scan_sum",),
     ),
+    "a loop that takes its counter apart": (
+        "for (int t = 0; t < 2 * (cols / 2); t++) out[r * ld + t % (cols / 2) + t / (cols / 2) * (cols / 2)] = t;",
+        "lanes_per_row",
+        SIZES,
+        ("ROW_LANES",),
+    ),
+    "a step of elimination": (
+        "if (r > 0) for (int j = k + 1; j < cols; j++) out[r * cols + j] -= out[r * cols + k] * out[j] / 64;",
+        "lanes_per_row",
+        SIZES,
+        ("ROW_LANES",),
+    ),
+    "Kahan's sum": (
+        """float s = 0, lost = 0;
+        for (int j = 0; j < cols; j++) { float y = b[j] * r - lost; float t = s + y; lost = (t - s) - y; s = t; }
+        sums[r] = s;""",
+        "lanes_per_row",
+        SIZES,
+        ("double s_wide",),
+    ),
 }
+A_WARP_A_ROW = """int r = (blockIdx.x * blockDim.x + threadIdx.x) / 32, lane = threadIdx.x & 31;
+    if (r >= rows) return;
+    float s = 0;
+    for (int j = lane; j < cols; j += warpSize) s += a[r * ld + j];
+    for (int o = 16; o > 0; o /= 2) s += __shfl_down_sync(~0u, s, o);
+    if (lane == 0) sums[r] = s;"""
 
 
 def test_the_work_is_shared_and_results_stay():
-    chains = []
-    for seed, (name, (body, rewrite, sizes, words)) in enumerate(CASES.items()):
+    pairs = {}
+    for name, (body, rewrite, sizes, words) in CASES.items():
         head, geometry = (ROW, PER_ROW) if rewrite == "lanes_per_row" else (POINT, PER_POINT)
         before = program(head + body, geometry, WRAPPED)
         after = rewritten(before, rewrite, sizes)
         assert all(word in after for word in words), name
-        chains.append(Chain(seed, Kernel(before, False, True, False, False, False), after, (name,), ()))
+        pairs[name] = before, after
+    before = program(A_WARP_A_ROW, "(rows + 3) / 4, 128")
+    pairs["a warp for each row"] = before, rewritten(before, "lanes_per_row", SIZES)
+    chains = [
+        Chain(seed, Kernel(before, "step" in name, True, False, False, "Kahan" in name), after, (name,), ())
+        for seed, (name, (before, after)) in enumerate(pairs.items())
+    ]
     assert [each for each in judged(chains) if each.wrong or each.broken or each.compared < 5] == []
