@@ -126,8 +126,10 @@ def _others(spec: Spec, name: str, given: Value) -> Iterator[Value]:
         others = [
             each for each in (value + 1, 0, past_a_block, -1, 1, value - 1, 2 * value, *compared) if each >= least
         ]
+    elif str(value).startswith("torch.") or (given == Value() and "dtype" in name):
+        others = [f"torch.{each}" for each in _FLOATS]
     elif isinstance(value, str):
-        others += [f"torch.{each}" for each in _FLOATS] if value.startswith("torch.") else _texts(spec, name, value)
+        others += _texts(spec, name, value)
     elif given == Value():
         others = [0.75, 1, 0, *_texts(spec, name, None)]
     yield from (Value(constant=each) for each in dict.fromkeys([*others, None]) if Value(constant=each) != given)
