@@ -13,7 +13,8 @@ def definitions(unit: TranslationUnit) -> dict[str, str]:
     """Without comments or layout. A member counts to its class, and a macro has those of every branch."""
     found: defaultdict[str, str] = defaultdict(str)
     tokens = {name: tokenize(text) for name, text in unit.files.items()}
-    for each in unit.declarations:
+    # A variable's template is declared once more for each of its instances.
+    for each in {(each.place.file, each.name_at, each.name): each for each in unit.declarations}.values():
         own = between(tokens[each.place.file], *each.place.span)
         name = each.name if each.kind == "enumerator" else each.owner or each.name
         found[name] += " ".join(token.text for token in own if token.kind != "comment") + "\n"

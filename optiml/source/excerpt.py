@@ -14,6 +14,7 @@ from optiml.source.tokens import Token, closing, code_only, tokenize
 # Headers that are slow to compile, and the words that show a use of them.
 _LARGE = {r"thrust/.*": "thrust", r"cub/.*": "cub", r"(?!c(?!hrono|omplex))[a-z_]+": "std"}
 _LARGE |= {r"cooperative_groups\W.*": "cooperative_groups", r"cuda_(bf|fp)16\.h": r".*(half|bfloat).*"}
+_LARGE |= {"chrono": "chrono", "execution": "execution", "random": r"mt19937.*|random_device|.*_(distribution|engine)"}
 _LARGE |= {r"(torch|ATen|c10|pybind11)/.*": r"torch|at|c10|py|(TORCH|AT|C10)_\w+"}
 
 

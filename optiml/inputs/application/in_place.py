@@ -21,7 +21,8 @@ from optiml.source.clang import LaunchSite, reach
 from optiml.source.declined import Declined
 from optiml.source.host import ALLOCATED
 from optiml.source.joined_files import joined
-from optiml.source.syntax import Name
+from optiml.source.kernel.facts import Quantity, as_expr
+from optiml.source.syntax import Binary, Name
 from optiml.source.tokens import code_only, tokenize
 
 
@@ -92,14 +93,16 @@ def _is_launchers(launcher: Launcher, site: LaunchSite) -> bool:
     with contextlib.suppress(Declined, InputError, KeyError):
         text = joined(Program(sources.files, sources.main, "", sources.flags))
         view = normalised.Unit(text, site.host, Terms(kernel.unit.card)).kernels[kernel.definition.name]
+
+        def is_always(quantity: Quantity, formula: str) -> bool:
+            return view.facts.proves(Binary("==", as_expr(quantity), as_expr(renamed(formula, paths))))
+
         grids = zip("xyz", geometry.grid, strict=True)
         pointers = [leaf.path for leaf in launcher.leaves if leaf.is_pointer]
         return (
             view.block == tuple(map(int, geometry.block))
-            and all(view.facts.equal(f"gridDim.{axis}", renamed(formula or "", paths)) for axis, formula in grids)
-            and all(
-                view.facts.equal(each.shared_bytes, renamed(geometry.shared_bytes, paths)) for each in view.launches
-            )
+            and all(is_always(f"gridDim.{axis}", formula or "") for axis, formula in grids)
+            and all(is_always(each.shared_bytes, geometry.shared_bytes) for each in view.launches)
             and all(_are_apart([each.arguments.get(path) for path in pointers]) for each in view.launches)
         )
     return False

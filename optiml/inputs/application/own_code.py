@@ -14,6 +14,8 @@ from optiml.source.edits import Splice, splice
 from optiml.source.excerpt import excerpt
 from optiml.source.tokens import code_only, tokenize
 
+_COLLECTIVE = re.compile(r"(Block|Warp)(Reduce|Scan|Load|Store|Exchange)")
+
 
 @dataclass(frozen=True)
 class Copy:
@@ -50,7 +52,7 @@ def own_code(kernels: Mapping[str, Kernel], units: Units, *, lean: bool) -> OwnC
     foreign, needed = _foreign(kernel.unit, reached, units)
     cut = excerpt(parsed, [*_compiled(reached, parsed), *needed], lean=lean)
     functions = [each for each in cut.reach.declarations if each.kind == "function" and not each.owner]
-    idle = [each for each in functions if each.space != "device" and "constexpr" not in parsed.text(each.place)]
+    idle = [each for each in functions if each.space != "device" and "constexpr" not in _head(each, parsed)]
     staying = [(each, parsed.text(each.place)) for each in cut.reach.declarations if each not in idle]
     helpers = _movable([each for each in functions if each.space == "device"], staying, foreign, parsed)
     defined = {each.name for each in helpers if each.body}
@@ -60,6 +62,9 @@ def own_code(kernels: Mapping[str, Kernel], units: Units, *, lean: bool) -> OwnC
     end = max(_reading_order(parsed, each.place) for each in _compiled([*reached, *needed], parsed))
     hidden = {file: cut.hidden[file] | _late_macros(parsed, file, end) for file in cut.files}
     context = {file: _without(parsed, file, gone, launching, hidden[file]) for file in cut.files}
+    if lean:
+        words = {word for each in kernels.values() for word in each.reach.words}
+        context = {file: _with_parts_of_cub(text, words) for file, text in context.items()}
     scopes = definition.qualified_name.split("::")[:-1]
     usings = [f"using namespace {'::'.join(scopes[: at + 1])};" for at in range(len(scopes))]
     return OwnCode(
@@ -72,6 +77,17 @@ def own_code(kernels: Mapping[str, Kernel], units: Units, *, lean: bool) -> OwnC
         tuple(filter(None, foreign.values())),
         copies,
     )
+
+
+def _head(declaration: Declaration, parsed: TranslationUnit) -> str:
+    return parsed.files[declaration.place.file][declaration.place.start : declaration.name_at]
+
+
+def _with_parts_of_cub(text: str, words: set[str]) -> str:
+    """The whole of it takes twice as long to compile as a collective's own header."""
+    collectives = filter(None, map(_COLLECTIVE.fullmatch, sorted(words)))
+    parts = [f"#include <cub/{each[1]}/{each[1]}_{each[2]}.cuh>".lower() for each in collectives]
+    return text.replace("#include <cub/cub.cuh>", "\n".join(parts)) if parts else text
 
 
 def _compiled(declarations: Iterable[Declaration], parsed: TranslationUnit) -> list[Declaration]:

@@ -7,9 +7,10 @@ from optiml.core.records import Program
 from optiml.inputs.application.launcher import MAIN
 from optiml.inputs.application.rows import row_of
 from optiml.inputs.application.target import Target, target_for
-from optiml.inputs.application.units import Kernel, LeftAlone, Units, demangled
+from optiml.inputs.application.units import Kernel, LeftAlone, Units
 from optiml.source import saved_text
 from optiml.source.excerpt import excerpt
+from optiml.toolchain.names import demangled
 from optiml.workers.capture.records import Launched
 
 

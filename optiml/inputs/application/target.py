@@ -21,6 +21,7 @@ from optiml.inputs.application.units import Kernel, LeftAlone, Units
 from optiml.inputs.problem import Problem
 from optiml.source.kernel.fresh_names import claim
 from optiml.toolchain.build import Build, build, source_name
+from optiml.toolchain.names import variables_in
 from optiml.toolchain.native import BuildError
 from optiml.verify import inspection
 from optiml.verify.frozen import freeze
@@ -55,9 +56,8 @@ class Target:
     def wanted(self) -> Iterator[Wanted]:
         """For each step."""
         names = inspection.device_variables(self.built, "const") | inspection.device_variables(self.built, "global")
-        ptx = self.kernels[0].unit.compiled.ptx
-        symbols = re.findall(r"(?m)^(?:\.\w+ )*\.(?:global|const) (?:\.\S+ |\d+ )+(\w+)", ptx)
-        variables = tuple(symbol for symbol in symbols if _variable_name(symbol) in names)
+        own = {each for each in variables_in(self.built.ptx).values() if inspection.plain_name(each) in names}
+        variables = tuple(s for s, each in variables_in(self.kernels[0].unit.compiled.ptx).items() if each in own)
         values = {leaf.value(each) for leaf in self.leaves if leaf.is_integer for each in self.launches}
         counts = tuple(sorted(each for each in values if isinstance(each, int)))
         for step in self.launcher.steps:

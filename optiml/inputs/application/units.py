@@ -13,11 +13,10 @@ from optiml.inputs.application.workspace import Workspace
 from optiml.inputs.kernel.sources import Sources, read_sources
 from optiml.source.clang import Declaration, Instance, Reach, TranslationUnit, parse, reach
 from optiml.toolchain.flags import for_compiling
-from optiml.toolchain.native import run_tool
+from optiml.toolchain.names import demangled
 from optiml.workers.capture.compiles import Compiled, likeliest_last
 
 _FOR_THE_LINKER = re.compile(r"[^-].*\.(o|a|so[.\d]*)|-[lL].+")
-_SYMBOLS_A_CALL = 200
 
 
 class LeftAlone(Exception):
@@ -137,13 +136,3 @@ class Units:
 
     def mentioning(self, word: str) -> Iterator[Unit]:
         return (unit for unit in self.all if unit.mentions(word))
-
-
-def demangled(symbols: Iterable[str], *, with_parameters: bool) -> dict[str, str]:
-    """Without the marks of internal linkage, which change with the file's text."""
-    listed, names = list(symbols), list[str]()
-    plain = [re.sub(r"^__nv_static_\w+?_(?=_Z)", "", symbol) for symbol in listed]
-    for at in range(0, len(plain), _SYMBOLS_A_CALL):
-        command = ["c++filt", *([] if with_parameters else ["--no-params"]), "--", *plain[at : at + _SYMBOLS_A_CALL]]
-        names += run_tool(command, Path("/")).splitlines()
-    return {s: re.sub(r"(\(anonymous namespace\)|_INTERNAL_\w+)::", "", n) for s, n in zip(listed, names, strict=True)}

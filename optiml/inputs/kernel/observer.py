@@ -148,6 +148,8 @@ class Observer:
         return {name: formula for name, formula in formulas.items() if formula}
 
     def _affordable(self, mode: Mode) -> Mode:
+        if mode == "run" and self.is_captured and self.see(self.wish(0), "glance").cut_short:
+            raise OutOfPatience  # made-up values keep it looping, and the program's own are at hand
         is_slow = mode == "run" and self.see(self.wish(0), "counters").emulated_seconds > _RUN_SECONDS
         return "trace" if is_slow else mode
 

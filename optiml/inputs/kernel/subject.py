@@ -10,6 +10,7 @@ from optiml.core.signature import OPAQUE, Element, Lane, Parameter
 from optiml.core.task import Subject
 from optiml.source.clang import Layout, layouts, parse
 from optiml.toolchain.build import build
+from optiml.toolchain.names import variables_in
 
 _FLOATS = {"float": "float32", "double": "float64", "__half": "float16", "c10::Half": "float16"}
 _FLOATS |= {"__nv_bfloat16": "bfloat16", "c10::BFloat16": "bfloat16"}
@@ -21,8 +22,9 @@ _COPY_GLOBAL = """
 
 def describe(program: Program, card: Card, parameters: Sequence[str], variables: Sequence[str] = ()) -> Subject:
     """`variables` are the device globals that belong to the workload. Raises BuildError."""
-    build(program, card.arch)  # nvcc words the errors
-    types = [f"decltype(&{program.entry})", *(f"decltype({name})" for name in variables)]
+    built = build(program, card.arch)  # nvcc words the errors
+    spellings = [_spelling(name, built.ptx) for name in variables]
+    types = [f"decltype(&{program.entry})", *(f"decltype({name})" for name in spellings)]
     entry, *held = layouts(program.files, program.main, program.flags, card.arch, types)
     if entry.element is None or len(entry.element.fields) != len(parameters):
         errors = parse(program.files, program.main, program.flags, card.arch).errors
@@ -35,9 +37,15 @@ def describe(program: Program, card: Card, parameters: Sequence[str], variables:
     for name, layout in zip(variables, held, strict=True):
         element = element_of(_innermost(layout))
         signature += (Parameter(name, "global", element, length=layout.size // element.size),)
-    copies = "".join(_COPY_GLOBAL.format(name=name, index=index) for index, name in enumerate(variables))
+    copies = "".join(_COPY_GLOBAL.format(name=name, index=index) for index, name in enumerate(spellings))
     epilogue = f'extern "C" void optiml_copy_globals(void** optiml_buffers, int optiml_in) {{{copies}\n}}\n'
     return Subject(program, card, signature, epilogue)
+
+
+def _spelling(variable: str, ptx: str) -> str:
+    """With its namespace or its template arguments, if the program has only one of that name."""
+    found = {each for each in variables_in(ptx).values() if re.fullmatch(rf"(\w+::)*{variable}(<.*>)?", each)}
+    return found.pop() if len(found) == 1 else variable
 
 
 def parameter_of(name: str, layout: Layout) -> Parameter:

@@ -9,8 +9,9 @@ from dataclasses import replace
 from optiml.inputs.application.buffers import nudged, regions_of
 from optiml.inputs.application.comparison import Region, compared
 from optiml.inputs.application.host_names import Parameter, meanings
-from optiml.inputs.application.units import Kernel, LeftAlone, Units, demangled
+from optiml.inputs.application.units import Kernel, LeftAlone, Units
 from optiml.inputs.application.workspace import Workspace
+from optiml.toolchain.names import demangled
 from optiml.workers.capture.libraries import cupti_library, stand_in_library
 from optiml.workers.capture.records import EMULATED_SECONDS, Launched, Observation, Plan, Total
 from optiml.workers.machine import build_helpers

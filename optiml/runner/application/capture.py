@@ -11,12 +11,13 @@ from optiml.core.application import TARGETS, KernelReport, Loop
 from optiml.core.errors import InputError, UnsupportedError
 from optiml.core.records import Speedup
 from optiml.inputs.application.patches import Patch
-from optiml.inputs.application.units import Kernel, demangled
+from optiml.inputs.application.units import Kernel
 from optiml.inputs.application.workspace import failure, last_words
 from optiml.runner.application.baseline import Baseline
 from optiml.runner.application.choice import loops_to_try
 from optiml.runner.application.targets import MOST_TARGETS, buffer_bytes, problems_of, samples_of, siblings_of
 from optiml.runner.stored import Call, store_call, stored_problem
+from optiml.toolchain.names import demangled
 from optiml.workers.capture.records import MEMSET, Launched, Observation, Plan, Total
 from optiml.workers.detect import Place
 

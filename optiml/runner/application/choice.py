@@ -12,12 +12,13 @@ from optiml.inputs.application.launcher import Launcher
 from optiml.inputs.application.loops import loops_around
 from optiml.inputs.application.rows import Row, row_of
 from optiml.inputs.application.target import launcher_of
-from optiml.inputs.application.units import Kernel, LeftAlone, demangled
+from optiml.inputs.application.units import Kernel, LeftAlone
 from optiml.rewrites.fusion import fuse
 from optiml.runner.application.baseline import Baseline
 from optiml.source.declined import Declined
 from optiml.source.joined_files import joined
 from optiml.source.kernel import Unit
+from optiml.toolchain.names import demangled
 
 LEAST_SHARE = 0.003  # small, since a kernel's share grows as the others get faster
 _LATENCY_MS = 0.004  # a launch this short has nothing to gain alone

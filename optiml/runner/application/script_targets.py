@@ -17,7 +17,6 @@ from optiml.core.errors import InputError, UnsupportedError
 from optiml.core.options import Args, listed
 from optiml.core.records import Program
 from optiml.inputs.application.samples import MOST_SAMPLES
-from optiml.inputs.application.units import demangled
 from optiml.inputs.problem import Problem, read_problem
 from optiml.languages.triton.arguments import read_calls
 from optiml.languages.triton.watch.records import Entry
@@ -37,6 +36,7 @@ from optiml.runner.application.targets import MOST_TARGETS
 from optiml.runner.stored import ARRAYS, Call, store_call
 from optiml.source.kernel.fresh_names import claim
 from optiml.source.saved_text import saved_like
+from optiml.toolchain.names import demangled
 
 _KEYWORDS = {"gpu", "precision", "allow", "cache"}  # the others name the arguments of one function
 _WITH_RESULTS = 3  # times the bytes of its arguments

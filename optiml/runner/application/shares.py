@@ -9,7 +9,7 @@ from optiml.core.events import ASK, Abandoned, Limits, Steered
 from optiml.runner.application.capture import Captured, StoredTarget
 from optiml.workers.machine import cores
 
-_CORES_EACH = 2
+_SEARCHES_A_CORE = 0.75
 _JOBS_A_CORE = 1.25  # since a job spends some of its time waiting
 _LEAST_SECONDS = 30.0  # in which a target can be prepared and a few candidates checked
 _SHORTEST_LEG = 0.6  # of the heaviest's, so that the light ones are confirmed and gone before it needs the device
@@ -32,7 +32,7 @@ class Leg:
 def lanes_for(targets: Sequence[StoredTarget], device: str) -> int:
     """How many searches run side by side. One takes all of a cluster."""
     needs = itertools.accumulate(sorted((each.memory_share for each in targets), reverse=True))
-    return 1 if device == "ray" else max(1, min(sum(need < 1 for need in needs), cores() // _CORES_EACH))
+    return 1 if device == "ray" else max(1, min(sum(need < 1 for need in needs), int(_SEARCHES_A_CORE * cores())))
 
 
 def cores_for(share: float) -> int:

@@ -16,7 +16,7 @@ from optiml.inputs.application.buffers import cuts_of
 from optiml.inputs.application.launcher import MAIN
 from optiml.inputs.application.rows import Row, before_all
 from optiml.inputs.application.target import Target, target_for
-from optiml.inputs.application.units import Kernel, LeftAlone, demangled
+from optiml.inputs.application.units import Kernel, LeftAlone
 from optiml.inputs.problem import Problem
 from optiml.runner.application.baseline import Baseline
 from optiml.runner.application.choice import rows_to_search
@@ -25,10 +25,11 @@ from optiml.runner.application.setting import setting_of
 from optiml.runner.application.siblings import sibling_problem, sibling_rows
 from optiml.runner.stored import ARRAYS
 from optiml.source.kernel.fresh_names import claim
+from optiml.toolchain.names import demangled
 from optiml.workers.capture.recorder import WHOLE_BYTES
 from optiml.workers.capture.records import Launched, LaunchKey, Plan, Snapshot
 
-MOST_TARGETS = 8
+MOST_TARGETS = 12
 _SAMPLE_BYTES = 512 << 20  # that are saved of a target's samples together, unless one alone is more
 _SAMPLE_MS = 100.0  # likewise for their times
 _LONG_RUN_SECONDS = 4.0  # of a command whose second run should end as soon as it can

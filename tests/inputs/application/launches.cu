@@ -110,7 +110,7 @@ int main(int argc, char** argv) {
     viewing<false><<<1, 64>>>(View(x, n), Step(2));
     for (int size = 32; size <= 128; size *= 2) swept<<<(n + size - 1) / size, size>>>(x, n);
     BY_SIZE(branching, n, x);
-    plain<<<(n - 1) / 64 + 1, 64>>>(x, y, n);
+    plain<<<(63 + n) / 64, 64>>>(x, y, n);
     cudaMemcpy(&last, y, sizeof(float), cudaMemcpyDeviceToHost);
     dim3 block(64);
     dim3 grid((n + block.x - 1) / block.x);

@@ -15,7 +15,6 @@ from optiml.inputs.application.launch_sites import stub_for
 from optiml.inputs.application.patches import changes_for, patch_for
 from optiml.inputs.application.rows import row_of
 from optiml.inputs.application.target import launcher_of
-from optiml.inputs.application.units import demangled
 from optiml.inputs.application.workspace import open_workspace
 from optiml.runner.application import siblings
 from optiml.runner.application.baseline import Baseline
@@ -23,6 +22,7 @@ from optiml.runner.application.choice import rows_to_search
 from optiml.runner.application.judge import Judge
 from optiml.runner.application.keywords import names_of
 from optiml.source.clang import parse
+from optiml.toolchain.names import demangled
 from optiml.workers.machine import place_for
 
 SOURCE = Path(__file__).with_name("launches.cu").read_text()

@@ -42,12 +42,12 @@ typedef double real;
 #else
 typedef float real;
 #endif
-__constant__ real bias;
+namespace tables { template <typename T> __constant__ T bias; }
 
 template <typename T> __global__ void smooth(const T* x, T* y, int n, int width) {
     int i = blockIdx.x * blockDim.x + threadIdx.x;
     if (i >= n) return;
-    T sum = bias;
+    T sum = tables::bias<T>;
     for (int k = 0; k < width; k++) sum += x[(i + k) % n];
     y[i] = sum / width;
 }
@@ -66,7 +66,7 @@ int main(int argc, char** argv) {
     Cell* cells;
     cudaMallocManaged(&x, 2 * n * sizeof(float)), cudaMallocManaged(&rows, 8);
     cudaMallocManaged(&cells, 32 * sizeof(Cell)), cudaMallocManaged(&sum, 4);
-    cudaMemcpyToSymbol(bias, &one, 4);
+    cudaMemcpyToSymbol(tables::bias<real>, &one, 4), cudaMemcpyToSymbol(tables::bias<short>, &n, 2);
     for (int i = 0; i < n; i++) x[i] = i % 7;
     for (int i = 0; i < 32; i++) cells[i].count = i, cells[i].unused[0] = (long)&i + clock();
     rows[0] = x;
@@ -146,16 +146,16 @@ def test_a_winner_that_fails_only_in_the_program_is_left_out_and_the_other_is_ke
 
 def test_a_preparation_that_passes_its_deadline_is_given_up_and_the_other_search_is_kept(app, monkeypatch):
     def stuck(problem, machine, prepare=devices.prepare):
-        if "smooth_tuned" in problem.files[MAIN]:
+        if "tally_tuned" in problem.files[MAIN]:
             machine.workers.cpu.run(time.sleep, 600)
         return prepare(problem, machine)
 
     monkeypatch.setattr(devices, "prepare", stuck)
     monkeypatch.setattr(shares, "cores", lambda: 4)
-    legs = {"smooth_float": Leg(Limits(candidates=0), deadline=0), "tally": Leg(Limits(candidates=0))}
+    legs = {"tally": Leg(Limits(candidates=0), deadline=0), "smooth_float": Leg(Limits(candidates=0))}
     with contextlib.closing(Pool(2)) as pool:
         found = search_all(app.run_dir, app.captured.targets, legs, app.calls, "auto", lambda search, now: None, pool)
-    assert "time ran out" in str(found["smooth_float"]) and found["tally"].is_finished
+    assert "time ran out" in str(found["tally"]) and found["smooth_float"].is_finished
 
 
 @pytest.mark.parametrize(("checked", "given_up"), [(1.0, [1]), (3.0, [0, 1])])
