@@ -143,9 +143,10 @@ class FileLevel:
 
     @functools.cached_property
     def _with_effects(self) -> set[int]:
-        return uses_with_effects(
-            self._unit, lambda span: self.macros.expand(between(self._code, *span)), {*self.constants}
-        )
+        return uses_with_effects(self._unit, self._in_full, {*self.constants})
+
+    def _in_full(self, span: Span) -> list[Token]:
+        return self.macros.expand(between(self._code, *span))
 
     def _known(self, tokens: list[Token]) -> tuple[list[str], list[str]]:
         """The file's types and values that the tokens mention."""

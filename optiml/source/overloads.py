@@ -23,8 +23,12 @@ def uses_with_effects(unit: TranslationUnit, code: Code, constants: set[str]) ->
     """Where they stand."""
     functions = {each.name_at: each for each in unit.declarations if each.kind == "function" and each.body}
     hidden = {at for at, each in functions.items() if _is_implicit(each) and each.space == "device"}
-    effects = {at for at in hidden if any(_has_effects(f, unit, code, constants) for f in _run_by(functions[at], unit))}
+    effects = {at for at in hidden if may_have_effects(functions[at], unit, code, constants)}
     return {each.place.start for each in unit.references if each.target.start in effects}
+
+
+def may_have_effects(function: Declaration, unit: TranslationUnit, code: Code, constants: set[str]) -> bool:
+    return any(_has_effects(each, unit, code, constants) for each in _run_by(function, unit))
 
 
 def _is_implicit(function: Declaration) -> bool:

@@ -13,10 +13,25 @@ from optiml.source.edits import Span
 from optiml.source.file_level import FileLevel
 from optiml.source.lowering import Callable, as_expression, through_pointer, with_lambdas_inlined
 from optiml.source.outline import Function, function_of, type_tokens
+from optiml.source.overloads import may_have_effects
 from optiml.source.parser import parse_type
-from optiml.source.syntax import Body, Call, Cast, Expr, Node, Type, TypeName, Unary
+from optiml.source.syntax import (
+    Body,
+    Call,
+    Cast,
+    Evaluate,
+    Expr,
+    Index,
+    Jump,
+    Member,
+    Name,
+    Node,
+    Type,
+    TypeName,
+    Unary,
+)
 from optiml.source.tokens import between, code_only, spell, tokenize
-from optiml.source.trees import declared_in, dotted, find, names, retyped, transform, types_in
+from optiml.source.trees import declared_in, find, has_stores, names, retyped, transform, types_in
 
 _DEEPEST_METHOD = 3
 _FIRST_LINE = re.compile(r"\{[^\n]*\n(?:[ \t\r]*\n)*([ \t]+)\S")
@@ -32,6 +47,7 @@ class Source(FileLevel):
         for function in self.functions:
             self._named.setdefault(function.name, []).append(function)
         self._bodies: dict[Span, Body] = {}
+        self._computing: dict[int | None, Function | None] = {}
         self._parameters: dict[Span, dict[str, Type]] = {}
 
     def function(self, name: str) -> Function | None:
@@ -60,6 +76,21 @@ class Source(FileLevel):
             return self.function(call.function)
         named = self.overloads(call.function.rpartition("::")[2])
         return next((function for function in named if function.name_span[0] == call.target), None)
+
+    def computing_method(self, call: Call) -> Function | None:
+        """The method that it calls, if that changes nothing and reads no variable but its arguments and its object."""
+        if call.target not in self._methods or call.function.startswith("->"):
+            return None
+        if call.target not in self._computing:
+            found, owner = self._methods[call.target], self._types[self._methods[call.target].owner]
+            method = function_of(found, self.text, self._code, self._expanded)
+            is_plain = method and not re.search(r"virtual|[&*]", method.return_type)
+            is_plain = is_plain and not (
+                owner.template or owner.has_bases or found.template or found.name == owner.name
+            )
+            is_plain = is_plain and not may_have_effects(found, self._unit, self._in_full, {*self.constants})
+            self._computing[call.target] = method if is_plain else None
+        return self._computing[call.target]
 
     def body(self, function: Function) -> Body:
         """Its statements. Macros are expanded, but for those that stand for one type or one constant value."""
@@ -109,7 +140,7 @@ class Source(FileLevel):
         return typer
 
     def _result_of(self, call: Call, typer: Typer) -> Type | None:
-        callee = self.callee(call)
+        callee = self.computing_method(call) or self.callee(call)
         if callee is None or not callee.return_type:
             return None
         result = parse_type(callee.return_type)
@@ -161,7 +192,7 @@ class Source(FileLevel):
 
     def _outer_method_value(self, node: Node, typer: Typer) -> Expr | None:
         """A call of a method that only computes a value from public members, as that value."""
-        if not (isinstance(node, Call) and node.receiver and dotted(node.receiver)):
+        if not (isinstance(node, Call) and node.receiver and _is_object(node.receiver)):
             return None
         receiver = node.receiver if node.function[0] == "." else Unary("*", node.receiver)
         bound = self.instance_of(owner.name)[1] if (owner := typer.of(receiver)) else {}
@@ -186,10 +217,13 @@ class Source(FileLevel):
         if declared_in(body).union(parameters).isdisjoint(fields):  # or they would hide the other method's members
             body = transform(body, inner)
         result = parse_type(method.return_type)
+        if result == Type("void") and len(body) == 1 and isinstance(body[0], Evaluate):  # such as one atomic
+            body, result = (Jump("return", body[0].expr),), Type("auto")
         own = Callable(tuple(parameters.items()), body, None if result.is_reference else result, fields)
         value = own.value(call)
+        last = next((j.value for j in body if isinstance(j, Jump) and _is_atomic(j.value) and not callers), None)
         is_closed = names(as_expression(own.definitions)) <= {*fields, *parameters}
-        is_closed = is_closed and all(is_library_function(each.function) for each in find(body, Call))
+        is_closed = is_closed and all(is_library_function(each.function) or each is last for each in find(body, Call))
         is_typed = all(is_builtin_type(each.name) or each.name in types for each in types_in(value))
         return value if is_closed and is_typed else None
 
@@ -201,6 +235,17 @@ class Source(FileLevel):
                 is_within = each.owner in self._types and self._types[each.owner].place.holds(each.place)
                 if function.launches or not is_within:
                     yield function
+
+
+def _is_object(expr: Expr) -> bool:
+    """A variable or an element, or a member of one, which may be named any number of times."""
+    if isinstance(expr, Member | Index):
+        return _is_object(expr.base) and not has_stores(expr) and not find(expr, Call)
+    return isinstance(expr, Name)
+
+
+def _is_atomic(value: Expr | None) -> bool:
+    return isinstance(value, Call) and value.function.startswith("atomic")
 
 
 @functools.lru_cache(maxsize=256)

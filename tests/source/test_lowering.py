@@ -9,6 +9,7 @@ from optiml.source.parser import parse_expression
 from optiml.source.printer import show_body
 from optiml.source.syntax import Call, Launch, Opaque
 from optiml.source.trees import find, substitute
+from tests.rewrites.support import view
 
 ABOVE = """
 struct View {
@@ -169,3 +170,41 @@ def test_a_conversion_or_a_constructor_with_an_effect_is_not_read():
         struct Scope { __device__ Scope(int) {} __device__ ~Scope() { __syncthreads(); } };
         __global__ void k(float* p, Draw draw) { p[0] = 2 * draw; Scope scope(1); p[1] = 0; }""")
     assert [isinstance(each, Opaque) for each in source.body(source.function("k"))] == [True, True, False]
+
+
+METHODS = """
+struct Span { float* data; };
+struct Point {
+    float x, y;
+    __device__ float squared() const { return x * x + y * y; }
+    __device__ float longest() const { float most = 0; for (int i = 0; i < 2; i++) most += squared(); return most; }
+    __device__ float step() { float was = x; x += 1; return was; }
+    __device__ float stepped() { return step(); }
+    __device__ float by_lane() const { float sum = x; sum += threadIdx.x; return sum; }
+    __device__ float& first(int i) { while (i) i--; return x; }
+};
+struct Bins {
+    Span counts;
+    __device__ void add(int at) const { atomicAdd(&counts.data[at], 1.0f); }
+    __device__ float total() const { float sum = 0; for (int i = 0; i < 9; i++) sum += counts.data[i]; return sum; }
+};
+struct Twice { __device__ static float apply(float v) { return 2 * v; } };
+__global__ void k(Point* points, Point p, Bins bins, float* y) { int i = threadIdx.x; STATEMENT; }
+void solve(Point* points, Point p, Bins bins, float* y) { k<<<1, 32>>>(points, p, bins, y); }
+"""
+
+
+@pytest.mark.parametrize(
+    ("statement", "buffers"),
+    [
+        ("y[i] = points[i].squared()", {"y", "points"}),
+        ("y[i] = points[i].longest() + Twice::apply(i)", {"y", "points"}),
+        ("bins.add(i)", {"bins.counts.data"}),
+        *((f"y[i] = {call}", None) for call in ("p.step()", "p.stepped()", "p.by_lane()", "bins.total()")),
+        ("y[i] = points->longest()", None),
+        ("p.first(i) = 2", None),
+    ],
+)
+def test_a_method_is_no_obstacle_if_all_that_it_touches_shows(statement, buffers):
+    kernel = view(METHODS.replace("STATEMENT", statement))
+    assert (None if kernel.scope.obstacle else {access.buffer for access in kernel.accesses}) == buffers

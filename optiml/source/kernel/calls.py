@@ -129,6 +129,10 @@ def _is_store(node: Node) -> TypeGuard[Assign | Unary]:
 
 def is_pure(call: Call, source: Source) -> bool:
     """Whether its result depends on the values of its arguments alone, and it changes nothing."""
+    if method := source.computing_method(call):
+        typer = source.typer(method)
+        types = (Type(method.owner), *map(typer.standard, source.parameter_types(method).values()))
+        return not any(_holds_pointer(type, source, typer) for type in types)
     if call.receiver is not None:
         return False
     if definitions := _definitions(call, source):

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from optiml.source import Function, Source
-from optiml.source.ctype import Typer, is_builtin_type, is_integer, is_number, is_pointer
+from optiml.source.ctype import DOUBLE, FLOAT, INT, Typer, is_builtin_type, is_integer, is_number, is_pointer
 from optiml.source.kernel.calls import only_computes
 from optiml.source.kernel.fresh_names import NEW_VALUE, claim
 from optiml.source.kernel.inline import Inliner
@@ -19,6 +19,7 @@ from optiml.source.syntax import (
     Block,
     Body,
     Call,
+    Cast,
     Conditional,
     Declare,
     Evaluate,
@@ -73,7 +74,7 @@ def in_normal_form(
     if (decided := _decided(body, source, outer, constants)) is not body:
         body = _unshadowed(decided, visible, taken)
     body = distinct(body, typer, taken, by_value=False)
-    body = transform(body, lambda node: _compound(node, typer) or _logical(node))
+    body = transform(body, lambda node: _compound(node, typer) or _logical(node) or _without_idle_cast(node, typer))
     body = map_bodies(body, lambda inner: _counted_whiles(_without_references(_unchained(inner)), source))
     body = transform(body, lambda node: _without_continues(node, typer))
     body = map_bodies(body, lambda inner: _with_own_counters(_sunk(inner), taken))
@@ -184,6 +185,13 @@ def _logical(node: Node) -> Expr | None:
     match node:
         case Binary("&" | "|" as op, left, right) if is_test(left) and is_test(right) and not has_stores(node):
             return Binary(op * 2, left, right)
+    return None
+
+
+def _without_idle_cast(node: Node, typer: Typer) -> Expr | None:
+    """An inlined method converts each argument and its result, mostly to the types that they have."""
+    if isinstance(node, Cast) and node.operand.span is None and node.type in (INT, FLOAT, DOUBLE):
+        return node.operand if typer.of(node.operand) == node.type else None
     return None
 
 
