@@ -39,7 +39,7 @@ from optiml.toolchain.find import toolchain
 
 SECONDS_A_KERNEL = 5
 KNOBS = {"alternatives", "block_shape", "constants", "launch_bounds", "restrict", "unroll"}
-ARITHMETIC = {"divisors", "intrinsics", "single_precision", "specialise"}
+ARITHMETIC = {"divisors", "intrinsics", "round_near_zero", "single_precision", "specialise", "wide_sums"}
 STRUCTURAL = {each.name for each in REWRITES if isinstance(each, KernelRewrite)} - KNOBS - ARITHMETIC
 
 
