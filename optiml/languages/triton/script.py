@@ -2,6 +2,7 @@
 
 import ast
 import functools
+import re
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
@@ -9,6 +10,8 @@ from optiml.core.errors import InputError
 from optiml.core.formulas import evaluate
 
 Function = ast.FunctionDef
+_SETTER = re.compile(r"(sys\.path|os\.environ)\.\w+|(torch|triton)\.([\w.]+\.)?(set_\w+|manual_seed)")
+_FILLERS = ("append", "extend", "insert", "add", "update", "setdefault", "sort", "reverse", "pop", "remove")
 _EXITS = (ast.Raise, ast.Pass, ast.Assert)
 
 
@@ -88,10 +91,28 @@ class Script:
         return any(is_launch(node) or node in self.kernels.values() for each in reached for node in ast.walk(each))
 
     def needed_for(self, entry: str) -> list[ast.stmt]:
-        """The top-level statements to run before the entry is called. A script's own trials and benchmarks are not."""
-        settings = (each for each in self.tree.body if _sets_something_up(each) and not self.launches(each))
-        needed = self.reached([*self._bindings.get(entry.split(".")[0], ()), *settings])
+        """The top-level statements to run before the entry is called. The others may launch, or write real files."""
+        needed = self.reached(self._bindings.get(entry.split(".")[0], ()))
+        names = set().union(*map(bound_names, needed))
+        settings = (each for each in self.tree.body if self._sets_up(each, names) and not self.launches(each))
+        needed = self.reached([*needed, *settings])
         return [each for each in self.tree.body if each in needed]
+
+    def _sets_up(self, statement: ast.stmt, names: Collection[str]) -> bool:
+        """It does nothing but fill what has these names, or change the setting of a library."""
+        match statement:
+            case ast.ImportFrom(module=module, names=[first, *_]):
+                return module == "__future__" or first.name == "*"
+            case ast.For() | ast.If() if not _is_main_guard(statement):
+                inner = [each for each in (*statement.body, *statement.orelse) if not _only_binds(each)]
+                return bool(inner) and all(self._sets_up(each, names) for each in inner)
+            case ast.Assign(targets=[ast.Subscript() | ast.Attribute() as changed]) | ast.AugAssign(target=changed):
+                return _first_name(changed) in (*names, *self.imports)
+            case ast.Expr(value=ast.Call(func=called)):
+                if (root := _first_name(called)) in self.imports:
+                    return bool(_SETTER.fullmatch(ast.unparse(called).replace(root, self.imports[root], 1)))
+                return root in names and isinstance(called, ast.Attribute) and called.attr in _FILLERS
+        return False
 
     def constants(self) -> set[int | float]:
         """Its floats, and the integers of comparisons, `min` and `max`, with the names of plain numbers looked up."""
@@ -201,12 +222,13 @@ def _is_main_guard(statement: ast.stmt) -> bool:
     return isinstance(statement, ast.If) and "__name__" in names_in(statement.test)
 
 
-def _sets_something_up(statement: ast.stmt) -> bool:
-    """Other than by binding a name: `sys.path.append(...)`, `table[key] = ...`, a loop, or `from x import *`."""
-    if isinstance(statement, ast.ImportFrom):
-        return statement.module == "__future__" or statement.names[0].name == "*"
-    is_output = bool(calls_in(statement, "print"))
-    return isinstance(statement, ast.For) or not (bound_names(statement) or is_output or _is_main_guard(statement))
+def _first_name(node: ast.expr) -> str:
+    """`os` of `os.environ["A"]`."""
+    return re.split(r"\W", ast.unparse(node))[0]
+
+
+def _only_binds(statement: ast.stmt) -> bool:
+    return isinstance(statement, ast.Assign) and all(map(bound_names, statement.targets))
 
 
 def _flattened(body: list[ast.stmt]) -> Iterator[ast.stmt]:
