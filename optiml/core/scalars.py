@@ -10,6 +10,7 @@ from optiml.core.workload import Number
 
 SMALL = 16  # a scalar up to this is a window, a count of heads or a switch, and is varied near its own value
 
+_EXPONENT = 10
 _WINDOW = r"(k|ker|kern|kernel|filt|filter|win|window|pool|mask|tap)s?_?(size|sz|w|h|width|height|len|length|dim)"
 _BLOCK_SIZE = r"(n|num)?_?threads(_?per_?block)?|block_?(size|dim)|tpb"
 _SMALL_DEFAULTS = {
@@ -18,7 +19,7 @@ _SMALL_DEFAULTS = {
     r"pad(ding)?(_?[hwxy])?|dil(ation)?(_?[hwxy])?|mode|method|dir(ection)?|flag|(use|is|has|do)_\w+": 1,
     r"offset|start|begin": 0,
     _BLOCK_SIZE: 128,
-    r"log_?2\w*|\w*log2": 10,
+    r"log_?2\w*|\w*log2": _EXPONENT,
     r"(n|num|max)?_?(iters?|iterations|steps|repeats?|rounds)": 8,
 }
 _FLOAT_DEFAULTS = {
@@ -37,10 +38,16 @@ def is_block_size(name: str) -> bool:
     return bool(re.fullmatch(_BLOCK_SIZE, name, re.IGNORECASE))
 
 
+def is_exponent(name: str, expressions: Sequence[str]) -> bool:
+    return any(re.search(rf"<< \(?{name}\b", each) for each in expressions)
+
+
 def small_default(name: str, expressions: Sequence[str]) -> int | None:
     """A value for an integer that is no problem size: its name says so, or sizes shrink as it grows."""
     if (by_name := _by_name(name, _SMALL_DEFAULTS)) is not None:
         return int(by_name)
+    if is_exponent(name, expressions):
+        return _EXPONENT
     # Differences, but no products of them: two factors that have gone negative would shrink as a size grows.
     differences = (e for e in expressions if re.search(r"- [(A-Za-z_]", e) and not re.search(r"%|\) \*|\* \(", e))
     for expression in differences:

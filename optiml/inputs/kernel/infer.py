@@ -13,14 +13,14 @@ from optiml.core.formulas import broken, evaluate, names_in
 from optiml.core.options import Options
 from optiml.core.probe import Map, Mode, Probe, Sighting
 from optiml.core.records import Card, launches
-from optiml.core.scalars import SMALL, is_leading_dimension, plain_default, satisfying, small_default
+from optiml.core.scalars import SMALL, is_exponent, is_leading_dimension, plain_default, satisfying, small_default
 from optiml.core.task import Origin, Shapes, Subject, Task
 from optiml.core.workload import Number, Pointer, Stored, Workload
 from optiml.inputs.kernel.arguments import require_fit
 from optiml.inputs.kernel.entry import Entry
 from optiml.inputs.kernel.extents import Findings, fit, races_on_random_indices
 from optiml.inputs.kernel.observer import PATIENCE_SECONDS, ROOM_BYTES, Observer, OutOfPatience, divisions_in
-from optiml.inputs.kernel.preconditions import needs_to_run, with_preconditions
+from optiml.inputs.kernel.preconditions import needs_to_run, with_needs, with_preconditions
 from optiml.inputs.kernel.questions import ask_if_needed, quoted, require_preconditions
 from optiml.surrogate import forecast
 
@@ -57,7 +57,8 @@ def infer(
         for n in integers
         if SMALL < first.scalars[n] <= longest / 4 and (small_default(n, expressions) or 99) <= SMALL
     ]
-    typical = first.with_arguments(dict.fromkeys(windows, 3))
+    exponents = [n for n in integers if first.scalars[n] > SMALL and is_exponent(n, expressions)]
+    typical = first.with_arguments(dict.fromkeys(windows, 3) | dict.fromkeys(exponents, 7))
     is_captured = bool(origin.groups) and all(isinstance(each.contents, Stored) for each in first.allocations)
     observer = Observer(probe, map, typical, integers, options.assume, expressions, ranges, is_captured)
     found, as_it_is = _findings(observer, first)
@@ -69,7 +70,7 @@ def infer(
     if is_captured and found.limits and races_on_random_indices(replace(observer, deadline=math.inf), found):
         found = replace(found, limits={}, pinned=found.pinned | set(found.limits))  # the program's may all differ
     shapes = _shapes(first, given[0], found, options, resizable=not (has_views or entry.fixed_launch))
-    shapes = replace(shapes, windows=frozenset(windows))
+    shapes = replace(shapes, windows=frozenset((*windows, *exponents)))
     if is_captured and (origin.keeps_values or (not shapes.resizable and _needs_its_values(first, shapes, probe))):
         shapes = replace(shapes, pinned=frozenset(each.name for each in first.allocations), resizable=False)
     ask_if_needed(first, given[0], found, shapes, entry.guess)
@@ -114,7 +115,7 @@ def _findings(observer: Observer, first: Workload) -> tuple[Findings, Findings]:
                 observer = strict
         found = replace(fit(observer, samples), needs=needs) if samples else replace(found, problem=_obstacle(observer))
         whole = with_preconditions(observer, samples, found, first.scalars)
-        return replace(whole, needs=tuple(dict.fromkeys((*found.needs, *whole.needs)))), found
+        return with_needs(whole, found.needs), found
     except OutOfPatience:
         return found, found
 

@@ -23,8 +23,8 @@ def with_preconditions(
     observer: Observer, samples: Sequence[Sample], found: Findings, given: Mapping[str, Number]
 ) -> Findings:
     """`found`, under the weakest divisibility at which every buffer has a plain length, if it takes any."""
-    sound = {name: formula for name, formula in found.extents.items() if not _is_suspect(name, samples, found)}
-    unexplained = {each.name for each in observer.workload.allocations} - found.untouched - set(sound)
+    unexplained = _unexplained(observer, samples, found)
+    sound = {name: formula for name, formula in found.extents.items() if name not in unexplained}
     if not unexplained or (found.pinned and unexplained.isdisjoint(found.extents)):
         return found
     observer = replace(observer, limits=found.limits)
@@ -50,6 +50,18 @@ def needs_to_run(observer: Observer) -> tuple[str, ...]:
     return ()
 
 
+def with_needs(found: Findings, earlier: Sequence[str]) -> Findings:
+    """With the preconditions under which it was found, but for a multiple that one of its own makes larger."""
+    raised = {size for size, unit in divisions_in(found.needs) if unit.isdigit()}
+    weaker = {f"{size} % {unit} == 0" for size, unit in divisions_in(earlier) if unit.isdigit() and size in raised}
+    return replace(found, needs=tuple(dict.fromkeys([*(each for each in earlier if each not in weaker), *found.needs])))
+
+
+def _unexplained(observer: Observer, samples: Sequence[Sample], found: Findings) -> set[str]:
+    touched = {each.name for each in observer.workload.allocations} - found.untouched
+    return {name for name in touched if name not in found.extents or _is_suspect(name, samples, found)}
+
+
 def _is_suspect(name: str, samples: Sequence[Sample], found: Findings) -> bool:
     """A kernel with no guard, or a truncated grid, reaches to a multiple of its tile instead of to the size."""
     formula = found.unpadded[name]
@@ -66,8 +78,8 @@ def _with_exact_quotients(observer: Observer, unexplained: set[str], given: Mapp
         strict = replace(observer, conditions=(*observer.conditions, *needs))
         if samples := strict.samples():
             found = fit(strict, samples)
-            if all(name in found.extents and not _is_suspect(name, samples, found) for name in unexplained):
-                return replace(found, needs=needs)
+            if _unexplained(strict, samples, found) < unexplained:
+                return with_needs(with_preconditions(strict, samples, found, given), needs)
     return None
 
 

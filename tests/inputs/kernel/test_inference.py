@@ -134,6 +134,17 @@ def test_a_weaker_precondition_does_not_hide_the_whole_one():
     assert "n % 128 == 0" in inferred(source, assume="n % 4 == 0").shapes.conditions
 
 
+def test_ghost_cells_padded_rows_triangles_and_powers_of_two_have_their_true_lengths():
+    body = (
+        "int pitch = (w + 31) / 32 * 32, wide = w + 2, r = i / w, c = i % w; if (i < 1 << bits) table[i] = 1; "
+        "if (i < w * h) { ghosts[(r + 1) * wide + c + 1] = padded[r * pitch + c]; packed[r * (r + 1) / 2 + r] = 1; }"
+    )
+    parameters = "float* ghosts, float* padded, float* packed, float* table, int w, int h, int bits"
+    task = inferred(launched(parameters, body, "w * h + (1 << bits)"), {"w": 1000, "h": 500, "bits": 20})
+    lengths = {"ghosts": 12 * 7, "padded": 4 * 32 + 10, "packed": 15, "table": 1 << 18}
+    assert (counts(task, w=10, h=5, bits=18), task.shapes.conditions) == (lengths, ())
+
+
 def test_a_power_of_two_is_taken_only_from_the_user():
     source = launched("float* y, int n", "if (i < n) y[i ^ (n / 2)] = 1;", "n")
     with pytest.raises(InputError, match=re.escape("assume=['n & (n - 1) == 0']")):
