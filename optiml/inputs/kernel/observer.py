@@ -20,6 +20,7 @@ _ENDLESS_SECONDS = 3 * _RUN_SECONDS
 _SPANS = {1: (300, 1100), 2: (21, 70), 3: (9, 30), 4: (6, 15)}  # by the number of sizes, to keep the work small
 _BLOCK_SIZES = (128, 64, 256, 32)
 _LONG = 4099
+_QUOTIENT = re.compile(r"([A-Za-z_]\w*) // (\w+)")
 _DIVIDES = re.compile(r"([A-Za-z_]\w*) % (\w+) == 0")
 
 
@@ -51,6 +52,12 @@ class Observer:
         large = (name for name in self.integers if self.workload.scalars[name] > SMALL)
         return [name for name in large if not is_leading_dimension(name) and not is_block_size(name)]
 
+    @property
+    def quotients(self) -> list[tuple[str, str]]:
+        """("C", "G") if the source computes `C / G`."""
+        found = filter(None, map(_QUOTIENT.fullmatch, self.expressions))
+        return [(each[1], each[2]) for each in found if each[2] in self.integers]
+
     def wish(self, turn: int) -> dict[str, Number]:
         """Small values that differ between scalars and between turns, and stay in proportion."""
         scalars, sizes = self.workload.scalars, self.sizes
@@ -67,9 +74,13 @@ class Observer:
             scalars[name] = chosen[-1]
         for index, name in enumerate(small):
             scalars[name] += (0, 1, 2, 0, 1, 1, 2)[(turn + turn * index) % 7] if scalars[name] >= 0 else 0
-        for whole, part in divisions_in(self.conditions):
-            if whole in sizes and scalars.get(part):  # the nearest multiple would often be the divisor itself
-                scalars[whole] = scalars[part] * (max(2, scalars[whole] // scalars[part]) + turn % 3)
+        # Sizes of one magnitude would have a quotient of 0 or 1, which hides all that follows it.
+        exact, typical = divisions_in(self.conditions), self.workload.scalars
+        large = [(a, b) for a, b in self.quotients if a in sizes and b in sizes and typical[a] >= 2 * typical[b]]
+        for whole, part in dict.fromkeys([*exact, *large]):
+            if whole in sizes and scalars.get(part):
+                times = max(2, scalars[whole] // scalars[part]) + turn % 3
+                scalars[whole] = times * scalars[part] + (0 if (whole, part) in exact else 1)
         longest = max((scalars[name] for name in sizes), default=8)
         others = [name for name in self.integers if name not in sizes and name not in small]
         scalars |= {name: longest + 1 + index + turn * (index + 1) for index, name in enumerate(others)}

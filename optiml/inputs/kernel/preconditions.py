@@ -13,7 +13,6 @@ from optiml.inputs.kernel.observer import Observer, Sample, divisions_in, is_exa
 
 _LARGEST_TILES = (1024, 64)  # the second is for buffers with so many axes that the first leaves them no room
 _RUNNING_TILES = (256, 32)  # likewise, where every size is that long at once
-_QUOTIENT = re.compile(r"([A-Za-z_]\w*) // (\w+)")
 _MULTIPLES = tuple(1 << bits for bits in range(11))
 
 Holds = Callable[[dict[str, Number]], bool]  # whether the fitted extents are the true ones at these scalars
@@ -71,8 +70,7 @@ def _is_suspect(name: str, samples: Sequence[Sample], found: Findings) -> bool:
 
 def _with_exact_quotients(observer: Observer, unexplained: set[str], given: Mapping[str, Number]) -> Findings | None:
     """One size may have to divide another, as the groups of a norm do its channels. The given ones must too."""
-    quotients = (_QUOTIENT.fullmatch(each) for each in observer.expressions)
-    divisions = [f"{each[1]} % {each[2]} == 0" for each in quotients if each and each[2] in observer.integers]
+    divisions = [f"{whole} % {part} == 0" for whole, part in observer.quotients]
     divisions = [each for each in divisions if evaluate(each, given) and each not in observer.conditions]
     for needs in dict.fromkeys([*((each,) for each in divisions), tuple(divisions)] if divisions else []):
         strict = replace(observer, conditions=(*observer.conditions, *needs))

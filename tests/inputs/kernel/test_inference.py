@@ -145,6 +145,12 @@ def test_ghost_cells_padded_rows_triangles_and_powers_of_two_have_their_true_len
     assert (counts(task, w=10, h=5, bits=18), task.shapes.conditions) == (lengths, ())
 
 
+def test_a_scale_for_each_group_of_a_row_follows_the_quotient():
+    body = "if (i < N) for (int c = 0; c < K; c++) y[i] += scales[i * (K / group) + c / group];"
+    task = inferred(launched("float* scales, float* y, int N, int K, int group", body, "N"), {"K": 4096, "group": 128})
+    assert counts(task, N=7, K=512, group=64) == {"scales": 56, "y": 7}
+
+
 def test_a_power_of_two_is_taken_only_from_the_user():
     source = launched("float* y, int n", "if (i < n) y[i ^ (n / 2)] = 1;", "n")
     with pytest.raises(InputError, match=re.escape("assume=['n & (n - 1) == 0']")):
