@@ -157,6 +157,7 @@ def target_for(row: Row, units: Units, namespace: str, arch: str) -> Target:
     def target(*, lean: bool) -> Target:
         (launcher, launches), stub = launcher_of(row, units, lean=lean), stub_for(row.kernels, units)
         patch, program = patch_for(launcher, row, stub, units, namespace), launcher.program
+        program = replace(program, flags=(*program.flags, f"-arch=sm_{row.kernels[0].unit.compiled.newest_arch}"))
         return Target(launcher, program, build(program, arch), stub, patch, tuple(launches))
 
     try:

@@ -28,14 +28,13 @@ def names_of(launcher: Launcher, baseline: Baseline) -> Names:
 
 def options_for(target: Target, first: Snapshot, given: Options, baseline: Baseline) -> Options:
     names, place = names_of(target.launcher, baseline), baseline.workspace.place
-    compiled = target.kernels[0].unit.compiled
-    arch, firsts = compiled.oldest_arch, {name: own[0] for name, own in names.items()}
+    arch, firsts = target.kernels[0].unit.compiled.oldest_arch, {name: own[0] for name, own in names.items()}
     is_older = int(arch) < int(place.card.arch.rstrip("af"))
     stays_in_cache = place.is_gpu and sum(piece.nbytes for piece in first.pieces) <= place.card.l2_bytes
     assumed = (renamed(each, firsts) for each in given.assume if names_in(each) <= names.keys())
     return Options(
         target.program.entry,
-        flags=(*target.program.flags, f"-arch=sm_{compiled.newest_arch}"),
+        flags=target.program.flags,
         gpu=given.gpu,
         archs=(*given.archs, arch) if is_older else given.archs,
         assume=(*assumed, *target.conditions),
