@@ -57,6 +57,14 @@ def test_a_program_reads_its_file_and_goes_on_after_replies_with_its_arrays_or_w
         optiml.optimize(source, **keywords | {"argv": "links.txt 4"})
 
 
+def test_a_prompt_names_the_values_of_launches_that_are_not_timed(tmp_path):
+    source = """__global__ void k(float* x, int t, float p) { x[threadIdx.x] = t * p; }
+    int main() { float* x; cudaMalloc(&x, 128); for (int t = 0; t < 9; t++) k<<<1, 32>>>(x, t, t % 2 + 0.5f); }"""
+    optiml.optimize(source, model="ask", prompts=1, rewrites=False, device="cpu", run_dir=tmp_path)
+    [prompt] = optiml.ask(tmp_path).values()
+    assert "`t` runs from 0 to 8. `p` takes the values 0.5, 1.5." in prompt
+
+
 def test_a_kernel_that_other_values_lead_astray_is_tested_on_a_part_of_the_programs_own():
     result = optiml.optimize(Path(__file__).with_name("capped_list.cu"), device="cpu", candidates=1)
     original, candidate = result.trials.status
