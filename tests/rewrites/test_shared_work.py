@@ -61,6 +61,15 @@ CASES = {
         SIZES,
         ("ROW_LANES",),
     ),
+    "a row that is updated in the innermost loop": (
+        """float row[128];
+        for (int j = 0; j < cols; j++) row[j] = alpha;
+        for (int i = 0; i < cols; i++) for (int j = 0; j < cols; j++) row[j] += a[r * ld + i] * b[i * cols + j];
+        for (int c = 0; c < cols; c++) out[r * ld + c] = row[c];""",
+        "parallelise",
+        NARROW,
+        ("float row;",),
+    ),
     "Kahan's sum": (
         """float s = 0, lost = 0;
         for (int j = 0; j < cols; j++) { float y = b[j] * r - lost; float t = s + y; lost = (t - s) - y; s = t; }
@@ -81,7 +90,7 @@ A_WARP_A_ROW = """int r = (blockIdx.x * blockDim.x + threadIdx.x) / 32, lane = t
 def test_the_work_is_shared_and_results_stay():
     pairs = {}
     for name, (body, rewrite, sizes, words) in CASES.items():
-        head, geometry = (ROW, PER_ROW) if rewrite == "lanes_per_row" else (POINT, PER_POINT)
+        head, geometry = (POINT, PER_POINT) if rewrite == "register_tile" else (ROW, PER_ROW)
         before = program(head + body, geometry, WRAPPED)
         after = rewritten(before, rewrite, sizes)
         assert all(word in after for word in words), name

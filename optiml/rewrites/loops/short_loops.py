@@ -7,7 +7,7 @@ from optiml.source.kernel import Scope, counted
 from optiml.source.kernel.tidy import own_jumps
 from optiml.source.syntax import Assign, Binary, Body, Declare, For, If, Name, Stmt, number
 
-_LONGEST_UNROLLED = 128  # trips of a whole nest
+LONGEST_UNROLLED = 128  # trips of a whole nest
 
 
 def constant_range(loop: Stmt, scope: Scope) -> range | None:
@@ -19,7 +19,7 @@ def constant_range(loop: Stmt, scope: Scope) -> range | None:
     if start is None or stop is None or not step:
         return None
     values = range(start, stop, step)
-    return values if values and len(values) * _unrolled_size(found.body, scope) <= _LONGEST_UNROLLED else None
+    return values if values and len(values) * _unrolled_size(found.body, scope) <= LONGEST_UNROLLED else None
 
 
 def _unrolled_size(body: Body, scope: Scope) -> float:

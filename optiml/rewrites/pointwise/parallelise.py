@@ -5,6 +5,8 @@ from dataclasses import replace
 
 from optiml.rewrites.emit.kernel_edits import install
 from optiml.rewrites.emit.threads import by_locality, point_version
+from optiml.rewrites.loops.interchange import with_row_outermost
+from optiml.rewrites.pointwise.register_accumulator import in_registers
 from optiml.rewrites.pointwise.vectorize import check_not_yet_tiled
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
 from optiml.source.declined import Declined, unless_declined
@@ -48,15 +50,24 @@ def check_independent_trips(domain: Domain) -> Domain:
     return replace(domain, axes=(*domain.axes, axis), body=(*ahead, *loop.body))
 
 
+def _with_one_more_axis(domain: Domain) -> Domain:
+    try:
+        return check_independent_trips(domain)
+    except Declined as refusal:
+        if (turned := unless_declined(with_row_outermost, domain)) is None:
+            raise refusal
+    return in_registers(check_independent_trips(turned))
+
+
 def with_loops_as_axes(domain: Domain) -> Iterator[Domain]:
     """After one loop, after two, and so on."""
-    while wider := unless_declined(check_independent_trips, domain.split):
+    while wider := unless_declined(_with_one_more_axis, domain.split):
         yield (domain := wider)
 
 
 def _widened(kernel: Kernel) -> list[Domain]:
     check_not_yet_tiled(domain_of(kernel))
-    first = check_independent_trips(domain_of(kernel).split)
+    first = _with_one_more_axis(domain_of(kernel).split)
     return [first, *with_loops_as_axes(first)]
 
 
@@ -75,7 +86,7 @@ def transform(kernel: Kernel, settings: Settings) -> str:
     domain = _widened(kernel)[: settings["loops"]][-1]
     new = " and ".join(axis.name for axis in domain.axes[len(domain_of(kernel).split.axes) :])
     note = f"Each value of {new} has a thread of its own, in place of a loop."
-    return install(kernel, point_version(domain, by_locality(domain), domain.body, note, 64))
+    return install(domain.kernel, point_version(domain, by_locality(domain), domain.body, note, 64))
 
 
 REWRITE = KernelRewrite(

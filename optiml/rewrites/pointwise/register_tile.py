@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from optiml.rewrites.emit.kernel_edits import install
 from optiml.rewrites.emit.threads import by_locality, point_version, timed_extent
+from optiml.rewrites.loops.short_loops import LONGEST_UNROLLED
 from optiml.rewrites.pointwise.coarsen import Tile, coarsen
 from optiml.rewrites.pointwise.interior import interior
 from optiml.rewrites.pointwise.specialise import small_sizes, specialised
@@ -92,6 +93,11 @@ def check_neighbours_share_loads(kernel: Kernel) -> tuple[Domain, list[Axis], li
     return domain, [lane, *(axis for axis in ranked if timed_extent(domain, axis) >= 4)], among
 
 
+def _trips(access: Access, domain: Domain) -> int:
+    loops = filter(None, (counted(statement, domain.scope) for statement in access.loops))
+    return math.prod(domain.kernel.facts.timed(loop.trips(domain.scope) or ONE) or 1 for loop in loops)
+
+
 def _costly_calls(body: Body, domain: Domain) -> int:
     """Of the maths library, in one point's loops once they are unrolled."""
     total = 0
@@ -121,12 +127,18 @@ def options(kernel: Kernel) -> list[Option]:
     else:
         deep = next((size for size in (8, 7, 6, 5) if timed_extent(domain, axes[1]) % size == 0), 8)  # no partial tile
         narrow = (0.7, 0.9) if any(access.loops for access in among) else (0.9, 0.7)
+        # The rows of a tile share nothing in a window that is too large to unroll.
+        is_large = slides and any(_trips(access, domain) > LONGEST_UNROLLED for access in among)
         wishes = [
-            ((vector, 4), 0.9 if roomy else 0.45),
+            ((vector, 4), (0.55 if is_large else 0.9) if roomy else 0.45),
             ((1, 4), 0.5 if roomy else narrow[0]),
             ((1, deep), 0.4 if roomy else narrow[1]),
         ]
-        wishes += [((vector, 2), 0.6 if roomy else 0.3), ((2, 8), 0.5 if roomy else 0.25), ((vector, 8), 0.35 * roomy)]
+        wishes += [
+            ((vector, 2), (0.9 if is_large else 0.6) if roomy else 0.3),
+            ((2, 8), 0.5 if roomy else 0.25),
+            ((vector, 8), 0.35 * roomy),
+        ]
         if len(axes) > 2 and _reuse(domain, axes[2], among) and (roomy or _slides_along(axes[2], among, domain)):
             wishes += [((1, 4, 4), 0.85), ((1, 2, 4), 0.55), ((vector, 2, 2), 0.5)]
     points, wanted = domain.timed_points or 2**30, 256 * kernel.terms.card.sm_count

@@ -9,7 +9,7 @@ from optiml.rewrites.pointwise.specialise import divisor_sizes, small_sizes, wit
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
 from optiml.source.ctype import size_of
 from optiml.source.declined import Declined
-from optiml.source.kernel import ZERO, Access, Domain, Kernel, counted, domain_of
+from optiml.source.kernel import ONE, ZERO, Access, Domain, Kernel, counted, domain_of
 from optiml.source.syntax import Binary, For, While, number
 from optiml.source.trees import find, walk
 
@@ -97,7 +97,11 @@ def options(kernel: Kernel) -> list[Option]:
     reads = {(a.buffer, a.index - a.index.offset) for a in domain.accesses if a.kind == "read" and a.index}
     if len(domain.axes) > 1 and len(reads) > 2 * len({buffer for buffer, _ in reads}):
         scale /= 2  # a stencil, which gains more from a tile
-    found = [Option({"elements": 4, "threads": 256, "layout": "strided"}, 0.3 * scale)]
+    steps = [
+        a.index.coefficient(by_locality(domain)[0].name) for a in _streams(domain) if a.index and a.kind == "write"
+    ]
+    has_gaps = any(step not in (ONE, -ONE) for step in steps)  # a vector cannot store around them
+    found = [Option({"elements": 4, "threads": 256, "layout": "strided"}, (0.7 if has_gaps else 0.3) * scale)]
     if sizes and max(sizes) < 16:
         count = 16 // max(sizes)
         wishes = [(count, 256, 0.9), (2 * count, 128, 0.4 if min(sizes) < max(sizes) else 0.2), (count, 512, 0.15)]
