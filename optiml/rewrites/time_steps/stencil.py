@@ -1,14 +1,11 @@
 """Reading a kernel as a stencil: each point stores one element, from the elements around it in another buffer."""
 
-import itertools
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from optiml.rewrites.contraction.views import with_digits
 from optiml.rewrites.loops.short_loops import constant_range
-from optiml.rewrites.time_steps.edges import SHORTEST_AXIS, Edges, places
+from optiml.source.ctype import is_unsigned
 from optiml.source.declined import Declined
-from optiml.source.evaluate import Values, evaluator
 from optiml.source.kernel import (
     MEMORY,
     ONE,
@@ -24,12 +21,28 @@ from optiml.source.kernel import (
     domain_of,
     may_share_buffer,
 )
+from optiml.source.kernel.comparisons import is_natural
 from optiml.source.kernel.facts import as_expr
 from optiml.source.kernel.variants import own_copy
-from optiml.source.syntax import Assign, Binary, Body, Declare, Evaluate, Expr, For, If, Index, While
-from optiml.source.trees import chain, find, operands
+from optiml.source.syntax import (
+    COMPARISONS,
+    Assign,
+    Binary,
+    Body,
+    Call,
+    Declare,
+    Evaluate,
+    Expr,
+    For,
+    If,
+    Index,
+    Name,
+    While,
+    number,
+)
+from optiml.source.trees import chain, children, conjuncts, find, names, operands, walk
 
-WIDEST_REACH = 4
+WIDEST_REACH, SHORTEST_AXIS = 4, 24
 _NO_NEIGHBOURS = f"its loads are not those of neighbours within {WIDEST_REACH} elements"
 
 
@@ -133,37 +146,44 @@ def always_stores(body: Body, buffer: str, scope: Scope) -> bool:
 
 
 def _with_reach(stencil: Stencil, loads: list[Access]) -> Stencil:
-    facts, reach, overhang = stencil.domain.kernel.facts, [0] * len(stencil.axes), 0
-    bounds = [(facts.over_samples(axis.lower), facts.over_samples(axis.upper)) for axis in stencil.axes]
-    boxes = ([range(int(a[at] or 0), int(b[at] or 0)) for a, b in bounds] for at in range(len(facts.samples)))
-    roomy = (pair for pair in zip(facts.samples, boxes, strict=True) if min(map(len, pair[1])) >= SHORTEST_AXIS)
-    if (found := next(roomy, None)) is None:
-        raise Declined("its field is too small for a tile", "no_gain")
-    sizes, box = found
+    """The least reach and overhang that can be proved of every load, in a field that has room for a tile."""
+    lane, reach, overhang = stencil.axes[0], [0] * len(stencil.axes), 0
     for load in loads:
-        for column, apart in _tried(stencil, load, sizes, box):
-            reach = [max(most, abs(each)) for most, each in zip(reach, apart, strict=True)]
-            overhang = max(overhang, box[0][0] - column - apart[0], column + apart[0] - box[0][-1])
-    if not 0 < max(reach) <= WIDEST_REACH:
+        known, offsets = _known_at(load, stencil), stencil.offsets(load)
+        for at, offset in enumerate(offsets):
+            reach[at] = _least_bound(stencil, (offset, -offset), known, reach[at])
+        column = Poly.of(lane.name) + offsets[0]
+        overhang = _least_bound(stencil, (lane.lower - column, column + 1 - lane.upper), known, overhang)
+    if not any(reach):
         raise Declined(_NO_NEIGHBOURS)
     return replace(stencil, reach=tuple(reach), overhang=overhang)
 
 
-def _tried(stencil: Stencil, load: Access, sizes: Values, box: list[range]) -> Iterator[tuple[int, list[int]]]:
-    """For each point that may make the load: its column, and the load's offsets."""
-    scope, offsets = stencil.domain.scope, stencil.offsets(load)
-    trips = {
-        loop.counter: constant_range(each, scope) or range(1) for each in load.loops if (loop := counted(each, scope))
-    }
-    edges = Edges(scope, stencil.axes, trips)
-    if not all(map(edges.bound, offsets)):
-        raise Declined(_NO_NEIGHBOURS)
-    tests = [test for each in load.conditions for test in operands(scope.resolve(each), "&&")]
-    checks = [evaluator(test) for test in tests if edges.decide(test)]
-    measures = [evaluator(scope.resolve(offset.narrow_expr())) for offset in offsets]
-    variables = (*(axis.name for axis in stencil.axes), *trips)
-    for values in itertools.product(*map(places, box), *trips.values()):
-        point = {**sizes, **dict(zip(variables, values, strict=True))}
-        if all(check(point) != 0 for check in checks):
-            apart = [measure(point) for measure in measures]
-            yield values[0], [WIDEST_REACH + 1 if each is None else int(each) for each in apart]
+def _least_bound(stencil: Stencil, forms: tuple[Poly, ...], known: list[Expr], start: int) -> int:
+    scope, facts, values = stencil.domain.scope, stencil.domain.kernel.facts, [form.narrow_expr() for form in forms]
+    for bound in range(start, WIDEST_REACH + 1) if all(_is_signed(value, scope) for value in values) else ():
+        if all(facts.proves(Binary("<=", value, number(bound)), *known) for value in values):
+            return bound
+    raise Declined(_NO_NEIGHBOURS)
+
+
+def _known_at(load: Access, stencil: Stencil) -> list[Expr]:
+    scope = stencil.domain.scope
+    spans = {axis.name: (axis.lower, axis.upper - 1) for axis in stencil.axes}
+    for loop in filter(None, (counted(each, scope) for each in load.loops)):
+        values = constant_range(loop.loop, scope) or range(1)
+        spans[loop.counter] = Poly.of(min(values)), Poly.of(max(values))
+    margins = [end for name, (low, high) in spans.items() for end in (Poly.of(name) - low, high - Poly.of(name))]
+    margins += [axis.extent - SHORTEST_AXIS for axis in stencil.axes]
+    tests = [test for test in conjuncts(map(scope.resolve, load.conditions)) if _is_signed(test, scope)]
+    return [*map(is_natural, margins), *tests]
+
+
+def _is_signed(value: Expr, scope: Scope) -> bool:
+    """Whether it is made of integers that stay as they are, and compares no unsigned difference."""
+    compared = [node for node in walk(value) if isinstance(node, Call) or getattr(node, "op", "") in COMPARISONS]
+    pairs = [[part for part in children(node) if isinstance(part, Expr)] for node in compared]
+    sides = [side for pair in pairs if any(is_unsigned(scope.type_of(each)) for each in pair) for side in pair]
+    may_wrap = any(scope.form(side).subtracts and names(side) & scope.varying for side in sides)
+    is_fixed = scope.are_integers(*map(Name, names(value))) and names(value).isdisjoint(scope.mutable)
+    return is_fixed and not may_wrap and not names(tuple(sides)) & scope.counters

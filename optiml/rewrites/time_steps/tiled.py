@@ -8,9 +8,8 @@ from optiml.rewrites.emit.kernel_edits import Version
 from optiml.rewrites.emit.skeleton import skeleton
 from optiml.rewrites.pointwise.interior import interior
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
-from optiml.rewrites.time_steps.edges import SHORTEST_AXIS
 from optiml.rewrites.time_steps.host_loop import check_ping_pong
-from optiml.rewrites.time_steps.stencil import Stencil, always_stores, check_stencil
+from optiml.rewrites.time_steps.stencil import SHORTEST_AXIS, Stencil, always_stores, check_stencil
 from optiml.source.ctype import is_unsigned, size_of
 from optiml.source.declined import Declined
 from optiml.source.evaluate import evaluate
