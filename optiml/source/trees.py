@@ -178,6 +178,13 @@ def bodies(statement: Stmt) -> dict[str, Body]:
     return {slot: getattr(statement, slot) for slot in ("then", "otherwise", "body") if hasattr(statement, slot)}
 
 
+def blocks_of(body: Body) -> Iterator[Body]:
+    yield body
+    for statement in body:
+        for inner in bodies(statement).values():
+            yield from blocks_of(inner)
+
+
 def with_bodies(statement: S, change: Callable[[Body], Body]) -> S:
     changed: dict[str, Any] = {slot: change(inner) for slot, inner in bodies(statement).items()}
     return _with(statement, changed) if changed else statement

@@ -3,7 +3,6 @@
 from optiml.rewrites.atomics.gridwide import in_registers, striding
 from optiml.rewrites.atomics.updates import Atomic, reorderable, shared_by_points
 from optiml.rewrites.emit.helpers import Helpers
-from optiml.rewrites.reduction.points import timed_count
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
 from optiml.rewrites.serial.gathered_atomics import domain_of_atomics
 from optiml.rewrites.serial.simplify import simplified
@@ -24,7 +23,7 @@ def options(kernel: Kernel) -> list[Option]:
     domain, _ = check_address_is_shared(kernel)
     sms = kernel.terms.card.sm_count
     if loops_in(domain.body):  # a point is much work, so every thread should get few
-        is_few = (timed_count(domain, domain.axes) or 0) < 256 * sms
+        is_few = (domain.timed_points or 0) < 256 * sms
         return [Option({"threads": 64 if is_few else 256, "packs": 1, "blocks": 32 * sms}, 0.5)]
     shapes = [(256, 4, 4, 0.9), (512, 2, 4, 0.6), (256, 4, 16, 0.5), (512, 8, 2, 0.35)]
     return [Option({"threads": t, "packs": packs, "blocks": per_sm * sms}, p) for t, packs, per_sm, p in shapes]

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 
 from optiml.rewrites.atomics.float_extrema import STAND_IN
-from optiml.rewrites.reduction.streams import outside
 from optiml.source.ctype import FLOAT, is_floating, is_number, size_of
 from optiml.source.declined import Declined
 from optiml.source.kernel import Access, Domain, Kernel, Scope, distance, may_share_buffer
 from optiml.source.kernel.operators import ATOMICS
+from optiml.source.kernel.scope import outside
 from optiml.source.syntax import Binary, Call, Evaluate, Expr, Node, Type, Unary
 from optiml.source.trees import declared_in, find, has_stores
 

@@ -16,7 +16,7 @@ from optiml.source.kernel import ONE, ZERO, Axis, Domain, Kernel, Poly
 from optiml.source.kernel.comparisons import signed_slack
 from optiml.source.printer import show
 from optiml.source.syntax import Binary, Body, Declare, Expr, For, If, Name, Type, Unary
-from optiml.source.trees import find, names, operands, substitute
+from optiml.source.trees import blocks_of, find, names, operands, substitute
 
 _ACCUMULATOR_TYPES = ("float", "double", "int", "unsigned", "long long", "unsigned long long")
 
@@ -128,7 +128,7 @@ def _around(domain: Domain, prologue: Body, loop: For, branches: tuple[Expr, ...
     guards = [guard for guard in nest.folds[0].guards if all(guard in fold.guards for fold in nest.folds)]
     separator = Separator(scope, _names(rows), _names(columns), _names(steps), _names(nest.indices), not is_exact)
     variables = dict.fromkeys(fold.variable for fold in nest.folds)
-    siblings = next(body for body in _bodies(domain.body) if any(statement is loop for statement in body))
+    siblings = next(body for body in blocks_of(domain.body) if any(statement is loop for statement in body))
     accumulators = tuple(
         _accumulator([fold for fold in nest.folds if fold.variable == variable], prologue, siblings, separator)
         for variable in variables
@@ -154,10 +154,6 @@ def _around(domain: Domain, prologue: Body, loop: For, branches: tuple[Expr, ...
     values += tuple(a.scale for a in accumulators if a.scale and contraction.is_regrouped)
     check_can_move(contraction, values, {step.name for step in steps})
     return contraction
-
-
-def _bodies(body: Body) -> list[Body]:
-    return [body, *(side for branch in find(body, If) for side in (branch.then, branch.otherwise))]
 
 
 def _names(members: Sequence[Axis | Digit | Declare]) -> frozenset[str]:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from optiml.rewrites.emit.kernel_edits import Version
 from optiml.source.ctype import INT, UNSIGNED, size_of
-from optiml.source.kernel import ONE, ZERO, Axis, Domain, Poly, ceil_div, without_unused
+from optiml.source.kernel import ONE, ZERO, Access, Axis, Domain, Poly, ceil_div, without_unused
 from optiml.source.kernel.facts import GRID_LIMITS
 from optiml.source.kernel.poly import LONG
 from optiml.source.kernel.statements import digits_of, plus, power_of_two_above
@@ -112,12 +112,16 @@ def timed_stride(domain: Domain, index: Poly | None, axis: Axis) -> float | None
     return None if first is None or second is None else abs(second - first) / 4
 
 
+def lines_at(stride: float | None, access: Access) -> float:
+    """Roughly the 128-byte lines in one request of a warp whose lanes are `stride` elements apart, or scattered."""
+    return 8.0 if stride is None else min(32.0, max(1.0, stride * (size_of(access.type) or 4) / 4))
+
+
 def memory_cost(domain: Domain, axis: Axis) -> float:
     """Roughly the lines that a warp touches per point's worth of accesses, if its lanes run along `axis`."""
     total = 0.0
     for access in [access for access in domain.accesses if access.space == "global"]:
-        stride = timed_stride(domain, access.index, axis)
-        lines = 8.0 if stride is None else min(32.0, max(1.0, stride * (size_of(access.type) or 4) / 4))
+        lines = lines_at(timed_stride(domain, access.index, axis), access)
         total += lines * 16 ** len(access.loops) * (1 if access.kind == "read" else 2)
     return total
 

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from optiml.rewrites.host.runtime_calls import WAITS, blocks_of, runtime_calls, stream_of, uses_managed_variables
+from optiml.rewrites.host.runtime_calls import WAITS, runtime_calls, stream_of, uses_managed_variables
 from optiml.source.ctype import size_of
 from optiml.source.declined import Declined, accepted
 from optiml.source.host import LaunchSite
@@ -13,7 +13,7 @@ from optiml.source.kernel import ONE, ZERO, Access, Axis, Domain, Facts, Kernel,
 from optiml.source.kernel.calls import with_helpers
 from optiml.source.kernel.facts import GRID_LIMITS
 from optiml.source.syntax import Body, Call, Declare, Expr, If, Jump, Name
-from optiml.source.trees import assigned, find, has_stores, names, substitute
+from optiml.source.trees import assigned, blocks_of, find, has_stores, names, substitute
 
 LATER = "$later"  # marks the second kernel's names among the facts of both
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from optiml.rewrites.emit.guards import guards_of
 from optiml.rewrites.emit.launch_edits import replace_statement
 from optiml.rewrites.fusion.runs import Run
-from optiml.rewrites.host.runtime_calls import WAITS, blocks_of, is_only
+from optiml.rewrites.host.runtime_calls import WAITS, is_only
 from optiml.source.edits import Splice, deletion
 from optiml.source.kernel import Kernel
 from optiml.source.syntax import Body, Call, Declare, Evaluate, Expr, If, Name, Opaque, Stmt
-from optiml.source.trees import assigned, chain, contains, find, names, uncommented
+from optiml.source.trees import assigned, blocks_of, chain, contains, find, names, uncommented
 
 _UPKEEP = ("cudaMalloc", "cudaMallocAsync", "cudaFree", "cudaFreeAsync")
 

@@ -8,7 +8,6 @@ from optiml.rewrites.host.launcher import Launcher, launcher_of
 from optiml.rewrites.host.runtime_calls import (
     WAITS,
     allocated_by,
-    blocks_of,
     is_only,
     runtime_calls,
     stream_of,
@@ -22,7 +21,7 @@ from optiml.source.kernel import Unit
 from optiml.source.printer import reindent, show
 from optiml.source.syntax import Body, Call, Declare, Evaluate, Expr, Jump, Launch, Literal, Name, Stmt
 from optiml.source.tokens import closing
-from optiml.source.trees import contains, find, has_loads, head_of
+from optiml.source.trees import blocks_of, contains, find, has_loads, head_of
 
 # Calls that are ordered with the launches of the default stream, with the place of the stream in those that take one.
 _ORDERED = ("cudaMalloc", "cudaFree", "cudaMemset", "cudaMemcpy", "cudaMemcpyToSymbol")

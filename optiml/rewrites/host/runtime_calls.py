@@ -1,7 +1,6 @@
 """What the statements of a host function do, as far as launches are concerned."""
 
 import re
-from collections.abc import Iterator
 
 from optiml.source import Function, Source
 from optiml.source.kernel.calls import is_pure, with_helpers
@@ -24,7 +23,7 @@ from optiml.source.syntax import (
     Stmt,
     While,
 )
-from optiml.source.trees import assigned, bodies, dotted, find, has_loads, names, walk
+from optiml.source.trees import assigned, dotted, find, has_loads, names, walk
 
 _REPORTING = re.compile(
     r"(std::)?(f?printf|exit|abort|assert|__assert_fail)|cuda(GetLastError|PeekAtLastError|GetError\w+)"
@@ -91,13 +90,6 @@ def only_acts_on_errors(statement: Stmt) -> bool:
         return dotted(test) in statuses or (isinstance(test, Call) and test.function.startswith("cuda"))
 
     return all(is_failure(branch.test) and not branch.otherwise for branch in find(statement, If))
-
-
-def blocks_of(body: Body) -> Iterator[Body]:
-    yield body
-    for statement in body:
-        for inner in bodies(statement).values():
-            yield from blocks_of(inner)
 
 
 def stream_of(launch: Launch) -> Expr:

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from optiml.rewrites.emit.kernel_edits import Version, install
+from optiml.rewrites.loops.scalar_expansion import expanded, first_value
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
 from optiml.source.ctype import BOOL, is_integer
 from optiml.source.declined import Declined
-from optiml.source.evaluate import evaluate
 from optiml.source.kernel import MEMORY, ZERO, Kernel, Scope, accesses, without_unused
 from optiml.source.kernel.calls import is_cooperative, with_helpers
 from optiml.source.kernel.fresh_names import fresh
@@ -17,23 +17,7 @@ from optiml.source.kernel.phases import Phases, phases_of
 from optiml.source.kernel.statements import BARRIER, assign, is_multiple, plus, times, unrolled
 from optiml.source.kernel.tidy import own_jumps
 from optiml.source.kernel.variants import with_timed_block
-from optiml.source.syntax import (
-    Block,
-    Body,
-    Braces,
-    Call,
-    Cast,
-    Declare,
-    Expr,
-    If,
-    Index,
-    Jump,
-    Literal,
-    Name,
-    Stmt,
-    Type,
-    number,
-)
+from optiml.source.syntax import Block, Body, Braces, Call, Declare, Expr, If, Index, Jump, Literal, Name, Stmt, number
 from optiml.source.trees import bodies, find, head_of, names, replace_where, substitute, types_in, with_bodies
 
 WARP, _FEWEST_THREADS, _MOST_REGISTERS = 32, 64, 96
@@ -131,30 +115,13 @@ class _Merger:
             self.some_have_left = True
         for statement in body:
             if isinstance(statement, Declare) and statement.name in later:
-                arrays.append(self.array(statement))
+                arrays.append(expanded(statement, [number(self.count)], self.scope))
                 copies[statement.name] = Index(Name(statement.name), Name(self.part))
-                work += substitute(self.first_value(statement), copies)
+                work += substitute(first_value(statement), copies)
             else:
                 work.append(substitute(statement, copies))
         is_idle = not work or work == [If(has_left, (Jump("continue"),))]
         return tuple(arrays) if is_idle else (*arrays, unrolled(self.part, number(self.count), tuple(work)))
-
-    def array(self, declare: Declare) -> Declare:
-        type = self.scope.type_of(Name(declare.name)) if declare.type.name == "auto" else declare.type
-        is_zeroed = isinstance(declare.value, Braces) and all(evaluate(item) == 0 for item in declare.value.items)
-        is_listed = declare.dims and declare.value and not (is_zeroed and all(map(self.scope.constant, declare.dims)))
-        if type is None or declare.type.is_reference or is_listed or (type.pointers and type is not declare.type):
-            raise Declined(f"`{declare.name}` cannot be kept for several threads")
-        kept = tuple(word for word in type.qualifiers if type.pointers or "align" in word)
-        value = Braces(()) if declare.dims and declare.value else None
-        return Declare(Type(type.name, type.pointers, kept), declare.name, value, (number(self.count), *declare.dims))
-
-    def first_value(self, declare: Declare) -> Body:
-        if declare.value is None or declare.dims:
-            return ()
-        is_listed = isinstance(declare.value, Braces)
-        value = Cast(declare.type.bare, declare.value, style="function") if is_listed else declare.value
-        return (replace(assign(Name(declare.name), value), comments=declare.comments, remark=declare.remark),)
 
 
 def _read_from_outside(body: Body) -> set[str]:

@@ -6,8 +6,9 @@ from dataclasses import replace
 from optiml.rewrites.emit.kernel_edits import install
 from optiml.rewrites.emit.threads import by_locality, point_version, timed_extent
 from optiml.rewrites.loops.short_loops import LONGEST_UNROLLED
-from optiml.rewrites.pointwise.coarsen import Tile, coarsen
+from optiml.rewrites.pointwise.coarsen import coarsen
 from optiml.rewrites.pointwise.interior import interior
+from optiml.rewrites.pointwise.jam import Tile
 from optiml.rewrites.pointwise.specialise import small_sizes, specialised
 from optiml.rewrites.pointwise.vectorize import check_not_yet_tiled
 from optiml.rewrites.rewrite import THEN, KernelRewrite, Option, Settings

@@ -3,8 +3,9 @@
 from optiml.rewrites.emit.kernel_edits import install
 from optiml.rewrites.emit.threads import by_locality, folded, point_version, timed_extent
 from optiml.rewrites.loops.short_loops import constant_range
-from optiml.rewrites.pointwise.coarsen import Tile, coarsen
+from optiml.rewrites.pointwise.coarsen import coarsen
 from optiml.rewrites.pointwise.gathers import gathers, with_named_rows
+from optiml.rewrites.pointwise.jam import Tile
 from optiml.rewrites.pointwise.specialise import divisor_sizes, small_sizes, with_sizes
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
 from optiml.source.ctype import size_of

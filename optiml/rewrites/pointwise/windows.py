@@ -9,8 +9,9 @@ from optiml.rewrites.loops.short_loops import constant_range
 from optiml.rewrites.pointwise.registers import MOST_ELEMENTS, Element, Plan, Registers, Use, Window, is_size
 from optiml.source.ctype import size_of
 from optiml.source.kernel import ONE, ZERO, Access, Poly, Scope, accesses, counted, may_overlap
+from optiml.source.kernel.accesses import always_happen
 from optiml.source.parser import parse_expression
-from optiml.source.syntax import Body, Call, Expr, If, Index, Member, Stmt, Unary
+from optiml.source.syntax import Body, Call, Expr, Index, Member, Stmt, Unary
 from optiml.source.trees import declared_in, find, replace_where, transform
 
 
@@ -21,12 +22,11 @@ def with_windows(segment: Body, per_lane: set[str], scope: Scope, plan: Plan) ->
     """
     segment = transform(segment, lambda node: replace(node) if isinstance(node, Index | Unary | Call) else None)
     found = accesses(scope, segment)
-    certain = _certain(segment, scope)
     loads: list[Stmt] = []
     stores: list[Stmt] = []
     registers: dict[int, Expr] = {}
     for window in _windows(found, per_lane | declared_in(segment), scope, plan):
-        sure = [use for use in window.uses if _is_certain(use.access, certain)]
+        sure = [use for use in window.uses if _is_certain(use.access, found, scope)]
         valid = set().union(*(use.elements for use in sure))
         written = set().union(*(use.elements for use in sure if use.access.kind == "write"))
         uses = [use for use in window.uses if use.elements <= (written if use.access.kind == "write" else valid)]
@@ -40,17 +40,9 @@ def with_windows(segment: Body, per_lane: set[str], scope: Scope, plan: Plan) ->
     return tuple(loads), replace_where(segment, lambda node: registers.get(id(node))), tuple(stores)
 
 
-def _certain(body: Body, scope: Scope) -> set[tuple[str, Poly | None, str]]:
-    """The accesses outside of loops that happen whichever way the branches go."""
-    found = {(a.buffer, a.index, str(a.kind)) for a in accesses(scope, body) if not a.conditions and not a.loops}
-    for statement in body:
-        if isinstance(statement, If):
-            found |= _certain(statement.then, scope) & _certain(statement.otherwise, scope)
-    return found
-
-
-def _is_certain(access: Access, certain: set[tuple[str, Poly | None, str]]) -> bool:
-    return not access.conditions or (not access.loops and (access.buffer, access.index, access.kind) in certain)
+def _is_certain(access: Access, among: list[Access], scope: Scope) -> bool:
+    same = [a for a in among if (a.buffer, a.index, a.kind) == (access.buffer, access.index, access.kind)]
+    return not access.conditions or (not access.loops and always_happen(same, scope))
 
 
 def _reads_of_memory(uses: list[Use]) -> Iterable[Use]:

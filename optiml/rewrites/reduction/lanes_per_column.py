@@ -7,7 +7,6 @@ from optiml.rewrites.reduction.groups import Group
 from optiml.rewrites.reduction.lane_code import check_lowers
 from optiml.rewrites.reduction.layouts import in_columns
 from optiml.rewrites.reduction.nests import nest_of
-from optiml.rewrites.reduction.points import timed_count
 from optiml.rewrites.reduction.sweeps import GUESSED_TRIPS, Plan, check_plan, requests
 from optiml.rewrites.reduction.versions import best_options, installed, reused_streams, slices_for
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
@@ -29,7 +28,7 @@ def check_columns_coalesce(kernel: Kernel) -> tuple[Plan, Helpers]:
     scans = [sweep for sweep in plan.sweeps if sweep.carried.scans]
     if not all(sweep.scope.is_uniform((sweep.loop.start, sweep.loop.stop)) for sweep in scans):
         raise Declined("the columns of a block would not all reach its barriers")
-    if scans and (timed_count(domain, domain.axes) or 0) > 128 * kernel.terms.card.sm_count:
+    if scans and (domain.timed_points or 0) > 128 * kernel.terms.card.sm_count:
         raise Declined("its columns are many, and a scan down them takes barriers at every element", "no_gain")
     across, along = (
         requests((longest.loop.loop,), v, domain, longest.scope) for v in (best.name, longest.loop.counter)
@@ -37,7 +36,7 @@ def check_columns_coalesce(kernel: Kernel) -> tuple[Plan, Helpers]:
     if across >= along:
         raise Declined("its loops run along contiguous rows, and not down columns", "no_gain")
     card = kernel.terms.card
-    if (timed_count(domain, domain.axes) or 0) > card.sm_count * card.threads_per_sm and not reused_streams(plan, 1):
+    if (domain.timed_points or 0) > card.sm_count * card.threads_per_sm and not reused_streams(plan, 1):
         raise Declined("it has threads enough to fill the card", "no_gain")
     check_lowers(plan, Group(Helpers.around(domain), THREAD, THREAD, THREAD, THREAD))
     return plan, helpers
@@ -46,7 +45,7 @@ def check_columns_coalesce(kernel: Kernel) -> tuple[Plan, Helpers]:
 def options(kernel: Kernel) -> list[Option]:
     plan, _ = check_columns_coalesce(kernel)
     domain, longest, card = plan.domain, plan.longest, kernel.terms.card
-    points, trips = timed_count(domain, domain.axes) or 1, longest.trips or GUESSED_TRIPS
+    points, trips = domain.timed_points or 1, longest.trips or GUESSED_TRIPS
     inputs = [longest.scope.depends_on(access.node) for access in longest.accesses]
     trust = (
         1.0 if any({axis.name for axis in domain.axes} <= found for found in inputs) else 0.4

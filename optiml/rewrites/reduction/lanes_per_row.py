@@ -10,7 +10,6 @@ from optiml.rewrites.reduction.groups import Group
 from optiml.rewrites.reduction.lane_code import check_lowers
 from optiml.rewrites.reduction.layouts import in_rows
 from optiml.rewrites.reduction.nests import nest_of
-from optiml.rewrites.reduction.points import timed_count
 from optiml.rewrites.reduction.row_arrays import ROOM_BYTES, shared_bytes, with_shared_arrays
 from optiml.rewrites.reduction.sweeps import Plan, check_plan, requests
 from optiml.rewrites.reduction.vector_atomics import along_row, in_vectors
@@ -48,7 +47,7 @@ def _check_domain(domain: Domain) -> tuple[Plan, Helpers, float]:
     plan, cost = check_plan(domain, helpers, lambda sweep: sweep.loop.counter)
     check_lowers(plan, Group(Helpers.around(domain), THREAD, THREAD))
     along = min((requests(domain.body, axis.name, domain, domain.scope) / 32 for axis in domain.axes), default=cost)
-    is_few = (timed_count(domain, domain.axes) or 0) < 512 * kernel.terms.card.sm_count
+    is_few = (domain.timed_points or 0) < 512 * kernel.terms.card.sm_count
     longest = plan.longest
     atomics = [access.index for access in domain.accesses if access.kind == "atomic" and access.index]
     if not is_few and any(map(domain.scope.is_uniform, atomics)):
@@ -73,7 +72,7 @@ def options(kernel: Kernel) -> list[Option]:
 
 def _shapes(plan: Plan, trust: float) -> list[Option]:
     keys, width, trips = ("lanes", "packs", "resident", "slices", "scalar"), widest_pack(plan), plan.longest.trips
-    points = timed_count(plan.domain, plan.domain.axes) or 1
+    points = plan.domain.timed_points or 1
     if trips is None:  # a length that the launcher's loop changes is no short list, and lanes of few rows cost nothing
         is_long = plan.longest.scope.is_size(plan.longest.stop) or points <= 4 * plan.domain.kernel.terms.card.sm_count
         return best_options(keys, [*_RAGGED_SHAPES, *([(256, 2, 0, 0.95)] if is_long else [])], trust)
@@ -95,7 +94,7 @@ def _shapes(plan: Plan, trust: float) -> list[Option]:
 def _is_bound_by_functions(plan: Plan) -> bool:
     """Whether many rows take costly functions of data that they all share, so that only idle SMs hold them back."""
     longest, domain = plan.longest, plan.domain
-    is_many = (timed_count(domain, domain.axes) or 0) >= 4 * domain.kernel.terms.card.sm_count
+    is_many = (domain.timed_points or 0) >= 4 * domain.kernel.terms.card.sm_count
     return is_many and not _has_own_data(plan) and has_long_functions(longest.loop.body, domain.scope.source)
 
 
@@ -174,7 +173,7 @@ def _resident_shapes(count: int, width: int, streams: int) -> list[tuple[int, in
 
 def _streaming_shapes(plan: Plan, count: int, width: int) -> list[tuple[int, int, int, float]]:
     card, depth = plan.domain.kernel.terms.card, 4 if width > 1 else 8
-    points = timed_count(plan.domain, plan.domain.axes) or 1
+    points = plan.domain.timed_points or 1
     most = min(1024, max(4, power_of_two_above(count // 2)))
     filling = power_of_two_above(card.sm_count * card.threads_per_sm // points)
     base = max(min(256, power_of_two_above(count // (4 * depth))), min(32, power_of_two_above(count // 2)), 4)

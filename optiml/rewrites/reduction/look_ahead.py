@@ -13,7 +13,6 @@ from optiml.rewrites.reduction.idle_trips import ACTS, Trips
 from optiml.rewrites.reduction.in_step import InStep
 from optiml.rewrites.reduction.layouts import in_rows
 from optiml.rewrites.reduction.loop_form import prepared
-from optiml.rewrites.reduction.points import timed_count
 from optiml.rewrites.reduction.sweeps import check_sweep, requests, timed_trips
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
 from optiml.rewrites.serial.serial_domain import serial_domain
@@ -92,7 +91,7 @@ def check_trips_can_be_skipped(kernel: Kernel) -> _Plan:
 def options(kernel: Kernel) -> list[Option]:
     plan, card = kernel.analysed(check_trips_can_be_skipped), kernel.terms.card
     domain, trips = plan.domain, plan.trips
-    filling = card.sm_count * card.threads_per_sm // (timed_count(domain, domain.axes) or 1)
+    filling = card.sm_count * card.threads_per_sm // (domain.timed_points or 1)
     along_loop = requests(trips.probe, trips.loop.counter, domain, domain.scope)
     along_points = [requests(trips.probe, axis.name, domain, domain.scope) for axis in domain.axes]
     if filling < 4 and min(along_points, default=along_loop) <= along_loop:

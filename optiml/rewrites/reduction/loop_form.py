@@ -4,7 +4,7 @@ import itertools
 from dataclasses import replace
 
 from optiml.rewrites.emit.helpers import Helpers
-from optiml.rewrites.reduction.streams import element_type, outside
+from optiml.rewrites.reduction.streams import element_type
 from optiml.source.ctype import INT, UNSIGNED, is_number, size_of
 from optiml.source.kernel import (
     MEMORY,
@@ -18,6 +18,7 @@ from optiml.source.kernel import (
     may_share_buffer,
 )
 from optiml.source.kernel.accesses import AFTER_JUMP
+from optiml.source.kernel.scope import outside
 from optiml.source.kernel.statements import assign, constant, loop, plus, times
 from optiml.source.kernel.tidy import step_apart
 from optiml.source.syntax import (

@@ -6,9 +6,7 @@ from dataclasses import replace
 from optiml.rewrites.atomics.updates import Atomic, deferrable, has_fixed_order
 from optiml.rewrites.pointwise.parallelise import check_independent_trips
 from optiml.rewrites.pointwise.register_accumulator import in_registers
-from optiml.rewrites.reduction.points import timed_count
 from optiml.rewrites.reduction.repeats import as_loop, without_repeats
-from optiml.rewrites.reduction.streams import outside
 from optiml.rewrites.reduction.sweeps import GUESSED_TRIPS, INDEPENDENT, timed_trips
 from optiml.rewrites.serial.gathered_atomics import domain_of_atomics
 from optiml.rewrites.serial.serial_domain import serial_domain
@@ -20,6 +18,7 @@ from optiml.source.kernel.comparisons import is_natural
 from optiml.source.kernel.fresh_names import claim
 from optiml.source.kernel.normalise import distinct
 from optiml.source.kernel.operators import WORDS, identity, updated
+from optiml.source.kernel.scope import outside
 from optiml.source.kernel.statements import loop, under
 from optiml.source.kernel.tidy import own_jumps
 from optiml.source.syntax import Binary, Braces, Declare, Expr, For, If, Name, Node, Stmt, number
@@ -49,7 +48,7 @@ def _find_nest(kernel: Kernel) -> Domain:
 def _widened(domain: Domain) -> Domain:
     """While points are too few for the card, a loop of independent trips around long loops becomes an axis."""
     if (
-        timed_count(domain, domain.axes) or 0
+        domain.timed_points or 0
     ) >= domain.kernel.terms.card.sm_count * domain.kernel.terms.card.threads_per_sm // 1024:
         return domain
     if (wider := unless_declined(check_independent_trips, domain)) is None:

@@ -44,10 +44,6 @@ def _never_negative(domain: Domain, extent: Poly) -> Poly:
     return Poly.of(Conditional(Binary(">", extent.expr(), number(0)), extent.expr(), number(0)))
 
 
-def timed_count(domain: Domain, axes: Sequence[Axis]) -> int | None:
-    return domain.kernel.facts.timed(math.prod((axis.extent for axis in axes), start=ONE).expr(wide=True))
-
-
 def no_shared_bytes(kernel: Kernel) -> int | None:
     """For a version that needs no dynamic shared memory: 0, or None if no launch asks for any."""
     return 0 if any(site.shared_bytes != number(0) for site in kernel.launches) else None

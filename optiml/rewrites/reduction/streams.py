@@ -4,10 +4,12 @@ from dataclasses import dataclass, field
 
 from optiml.rewrites.emit.alignment import open_multiples
 from optiml.source.ctype import is_number, size_of
-from optiml.source.kernel import ONE, ZERO, Access, Counted, Kernel, Poly, Scope, accesses, may_share_buffer, negated
+from optiml.source.kernel import ONE, ZERO, Access, Counted, Kernel, Poly, Scope, accesses, may_share_buffer
+from optiml.source.kernel.accesses import always_happen
 from optiml.source.kernel.calls import LOADS
+from optiml.source.kernel.scope import outside
 from optiml.source.syntax import Call, Expr, Index, Name, Type, Unary
-from optiml.source.trees import declared_in, names, substitute
+from optiml.source.trees import declared_in, substitute
 
 
 @dataclass(frozen=True)
@@ -75,15 +77,6 @@ def element_type(kernel: Kernel, buffer: str) -> Type | None:
     return type.element if type and type.pointers == 1 else None
 
 
-def outside(expr: Expr, local: set[str], scope: Scope) -> Expr | None:
-    """The expression with the definitions of the `local` variables in their place, if they all have one."""
-    while inner := names(expr) & local:
-        if not inner <= scope.definitions.keys():
-            return None
-        expr = substitute(expr, {name: scope.definitions[name] for name in inner})
-    return expr
-
-
 def _is_plain(use: Access) -> bool:
     return use.kind != "atomic" and (not isinstance(use.node, Call) or use.node.function in LOADS)
 
@@ -93,19 +86,6 @@ def _element(node: Expr) -> Expr:
         return node
     pointer = node.arguments[0]
     return pointer.operand if isinstance(pointer, Unary) and pointer.op == "&" else Unary("*", pointer)
-
-
-def always_happen(uses: list[Access], scope: Scope) -> bool:
-    """Whether every trip makes one of the accesses, so that moving the element cannot leave its buffer."""
-
-    def covers(paths: set[tuple[Expr, ...]]) -> bool:
-        def beyond(test: Expr) -> set[tuple[Expr, ...]]:
-            return {path[1:] for path in paths if path[0] == test}
-
-        tests = {path[0] for path in paths if path}
-        return () in paths or any(covers(beyond(test)) and covers(beyond(negated(test, scope.typer))) for test in tests)
-
-    return covers({use.conditions for use in uses if not use.loops})
 
 
 def pointer_name(stream: Stream) -> str:

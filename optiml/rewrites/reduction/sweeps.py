@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 
 from optiml.rewrites.atomics.float_extrema import STAND_IN
 from optiml.rewrites.emit.helpers import Helpers
+from optiml.rewrites.emit.threads import lines_at
 from optiml.rewrites.loops.folds import Carried, check_carried
 from optiml.rewrites.reduction.loop_form import prepared
 from optiml.rewrites.reduction.streams import Stream, streams_of
-from optiml.source.ctype import is_floating, size_of
+from optiml.source.ctype import is_floating
 from optiml.source.declined import Declined
 from optiml.source.kernel import (
     ONE,
@@ -158,10 +159,7 @@ def lines(access: Access, variable: str, domain: Domain, scope: Scope) -> float:
     if access.space != "global" or (access.index and variable not in scope.depends_on(access.index)):
         return 1
     stride = access.index and access.index.coefficient(variable)
-    if not stride or stride == ZERO:
-        return 8
-    elements = abs(domain.kernel.facts.timed(stride) or 32)
-    return min(32, max(1, elements * (size_of(access.type) or 4) / 4))
+    return lines_at(abs(domain.kernel.facts.timed(stride) or 32) if stride and stride != ZERO else None, access)
 
 
 def requests(body: Body, variable: str, domain: Domain, scope: Scope) -> float:

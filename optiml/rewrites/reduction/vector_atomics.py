@@ -1,10 +1,11 @@
 """The atomics of a loop whose trips go to neighbouring addresses, and those that a pack can issue as one."""
 
 from optiml.rewrites.atomics.updates import Atomic, as_atomic
-from optiml.rewrites.reduction.streams import element_type, outside
+from optiml.rewrites.reduction.streams import element_type
 from optiml.rewrites.reduction.sweeps import Sweep
 from optiml.source.ctype import FLOAT
 from optiml.source.kernel import ONE, Access, Kernel, may_share_buffer
+from optiml.source.kernel.scope import outside
 from optiml.source.syntax import Expr
 from optiml.source.trees import assigned, declared_in
 

@@ -7,7 +7,6 @@ from typing import Any
 
 from optiml.rewrites.atomics.updates import Atomic, as_atomic
 from optiml.rewrites.loops.bounds import dealt_in_turn
-from optiml.rewrites.reduction.streams import outside
 from optiml.rewrites.serial.block_reductions import has_block_reductions, with_marks
 from optiml.rewrites.serial.block_threads import Block
 from optiml.rewrites.serial.marks import around_marks, scope_of
@@ -29,6 +28,7 @@ from optiml.source.kernel.loops import MIRRORED
 from optiml.source.kernel.numberings import extent_of
 from optiml.source.kernel.operators import combined, identity, is_identity, updated
 from optiml.source.kernel.phases import OWN_INDICES
+from optiml.source.kernel.scope import outside
 from optiml.source.kernel.statements import under
 from optiml.source.kernel.tidy import own_jumps
 from optiml.source.kernel.variants import with_normal_body

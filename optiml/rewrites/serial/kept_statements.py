@@ -3,12 +3,12 @@
 import itertools
 from dataclasses import dataclass, field, replace
 
-from optiml.rewrites.reduction.streams import always_happen
 from optiml.rewrites.serial.marks import Marks
 from optiml.rewrites.serial.partials import Own, Part, Partials, Threads, Value, as_expression, is_constant
 from optiml.source.ctype import is_floating, is_integer
 from optiml.source.declined import Declined
 from optiml.source.kernel import Access, Scope, accesses
+from optiml.source.kernel.accesses import always_happen
 from optiml.source.kernel.fresh_names import claim
 from optiml.source.kernel.phases import OWN_INDICES
 from optiml.source.kernel.statements import assign

@@ -10,8 +10,9 @@ from dataclasses import dataclass, replace
 from optiml.rewrites.emit.kernel_edits import install
 from optiml.rewrites.emit.skeleton import skeleton
 from optiml.rewrites.emit.threads import by_locality, folded, thread_per_point, timed_extent
-from optiml.rewrites.pointwise.coarsen import Jammer, Lane, Tile, fast_path_tests, from_zero, one_point
+from optiml.rewrites.pointwise.coarsen import fast_path_tests, from_zero, one_point
 from optiml.rewrites.pointwise.interior import interior
+from optiml.rewrites.pointwise.jam import Jammer, Lane, Tile
 from optiml.rewrites.pointwise.register_accumulator import with_registers
 from optiml.rewrites.pointwise.register_tile import linear_accesses
 from optiml.rewrites.pointwise.registers import Plan

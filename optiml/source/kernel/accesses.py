@@ -61,6 +61,19 @@ def accesses(scope: Scope, body: Body | None = None) -> list[Access]:
     return collector.found
 
 
+def always_happen(uses: list[Access], scope: Scope) -> bool:
+    """Whether one of them is made whichever way the branches go, so that moving it cannot leave its buffer."""
+
+    def covers(paths: set[tuple[Expr, ...]]) -> bool:
+        def beyond(test: Expr) -> set[tuple[Expr, ...]]:
+            return {path[1:] for path in paths if path[0] == test}
+
+        tests = {path[0] for path in paths if path}
+        return () in paths or any(covers(beyond(test)) and covers(beyond(negated(test, scope.typer))) for test in tests)
+
+    return covers({use.conditions for use in uses if not use.loops})
+
+
 def address(scope: Scope, pointer: Expr, seen: frozenset[str] = frozenset()) -> tuple[str, Poly | None]:
     """The buffer that a pointer points into, and its offset in that buffer's elements."""
     match pointer:

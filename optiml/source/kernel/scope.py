@@ -398,6 +398,15 @@ def function_scope(source: Source, function: Function) -> Scope:
     return Scope(source, source.body(function), source.typer(function), source.constants)
 
 
+def outside(expr: Expr, local: set[str], scope: Scope) -> Expr | None:
+    """The expression with the definitions of the `local` variables in their place, if they all have one."""
+    while inner := names(expr) & local:
+        if not inner <= scope.definitions.keys():
+            return None
+        expr = substitute(expr, {name: scope.definitions[name] for name in inner})
+    return expr
+
+
 def _inputs(tree: Tree | Poly) -> set[str]:
     if isinstance(tree, Poly):
         return set(tree.names)
