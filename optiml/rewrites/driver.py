@@ -1,7 +1,6 @@
 """Asking the catalogue's rewrites what they can do to a program, and doing it."""
 
 import contextlib
-import functools
 import logging
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -9,9 +8,9 @@ from typing import TypeVar
 
 from optiml.core.records import Edit, Move, Program, Terms
 from optiml.rewrites.catalogue import REWRITES
-from optiml.rewrites.rewrite import THEN, KernelRewrite, Option, Rewrite
+from optiml.rewrites.rewrite import LIKELIEST, THEN, KernelRewrite, Option, Rewrite
 from optiml.rewrites.serial.unstage import unstaged
-from optiml.source.declined import Declined
+from optiml.source.declined import Declined, accepted
 from optiml.source.joined_files import joined, separated
 from optiml.source.kernel import Kernel, Unit, domain_of
 from optiml.source.kernel.variants import instances, out_of_place
@@ -61,10 +60,9 @@ def apply(program: Program, move: Move, terms: Terms) -> Edit:
     rewrite, before = _named(move.rewrite), Unit(joined(program), program.entry, terms)
     unit = alone = _contained(lambda: _after(before, rewrite, move))
     followers = str(move.settings[THEN]).split("+") if THEN in move.settings else []
-    for follower in map(_named, followers):
+    for name in followers:
         with contextlib.suppress(Declined):
-            best = max(_offered(follower, unit, _written(before, unit)), key=lambda each: each.prior)
-            unit = _contained(functools.partial(_after, unit, follower, best))
+            unit = _after_best(unit, name, _written(before, unit))
     if followers and unit is alone:
         raise Declined(f"{move.settings[THEN]} cannot follow it", "settings")
     details = move.label.removeprefix(move.rewrite)
@@ -78,6 +76,15 @@ def _written(before: Unit, after: Unit) -> str:
         if kernel.may_be_timed and after.text[slice(*kernel.function.body_span)] not in old:
             return kernel.name
     raise Declined("it wrote no kernel", "settings")
+
+
+def _after_best(unit: Unit, name: str, kernel: str) -> Unit:
+    rewrites: list[Rewrite] = [
+        each for each in REWRITES if isinstance(each, KernelRewrite) and each.size == "algorithm"
+    ]
+    offers = accepted(lambda each: _offered(each, unit, kernel), rewrites if name == LIKELIEST else [_named(name)], "")
+    best = max((move for moves in offers for move in moves if THEN not in move.settings), key=lambda move: move.prior)
+    return _contained(lambda: _after(unit, _named(best.rewrite), best))
 
 
 def require_offered(program: Program, move: Move, terms: Terms) -> None:
@@ -142,7 +149,7 @@ def _offered(rewrite: Rewrite, unit: Unit, kernel: str) -> list[Move]:
 def _with_cheaper_arithmetic(rewrite: KernelRewrite, kernel: Kernel, options: list[Option]) -> list[Option]:
     """A likely new design once more. Its arithmetic bounds it next, and a short search would not get that far."""
     best = max(options, key=lambda option: option.prior, default=Option(prior=0))
-    is_planned = any(THEN in option.settings or "intrinsics" in option.settings for option in options)
+    is_planned = any("intrinsics" in option.settings for option in options)
     if rewrite.size != "algorithm" or best.prior < _LIKELY or is_planned or not kernel.analysed(_has_dear_arithmetic):
         return []
     return [Option({**best.settings, THEN: _ARITHMETIC}, best.prior - 0.01)]

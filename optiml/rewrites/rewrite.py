@@ -9,6 +9,7 @@ from optiml.source.kernel import Kernel, Unit
 
 Settings = Mapping[str, Any]
 THEN = "then"  # a setting of any move: the rewrites that follow it at once, as in "a+b", to save the search levels
+LIKELIEST = "likeliest"  # among those: whichever rewrite has the most promising algorithm for the new kernel
 
 
 @dataclass(frozen=True)

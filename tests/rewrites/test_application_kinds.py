@@ -119,7 +119,7 @@ def test_rows_that_may_leave_places_out_are_not_staged(old, new):
 
 
 def test_a_source_term_joins_a_padded_stencil_and_comes_from_tables():
-    after = rewritten(FIELD, "fuse", PLANE, {"then": "tabulate_axes+wide_sums"})
+    after = rewritten(FIELD, "fuse", PLANE, {"then": "likeliest+wide_sums"})
     assert "by_x[" in after and "by_y[" in after and "by_x" not in FIELD
     shapes = [(3, 70, 130), (0, 5, 3), (8, 33, 64), (9, 4, 40)]
     calls = ([normal(cells := (ny + 2) * (nx + 2)), blank(cells), normal(20), n, ny, nx] for n, ny, nx in shapes)

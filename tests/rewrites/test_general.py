@@ -212,7 +212,7 @@ def test_only_a_root_of_a_normal_value_flushes_to_zero(argument, is_normal):
 
 
 def test_one_move_can_fuse_and_vectorize():
-    assert "float4" in after("pipeline", ("fuse", {"then": "vectorize"}))
+    assert "float4" in after("pipeline", ("fuse", {"then": "likeliest"}))
 
 
 @pytest.mark.parametrize(("old", "new"), [("8", "16"), ("0x8", "16"), ("010u", "16u")])

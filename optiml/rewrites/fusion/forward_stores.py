@@ -5,14 +5,14 @@ from dataclasses import replace
 
 from optiml.rewrites.emit.functions import braced, wrapped_list
 from optiml.rewrites.emit.launch_edits import replace_statement, without_dead_variables
-from optiml.rewrites.host.runtime_calls import allocated_by, is_only
+from optiml.rewrites.fusion.runs import Run
+from optiml.rewrites.fusion.workspaces import upkeep_of
 from optiml.rewrites.pointwise.register_accumulator import promoted
 from optiml.source.edits import Splice, deletion, line_start, splice
-from optiml.source.host import ALLOCATED
 from optiml.source.kernel import Kernel, without_unused
 from optiml.source.kernel.accesses import UNKNOWN_BUFFER
-from optiml.source.syntax import Assign, Body, Evaluate, Name, Node, Opaque, Stmt
-from optiml.source.trees import children, dotted, find, names, replace_where
+from optiml.source.syntax import Assign, Body, Evaluate, Name, Node
+from optiml.source.trees import find, names, replace_where
 
 
 def forwarded(kernel: Kernel) -> str:
@@ -25,20 +25,14 @@ def forwarded(kernel: Kernel) -> str:
     return text
 
 
-def _bookkeeping(kernel: Kernel, buffer: str) -> list[Stmt] | None:
-    """The statements that allocate and free the buffer, if this kernel's one launch is its only other use."""
-    (site, *others), source = kernel.launches, kernel.source
-    argument = site.statement.arguments[list(kernel.parameters).index(buffer)]
-    if others or not isinstance(argument, Name) or not str(dotted(site.arguments[buffer])).endswith(ALLOCATED):
+def _bookkeeping(kernel: Kernel, parameter: str) -> Body | None:
+    """The statements that allocate and free its buffer, if this kernel's one launch is the only other use of that."""
+    (site, *others), run = kernel.launches, Run(kernel.unit, (kernel.launches[0],), ())
+    argument = site.statement.arguments[list(kernel.parameters).index(parameter)]
+    if others or not isinstance(argument, Name) or find(site.statement, Name).count(argument) > 1:
         return None
-    body, found = source.body(site.host), []
-    for statement in body:
-        call = is_only(statement, source, "cudaMalloc", "cudaMallocAsync", "cudaFree", "cudaFreeAsync")
-        if call and argument.name in (allocated_by(call), dotted(call.arguments[0])):
-            found.append(statement)
-    uses = [node for statement in body if statement not in found for node in find(statement, Name) if node == argument]
-    hidden = any(argument.name in opaque.names for opaque in find(body, Opaque))
-    return found if len(found) == 2 and len(uses) == 1 and not hidden else None
+    found = upkeep_of(run, argument.name) or ()
+    return found if len(found) == 2 and all(statement in run.host.body for statement in found) else None
 
 
 def _without_workspace(kernel: Kernel, buffer: str) -> str:
@@ -49,12 +43,10 @@ def _without_workspace(kernel: Kernel, buffer: str) -> str:
         return source.text
 
     def drop(node: Node) -> Body | None:
-        is_store = isinstance(node, Evaluate) and isinstance(node.expr, Assign) and id(node.expr.target) in stores
-        return (
-            ()
-            if is_store and isinstance(node, Evaluate) and kernel.scope.is_pure(tuple(children(node.expr)), loads=True)
-            else None
-        )
+        match node:
+            case Evaluate(Assign(_, target, value)) if id(target) in stores:
+                return () if kernel.scope.is_pure((target, value), loads=True) else None
+        return None
 
     body, launch = without_unused(replace_where(kernel.body, drop)), kernel.launches[0].statement
     if buffer in names(body):

@@ -3,24 +3,21 @@
 import contextlib
 from dataclasses import replace
 
-from optiml.rewrites.contraction.analysis import is_contraction
-from optiml.rewrites.emit.functions import braced, comment, wrapped_list
-from optiml.rewrites.emit.guards import guards_of
+from optiml.rewrites.emit.functions import braced, comment, definition, parameter_list
 from optiml.rewrites.emit.kernel_edits import launch_at
-from optiml.rewrites.emit.launch_edits import at_site, replace_statement, without_dead_variables
+from optiml.rewrites.emit.launch_edits import at_site, without_dead_variables
 from optiml.rewrites.emit.threads import point_version
 from optiml.rewrites.fusion.forward_stores import forwarded
 from optiml.rewrites.fusion.pairs import Dense, Pair, as_later, check_point_to_point, consecutive, facts_of_both
-from optiml.rewrites.host.runtime_calls import WAITS, is_only
-from optiml.rewrites.rewrite import THEN, Option, ProgramRewrite, Settings
-from optiml.rewrites.staging import tabulate_axes
+from optiml.rewrites.fusion.runs import Run
+from optiml.rewrites.fusion.workspaces import in_place_of
+from optiml.rewrites.rewrite import LIKELIEST, THEN, Option, ProgramRewrite, Settings
 from optiml.source.declined import Declined, accepted
-from optiml.source.edits import Splice, above_comments, deletion, splice
+from optiml.source.edits import Splice, above_comments, splice
 from optiml.source.kernel import ONE, Unit, domain_of
 from optiml.source.kernel.fresh_names import claim
-from optiml.source.printer import show_type
-from optiml.source.syntax import Binary, Body, Declare, Expr, For, If, Launch, Name, Type
-from optiml.source.trees import chain, find, names, rename, transform, uncommented
+from optiml.source.syntax import Binary, Body, Declare, Expr, For, Launch, Name, Type
+from optiml.source.trees import find, names, rename, transform
 
 Parameters = dict[str, tuple[Type, Expr]]  # each with its type and the host's argument
 
@@ -127,39 +124,25 @@ def _fused(unit: Unit, pair: Pair) -> tuple[str, str]:
         if name in names(threads.body) or parameter[0].name in pair.first.template
     }
     name = unit.fresh(f"{pair.first.name.removesuffix('_kernel')}_{pair.second.name}")
-    listed = ", ".join(f"{show_type(replace(type, suffix=()))} {own}" for own, (type, _) in used.items())
+    listed = parameter_list({own: replace(type, suffix=()) for own, (type, _) in used.items()})
     template = ", ".join(
         f"{kind} {own} = {default}" if default else f"{kind} {own}"
         for kind, own, default in pair.first.function.template_parameters
     )
     head = f"{'static ' if pair.first.function.is_static else ''}__global__ void {name}"
-    definition = comment(f"{pair.first.name} and then {pair.second.name}, in one pass over memory.")
-    definition += f"template <{template}>\n" if template else ""
-    definition += f"{head}{wrapped_list(f'({listed})', len(head) + 1)} {braced(pair.first, threads.body)}"
+    text = comment(f"{pair.first.name} and then {pair.second.name}, in one pass over memory.")
+    text += f"template <{template}>\n" if template else ""
+    text += definition(head, listed, braced(pair.first, threads.body))
     launch = launch_at(pair.first, pair.early, name, threads)
     arguments = tuple(value for _, value in used.values())
     launch = transform(launch, lambda node: replace(node, arguments=arguments) if isinstance(node, Launch) else None)
-    guards = [guards_of(kernel) for kernel in (pair.first, pair.second)]
-    tests = [
-        test
-        for own, site in zip(guards, (pair.early, pair.late), strict=True)
-        for test in own.tests.get(site.statement.span, ())
-    ]
-    if tests:
-        both = tuple(uncommented(site.statement) for site in (pair.early, pair.late))
-        launch = (If(chain("&&", dict.fromkeys(tests)), launch, both),)
-        definition = "\n\n".join(filter(None, [*dict.fromkeys(own.definition for own in guards), definition]))
-    gone = [pair.early.statement, *(statement for statement in pair.between if is_only(statement, source, *WAITS))]
-    edits = [
-        replace_statement(source, pair.late.statement, launch),
-        *(deletion(source.text, s.span) for s in gone if s.span),
-    ]
-    edits += _in_place_of_both(pair, definition, are_needed=bool(tests))
-    return without_dead_variables(source, splice(source.text, edits)), name
+    change = in_place_of(Run(unit, (pair.early, pair.late), pair.between), (pair.first, pair.second), (), [], launch)
+    edits = _in_place_of_both(pair, "\n\n".join([*change.definitions, text]), change.keeps_old_launches)
+    return without_dead_variables(source, splice(source.text, [*change.edits, *edits])), name
 
 
-def _in_place_of_both(pair: Pair, definition: str, are_needed: bool) -> list[Splice]:
-    """Add the definition after the later kernel. A kernel that has no launch left goes, and hands on its comments."""
+def _in_place_of_both(pair: Pair, fused: str, are_needed: bool) -> list[Splice]:
+    """Add the fused kernel after the later kernel. A kernel that has no launch left goes, and hands on its comments."""
     text, edits, comments = pair.first.source.text, [], ""
     kernels = sorted({pair.first, pair.second}, key=lambda kernel: kernel.function.span)
     lead = "\n\n"
@@ -176,7 +159,7 @@ def _in_place_of_both(pair: Pair, definition: str, are_needed: bool) -> list[Spl
                 Splice((top, end if kernel is kernels[-1] else len(text) - len(text[end:].lstrip("\r\n"))), "")
             )
     end = kernels[-1].function.span[1]
-    return [*edits, Splice((end, end), lead + comments + definition)]
+    return [*edits, Splice((end, end), lead + comments + fused)]
 
 
 def options(unit: Unit) -> list[Option]:
@@ -185,13 +168,8 @@ def options(unit: Unit) -> list[Option]:
         Option({"after": pair.first.name}, 0.5 if find(domain_of(pair.first).body, For) else 1.0) for pair in pairs
     ]
     found = found[:1] + [option for option in found[1:] if option != found[0]]
-    # Fused streams nearly always want vectors next, and a contraction its tiles.
-    with contextlib.suppress(Declined):
-        if tabulate_axes.options(pairs[0].second):
-            return [*found, Option(found[0].settings | {THEN: "tabulate_axes+wide_sums"}, 1.0)]
-    if is_contraction(pairs[0].first):
-        return [*found, Option(found[0].settings | {THEN: "register_tiles"}, 0.92)]
-    return found + [Option(option.settings | {THEN: "vectorize"}, 0.95) for option in found[:1] if option.prior == 1]
+    # A fused kernel has plain threads, so it nearly always wants a design of its own next.
+    return [*found, Option(found[0].settings | {THEN: f"{LIKELIEST}+wide_sums"}, 1.0)]
 
 
 def transform_text(unit: Unit, settings: Settings) -> str:

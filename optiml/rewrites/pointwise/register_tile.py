@@ -11,7 +11,7 @@ from optiml.rewrites.pointwise.interior import interior
 from optiml.rewrites.pointwise.jam import Tile
 from optiml.rewrites.pointwise.specialise import small_sizes, specialised
 from optiml.rewrites.pointwise.vectorize import check_not_yet_tiled
-from optiml.rewrites.rewrite import THEN, KernelRewrite, Option, Settings
+from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
 from optiml.source.ctype import size_of
 from optiml.source.declined import Declined
 from optiml.source.kernel import ONE, ZERO, Access, Axis, Domain, Kernel, Poly, Scope, accesses, counted, domain_of
@@ -148,8 +148,6 @@ def options(kernel: Kernel) -> list[Option]:
         prior *= (1.0 if slides else 0.45) * (1.0 if points >= wanted * math.prod(shape) else 0.4)
         if prior and all(size <= timed_extent(domain, axis) for size, axis in zip(shape, axes, strict=False)):
             found.append(Option({"tile": "x".join(map(str, shape))}, round(prior, 2)))
-    if is_heavy and kernel.terms.precision != "exact":
-        found += [Option(option.settings | {THEN: "intrinsics"}, option.prior + 0.05) for option in found]
     return sorted(found, key=lambda option: -option.prior)[: 7 if slides else 3]
 
 

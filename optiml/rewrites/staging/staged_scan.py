@@ -12,12 +12,12 @@ from optiml.rewrites.emit import digits
 from optiml.rewrites.emit.digits import Digit
 from optiml.rewrites.emit.kernel_edits import Version
 from optiml.rewrites.emit.skeleton import skeleton
-from optiml.rewrites.rewrite import THEN, KernelRewrite, Option, Settings
+from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
 from optiml.rewrites.staging.all_pairs import Field, Merge, Scan, check_scan
 from optiml.source.ctype import INT, size_of
 from optiml.source.declined import Declined
 from optiml.source.kernel import ONE, ZERO, Counted, Kernel, Poly, accesses, statements, without_unused
-from optiml.source.kernel.calls import has_long_functions, with_helpers
+from optiml.source.kernel.calls import has_long_functions
 from optiml.source.kernel.operators import WORDS, updated
 from optiml.source.kernel.statements import assign
 from optiml.source.syntax import (
@@ -25,7 +25,6 @@ from optiml.source.syntax import (
     Block,
     Body,
     Braces,
-    Call,
     Declare,
     Expr,
     For,
@@ -122,11 +121,7 @@ def options(kernel: Kernel) -> list[Option]:
     if has_long_functions(scan.loop.body, kernel.source):  # the loads are a small part of such a trip
         promise /= 2
     priors = (0.9, 0.6, 0.5, 0.4, 0.3)
-    has_root = any("sqrt" in call.function for call in find(with_helpers(scan.loop.body, kernel.source), Call))
-    found = [Option({"points": n, "parts": parts}, p * promise) for (n, parts), p in zip(ranked, priors, strict=False)]
-    if has_root and kernel.terms.precision != "exact":  # once the loads are gone, the root is most of the work
-        found += [Option(o.settings | {THEN: "intrinsics"}, (0.85 - at / 20) * promise) for at, o in enumerate(found)]
-    return found
+    return [Option({"points": n, "parts": parts}, p * promise) for (n, parts), p in zip(ranked, priors, strict=False)]
 
 
 def _copies(name: str) -> Expr:
