@@ -2,10 +2,9 @@
 
 import math
 
-from optiml.source.ctype import INT
 from optiml.source.kernel import Scope, counted
 from optiml.source.kernel.tidy import own_jumps
-from optiml.source.syntax import Assign, Binary, Body, Declare, For, If, Name, Stmt, number
+from optiml.source.syntax import Body, If, Stmt
 
 LONGEST_UNROLLED = 128  # trips of a whole nest
 
@@ -31,9 +30,3 @@ def _unrolled_size(body: Body, scope: Scope) -> float:
             values = constant_range(statement, scope)
             sizes.append(len(values) * _unrolled_size(inner, scope) if values else math.inf)
     return max(sizes)
-
-
-def unrolled(counter: str, values: range, body: Body) -> For:
-    step = Assign("+=", Name(counter), number(values.step), spelling="++")
-    test = Binary("<", Name(counter), number(values.stop))
-    return For((Declare(INT, counter, number(values.start)),), test, (step,), body, "unroll")

@@ -8,7 +8,7 @@ import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from optiml.rewrites.loops.short_loops import constant_range, unrolled
+from optiml.rewrites.loops.short_loops import constant_range
 from optiml.rewrites.loops.whole_windows import with_whole_windows
 from optiml.rewrites.pointwise.edge_windows import needless_guards
 from optiml.rewrites.pointwise.gathers import gathers
@@ -20,6 +20,7 @@ from optiml.source.kernel import ONE, ZERO, Axis, Domain, Poly, Scope, counted, 
 from optiml.source.kernel.comparisons import is_natural, lowest, tightest
 from optiml.source.kernel.fresh_names import claim
 from optiml.source.kernel.normalise import distinct
+from optiml.source.kernel.statements import unrolled
 from optiml.source.kernel.tidy import own_jumps
 from optiml.source.syntax import Assign, Binary, Body, Declare, Expr, For, If, Name, Node, Stmt, number
 from optiml.source.trees import chain, loops_in, transform

@@ -6,14 +6,14 @@ point, run through longer loops, loads just what all of its points do.
 
 import math
 
-from optiml.rewrites.loops.short_loops import constant_range, unrolled
+from optiml.rewrites.loops.short_loops import constant_range
 from optiml.rewrites.pointwise.interior import interior
 from optiml.rewrites.pointwise.registers import MOST_ELEMENTS, Plan
 from optiml.source.ctype import INT, is_number
 from optiml.source.kernel import MEMORY, Access, Domain, Poly, Scope, accesses, counted, may_change, without_unused
 from optiml.source.kernel.accesses import AFTER_JUMP
 from optiml.source.kernel.fresh_names import claim
-from optiml.source.kernel.statements import assign, constant, under
+from optiml.source.kernel.statements import assign, constant, under, unrolled
 from optiml.source.syntax import (
     COMPARISONS,
     Binary,

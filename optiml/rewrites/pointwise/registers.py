@@ -7,11 +7,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from optiml.rewrites.emit.alignment import alignment_tests, open_multiples
-from optiml.rewrites.loops.short_loops import unrolled
 from optiml.source.ctype import size_of
 from optiml.source.kernel import ZERO, Access, Domain, Poly, Scope
 from optiml.source.kernel.fresh_names import claim, fresh
 from optiml.source.kernel.poly import appended
+from optiml.source.kernel.statements import unrolled
 from optiml.source.parser import parse_expression
 from optiml.source.syntax import Assign, Call, Cast, Declare, Evaluate, Expr, Index, Name, Stmt, Type, Unary, number
 

@@ -8,7 +8,7 @@ import itertools
 from dataclasses import dataclass, field, replace
 
 from optiml.rewrites.atomics.updates import as_atomic
-from optiml.rewrites.serial.block_threads import Block
+from optiml.rewrites.serial.block_threads import BlockThreads
 from optiml.rewrites.serial.kept_statements import Keeper, OtherUse, shared_variables
 from optiml.rewrites.serial.marks import Marks
 from optiml.rewrites.serial.partials import NoExchange, Part, Partials, Source, Threads, is_constant
@@ -68,7 +68,11 @@ def with_marks(kernel: Kernel) -> Body:
 def _find_reductions(kernel: Kernel) -> Body:
     if not has_block_reductions(kernel):
         raise Declined("its threads reduce nothing together")
-    block, buffers, reason = Block(kernel), _shared_arrays(kernel), "nothing in it reduces a value of each thread"
+    block, buffers, reason = (
+        BlockThreads(kernel),
+        _shared_arrays(kernel),
+        "nothing in it reduces a value of each thread",
+    )
     while True:
         marker = _Marker(Partials(block, buffers), Marks(kernel.taken | set(kernel.scope.declarations)))
         try:

@@ -8,7 +8,7 @@ from optiml.source.kernel import Kernel, Poly
 from optiml.source.syntax import Expr
 
 
-class Block:
+class BlockThreads:
     """The threads of a block whose shape is known."""
 
     def __init__(self, kernel: Kernel) -> None:

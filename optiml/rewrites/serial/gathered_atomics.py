@@ -8,7 +8,7 @@ from typing import Any
 from optiml.rewrites.atomics.updates import Atomic, as_atomic
 from optiml.rewrites.loops.bounds import dealt_in_turn
 from optiml.rewrites.serial.block_reductions import has_block_reductions, with_marks
-from optiml.rewrites.serial.block_threads import Block
+from optiml.rewrites.serial.block_threads import BlockThreads
 from optiml.rewrites.serial.marks import around_marks, scope_of
 from optiml.source.ctype import FLOAT, is_floating, is_integer, is_library_function
 from optiml.source.declined import Declined
@@ -103,7 +103,7 @@ def _with_some_points(domain: Domain, before: Body) -> Domain:
 
 def _without_tree(kernel: Kernel) -> Body:
     """Every thread issues the atomics that the first issued for the block."""
-    body, block = with_marks(kernel), Block(kernel)
+    body, block = with_marks(kernel), BlockThreads(kernel)
     scope = scope_of(kernel, body)
     work, marks, after = around_marks(body, scope)
     rest = list(_without_copies(after, scope))

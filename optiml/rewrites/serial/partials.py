@@ -6,7 +6,7 @@ All threads run each statement together, which is one valid schedule of a kernel
 
 from dataclasses import dataclass, field, replace
 
-from optiml.rewrites.serial.block_threads import Block
+from optiml.rewrites.serial.block_threads import BlockThreads
 from optiml.source.ctype import DOUBLE, FLOAT, is_integer, is_library_constant, is_number, size_of
 from optiml.source.evaluate import evaluator
 from optiml.source.kernel import Access, Scope, accesses, as_update
@@ -75,7 +75,7 @@ Value = int | Expr | Part | Own | None  # None is of no use: a leaf counts twice
 
 @dataclass
 class Partials:
-    block: Block
+    block: BlockThreads
     buffers: frozenset[str]  # the shared arrays that are followed
     variables: dict[str, tuple[Value, ...]] = field(default_factory=dict)  # by thread; all others are their Own
     slots: dict[Slot, Value] = field(default_factory=dict)

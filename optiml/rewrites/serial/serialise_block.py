@@ -6,9 +6,8 @@ from dataclasses import dataclass, field, replace
 from optiml.rewrites.atomics.updates import Atomic, as_atomic
 from optiml.rewrites.loops.bounds import dealt_in_turn
 from optiml.rewrites.loops.folds import Fold, check_carried
-from optiml.rewrites.serial.block_threads import Block
+from optiml.rewrites.serial.block_threads import BlockThreads
 from optiml.rewrites.serial.marks import around_marks, as_reduced, scope_of
-from optiml.source import syntax
 from optiml.source.ctype import DOUBLE, FLOAT, INT, UNSIGNED, is_number
 from optiml.source.declined import Declined
 from optiml.source.kernel import (
@@ -33,6 +32,7 @@ from optiml.source.kernel.variants import with_normal_body
 from optiml.source.syntax import (
     Assign,
     Binary,
+    Block,
     Body,
     Cast,
     Declare,
@@ -84,12 +84,12 @@ def raised(kernel: Kernel, body: Body) -> Body:
 
 def _raiser(kernel: Kernel, body: Body) -> "_Raiser":
     scope = scope_of(kernel, body)
-    return _Raiser(Block(with_normal_body(kernel, scope.body)), scope)
+    return _Raiser(BlockThreads(with_normal_body(kernel, scope.body)), scope)
 
 
 def _with_seeds_as_loops(kernel: Kernel, body: Body) -> Body:
     """A fold that each thread starts from a value of its own starts from nothing, and takes those in a loop."""
-    scope, size = scope_of(kernel, body), number(len(Block(kernel)))
+    scope, size = scope_of(kernel, body), number(len(BlockThreads(kernel)))
     thread = claim("thread", kernel.taken | set(scope.declarations))
 
     def change(inner: Body) -> Body:
@@ -144,7 +144,7 @@ def _serial(body: Body, kernel: Kernel) -> Body:
 
 @dataclass
 class _Raiser:
-    block: Block
+    block: BlockThreads
     scope: Scope
     partial: dict[str, str] = field(default_factory=dict)  # variables of which each thread holds a part, by operator
     known: dict[str, Expr] = field(default_factory=dict)
@@ -258,7 +258,7 @@ class _Raiser:
         private = (assigned(body) | arrays) & self.scope.declarations.keys() - local - shared
         self.partial |= dict.fromkeys(private, _ALONE)
         self.known = {name: value for name, value in self.known.items() if name not in assigned(body)}
-        return (syntax.Block(substitute(body, dict.fromkeys(OWN_INDICES, number(0)))),)
+        return (Block(substitute(body, dict.fromkeys(OWN_INDICES, number(0)))),)
 
     def as_strided(self, statement: For) -> Counted | None:
         """The loop, if the block's threads take its trips in turn."""
@@ -301,7 +301,7 @@ class _Raiser:
         return replace(new, comments=statement.comments, remark=statement.remark)
 
 
-def _with_loop_over_threads(block: Block, body: Body) -> tuple[Body, Body]:
+def _with_loop_over_threads(block: BlockThreads, body: Body) -> tuple[Body, Body]:
     """Where each thread makes one leaf: all before the reductions as a loop over the threads, and the rest."""
     kernel, scope = block.kernel, block.kernel.scope
     work, operators, rest = around_marks(body, scope)

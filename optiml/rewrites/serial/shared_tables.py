@@ -4,7 +4,7 @@ import itertools
 from dataclasses import dataclass, replace
 
 from optiml.rewrites.atomics.updates import Atomic, as_atomic
-from optiml.rewrites.serial.block_threads import Block
+from optiml.rewrites.serial.block_threads import BlockThreads
 from optiml.source.ctype import INT
 from optiml.source.kernel import Kernel, accesses, counted, without_unused
 from optiml.source.kernel.fresh_names import claim
@@ -77,7 +77,7 @@ def without_table(kernel: Kernel) -> Kernel:
 
 def _as_flush(statement: Stmt, table: str, kernel: Kernel) -> _Flush | None:
     """One atomic for the counter, or for each of the table's first entries, perhaps unless that has stayed zero."""
-    scope, block = kernel.scope, Block(kernel)
+    scope, block = kernel.scope, BlockThreads(kernel)
     own = counted(statement, scope) if isinstance(statement, For) else None
     tests, body = list[Expr](), own.body if own else (statement,)
     while len(body) == 1 and isinstance(body[0], If) and not body[0].otherwise:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from optiml.rewrites.contraction.separation import is_zero
-from optiml.rewrites.serial.block_threads import Block
+from optiml.rewrites.serial.block_threads import BlockThreads
 from optiml.rewrites.serial.staging_stores import UNKNOWN, UNSET, Filling, SharedStore
 from optiml.source.ctype import INT, is_floating, is_integer, is_unsigned, size_of
 from optiml.source.declined import Declined
@@ -59,7 +59,7 @@ def forwarded(kernel: Kernel, arrays: set[str], filling: Body, reading: Body, is
 
     If the arrays are refilled, the caller must show that no `UNSET` is left.
     """
-    block, scope = Block(kernel), kernel.scope
+    block, scope = BlockThreads(kernel), kernel.scope
     run = Filling(block, arrays, block.threads)
     run.body(filling)
     stores, found = [store for store in run.stores.values() if store.points], accesses(scope, reading)
@@ -81,7 +81,7 @@ def forwarded(kernel: Kernel, arrays: set[str], filling: Body, reading: Body, is
 
 @dataclass
 class _Array:
-    block: Block
+    block: BlockThreads
     stores: list[SharedStore]
     is_refilled: bool  # so a slot that is skipped keeps the value of an earlier tile
 
@@ -202,7 +202,7 @@ def _wrapped(node: Node) -> Expr | None:
     return None
 
 
-def _lifted(store: SharedStore, slots: np.ndarray, block: Block) -> Expr | None:
+def _lifted(store: SharedStore, slots: np.ndarray, block: BlockThreads) -> Expr | None:
     """The stored value over the coordinates of its slot, and not over the thread and the counters."""
     scope, own = block.kernel.scope, {name for name in store.points[0] if not name.startswith("blockDim")}
     shape = {name: number(int(size)) for name, size in store.points[0].items() if name not in own}

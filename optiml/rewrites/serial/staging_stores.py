@@ -3,7 +3,7 @@
 import itertools
 from dataclasses import dataclass, field, replace
 
-from optiml.rewrites.serial.block_threads import Block
+from optiml.rewrites.serial.block_threads import BlockThreads
 from optiml.source.declined import Declined
 from optiml.source.evaluate import Number
 from optiml.source.kernel import Poly, accesses, counted
@@ -35,7 +35,7 @@ class SharedStore:
 class Filling:
     """Each variable and each element stands for the expression that it holds."""
 
-    block: Block
+    block: BlockThreads
     arrays: set[str]
     points: list[Point]
     is_open: bool = False

@@ -5,7 +5,7 @@ from collections import Counter
 
 from optiml.rewrites.emit.kernel_edits import noted
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
-from optiml.rewrites.serial.block_threads import Block
+from optiml.rewrites.serial.block_threads import BlockThreads
 from optiml.source.ctype import size_of
 from optiml.source.declined import Declined
 from optiml.source.edits import Splice, splice
@@ -37,7 +37,7 @@ def _is_only_subscripted(kernel: Kernel, array: Declare) -> bool:
 
 def _stays_in_its_rows(kernel: Kernel, array: Declare, length: int) -> bool:
     """Some code runs a subscript on into the next row, as in `tile[0][tid]`."""
-    scope, block = kernel.scope, Block(kernel)
+    scope, block = kernel.scope, BlockThreads(kernel)
     for access in kernel.accesses:
         if not (subscripts := _subscripts(access.node, array)):
             continue

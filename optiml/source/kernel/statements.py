@@ -40,8 +40,15 @@ def loop(type: Type, counter: str, start: Expr, stop: Expr, step: Expr, body: Bo
     return For((Declare(Type(type.name), counter, start),), Binary("<", Name(counter), stop), (advance,), body, pragma)
 
 
-def unrolled(counter: str, count: Expr, body: Body) -> For:
-    return loop(Type("int"), counter, number(0), count, number(1), body, "unroll")
+def unrolled(counter: str, values: Expr | range, body: Body) -> For:
+    """Over a range, or from zero up to a count."""
+    ends = (
+        map(number, (values.start, values.stop, values.step))
+        if isinstance(values, range)
+        else (number(0), values, number(1))
+    )
+    start, stop, step = ends
+    return loop(Type("int"), counter, start, stop, step, body, "unroll")
 
 
 def under(comments: tuple[str, ...], body: Body) -> Body:

@@ -28,7 +28,7 @@ def test_both_buffers_end_as_they_did_with_borders_clamps_and_leftover_steps():
         ("in[y * nx + x - 1]", "in[y * nx + (x + nx - 1) % nx]"),
         ("in[y * nx + x - 1]", "in[y * nx + x - 5]"),
         ("in[y * nx + x - 1]", "in[y * nx + (x == 40 ? 3 : x)]"),
-        ("in[y * nx + x - 1]", "in[y * nx + x - (nx == 90 && x > 3 ? 3 : 1)]"),
+        ("in[y * nx + x - 1]", "in[y * nx + x - (nx == 90 && x > 0 ? 3 : 1)]"),  # into the row above, at one size
         ("in[y * nx + x - 1]", "(nx == 90 && x > 6 ? in[y * nx + x - 6] : 0)"),
         ("in[y * nx + x - 1]", "in[y * nx + x - 3]"),  # into the row above
         ("in[y * nx + x - 1]", "out[y * nx + x]"),
