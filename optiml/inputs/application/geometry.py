@@ -7,12 +7,13 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from optiml import rewrites
 from optiml.core.errors import InputError
 from optiml.core.formulas import evaluate
 from optiml.core.records import Dim3
 from optiml.core.workload import Number
 from optiml.inputs.application.leaves import Leaf
+from optiml.source.declined import Declined
+from optiml.source.kernel.launch_inference import infer_launch
 from optiml.workers.capture.records import Launched
 
 BLOCK_SIZE = "blockDim_x"  # stands among the sizes for the threads of a block, where launches differ in them
@@ -40,8 +41,8 @@ def geometry_of(launches: Sequence[Launched], leaves: Sequence[Leaf], flat_sourc
     """The blocks differ in x at most. `flat_source` defines the kernel `name`, with the leaves as its parameters."""
     block, sizes = launches[0].block, _sizes(launches, leaves)
     guarded, shared = ("1", "1", "1"), None
-    with contextlib.suppress(rewrites.Declined, InputError):
-        guarded, _, shared = rewrites.infer_launch(flat_source, name, block)
+    with contextlib.suppress(Declined, InputError):
+        guarded, _, shared = infer_launch(flat_source, name, block)
     grid = []
     for axis, formula in enumerate(guarded):
         observed = [launch.grid[axis] for launch in launches]

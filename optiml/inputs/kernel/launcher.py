@@ -5,11 +5,12 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from optiml import rewrites
 from optiml.core.errors import InputError
 from optiml.core.formulas import evaluate, names_in
 from optiml.core.options import Options
 from optiml.source import Function
+from optiml.source.declined import Declined
+from optiml.source.kernel.launch_inference import infer_launch
 
 _OPEN_AXIS = re.compile(r"blocks_[xyz]")
 
@@ -27,8 +28,8 @@ def launch_of(kernel: Function, text: str, options: Options, scalars: Mapping[st
         raise InputError("grid= needs block= as well.")
     wanted = (options.block[0], options.block[1], options.block[2]) if options.block else None
     try:
-        grid, block, shared = rewrites.infer_launch(text, kernel.name, wanted)
-    except rewrites.Declined as reason:
+        grid, block, shared = infer_launch(text, kernel.name, wanted)
+    except Declined as reason:
         if not (options.grid and wanted):
             raise InputError(
                 f"The launch of `{kernel.name}` cannot be inferred: {str(reason).rstrip('.')}. "

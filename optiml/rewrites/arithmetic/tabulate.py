@@ -24,9 +24,9 @@ from optiml.source.kernel import (
     without_unused,
 )
 from optiml.source.kernel.calls import is_costly, with_helpers
+from optiml.source.kernel.forms import THREAD_INDICES
 from optiml.source.kernel.fresh_names import claim
 from optiml.source.kernel.poly import LONG
-from optiml.source.kernel.scope import THREAD_INDICES
 from optiml.source.kernel.statements import BARRIER, assign, constant, digits_of, loop, plus, power_of_two_above, times
 from optiml.source.parser import parse_expression
 from optiml.source.syntax import (

@@ -17,8 +17,9 @@ from optiml.source.evaluate import evaluate
 from optiml.source.host import AS_TUNED
 from optiml.source.kernel import Kernel, Scope, domain_of
 from optiml.source.kernel.calls import with_helpers
+from optiml.source.kernel.forms import THREAD_INDICES
 from optiml.source.kernel.fresh_names import fresh
-from optiml.source.kernel.scope import THREAD_INDICES, function_scope
+from optiml.source.kernel.scope import function_scope
 from optiml.source.printer import show
 from optiml.source.syntax import (
     Binary,

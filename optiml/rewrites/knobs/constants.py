@@ -20,7 +20,7 @@ from optiml.source.edits import Span, Splice, splice
 from optiml.source.evaluate import Number, Values, evaluate, evaluator
 from optiml.source.kernel import Kernel, Unit
 from optiml.source.kernel.facts import STATIC_SHARED_BYTES
-from optiml.source.kernel.scope import THREAD_INDICES
+from optiml.source.kernel.forms import THREAD_INDICES
 from optiml.source.syntax import Assign, Binary, Call, Declare, Expr, For, Launch, Literal, Name, Node, Type
 from optiml.source.trees import Tree, assigned, find, names, walk
 

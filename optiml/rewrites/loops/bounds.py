@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 from optiml.source.ctype import INT, common_type, is_integer, is_unsigned, size_of
 from optiml.source.kernel import ONE, ZERO, Facts, Kernel, Poly, Scope, counted, negated, without_unused
 from optiml.source.kernel.comparisons import extreme_of, in_order, slack
+from optiml.source.kernel.forms import THREAD_INDICES
 from optiml.source.kernel.fresh_names import claim
 from optiml.source.kernel.poly import LONG
-from optiml.source.kernel.scope import THREAD_INDICES, outside
+from optiml.source.kernel.scope import outside
 from optiml.source.kernel.statements import constant, loop, plus, times
 from optiml.source.kernel.tidy import own_jumps
 from optiml.source.syntax import (

@@ -2,7 +2,7 @@
 
 from optiml.source.ctype import INT, is_integer, size_of
 from optiml.source.kernel import Kernel, Poly, Scope, without_unused
-from optiml.source.kernel.scope import THREAD_INDICES
+from optiml.source.kernel.forms import THREAD_INDICES
 from optiml.source.syntax import Binary, Body, Cast, Declare, Expr, Name, Node, Stmt, number
 from optiml.source.trees import names, replace_where, substitute, transform
 

@@ -11,8 +11,8 @@ from optiml.rewrites.serial.warp_points import of_warps
 from optiml.source.ctype import is_integer
 from optiml.source.declined import Declined, first_of, unless_declined
 from optiml.source.kernel import ONE, ZERO, Domain, Kernel, Scope, domain_of, without_returns, without_unused
+from optiml.source.kernel.forms import THREAD_INDICES
 from optiml.source.kernel.numberings import extent_of
-from optiml.source.kernel.scope import THREAD_INDICES
 from optiml.source.kernel.variants import normalised, with_normal_body
 from optiml.source.syntax import (
     BUILTINS,

@@ -9,12 +9,13 @@ from optiml.source.kernel.accesses import CONSOLE, accesses
 from optiml.source.kernel.axis_bounds import Bounds
 from optiml.source.kernel.dependences import may_change
 from optiml.source.kernel.domain import Axis, Domain
+from optiml.source.kernel.forms import THREAD_INDICES
 from optiml.source.kernel.fresh_names import claim
 from optiml.source.kernel.kernel import Kernel
 from optiml.source.kernel.loops import counted
 from optiml.source.kernel.numberings import BY_SPEED, Numbering, extent_of, numberings_of
 from optiml.source.kernel.poly import LONG, Poly
-from optiml.source.kernel.scope import MEMORY, THREAD_INDICES
+from optiml.source.kernel.scope import MEMORY
 from optiml.source.kernel.tidy import own_jumps, without_returns, without_unused
 from optiml.source.syntax import (
     BUILTINS,

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 from optiml.source.ctype import INT, is_integer
 from optiml.source.declined import Declined
+from optiml.source.kernel.forms import THREAD_INDICES
 from optiml.source.kernel.kernel import Kernel
 from optiml.source.kernel.loops import MIRRORED, counted
 from optiml.source.kernel.poly import ONE, ZERO, Poly
-from optiml.source.kernel.scope import THREAD_INDICES, Scope
+from optiml.source.kernel.scope import Scope
 from optiml.source.syntax import Binary, Call, Declare, Expr, For, Name, Type
 from optiml.source.trees import find, has_loads, names, walk
 

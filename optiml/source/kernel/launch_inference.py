@@ -10,7 +10,8 @@ from optiml.source.ctype import is_integer, size_of
 from optiml.source.declined import Declined
 from optiml.source.kernel import ZERO, Access, Kernel, Poly, Unit, accesses, ceil_div, counted
 from optiml.source.kernel.calls import is_cooperative
-from optiml.source.kernel.scope import THREAD_INDICES, Scope
+from optiml.source.kernel.forms import THREAD_INDICES
+from optiml.source.kernel.scope import Scope
 from optiml.source.printer import show
 from optiml.source.syntax import (
     BUILTINS,

@@ -1,6 +1,6 @@
 import pytest
 
-from optiml.rewrites import infer_launch
+from optiml.source.kernel.launch_inference import infer_launch
 
 
 def launch(body, parameters="float* x, int n", block=None, above=""):
