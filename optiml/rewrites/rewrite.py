@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from optiml.core.records import BottleneckKind, EditSize
 from optiml.source.kernel import Kernel, Unit
 
+Subject = TypeVar("Subject", Kernel, Unit)
 Settings = Mapping[str, Any]
 THEN = "then"  # a setting of any move: the rewrites that follow it at once, as in "a+b", to save the search levels
 LIKELIEST = "likeliest"  # among those: whichever rewrite has the most promising algorithm for the new kernel
@@ -20,25 +21,22 @@ class Option:
 
 
 @dataclass(frozen=True)
-class KernelRewrite:
-    name: str
+class _Rewrite(Generic[Subject]):
+    name: str  # journals store it
     title: str  # imperative: "Keep the sum in a register"
     rationale: str
     size: EditSize
     relieves: tuple[BottleneckKind, ...]
-    options: Callable[[Kernel], Iterable[Option]]  # raises Declined unless the rewrite is legal
-    transform: Callable[[Kernel, Settings], str]  # gives the whole new text
+    options: Callable[[Subject], Iterable[Option]]  # raises Declined unless the rewrite is legal
+    transform: Callable[[Subject, Settings], str]  # gives the whole new text
 
 
-@dataclass(frozen=True)
-class ProgramRewrite:
-    name: str
-    title: str
-    rationale: str
-    size: EditSize
-    relieves: tuple[BottleneckKind, ...]
-    options: Callable[[Unit], Iterable[Option]]
-    transform: Callable[[Unit, Settings], str]
+class KernelRewrite(_Rewrite[Kernel]):
+    """It is tried on each kernel."""
+
+
+class ProgramRewrite(_Rewrite[Unit]):
+    """It is tried once, on the whole program."""
 
 
 Rewrite = KernelRewrite | ProgramRewrite

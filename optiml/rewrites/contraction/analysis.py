@@ -14,6 +14,7 @@ from optiml.source.ctype import is_floating, is_integer
 from optiml.source.declined import Declined, accepted, unless_declined
 from optiml.source.kernel import ONE, ZERO, Axis, Domain, Kernel, Poly
 from optiml.source.kernel.comparisons import signed_slack
+from optiml.source.kernel.operators import keeps_order
 from optiml.source.printer import show
 from optiml.source.syntax import Binary, Body, Declare, Expr, For, If, Name, Type, Unary
 from optiml.source.trees import blocks_of, find, names, operands, substitute
@@ -194,7 +195,7 @@ def _accumulator(folds: list[Term], prologue: Body, siblings: Body, separator: S
     type = scope.type_of(Name(variable))
     if type is None or type.pointers or type.name not in _ACCUMULATOR_TYPES:
         raise Declined(f"`{variable}` is not a float, a double or an integer of 32 bits or more")
-    if any(fold.op != op or (is_integer(type) and not is_integer(scope.type_of(fold.term))) for fold in folds):
+    if any(fold.op != op or not keeps_order(op, type, scope.type_of(fold.term)) for fold in folds):
         raise Declined(f"the order in which `{variable}` is updated matters", "dependence")
     users = [statement for statement in prologue if variable in names(statement)]
     own = next((s for s in prologue if isinstance(s, Declare) and s.name == variable), None)

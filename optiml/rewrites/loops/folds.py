@@ -4,11 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from optiml.rewrites.loops.online_softmax import Running, as_running
-from optiml.source.ctype import common_type, is_floating, is_integer, is_number
+from optiml.source.ctype import is_floating, is_number
 from optiml.source.declined import Declined
 from optiml.source.kernel import Counted, Kernel, Scope, accesses, as_update, carried_variables, may_share_buffer
 from optiml.source.kernel.loops import as_selection
-from optiml.source.kernel.operators import ROUNDING, WORDS, exchanged, identity
+from optiml.source.kernel.operators import ROUNDING, WORDS, exchanged, identity, keeps_order
 from optiml.source.kernel.statements import assign
 from optiml.source.syntax import (
     Assign,
@@ -135,18 +135,9 @@ def _as_fold(variable: str, loop: Counted, scope: Scope) -> Fold:
             f"`{variable}` passes from trip to trip, and is no sum, product, maximum or minimum", "dependence"
         )
     op = ops.pop()
-    if type is None or not all(_keeps_order(op, type, scope.type_of(update.value)) for update in updates):
+    if type is None or not all(keeps_order(op, type, scope.type_of(update.value)) for update in updates):
         raise Declined(f"the updates of `{variable}` convert in a way that depends on their order", "dependence")
     return Fold(variable, op, type, is_floating(type) and any(update.on_nan == "value" for update in updates))
-
-
-def _keeps_order(op: str, type: Type, value: Type | None) -> bool:
-    """Whether converting each result to the accumulator's type leaves the operator associative."""
-    if not is_integer(type):
-        return is_floating(type)
-    if not is_integer(value) or (type.name == "bool" and op not in ("|", "&")):
-        return False
-    return op not in ("max", "min") or value == type or common_type(type, value) == type
 
 
 def _as_choice(statement: If, body: Body, carried: set[str], scope: Scope) -> Choice | None:

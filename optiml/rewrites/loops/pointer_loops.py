@@ -6,7 +6,7 @@ from optiml.source.ctype import is_pointer
 from optiml.source.kernel import Kernel, Poly, Scope, address
 from optiml.source.kernel.fresh_names import claim
 from optiml.source.kernel.poly import LONG
-from optiml.source.kernel.statements import constant, loop, plus
+from optiml.source.kernel.statements import constant, loop
 from optiml.source.kernel.tidy import own_jumps, step_apart
 from optiml.source.syntax import (
     Assign,
@@ -34,7 +34,7 @@ def with_counters(kernel: Kernel) -> Body:
             case While(test, body, False) if not own_jumps(body):
                 return _counting(For((), test, (), body, comments=node.comments), scope, taken)
             case For() if not own_jumps(node.body):
-                return _over_offsets(node, scope, taken) or _counting(node, scope, taken)
+                return _counting(node, scope, taken)
         return None
 
     return transform(kernel.body, change)
@@ -61,20 +61,6 @@ def _distance(start: Expr, end: Expr, scope: Scope) -> Poly | None:
     if buffer != other or first is None or last is None or type != scope.type_of(Name(buffer)):
         return None
     return last - first if scope.is_uniform(last - first) else None
-
-
-def _over_offsets(statement: For, scope: Scope, taken: set[str]) -> Stmt | None:
-    """`for (p = row; p < row + n; ++p)` counts from 0 to n."""
-    match statement:
-        case For((Declare(_, name, Expr() as start) as declare,), Binary("<" | "!=", left, end), (step,), body) if (
-            left == Name(name) and step == Assign("+=", left, number(1)) and name not in assigned(body)
-        ):
-            if (distance := _distance(start, end, scope)) is not None:
-                offset, count = claim(f"{name}_offset", taken), distance.expr()
-                trip = (replace(declare, value=plus(start, Name(offset))), *body)
-                counting = loop(scope.type_of(count) or LONG, offset, number(0), count, number(1), trip)
-                return replace(counting, comments=statement.comments)
-    return None
 
 
 def _counting(statement: For, scope: Scope, taken: set[str]) -> Stmt | None:

@@ -72,7 +72,7 @@ def _with_digits_as_loops(domain: Domain) -> Domain:
         stores = any(access.kind != "read" for access in nest.accesses)
         if len(digits) < 2 or nest.axes[len(digits) :] != domain.axes:
             continue
-        if stores or (timed_count(domain, digits[:1]) or 0) >= _FEWEST_INNER_TRIPS:
+        if stores or (domain.kernel.facts.timed(digits[0].extent) or 0) >= _FEWEST_INNER_TRIPS:
             body = nest.body
             for digit in digits:
                 body = (loop(digit.type, digit.name, number(0), domain.spell(digit.upper), number(1), body),)

@@ -10,6 +10,7 @@ from optiml.source.ctype import is_floating, is_integer, size_of
 from optiml.source.declined import Declined, accepted
 from optiml.source.kernel import Access, Counted, Domain, Kernel, Scope, accesses, as_update, counted, domain_of
 from optiml.source.kernel.loops import as_selection
+from optiml.source.kernel.operators import keeps_order
 from optiml.source.kernel.tidy import own_jumps
 from optiml.source.syntax import Binary, Body, Declare, Evaluate, Expr, If, Index, Name, Node, Type, Unary
 from optiml.source.trees import assigned, conjuncts, declared_in, find, names, replace_where
@@ -156,8 +157,8 @@ def _merges(body: Body, prologue: Body, scope: Scope) -> tuple[Merge, ...] | Non
         if not isinstance(node, Evaluate | If):
             return None
         if (update := as_update(node)) and (variable := _root(update.target)) in carried:
-            if is_integer(scope.type_of(update.target)) and not is_integer(scope.type_of(update.value)):
-                return None  # it is rounded at every step
+            if not keeps_order(update.op, scope.type_of(update.target), scope.type_of(update.value)):
+                return None
             if update.on_nan == "value" and is_floating(scope.type_of(update.target)):
                 return None  # a NaN wipes out all that came before it
             found.append(

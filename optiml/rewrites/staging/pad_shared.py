@@ -61,17 +61,14 @@ def _stays_in_its_rows(kernel: Kernel, array: Declare, length: int) -> bool:
 
 def _wavefronts(kernel: Kernel, array: Declare, dims: list[int], element_bytes: int) -> int:
     """What the first warp's accesses cost, with every unknown at zero and loops counted as 16 trips."""
-    assert kernel.block is not None
-    x, y, _ = kernel.block
-    shape = dict(zip(("blockDim.x", "blockDim.y", "blockDim.z"), kernel.block, strict=True))
+    threads = BlockThreads(kernel).threads
     together = LANES * 4 // max(element_bytes, 4)  # wide accesses are served to a part of the warp at a time
     total = 0
     for access in kernel.accesses:
         subscripts = [kernel.scope.resolve(part) for part in _subscripts(access.node, array) or ()]
         words = set()
-        for lane in range(together if subscripts else 0):
-            own = {"threadIdx.x": lane % x, "threadIdx.y": lane // x % y, "threadIdx.z": lane // x // y}
-            values, index = dict.fromkeys(names(tuple(subscripts)), 0) | shape | own, 0
+        for thread in threads[:together] if subscripts else ():
+            values, index = dict.fromkeys(names(tuple(subscripts)), 0) | thread, 0
             for subscript, size in zip(subscripts, dims, strict=True):
                 index = index * size + int(evaluate(subscript, values) or 0)
             words.add(index * element_bytes // 4)

@@ -3,7 +3,8 @@
 `Unit(text, entry, terms).kernels[name]` is a Kernel: its body as written and in normal form, and its launches.
 
 - `kernel.scope` says what names mean. `scope.form(e)` is an index as a Poly, in which spellings compare equal.
-- `kernel.facts` speaks of every valid launch, by evaluating the host's arithmetic at many sizes; `facts.timed` of one.
+- `kernel.facts` speaks of every valid launch: what it grants is proved, or else `install` tests it. `facts.timed` and
+  `facts.is_usual` only serve to choose. `comparisons` turns tests into forms and back.
 - `accesses` lists loads, stores and atomics; `may_overlap` and `carried` relate them; `counted` reads a loop.
 - `domain_of(kernel)` gives the points that independent threads compute. Its `split` takes flat indices apart. A bound
   that only the launch knows is an implied size: use its name like a parameter's, and `install` adds the parameter.

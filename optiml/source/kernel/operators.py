@@ -1,6 +1,6 @@
 """The associative and commutative operators that a reduction may use."""
 
-from optiml.source.ctype import FLOAT, INT, is_floating, is_unsigned, size_of
+from optiml.source.ctype import FLOAT, INT, common_type, is_floating, is_integer, is_unsigned, size_of
 from optiml.source.evaluate import evaluate
 from optiml.source.parser import parse_expression
 from optiml.source.syntax import Assign, Binary, Call, Cast, Evaluate, Expr, Stmt, Type, number
@@ -53,3 +53,12 @@ def exchanged(type: Type) -> Type:
 
 def widened(value: Expr, type: Type) -> Expr:
     return value if exchanged(type) == type else Cast(exchanged(type), value)
+
+
+def keeps_order(op: str, type: Type | None, value: Type | None) -> bool:
+    """Whether converting each result to the accumulator's type leaves the operator associative."""
+    if type is None or not is_integer(type):
+        return is_floating(type)
+    if not is_integer(value) or (type.name == "bool" and op not in ("|", "&")):
+        return False
+    return op not in ("max", "min") or value == type or common_type(type, value) == type
