@@ -29,6 +29,8 @@ def verdict_on_files(given: Problem, files: dict[str, str], main: str, machine: 
     # The candidate is whole already, so nothing is patched back, and its author may have changed any part.
     problem = replace(problem, form=None, origin=replace(problem.origin, frozen={}, is_toy=False))
     examiner = prepare(problem, machine)
+    if sanitizer := examiner.workers.sanitizer:  # it opens the device while the candidate compiles
+        sanitizer.start_ahead()
     built = build_candidate(examiner.exam, program, examiner.workers)
     verdict = equivalence(examiner, Neighbours(problem, examiner.exam, machine), program, built)
     if (

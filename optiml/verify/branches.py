@@ -7,14 +7,14 @@ once any copy of it has run.
 import contextlib
 import functools
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from optiml.core.errors import UnsupportedError
 from optiml.core.records import Program
 from optiml.device.python_build import PythonBuild
 from optiml.emulator.flow import Block, graph_of
-from optiml.emulator.ptx import Function, Immediate, Instruction, Unit, parse
+from optiml.emulator.ptx import Function, Immediate, Instruction, Site, Unit, parse
 from optiml.toolchain.build import Build, source_name
 from optiml.verify import inspection
 
@@ -26,8 +26,7 @@ _ERROR_EXITS = frozenset({"__assertfail", "vprintf"})
 
 
 class Place(NamedTuple):
-    file: str
-    line: int
+    site: Site
     store: str  # its opcode, or nothing for the rest of the line: nvcc gives all of a line one column
 
 
@@ -39,6 +38,7 @@ class Branches:
     """The places at which a program computes results, in the kernels that its entry point may launch."""
 
     blocks: dict[tuple[str, int], frozenset[Work]]
+    sites: dict[str, set[Site]] = field(default_factory=dict)  # of all of each function's code
 
     @functools.cached_property
     def all_work(self) -> set[tuple[str, Work]]:
@@ -64,12 +64,14 @@ class Branches:
 
 def branches_of(built: Build) -> Branches:
     if isinstance(built, PythonBuild):
-        return Branches({each: frozenset({(Place(*each, ""), "branch")}) for each in built.new_branches})
+        return Branches({each: frozenset({(Place(Site(*each), ""), "branch")}) for each in built.new_branches})
     found, launchable = Branches({}), inspection.names_reached(built)
     with contextlib.suppress(UnsupportedError):  # a GPU runs code that the emulator cannot read
         unit = parse(built.ptx)
         kernels = (each for each in unit.functions.values() if each.is_kernel and source_name(each.name) in launchable)
         for name in {name for kernel in kernels for name in _with_callees(unit, kernel)}:
+            code = unit.functions[name].body.instructions
+            found.sites[name] = {each.site for each in code if "param" not in each.modifiers}
             for block in graph_of(unit.functions[name]).blocks:
                 computing = [] if _is_error_exit(block) else list(filter(_computes, block.code))
                 work = ((_place(each), operation) for each in computing for operation in _operations(each))
@@ -77,19 +79,11 @@ def branches_of(built: Build) -> Branches:
     return found
 
 
-def new_unreached(
-    original: Program, old: Branches, original_covered: Covered, program: Program, new: Branches, covered: Covered
-) -> list[Place]:
-    """The unreached places that the edit added or changed."""
-    kept_lines = {"".join(line.split()) for text in original.files.values() for line in text.splitlines()}
-    # The original's own unreached code may have been printed anew, or moved.
-    inherited = old.operations(old.unreached(original_covered))
-    places = []
-    for place in sorted(new.unreached(covered)):
-        lines = program.files.get(place.file, "").splitlines()[place.line - 1 : place.line]
-        if lines and "".join(lines[0].split()) not in kept_lines and not new.operations([place]) <= inherited:
-            places.append(place)
-    return places
+def changed(sites: Collection[Site], original: Program, program: Program) -> list[Site]:
+    """Those whose line the original does not have."""
+    kept = {"".join(line.split()) for text in original.files.values() for line in text.splitlines()}
+    lines = ((site, program.files.get(site.file, "").splitlines()[site.line - 1 : site.line]) for site in sorted(sites))
+    return [site for site, found in lines if found and "".join(found[0].split()) not in kept]
 
 
 def _with_callees(unit: Unit, kernel: Function) -> list[str]:
@@ -100,7 +94,7 @@ def _with_callees(unit: Unit, kernel: Function) -> list[str]:
 
 
 def _place(instruction: Instruction) -> Place:
-    return Place(*instruction.site, instruction.opcode if instruction.opcode in _STORES else "")
+    return Place(instruction.site, instruction.opcode if instruction.opcode in _STORES else "")
 
 
 def _computes(instruction: Instruction) -> bool:

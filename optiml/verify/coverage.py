@@ -3,13 +3,15 @@
 import functools
 import itertools
 import math
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 
 from optiml.core.probe import Sighting
-from optiml.core.records import Verdict, launches
+from optiml.core.records import Program, Verdict, launches
 from optiml.core.workload import Workload
+from optiml.emulator.ptx import Site
 from optiml.toolchain.build import Build
+from optiml.verify.branches import changed
 from optiml.verify.checker import Report, failure
 from optiml.verify.code import Code
 from optiml.verify.exam import Exam, Test, first_at_each_size
@@ -68,11 +70,10 @@ class Coverage:
             flags = map(self.traces.costed, self.traces.prefetch(self.scouts.flags()))
             self._tests += [test for test in flags if self.traces.is_defined(test.workload) and self._can_run(test)]
             self._try_narrow_counters()
-        scouts = self.scouts
-        if scouts.edited.narrows_grid and not scouts.known.narrows and not scouts.past_a_short():
-            return Verdict(
-                "unsupported", "it keeps a thread's index in 16 bits, and no test can be made that is larger"
-            )
+        if self.new.constants.narrows_grid and not self.old.constants.narrows:
+            workloads = (test.workload for test in (*self.exam.tests, *self.scouts.past_a_short()))
+            if all(each.count < PAST_A_SHORT for workload in workloads for each in workload.allocations):
+                return Verdict("unsupported", "it keeps a thread's index in 16 bits, and no test can be made larger")
         return None
 
     def try_second_trips(self, tested: Iterable[Test], large: Iterable[Workload]) -> None:
@@ -131,15 +132,20 @@ class Coverage:
         original = self.old.branches.missing(self.reached.original)
         return Reach(self.new.branches.missing(self.reached.blocks), original)
 
-    @property
-    def tested(self) -> Blocks:
-        """The candidate's blocks that ran in a call whose results were compared."""
-        return self.reached.blocks - self._only_traced
+    def untested(self, program: Program) -> list[Site]:
+        """The lines that the edit added or changed, and that ran in no call whose results were compared."""
+        old, new, tested = self.old.branches, self.new.branches, self.reached.blocks - self._only_traced
+        # The original's own unreached code may have been printed anew, or moved.
+        inherited = old.operations(old.unreached(self.reached.original))
+        sites = {place.site for place in new.unreached(tested) if not new.operations([place]) <= inherited}
+        for function in {function for function, _ in self._only_traced} - {function for function, _ in tested}:
+            sites |= new.sites.get(function, set())  # nothing checks even its indices
+        return changed(sites, self.exam.task.subject.program, program)
 
     def last_resorts(self, passed: Collection[str]) -> list[Test]:
         """Rather than refuse the candidate, run whole at many times the usual cost what a few blocks did not settle."""
         traces, tests = self.traces, []
-        for test in (each for each in self._too_costly if each.label not in passed):
+        for test in [each for each in self._too_costly if each.label not in passed]:
             profile, nbytes = traces.candidate(test.workload, "glance").profile, test.workload.nbytes
             is_followed = profile is not None and profile.complete  # or garbage decided what the trace did
             seconds = traces.seconds(test.workload, *([] if is_followed else [traces.original]))
@@ -148,7 +154,14 @@ class Coverage:
                 # Integers from their whole range, since crowded keys often take a slow path.
                 tests.append(traces.crossings.values(replace(test, sampled=False, seconds=seconds), "large"))
                 self.needed = [tests[-1] if each == test else each for each in self.needed]
+                self._too_costly.remove(test)
         return tests
+
+    def remarks(self, passed: Collection[str]) -> Iterator[str]:
+        yield from self.notes
+        for test in self._too_costly:
+            how = "only a few blocks were run" if test.label in passed else "only a trace was made"
+            yield f"Of the code that runs from {test.workload.label} on, {how}."
 
     @property
     def modes(self) -> list[Mode]:
@@ -279,9 +292,7 @@ class Coverage:
             self._only_traced |= new
             self._too_costly.append(test)
             if self.traces.sampled_seconds(test.workload) > 2 * MOST_SECONDS:
-                self.notes.append(f"The code that runs only from {test.workload.label} on was traced, but not run.")
                 return test
-            self.notes.append(f"Of the code that runs only from {test.workload.label} on, only a few blocks were run.")
         self._tests.append(test)
         return test
 

@@ -10,7 +10,6 @@ from optiml.core.probe import Mode, Sighting
 from optiml.core.records import Calls, Program, Property, Verdict
 from optiml.device.buffers import Stage
 from optiml.toolchain.build import Build
-from optiml.verify.branches import Place, new_unreached
 from optiml.verify.checker import Report, failure
 from optiml.verify.coverage import Coverage
 from optiml.verify.exam import Test, first_at_each_size
@@ -101,7 +100,8 @@ class Examination:
             return Verdict("unsupported", self._why_untested())
         if reason := self._unreached():
             return Verdict("unsupported", reason)
-        return Verdict("passed", losses=self._losses, notes=tuple(self.coverage.notes), tests=len(self.calls))
+        notes = tuple(self.coverage.remarks(self.calls))
+        return Verdict("passed", losses=self._losses, notes=notes, tests=len(self.calls))
 
     def _take_what_was_found(self, threads: Executor, planned: Future[None]) -> None:
         coverage, is_generated = self.coverage, not callable(self.exam.task.options.tests)
@@ -127,9 +127,9 @@ class Examination:
             coverage.search(self.large.workloads)
             self._take(tests := coverage.take_tests())
             self._watch(self._to_watch(tests) if self.on_gpu else (), "races")
-        if self.on_gpu and self._new_unreached():
+        if self.on_gpu and coverage.untested(self.program):
             self._watch_while_unreached(_strangest_first(self._taken.values()), "run")
-        if any(test.label not in self.calls for test in coverage.needed) or self._new_unreached():
+        if any(test.label not in self.calls for test in coverage.needed) or coverage.untested(self.program):
             self._take(tests := coverage.last_resorts(self.calls))
             self._watch(tests if self.on_gpu else (), "glance")
 
@@ -225,11 +225,6 @@ class Examination:
             "compared: their results are not final, or are not those of the original's blocks"
         )
 
-    def _new_unreached(self) -> list[Place]:
-        coverage = self.coverage
-        before = self.exam.task.subject.program, coverage.old.branches, coverage.reached.original
-        return new_unreached(*before, self.program, coverage.new.branches, coverage.tested)
-
     def _unreached(self) -> str:
         coverage = self.coverage
         if self._obstacle:
@@ -238,16 +233,15 @@ class Examination:
         # Code for calls that the original cannot take, or that allow= has given up, needs no test.
         untaken = (test for label, test in self._taken.items() if label not in self.calls)
         outside = itertools.chain(untaken, coverage.scouts.outside(self.exam.tests))
-        while self._new_unreached() and (test := next(outside, None)):
+        while coverage.untested(self.program) and (test := next(outside, None)):
             coverage.reached |= Reach(self.traces.candidate(test.workload, "glance").covered)
-        unreached = self._new_unreached()
+        unreached = coverage.untested(self.program)
         if any(symbol.startswith(_QUESTIONS) for symbol in self.built.symbols):
             launched = {function for function, _ in coverage.reached.blocks}
-            missing = {place for function, (place, _) in coverage.new.branches.all_work if function in launched}
-            unreached = [place for place in unreached if place in missing]
+            missing = {place.site for function, (place, _) in coverage.new.branches.all_work if function in launched}
+            unreached = [site for site in unreached if site in missing]
         if not unreached:
             return ""
         return (
-            f"no test reaches the new code at {unreached[0].file}:{unreached[0].line}. Remove it, or give an input "
-            "that reaches it with tests="
+            f"no test reaches the new code at {unreached[0]}. Remove it, or give an input that reaches it with tests="
         )

@@ -43,8 +43,8 @@ class Sanitizer:
 
     def start_ahead(self) -> None:
         with self._lock, contextlib.suppress(SanitizerUnavailable):
-            if not self._closed:
-                self._waiting = {tool: self._start(tool) for tool in TOOLS}
+            if not (self._closed or self._place.is_exclusive):
+                self._waiting |= {tool: self._start(tool) for tool in TOOLS if tool not in self._waiting}
 
     def find(self, tool: Tool, subject: Subject, built: Build, workloads: Sequence[Workload]) -> str:
         """The first thing that the tool found, or nothing."""
