@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from optiml.core.options import read_options
-from optiml.inputs.kernel.sources import read_files
+from optiml.inputs.kernel.sources import read_sources
 from optiml.inputs.problem import Problem
 from optiml.runner.prepare import prepare
 from optiml.verify.examiner import Examiner
@@ -49,7 +49,8 @@ def arguments(folder: Path, name: str, *, small: bool = False) -> dict:
 def problem_for(folder: Path, name: str, args: dict) -> Problem:
     """For benchmarks of OptiML's parts."""
     options = read_options(KEYWORDS.get(name, {}))
-    return Problem(*read_files(folder / f"{name}.cu"), args, options, 0, RESULTS / "arrays")
+    sources = read_sources(folder / f"{name}.cu")
+    return Problem(sources.files, sources.main, args, options, 0, RESULTS / "arrays")
 
 
 def examiner_for(folder: Path, name: str, machine: Machine) -> Examiner:

@@ -4,10 +4,7 @@ A byte order mark is honoured, and everything else is read as UTF-8. Each byte t
 private-use character, which JSON, a parser and a model's server all take, and is written back as the byte that it was.
 """
 
-import ast
 import codecs
-
-from optiml.core.errors import InputError
 
 RAW_BYTE = "[\U0010fe80-\U0010feff]"  # the pattern of such a character
 _STAND_INS = {0xDC00 + byte: 0x10FE00 + byte for byte in range(0x80, 0x100)}  # for what surrogateescape gives
@@ -29,10 +26,3 @@ def decoded(data: bytes) -> tuple[str, str]:
 def encoded(text: str, encoding: str = "utf-8") -> bytes:
     """The bytes that `decoded` was given. A new character that the encoding lacks becomes a question mark."""
     return text.translate(_ESCAPES).encode(encoding, "surrogateescape" if encoding == "utf-8" else "replace")
-
-
-def parse_python(text: str, name: str) -> ast.Module:
-    try:
-        return ast.parse(text)
-    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
-        raise InputError(f"{name} is not valid Python: {error}.") from None

@@ -13,7 +13,7 @@ from optiml.core.options import Options
 from optiml.core.records import Program
 from optiml.emulator import ptx
 from optiml.inputs.kernel.size_expressions import size_expressions
-from optiml.inputs.kernel.sources import read_files
+from optiml.inputs.kernel.sources import read_sources
 from optiml.inputs.problem import Problem
 from optiml.inputs.pytorch.extension.to_problem import reduced
 from optiml.llm.replies import BadReply, read_reply
@@ -46,7 +46,8 @@ def damaged(samples):
 
 
 def problem_of(text, entry=None):
-    return Problem(*read_files(text), None, Options(entry), 0, Path())
+    sources = read_sources(text)
+    return Problem(sources.files, sources.main, None, Options(entry), 0, Path())
 
 
 def test_the_source_reader():

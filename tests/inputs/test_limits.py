@@ -4,7 +4,7 @@ import pytest
 
 from optiml.core.errors import InputError
 from optiml.inputs.kernel.size_expressions import size_expressions
-from optiml.inputs.kernel.sources import read_files
+from optiml.inputs.kernel.sources import read_sources
 from optiml.source import read
 from optiml.source.syntax import Evaluate, Opaque
 
@@ -25,17 +25,17 @@ def kernel(body):
 )
 def test_source_past_a_limit_is_refused_with_the_limit(text, complaint):
     with pytest.raises(InputError, match=complaint):
-        read(read_files(text)[0]["kernel.cu"])
+        read(read_sources(text).files["kernel.cu"])
 
 
 def test_headers_count_towards_the_size_and_a_pipe_is_not_waited_for(tmp_path):
     (tmp_path / "table.h").write_text("1," * 1_500_000)
     (tmp_path / "k.cu").write_text('#include "table.h"\n' + "//" * 1_500_000)
     with pytest.raises(InputError, match=r"k\.cu with its headers has 6\.0 MB"):
-        read_files(tmp_path / "k.cu")
+        read_sources(tmp_path / "k.cu")
     os.mkfifo(tmp_path / "pipe.cu")
     with pytest.raises(InputError, match="not a plain file"):
-        read_files(tmp_path / "pipe.cu")
+        read_sources(tmp_path / "pipe.cu")
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import pytest
 
 from optiml.core.errors import InputError
 from optiml.core.text import decoded, encoded
-from optiml.inputs.kernel.sources import read_files
+from optiml.inputs.kernel.sources import read_sources
 from optiml.inputs.problem import read_problem
 from optiml.runner.delivery import write_winner
 from optiml.source import read
@@ -78,13 +78,13 @@ def test_each_untouched_line_keeps_its_own_end(tmp_path):
 )
 def test_code_is_taken_out_of_its_markdown_fence(pasted):
     clean = CLEAN.format(remark="pasted")
-    files, main = read_files(pasted.format(clean.replace("void run", "void\u00a0run")))
-    assert files[main].strip() == clean
+    sources = read_sources(pasted.format(clean.replace("void run", "void\u00a0run")))
+    assert sources.files[sources.main].strip() == clean
 
 
 def test_a_fence_in_a_comment_is_only_a_comment():
     text = f"/* Call it so:\n```\nrun(v, n);\n```\n*/\n{CLEAN.format(remark='')}"
-    assert read(read_files(text)[0]["kernel.cu"]).function("scale")
+    assert read(read_sources(text).files["kernel.cu"]).function("scale")
 
 
 def test_any_bytes_pass_through_as_text_that_json_can_hold():
@@ -106,4 +106,4 @@ def test_any_bytes_pass_through_as_text_that_json_can_hold():
 def test_bytes_that_only_a_guess_could_read_are_refused(data, message, tmp_path):
     (tmp_path / "k.cu").write_bytes(data)
     with pytest.raises(InputError, match=message):
-        read_files(tmp_path / "k.cu")
+        read_sources(tmp_path / "k.cu")

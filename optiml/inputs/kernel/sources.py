@@ -63,12 +63,6 @@ def read_sources(source: SourceInput, flags: Sequence[str] = ()) -> Sources:
     )
 
 
-def read_files(source: SourceInput) -> tuple[dict[str, str], str]:
-    """The main file and its headers, and the main file's name."""
-    sources = read_sources(source)
-    return sources.files, sources.main
-
-
 def is_for_pytorch(files: Mapping[str, str], main: str) -> bool:
     headers = (name for text in files.values() for name, _ in included(text))
     return saved_text.is_python(main) or any(name.startswith(("torch/", "ATen/", "c10/", "THC/")) for name in headers)

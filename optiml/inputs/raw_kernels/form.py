@@ -1,11 +1,13 @@
 """From the Python file to a problem with a bare kernel, and back."""
 
 import ast
+import functools
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from optiml.core.errors import InputError
+from optiml.core.python_text import span_in
 from optiml.core.records import Program, Verdict
 from optiml.inputs.problem import Problem
 from optiml.inputs.raw_kernels.python_launcher import STANDARD, Translation, translated
@@ -85,7 +87,8 @@ def _numpy_in(python: str) -> str:
 
 
 def _with_launcher(site: Site, translation: Translation, *, needs_numpy: bool) -> str:
-    python, span = site.reader.python, site.reader.span
+    python = site.reader.python
+    span = functools.partial(span_in, python)
 
     def text(node: ast.expr) -> str:
         return python[slice(*span(node))]

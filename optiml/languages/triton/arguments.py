@@ -12,6 +12,7 @@ import numpy as np
 from optiml.core.errors import InputError
 from optiml.core.options import Args, require_known
 from optiml.core.scalars import SMALL
+from optiml.core.signature import dtype_name
 from optiml.core.workload import Number
 from optiml.languages.triton.interface import Interface, Tensor, Value, named
 
@@ -92,7 +93,7 @@ def spelled(call: Args) -> dict[str, str]:
 
 def random_like(tensor: Any) -> str:
     limit, strides = index_limit(tensor), _strides(tensor)
-    words = [*map(str, tensor.shape), f"dtype={dtype_of(tensor)}", *([f"stride={strides}"] if strides else [])]
+    words = [*map(str, tensor.shape), f"dtype={dtype_name(tensor)}", *([f"stride={strides}"] if strides else [])]
     return f"randint(0, {limit}, {', '.join(words)})" if limit else f"randn({', '.join(words)})"
 
 
@@ -104,7 +105,7 @@ def index_limit(tensor: Any) -> int | None:
     """One more than the largest value, if they can be indices. None for floats and for other integers."""
     if isinstance(tensor, Random):
         return tensor.limit
-    if "int" not in dtype_of(tensor) or not math.prod(tensor.shape):
+    if "int" not in dtype_name(tensor) or not math.prod(tensor.shape):
         return None
     return int(tensor.max()) + 1 if int(tensor.min()) >= 0 or int(tensor.min()) in _NONE_MARKS else None
 
@@ -112,7 +113,7 @@ def index_limit(tensor: Any) -> int | None:
 def holds_offsets(tensor: Any) -> bool:
     """Rising integers, such as the starts of sequences, which random ones cannot stand in for."""
     is_list = (
-        not isinstance(tensor, Random) and "int" in dtype_of(tensor) and len(tensor.shape) == 1 and len(tensor) > 1
+        not isinstance(tensor, Random) and "int" in dtype_name(tensor) and len(tensor.shape) == 1 and len(tensor) > 1
     )
     return bool(is_list and (tensor[1:] >= tensor[:-1]).all() and tensor[-1] > tensor[0])
 
@@ -155,10 +156,6 @@ def _is_tensor(value: Any) -> bool:
     return isinstance(value, Random | np.ndarray) or hasattr(value, "untyped_storage")
 
 
-def dtype_of(tensor: Any) -> str:
-    return str(tensor.dtype).removeprefix("torch.")
-
-
 def _strides(tensor: Any) -> tuple[int, ...] | None:
     """In elements, unless it is contiguous."""
     if isinstance(tensor, Random):
@@ -169,9 +166,9 @@ def _strides(tensor: Any) -> tuple[int, ...] | None:
 
 
 def _described(name: str, tensor: Any) -> Tensor:
-    require_known([dtype_of(tensor)], DTYPES, f"type of `{name}`")
+    require_known([dtype_name(tensor)], DTYPES, f"type of `{name}`")
     shape = tuple(tensor.shape)
-    plain = Tensor(name, dtype_of(tensor), tuple(axis_name(name, at) for at in range(len(shape)))).laid_out()
+    plain = Tensor(name, dtype_name(tensor), tuple(axis_name(name, at) for at in range(len(shape)))).laid_out()
     if not (strides := _strides(tensor)):
         return plain
     order = sorted((at for at in range(len(shape)) if strides[at] and shape[at] > 1), key=strides.__getitem__)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from optiml.core.errors import InputError
 from optiml.core.formulas import evaluate
+from optiml.core.python_text import parse_python
 
 Function = ast.FunctionDef
 _SETTER = re.compile(r"(sys\.path|os\.environ)\.\w+|(torch|triton)\.([\w.]+\.)?(set_\w+|manual_seed)")
@@ -142,10 +143,7 @@ class Script:
 
 @functools.lru_cache(32)
 def read(text: str, name: str = "The source") -> Script:
-    try:
-        return Script(text, ast.parse(text))
-    except (SyntaxError, ValueError, RecursionError) as error:
-        raise InputError(f"{name} is not valid Python: {error}.") from None
+    return Script(text, parse_python(text, name))
 
 
 def is_kernel(function: Function) -> bool:

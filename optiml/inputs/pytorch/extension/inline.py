@@ -10,7 +10,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from optiml.core.errors import InputError
-from optiml.core.text import parse_python
+from optiml.core.python_text import parse_python, span_in
 from optiml.source.edits import Span, Splice, splice
 
 _PARAMETERS = ("name", "cpp_sources", "cuda_sources")
@@ -93,8 +93,6 @@ class Reader:
 
     def __init__(self, python: str, name: str) -> None:
         self.python, self.name, self.tree = python, name, parse_python(python, name)
-        self.lines = python.split("\n")
-        self.starts = [0, *itertools.accumulate(len(line) + 1 for line in self.lines)]
         self.values: dict[str, ast.expr] = {}
         self.stores, self.loads = Counter[str](), Counter[str]()
         self.extensions: list[str] = []  # the calls that add to a list
@@ -168,17 +166,11 @@ class Reader:
                 if len(arguments) == (method == "dedent"):
                     return self._pieces(arguments[0] if arguments else owner, is_shared, depth + 1)
             case ast.Constant(str()) | ast.JoinedStr() if (text := self._text(node)) is not None:
-                return [Piece(self.span(node), text, is_shared, isinstance(node, ast.JoinedStr))]
+                return [Piece(span_in(self.python, node), text, is_shared, isinstance(node, ast.JoinedStr))]
         raise InputError(
             f"The CUDA source `{ast.unparse(node)[:60]}` (line {node.lineno} of {self.name}) is only known when "
             "the file runs. Make it a string that is assigned once, or give the .cu file that it is read from."
         )
-
-    def span(self, node: ast.expr | ast.stmt) -> Span:
-        def offset(line: int, column: int) -> int:  # ast counts bytes
-            return self.starts[line - 1] + len(self.lines[line - 1].encode()[:column].decode())
-
-        return offset(node.lineno, node.col_offset), offset(node.end_lineno or 0, node.end_col_offset or 0)
 
 
 def _literal(text: str, old: str) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 
 from optiml.core.errors import InputError
 from optiml.core.formulas import evaluate
-from optiml.core.text import parse_python
+from optiml.core.python_text import parse_python
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,9 @@ import torch
 
 from optiml.core.formulas import evaluate
 from optiml.core.records import Call, Calls, Dim3, Launch
+from optiml.core.signature import dtype_name
 from optiml.core.workload import Number
 from optiml.device.python_build import RAISED, PythonLibrary
-from optiml.languages.triton.arguments import dtype_of
 from optiml.languages.triton.host import driver, loading
 from optiml.languages.triton.host.backend import Backend, Request, tensor_at
 from optiml.languages.triton.host.kernels import Compiled
@@ -203,7 +203,7 @@ def _blank_like(value: Any) -> Any:
 
 
 def _checked(name: str, result: Any, output: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    found, wanted = (f"{dtype_of(x)}{list(x.shape)}" if torch.is_tensor(x) else repr(x) for x in (result, output))
+    found, wanted = (f"{dtype_name(x)}{list(x.shape)}" if torch.is_tensor(x) else repr(x) for x in (result, output))
     if found != wanted:
         raise ValueError(f"`{name}` is {found}, and must be {wanted}")
     return output, result.detach()
@@ -221,4 +221,4 @@ def _described(results: dict[str, Any], inputs: dict[str, Any], allocations: dic
             is_whole = value.is_contiguous() and value.nbytes == value.untyped_storage().nbytes()
             owners |= {value.data_ptr(): name} if is_whole else {}
             allocation = allocations.get(value.data_ptr(), "") if is_whole else ""
-            yield Returned(name, dtype_of(value), tuple(value.shape), allocation)
+            yield Returned(name, dtype_name(value), tuple(value.shape), allocation)

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from optiml.core.python_text import span_in
 from optiml.languages.triton.script import Function, Script, last_name
 from optiml.source.declined import Declined
 
@@ -29,11 +30,7 @@ def spliced(text: str, splices: Iterable[Splice]) -> str:
 
 
 def span(script: Script, node: Located) -> tuple[int, int]:
-    def offset(line: int | None, column: int | None) -> int:
-        start = line_start(script, line or 1)
-        return start + len(script.text[start : start + (column or 0)].encode()[:column].decode())  # columns are bytes
-
-    return offset(node.lineno, node.col_offset), offset(node.end_lineno, node.end_col_offset)
+    return span_in(script.text, node)
 
 
 def line_start(script: Script, line: int) -> int:

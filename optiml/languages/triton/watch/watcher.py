@@ -19,8 +19,9 @@ import torch
 from triton.runtime.autotuner import Autotuner
 from triton.runtime.jit import JITFunction
 
+from optiml.core.signature import dtype_name
 from optiml.core.text import decoded
-from optiml.languages.triton.arguments import dtype_of, random_like
+from optiml.languages.triton.arguments import random_like
 from optiml.languages.triton.entry import entries_of, parameters
 from optiml.languages.triton.host.backend import tensors_in
 from optiml.languages.triton.interface import named
@@ -128,7 +129,7 @@ class Watcher:
             tensor.data *= (1 + steps * torch.finfo(tensor.dtype).eps).to(tensor.device)
         start = tensor.flatten()[:_COMPARED_ELEMENTS]
         start.cpu().contiguous().view(torch.uint8).numpy().tofile(self.out / name)
-        self.watched.returned[name] = Returned(f"{self.out.name}/{name}", dtype_of(start), start.nbytes)
+        self.watched.returned[name] = Returned(f"{self.out.name}/{name}", dtype_name(start), start.nbytes)
 
 
 def watch() -> None:
