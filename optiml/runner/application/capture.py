@@ -180,6 +180,9 @@ def notes_on(baseline: Baseline, call: Call) -> tuple[str, ...]:
             _log.warning(notes[-1])  # now, since the search may not be worth its time
         if run.other_ranks:
             notes.append(f"Of the {run.other_ranks + 1} ranks of `{text}`, rank 0 was captured, timed and compared.")
+        if run.gpus > 1:
+            searched = f"cuda:{baseline.workspace.place.ordinal}"
+            notes.append(f"`{text}` uses {run.gpus} GPUs. Their times are summed, and the searches ran on {searched}.")
     return (*notes, *_test_notes(baseline))
 
 

@@ -54,6 +54,7 @@ auto& kernels = *new std::unordered_map<std::string, Kernel>;
 auto& graphs = *new std::map<CUgraphExec, Graph>;
 auto& totals = *new std::map<std::pair<std::string, uint32_t>, Total>;  // by symbol and watched call, or 0
 auto& watched = *new std::set<uint32_t>;
+auto& devices = *new std::set<uint32_t>;
 auto& totals_lock = *new std::mutex;
 
 void CUPTIAPI give_buffer(uint8_t** buffer, size_t* size, size_t* most_records) {
@@ -71,6 +72,7 @@ void CUPTIAPI take_buffer(CUcontext, uint32_t, uint8_t* buffer, size_t, size_t f
         if (!start || end < start) continue;  // cut off by the exit
         uint32_t call = is_kernel && watched.count(kernel->correlationId) ? kernel->correlationId : 0;
         Total& total = totals[{is_kernel ? kernel->name : "memset", call}];
+        if (is_kernel) devices.insert(kernel->deviceId);
         total.launches++, total.nanoseconds += end - start;
     }
     free(buffer);
@@ -248,7 +250,7 @@ void finish() {
     CUresult fault = DRIVER(cuCtxSynchronize)();
     cuptiActivityFlushAll(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
     for (const auto& [key, total] : totals) ask("time", key.first.c_str(), key.second, total.launches, total.nanoseconds);
-    ask("finish", fault);
+    ask("finish", fault, devices.size());
 }
 
 }  // namespace

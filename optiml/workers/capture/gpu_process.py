@@ -49,7 +49,8 @@ class GpuProcess:
         self._counts[symbol] += launches
         self._call_ms[symbol, call] = nanoseconds / 1e6 / launches
 
-    def on_finish(self, fault: int) -> None:
+    def on_finish(self, fault: int, gpus: int) -> None:
+        self.recorder.seen.gpus = max(self.recorder.seen.gpus, gpus)
         times = {key: self._call_ms.get((key[0], call), 0.0) for key, call in self._calls.items()}
         self.recorder.finish(self._counts, times)
         if fault in _KERNEL_FAULTS:

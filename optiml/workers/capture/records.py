@@ -117,6 +117,7 @@ class Observation:
     finals: set[int] = field(default_factory=set)  # the allocations that were saved as they were freed
     executables: set[Path] = field(default_factory=set)
     other_ranks: int = 0  # MPI processes that were not watched
+    gpus: int = 1  # the most that one process launched kernels on
     fault: str = ""  # of a kernel
     unsupported: str = ""  # why it could not be watched
     skipped: str = ""  # why the emulator left launches out, from some point on
