@@ -70,6 +70,18 @@ CASES = {
         NARROW,
         ("float row;",),
     ),
+    "a loop over pairs": (
+        "for (int j = 1; j + 1 < cols; j += 2) out[r * ld + j / 2] = a[r * ld + j] - a[r * ld + j + 1];",
+        "parallelise",
+        SIZES,
+        ("j_trip",),
+    ),
+    "a triangle": (
+        "for (int j = r + 1; j < cols; j++) out[r * ld + j] = a[r * ld + j] - b[j];",
+        "parallelise",
+        SIZES,
+        ("if (j >= r + 1)",),
+    ),
     "Kahan's sum": (
         """float s = 0, lost = 0;
         for (int j = 0; j < cols; j++) { float y = b[j] * r - lost; float t = s + y; lost = (t - s) - y; s = t; }
@@ -97,6 +109,8 @@ def test_the_work_is_shared_and_results_stay():
         pairs[name] = before, after
     before = program(A_WARP_A_ROW, "(rows + 3) / 4, 128")
     pairs["a warp for each row"] = before, rewritten(before, "lanes_per_row", SIZES)
+    before = program("for (int r = 0; r < rows; r++) for (int c = 0; c < cols; c++) out[r * cols + c] = r;", "1, 1")
+    pairs["a single thread"] = before, rewritten(before, "parallelise", SIZES)
     chains = [
         Chain(seed, Kernel(before, "step" in name, True, False, False, "Kahan" in name), after, (name,), ())
         for seed, (name, (before, after)) in enumerate(pairs.items())

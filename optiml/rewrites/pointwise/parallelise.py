@@ -6,10 +6,12 @@ from dataclasses import replace
 from optiml.rewrites.emit.kernel_edits import install
 from optiml.rewrites.emit.threads import by_locality, point_version
 from optiml.rewrites.loops.interchange import with_row_outermost
+from optiml.rewrites.loops.rectangles import with_fixed_ends, with_unit_steps
 from optiml.rewrites.pointwise.register_accumulator import in_registers
 from optiml.rewrites.pointwise.vectorize import check_not_yet_tiled
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
-from optiml.source.declined import Declined, unless_declined
+from optiml.rewrites.serial.serial_domain import serial_domain
+from optiml.source.declined import Declined, first_of, unless_declined
 from optiml.source.kernel import (
     ONE,
     Axis,
@@ -52,7 +54,7 @@ def check_independent_trips(domain: Domain) -> Domain:
 
 def _with_one_more_axis(domain: Domain) -> Domain:
     try:
-        return check_independent_trips(domain)
+        return check_independent_trips(with_fixed_ends(domain))
     except Declined as refusal:
         if (turned := unless_declined(with_row_outermost, domain)) is None:
             raise refusal
@@ -65,26 +67,37 @@ def with_loops_as_axes(domain: Domain) -> Iterator[Domain]:
         yield (domain := wider)
 
 
+def _widened_from(domain: Domain) -> list[Domain]:
+    check_not_yet_tiled(domain)
+    first = _with_one_more_axis(with_unit_steps(domain))
+    return [domain, first, *with_loops_as_axes(first)]
+
+
 def _widened(kernel: Kernel) -> list[Domain]:
-    check_not_yet_tiled(domain_of(kernel))
-    first = _with_one_more_axis(domain_of(kernel).split)
-    return [first, *with_loops_as_axes(first)]
+    """Its points as they are, and with each further loop as an axis. A single thread has one point."""
+    own = unless_declined(domain_of, kernel)
+    has_serial_loops = not kernel.scope.obstacle and (own is None or bool(find(own.body, For)))
+    return first_of(
+        lambda: _widened_from(domain_of(kernel).split),
+        lambda: _widened_from(serial_domain(kernel)) if has_serial_loops else None,
+    )
 
 
 def options(kernel: Kernel) -> list[Option]:
-    domains = _widened(kernel)
-    whole, present = domains[-1], domain_of(kernel).timed_points or 0
+    own, *domains = kernel.analysed(_widened)
+    whole, present = domains[-1], own.timed_points or 0
     if (whole.timed_points or 2**40) <= 4 * present:
         raise Declined("its loop is too short to be worth more threads", "no_gain")
     starved = present < kernel.terms.card.threads_per_sm * kernel.terms.card.sm_count
-    is_contiguous = by_locality(whole)[0] not in domain_of(kernel).split.axes
+    is_contiguous = by_locality(whole)[0] not in own.axes
     hides_a_loop = bool(find(whole.body, For))  # such as a contraction's, which other rewrites can then reach
     return [Option({"loops": len(domains)}, 0.9 if starved or is_contiguous or hides_a_loop else 0.4)]
 
 
 def transform(kernel: Kernel, settings: Settings) -> str:
-    domain = _widened(kernel)[: settings["loops"]][-1]
-    new = " and ".join(axis.name for axis in domain.axes[len(domain_of(kernel).split.axes) :])
+    own, *domains = kernel.analysed(_widened)
+    domain = domains[: settings["loops"]][-1]
+    new = " and ".join(axis.name for axis in domain.axes[len(own.axes) :])
     note = f"Each value of {new} has a thread of its own, in place of a loop."
     return install(domain.kernel, point_version(domain, by_locality(domain), domain.body, note, 64))
 
