@@ -6,7 +6,9 @@ builds up over thousands of launches, its bounds are wider.
 
 import itertools
 import re
+import threading
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,6 +25,7 @@ _RELATIVE = {"float64": 1e-9, "float32": 1e-3, "float16": 2e-2, "bfloat16": 1e-1
 _FAST = 2e-2
 _NOISE_FACTOR = 8
 _SAMPLE_STEP = 61
+_THREADS = 8
 
 Again = Callable[[], Observation]
 
@@ -68,26 +71,34 @@ def buffer_difference(
     regions: Sequence[Region], precision: Precision, before: Observation, after: Observation, noisy: Again
 ) -> tuple[str, list[str]]:
     """What is wrong, and the buffers that cannot tell. `noisy` is a run of the original with other rounding."""
-    unsteady = []
-    for region in compared(regions, before):
+    lock = threading.Lock()
+
+    def other() -> Observation:
+        with lock:
+            return noisy()
+
+    def judged(region: Region) -> tuple[str, bool]:
         if region.allocation not in after.finals:
-            if region.allocation in noisy().finals:
-                return f"`{region.name}` is gone, or has another size", []
-            unsteady.append(region.name)
-            continue
+            return f"`{region.name}` is gone, or has another size" if region.allocation in other().finals else "", True
+        is_unsteady = False
         for lane in region.lanes:
             relative = _FAST if precision == "fast" and lane.dtype == "float32" else _RELATIVE.get(lane.dtype, 0.0)
             relative = 0.0 if precision == "exact" else relative
             gap = _gap(region, lane, before, after)
             if gap.floats <= relative and not gap.others:
                 continue
-            noise = _gap(region, lane, before, noisy()) if region.allocation in noisy().finals else gap
+            noise = _gap(region, lane, before, other()) if region.allocation in other().finals else gap
             if gap.floats > relative + _NOISE_FACTOR * noise.floats:
-                return f"`{region.name}` ends up different, by up to {gap.floats:.2g} of its values' size", []
+                return f"`{region.name}` ends up different, by up to {gap.floats:.2g} of its values' size", True
             if gap.others > _NOISE_FACTOR * noise.others:
-                return f"`{region.name}` ends up different in {gap.others} places", []
-            unsteady.append(region.name)
-    return "", list(dict.fromkeys(unsteady))
+                return f"`{region.name}` ends up different in {gap.others} places", True
+            is_unsteady = True
+        return "", is_unsteady
+
+    with ThreadPoolExecutor(_THREADS) as threads:
+        found = list(zip(own := compared(regions, before), threads.map(judged, own), strict=True))
+    wrong = next((wrong for _, (wrong, _) in found if wrong), "")
+    return wrong, [] if wrong else list(dict.fromkeys(region.name for region, (_, is_unsteady) in found if is_unsteady))
 
 
 def _lines(seen: Observation) -> dict[str, str]:

@@ -61,6 +61,7 @@ from optiml.workers.machine import place_for
 CAPTURE = "capture.json"
 _NOT_SURE = "its best edit passed every check, but is not surely faster"
 _LEAST_PATIENCE_SECONDS = 60
+_PLAIN_GAIN = 1.5  # needs no second timing
 _BY_HAND = (MODEL, USER)  # the proposers whose edits may hold at the tested sizes only
 
 Legs = Callable[[Captured], Mapping[str, Leg]]
@@ -231,9 +232,9 @@ def _changes_other_files(original: Program, winner: Program) -> bool:
 
 
 def _to_try(target: StoredTarget, search: Search) -> Node | None:
-    if target.sibling_of:
-        return search.winner
     node = entrant(search)
+    if target.sibling_of:  # no run of the program will time it
+        return search.winner or (node if (search.speedup(node) or 1) > _PLAIN_GAIN else None)
     return node if node is not search.root or _gain_of_copying(target, search) > MARGIN else None
 
 

@@ -30,6 +30,7 @@ _TICK_SECONDS = 0.2
 _KEPT_FOR_THE_BUILD = 2  # cores
 _AT_ONCE = 2  # interrupts. After one, a search confirms its best so far
 _AT_STAKE = 1.2  # times the speedup that has passed the full check
+_BESIDE_A_CHECK = 0.3  # of the cores go on searching while a heavy gain is checked
 _OUT_OF_TIME = "the time ran out before it was prepared"
 
 
@@ -41,13 +42,18 @@ class _Job:
     claim: float = 0.0  # on the cores: that share, less what its gain so far has taken off its time
     best: float = 1.0  # its speedup so far
     checked: float = 1.0  # likewise, among those that have passed the full check
+    is_checking: bool = False
     interrupts: int = 0  # that its search is still to be told of
     is_given_up: bool = False
     loan: Loan | None = None
 
+    @property
+    def has_much_to_lose(self) -> bool:
+        """A run that ends late is better than one without its main gain."""
+        return self.leg.is_heavy and self.best > _AT_STAKE * self.checked
+
     def is_late(self, seconds: float) -> bool:
-        has_much_to_lose = self.best > _AT_STAKE * self.checked or self.best == 1
-        return seconds > self.leg.deadline + (self.leg.grace if has_much_to_lose else 0)
+        return not self.has_much_to_lose and seconds > self.leg.deadline + (self.leg.grace if self.best == 1 else 0)
 
     def give_up(self) -> None:
         """A search ends itself, so that its journal holds no work that was cut off. A preparation has no journal."""
@@ -69,6 +75,7 @@ class _Job:
         def cores(search: Search) -> int:
             self.best, self.checked = (search.speedup(each) or 1 for each in (search.best, entrant(search)))
             self.claim = self.share / math.sqrt(self.best)
+            self.is_checking = any(each.kind in ("examine", "confirm") for each in search.pending.values())
             return cores_for(self.claim / claims())
 
         def sharing(call: Call) -> Call:
@@ -114,7 +121,8 @@ def search_all(
     start, running, showing = time.monotonic(), list[str](), threading.Lock()
 
     def claims() -> float:
-        return sum(job.claim for job in jobs.values())
+        is_urgent = any(job.claim and job.is_checking and job.has_much_to_lose for job in jobs.values())
+        return sum(job.claim for job in jobs.values()) / (_BESIDE_A_CHECK if is_urgent else 1)
 
     def search(name: str) -> Search | OptimlError:
         def show(search: Search, now: float) -> None:
@@ -128,9 +136,7 @@ def search_all(
         running.append(name)
         try:
             job.claim = job.share
-            ended = job.searched(calls.get(name) or load_call(job.folder), show, pool, claims)
-            job.checked = ended.speedup(entrant(ended)) or 1
-            return ended
+            return job.searched(calls.get(name) or load_call(job.folder), show, pool, claims)
         except Exception as error:
             if job.is_given_up:
                 return OptimlError(_OUT_OF_TIME)
@@ -144,18 +150,10 @@ def search_all(
         while not all(each.done() for each in futures.values()):
             try:
                 wait(futures.values(), _TICK_SECONDS)
-                for job in _to_give_up([*jobs.values()], time.monotonic() - start):
-                    job.give_up()
+                if any(has_begun(job.folder) for job in jobs.values()):  # else there would be no result at all
+                    for job in (each for each in jobs.values() if each.is_late(time.monotonic() - start)):
+                        job.give_up()
             except KeyboardInterrupt:
                 for job in jobs.values():
                     job.interrupts += 1
     return {name: each.result() for name, each in futures.items()}
-
-
-def _to_give_up(jobs: Sequence[_Job], seconds: float) -> list[_Job]:
-    """The late ones. But a run that is late is better than one with no search, or with none of its gains checked."""
-    if not any(has_begun(job.folder) for job in jobs):
-        return []
-    hopeful = (job for job in jobs if job.claim and job.best > _AT_STAKE)
-    spared = None if any(job.checked > _AT_STAKE for job in jobs) else next(hopeful, None)
-    return [job for job in jobs if job is not spared and job.is_late(seconds)]

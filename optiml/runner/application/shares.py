@@ -17,8 +17,8 @@ _WHOLE_SECONDS, _FEWEST_SECONDS = 116.0, 55.0  # on a GPU by default: for the wh
 _EMULATED_SECONDS = 180.0  # for the searches with no GPU, where they follow one another
 _OVERRUN, _MOST_OVERRUN_SECONDS = 0.15, 10.0  # kept back for confirmations that wait for each other
 _SIBLING = 0.05  # what an instance that was never launched counts for, beside the one that was
-_HEAVY = 0.15  # a target with this share of the time is worth waiting for while its gain is still unchecked,
-_GRACE = 0.1  # and for so much longer than the user's seconds
+_HEAVY = 0.15  # a target with this share of the time is worth waiting for
+_GRACE = 0.1  # of the user's seconds, for such a one that has found nothing yet
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,8 @@ class Leg:
     limits: Limits
     steering: Sequence[Steered | Abandoned] = ()
     deadline: float = math.inf  # in seconds since the searches began. It is then given up, however far it got,
-    grace: float = 0.0  # or so much later if most of its gain would be lost
+    grace: float = 0.0  # or so much later if it has found no gain yet,
+    is_heavy: bool = False  # or only once most of its gain is checked
 
 
 def lanes_for(targets: Sequence[StoredTarget], device: str) -> int:
@@ -66,7 +67,9 @@ def first_legs(limits: Limits, asked: Limits, device: str, captured: Captured) -
     seconds = min(most, deadline - min(_OVERRUN * deadline, _MOST_OVERRUN_SECONDS))
     heavy = {each.name for each in targets if each.ms >= min(_HEAVY * whole, targets[0].ms)}
     shares = shared_out(replace(limits, seconds=seconds), targets, device)
-    return {name: Leg(share, (), deadline, grace if name in heavy else 0.0) for name, share in shares.items()}
+    return {
+        name: Leg(share, (), deadline, grace if name in heavy else 0.0, name in heavy) for name, share in shares.items()
+    }
 
 
 def shared_out(limits: Limits, targets: Sequence[StoredTarget], device: str) -> dict[str, Limits]:

@@ -158,13 +158,12 @@ def test_a_preparation_that_passes_its_deadline_is_given_up_and_the_other_search
     assert "time ran out" in str(found["tally"]) and found["smooth_float"].is_finished
 
 
-@pytest.mark.parametrize(("checked", "given_up"), [(1.0, [1]), (3.0, [0, 1])])
-def test_the_heaviest_gain_is_waited_for_while_no_other_is_checked(tmp_path, monkeypatch, checked, given_up):
-    monkeypatch.setattr(searches, "has_begun", lambda folder: True)
-    late = Leg(Limits(), deadline=10)
-    jobs = [searches._Job(tmp_path, late, 0.5, claim=0.5, best=4.0, checked=each) for each in (1.0, checked)]
-    assert searches._to_give_up(jobs, 5) == []
-    assert list(map(id, searches._to_give_up(jobs, 11))) == [id(jobs[at]) for at in given_up]
+@pytest.mark.parametrize(
+    ("is_heavy", "checked", "is_late"), [(True, 1.0, False), (True, 3.9, True), (False, 1.0, True)]
+)
+def test_only_a_heavy_gain_that_is_still_unchecked_is_waited_for(tmp_path, is_heavy, checked, is_late):
+    job = searches._Job(tmp_path, Leg(Limits(), deadline=10, is_heavy=is_heavy), 0.5, best=4.0, checked=checked)
+    assert (job.is_late(5), job.is_late(100)) == (False, is_late)
 
 
 def test_a_run_that_hangs_is_ended_and_its_output_is_shown(app, monkeypatch):
