@@ -50,8 +50,8 @@ def reward_terms(node: Node, speedup: float, weights: Weights = WEIGHTS) -> dict
         for bottleneck in (parent.diagnosis.bottlenecks if parent.diagnosis else ())
         if bottleneck.kind in PROXIES
     )
-    if node.length > 1:
-        terms["length"] = -weights.length * (node.length - 1)
+    if node.length:
+        terms["length"] = -weights.length * node.length
     if node.judgement is not None and node.judgement.score is not None:
         terms["judge"] = weights.judge * (2 * node.judgement.score - 1)
     hits = {name: -weights.guardrails * size for name, size in _guardrails(parent, node).items() if size > 0}
