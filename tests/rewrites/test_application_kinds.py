@@ -178,3 +178,16 @@ def test_a_method_whose_parameter_hides_a_member_from_another_is_not_read():
     assert declined(
         hiding.replace("y * w + x]", "y * w + x + h - h]"), "register_tile", {"w": 4096, "h": 4096, "reach": 1}
     )
+
+
+def test_a_stride_loop_with_unknown_indices_is_regrouped_only_where_each_thread_takes_one_trip():
+    before = """
+    __global__ void follow(const int* from, float* y, int n) {
+        for (int i = blockIdx.x * blockDim.x + threadIdx.x; i < n; i += gridDim.x * blockDim.x) y[i] += y[from[i]];
+    }
+    extern "C" void solve(const int* from, float* y, int n, int blocks) { follow<<<blocks, 8>>>(from, y, n); }
+    """
+    assert declined(before, "block_shape", {"n": 4096, "blocks": 4})
+    after = rewritten(before, "block_shape", {"n": 4096, "blocks": 512})
+    own, earlier = np.arange(40, dtype=np.int32), np.maximum(np.arange(40) - 8, np.arange(40) % 8).astype(np.int32)
+    assert_agree(before, after, [own, normal(40), 40, 5], [earlier, normal(40), 40, 1])

@@ -98,7 +98,7 @@ def test_points_past_the_end_of_a_short_grid_stay_out_of_the_domain(grid):
 )
 def test_a_kernel_without_independent_points_has_no_domain(body, reason):
     with pytest.raises(Declined, match=reason):
-        _ = domain_of(kernel(body))
+        _ = domain_of(kernel(body, "k<<<8, 64>>>(x, y, m, n);"))
 
 
 def test_a_kernel_whose_address_is_taken_keeps_its_launch():

@@ -25,7 +25,9 @@ def conditions(kernel: Kernel) -> list[str]:
         if not branches or branches[0].is_guard or source.is_skipped(group[0] - 1):
             continue
         if _holds(group, own):
-            if not all(_holds(group, site.host.span) for site in kernel.launches) and len(branches) > 1:
+            others = " ".join(source.text[slice(*span)] for span in source.skipped if _holds(group, (span[0] + 1,) * 2))
+            is_launched_outside = not all(_holds(group, site.host.span) for site in kernel.launches)
+            if is_launched_outside and kernel.name in re.findall(r"\w+", others):
                 raise Declined("another #if branch defines it too, for the same launch", "launch")
             continue
         defined = {each.macro for each in source.directives if each.macro and _holds(group, each.span)}

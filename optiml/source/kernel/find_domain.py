@@ -97,14 +97,25 @@ class _Finder(Bounds):
         axes = tuple(map(self.axis, self.numberings))
         domain = Domain(self.kernel, axes, everything[: len(self.prelude)], everything[len(self.prelude) :])
         if any(axis.strided for axis in axes):
-            changed = [access.buffer for access in domain.accesses if access.kind != "read" and access.space != "local"]
-            for buffer in [buffer for buffer in dict.fromkeys(changed) if buffer != CONSOLE]:
-                if not domain.is_private(buffer) and not domain.split.is_private(buffer):
-                    raise Declined(
-                        f"one trip of its stride loop may touch an element of `{buffer}` that another changes",
-                        "dependence",
-                    )
+            self.check_trips_are_independent(domain)
         return domain
+
+    def check_trips_are_independent(self, domain: Domain) -> None:
+        """By their indices, or since the grid is so large that no thread takes a second trip."""
+        changed = [access.buffer for access in domain.accesses if access.kind != "read" and access.space != "local"]
+        buffers = (each for each in dict.fromkeys(changed) if each != CONSOLE)
+        shared = next(
+            (each for each in buffers if not (domain.is_private(each) or domain.split.is_private(each))), None
+        )
+        if shared is None:
+            return
+        pairs = [(axis, each) for axis, each in zip(domain.axes, self.numberings, strict=True) if axis.strided]
+        covers = [Binary("<=", axis.extent.expr(wide=True), each.count.expr(wide=True)) for axis, each in pairs]
+        if not all(self.kernel.facts.timed(each) or self.kernel.facts.is_usual(each) for each in covers):
+            raise Declined(
+                f"one trip of its stride loop may touch an element of `{shared}` that another changes", "dependence"
+            )
+        self.kernel.needs += [each for each in covers if not self.kernel.facts.proves(each)]
 
     def own_sizes(self) -> set[str]:
         """The author's names for sizes, which stay for the bounds even if the body does not use them."""
