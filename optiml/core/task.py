@@ -11,6 +11,8 @@ from optiml.core.records import Card, Program
 from optiml.core.signature import Signature
 from optiml.core.workload import Allocation, Distribution, Generated, Number, Pointer, Workload
 
+_MOST_ELEMENTS = 1 << 40  # beyond any card, and any mapping of lazy memory: `1 << bits` soon gets there
+
 
 def seed_for(name: str, seed: int) -> int:
     return zlib.crc32(f"{name} {seed}".encode())
@@ -53,7 +55,7 @@ class Shapes:
         for old in workload.allocations:
             count = evaluate(self.extents[old.name], scalars)
             contents = self.generated(old.name, scalars, "normal", seed)
-            if count is None or count < 0 or (contents.limit is not None and contents.limit < 1):
+            if count is None or not 0 <= count <= _MOST_ELEMENTS or (contents.limit is not None and contents.limit < 1):
                 return None
             allocations.append(replace(old, count=count, contents=contents))
         return replace(workload, allocations=tuple(allocations), arguments={**workload.arguments, **changes})

@@ -136,9 +136,11 @@ def resized(task: Task, changes: Mapping[str, Number], workload: Workload | None
     types = {each.name: each.element.name for each in task.subject.signature if each.is_integer}
     rows = (condition.partition(" >= ")[::2] for condition in shapes.conditions)
     leading = {name: changes[row] for name, row in rows if is_leading_dimension(name) and row in changes}
-    met = satisfying(
-        workload.scalars | leading | dict(changes), shapes.conditions + shapes.caps, list(types), workload.scalars
-    )
+    wish, conditions = workload.scalars | leading | dict(changes), shapes.conditions + shapes.caps
+    # A divisor that is asked for alone keeps its value if its multiple can give way: the code may compare with it.
+    free = [name for name in types if changes.keys() != {name} or not any(f"% {name} " in each for each in conditions)]
+    met = satisfying(wish, conditions, free, workload.scalars)
+    met = met if met is not None else satisfying(wish, conditions, list(types), workload.scalars)
     if met is None or any(met.get(name, 0) > np.iinfo(types[name]).max for name in shapes.sizes & types.keys()):
         return None
     return shapes.resized(workload, met, task.seed)

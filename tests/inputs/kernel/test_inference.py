@@ -10,6 +10,7 @@ from optiml.inputs.infer_task import infer_task
 from optiml.inputs.problem import read_problem
 from optiml.inputs.reduce import reduce
 from optiml.runner.prepare import prepare
+from optiml.verify.sizes import resized
 from tests.support import SUITE, problem_of, shared_machine
 
 CASES = Path(__file__).with_name("cases")
@@ -143,12 +144,14 @@ def test_ghost_cells_padded_rows_triangles_and_powers_of_two_have_their_true_len
     task = inferred(launched(parameters, body, "w * h + (1 << bits)"), {"w": 1000, "h": 500, "bits": 20})
     lengths = {"ghosts": 12 * 7, "padded": 4 * 32 + 10, "packed": 15, "table": 1 << 18}
     assert (counts(task, w=10, h=5, bits=18), task.shapes.conditions) == (lengths, ())
+    assert resized(task, {"bits": 70}) is None
 
 
 def test_a_scale_for_each_group_of_a_row_follows_the_quotient():
     body = "if (i < N) for (int c = 0; c < K; c++) y[i] += scales[i * (K / group) + c / group];"
     task = inferred(launched("float* scales, float* y, int N, int K, int group", body, "N"), {"K": 4096, "group": 128})
     assert counts(task, N=7, K=512, group=64) == {"scales": 56, "y": 7}
+    assert resized(task, {"group": 24}).scalars["group"] == 24
 
 
 def test_a_power_of_two_is_taken_only_from_the_user():
