@@ -1,4 +1,11 @@
-"""How far a value may be from the truth. This sees only numbers; docs/checking.md gives the reasoning."""
+"""How far a value may be from the truth. This sees only numbers.
+
+    a * (its own noise + the largest noise among elements no larger) + b * eps * |truth| + c * eps * typical
+
+For float and double, a, b and c are 8, 16 and 64. For half, bf16, and float under `precision="fast"`, 3, 2 and 2.
+Noise is the original's distance from the truth, and how far its output moves when its inputs move by a last bit.
+Typical is the upper quartile of the output's magnitudes, sentinels aside. It allows for cancellation.
+"""
 
 from dataclasses import dataclass
 
