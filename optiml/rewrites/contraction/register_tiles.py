@@ -16,6 +16,7 @@ from optiml.rewrites.emit.skeleton import skeleton
 from optiml.rewrites.rewrite import KernelRewrite, Option, Settings
 from optiml.source.ctype import size_of
 from optiml.source.declined import Declined, unless_declined
+from optiml.source.edits import above_comments
 from optiml.source.kernel import Kernel
 from optiml.source.kernel.facts import STATIC_SHARED_BYTES
 from optiml.source.syntax import Binary, Call, Expr, Name
@@ -23,6 +24,7 @@ from optiml.source.trees import chain, find, rename
 
 MOST_REGISTERS = 255
 _ONE_INSTRUCTION = re.compile(r"(std::)?f?(abs|min|max|ma)f?|__\w+")
+_APPROXIMATED = re.compile(r"\bfast_(power|sine|cosine)\(")
 _APPROXIMATE = "intrinsics"  # a setting: their level. They come first, as they cannot reach the terms of a tile
 _PRODUCTS_PER_NS = 180  # of one SM, in the best shape
 _PRIORS = (0.9, 0.7, 0.6, 0.5, 0.4, 0.3)
@@ -142,6 +144,7 @@ def options(kernel: Kernel) -> list[Option]:
     least = min(map(contraction.timed, groups))
     is_tiny = max(map(contraction.timed, groups[:2])) <= 16  # most of any tile would be idle
     promise = 0.3 if least < 8 or is_tiny else 0.5 if unless_declined(check_is_matrix_product, contraction) else 1.0
+    promise *= 0.2 if _APPROXIMATED.search(_with_comments(kernel)) else 1  # its fallback would hold untested code
     found = [Option(settings, prior * promise) for settings, prior in zip(ranked, _PRIORS, strict=False)]
     if constants and is_heavy == _is_heavy(modes_given(contraction, {})):
         found.append(Option(ranked[0] | {FIXED: 0}, 0.4 * promise))
@@ -153,9 +156,19 @@ def options(kernel: Kernel) -> list[Option]:
 
 
 def transform(kernel: Kernel, settings: Settings) -> str:
-    if level := settings.get(_APPROXIMATE):
-        text = intrinsics.transform_text(kernel, {"level": level})
-        kernel = kernel.unit.with_text(text).kernels[kernel.name]
+    """The kernel that stays as a fallback keeps its exact arithmetic, since no test may be able to reach it."""
+    if not (level := settings.get(_APPROXIMATE)):
+        return _tiled(kernel, settings)
+    approximate = kernel.unit.with_text(intrinsics.transform_text(kernel, {"level": level})).kernels[kernel.name]
+    return _tiled(approximate, settings).replace(_with_comments(approximate), _with_comments(kernel), 1)
+
+
+def _with_comments(kernel: Kernel) -> str:
+    (start, end), text = kernel.function.span, kernel.source.text
+    return text[above_comments(text, start) : end]
+
+
+def _tiled(kernel: Kernel, settings: Settings) -> str:
     frame = Frame.of(check_contraction(kernel), settings)
     contraction, shape = frame.contraction, Shape(*(settings[field.name] for field in fields(Shape)))
     width, possible = _width(contraction), modes_given(contraction, frame.constants)
