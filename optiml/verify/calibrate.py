@@ -9,12 +9,15 @@ import numpy as np
 from optiml.core.errors import InputError, NothingWritten, UnsupportedError
 from optiml.core.records import Property
 from optiml.core.workload import Generated, Workload
+from optiml.device.arrays import View, views
+from optiml.device.buffers import Buffer
 from optiml.verify import inspection, ordering
 from optiml.verify.case import Case
 from optiml.verify.checker import Checker, checker_at
 from optiml.verify.exam import Exam, Test
 from optiml.workers.detect import Place
 
+_SAMPLE = 1 << 16
 _SAME_FUNCTION = 0.02  # the most by which an oracle may differ from the original on a small, ordinary test
 _INACCURATE, _UNDERFLOW = 1e-4, 1e-36
 _DECOYED_TESTS = 4
@@ -77,6 +80,26 @@ def _with_defined_values(checker: Checker, exam: Exam) -> Exam:
     return replace(exam, tests=tests, timed=timed, ordinary="positive", notes=(*exam.notes, note))
 
 
+def _first_elements(buffer: Buffer) -> list[View]:
+    """A small test on an application's buffer writes only its start, which a sample of the whole would miss."""
+    element = buffer.allocation.element
+    count = min(buffer.allocation.count, _SAMPLE // max(lane.width for lane in element.lanes))
+    return views(buffer.address, element, count)
+
+
+def _has_new_element(before: Buffer, after: Buffer) -> bool:
+    """Whether some element is seen to change in all of its members. A struct's other members may be inputs."""
+
+    def changes(old: View, new: View) -> np.ndarray:
+        return np.asarray(before.arrays.sample(old, _SAMPLE) != before.arrays.sample(new, _SAMPLE))
+
+    widths = [lane.width for lane in before.allocation.element.lanes]
+    if widths == [1] and changes(before.lanes[0], after.lanes[0]).any():
+        return True
+    lanes = zip(widths, _first_elements(before), _first_elements(after), strict=True)
+    return bool(np.hstack([changes(old, new).reshape(-1, width) for width, old, new in lanes]).all(axis=1).any())
+
+
 def _with_roles(checker: Checker, exam: Exam) -> Exam:
     """An output is overwritten, not updated, if poison in it changes nothing that the original writes."""
     plain, arrays = _first_case(checker, exam), checker.device.arrays
@@ -86,15 +109,16 @@ def _with_roles(checker: Checker, exam: Exam) -> Exam:
 
         def agrees(output: str, poisoned: Case = poisoned) -> bool:
             buffers = plain.initial[output], plain.original[output], poisoned.original[output]
-            for lanes in zip(*(buffer.lanes for buffer in buffers), strict=True):
-                before, after, other = (arrays.sample(lane, 1 << 16) for lane in lanes)
+            for lanes in zip(*([*buffer.lanes, *_first_elements(buffer)] for buffer in buffers), strict=True):
+                before, after, other = (arrays.sample(lane, _SAMPLE) for lane in lanes)
                 written = (before != after) & np.isfinite(after)
                 margin = 0.01 * np.abs(after[written]).max(initial=0) * lanes[0].is_float
                 if not (np.abs(other[written] - after[written]) <= margin).all():
                     return False
             return True
 
-        if not poisoned.out_of_scope and all(map(agrees, outputs)):
+        is_whole = _has_new_element(plain.initial[name], plain.original[name])
+        if is_whole and not poisoned.out_of_scope and all(map(agrees, outputs)):
             overwritten.add(name)
     scratch = exam.task.options.scratch
     roles = {"Inputs": [a.name for a in plain.test.workload.allocations if a.name not in (*outputs, *scratch)]}
