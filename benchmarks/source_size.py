@@ -51,7 +51,7 @@ PARTS, SIZES = 13, {"rows": 8192, "cols": 1024}
 
 
 def seconds():
-    return time.process_time() + client._worker(os.getpid()).run(time.process_time)
+    return time.process_time() + client._workers(os.getpid()).run(time.process_time)
 
 
 def cost(work):
