@@ -111,5 +111,6 @@ def test_a_tile_tests_each_mode_once_a_step():
     shape = {"tile_m": 32, "tile_n": 32, "tile_k": 8, "thread_m": 4, "thread_n": 4}
     after = rewritten(DISTANCES, "register_tiles", {"m": 512, "n": 512, "k": 64}, shape)
     assert "} else if (p > 0 && p == 2) {" in after and "#pragma unroll 2" in after and "fast_power(fabsf(" in after
+    assert "fast_power(gap" not in after and "powf(gap, p)" in after  # the fallback, which no test reaches
     m, n, k = 5, 36, 12
     assert_runs_alike(DISTANCES, after, integers(m * k), integers(n * k), integers(4 * m * n), m, n, k, rtol=6e-7)
