@@ -138,6 +138,12 @@ def test_a_fixed_grid_is_not_taken_to_cover_every_size():
     assert "rows < (long long)64 * 64 ? rows :" in rewritten(kernel, "block_shape", SIZES)
 
 
+@pytest.mark.parametrize("grid", ["64", "max(1, min(rows / 64, 1024))"])
+def test_a_negative_size_launches_no_empty_grid_where_the_original_had_blocks(grid):
+    loop = f"for (int i = {THREAD}; i < rows; i += gridDim.x * blockDim.x) out[i] = a[i];"
+    assert "if ((rows - 1) / 4 > -1)" in rewritten(program(loop, f"{grid}, 64"), "vectorize", SIZES)
+
+
 def test_a_free_grid_is_tested_at_the_launch_and_else_the_original_runs():
     after = rewritten(
         program(f"int i = {THREAD}; if (i < rows) out[i] = a[i];", "k, 64"), "vectorize", SIZES | {"k": 64}

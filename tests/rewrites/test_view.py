@@ -160,7 +160,8 @@ def test_a_guarded_version_keeps_the_stream_and_the_old_kernel():
     text = install(found, Version("y[0] = 1;", "A note.", grid=("m * 2",), when="m % 2 == 0"))
     launcher = " ".join(text[text.index("if (m)") :].split())
     assert launcher.startswith(
-        "if (m) { if ((m + 1) % 2 == 0) { k_fast<<<(m + 1) * 2, 1, 0, cudaStreamPerThread>>>(x, y, m + 1, n); } "
+        "if (m) { if ((m + 1) % 2 == 0) { if ((m + 1) * 2 > 0) "
+        "k_fast<<<(m + 1) * 2, 1, 0, cudaStreamPerThread>>>(x, y, m + 1, n); } "
         "else { k<<<n, 1, 0, cudaStreamPerThread>>>(x, y, m + 1, n); } } else return;"
     )
 

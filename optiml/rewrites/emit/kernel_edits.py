@@ -284,7 +284,7 @@ def launch_at(kernel: Kernel, site: LaunchSite, name: str, version: Version) -> 
     tests: list[Expr] = [Binary("!=", host(size), number(0)) for size in dict.fromkeys(risky)]  # or the host would trap
     for size in dict.fromkeys(version.grid or ()):
         has_blocks = _where_it_runs(kernel, version, Binary(">", as_expr(size), number(0)))
-        if not kernel.facts.proves(has_blocks, count=_with_values(version, size)):
+        if not kernel.facts.proves(has_blocks):
             tests.append(host(_is_above(kernel, as_expr(size))))
     itself = Call(f"&{called}", (), old.template) if old.template else Name(called)
     around = substitute(_for_host(kernel, site, version, parse_statements(version.around)), {"KERNEL": itself})

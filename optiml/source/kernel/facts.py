@@ -242,6 +242,8 @@ def _sizes_in(node: Node, is_size: bool = True) -> list[Expr]:
     """The variables that a count grows from by products, quotients and constants. A sum may have an offset in it."""
     if isinstance(node, Expr) and dotted(node):
         return [node] if is_size else []
+    if isinstance(node, Call) and node.function.endswith("max"):  # which makes a count of a negative size too
+        return []
     if isinstance(node, Binary) and names(node.left) and names(node.right):
         is_size = node.op not in ("+", "-")
     return [size for child in children(node) for size in _sizes_in(child, is_size)]
