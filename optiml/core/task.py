@@ -99,6 +99,7 @@ class Origin:
     groups: tuple[frozenset[str], ...] = ()  # buffers of different groups never meet in one call
     is_toy: bool = False
     keeps_values: bool = False  # no test may put other values in its buffers
+    takes_tensors: bool = False  # whose shapes give its sizes
     library: Literal["cupy", "pycuda"] | None = None  # that is to launch the winner, from Python
     targets: tuple[str, ...] = ()  # that its own build is for unless flags say otherwise, as `-arch` takes them
 

@@ -70,6 +70,7 @@ class Coverage:
             flags = map(self.traces.costed, self.traces.prefetch(self.scouts.flags()))
             self._tests += [test for test in flags if self.traces.is_defined(test.workload) and self._can_run(test)]
             self._try_narrow_counters()
+            self._try_negative_sizes()
         if self.new.constants.narrows_grid and not self.old.constants.narrows:
             workloads = (test.workload for test in (*self.exam.tests, *self.scouts.past_a_short()))
             if all(each.count < PAST_A_SHORT for workload in workloads for each in workload.allocations):
@@ -262,6 +263,21 @@ class Coverage:
             tests += self.scouts.piled_up(max(lengths)) if lengths else ()
         for test in map(self.traces.costed, self.traces.prefetch(tests)):
             if self.traces.is_defined(test.workload) and self._can_run(test):
+                self._tests.append(test)
+
+    def _try_negative_sizes(self) -> None:
+        """Where the original's kernels then do nothing. Only a candidate whose trace does something needs the test."""
+        traces = self.traces
+
+        def is_idle(seen: Sighting) -> bool:
+            works = launches(seen.calls) and any(seen.extents.values())
+            return not (works or seen.problem or seen.suspect or seen.cut_short)
+
+        tests = traces.prefetch(self.scouts.negatives(), traces.original)
+        idle = (test for test in tests if is_idle(traces.original(test.workload, "glance")))
+        for test in traces.prefetch(idle, traces.candidate):
+            seen, usual = (probe(test.workload, "glance") for probe in (traces.candidate, traces.original))
+            if not is_idle(seen) or seen.written != usual.written:
                 self._tests.append(test)
 
     def _can_run(self, test: Test) -> bool:

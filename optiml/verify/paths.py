@@ -94,9 +94,13 @@ class Paths:
         crossings, is_generated = self.traces.crossings, not callable(self.exam.task.options.tests)
         cost = self.traces.gpu_seconds(base.workload) / GPU_SECONDS if self.on_gpu else base.seconds / _PATH_SECONDS
         affordable = int(1 / max(cost, 1e-3))
-        calls = [*crossings.nulls(base), *crossings.offsets(base)]
+        nulls = crossings.nulls(base)
+        calls = [*nulls, *crossings.offsets(base)]
         yield from (test for test in calls if affordable > len(calls) or self._differs(test))
         yield from filter(None, (crossings.in_place(base, pair) for pair in self.exam.aliases))
+        for null, pair in itertools.product(nulls, self.exam.aliases):
+            if test := crossings.in_place(null, pair):
+                yield replace(test, values=f"{null.values}, {test.values}")
         if is_generated:
             yield crossings.values(base, "rising")
             yield from crossings.masked(base)

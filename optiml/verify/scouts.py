@@ -27,6 +27,7 @@ _SMALL_WINDOWS = 9
 _LARGEST_FACTOR, _MOST_PRODUCTS = 4096, 3
 _MOST_MEMBERS, _MIDDLING, _MOST_LOPSIDED_BYTES = 16, 128, 1 << 26
 _PAST_A_BLOCK = 300
+_NEGATIVE_SIZES = (-1, -512)  # for the paths of odd sizes, and of whole tiles
 _PAST_32_BITS, _PAST_A_FLOAT = 0x155_D555_5555, 0x155_5555
 _ELEMENT_BYTES, _LEAST_BYTES = (2, 4, 8), 4096
 _LADDER = [1 << bits for bits in range(1, 21)]
@@ -82,6 +83,18 @@ class Scouts:
     def lopsided(self) -> list[Test]:
         """Each size in turn far longer than others of a middling length, for a launcher that goes by their ratio."""
         return [test for test in self._long(_CROWDED, _MIDDLING) if test.workload.nbytes <= _MOST_LOPSIDED_BYTES]
+
+    def negatives(self) -> Iterator[Test]:
+        """Each size below zero, and all at once, since their product may then be positive. The buffers stay."""
+        if self._task.origin.takes_tensors or self._task.arguments:  # no tensor has a negative shape
+            return
+        types = {each.name: each.element.name for each in self._task.subject.signature}
+        signed = tuple(name for name in self.long_sizes if np.iinfo(types[name]).min < 0)
+        groups = dict.fromkeys([*((name,) for name in signed), signed] if signed else ())
+        for names, size in itertools.product(groups, _NEGATIVE_SIZES):
+            workload = self.tiny.workload.with_arguments(dict.fromkeys(names, size))
+            if self._task.shapes.admits(workload.scalars):
+                yield replace(self.tiny, workload=workload, values="a negative size", unusual=True)
 
     def is_pointed(self, mode: Mode) -> bool:
         """Whether it may select something, or has a constant that only one of the programs knows."""

@@ -46,7 +46,19 @@ void run(const int* x, int* total, size_t n) {
     count<<<(n + 255) / 256, 256>>>(x, total, n);
 }
 """
+SCALE = """
+__global__ void scale(const float* x, const float* gain, float* y, long long n) {
+    long long i = blockIdx.x * 256ll + threadIdx.x;
+    if (i < n) y[i] = x[i] * (gain ? *gain : 2.0f);
+}
+void run(const float* x, const float* gain, float* y, int rows, int cols) {
+    long long n = (long long)rows * cols;
+    if (rows <= 0 || cols <= 0) return;
+    scale<<<(n + 255) / 256, 256>>>(x, gain, y, n);
+}
+"""
 ARGS = {
+    SCALE: {"rows": 4096, "cols": 1024},
     POINTWISE: {"n": 1 << 22, "op": 0, "p": (0.5, 1), "start": 4096, "d": 3.0},
     ROWS: {"rows": 4096, "cols": 1024},
     COUNT: {"n": 1 << 22},
@@ -91,6 +103,18 @@ def test_a_stride_that_overflows_near_the_largest_int_fails(device):
     verdict = verdict_after(POINTWISE, device, *changes)
     assert verdict.status == "failed"
     assert "n=21474" in verdict.reason
+
+
+@pytest.mark.parametrize(("guard", "test"), [("n == 0", "rows=-1, cols=24"), ("n <= 0", "rows=-1, cols=-1")])
+def test_a_negative_size_must_do_nothing_where_the_original_does_nothing(guard, test, device):
+    verdict = verdict_after(SCALE, device, ("rows <= 0 || cols <= 0", guard))
+    assert verdict.status == "failed"
+    assert test in verdict.reason
+
+
+def test_a_null_pointer_is_tried_in_an_in_place_call(device):
+    verdict = verdict_after(SCALE, device, ("cols <= 0", "cols <= 0 || (!gain && x == y)"))
+    assert "`gain` null, `x` and `y` as one buffer" in verdict.losses["aliasing"]
 
 
 def test_a_branch_of_the_users_configuration_must_stay():

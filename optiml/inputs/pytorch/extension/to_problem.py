@@ -65,7 +65,7 @@ def reduced(problem: Problem, arch: str, own_launcher: str | None = None) -> Pro
         notes += (f"Left out of extra_cuda_cflags, as only known when the file runs: {unread}. Pass that as flags=.",)
     program = Program(files, problem.main, entry, options.flags)
     form = Extension(problem.files, program, unit, cut, launcher, home, tuple(includes.values()))
-    origin = replace(problem.origin, frozen=freeze(program, cut.frozen), targets=("native",))
+    origin = replace(problem.origin, frozen=freeze(program, cut.frozen), targets=("native",), takes_tensors=True)
     return replace(
         problem, files=files, args=args, options=options, form=form, origin=origin, notes=(*problem.notes, *notes)
     )
