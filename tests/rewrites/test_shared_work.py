@@ -2,7 +2,8 @@
 
 from benchmarks.chains.generator import Chain, Kernel
 from benchmarks.chains.trial import judged
-from tests.rewrites.support import rewritten
+from optiml.toolchain.build import build
+from tests.rewrites.support import program_of, rewritten
 from tests.rewrites.test_soundness import PER_POINT, PER_ROW, POINT, ROW, SIZES, program
 
 NARROW = SIZES | {"rows": 4096, "cols": 56, "ld": 56}
@@ -116,3 +117,20 @@ def test_the_work_is_shared_and_results_stay():
         for seed, (name, (before, after)) in enumerate(pairs.items())
     ]
     assert [each for each in judged(chains) if each.wrong or each.broken or each.compared < 5] == []
+
+
+def test_a_slot_of_halves_that_may_stay_unset_still_compiles():
+    text = """
+        #include <cuda_bf16.h>
+        __global__ void twice(const __nv_bfloat16* x, float* y, int n) {
+            __shared__ __nv_bfloat16 tile[128];
+            int i = blockIdx.x * 128 + threadIdx.x;
+            if (i < n) tile[threadIdx.x] = x[i];
+            __syncthreads();
+            if (i < n) y[i] = 2 * __bfloat162float(tile[threadIdx.x]);
+        }
+        void solve(const __nv_bfloat16* x, float* y, int n) { twice<<<(n + 127) / 128, 128>>>(x, y, n); }
+    """
+    after = rewritten(text, "vectorize", {"n": 1 << 24})
+    assert "(__nv_bfloat16)0.0f" in after
+    build(program_of(after), "90a")
