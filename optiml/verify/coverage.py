@@ -241,7 +241,9 @@ class Coverage:
         boundaries = list(self.scouts.boundaries(self.scouts.tiny))
         timed = [self.scouts.at(each) for each in self.exam.task.workloads if self.on_gpu]  # to cross it in small
         self._follow([*(test for test, _ in boundaries), *timed])
-        new = (test for test, is_new in boundaries if is_new and self.traces.is_defined(test.workload))
+        defined = (test for test, is_new in boundaries if is_new and self.traces.is_defined(test.workload))
+        pairs = ((self.scouts.with_high_bits(test), test) for test in defined)
+        new = (bits if self.traces.is_defined(bits.workload) else plain for bits, plain in pairs)
         tests = sorted(map(self.traces.costed, new), key=lambda test: test.seconds)
         spent = itertools.accumulate(test.seconds for test in tests)
         self._tests += [test for test, total in zip(tests, spent, strict=True) if total <= _BOUNDARY_SECONDS]

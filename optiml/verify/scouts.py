@@ -121,6 +121,15 @@ class Scouts:
             if is_new and _LEAST_BYTES <= constant <= self._task.subject.card.shared_bytes_per_sm:  # it may count bytes
                 yield from ((test, False) for test in self._resized(base, (constant // n for n in _ELEMENT_BYTES)))
 
+    def with_high_bits(self, base: Test) -> Test:
+        """Ordinary integers leave the last of the fields that are packed into them zero."""
+        if not set(self.crossings.inputs(base, floats=False)) - self._task.shapes.limits.keys():
+            return base
+        words = "integers from their whole range"
+        bits = self.crossings.values(base, "large", words=words).workload.allocations
+        contents = {a.name: a.contents for a in bits if a.element.has_integers}
+        return replace(base, workload=base.workload.with_contents(contents), values=words)
+
     def sentinels(self) -> Iterator[Test]:
         """Indices such as -100, which stand for none."""
         indices = [name for name in self.crossings.inputs(self.tiny, floats=False) if name in self._task.shapes.limits]

@@ -117,6 +117,12 @@ def test_a_null_pointer_is_tried_in_an_in_place_call(device):
     assert "`gain` null, `x` and `y` as one buffer" in verdict.losses["aliasing"]
 
 
+def test_a_new_constant_size_is_tried_with_the_high_bits_of_integers(device):
+    verdict = verdict_after(COUNT, device, ("x[i] > 0", "x[i] << 4 * (n == 56) > 0"))
+    assert verdict.status == "failed"
+    assert "n=56" in verdict.reason
+
+
 def test_a_branch_of_the_users_configuration_must_stay():
     with pytest.raises(Refused, match="CLAMP"):
         verdict_after(POINTWISE, "cpu", ("#if CLAMP\n    v = fminf(v, 6.0f);\n#endif\n", ""))
