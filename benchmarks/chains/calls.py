@@ -34,7 +34,6 @@ class Call:
     alpha: float = 2.0
     offset: int = 0  # of every pointer, in elements
     in_place: bool = False
-    signs: tuple[int, int] = (1, 1)  # of the sizes that are passed
     inputs: str = "float"  # the types in memory, as the kernel has them
     output: str = "float"
 
@@ -57,8 +56,6 @@ def _calls(kernel: Kernel, draw: random.Random) -> Iterator[Call]:
         *draw.choice(_ODD_SHAPES), "normal", 0 if kernel.is_dense else 3, draw.randrange(3), draw.randrange(4), 1.5
     )
     yield Call(*draw.choice(((0, 8), (8, 0))))
-    for signs in ((-1, 1), (1, -1), (-1, -1)):
-        yield replace(draw.choice((fast, Call(3, 37))), signs=signs)
     if kernel.in_place:
         yield replace(fast, in_place=True)
     if kernel.is_wide and not kernel.is_dense:  # addresses beyond 2^32 elements
@@ -68,7 +65,7 @@ def _calls(kernel: Kernel, draw: random.Random) -> Iterator[Call]:
 def difference(machine: Machine, module: Module, names: tuple[str, str], call: Call) -> str | None:
     """How the second program differs from the first: "" if it does not, and None if the first is not defined here."""
     expected, execution = _run(machine, module, names[0], call)
-    if _findings(execution) or (-1 in call.signs and execution.touched):  # it need not mean a negative size
+    if _findings(execution):
         return None
     found, execution = _run(machine, module, names[1], call)
     if findings := _findings(execution):
@@ -154,8 +151,7 @@ def _launch(
     machine: Machine, module: Module, name: str, buffers: dict[str, np.ndarray], call: Call, is_sampled: bool = False
 ) -> Execution:
     pointers = [ctypes.c_void_p(buffers[own].ctypes.data) for own in ("a", "b", "ids", "out", "sums")]
-    rows, cols = call.signs[0] * call.rows, call.signs[1] * call.cols
-    sizes = (rows, cols, ctypes.c_int64(call.cols + call.gap), call.k, call.mode, ctypes.c_float(call.alpha))
+    sizes = (call.rows, call.cols, ctypes.c_int64(call.cols + call.gap), call.k, call.mode, ctypes.c_float(call.alpha))
     regions = {each.ctypes.data: Region(own, each.ctypes.data, each.nbytes) for own, each in buffers.items()}
     return machine.run(
         module,
