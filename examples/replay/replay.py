@@ -2,8 +2,7 @@
 
     python examples/replay/replay.py
 
-exchanges.jsonl is that run's first round on an H200, as `Result.export` wrote it. Without a GPU the first
-reply is unsupported, because its fallback for clustered rows is too much to emulate.
+exchanges.jsonl is that run's first round on an H200, as `Result.export` wrote it.
 """
 
 import json
