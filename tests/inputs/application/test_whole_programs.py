@@ -78,3 +78,25 @@ def test_a_kernel_that_writes_nothing_is_left_alone_and_the_program_is_not_refus
     result = optiml.optimize(kernel + main, device="cpu", candidates=1, run_dir=tmp_path)
     assert not result.diff and "writes to none" in result.no_gain and result.cost["candidates"] == 0
     assert optiml.load(tmp_path).no_gain == result.no_gain
+
+
+def test_a_gain_on_the_first_of_five_calls_is_reported_over_all_five(tmp_path):
+    source = """__global__ void k(const float* x, float* y, int n, float p) {
+    int i = blockIdx.x * blockDim.x + threadIdx.x;
+    if (i >= n) return;
+    float sum = 0;
+    for (int j = 0; j < 64; j++) sum += powf(fabsf(x[i + j]), p);
+    y[i] = sum;
+}
+int main() {
+    float *x, *y;
+    cudaMalloc(&x, 4 * ((1 << 20) + 64)), cudaMalloc(&y, 4 << 20), cudaMemset(x, 0x3f, 4 * ((1 << 20) + 64));
+    for (float p = 1; p <= 3; p += 0.5f) k<<<4096, 256>>>(x, y, 1 << 20, p);
+}"""
+    loop = "    for (int j = 0; j < 64; j++) sum += powf(fabsf(x[i + j]), p);"
+    shortcut = f"    if (p == 1) for (int j = 0; j < 64; j++) sum += fabsf(x[i + j]);\n    else\n{loop}"
+    optiml.optimize(source, model="ask", prompts=1, rewrites=False, device="cpu", run_dir=tmp_path, candidates=1)
+    [number] = optiml.ask(tmp_path)
+    result = optiml.tell(tmp_path, {number: f"<<<<<<< SEARCH\n{loop}\n=======\n{shortcut}\n>>>>>>> REPLACE"})
+    assert result.trials.speedup.max() > 1.3  # on the few launches that it was searched on
+    assert 1 <= result.speedup < 1.3  # no gain on one call in five can give over 1.25x
