@@ -175,6 +175,11 @@ def test_a_step_protects_the_variables_that_lead_to_it_and_no_others():
     assert "q = a[c] / alpha, p = fast_divide(b[c], alpha)" in after
 
 
+def test_the_base_of_a_power_is_divided_exactly():
+    after = rewritten(program(f"{POINT} out[c] = powf(a[c] / b[c], 1 / alpha);"), "intrinsics", None, {"level": "exp"})
+    assert "fast_power(a[c] / b[c], " in after
+
+
 def test_a_range_that_cannot_be_shown_is_guarded():
     hypotenuse = rewritten(program(POINT + "out[c] = sqrt(1.0 * a[c] * a[c] + 1.0);"), "single_precision")
     assert "fabsf(a[c]) < 1e+09f ? sqrtf(" in hypotenuse

@@ -112,6 +112,9 @@ def _double_quotient(top: Expr, bottom: Expr, scope: Scope) -> Expr | None:
 def _power(call: Call, exponents: Mapping[float, Expr], scope: Scope) -> Expr:
     """A product with a root takes a fifth of the instructions of any routine that serves all exponents."""
     is_float = _float_function(call, scope) == "pow"
+    if isinstance(base := call.arguments[0], Call) and base.function == _DIVIDE:
+        # The exponent magnifies the base's error without bound, as in a mean of ones to the power 1 / 0.
+        call = replace(call, arguments=(Binary("/", *base.arguments), call.arguments[1]))
 
     def fast(node: Node) -> Expr | None:
         return Call(_ROOT, node.arguments) if isinstance(node, Call) and node.function == "sqrtf" else None
