@@ -105,3 +105,17 @@ def test_rows_are_not_padded_where_a_subscript_leaves_its_row_in_the_middle_of_a
         __syncthreads();
         for (int j = 0; j < 16; j++) out[t] += tile[t][j * (15 - j)];"""
     assert declined(program(body, "1, 32"), "pad_shared", SIZES)
+
+
+def test_a_second_rewrite_guards_the_constants_that_the_first_added():
+    source = """#define AT(r, c) ((r) * cols + (c))
+__global__ void work(const float* a, float* out, int rows, int cols) {
+    int c = blockIdx.x;
+    if (threadIdx.x == 0) for (int r = 0; r < rows; r++) out[AT(r, c)] = 2 * a[AT(r, c)];
+}
+void solve(const float* a, float* out, int rows, int cols) { work<<<cols, 32>>>(a, out, rows, cols); }
+"""
+    sizes = {"rows": 4096, "cols": 4096}
+    shared = rewritten(source, "lanes_per_column", sizes, {"lanes": 16})
+    reshaped = rewritten(shared, "block_shape", sizes)
+    assert "lane < 16" in reshaped and "COLUMN_LANES == 16" in reshaped

@@ -58,11 +58,20 @@ def guards_of(kernel: Kernel) -> Guards:
     for site in own_sites:
         known = tests_around(kernel.source, site)
         wanted = [*launching, *(at_site(written, site, need) for need in needs)]
-        if not any(AS_TUNED in show(test) for test in known) and (definition := _definition(kernel, name, own)):
+        if earlier := next((each for each in sorted(names(tuple(known))) if AS_TUNED in each), None):
+            wanted += _not_tested_by(earlier, own, kernel)
+        elif definition := _definition(kernel, name, own):
             wanted.insert(0, Name(site.statement.kernel.removesuffix(kernel.name) + name))
         if wanted := [test for test in dict.fromkeys(wanted) if test not in known]:
             tests[site.statement.span] = wanted
     return Guards(tests, definition)
+
+
+def _not_tested_by(variable: str, tests: list[Expr], kernel: Kernel) -> list[Expr]:
+    """An earlier rewrite's variable knows nothing of the constants that were added since."""
+    value = kernel.source.text.partition(f"{variable.rpartition('::')[2]} =")[2].partition(";")[0]
+    tested = {" ".join(part.split()) for part in value.split("&&")}
+    return [test for test in tests if show(test) not in tested]
 
 
 def instance_tests(kernel: Kernel) -> list[Expr]:
