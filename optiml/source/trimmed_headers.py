@@ -27,6 +27,7 @@ _COMMENT = re.compile(r"(?s)/\*.*?\*/|//[^\n]*")
 # The stubs would else include the host's versions of rsqrt and its kin, and all that those call.
 _WITHOUT_HOST_MATH = "-Xcompiler=-D__COMMON_FUNCTIONS_H__"
 _HOST_MATH = re.compile(r"(rsqrt|rcbrt|(sin|cos|sincos)pi|erfc?inv|erfcx|normcdf(inv)?)f?")
+# What nvcc calls, or the language implies, without any text naming it.
 _IMPLIED = (
     "__cudaPushCallConfiguration",
     "exit",
