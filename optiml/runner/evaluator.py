@@ -3,7 +3,8 @@
 import functools
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
 from dataclasses import replace
 from pathlib import Path
 
@@ -168,21 +169,27 @@ class Evaluator:
         return events.Profiled(id, profile, diagnosis, gpu_seconds=seconds)
 
     def _confirm(self, id: int, root: Node, nodes: Sequence[Node]) -> events.Confirmed:
-        """The user's compiler builds the finalists meanwhile. Should it make other code, that is confirmed instead."""
         coming = {node.id: self.machine.threads.submit(self._as_shipped, node.edit.program) for node in nodes}
         with self._gpu:
             start, is_gpu = time.perf_counter(), self.machine.workers.place.is_gpu
             self._lookout.look()
             self.machine.use_fresh_process()
-            builds = {node.id: self._built(node.edit.program) for node in nodes}
-            finalists, note = confirm(self.examiner, self.neighbours, root, nodes, builds)
-            shipped = {id: each.result() for id, each in coming.items()}
-            plain = {id: each for id, each in shipped.items() if isinstance(each, Build)}
-            if failed := [Finalist(id, verdict=each) for id, each in shipped.items() if isinstance(each, Verdict)]:
-                finalists = tuple(failed)  # the others wait for the next round
-            elif any(each != builds[id] and each.identity != builds[id].identity for id, each in plain.items()):
-                finalists, note = confirm(self.examiner, self.neighbours, root, nodes, plain)
+            finalists, note = self._confirmed_as_shipped(root, nodes, coming)
             return events.Confirmed(id, finalists, (time.perf_counter() - start) * is_gpu, note)
+
+    def _confirmed_as_shipped(
+        self, root: Node, nodes: Sequence[Node], coming: Mapping[int, Future[Build | Verdict]]
+    ) -> tuple[tuple[Finalist, ...], str]:
+        """The quick builds are confirmed while the user's are `coming`. Should those differ, they are confirmed too."""
+        quick = {node.id: self._built(node.edit.program) for node in nodes}
+        finalists, note = confirm(self.examiner, self.neighbours, root, nodes, quick)
+        shipped = {id: each.result() for id, each in coming.items()}
+        if failed := [Finalist(id, verdict=each) for id, each in shipped.items() if isinstance(each, Verdict)]:
+            return tuple(failed), note  # the others wait for the next round
+        plain = {id: each for id, each in shipped.items() if isinstance(each, Build)}
+        if all(each == quick[id] or each.identity == quick[id].identity for id, each in plain.items()):
+            return finalists, note
+        return confirm(self.examiner, self.neighbours, root, nodes, plain)
 
 
 def _completed(profile: Profile, trace: Profile | None) -> Profile:
